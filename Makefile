@@ -1,0 +1,40 @@
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+BIN := .venv/bin
+SCRIPTS := airflow_provider_konduktor/manifests/scripts
+INSTALLED := .venv/.installed
+
+.PHONY: demo test unit lint up down pins
+
+demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
+	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
+
+test: lint ## Every check and every test.
+	$(BIN)/pytest
+
+unit: lint ## The checks and tests that need no cluster and no root.
+	$(BIN)/pytest -m "not sandbox"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m sandbox shellcheck .ci/run $(SCRIPTS)/entrypoint.sh $(SCRIPTS)/barrier.sh
+
+up down: $(INSTALLED) ## Start or stop the sandbox.
+	@$(BIN)/python -m sandbox $@
+
+pins: $(BIN)/uv ## Move requirements-dev.txt to the newest versions.
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev --output-file requirements-dev.txt pyproject.toml
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+$(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/uv
+	@echo "Installing Airflow and the Python tools into .venv ..."
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt --editable .
+	@touch $@
