@@ -1,0 +1,48 @@
+"""An Airflow of the sandbox's own, which never reads a person's settings, connections or kubeconfig."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from sandbox.cache import progress, run
+
+BIN = Path(sys.executable).parent
+
+
+def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str, str]:
+    """What Airflow needs to run the DAGs in `dags`, with `connection` as konduktor_default's extra."""
+    return {
+        "AIRFLOW_HOME": str(home),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW__API__HOST": "127.0.0.1",
+        "AIRFLOW_CONN_KONDUKTOR_DEFAULT": json.dumps({"conn_type": "konduktor", "extra": dict(connection)}),
+    }
+
+
+def offline(kubeconfig: Path) -> dict[str, str]:
+    return {"KUBECONFIG": str(kubeconfig), "AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+
+
+def environment(own: Mapping[str, str]) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+    return inherited | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | dict(own)
+
+
+def migrate(own: Mapping[str, str]) -> None:
+    with progress("Preparing Airflow's database"):
+        run(BIN / "airflow", "db", "migrate", env=environment(own))
+
+
+def write_env_file(path: Path, own: Mapping[str, str], kubectl: Path) -> None:
+    # Only kubectl, so that the cluster's other programs and libraries do not hide the person's own.
+    links = path.parent / "bin"
+    links.mkdir(exist_ok=True)
+    (links / "kubectl").unlink(missing_ok=True)
+    (links / "kubectl").symlink_to(kubectl)
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in own.items()]
+    lines.append(f'export PATH={shlex.quote(f"{BIN}:{links}")}:"$PATH"')
+    path.write_text("\n".join(lines) + "\n")

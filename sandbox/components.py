@@ -1,0 +1,159 @@
+"""The command line and configuration of each of the cluster's programs."""
+
+import json
+from pathlib import Path
+
+from sandbox import images, programs
+from sandbox.isolation import NODE_ADDRESS, NODE_NAME, POD_RANGE, SERVICE_RANGE
+from sandbox.layout import Layout
+
+API_PORT = 6443
+WEBHOOK_PORT = 9443
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+
+
+class Components:
+    """Each method writes one program's configuration and returns its command line."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.run = layout.run
+        self.kubeconfig = f"--kubeconfig={self.run}/kubeconfig"
+
+    def etcd(self) -> list[str]:
+        return [
+            "etcd",
+            f"--data-dir={self.run}/etcd",
+            "--unsafe-no-fsync",
+            # Without it, a watch that names no resourceVersion gets a 504.
+            "--experimental-watch-progress-notify-interval=250ms",
+        ]
+
+    def api_server(self) -> list[str]:
+        certificate, key = self.run / "tls.crt", self.run / "tls.key"
+        return [
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            f"--secure-port={API_PORT}",
+            f"--advertise-address={NODE_ADDRESS}",
+            f"--service-cluster-ip-range={SERVICE_RANGE}",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            f"--client-ca-file={self.run}/ca.crt",
+            f"--tls-cert-file={certificate}",
+            f"--tls-private-key-file={key}",
+            f"--kubelet-client-certificate={certificate}",
+            f"--kubelet-client-key={key}",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+        ]
+
+    def controller_manager(self) -> list[str]:
+        return [
+            "kube-controller-manager",
+            self.kubeconfig,
+            "--leader-elect=false",
+            "--secure-port=0",
+            f"--root-ca-file={self.run}/ca.crt",
+            f"--service-account-private-key-file={self.run}/tls.key",
+            f"--flex-volume-plugin-dir={self.run}/volume-plugins",
+        ]
+
+    def scheduler(self) -> list[str]:
+        return ["kube-scheduler", self.kubeconfig, "--leader-elect=false", "--secure-port=0"]
+
+    def containerd(self) -> list[str]:
+        addresses = {"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]}
+        bridge = {"type": "bridge", "isGateway": True, "hairpinMode": True, "ipam": addresses}
+        self._write("cni/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]})
+        config = f"""
+            version = 2
+            root = "{self.layout.node}/containerd"
+            disabled_plugins = ["io.containerd.internal.v1.opt"]
+            [plugins."io.containerd.grpc.v1.cri"]
+            sandbox_image = "{images.PAUSE}"
+            restrict_oom_score_adj = true
+            disable_hugetlb_controller = true
+            disable_apparmor = true
+            [plugins."io.containerd.grpc.v1.cri".cni]
+            bin_dir = "{programs.kubernetes()}/lib/cni"
+            conf_dir = "{self.run}/cni"
+        """
+        return ["containerd", f"--config={self._write('containerd.toml', config)}"]
+
+    def kubelet(self) -> list[str]:
+        config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
+            "authentication": {"x509": {"clientCAFile": f"{self.run}/ca.crt"}},
+            "tlsCertFile": f"{self.run}/tls.crt",
+            "tlsPrivateKeyFile": f"{self.run}/tls.key",
+            "clusterDNS": [NODE_ADDRESS],
+            "clusterDomain": "cluster.local",
+            "resolvConf": "",
+            "cgroupDriver": "cgroupfs",
+            "cgroupRoot": f"/{self.layout.name}",
+            "enforceNodeAllocatable": [],
+            "failSwapOn": False,
+            "volumePluginDir": f"{self.run}/volume-plugins",
+            # There is no registry to fetch a collected image from, and the disk is the host's.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "100Mi"},
+            # Lets the kubelet start without CAP_SYS_RESOURCE.
+            "featureGates": {"KubeletInUserNamespace": True},
+        }
+        return [
+            "kubelet",
+            self.kubeconfig,
+            f"--config={self._write('kubelet.json', config)}",
+            f"--node-ip={NODE_ADDRESS}",
+        ]
+
+    def proxy(self) -> list[str]:
+        return [
+            "kube-proxy",
+            self.kubeconfig,
+            f"--hostname-override={NODE_NAME}",
+            # Replies then pass the node even where the bridge does not call iptables.
+            "--masquerade-all",
+            # Zero leaves the host's own settings alone.
+            "--conntrack-max-per-core=0",
+            "--conntrack-tcp-timeout-established=0",
+            "--conntrack-tcp-timeout-close-wait=0",
+        ]
+
+    def dns(self) -> list[str]:
+        # Many real clusters cache for 30 s, misses too. Without that, the sandbox would hide the delay.
+        config = f"""
+            .:53 {{
+                bind {NODE_ADDRESS}
+                ready 127.0.0.1:8181
+                kubernetes cluster.local in-addr.arpa ip6.arpa {{
+                    kubeconfig {self.run}/kubeconfig
+                    ttl 30
+                }}
+                cache 30
+            }}
+        """
+        return ["coredns", f"-conf={self._write('Corefile', config)}"]
+
+    def jobset(self) -> list[str]:
+        config = {
+            "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+            "kind": "Configuration",
+            "leaderElection": {"leaderElect": False},
+            "internalCertManagement": {"enable": False},
+            "webhook": {"host": "127.0.0.1", "port": WEBHOOK_PORT, "certDir": str(self.run)},
+            "metrics": {"bindAddress": "0"},
+            "health": {"healthProbeBindAddress": "127.0.0.1:8081"},
+        }
+        return ["jobset", self.kubeconfig, f"--config={self._write('jobset.json', config)}"]
+
+    def _write(self, name: str, content: object) -> Path:
+        path = self.run / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        return path

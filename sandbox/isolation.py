@@ -1,0 +1,59 @@
+"""Furnish the node's fresh namespaces, so that nothing it does shows on the host."""
+
+import socket
+import sys
+from pathlib import Path
+
+from sandbox import programs
+from sandbox.cache import run
+from sandbox.layout import PROJECT, Layout, cache_dir
+
+NODE_NAME = "sandbox"
+NODE_ADDRESS = "10.200.0.1"
+POD_RANGE = "10.244.0.0/16"
+SERVICE_RANGE = "10.96.0.0/16"
+API_SERVICE_ADDRESS = "10.96.0.1"
+
+# The kubelet sets these for the whole machine, with no option not to.
+HOST_SETTINGS = (
+    "vm/overcommit_memory",
+    "vm/panic_on_oom",
+    "kernel/panic",
+    "kernel/panic_on_oops",
+    "kernel/keys/root_maxkeys",
+    "kernel/keys/root_maxbytes",
+)
+
+
+def isolate_files(layout: Layout) -> None:
+    run("mount", "-t", "tmpfs", "tmpfs", "/run")
+    # The kubelet and the network plugins have fixed paths under these.
+    for fixed in ("/var/lib", "/var/log"):
+        private = layout.run / Path(fixed).name
+        private.mkdir()
+        for needed in (PROJECT, layout.checkout, cache_dir(), Path(sys.base_prefix)):
+            if needed.is_relative_to(fixed):  # As a build server's home often is.
+                (private / needed.relative_to(fixed)).mkdir(parents=True, exist_ok=True)
+                run("mount", "--bind", needed, private / needed.relative_to(fixed))
+        run("mount", "--rbind", private, fixed)
+    for setting in HOST_SETTINGS:
+        real, copy = Path("/proc/sys", setting), Path("/run", Path(setting).name)
+        if real.exists():
+            copy.write_text(real.read_text())
+            run("mount", "--bind", copy, real)
+    # `unshare` has cut every mount off from the host; the kubelet needs them shared among themselves.
+    run("mount", "--make-rshared", "/")
+
+
+def isolate_network() -> None:
+    """No link to the host and no default route: the relay is the only way in, and there is none out."""
+    socket.sethostname(NODE_NAME)
+    for command in (
+        "link set lo up",
+        "link add node0 type bridge",
+        f"address add {NODE_ADDRESS}/32 dev node0",
+        "link set node0 up",
+        f"route add {SERVICE_RANGE} dev node0",
+    ):
+        run(programs.busybox(), "ip", *command.split())
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")

@@ -1,0 +1,122 @@
+"""Start and stop a checkout's sandbox."""
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from sandbox import SandboxError, images, keeper, programs
+from sandbox.cache import progress
+from sandbox.layout import PROJECT, Layout
+from sandbox.waiting import wait_until
+
+ALL_IMAGES = tuple(images.RECIPES)
+
+
+def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
+    """Install all that is lacking, side by side, together with any `others`."""
+    steps = [programs.jobset, programs.kubernetes, programs.runtime, *others]
+    steps += [partial(images.archive, tag) for tag in tags]
+    with ThreadPoolExecutor(len(steps)) as pool:
+        for step in [pool.submit(step) for step in steps]:
+            step.result()
+
+
+@contextmanager
+def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = False) -> Iterator[None]:
+    """Have a sandbox for this block. One that was up before, or that `keep` asks for, stays up after it."""
+    install(tags)
+    _drop_abandoned_nodes(layout)
+    with _locked(layout) as lock:
+        process = _start_keeper(layout, lock, tags, keep) if lock else None
+    if process is None:
+        wait_until(layout.ready.exists, "the sandbox that another command is starting", seconds=600)
+        yield
+        return
+    stop = True
+    try:
+        with progress("Starting Kubernetes"):
+            _wait_until_ready(layout, process)
+        stop = not keep
+        yield
+    finally:
+        if stop:
+            process.terminate()
+            process.communicate()
+
+
+def down(layout: Layout) -> None:
+    """Stop the sandbox, or clear up after one that was killed."""
+
+    def stopped() -> bool:
+        with _locked(layout) as lock:
+            if lock:
+                keeper.clear_up(layout)
+            elif pid := layout.lock.read_text():
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGTERM)
+            return lock is not None
+
+    wait_until(stopped, "the sandbox to stop")
+
+
+@contextmanager
+def _locked(layout: Layout) -> Iterator[IO[str] | None]:
+    """The lock, or None while a keeper holds it."""
+    layout.node.mkdir(0o700, parents=True, exist_ok=True)
+    (layout.node / "checkout").write_text(str(layout.checkout))
+    with layout.lock.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield None
+        else:
+            lock.truncate(0)  # A dead keeper's id may be another process's by now.
+            yield lock
+
+
+def _start_keeper(layout: Layout, lock: IO[str], tags: Sequence[str], keep: bool) -> subprocess.Popen[bytes]:
+    layout.ready.unlink(missing_ok=True)
+    layout.logs.mkdir(parents=True, exist_ok=True)
+    arguments = [str(layout.checkout), str(lock.fileno()), "kept" if keep else "tied", *tags]
+    with (layout.logs / "sandbox.log").open("w") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", "sandbox.keeper", *arguments],
+            cwd=PROJECT,
+            stdin=subprocess.PIPE,  # Closes however we end, and a tied keeper then stops.
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+
+
+def _wait_until_ready(layout: Layout, process: subprocess.Popen[bytes]) -> None:
+    with (layout.logs / "sandbox.log").open() as log:
+
+        def ready() -> bool:
+            ended = process.poll() is not None
+            sys.stderr.write(log.read())
+            if ended:
+                raise SandboxError(f"The sandbox did not start. Its logs are in {layout.logs}.")
+            return layout.ready.exists()
+
+        wait_until(ready, "the sandbox to start", seconds=900)
+
+
+def _drop_abandoned_nodes(layout: Layout) -> None:
+    """A node's images take gigabytes, so they go once its checkout has gone."""
+    for record in layout.node.parent.glob("*/checkout"):
+        with suppress(FileNotFoundError):  # Another start may be dropping the same one.
+            other = Layout(Path(record.read_text()))
+            if not other.checkout.exists():
+                down(other)
+                shutil.rmtree(other.node)

@@ -1,0 +1,158 @@
+"""Process 1 of the sandbox's namespaces. It boots the cluster; when it ends, the kernel ends the rest."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+from sandbox import certificates, images, isolation, programs, relay
+from sandbox.cache import progress, run, say
+from sandbox.components import API_PORT, CONTAINERD_SOCKET, WEBHOOK_PORT, Components
+from sandbox.layout import Layout
+from sandbox.waiting import wait_until
+
+GPUS = 8
+
+
+class Node:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.components = Components(layout)
+        self.children: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
+        runtime = programs.runtime() / "usr"
+        libraries = runtime / "lib" / "x86_64-linux-gnu"
+        path = [programs.kubernetes() / "bin", programs.jobset(), runtime / "bin", runtime / "sbin"]
+        self.env = {
+            "PATH": os.pathsep.join([*map(str, path), "/usr/sbin:/usr/bin:/sbin:/bin"]),
+            "LD_LIBRARY_PATH": str(libraries),
+            "XTABLES_LIBDIR": str(libraries / "xtables"),
+            "KUBECONFIG": str(layout.run / "kubeconfig"),
+            "HOME": str(layout.run),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
+        }
+
+    def boot(self, tags: list[str]) -> None:
+        parts = self.components
+        self.start(parts.etcd(), parts.containerd(), parts.api_server())
+        with ThreadPoolExecutor() as pool:
+            loading = pool.submit(self.load_images, tags)
+            self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
+            self.start(parts.controller_manager(), parts.scheduler(), parts.kubelet(), parts.dns())
+            self.install_jobset()
+            self.prepare_node()
+            self.wait_for("CoreDNS", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:8181/ready")
+            self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
+            loading.result()
+
+    def start(self, *commands: list[str]) -> None:
+        for command in commands:
+            with (self.layout.logs / f"{command[0]}.log").open("w") as log:
+                child = subprocess.Popen(
+                    command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                )
+            self.children[child.pid] = command[0], child
+
+    def wait_for(self, what: str, *command: str | Path, stdin: str = "") -> None:
+        def succeeds() -> bool:
+            for name, child in list(self.children.values()):
+                if child.poll() is not None:
+                    self.fail(name)
+            done = subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True)
+            return done.returncode == 0
+
+        wait_until(succeeds, what, every=0.2)
+
+    def fail(self, name: str) -> None:
+        log = self.layout.logs / f"{name}.log"
+        say(f"{name} has ended. The end of {log}:\n{log.read_text(errors='replace')[-2000:]}")
+        os._exit(1)
+
+    def load_images(self, tags: list[str]) -> None:
+        ctr = ("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io")
+        self.wait_for("containerd", *ctr, "version")
+        for tag in tags:
+            archive = images.archive(tag)
+            # Beside the image store, so that the two are only ever lost together.
+            loaded = self.layout.node / "containerd" / f"loaded-{archive.parent.name}"
+            if not loaded.exists():
+                with progress(f"Loading the image {tag}"):
+                    run(*ctr, "images", "import", archive, env=self.env)
+                loaded.touch()
+
+    def install_jobset(self) -> None:
+        manifests = programs.jobset() / "components"
+        definition = manifests / "crd" / "bases" / "jobset.x-k8s.io_jobsets.yaml"
+        run("kubectl", "create", "--validate=false", "-f", definition, env=self.env)
+        self.wait_for("the JobSet API", "kubectl", "get", "--raw=/apis/jobset.x-k8s.io/v1alpha2/jobsets")
+        self.start(self.components.jobset())
+        configurations = list(yaml.safe_load_all((manifests / "webhook" / "manifests.yaml").read_text()))
+        for configuration in configurations:
+            for hook in configuration["webhooks"]:
+                hook["clientConfig"] = {
+                    "url": f"https://127.0.0.1:{WEBHOOK_PORT}{hook['clientConfig']['service']['path']}",
+                    "caBundle": certificates.encoded(self.layout.run / "ca.crt"),
+                }
+                if hook["rules"][0]["resources"] == ["pods"]:
+                    own_pods = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
+                    hook["objectSelector"] = {"matchExpressions": [own_pods]}
+        objects = yaml.safe_dump_all(configurations)
+        run("kubectl", "create", "--validate=false", "-f-", env=self.env, stdin=objects)
+        # Only the mutating webhook fills in a success policy.
+        trial = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "trial"}}
+        create = "kubectl create --validate=false --dry-run=server -ojson -f- | grep -q successPolicy"
+        self.wait_for("JobSet's webhooks", "sh", "-c", create, stdin=json.dumps(trial | {"spec": {}}))
+
+    def prepare_node(self) -> None:
+        node = f"node/{isolation.NODE_NAME}"
+        offer = json.dumps({"status": {"capacity": {"nvidia.com/gpu": str(GPUS)}}})
+        self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", offer)
+        self.start(self.components.proxy())
+        self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
+        offered = rf"--for=jsonpath={{.status.allocatable.nvidia\.com/gpu}}={GPUS}"
+        self.wait_for("the node's GPUs", "kubectl", "wait", node, offered)
+        self.wait_for("kube-proxy", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
+
+    def reap(self) -> None:
+        """Collect orphans, as process 1 must, until one of the cluster's own programs ends."""
+        while True:
+            pid, _ = os.wait()
+            if pid in self.children:
+                self.fail(self.children[pid][0])
+
+
+def _end_with_keeper() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main(checkout: str, listener_fd: str, *tags: str) -> None:
+    threading.Thread(target=_end_with_keeper, daemon=True).start()
+    layout = Layout(Path(checkout))
+    listener = socket.socket(fileno=int(listener_fd))
+    isolation.isolate_files(layout)
+    isolation.isolate_network()
+    addresses = ["127.0.0.1", isolation.NODE_ADDRESS, isolation.API_SERVICE_ADDRESS]
+    certificates.write_certificates(layout.run, addresses)
+    certificates.write_kubeconfig(layout.run / "kubeconfig", layout.run, API_PORT)
+    certificates.write_kubeconfig(layout.kubeconfig, layout.run, listener.getsockname()[1])
+    relay.start(listener, API_PORT)
+    node = Node(layout)
+    node.boot(list(tags))
+    layout.ready.touch()
+    node.reap()
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)

@@ -1,0 +1,19 @@
+"""Wait for a condition."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sandbox import SandboxError
+
+T = TypeVar("T")
+
+
+def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 120, every: float = 0.1) -> T:
+    """The first true value that `condition` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise SandboxError(f"Waited {seconds:.0f} s in vain for {what}.")
+        time.sleep(every)
+    return value
