@@ -1,0 +1,34 @@
+"""Arguments that the operator, the sensor, the trigger and the hook share."""
+
+import sys
+from collections.abc import Collection, Container, Iterable
+from datetime import timedelta
+from typing import Literal
+
+DEFAULT_CONN_ID = "konduktor_default"
+
+LogRanks = Collection[int] | Literal["all"]
+Seconds = float | timedelta | None
+
+
+def check_log_ranks(ranks: LogRanks) -> list[int] | Literal["all"]:
+    """In a form that a trigger can store."""
+    if ranks == "all":
+        return "all"
+    if isinstance(ranks, Iterable) and not isinstance(ranks, str):
+        numbers = list(ranks)
+        if all(type(number) is int and number >= 0 for number in numbers):
+            return numbers
+    raise ValueError(f'log_ranks must be "all" or rank numbers, such as (0, 1), not {ranks!r}.')
+
+
+def chosen_ranks(ranks: LogRanks) -> Container[int]:
+    checked = check_log_ranks(ranks)
+    return range(sys.maxsize) if checked == "all" else frozenset(checked)
+
+
+def check_seconds(name: str, value: Seconds) -> float | None:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise ValueError(f"{name} must be seconds above 0, a timedelta or None, not {value!r}.")
+    return seconds

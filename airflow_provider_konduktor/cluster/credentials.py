@@ -1,0 +1,127 @@
+"""Find the cluster and prove who we are, with the official client's loaders."""
+
+import asyncio
+import io
+import os
+import ssl
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+import yaml
+
+from airflow_provider_konduktor.exceptions import ClusterError
+
+ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# The loader renews a token five minutes before it expires, if it is asked. Asking may run a plugin.
+ASK_AGAIN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where credentials come from. With no source: the pod's own if there are any, else the kubeconfig."""
+
+    in_cluster: bool = False
+    kube_config_path: str | None = None
+    kube_config: str | None = field(default=None, repr=False)
+    context: str | None = None
+    verify_tls: bool = True
+
+
+def load_configuration(access: Access) -> tuple[Any, str]:
+    """A private `kubernetes.client.Configuration`, and the namespace that the credentials suggest."""
+    from kubernetes import client, config
+    from kubernetes.config import incluster_config
+
+    configuration = client.Configuration()
+    unsaid = not (access.kube_config or access.kube_config_path or access.context)
+    in_pod = (
+        "KUBERNETES_SERVICE_HOST" in os.environ and Path(incluster_config.SERVICE_TOKEN_FILENAME).exists()
+    )
+    source = "the pod's service account"
+    try:
+        if access.in_cluster or (unsaid and in_pod):
+            config.load_incluster_config(client_configuration=configuration)
+            namespace = ACCOUNT_NAMESPACE.read_text().strip()
+        else:
+            path = access.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
+            source = "the connection's kubeconfig" if access.kube_config else f"the kubeconfig {path}"
+            file = io.StringIO(access.kube_config) if access.kube_config else path
+            loader = config.kube_config._get_kube_config_loader(file, active_context=access.context)
+            loader.load_and_set(configuration)
+            namespace = loader.current_context["context"].get("namespace")
+    except (config.ConfigException, OSError) as error:
+        raise ClusterError(f"Cannot use {source}: {error}") from None
+    except (yaml.YAMLError, TypeError, ValueError, AttributeError, LookupError):
+        # Their messages may quote the file, and it holds keys.
+        raise ClusterError(f"Cannot use {source}: it is not a valid kubeconfig.") from None
+    if not access.verify_tls:
+        configuration.verify_ssl = False
+    return configuration, namespace or "default"
+
+
+@dataclass(frozen=True)
+class Login:
+    """What a request needs."""
+
+    server: str
+    namespace: str
+    options: dict[str, Any] = field(repr=False)
+    configuration: Any = field(repr=False)
+
+
+class Credentials:
+    """Loads in a thread, since a plugin may run, and keeps the result until the server rejects it."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._lock = asyncio.Lock()
+        self._login: Login | None = None
+        self._headers: dict[str, str] = {}
+        self._ask_at = 0.0
+
+    async def get(self) -> tuple[Login, dict[str, str]]:
+        async with self._lock:
+            if self._login is None:
+                self._login, self._ask_at = await asyncio.to_thread(_log_in, self._access), 0.0
+            login = self._login
+            if time.monotonic() >= self._ask_at:
+                settings = await asyncio.to_thread(login.configuration.auth_settings)
+                self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
+                self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
+            return login, self._headers
+
+    def reject(self, login: Login) -> None:
+        """Load afresh next time. Many requests may report the same login, and it is loaded once."""
+        if self._login is login:
+            self._login = None
+
+
+def _log_in(access: Access) -> Login:
+    configuration, namespace = load_configuration(access)
+    try:
+        tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        if configuration.cert_file:
+            tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+    except OSError as error:
+        raise ClusterError(f"Cannot use the certificates for {configuration.host}: {error}") from None
+    # Python 3.13 turns this on, and the authorities of older clusters lack what it asks for.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not configuration.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    options = {"ssl": tls, "server_hostname": configuration.tls_server_name, "proxy": _proxy(configuration)}
+    return Login(configuration.host, namespace, options, configuration)
+
+
+def _proxy(configuration: Any) -> str | None:
+    from requests.utils import should_bypass_proxies
+
+    host = urlsplit(configuration.host).hostname or ""
+    # The client takes the environment's proxy, and leaves the exceptions to it for later.
+    exempt = configuration.proxy in getproxies().values() and (
+        host in ("localhost", "127.0.0.1", "::1") or should_bypass_proxies(configuration.host, None)
+    )
+    return None if exempt else configuration.proxy

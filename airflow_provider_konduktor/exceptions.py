@@ -1,0 +1,73 @@
+"""The errors that this provider raises, typed so that a retry policy can tell them apart."""
+
+from collections.abc import Sequence
+
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+
+class KonduktorError(AirflowException):
+    """The base of every error here."""
+
+
+class SpecError(KonduktorError, AirflowFailException):
+    """The task file or an argument is wrong. Another try would not help, so Airflow makes none."""
+
+
+class ClusterError(KonduktorError):
+    """The cluster could not be found or reached, or it refused a request."""
+
+
+class QueueTimeout(KonduktorError):
+    """No rank got a node within `queue_timeout`."""
+
+
+class StartupError(KonduktorError):
+    """The ranks did not all start within `startup_timeout`, or never can."""
+
+
+class ResultError(KonduktorError, AirflowFailException):
+    """The job completed, but its result.json cannot be used. It is not retried, since the work is done."""
+
+
+class JobFailed(KonduktorError):
+    """The job ended without completing.
+
+    Attributes:
+        summary: The cause, in one line.
+        rank: The rank that failed first, if one did.
+        node: That rank's node.
+        exit_code: That rank's exit code.
+        last_lines: The end of that rank's log.
+    """
+
+    def __init__(
+        self,
+        summary: str,
+        rank: int | None = None,
+        node: str | None = None,
+        exit_code: int | None = None,
+        last_lines: Sequence[str] = (),
+    ) -> None:
+        super().__init__(summary)
+        self.summary = summary
+        self.rank = rank
+        self.node = node
+        self.exit_code = exit_code
+        self.last_lines = list(last_lines)
+
+    def __str__(self) -> str:
+        if not self.last_lines:
+            return self.summary
+        return "\n    ".join([f"{self.summary} Its last lines:", *self.last_lines])
+
+
+class OOMKilled(JobFailed):
+    """A rank ran out of memory."""
+
+
+class JobDisrupted(JobFailed):
+    """The cluster, not the job's own code, ended the job."""
+
+
+class JobTimeout(JobFailed):
+    """The job passed its time limit."""

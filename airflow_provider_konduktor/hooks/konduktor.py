@@ -1,0 +1,145 @@
+"""The connection to a cluster, and a few verbs for jobs on it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from airflow.sdk import BaseHook
+
+from airflow_provider_konduktor.arguments import (
+    DEFAULT_CONN_ID,
+    LogRanks,
+    Seconds,
+    check_seconds,
+    chosen_ranks,
+)
+from airflow_provider_konduktor.cluster.credentials import load_configuration
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.hooks.connection import Settings, load_settings
+from airflow_provider_konduktor.hooks.session import Session, open_session
+from airflow_provider_konduktor.jobs import lookup, stop
+from airflow_provider_konduktor.jobs.follow import Following
+from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
+from airflow_provider_konduktor.jobs.plan import new_token
+from airflow_provider_konduktor.jobs.submit import submit
+from airflow_provider_konduktor.rendering import plan_of
+from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.spec.source import Spec
+
+
+class KonduktorHook(BaseHook):
+    """A Kubernetes cluster with the JobSet controller.
+
+    Each verb's `namespace` defaults to the connection's, and then to that of the credentials. With a
+    `uid`, a verb means that very JobSet, and not a later one of the same name.
+
+    Args:
+        konduktor_conn_id: A `konduktor` or `kubernetes` connection. None uses the credentials of the
+            pod that this runs in, or else the default kubeconfig.
+    """
+
+    conn_name_attr = "konduktor_conn_id"
+    default_conn_name = DEFAULT_CONN_ID
+    conn_type = "konduktor"
+    hook_name = "Konduktor"
+
+    def __init__(self, konduktor_conn_id: str | None = DEFAULT_CONN_ID) -> None:
+        super().__init__()
+        self.konduktor_conn_id = konduktor_conn_id
+
+    def get_conn(self) -> Any:
+        """An official `kubernetes.client.ApiClient`. The process's default configuration stays as it is."""
+        from kubernetes.client import ApiClient
+
+        return ApiClient(load_configuration(self._settings.access)[0])
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            with self._session(None) as (session, namespace):
+                return True, session.call(lookup.check, namespace)
+        except ClusterError as error:
+            return False, str(error)
+
+    def launch(
+        self,
+        spec: Spec,
+        *,
+        envs: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        namespace: str | None = None,
+    ) -> JobRef:
+        """Start a new job at each call. The arguments are those of `render`."""
+        plan = plan_of(spec, envs, overrides, context, self._settings.site(), self._settings.image)
+        for note in plan.notes:
+            self.log.info("%s", note)
+        with self._session(namespace) as (session, namespace):
+            return session.call(submit, plan.objects(plan.identity(new_token(), namespace)))
+
+    def get_job(
+        self, name: str, *, namespace: str | None = None, uid: str | None = None
+    ) -> JobSummary | None:
+        """The JobSet's present state, or None if there is none. Only `wait` reads the result."""
+        with self._session(namespace) as (session, namespace):
+            state = session.call(lookup.get_state, JobRef(name, namespace, uid))
+        return state.summary(time.time()) if state else None
+
+    def list_jobs(self, *, namespace: str | None = None, label_selector: str = "") -> list[JobSummary]:
+        """Every JobSet in the namespace, ours or not."""
+        with self._session(namespace) as (session, namespace):
+            return session.call(lookup.list_jobs, namespace, label_selector)
+
+    def wait(
+        self,
+        name: str,
+        *,
+        namespace: str | None = None,
+        uid: str | None = None,
+        log_ranks: LogRanks = (),
+        timeout: Seconds = None,
+    ) -> JobSummary:
+        """Follow the JobSet until it ends. It stops nothing.
+
+        Raises:
+            JobFailed: If the job did.
+            TimeoutError: If `timeout` passes first.
+        """
+        how = Following(chosen_ranks(log_ranks), seconds=check_seconds("timeout", timeout))
+        with self._session(namespace) as (session, namespace):
+            outcome = session.follow(
+                JobRef(name, namespace, uid), how, lambda event: log_event(self.log, event)
+            )
+        if outcome is None:
+            raise TimeoutError(f"{name} did not end within {how.seconds:g} s.")
+        if outcome.failure:
+            raise outcome.failure.error()
+        return outcome.job
+
+    def logs(
+        self,
+        name: str,
+        *,
+        namespace: str | None = None,
+        uid: str | None = None,
+        rank: int = 0,
+        tail: int | None = None,
+    ) -> list[str]:
+        """What a rank has printed so far in the present attempt, or the last `tail` lines of it."""
+        with self._session(namespace) as (session, namespace):
+            return session.call(lookup.rank_log, JobRef(name, namespace, uid), rank, tail)
+
+    def delete(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
+        """Stop the JobSet, and return once its pods are gone. One that does not exist is no error."""
+        with self._session(namespace) as (session, namespace):
+            session.call(stop.delete_and_wait, JobRef(name, namespace, uid))
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return load_settings(self.konduktor_conn_id)
+
+    @contextmanager
+    def _session(self, namespace: str | None) -> Iterator[tuple[Session, str]]:
+        with open_session(self._settings) as session:
+            yield session, session.namespace(namespace)

@@ -1,0 +1,163 @@
+"""Which rank failed first, and why."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.jobs.outcome import FAILED, Failure
+from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds
+from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object
+
+STEPS = {"setup": " in setup", "barrier": " at the barrier", "files": " while unpacking the workdir"}
+
+
+@dataclass(frozen=True)
+class Casualty:
+    """A rank that failed. `ending` is its failed container's last state, and {} if none ran."""
+
+    rank: Rank
+    container: str
+    ending: Object
+
+    @property
+    def exit_code(self) -> int | None:
+        report = self.rank.report
+        return report.exit if report else self.ending.get("exitCode")
+
+    @property
+    def disruption(self) -> str | None:
+        target = condition(self.rank.pod, "DisruptionTarget")
+        return f"{target.get('reason')}: {target.get('message')}" if target.get("status") == "True" else None
+
+    @property
+    def brought_down(self) -> bool:
+        """Told to stop, by the cluster or because another rank had failed."""
+        if report := self.rank.report:
+            return report.how == "stopped"
+        metadata = self.rank.pod["metadata"]
+        if self.disruption or "deletionTimestamp" not in metadata:
+            return bool(self.disruption)
+        asked = seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0)
+        return asked < self.ended_at or (asked == self.ended_at and self.exit_code in (137, 143))
+
+    @property
+    def ended_at(self) -> float:
+        return seconds(self.ending["finishedAt"]) if self.ending.get("finishedAt") else float("inf")
+
+
+def casualties(ranks: list[Rank]) -> list[Casualty]:
+    """The failed ranks, with the likeliest cause first."""
+    found = [casualty for rank in ranks if (casualty := _casualty(rank))]
+    named_first = {report.first.partition(" ")[2] for each in found if (report := each.rank.report)}
+    return sorted(
+        found,
+        key=lambda each: (
+            each.ending.get("reason") != "OOMKilled",
+            not each.disruption,
+            each.brought_down,
+            str(each.rank.number) not in named_first,
+            each.ended_at,
+            each.rank.number,
+        ),
+    )
+
+
+def _casualty(rank: Rank) -> Casualty | None:
+    spec = rank.pod["spec"]
+    sidecars = {entry["name"] for entry in spec.get("initContainers", ()) if entry.get("restartPolicy")}
+    failed = [
+        Casualty(rank, container["name"], ending)
+        for container in rank.containers
+        # With restartPolicy OnFailure, a container that failed is soon waiting again.
+        if (
+            ending := container["state"].get("terminated") or container.get("lastState", {}).get("terminated")
+        )
+        and ending.get("exitCode")
+        and container["name"] not in sidecars
+    ]
+    if failed:
+        return min(failed, key=lambda each: each.ended_at)
+    return Casualty(rank, rank.main_container, {}) if rank.phase == FAILED else None
+
+
+def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]]) -> Failure:
+    """Why `attempt` failed. `last_lines` is by pod UID."""
+    verdict = state.ending.get("message", "") if attempt == state.restarts else ""
+    lead = f"{state.ref.name} failed:" if verdict else f"Attempt {attempt + 1} failed:"
+    found = casualties(state.ranks_of(attempt))
+    if verdict and (limit := _time_limit_passed(state, found)):
+        return Failure("JobTimeout", f"{lead} it ran for longer than its limit of {limit} s.")
+    if not found:
+        return Failure("JobFailed", f"{lead} {verdict or 'no cause was seen'}. Its failed pod is gone.")
+    first = found[0]
+    kind, cause = _cause(first)
+    rank = first.rank
+    who = f"rank {rank.number}"
+    if rank.main_container != CONTAINER:
+        who += f" (pod {rank.pod['metadata']['name']})"
+    if rank.node:
+        who += f" on node {rank.node}"
+    summary = f"{lead} {who} {cause}"
+    return Failure(kind, summary, rank.number, rank.node, first.exit_code, last_lines.get(rank.uid, []))
+
+
+def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
+    """Our rules fail a JobSet outright for two causes, and the other leaves a pod that says so."""
+    spec = state.jobset["spec"]
+    rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
+    outright = state.ending.get("reason") == "FailJobSetFailurePolicyAction" and "timeLimit" in rules
+    if not outright or any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):
+        return None
+    limit: int | None = spec["replicatedJobs"][0]["template"]["spec"].get("activeDeadlineSeconds")
+    return limit
+
+
+def _cause(casualty: Casualty) -> tuple[str, str]:
+    rank, ending, code = casualty.rank, casualty.ending, casualty.exit_code
+    if ending.get("reason") == "OOMKilled":
+        return "OOMKilled", f"ran out of memory{_memory_limit(casualty)}{_after(ending)}. Raise its memory."
+    if casualty.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
+        return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."
+    if casualty.disruption:
+        return "JobDisrupted", f"was disrupted{_after(ending)} ({casualty.disruption})."
+    if casualty.brought_down:
+        return "JobDisrupted", f"was told to stop{_after(ending)}."
+    if not ending:
+        status = rank.pod["status"]
+        return "JobFailed", f"could not run ({status.get('reason')}: {status.get('message')})."
+    if ending.get("reason") in ("StartError", "ContainerCannotRun"):
+        return "JobFailed", f"could not start: {' '.join(ending.get('message', '').split())}"
+    where = STEPS.get(rank.report.step, "") if rank.report else ""
+    if casualty.container != rank.main_container:
+        where = f" in container {casualty.container}"
+    return "JobFailed", f"ended with exit code {code}{_signal_name(code)}{where}{_after(ending)}."
+
+
+def _memory_limit(casualty: Casualty) -> str:
+    for container in casualty.rank.pod["spec"]["containers"]:
+        limit = container.get("resources", {}).get("limits", {}).get("memory")
+        if container["name"] == casualty.container and limit:
+            return f" (limit {limit})"
+    return ""
+
+
+def _signal_name(code: int | None) -> str:
+    # Only these have the same number on the worker's system as on Linux.
+    shared = (signal.SIGHUP, signal.SIGINT, signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGKILL)
+    names = {128 + each: each.name for each in (*shared, signal.SIGSEGV, signal.SIGPIPE, signal.SIGTERM)}
+    return f" ({names[code]})" if code in names else ""
+
+
+def _after(ending: Object) -> str:
+    if not (ending.get("startedAt") and ending.get("finishedAt")):
+        return ""
+    return f" after {duration(seconds(ending['finishedAt']) - seconds(ending['startedAt']))}"
+
+
+def duration(length: float) -> str:
+    minutes, rest = divmod(round(length), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

@@ -1,0 +1,49 @@
+"""Look at jobs once, without following them."""
+
+import time
+from collections import defaultdict
+
+from airflow_provider_konduktor.cluster.client import Client, path_of
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
+from airflow_provider_konduktor.jobs.output import tail
+from airflow_provider_konduktor.jobs.result import without_frames
+from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
+
+
+async def find_jobset(client: Client, ref: JobRef) -> Object | None:
+    jobset = await client.find("JobSet", ref.namespace, ref.name)
+    return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
+
+
+async def get_state(client: Client, ref: JobRef) -> JobState | None:
+    if (jobset := await find_jobset(client, ref)) is None:
+        return None
+    pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
+    return JobState(jobset, [(pod, False) for pod in pods])
+
+
+async def list_jobs(client: Client, namespace: str, selector: str) -> list[JobSummary]:
+    jobsets, _ = await client.list("JobSet", namespace, selector)
+    pods: defaultdict[str, list[tuple[Object, bool]]] = defaultdict(list)
+    for pod in (await client.list("Pod", namespace, JOBSET_NAME_LABEL))[0]:
+        pods[pod["metadata"]["labels"][JOBSET_NAME_LABEL]].append((pod, False))
+    return [JobState(jobset, pods[jobset["metadata"]["name"]]).summary(time.time()) for jobset in jobsets]
+
+
+async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) -> list[str]:
+    state = await get_state(client, ref)
+    if state is None:
+        raise ClusterError(f"There is no JobSet {ref.namespace}/{ref.name}.")
+    ranks = [rank for rank in state.ranks if rank.number == number]
+    if not ranks:
+        raise ClusterError(f"{ref.name} has no pod for rank {number}, and a log goes with its pod.")
+    return without_frames(await tail(client, ranks[-1].log_source(), count))
+
+
+async def check(client: Client, namespace: str) -> str:
+    """Say what was reached, or raise ClusterError."""
+    version = await client.request("GET", "/version", patience=0)
+    await client.request("GET", path_of("JobSet", namespace), params={"limit": 1}, patience=0)
+    return f"Reached Kubernetes {version['gitVersion']}, and can list JobSets in the namespace {namespace}."

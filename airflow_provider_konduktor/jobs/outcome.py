@@ -1,0 +1,79 @@
+"""What is said about a job. These travel as JSON, in trigger events and the task state store."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from airflow_provider_konduktor import exceptions
+from airflow_provider_konduktor.manifests.conventions import Object
+
+COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """With no `uid`, whichever JobSet has the name."""
+
+    name: str
+    namespace: str
+    uid: str | None = None
+
+    @classmethod
+    def of(cls, jobset: Object) -> "JobRef":
+        metadata = jobset["metadata"]
+        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """`state` is Pending, Suspended, Running, Completed, Failed, Deleted, or Unknown after a ClusterError."""
+
+    name: str
+    namespace: str
+    uid: str | None
+    state: str
+    num_nodes: int = 0
+    restarts: int = 0
+    queued_seconds: float | None = None
+    run_seconds: float | None = None
+    gpu_seconds: float | None = None
+    result: Any = None
+    output_uri: str | None = None
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.name, self.namespace, self.uid)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`kind` is the name of the exception that reports it."""
+
+    kind: str
+    summary: str
+    rank: int | None = None
+    node: str | None = None
+    exit_code: int | None = None
+    last_lines: list[str] = field(default_factory=list)
+
+    def error(self) -> exceptions.KonduktorError:
+        kind: type[exceptions.KonduktorError] = getattr(exceptions, self.kind)
+        if issubclass(kind, exceptions.JobFailed):
+            return kind(self.summary, self.rank, self.node, self.exit_code, self.last_lines)
+        return kind(self.summary)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a wait ended. With no `failure`, the job completed."""
+
+    job: JobSummary
+    failure: Failure | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.job) | {"failure": self.failure and asdict(self.failure)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
+        job = JobSummary(**{key: value for key, value in data.items() if key != "failure"})
+        return cls(job, data["failure"] and Failure(**data["failure"]))

@@ -1,0 +1,130 @@
+"""A JobSet's pods, as numbered ranks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from airflow_provider_konduktor.cluster.logs import LogSource
+from airflow_provider_konduktor.jobs.report import Report
+from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX, Object
+
+JOBSET = "jobset.sigs.k8s.io/"
+
+
+def seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def condition(item: Object, kind: str) -> Object:
+    """The condition of that type, or {}."""
+    conditions = item.get("status", {}).get("conditions") or ()
+    return next((entry for entry in conditions if entry["type"] == kind), {})
+
+
+def belongs(pod: Object, jobset_uid: str | None) -> bool:
+    """An earlier JobSet of the same name may have left pods."""
+    return bool(pod["metadata"]["labels"].get(JOBSET + "jobset-uid") == jobset_uid)
+
+
+@dataclass(frozen=True)
+class Group:
+    """One replicated job."""
+
+    first_rank: int
+    replicas: int
+    pods_per_job: int
+    pods_at_once: int
+    pod_spec: Object
+
+
+def groups_of(jobset: Object) -> dict[str, Group]:
+    groups, first_rank = {}, 0
+    for entry in jobset["spec"].get("replicatedJobs", ()):
+        job, replicas = entry["template"]["spec"], entry.get("replicas", 1)
+        parallelism = job.get("parallelism", 1)
+        pods = job.get("completions", parallelism)
+        at_once = replicas * min(parallelism, pods)
+        groups[entry["name"]] = Group(first_rank, replicas, pods, at_once, job["template"].get("spec", {}))
+        first_rank += replicas * pods
+    return groups
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    pod: Object
+    gone: bool
+
+    @property
+    def uid(self) -> str:
+        return str(self.pod["metadata"]["uid"])
+
+    @property
+    def attempt(self) -> int:
+        return int(self.pod["metadata"]["labels"].get(ATTEMPT_LABEL, 0))
+
+    @property
+    def node(self) -> str | None:
+        return self.pod["spec"].get("nodeName") or None
+
+    @property
+    def phase(self) -> str:
+        return str(self.pod.get("status", {}).get("phase", "Pending"))
+
+    @property
+    def leaving(self) -> bool:
+        return self.gone or "deletionTimestamp" in self.pod["metadata"]
+
+    @property
+    def created_at(self) -> float:
+        return seconds(self.pod["metadata"]["creationTimestamp"])
+
+    @property
+    def placed_at(self) -> float | None:
+        if not self.node:
+            return None
+        stamp = condition(self.pod, "PodScheduled").get("lastTransitionTime")
+        return seconds(stamp) if stamp else self.created_at
+
+    @property
+    def main_container(self) -> str:
+        chosen = self.pod["metadata"].get("annotations", {}).get("kubectl.kubernetes.io/default-container")
+        return str(chosen or self.pod["spec"]["containers"][0]["name"])
+
+    @property
+    def containers(self) -> list[Object]:
+        """The status of each container, init containers first."""
+        status = self.pod.get("status", {})
+        return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+    @property
+    def report(self) -> Report | None:
+        for container in self.containers:
+            if container["name"] == self.main_container:
+                return Report.parse(container["state"].get("terminated", {}).get("message", ""))
+        return None
+
+    def log_source(self, container: str | None = None) -> LogSource:
+        metadata = self.pod["metadata"]
+        return LogSource(metadata["namespace"], metadata["name"], container or self.main_container)
+
+
+def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:
+    """Ranks follow the manifest's order. Pods of a Job that is not Indexed follow their creation."""
+    unindexed: Counter[tuple[int, str]] = Counter()
+    for pod, gone in sorted(pods, key=lambda entry: _age_order(entry[0])):
+        labels = pod["metadata"]["labels"]
+        if (group := groups.get(labels.get(JOBSET + "replicatedjob-name"))) is None:
+            continue
+        first = group.first_rank + int(labels.get(JOBSET + "job-index", 0)) * group.pods_per_job
+        index = pod["metadata"].get("annotations", {}).get(POD_INDEX)
+        if index is None:
+            job = first, labels.get(ATTEMPT_LABEL)
+            index = unindexed[job] % max(group.pods_per_job, 1)
+            unindexed[job] += 1
+        yield Rank(first + int(index), pod, gone)
+
+
+def _age_order(pod: Object) -> tuple[str, str]:
+    return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]

@@ -1,0 +1,66 @@
+"""Rank 0's result.json, from its termination message or from frames at the end of its log."""
+
+import base64
+import hashlib
+import json
+import math
+from typing import Any
+
+from airflow_provider_konduktor.jobs.report import Report
+
+MAX_RESULT_BYTES = 48 * 1024
+FRAME = "::konduktor-result::"
+# A full result is about 860 frames. The rest is room for the lines of a process left in the background.
+FRAME_SEARCH_LINES = 5000
+# Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.
+RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
+
+
+def without_frames(lines: list[str]) -> list[str]:
+    """The first frame may share its line with output that did not end in a line feed."""
+    return [line.partition(FRAME)[0] for line in lines if not line.startswith(FRAME)]
+
+
+def read_result(report: Report, log_tail: list[str]) -> tuple[Any, bool]:
+    """The result, and whether NaN or an infinity in it became None. Raises ValueError with the cause."""
+    match report.error:
+        case "ResultTooLarge":
+            raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
+        case "ResultNeedsTools":
+            raise ValueError("is over 2,048 bytes, so the image needs base64 and sha256sum to send it")
+        case str():
+            raise ValueError("is not a file that the job's user can read")
+    if report.sha256:
+        return _parse(_from_frames(log_tail, report.sha256))
+    return (None, False) if report.value is None else _parse(report.value.encode())
+
+
+def _from_frames(lines: list[str], sha256: str) -> bytes:
+    frames = "".join(line.partition(FRAME)[2] for line in lines)
+    try:
+        data = base64.b64decode(frames)
+    except ValueError:
+        data = b""
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
+    return data
+
+
+def _parse(data: bytes) -> tuple[Any, bool]:
+    replaced = False
+
+    # A loss that diverged is no reason to lose the rest, but Airflow's database cannot hold NaN.
+    def finite(text: str) -> float | None:
+        nonlocal replaced
+        replaced |= not math.isfinite(number := float(text))
+        return number if math.isfinite(number) else None
+
+    def plain(pairs: dict[str, Any]) -> dict[str, Any]:
+        if reserved := [key for key in RESERVED_KEYS if key in pairs]:
+            raise ValueError(f"has the key {reserved[0]}, which Airflow reserves")
+        return pairs
+
+    try:
+        return json.loads(data, parse_constant=finite, parse_float=finite, object_hook=plain), replaced
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"is not valid JSON: {error}") from None

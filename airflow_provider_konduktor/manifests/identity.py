@@ -1,0 +1,69 @@
+"""What a job is called, and whose it is. An upgrade must go on recognising these names and labels."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+PREFIX = "airflow-provider-konduktor/"
+OWNER_LABEL = PREFIX + "owner"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
+# With the suffix, a name has at most 41 characters: what JobSet's webhook takes for 100,000 pods.
+MAX_STEM = 30
+
+
+def _derive(token: str, purpose: str, length: int) -> str:
+    return hashlib.sha256(f"{purpose}:{token}".encode()).hexdigest()[:length]
+
+
+def owner_of(token: str) -> str:
+    return _derive(token, "owner", 32)
+
+
+def job_name(wanted: str, token: str) -> str:
+    """A DNS-1035 name. The suffix is long enough for a sweep of many thousand jobs with one stem."""
+    unaccented = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^a-z0-9]+", "-", unaccented.lower()).strip("-")
+    if not stem[:1].isalpha():
+        stem = f"job-{stem}"
+    return f"{stem[:MAX_STEM].rstrip('-')}-{_derive(token, 'name', 10)}"
+
+
+def label_value(text: str) -> str:
+    """`text` if a label can hold it. Otherwise a likeness with a hash, so that no two texts give the same."""
+    likeness = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")
+    if likeness == text and len(text) <= 63:
+        return text
+    return f"{likeness[:52]}-{_derive(text, 'label', 10)}".lstrip("-")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """One job's identity.
+
+    Attributes:
+        token: Random, and kept by whoever launched the job. It never goes to the cluster as it is.
+        origin: The task instance: dag-id, task-id, run-id and map-index.
+    """
+
+    name: str
+    namespace: str
+    token: str = field(repr=False)
+    origin: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def barrier_token(self) -> str:
+        return _derive(self.token, "barrier", 32)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        origin = {PREFIX + key: label_value(value) for key, value in self.origin.items()}
+        return MANAGED_BY | {OWNER_LABEL: owner_of(self.token)} | origin
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {PREFIX + key: value for key, value in self.origin.items()}
+
+    def metadata(self, name: str) -> dict[str, object]:
+        return {"name": name, "namespace": self.namespace, "labels": self.labels}

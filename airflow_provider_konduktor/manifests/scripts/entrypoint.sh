@@ -1,0 +1,202 @@
+#!/bin/sh
+# Process 1 of a rank: the files, `setup`, the barrier, `run`, and a report of how it ended.
+# It runs in the user's image, so it is POSIX sh, and its common path needs nothing else.
+# Its own names start with _k_, because assigning to a name would change a user's variable of that name.
+
+_k_home=${0%/job/*}
+_k_tools=$_k_home/state/tools
+_k_state=$_k_home/state
+_k_step=start
+_k_child=
+_k_server=
+_k_code=
+_k_first=
+
+# The JobSet restarts for free on the first code, and fails for good on the second.
+_k_restart=213
+_k_give_up=214
+
+# shellcheck source=processes.sh
+. "$_k_home/job/processes.sh"
+# shellcheck source=report.sh
+. "$_k_home/job/report.sh"
+
+# The runtime would otherwise be free to reorder a traceback and the lines before it.
+exec 2>&1
+
+_k_say() {
+    printf 'konduktor: %s\n' "$*"
+}
+
+# The helper image's tool if the pod has one, else the image's own.
+_k_tool() (
+    PATH=$_k_tools:$PATH:/usr/bin:/bin
+    exec "$@"
+)
+
+_k_in_gang() {
+    [ "$_KONDUKTOR_GANG_SIZE" -gt 1 ]
+}
+
+# Replaces the calling subshell, so that its process id is the barrier's.
+_k_barrier() {
+    PATH=$_k_tools exec "$_k_tools/sh" "$_k_home/job/barrier.sh" "$@"
+}
+
+# In the background, because a shell holds back its traps until a foreground command ends.
+_k_await() {
+    "$@" &
+    _k_child=$!
+    wait "$_k_child"
+    set -- $?
+    _k_child=
+    return "$1"
+}
+
+# shellcheck disable=SC2329 # Called through _k_await.
+_k_user_script() {
+    set -- "$(command -v bash || echo /bin/sh)" "$_k_home/job/$1.sh"
+    # A shell starts a background command with INT and QUIT ignored, and most cannot undo that.
+    if /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : 2>/dev/null; then
+        exec /usr/bin/env --default-signal=INT,QUIT "$@"
+    fi
+    exec "$@"
+}
+
+# Kubernetes would call a rank that saved and left politely Completed, so a stopped rank never exits 0.
+_k_stop() {
+    trap '' TERM
+    _k_write_report stopped
+    # Rank 0 hears first, so that peers which die of this rank's absence know why.
+    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_step$_k_code" = run ]; }; then
+        (_k_barrier tell stopped)
+    fi
+    _k_end_processes
+    if [ -n "$_k_child" ] && [ -z "$_k_code" ]; then
+        wait "$_k_child"
+        _k_code=$?
+    fi
+    if [ "$_k_step" = barrier ] && [ "$_KONDUKTOR_RANK" != 0 ]; then
+        (_k_barrier tell stopped)
+    fi
+    _k_write_report stopped
+    exit "$_k_restart"
+}
+
+_k_end() {
+    _k_code=$1
+    _k_write_report ended
+    case $1 in
+        "$_k_restart" | "$_k_give_up") exit 1 ;;
+        *) exit "$1" ;;
+    esac
+}
+
+# One rank's end brings down the others. Only the first of them may decide what happens to the job.
+_k_yield_to_first() {
+    _k_await _k_barrier tell failed
+    [ ! -e "$_k_state/heard" ] || read -r _k_first <"$_k_state/heard"
+    case $_k_first in
+        "failed $_KONDUKTOR_RANK") ;;
+        stopped*)
+            _k_say "run failed after rank ${_k_first#* } was told to stop, so this is a disruption"
+            _k_write_report stopped
+            exit "$_k_restart"
+            ;;
+        # Kubernetes acts on the first exit that it sees, and its SIGTERM cuts this wait short.
+        *) _k_await "$_k_tools/sleep" 10 ;;
+    esac
+}
+
+_k_meet() {
+    _k_step=barrier
+    if [ "$_KONDUKTOR_RANK" = 0 ]; then
+        _k_await _k_barrier gather
+    else
+        _k_await _k_barrier join
+    fi
+    case $? in
+        0) read -r _ _k_addresses <"$_k_state/roster" ;;
+        3) _k_stop ;;
+        *) _k_end 1 ;;
+    esac
+}
+
+_k_export_for_setup() {
+    _k_hosts=$_KONDUKTOR_ADDRESS
+    # Addresses are known only after the barrier, so setup gets the ranks' host names.
+    if _k_in_gang; then
+        _k_hosts=$(
+            _k_index=0
+            while [ "$_k_index" -lt "$_KONDUKTOR_GANG_SIZE" ]; do
+                printf '%s-workers-0-%s.%s\n' "$_KONDUKTOR_JOB" "$_k_index" "$_KONDUKTOR_JOB"
+                _k_index=$((_k_index + 1))
+            done
+        )
+    fi
+    export SKYPILOT_SETUP_NODE_IPS="${SKYPILOT_SETUP_NODE_IPS:-$_k_hosts}"
+}
+
+# The manifest leaves these empty unless the task sets them.
+_k_export_for_run() {
+    _k_is_host=false
+    if [ "$_KONDUKTOR_RANK" = 0 ] || ! _k_in_gang; then
+        _k_is_host=true
+    fi
+    export MASTER_ADDR="${MASTER_ADDR:-${_k_addresses%%,*}}"
+    export PET_MASTER_ADDR="${PET_MASTER_ADDR:-$MASTER_ADDR}"
+    export PET_MASTER_PORT="${PET_MASTER_PORT:-$MASTER_PORT}"
+    export NODE_HOST_IPS="${NODE_HOST_IPS:-$_k_addresses}"
+    export RDZV_CONF="${RDZV_CONF:-is_host=$_k_is_host}"
+    # shellcheck disable=SC2086 # Split at the commas.
+    export SKYPILOT_NODE_IPS="${SKYPILOT_NODE_IPS:-$(IFS=, && set -f && printf '%s\n' $_k_addresses)}"
+}
+
+trap _k_stop TERM
+
+if [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ]; then
+    _k_say "the job has been restarted $_KONDUKTOR_ATTEMPT times, which is more than it allows"
+    exit "$_k_give_up"
+fi
+
+# shellcheck disable=SC3045 # Not POSIX, but dash, ash and bash all have these.
+{
+    ulimit -S -c 0
+    ulimit -S -n "$(ulimit -H -n)"
+} 2>/dev/null
+
+if [ -d "$_k_tools" ] && ! "$_k_tools/sh" -c :; then
+    _k_say "the helper image's BusyBox does not run in this image. Use a static build, such as busybox:1.37-musl"
+    _k_end 1
+fi
+
+if [ -e "$_k_home/files/workdir.tar.gz" ]; then
+    _k_step=files
+    _k_tool tar -xzof "$_k_home/files/workdir.tar.gz" -C "$_k_home/workdir" || _k_end 1
+fi
+
+if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
+    (_k_barrier prepare) || _k_end 1
+    _k_barrier serve &
+    _k_server=$!
+fi
+
+if [ -s "$_k_home/job/setup.sh" ]; then
+    _k_step=setup
+    _k_export_for_setup
+    _k_await _k_user_script setup || _k_end $?
+fi
+
+_k_addresses=$_KONDUKTOR_ADDRESS
+if _k_in_gang; then
+    _k_meet
+fi
+
+_k_step=run
+_k_export_for_run
+_k_await _k_user_script run
+_k_code=$?
+if [ "$_k_code" != 0 ] && _k_in_gang; then
+    _k_yield_to_first
+fi
+_k_end "$_k_code"

@@ -1,0 +1,95 @@
+"""A rank's environment."""
+
+import json
+from collections.abc import Mapping
+
+from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.spec.task import Task
+
+USER = "airflow"
+REPORT_PATH = "/dev/termination-log"
+# The entrypoint fills in those that the task leaves empty. Setting them here hides the image's own values.
+SET_IN_THE_POD = (
+    "MASTER_ADDR",
+    "NODE_HOST_IPS",
+    "PET_MASTER_ADDR",
+    "PET_MASTER_PORT",
+    "RDZV_CONF",
+    "SKYPILOT_NODE_IPS",
+    "SKYPILOT_SETUP_NODE_IPS",
+)
+
+
+def _field(path: str) -> Object:
+    return {"fieldRef": {"fieldPath": path}}
+
+
+RANK = _field(f"metadata.annotations['{conventions.POD_INDEX}']")
+ATTEMPT = _field(f"metadata.labels['{conventions.ATTEMPT_LABEL}']")
+ADDRESS = _field("status.podIP")
+
+
+def environment(task: Task, name: str, context: Mapping[str, str]) -> list[Object]:
+    """The container's `env`. The task's own variables win over those that we give it."""
+    variables = _for_user_code(task, name) | dict(context) | task.envs | _for_entrypoint(task, name)
+    return [
+        {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
+        for key, value in variables.items()
+    ]
+
+
+def _literal(name: str, value: object) -> Object:
+    # Kubernetes would expand $(NAME), and halve $$.
+    return {"name": name, "value": str(value).replace("$", "$$")}
+
+
+def _for_user_code(task: Task, name: str) -> dict[str, object]:
+    accelerators = task.resources.accelerators
+    gpus = accelerators.count if accelerators else 0
+    cluster = {"cluster_name": name, "cloud": "Kubernetes", "region": None, "zone": None}
+    return {
+        "RANK": RANK,
+        "NUM_NODES": task.num_nodes,
+        "NUM_GPUS_PER_NODE": gpus,
+        "MASTER_PORT": 29500,
+        "LOCAL_ADDR": ADDRESS,
+        "RESTART_ATTEMPT": ATTEMPT,
+        "PYTHONUNBUFFERED": 1,
+        "PLUTO_RUN_ID": name,
+        "KONDUKTOR_JOB_NAME": name,
+        "KONDUKTOR_NAMESPACE": _field("metadata.namespace"),
+        "KONDUKTOR_NODENAME": _field("spec.nodeName"),
+        "KONDUKTOR_OUTPUT_DIR": conventions.OUTPUT_DIR,
+        **({"KONDUKTOR_ACCELERATOR_TYPE": accelerators.name} if accelerators else {}),
+        "SKYPILOT_NODE_RANK": RANK,
+        "SKYPILOT_NUM_NODES": task.num_nodes,
+        "SKYPILOT_NUM_GPUS_PER_NODE": gpus,
+        "SKYPILOT_SETUP_NODE_RANK": RANK,
+        "SKYPILOT_SETUP_NUM_GPUS_PER_NODE": gpus,
+        "SKYPILOT_TASK_ID": name,
+        "SKYPILOT_INTERNAL_JOB_ID": 1,
+        "SKYPILOT_USER": USER,
+        "SKYPILOT_CLUSTER_INFO": json.dumps(cluster),
+        "PET_NNODES": task.gang_size,
+        "PET_NODE_RANK": RANK if task.gang_size > 1 else 0,
+        "PET_NPROC_PER_NODE": gpus or 1,
+        **dict.fromkeys(SET_IN_THE_POD, ""),
+    }
+
+
+def _for_entrypoint(task: Task, name: str) -> dict[str, object]:
+    config = task.resources.job_config
+    return {
+        "_KONDUKTOR_JOB": name,
+        "_KONDUKTOR_POD": _field("metadata.uid"),
+        "_KONDUKTOR_RANK": RANK,
+        "_KONDUKTOR_ADDRESS": ADDRESS,
+        "_KONDUKTOR_GANG_SIZE": task.gang_size,
+        "_KONDUKTOR_ATTEMPT": ATTEMPT,
+        "_KONDUKTOR_LAST_ATTEMPT": config.max_restarts + config.max_disruptions,
+        "_KONDUKTOR_SETUP_SECONDS": config.setup_seconds,
+        "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),
+        "_KONDUKTOR_BARRIER_PORT": conventions.BARRIER_PORT,
+        "_KONDUKTOR_REPORT": REPORT_PATH,
+    }

@@ -1,0 +1,84 @@
+"""A dry run: the objects that an operator would create, as YAML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from airflow.sdk import Context
+from airflow.sdk.definitions.param import ParamsDict
+from airflow.sdk.execution_time import macros
+from jinja2 import ChainableUndefined
+
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.hooks.connection import Settings, load_settings
+from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor.manifests.job import SCRIPTS
+from airflow_provider_konduktor.operators.planning import jinja_environment, load
+from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor.templating import Renderer
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+
+# It passes for a label's value, an image's tag and a name.
+PLACEHOLDER = "known-at-run-time"
+
+
+class _AtRunTime(ChainableUndefined):
+    def __str__(self) -> str:
+        return PLACEHOLDER
+
+    def __call__(self, *_: object, **__: object) -> _AtRunTime:  # type: ignore[override]
+        return self
+
+    def __getattr__(self, name: str) -> _AtRunTime:
+        # Jinja asks a callable about itself before it calls it.
+        if name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
+            raise AttributeError(name)
+        return super().__getattr__(name)  # type: ignore[return-value]
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
+    notes = []
+    try:
+        settings = load_settings(operator.konduktor_conn_id)
+    except ClusterError as error:
+        settings = Settings()
+        notes.append(f"Shown without the connection's defaults. {error}")
+    dag = operator.get_dag()
+    params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
+    # Only Airflow's own names get a placeholder, so that a misspelt one is still an error.
+    context: dict[str, Any] = dict.fromkeys(Context.__annotations__, _AtRunTime())
+    context |= {"params": params, "task": operator, "dag": dag, "macros": macros, **given}
+    templates = Templates(context, jinja_environment(operator))
+    renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
+    arguments = {"spec": renderer.spec(operator.spec)}
+    for name in ("envs", "overrides"):
+        arguments[name] = renderer.value(getattr(operator, name), name)
+        if arguments[name] == PLACEHOLDER:
+            arguments[name] = None
+            notes.append(f"Shown without {name}, which comes from another task.")
+    plan = Plan(load(operator, arguments, templates, settings.image), settings.site())
+    namespace = renderer.value(operator.namespace, "namespace") or settings.namespace or "default"
+    objects = [_abridged(item) for item in plan.objects(plan.identity(PREVIEW_TOKEN, namespace))]
+    comments = "".join(f"# {note}\n" for note in (*notes, *plan.notes))
+    return comments + str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+def _abridged(item: dict[str, Any]) -> dict[str, Any]:
+    """Without our own scripts and the packed workdir, which would bury the rest."""
+    for section in ("data", "stringData"):
+        for key in item.get(section, ()):
+            if section == "data" or key in (*SCRIPTS, "token"):
+                item[section][key] = "(not shown)"
+    return item

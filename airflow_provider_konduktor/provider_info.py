@@ -1,0 +1,93 @@
+"""What Airflow learns about this provider. It is read at every start, so it imports nothing heavy."""
+
+from typing import Any
+
+PACKAGE = "airflow_provider_konduktor"
+
+
+def _field(label: str, description: str, kind: str = "string", **schema: str) -> dict[str, Any]:
+    return {"label": label, "description": description, "schema": {"type": [kind, "null"], **schema}}
+
+
+CONNECTION_FIELDS = {
+    "kubernetes_conn_id": _field(
+        "Kubernetes connection",
+        "Take the credentials from this Kubernetes connection. Choose at most one of the first four "
+        "fields. With none, Airflow's own pod's credentials are used, or else its default kubeconfig.",
+    ),
+    "in_cluster": _field("In cluster", "Use the service account of the pod that Airflow runs in.", "boolean"),
+    "kube_config_path": _field("Kubeconfig path", "A file that both the workers and the triggerer can read."),
+    # Airflow masks a field by its name, and "secret" is one of the words that it knows.
+    "kube_config_secret": _field(
+        "Kubeconfig text",
+        "This field drops line breaks, so paste JSON: kubectl config view --minify --flatten -o json",
+        format="password",
+    ),
+    "cluster_context": _field("Context", "The kubeconfig's context. By default, its current one."),
+    "namespace": _field("Namespace", "Where jobs run. By default, the context's or the pod's namespace."),
+    "queue": _field("Kueue queue", "The LocalQueue for a task file that names none."),
+    "image": _field("Default image", "The image for a task file that has no resources.image_id."),
+    "image_pull_auth": _field(
+        "Image pull Secrets", "Names of Secrets in the namespace, separated by commas."
+    ),
+}
+PLACEHOLDERS = {
+    "kubernetes_conn_id": "kubernetes_default",
+    "kube_config_path": "~/.kube/config",
+    "kube_config_secret": '{"apiVersion": "v1", "kind": "Config", ...}',
+    "cluster_context": "gpu-cluster",
+    "namespace": "default",
+    "queue": "user-queue",
+    "image": "python:3.12-slim",
+    "image_pull_auth": "registry-login",
+}
+SETTINGS = {
+    "helper_image": (
+        "busybox:1.37-musl",
+        "The image whose /bin/busybox is copied into a pod that has a workdir or peers. It must be static.",
+    ),
+    "allowed_paths": (
+        "",
+        "Folders, separated by commas, that a workdir may come from besides the DAG bundle and the git "
+        "repository that holds it.",
+    ),
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    def modules(module: str) -> list[dict[str, Any]]:
+        return [{"integration-name": "Konduktor", "python-modules": [f"{PACKAGE}.{module}"]}]
+
+    options = {
+        name: {
+            "description": text,
+            "default": default,
+            "type": "string",
+            "example": None,
+            "version_added": None,
+        }
+        for name, (default, text) in SETTINGS.items()
+    }
+    return {
+        "package-name": "airflow-provider-konduktor",
+        "name": "Konduktor",
+        "description": "Train models on Kubernetes with Konduktor task files and JobSets.",
+        "hooks": modules("hooks.konduktor"),
+        "operators": modules("operators.launch"),
+        "sensors": modules("sensors.jobset"),
+        "triggers": modules("triggers.jobset"),
+        "connection-types": [
+            {
+                "connection-type": "konduktor",
+                "hook-class-name": f"{PACKAGE}.hooks.konduktor.KonduktorHook",
+                "hook-name": "Konduktor",
+                "conn-fields": CONNECTION_FIELDS,
+                "ui-field-behaviour": {
+                    "hidden-fields": ["host", "schema", "login", "password", "port"],
+                    "relabeling": {},
+                    "placeholders": PLACEHOLDERS,
+                },
+            }
+        ],
+        "config": {"konduktor": {"description": "The Konduktor provider.", "options": options}},
+    }

@@ -1,0 +1,49 @@
+"""What a task shows of a job: its log and its XComs. Both are the same whether or not it defers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+
+from airflow_provider_konduktor.jobs.diagnosis import duration
+from airflow_provider_konduktor.jobs.events import Event, Note, Output
+from airflow_provider_konduktor.jobs.outcome import Outcome
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import Logger
+
+# Airflow's UI folds a log at these, but only at the start of a line.
+GROUP_MARKERS = ("::group::", "::endgroup::")
+MAX_XCOM_KEY = 512
+
+
+def log_event(log: Logger, event: Event) -> None:
+    if isinstance(event, Note):
+        log.info("%s", event.text)
+    elif isinstance(event, Output):
+        for line in event.lines:
+            log.info("%s", line if line.startswith(GROUP_MARKERS) else f"[{event.label}] {line}")
+
+
+def conclude(log: Logger, context: Context, outcome: Outcome) -> dict[str, Any]:
+    """The task's return value, or its error."""
+    ti, job = context["ti"], outcome.job
+    pushes = getattr(context["task"], "do_xcom_push", True)
+    if outcome.failure:
+        if pushes:
+            ti.xcom_push("failure", asdict(outcome.failure))
+        raise outcome.failure.error()
+    ran = "" if job.run_seconds is None else f" in {duration(job.run_seconds)}"
+    log.info("%s completed%s.", job.name, ran)
+    if pushes and isinstance(job.result, dict):
+        # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
+        for key, value in job.result.items():
+            if len(name := f"result.{key}") <= MAX_XCOM_KEY and name.isprintable():
+                ti.xcom_push(name, value)
+            else:
+                log.warning(
+                    "The result's key %r cannot name an XCom. Read it from the XCom result.", key[:80]
+                )
+    return asdict(job) | {"map_index": ti.map_index}

@@ -1,0 +1,84 @@
+"""Wait for any JobSet, ours or not."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, LogRanks, check_log_ranks
+from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
+
+
+class JobSetSensor(BaseSensorOperator):
+    """Succeeds when the JobSet completes, and fails when it fails or is deleted. It stops nothing.
+
+    It returns what `KonduktorLaunchOperator` does. In poke mode and when deferred it watches, so
+    `poke_interval` matters only in reschedule mode, where each poke prints the lines that are new.
+
+    Args:
+        name: The JobSet's name. Templated.
+        uid: Wait for that very JobSet, and fail if it is gone. Without it, wait for one to appear. Templated.
+        konduktor_conn_id: As for `KonduktorHook`.
+        namespace: By default the connection's. Templated.
+        log_ranks: The ranks whose logs to stream, or "all". Ranks follow the order of the manifest.
+        deferrable: Wait in the triggerer. By default, Airflow's `[operators] default_deferrable`.
+    """
+
+    template_fields: Sequence[str] = ("name", "uid", "namespace")
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        uid: str | None = None,
+        konduktor_conn_id: str | None = DEFAULT_CONN_ID,
+        namespace: str | None = None,
+        log_ranks: LogRanks = (),
+        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.multiple_outputs = True
+        self.name = name
+        self.uid = uid
+        self.konduktor_conn_id = konduktor_conn_id
+        self.namespace = namespace
+        self.log_ranks = check_log_ranks(log_ranks)
+        self.deferrable = deferrable
+
+    def execute(self, context: Context) -> Any:
+        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+
+        if not (isinstance(self.name, str) and self.name):
+            raise SpecError(f"name must be a JobSet's name, not {self.name!r}.")
+        if self.deferrable:
+            trigger = JobSetTrigger(
+                self.name, self.namespace, self.konduktor_conn_id, uid=self.uid, log_ranks=self.log_ranks
+            )
+            self.defer(
+                trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout)
+            )
+        return super().execute(context)
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        from airflow_provider_konduktor.sensors.looks import look
+
+        ref = self.name, self.namespace, self.uid
+        seconds = 0 if self.reschedule else self.timeout
+        outcome = look(self.log, context, self.konduktor_conn_id, *ref, self.log_ranks, seconds)
+        return PokeReturnValue(bool(outcome), outcome and self.execute_complete(context, outcome.to_json()))
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        from airflow_provider_konduktor.jobs.outcome import Outcome
+        from airflow_provider_konduktor.reporting import conclude
+
+        try:
+            return conclude(self.log, context, Outcome.from_json(event))
+        except KonduktorError as error:
+            # Airflow skips on a failure only after a deferral, and the modes must agree.
+            if self.soft_fail:
+                raise AirflowSkipException(f"Skipped, as soft_fail asks: {error}") from None
+            raise

@@ -1,0 +1,65 @@
+"""Render an operator's arguments. Airflow would let a value become YAML, or render it twice."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from airflow.sdk import XComArg
+from airflow.sdk.definitions._internal.expandinput import ListOfDictsExpandInput
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
+from airflow.sdk.definitions._internal.templater import LiteralValue
+
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.spec.source import is_yaml_text
+from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor.spec.tree import check_depth
+
+
+class Renderer:
+    """Renders text that the DAG's author wrote. What arrives by XCom or from `literal()` is final."""
+
+    def __init__(
+        self, templates: Templates, context: Any, resolve: Callable[[Any], Any] | None = None
+    ) -> None:
+        self._templates = templates
+        self._resolve = resolve or (lambda reference: reference.resolve(context))
+
+    def spec(self, spec: Any, from_xcom: bool = False) -> Any:
+        """YAML text waits until it is read, as a file does. Text that must stay as it is becomes literal."""
+        if isinstance(spec, LiteralValue) or (is_yaml_text(spec) and not from_xcom):
+            return spec
+        spec = spec if from_xcom else self.value(spec, "spec")
+        return LiteralValue(spec) if is_yaml_text(spec) else spec
+
+    def value(self, value: Any, where: str, depth: int = 0) -> Any:
+        check_depth(depth, where)
+        if isinstance(value, LiteralValue):
+            return value.value
+        if isinstance(value, ResolveMixin):
+            if (resolved := self._resolve(value)) is None:
+                raise SpecError(f"{where} is None: {value} gave no value.")
+            return resolved
+        if isinstance(value, str | os.PathLike):
+            return self._templates.string(os.fspath(value), where)
+        if isinstance(value, Mapping):
+            return {key: self.value(item, f"{where}.{key}", depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item, where, depth + 1) for item in value]
+        return value
+
+
+def unwrap_spec(spec: Any) -> tuple[Any, bool]:
+    """The spec, and whether Jinja is on for its text or its file."""
+    return (spec.value, False) if isinstance(spec, LiteralValue) else (spec, True)
+
+
+def mapped_from_xcom(operator: Any, context: Any, name: str, resolved_ids: Collection[int]) -> bool:
+    """Whether a mapped task's argument came from an XCom. Airflow says so for expand, not expand_kwargs."""
+    value = getattr(operator, name)
+    mapped: Any = context["dag"].task_dict.get(operator.task_id) if "dag" in context else None
+    source = getattr(mapped, "expand_input", None)
+    if not isinstance(source, ListOfDictsExpandInput):
+        return id(value) in resolved_ids
+    kwargs = source.value if isinstance(source.value, XComArg) else source.value[context["ti"].map_index]
+    from_partial = value is mapped.partial_kwargs.get(name) or isinstance(value, ResolveMixin)
+    return isinstance(kwargs, XComArg) and not from_partial
