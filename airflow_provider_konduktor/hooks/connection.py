@@ -83,8 +83,12 @@ def _fields(connection: Connection, types: tuple[str, ...]) -> dict[str, Any]:
     except (ValueError, AttributeError):
         raise ClusterError(f"{name} has an extra that is not a JSON object.") from None
     fields = {key.removeprefix(f"extra__{connection.conn_type}__"): value for key, value in extra}
-    # A connection given as a URI has only text.
-    fields |= {key: str(fields.get(key)).lower() in ("true", "1", "yes") for key in SWITCHES}
+    for key in SWITCHES:
+        # A connection given as a URI has only text.
+        text = str(fields.get(key) or False).lower()
+        if text not in ("true", "1", "yes", "false", "0", "no"):
+            raise ClusterError(f"{name} has {key} set to neither true nor false.")
+        fields[key] = text in ("true", "1", "yes")
     fields = {key: value for key, value in fields.items() if value}
     if connection.conn_type == "konduktor":
         _check_known(name, [*fields, *(["host"] if connection.host else [])])

@@ -14,7 +14,7 @@ from airflow_provider_konduktor.jobs.result import without_frames
 Batches = AsyncIterator[tuple[list[str], Cursor]]
 
 QUEUED_BATCHES = 16
-# Once the job is over, a stream gets this long to say more. The end of a log never decides anything.
+# Once its container has ended, a stream gets this long to say more. The end of a log never decides anything.
 LINGER_SECONDS = 3
 LAST_READ_PATIENCE = 10
 
@@ -110,7 +110,13 @@ class _Reader:
     def hurry(self) -> None:
         self._hurried.set()
         if self._timer and self._timer.when() is None:
-            self._timer.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
+            self._timer.reschedule(self._deadline())
+
+    def _deadline(self) -> float | None:
+        """An ended container's stream may hold the last of a deleted pod. A live one can be read again."""
+        if not self._hurried.is_set():
+            return None
+        return asyncio.get_running_loop().time() + (LINGER_SECONDS if self._ended else 0)
 
     async def _run(self) -> None:
         try:
@@ -151,7 +157,7 @@ class _Reader:
         if not follow:
             return await anext(batches, None)
         try:
-            async with asyncio.timeout(LINGER_SECONDS if self._hurried.is_set() else None) as self._timer:
+            async with asyncio.timeout_at(self._deadline()) as self._timer:
                 return await anext(batches, None)
         finally:
             self._timer = None

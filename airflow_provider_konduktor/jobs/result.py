@@ -4,9 +4,11 @@ import base64
 import hashlib
 import json
 import math
+import re
 from typing import Any
 
 from airflow_provider_konduktor.jobs.report import Report
+from airflow_provider_konduktor.spec.tree import MAX_DEPTH
 
 MAX_RESULT_BYTES = 48 * 1024
 FRAME = "::konduktor-result::"
@@ -55,12 +57,23 @@ def _parse(data: bytes) -> tuple[Any, bool]:
         replaced |= not math.isfinite(number := float(text))
         return number if math.isfinite(number) else None
 
-    def plain(pairs: dict[str, Any]) -> dict[str, Any]:
-        if reserved := [key for key in RESERVED_KEYS if key in pairs]:
-            raise ValueError(f"has the key {reserved[0]}, which Airflow reserves")
-        return pairs
-
     try:
-        return json.loads(data, parse_constant=finite, parse_float=finite, object_hook=plain), replaced
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        result = json.loads(data, parse_constant=finite, parse_float=finite)
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"is not valid JSON: {error}") from None
+    _check_storable(result)
+    return result, replaced
+
+
+def _check_storable(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"is nested deeper than {MAX_DEPTH} levels")
+    if isinstance(value, str) and (found := re.search("[\0\ud800-\udfff]", value)):
+        raise ValueError(f"holds the character U+{ord(found[0]):04X}, which a database cannot")
+    if isinstance(value, dict):
+        if reserved := [key for key in RESERVED_KEYS if key in value]:
+            raise ValueError(f"has the key {reserved[0]}, which Airflow reserves")
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            _check_storable(item, depth + 1)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from airflow.sdk import Context
+from airflow.sdk import Context, timezone
 from airflow.sdk.definitions.param import ParamsDict
 from airflow.sdk.execution_time import macros
 from jinja2 import ChainableUndefined
 
-from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor.manifests.job import SCRIPTS
@@ -55,11 +55,7 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
     except ClusterError as error:
         settings = Settings()
         notes.append(f"Shown without the connection's defaults. {error}")
-    dag = operator.get_dag()
-    params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
-    # Only Airflow's own names get a placeholder, so that a misspelt one is still an error.
-    context: dict[str, Any] = dict.fromkeys(Context.__annotations__, _AtRunTime())
-    context |= {"params": params, "task": operator, "dag": dag, "macros": macros, **given}
+    context = _stand_in_context(operator) | dict(given)
     templates = Templates(context, jinja_environment(operator))
     renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
     arguments = {"spec": renderer.spec(operator.spec)}
@@ -68,11 +64,35 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
         if arguments[name] == PLACEHOLDER:
             arguments[name] = None
             notes.append(f"Shown without {name}, which comes from another task.")
-    plan = Plan(load(operator, arguments, templates, settings.image), settings.site())
+    try:
+        plan = Plan(load(operator, arguments, templates, settings.image), settings.site())
+    except SpecError as error:
+        if PLACEHOLDER not in str(error):
+            raise
+        raise SpecError(
+            f"{error}\n{PLACEHOLDER} stands for what only a run knows. Pass it to dry_run."
+        ) from None
     namespace = renderer.value(operator.namespace, "namespace") or settings.namespace or "default"
     objects = [_abridged(item) for item in plan.objects(plan.identity(PREVIEW_TOKEN, namespace))]
     comments = "".join(f"# {note}\n" for note in (*notes, *plan.notes))
     return comments + str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+def _stand_in_context(operator: KonduktorLaunchOperator) -> dict[str, Any]:
+    dag, now = operator.get_dag(), timezone.coerce_datetime(timezone.utcnow())
+    params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
+    return {
+        # Only Airflow's own names get a placeholder, so that a misspelt one is still an error.
+        **dict.fromkeys(Context.__annotations__, _AtRunTime()),
+        **dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"), now),
+        "ds": f"{now:%Y-%m-%d}",
+        "ds_nodash": f"{now:%Y%m%d}",
+        "ts": now.isoformat(),
+        "params": params,
+        "task": operator,
+        "dag": dag,
+        "macros": macros,
+    }
 
 
 def _abridged(item: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from airflow_provider_konduktor.jobs.submit import find_own, own_dependents, sub
 from airflow_provider_konduktor.manifests.identity import owner_of
 from airflow_provider_konduktor.operators.planning import origin_of, plan_run
 from airflow_provider_konduktor.reporting import conclude, log_event
-from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
@@ -122,6 +122,7 @@ class TaskJob:
             log_ranks=operator.log_ranks,
             queue_timeout=operator.queue_timeout,
             startup_timeout=operator.startup_timeout,
+            min_seconds=HANDOVER_SECONDS,
         )
 
     def follow(self, ref: JobRef) -> Outcome:

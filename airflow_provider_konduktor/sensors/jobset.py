@@ -50,25 +50,20 @@ class JobSetSensor(BaseSensorOperator):
         self.deferrable = deferrable
 
     def execute(self, context: Context) -> Any:
-        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+        from airflow_provider_konduktor.sensors import looks
 
         if not (isinstance(self.name, str) and self.name):
             raise SpecError(f"name must be a JobSet's name, not {self.name!r}.")
-        if self.deferrable:
-            trigger = JobSetTrigger(
-                self.name, self.namespace, self.konduktor_conn_id, uid=self.uid, log_ranks=self.log_ranks
-            )
+        if self.deferrable and (trigger := looks.trigger_unless_over(self)):
             self.defer(
                 trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout)
             )
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:
-        from airflow_provider_konduktor.sensors.looks import look
+        from airflow_provider_konduktor.sensors import looks
 
-        ref = self.name, self.namespace, self.uid
-        seconds = 0 if self.reschedule else self.timeout
-        outcome = look(self.log, context, self.konduktor_conn_id, *ref, self.log_ranks, seconds)
+        outcome = looks.look(self, context)
         return PokeReturnValue(bool(outcome), outcome and self.execute_complete(context, outcome.to_json()))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:

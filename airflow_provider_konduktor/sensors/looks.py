@@ -6,48 +6,63 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
-from airflow_provider_konduktor.arguments import LogRanks, chosen_ranks
+from airflow_provider_konduktor.arguments import chosen_ranks
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.session import open_session
 from airflow_provider_konduktor.jobs.events import Event, Found, Output
 from airflow_provider_konduktor.jobs.follow import Following
+from airflow_provider_konduktor.jobs.lookup import find_jobset
 from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
+from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger
 
 if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
+    from airflow_provider_konduktor.sensors.jobset import JobSetSensor
 
 STORE_KEY = "konduktor.sensor"
 
 
-def look(
-    log: Logger,
-    context: Context,
-    conn_id: str | None,
-    name: str,
-    namespace: str | None,
-    uid: str | None,
-    log_ranks: LogRanks,
-    seconds: float,
-) -> Outcome | None:
+def trigger_unless_over(sensor: JobSetSensor) -> JobSetTrigger | None:
+    """None if there is nothing left to wait for."""
+    with open_session(load_settings(sensor.konduktor_conn_id)) as session:
+        ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
+        jobset = session.call(find_jobset, ref)
+    if jobset and JobState(jobset, ()).ending:
+        return None
+    return JobSetTrigger(
+        ref.name,
+        ref.namespace,
+        sensor.konduktor_conn_id,
+        uid=ref.uid,
+        log_ranks=sensor.log_ranks,
+        min_seconds=HANDOVER_SECONDS,
+    )
+
+
+def look(sensor: JobSetSensor, context: Context) -> Outcome | None:
+    """Follow the JobSet until the sensor's timeout, or in reschedule mode for no time at all."""
     store, this_try = context["task_state_store"], str(context["ti"].id)
     kept: Any = store.get(STORE_KEY)
     # The store outlives a retry and a Clear, and each of those starts a new log.
     if not kept or kept["try"] != this_try:
-        kept = {"try": this_try, "uid": uid, "cursors": {}}
+        kept = {"try": this_try, "uid": sensor.uid, "cursors": {}}
 
     def on_event(event: Event) -> None:
-        log_event(log, event)
+        log_event(sensor.log, event)
         if isinstance(event, Found):
             kept["uid"] = event.job.uid
         elif isinstance(event, Output):
             kept["cursors"][event.stream] = list(event.cursor)
 
     cursors = {stream: Cursor(*cursor) for stream, cursor in kept["cursors"].items()}
-    how = Following(chosen_ranks(log_ranks), seconds=seconds, cursors=cursors)
-    with open_session(load_settings(conn_id)) as session:
-        outcome = session.follow(JobRef(name, session.namespace(namespace), kept["uid"]), how, on_event)
+    how = Following(
+        chosen_ranks(sensor.log_ranks), seconds=0 if sensor.reschedule else sensor.timeout, cursors=cursors
+    )
+    with open_session(load_settings(sensor.konduktor_conn_id)) as session:
+        ref = JobRef(sensor.name, session.namespace(sensor.namespace), kept["uid"])
+        outcome = session.follow(ref, how, on_event)
     if outcome is None:
         store.set(STORE_KEY, kept)
     return outcome

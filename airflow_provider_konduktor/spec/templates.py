@@ -64,7 +64,7 @@ class Templates:
         rendered = Rendered("")
         marked = self._render(source, rendered, lambda line: f"{name}:{line}", mark_lines=True)
         mark = re.compile(rf"{rendered.nonce}l(\d+)x")
-        rendered.source_lines = [1, *map(int, mark.findall(marked))]
+        rendered.source_lines = [_first_written(mark.split(line)) for line in marked.split("\n")]
         rendered.text = mark.sub("", marked)
         return rendered
 
@@ -111,9 +111,14 @@ def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) 
 def _mark_lines(tree: nodes.Template, nonce: str) -> None:
     """Start each line with its number, so that errors name the right line after a loop or a condition."""
     for literal in tree.find_all(nodes.TemplateData):
-        first, *rest = literal.data.split("\n")
-        numbered = (f"{nonce}l{number}x{line}" for number, line in enumerate(rest, literal.lineno + 1))
-        literal.data = "\n".join([first, *numbered])
+        lines = enumerate(literal.data.split("\n"), literal.lineno)
+        literal.data = "\n".join(f"{nonce}l{number}x{line}" for number, line in lines)
+
+
+def _first_written(pieces: list[str]) -> int:
+    """Of a line split at its marks, the number before its first text. A statement can join two lines."""
+    marks = list(zip(map(int, pieces[1::2]), pieces[2::2], strict=True)) or [(1, "")]
+    return next((number for number, text in marks if text.strip()), marks[0][0])
 
 
 def _bounded(pieces: Iterable[str]) -> str:

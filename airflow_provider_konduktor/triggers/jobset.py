@@ -1,5 +1,7 @@
 """Wait for a JobSet in the triggerer."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -22,6 +24,10 @@ from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, Jo
 from airflow_provider_konduktor.jobs.startup import Timeouts
 from airflow_provider_konduktor.reporting import log_event
 
+# Airflow 3.3 fails a task that resumes before the scheduler has heard that its last worker exited, and
+# that worker's supervisor often takes 5 s to notice (apache/airflow#72716).
+HANDOVER_SECONDS = 10
+
 
 class JobSetTrigger(BaseTrigger):
     """Follows one JobSet, streams its logs, and fires once with the outcome. It stops nothing.
@@ -37,6 +43,7 @@ class JobSetTrigger(BaseTrigger):
         log_ranks: The ranks whose logs to stream, or "all".
         queue_timeout: Fire with a QueueTimeout if no rank has a node for this long.
         startup_timeout: Fire with a StartupError if the ranks take longer than this to start.
+        min_seconds: Fire no sooner than this after starting.
     """
 
     def __init__(
@@ -49,6 +56,7 @@ class JobSetTrigger(BaseTrigger):
         log_ranks: LogRanks = (),
         queue_timeout: Seconds = None,
         startup_timeout: Seconds = None,
+        min_seconds: float = 0,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.name = name
@@ -58,6 +66,7 @@ class JobSetTrigger(BaseTrigger):
         self.log_ranks = check_log_ranks(log_ranks)
         self.queue_timeout = check_seconds("queue_timeout", queue_timeout)
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
+        self.min_seconds = min_seconds
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         names = (
@@ -68,18 +77,21 @@ class JobSetTrigger(BaseTrigger):
             "log_ranks",
             "queue_timeout",
             "startup_timeout",
+            "min_seconds",
         )
         return f"{type(self).__module__}.{type(self).__qualname__}", {
             name: getattr(self, name) for name in names
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        earliest = time.monotonic() + self.min_seconds
         try:
             outcome = await self._follow()
         except ClusterError as error:
             # As an event, so that the task raises the same error as it would without deferring.
             job = JobSummary(self.name, self.namespace or "", self.uid, UNKNOWN)
             outcome = Outcome(job, Failure("ClusterError", str(error)))
+        await asyncio.sleep(earliest - time.monotonic())
         yield TriggerEvent(outcome.to_json())
 
     async def _follow(self) -> Outcome:
