@@ -21,7 +21,7 @@ QUIET = {
 ELSEWHERE = """\
 To run the demo on a cluster that has the JobSet controller, name its context in your kubeconfig:
     make demo CONTEXT=<context>
-docs/install.md has the commands for a cluster on a laptop."""
+The README has the commands for a cluster on a laptop."""
 
 
 def up(layout: Layout) -> int:

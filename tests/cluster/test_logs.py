@@ -1,0 +1,49 @@
+import pytest
+
+from airflow_provider_konduktor.cluster.logs import MAX_LINE_BYTES, Cursor, LineSplitter, Resumer
+
+
+def line(second, nanos, text):
+    return f"2026-01-01T00:00:{second:02}.{nanos:09}Z {text}".encode()
+
+
+# Equal timestamps, and one that is out of order, as lines of stdout and stderr can be.
+LOG = [line(1, 5, "a"), line(2, 1, "b"), line(2, 1, "b"), line(2, 9, "c"), line(2, 3, "d"), line(3, 0, "e")]
+
+
+@pytest.mark.parametrize("cut", range(1, len(LOG) + 1))
+def test_each_line_comes_once_wherever_the_stream_is_cut(cut):
+    first = Resumer(Cursor())
+    seen = first.fresh(LOG[:cut])
+    since = first.cursor.stamp[:19].encode()
+    seen += Resumer(first.cursor).fresh([each for each in LOG if each[:19] >= since])
+    assert seen == list("abbcde")
+
+
+def test_lines_after_a_rotation_are_not_taken_for_repeats():
+    first = Resumer(Cursor())
+    first.fresh(LOG[:3])
+    assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
+
+
+def test_bad_utf8_and_the_kubelets_own_complaints_do_no_harm():
+    lines = [line(1, 0, "") + b"\xc6 x", b"failed to create fsnotify watcher"]
+    assert Resumer(Cursor()).fresh(lines) == ["\ufffd x", "failed to create fsnotify watcher"]
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_lines_are_the_same_however_the_chunks_fall(size):
+    data = "T é\r\nT 10%\r50%\r100%\r\nT \nT last".encode()
+    splitter = LineSplitter()
+    lines = [each for at in range(0, len(data), size) for each in splitter.feed(data[at : at + size])]
+    assert [each.decode() for each in lines + splitter.flush()] == ["T é", "T 100%", "T ", "T last"]
+
+
+def test_a_huge_line_is_cut_and_marked_and_the_next_is_whole():
+    splitter = LineSplitter()
+    assert [splitter.feed(b"x" * MAX_LINE_BYTES) for _ in range(3)] == [[]] * 3
+    huge, following = splitter.feed(b"\nnext\n")
+    assert (huge, following) == (
+        b"x" * MAX_LINE_BYTES + b" [the rest of this line was cut at 1 MiB]",
+        b"next",
+    )

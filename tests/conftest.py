@@ -1,0 +1,78 @@
+import json
+import os
+import tempfile
+import uuid
+
+import pytest
+
+from sandbox import airflow_home, lifecycle, support
+from sandbox.layout import Layout
+
+# Before Airflow is imported: no test may see a person's settings, connections or cluster.
+HOME = tempfile.TemporaryDirectory(prefix="konduktor-tests-")
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "KUBERNETES_SERVICE"))]:
+    del os.environ[name]
+os.environ.update(airflow_home.offline(os.devnull), AIRFLOW_HOME=HOME.name)
+
+pytest_plugins = ["tests.support.left_out"]
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    from tests.support.kube import Kube
+
+    assert support.why_not() is None
+    with lifecycle.running(Layout()):
+        yield Kube(Layout().kubeconfig)
+
+
+@pytest.fixture
+def kube(sandbox):
+    """The sandbox, in a namespace of the test's own."""
+    with sandbox.fresh_namespace() as kube:
+        yield kube
+
+
+@pytest.fixture
+def connection(monkeypatch):
+    """Makes a connection with the given extra, and returns its id."""
+
+    def make(conn_type="konduktor", **extra):
+        conn_id = f"c{uuid.uuid4().hex}"
+        monkeypatch.setenv(
+            f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps({"conn_type": conn_type, "extra": extra})
+        )
+        return conn_id
+
+    return make
+
+
+@pytest.fixture
+def hook(kube, connection):
+    from airflow_provider_konduktor import KonduktorHook
+
+    return KonduktorHook(connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace))
+
+
+@pytest.fixture
+def launch(hook, kube):
+    """Launches `run` on BusyBox, with keywords for the other keys."""
+    from tests.support.jobs import Job, task
+
+    return lambda run, **keys: Job(hook, kube, hook.launch(task(run, **keys)))
+
+
+@pytest.fixture(scope="session")
+def airflow(sandbox, tmp_path_factory):
+    from tests.support.airflow_server import running_airflow
+
+    with running_airflow(tmp_path_factory.mktemp("airflow"), sandbox.kubeconfig) as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(sandbox):
+    from tests.support.proxy import running_proxy
+
+    with running_proxy(sandbox.kubeconfig) as proxy:
+        yield proxy

@@ -1,0 +1,189 @@
+"""KonduktorHook, against the sandbox."""
+
+import base64
+import json
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from airflow_provider_konduktor import ClusterError, KonduktorHook
+from sandbox.layout import PROJECT
+from sandbox.waiting import wait_until
+from tests.support.jobs import task
+
+
+def test_the_verbs_launch_look_at_and_delete_a_job(hook, launch, kube):
+    job = launch("seq 3; sleep 999", num_nodes=2, labels={"team": "a"})
+    wait_until(lambda: hook.get_job(job.name).state == "Running", "the job to run")
+    job.wait_for_line("3", 1)
+    assert hook.logs(job.name, rank=1, tail=2) == ["2", "3"]
+    assert [each.ref for each in hook.list_jobs(label_selector="team=a")] == [job.ref]
+    assert hook.list_jobs(label_selector="team=b") == []
+    with pytest.raises(TimeoutError):
+        hook.wait(job.name, timeout=0.5)
+    hook.delete(job.name, uid="another")
+    assert hook.get_job(job.name).state == "Running"
+    hook.delete(job.name)
+    assert (hook.get_job(job.name), kube.names("pods")) == (None, [])
+    kube.wait_until_empty()
+
+
+def test_get_conn_is_an_official_client(hook, kube):
+    from kubernetes.client import CoreV1Api
+
+    assert CoreV1Api(hook.get_conn()).read_namespace(kube.namespace).status.phase == "Active"
+
+
+def test_a_kubernetes_connection_works_and_its_context_gives_the_namespace(kube, connection):
+    config = kube.config()
+    config["contexts"][0]["context"]["namespace"] = kube.namespace
+    hook = KonduktorHook(connection("kubernetes", kube_config=yaml.safe_dump(config)))
+    assert hook.wait(hook.launch(task("true")).name, timeout=120).namespace == kube.namespace
+
+
+def test_no_connection_means_the_default_kubeconfig(kube, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(kube.kubeconfig))
+    assert KonduktorHook(None).test_connection()[0]
+
+
+def test_the_connections_defaults_reach_the_job(kube, connection):
+    extra = {"namespace": kube.namespace, "queue": "q", "image": "busybox:1.37", "image_pull_auth": "a,b"}
+    KonduktorHook(connection(kube_config_path=str(kube.kubeconfig), **extra)).launch({"run": "true"})
+    [jobset] = kube.get("jobsets")
+    pod = jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+    assert jobset["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "q"
+    assert (pod["containers"][0]["image"], pod["imagePullSecrets"]) == (
+        "busybox:1.37",
+        [{"name": "a"}, {"name": "b"}],
+    )
+
+
+@pytest.fixture
+def token(kube):
+    """A service account's, with the Role that the docs give."""
+    role = (PROJECT / "docs" / "install.md").read_text().split("```yaml\n")[1].split("```")[0]
+    kube("create", "-f-", stdin=role)
+    kube("create", "serviceaccount", "airflow")
+    kube(
+        "create",
+        "rolebinding",
+        "airflow",
+        "--role=airflow-konduktor",
+        f"--serviceaccount={kube.namespace}:airflow",
+    )
+    account = f"--as=system:serviceaccount:{kube.namespace}:airflow"
+    wait_until(
+        lambda: kube("auth", "can-i", "list", "pods", account, check=False) == "yes\n", "the Role to apply"
+    )
+    return kube("create", "token", "airflow").strip()
+
+
+def as_user(kube, connection, user):
+    config = kube.config()
+    config["users"][0]["user"] = user
+    return KonduktorHook(connection(kube_config_secret=json.dumps(config), namespace=kube.namespace))
+
+
+def test_the_documented_role_is_enough(kube, connection, token, tmp_path):
+    hook = as_user(kube, connection, {"token": token})
+    name = hook.launch(task("echo hi", num_nodes=2, workdir=str(tmp_path))).name
+    hook.wait(name, log_ranks="all", timeout=120)
+    assert hook.logs(name) == ["hi"]
+    hook.delete(name)
+    kube.wait_until_empty()
+
+
+def test_a_refused_job_names_the_permission_and_leaves_nothing(kube, connection, token):
+    kube("patch", "role", "airflow-konduktor", "--type=json", '-p=[{"op": "remove", "path": "/rules/0"}]')
+    hook = as_user(kube, connection, {"token": token})
+    wait_until(lambda: not hook.test_connection()[0], "the change to apply")
+    with pytest.raises(ClusterError, match='cannot create resource "jobsets"'):
+        hook.launch(task("true", num_nodes=2))
+    assert kube.names("secrets,services") == []
+
+
+def test_a_rejected_token_makes_the_plugin_run_once_more(kube, connection, token, tmp_path):
+    runs = tmp_path / "runs"
+    plugin = f"""
+import json, pathlib
+version = "client.authentication.k8s.io/v1"
+runs = pathlib.Path({str(runs)!r})
+status = {{"token": {token!r} if runs.exists() else "expired"}}
+runs.open("a").write("x")
+print(json.dumps({{"apiVersion": version, "kind": "ExecCredential", "status": status}}))
+"""
+    user = {
+        "exec": {
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "command": sys.executable,
+            "args": ["-c", plugin],
+        }
+    }
+    as_user(kube, connection, user).launch(task("true", num_nodes=2))
+    assert runs.read_text() == "xx"
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+def test_in_a_pod_its_service_account_is_used(kube, connection, token, tmp_path, monkeypatch, chosen):
+    cluster = kube.config()["clusters"][0]["cluster"]
+    files = {
+        "kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME": token.encode(),
+        "kubernetes.config.incluster_config.SERVICE_CERT_FILENAME": base64.b64decode(
+            cluster["certificate-authority-data"]
+        ),
+        "airflow_provider_konduktor.cluster.credentials.ACCOUNT_NAMESPACE": kube.namespace.encode(),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        monkeypatch.setattr(name, tmp_path / name)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(cluster["server"]).port))
+    works, text = KonduktorHook(connection(in_cluster=chosen)).test_connection()
+    assert works, text
+    assert text.endswith(f"namespace {kube.namespace}.")
+
+
+def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused_at_once(kube, connection):
+    config = kube.config()
+    del config["clusters"][0]["cluster"]["certificate-authority-data"]
+    with pytest.raises(ClusterError, match=r"Cannot use the API server at .*certificate verify failed"):
+        KonduktorHook(connection(kube_config_secret=json.dumps(config))).list_jobs()
+
+
+def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy):
+    answered = set()
+
+    def first_of_each(request):
+        first = request.method == "POST" and request.path not in answered
+        answered.add(request.path)
+        return first
+
+    proxy.lose_reply = first_of_each
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    ref = hook.launch(task("true", num_nodes=2))
+    assert [method for method, _ in proxy.requests].count("POST") == 6
+    assert kube.names("jobsets") == [ref.name]
+    assert hook.wait(ref.name, timeout=120).state == "Completed"
+    assert {item["metadata"]["ownerReferences"][0]["uid"] for item in kube.get("secrets,services")} == {
+        ref.uid
+    }
+
+
+def test_an_object_that_is_not_ours_is_never_touched(hook, kube, monkeypatch):
+    monkeypatch.setattr("airflow_provider_konduktor.hooks.konduktor.new_token", lambda: "fixed")
+    kube("create", "secret", "generic", "job-a4c9737956-scripts", "--from-literal=theirs=1")
+    before = kube.get("secrets")
+    with pytest.raises(ClusterError, match="exists, and it is not this task's"):
+        hook.launch(task("true"))
+    assert (kube.get("secrets"), kube.names("jobsets")) == (before, [])
+
+
+def test_a_cluster_without_jobset_says_to_install_it(hook, kube, monkeypatch):
+    monkeypatch.setitem(
+        sys.modules["airflow_provider_konduktor.cluster.client"].ROOTS, "JobSet", "/apis/absent.invalid/v1"
+    )
+    with pytest.raises(ClusterError, match=r"no JobSet API\. Install the JobSet controller"):
+        hook.launch(task("true"))
+    assert kube.names("secrets") == []

@@ -1,0 +1,185 @@
+"""The engine, against the real API server behind a proxy that counts requests and makes faults."""
+
+import json
+from dataclasses import dataclass, field
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+
+from airflow_provider_konduktor.cluster.credentials import Access
+from airflow_provider_konduktor.cluster.pool import connect
+from airflow_provider_konduktor.jobs.events import Found, Note, Output
+from airflow_provider_konduktor.jobs.follow import Following, follow
+from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor.jobs.startup import Timeouts
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD, Pods, driver_and_workers
+
+
+@dataclass
+class Follower:
+    events: list = field(default_factory=list)
+    future: object = None
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def notes(self):
+        return [note.text for note in self.of(Note)]
+
+    def lines(self, label="rank 0"):
+        return [line for output in self.of(Output) if output.label == label for line in output.lines]
+
+    def outcome(self):
+        self.future.result(timeout=180)
+        return self.events[-1]
+
+
+@pytest.fixture
+def start(proxy):
+    """Follows jobs on one event loop, as a triggerer does."""
+    followers = []
+
+    def start(ref, **how):
+        async def run():
+            async with connect(Access(kube_config=proxy.config)) as cluster:
+                async for event in follow(cluster, ref, Following(**how)):
+                    follower.events.append(event)
+
+        follower = Follower()
+        follower.future = portal.start_task_soon(run)
+        followers.append(follower)
+        return follower
+
+    with start_blocking_portal() as portal:
+        yield start
+        for follower in followers:
+            follower.future.cancel()
+
+
+def unmanaged(kube, name):
+    """The controller leaves it alone, so it has no pods and the test can finish it."""
+    return JobRef.of(kube.create(driver_and_workers(name, "true", "true", managedBy="example.com/nobody")))
+
+
+def complete(kube, name):
+    done = {"type": "Completed", "status": "True", "reason": "Done", "message": ""}
+    status = {"status": {"conditions": [done | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}}
+    kube("patch", "jobset", name, "--subresource=status", "--type=merge", f"--patch={json.dumps(status)}")
+
+
+def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(kube, proxy, start):
+    refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
+    followers = [start(ref) for ref in refs]
+    wait_until(lambda: all(each.of(Found) for each in followers) and len(proxy.watches()) == 2, "all to wait")
+    for ref, follower in zip(refs, followers, strict=True):
+        assert sorted(proxy.watches()) == ["jobsets", "pods"]
+        complete(kube, ref.name)
+        assert follower.outcome().job.state == "Completed"
+    # A list and a watch of each kind, and one last look at each job's pods.
+    assert len(proxy.requests) == 4 + len(refs)
+    wait_until(lambda: not proxy.watches(), "the watches to end")
+
+
+def test_a_late_waiter_sees_the_present_state(kube, start):
+    waiting, done = unmanaged(kube, "waiting"), unmanaged(kube, "done")
+    first = start(waiting)
+    wait_until(lambda: first.of(Found), "the watch to start")
+    complete(kube, "done")
+    assert start(done).outcome().failure is None
+
+
+def test_a_job_that_ends_during_an_outage_is_seen_afterwards(kube, proxy, start):
+    follower = start(unmanaged(kube, "job"))
+    wait_until(lambda: len(proxy.watches()) == 2, "the watches to start")
+    proxy.refuse = lambda request: True
+    proxy.cut()
+    wait_until(follower.notes, "the outage to be noted")
+    complete(kube, "job")
+    proxy.refuse = lambda request: False
+    assert follower.outcome().failure is None
+    assert follower.notes()[0].startswith("Out of touch with the cluster, and trying again.")
+
+
+def test_deleting_a_running_jobset_is_a_failure_though_its_pods_exit_0(launch, kube, start):
+    job = launch("trap 'exit 0' TERM; echo running; while :; do sleep 0.1; done")
+    follower = start(job.ref, ranks={0})
+    wait_until(follower.lines, "the job to run")
+    kube("delete", "jobset", job.name, "--wait=false")
+    assert follower.outcome().failure.summary == f"{job.name} was deleted before it was seen to finish."
+
+
+def test_a_uid_never_matches_a_later_jobset_of_the_same_name(kube, start):
+    old = unmanaged(kube, "job")
+    kube("delete", "jobset", "job")
+    unmanaged(kube, "job")
+    complete(kube, "job")
+    assert start(old).outcome().job.state == "Deleted"
+
+
+def test_each_line_comes_once_across_cut_connections(launch, proxy, start):
+    step = "until [ -e /konduktor/output/$n ]; do sleep 0.05; done"
+    job = launch(
+        f"for n in 0 1 2; do {step}; seq $((n * 1000)) $((n * 1000 + 999)); done; printf 'no line feed'"
+    )
+    follower = start(job.ref, ranks={0})
+    for number in range(2):
+        job.shell(0, f"touch /konduktor/output/{number}")
+        wait_until(lambda count=number * 1000: len(follower.lines()) > count, "more lines")
+        proxy.cut()
+    job.shell(0, "touch /konduktor/output/2")
+    assert follower.outcome().failure is None
+    assert follower.lines() == [*map(str, range(3000)), "no line feed"]
+
+
+def test_a_restart_is_told_with_its_cause_and_each_attempt_is_streamed(launch, start):
+    run = f'echo attempt $RESTART_ATTEMPT; [ "$RESTART_ATTEMPT" = 1 ] || {{ {HOLD}; exit 5; }}'
+    job = launch(run, job_config={"max_restarts": 1})
+    follower = start(job.ref, ranks={0})
+    wait_until(follower.lines, "the job to run")
+    job.release(0)
+    assert follower.outcome().job.restarts == 1
+    assert follower.lines() == ["attempt 0", "attempt 1"]
+    story = "\n".join(follower.notes())
+    assert "Attempt 1 failed: rank 0 on node sandbox ended with exit code 5" in story
+    assert "All ranks start again, as attempt 2." in story
+
+
+def test_an_image_that_cannot_be_had_is_told_once_and_ends_at_startup_timeout(launch, start):
+    follower = start(launch("true", image_id="sandbox.invalid/missing:1").ref, timeouts=Timeouts(startup=20))
+    failure = follower.outcome().failure
+    assert (failure.kind, "sandbox.invalid/missing:1" in failure.summary) == ("StartupError", True)
+    assert [note.startswith("Rank 0 cannot start: ") for note in follower.notes()] == [True]
+
+
+def test_an_image_name_that_can_never_work_fails_without_waiting(launch, start):
+    follower = start(launch("true", image_id="sandbox.invalid/UPPER").ref, timeouts=Timeouts(startup=3600))
+    assert "can never start. Rank 0 cannot start: InvalidImageName" in follower.outcome().failure.summary
+
+
+def test_deadlines_that_passed_while_nobody_looked_do_not_fail_a_finished_job(launch, start):
+    job = launch("sleep 2")
+    job.wait()
+    assert start(job.ref, timeouts=Timeouts(queue=0.001, startup=0.001)).outcome().failure is None
+
+
+def test_an_init_container_that_fails_is_streamed_and_named(kube, start):
+    manifest = driver_and_workers("theirs", "true", "sleep 999")
+    pod = manifest["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+    pod["initContainers"] = [
+        {"name": "fetch", "image": "busybox:1.37", "command": ["sh", "-c", "echo no data; exit 4"]}
+    ]
+    follower = start(JobRef.of(kube.create(manifest)), ranks={0})
+    failure = follower.outcome().failure
+    assert "ended with exit code 4 in container fetch" in failure.summary
+    assert failure.last_lines == follower.lines("rank 0 fetch") == ["no data"]
+
+
+def test_the_wait_ends_with_the_jobset_though_a_worker_goes_on_talking(kube, start):
+    manifest = driver_and_workers("theirs", HOLD, "while :; do echo more; sleep 0.01; done")
+    workers = manifest["spec"]["replicatedJobs"][1]["template"]["spec"]
+    workers["template"]["spec"]["terminationGracePeriodSeconds"] = 3600
+    follower = start(JobRef.of(kube.create(manifest)), ranks={1})
+    wait_until(lambda: follower.lines("rank 1"), "the worker to talk")
+    Pods(kube, "driver").release(0)
+    assert follower.outcome().failure is None

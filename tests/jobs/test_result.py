@@ -1,0 +1,52 @@
+import base64
+import hashlib
+
+import pytest
+
+from airflow_provider_konduktor.jobs.report import Report
+from airflow_provider_konduktor.jobs.result import FRAME, read_result
+
+
+def inline(text):
+    return Report.parse('{"exit":0,"step":"run","how":"ended","first":"","value":' + text + "}")
+
+
+def test_nan_and_infinities_become_none_and_that_is_said():
+    assert read_result(inline('{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1.5}'), []) == (
+        {"a": None, "b": None, "c": None, "d": 1.5},
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is not valid JSON"),
+        ('1,"exit":9', "is not valid JSON"),
+        ('{"a": {"__classname__": "x"}}', "has the key __classname__"),
+        ("[" * 100 + "]" * 100, "is nested deeper"),
+        ('{"a": "\\u0000"}', "holds the character U.0000"),
+        ('{"\\ud800": 1}', "holds the character U.D800"),
+    ],
+)
+def test_a_result_that_airflow_could_not_store_is_refused(text, cause):
+    assert inline(text).exit == 0
+    with pytest.raises(ValueError, match=cause):
+        read_result(inline(text), [])
+
+
+def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
+    data = b'{"a": "' + b"x" * 100 + b'"}'
+    report = Report(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
+    first, second = (FRAME + part for part in base64.encodebytes(data).decode().split())
+    assert read_result(report, ["no line feed" + first, "a daemon's line", second]) == (
+        {"a": "x" * 100},
+        False,
+    )
+    with pytest.raises(ValueError, match="did not arrive whole"):
+        read_result(report, [second])
+
+
+@pytest.mark.parametrize("message", ["", "Traceback", "[1]", '{"exit": 1}', "7"])
+def test_someone_elses_termination_message_is_not_a_report(message):
+    assert Report.parse(message) is None

@@ -1,0 +1,77 @@
+"""The pod's scripts as local processes, in a network of their own, for more ranks than the node can hold."""
+
+import json
+import subprocess
+
+import pytest
+
+from airflow_provider_konduktor import render
+from sandbox import programs
+from sandbox.support import NAMESPACES
+from tests.support.jobs import task
+
+pytestmark = pytest.mark.sandbox
+
+START_ALL = """
+"$1/tools/ip" link set lo up
+for rank in $ORDER; do
+    address=127.0.$((rank / 200)).$((rank % 200 + 1))
+    (
+        cd "$1/$rank"
+        _KONDUKTOR_RANK=$rank _KONDUKTOR_POD=pod-$rank _KONDUKTOR_ADDRESS=$address _KONDUKTOR_REPORT=report \\
+            RANK=$rank /bin/sh "$PWD/job/entrypoint.sh" > log
+        echo $? > code
+        # A container's end would take the barrier's server with it.
+        [ "$rank" != 0 ] || "$1/tools/killall" nc
+    ) &
+done
+wait
+"""
+
+
+def run_ranks(folder, size, order, run, setup="", setup_seconds=300):
+    secret, _, jobset = render(
+        task(run, setup=setup, num_nodes=size, job_config={"setup_seconds": setup_seconds})
+    )
+    container = jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0]
+    env = {entry["name"]: entry.get("value", "0") for entry in container["env"]}
+    env |= {
+        "_KONDUKTOR_BARRIER_HOST": "127.0.0.1",
+        "PATH": "/usr/bin:/bin",
+        "ORDER": " ".join(map(str, order)),
+    }
+    for name in ("tools", "job"):
+        (folder / name).mkdir()
+    subprocess.run([programs.busybox(), "--install", "-s", folder / "tools"], check=True)
+    for name, text in secret["stringData"].items():
+        (folder / "job" / name).write_text(text)
+    homes = [folder / str(rank) for rank in range(size)]
+    for home in homes:
+        (home / "state").mkdir(parents=True)
+        (home / "job").symlink_to(folder / "job")
+        (home / "state" / "tools").symlink_to(folder / "tools")
+    subprocess.run(["unshare", *NAMESPACES, "sh", "-c", START_ALL, "start", folder], env=env, check=True)
+    return homes
+
+
+@pytest.mark.parametrize("order", [range(256), range(255, -1, -1)], ids=["rank 0 first", "rank 0 last"])
+def test_256_ranks_meet_and_none_runs_early(tmp_path, order):
+    run = 'set -- ../*/set-up; echo "$# $NODE_HOST_IPS"'
+    homes = run_ranks(tmp_path, 256, order, run, setup=": > set-up")
+    addresses = ",".join(f"127.0.{rank // 200}.{rank % 200 + 1}" for rank in range(256))
+    for home in homes:
+        assert (home / "code").read_text() == "0\n"
+        # A busy machine may make a rank say that it is still waiting.
+        assert (home / "log").read_text().splitlines()[-1] == f"256 {addresses}"
+        assert json.loads((home / "report").read_text())["exit"] == 0
+
+
+def test_a_rank_that_cannot_reach_rank_0_for_a_minute_names_networkpolicy(tmp_path):
+    """It gives up just after the minute. Rank 0 is never started."""
+    homes = run_ranks(tmp_path, 2, [1], "true", setup_seconds=62)
+    assert (homes[1] / "log").read_text().splitlines() == [
+        "konduktor: no answer in 60 s from rank 0 at 127.0.0.1, TCP port 29490. "
+        "If rank 0 is running, look for a NetworkPolicy that blocks it",
+        "konduktor: the other ranks were not all ready in 62 s (job_config.setup_seconds)",
+    ]
+    assert (homes[1] / "code").read_text() == "1\n"

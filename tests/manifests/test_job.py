@@ -1,0 +1,94 @@
+"""The objects that `render` makes."""
+
+import json
+
+import pytest
+
+from airflow_provider_konduktor import SpecError, render
+from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor.provider_info import SETTINGS
+from tests.support.jobs import task
+
+
+def template(objects):
+    return objects[-1]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "requests", "limits"),
+    [
+        ({}, {}, {}),
+        ({"cpus": 4, "memory": 16}, {"cpu": "4", "memory": "16Gi"}, {"cpu": "4", "memory": "16Gi"}),
+        ({"cpus": "4+", "memory": "8.5+"}, {"cpu": "4", "memory": "8704Mi"}, {}),
+        ({"cpus": 0.5, "memory": "4x"}, {"cpu": "500m", "memory": "2Gi"}, {"cpu": "500m", "memory": "2Gi"}),
+        ({"cpus": "250m+", "memory": "512Mi"}, {"cpu": "250m", "memory": "512Mi"}, {"memory": "512Mi"}),
+        ({"memory": "16GB+"}, {"memory": "16Gi"}, {}),
+        ({"memory": "1G+"}, {"memory": "954Mi"}, {}),
+        (
+            {"accelerators": "h100:2"},
+            {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "2"},
+            {"nvidia.com/gpu": "2"},
+        ),
+        (
+            {"accelerators": {"MI300X": 1}},
+            {"cpu": "4", "memory": "16Gi", "amd.com/gpu": "1"},
+            {"amd.com/gpu": "1"},
+        ),
+    ],
+)
+def test_resources_become_requests_and_limits(keys, requests, limits):
+    [container] = template(render(task("true", **keys)))["spec"]["containers"]
+    assert container["resources"] == {"requests": requests, "limits": limits}
+
+
+def test_a_gpu_pod_tolerates_its_taint_and_asks_not_to_be_evicted():
+    pod = template(render(task("true", accelerators="H100:8")))
+    assert {"key": "nvidia.com/gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
+    assert pod["metadata"]["annotations"] == {
+        "karpenter.sh/do-not-disrupt": "true",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    }
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 300
+
+
+def test_labels_reach_the_jobset_and_its_pods_but_cannot_replace_ours():
+    labels = {"team": "a", "kueue.x-k8s.io/queue-name": "q", "airflow-provider-konduktor/owner": "other"}
+    objects = render(task("true", labels=labels))
+    on_jobset, on_pods = objects[-1]["metadata"]["labels"], template(objects)["metadata"]["labels"]
+    assert (on_jobset["team"], on_pods["team"], on_jobset["kueue.x-k8s.io/queue-name"]) == ("a", "a", "q")
+    assert "kueue.x-k8s.io/queue-name" not in on_pods
+    assert on_jobset["airflow-provider-konduktor/owner"] != "other"
+    assert (on_jobset["trainy.ai/username"], on_jobset["trainy.ai/accelerator"]) == ("airflow", "None")
+
+
+def test_the_jobset_comes_last_and_all_else_is_among_its_known_dependents(tmp_path):
+    *dependents, jobset = render(task("true", num_nodes=2, workdir=str(tmp_path)))
+    found = [(item["kind"], item["metadata"]["name"]) for item in dependents]
+    assert found == conventions.dependents(jobset["metadata"]["name"])
+
+
+def test_the_manifest_hardly_grows_with_the_number_of_nodes():
+    few, many = (len(json.dumps(render(task("true", num_nodes=size)))) for size in (8, 1024))
+    assert many - few < 100
+
+
+def test_render_takes_a_path_text_or_a_dict_with_jinja(tmp_path, monkeypatch):
+    text = "run: echo {{ word }}\nresources: {image_id: 'busybox:1.37'}\n"
+    (tmp_path / "task.yaml").write_text(text)
+    monkeypatch.chdir(tmp_path)
+    expected = render(task("echo hi", envs={"A": "hi"}, num_nodes=2))
+    for spec in ("task.yaml", tmp_path / "task.yaml", text, task("echo {{ word }}")):
+        arguments = {"envs": {"A": "{{ word }}"}, "overrides": {"num_nodes": "{{ n }}"}}
+        assert render(spec, context={"word": "hi", "n": 2}, **arguments) == expected
+
+
+def test_scripts_too_long_for_a_secret_are_refused():
+    with pytest.raises(
+        SpecError, match="spec: run and setup hold 1,000,001 bytes, and the limit is 1,000,000"
+    ):
+        render(task("x" * 1_000_000, setup="x"))
+
+
+def test_the_documented_helper_image_is_the_one_used():
+    [helper] = template(render(task("true", num_nodes=2)))["spec"]["initContainers"]
+    assert helper["image"] == SETTINGS["helper_image"][0]

@@ -1,0 +1,99 @@
+"""What the operator does with no cluster."""
+
+import subprocess
+import sys
+
+import pytest
+import yaml
+from airflow.sdk import DAG, task
+
+from airflow_provider_konduktor import JobSetTrigger, KonduktorLaunchOperator, SpecError
+
+SPEC = """
+num_nodes: {{ params.nodes }}
+run: echo {{ run_id }} {{ macros.ds_add(ds, 1) }} {{ ti.xcom_pull(task_ids="a")["b"] }}
+resources:
+  labels: {run: "{{ run_id }}"}
+"""
+
+
+def shown(capsys):
+    text = capsys.readouterr().out
+    secret, *_, jobset = yaml.safe_load_all(text[text.index("apiVersion") :])
+    return secret, jobset, jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
+
+
+def test_dry_run_prints_the_objects_with_placeholders_for_what_only_a_run_knows(capsys, connection):
+    with DAG("dry", params={"nodes": 3}):
+        operator = KonduktorLaunchOperator(
+            task_id="Train",
+            spec=SPEC,
+            envs={"FROM_XCOM": task(lambda: 1, task_id="a")()},
+            konduktor_conn_id=connection(
+                image="python:3.12-slim", namespace="ml", kube_config_path="/missing"
+            ),
+        )
+    for context, run_id in ((None, "known-at-run-time"), ({"run_id": "given"}, "given")):
+        operator.dry_run(context)
+        secret, jobset, job = shown(capsys)
+        [container] = job["template"]["spec"]["containers"]
+        assert secret["stringData"]["run.sh"].startswith(f"echo {run_id} ")
+        assert (jobset["metadata"]["name"][:6], jobset["metadata"]["namespace"]) == ("train-", "ml")
+        assert (job["parallelism"], container["image"]) == (3, "python:3.12-slim")
+        assert {"name": "FROM_XCOM", "value": "known-at-run-time"} in container["env"]
+
+
+def test_dry_run_works_with_no_dag_and_no_connection(capsys):
+    KonduktorLaunchOperator(task_id="t", spec={"run": "true", "resources": {"image_id": "a"}}).dry_run()
+    assert "# Shown without the connection's defaults." in capsys.readouterr().out
+
+
+def test_dry_run_still_finds_a_misspelt_name():
+    with pytest.raises(SpecError, match="spec:2: Jinja: 'prams' is undefined"):
+        KonduktorLaunchOperator(task_id="t", spec="run: a\nnum_nodes: {{ prams.n }}\n").dry_run()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"log_ranks": 0},
+        {"log_ranks": "0"},
+        {"log_ranks": [-1]},
+        {"queue_timeout": "1h"},
+        {"on_finish_action": "delete_pod"},
+    ],
+)
+def test_a_bad_argument_is_named_when_the_dag_is_parsed(arguments):
+    with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be"):
+        KonduktorLaunchOperator(task_id="t", spec="task.yaml", **arguments)
+
+
+def test_parsing_a_dag_reads_no_file_and_loads_no_client():
+    script = """
+import sys
+from airflow.sdk import DAG
+before = set(sys.modules)
+from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
+with DAG("d"):
+    KonduktorLaunchOperator(task_id="t", spec="missing.yaml") >> JobSetSensor(task_id="s", name="n")
+heavy = ("kubernetes", "aiohttp", "airflow_provider_konduktor.spec", "airflow_provider_konduktor.jobs")
+print([name for name in set(sys.modules) - before if name.startswith(heavy)])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"
+
+
+def test_a_trigger_is_stored_as_it_always_has_been():
+    stored = (
+        "airflow_provider_konduktor.triggers.jobset.JobSetTrigger",
+        {
+            "name": "train-1",
+            "namespace": "ml",
+            "konduktor_conn_id": "konduktor_default",
+            "uid": "u",
+            "log_ranks": [0],
+            "queue_timeout": None,
+            "startup_timeout": 3600,
+            "min_seconds": 10,
+        },
+    )
+    assert JobSetTrigger(**stored[1]).serialize() == stored

@@ -1,0 +1,114 @@
+"""A second checkout's sandbox, started and ended beside the one that the other tests use."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from sandbox import cgroups, isolation, lifecycle
+from sandbox.layout import PROJECT, Layout
+from sandbox.waiting import wait_until
+from tests.support.kube import Kube
+
+OWNER = """
+import sys, pathlib
+from sandbox import images, layout, lifecycle
+checkout = layout.Layout(pathlib.Path(sys.argv[1]))
+with lifecycle.running(checkout, [images.PAUSE, "busybox:1.37"], keep=sys.argv[2] == "keep"):
+    print("up", flush=True)
+    sys.stdin.read()
+"""
+
+
+def host():
+    return {
+        "mounts": Path("/proc/self/mountinfo").read_text(),
+        "interfaces": sorted(psutil.net_if_addrs()),
+        "settings": [Path("/proc/sys", name).read_text() for name in isolation.HOST_SETTINGS],
+    }
+
+
+@pytest.fixture(scope="module")
+def layout(sandbox, tmp_path_factory):
+    layout = Layout(tmp_path_factory.mktemp("checkout"))
+    yield layout
+    lifecycle.down(layout)
+    shutil.rmtree(layout.node)
+
+
+def start(layout, lifetime="tied"):
+    command = [sys.executable, "-c", OWNER, layout.checkout, lifetime]
+    return subprocess.Popen(command, cwd=PROJECT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def keeper_with_a_pod(layout, owner):
+    assert owner.stdout.readline() == "up\n"
+    kube = Kube(layout.kubeconfig)
+    kube("run", "sleeper", "--image=busybox:1.37", "--", "sleep", "12345")
+    kube("wait", "pod/sleeper", "--for=condition=Ready", "--timeout=120s")
+    keeper = psutil.Process(int(layout.lock.read_text()))
+    family = [keeper, *keeper.children(recursive=True)]
+    assert {"kubelet", "sleep"} <= {name for process in family if (name := name_of(process))}
+    return keeper, family
+
+
+def name_of(process):
+    """None once it has ended."""
+    try:
+        return process.name() if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else None
+    except psutil.NoSuchProcess:
+        return None
+
+
+def cgroups_left(layout):
+    return [folder for folder in cgroups.folders(layout.name) if folder.exists()]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "a crash"])
+def test_it_leaves_nothing_behind_and_does_not_disturb_another_checkouts(layout, sandbox, ending):
+    before = host()
+    with start(layout) as owner:
+        _, family = keeper_with_a_pod(layout, owner)
+        assert host() == before
+        assert "sleeper" not in sandbox.names("pods")
+        owner.send_signal(ending)
+        wait_until(lambda: not any(map(name_of, family)), "every process to end")
+    assert (host(), cgroups_left(layout), layout.run.exists()) == (before, [], False)
+    assert sandbox.names("nodes") == ["sandbox"]
+
+
+def test_after_its_keeper_is_killed_nothing_runs_and_the_next_start_and_down_clear_up(layout):
+    with start(layout, "keep") as owner:
+        keeper, family = keeper_with_a_pod(layout, owner)
+    assert name_of(keeper), "a kept sandbox outlives the command that started it"
+    keeper.kill()
+    wait_until(lambda: not any(map(name_of, family)), "every process to end")
+    with start(layout, "keep") as owner:
+        _, family = keeper_with_a_pod(layout, owner)
+    lifecycle.down(layout)
+    wait_until(lambda: not any(map(name_of, family)), "every process to end")
+    assert cgroups_left(layout) == []
+
+
+def test_it_has_no_route_out_and_listens_to_the_host_on_loopback_alone(sandbox):
+    keeper = psutil.Process(int(Layout().lock.read_text()))
+    family = keeper.children(recursive=True)
+    node = next(process for process in family if name_of(process) == "kubelet")
+    routes = [line.split() for line in Path(f"/proc/{node.pid}/net/route").read_text().splitlines()[1:]]
+    assert routes
+    # No default route and no gateway, and each route leads to one of the node's own bridges.
+    assert all(row[0] in ("node0", "cni0") and int(row[1], 16) and not int(row[2], 16) for row in routes)
+    ours = {process.pid for process in (keeper, *family)}
+    listening = {
+        each.laddr for each in psutil.net_connections() if each.pid in ours and each.status == "LISTEN"
+    }
+    assert listening == {("127.0.0.1", urlsplit(sandbox.config()["clusters"][0]["cluster"]["server"]).port)}
+
+
+def test_its_node_offers_8_gpus(sandbox):
+    assert sandbox.get("nodes")[0]["status"]["allocatable"]["nvidia.com/gpu"] == "8"

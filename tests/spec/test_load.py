@@ -1,0 +1,227 @@
+import codecs
+
+import pytest
+
+from airflow_provider_konduktor import SpecError
+from airflow_provider_konduktor.spec.load import load_task
+from airflow_provider_konduktor.spec.templates import Templates
+
+BASE = "run: echo hi\nresources:\n  image_id: busybox:1.37\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, context=None, **arguments):
+        (tmp_path / "task.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_task("task.yaml", folder=tmp_path, templates=Templates(context or {}), **arguments).task
+
+    return load
+
+
+@pytest.fixture
+def error(load):
+    def error(*arguments, **keywords):
+        with pytest.raises(SpecError) as caught:
+            load(*arguments, **keywords)
+        return str(caught.value)
+
+    return error
+
+
+def test_only_run_is_needed_when_the_connection_has_an_image(load):
+    task = load("run: echo hi\nsetup:\nresources:\n", default_name="train", default_image="python:3.12-slim")
+    assert (task.name, task.num_nodes, task.setup, task.resources.image_id) == (
+        "train",
+        1,
+        "",
+        "python:3.12-slim",
+    )
+
+
+@pytest.mark.parametrize("text", ["1.10", "007", "no", "true", "2026-01-01", "1e3", "0x1F", "1_000"])
+def test_a_value_under_envs_or_labels_is_the_text_as_typed(load, text):
+    task = load(f"{BASE}  labels: {{a: {text}}}\nenvs:\n  A: {text}\n")
+    assert (task.envs, task.resources.labels) == ({"A": text}, {"a": text})
+
+
+def test_envs_win_over_overrides_which_win_over_the_file(load):
+    task = load(
+        BASE + "  accelerators: {H100: 8}\n  cpus: 2\nenvs: {A: file, B: file, C: file, D: }\n",
+        overrides={"envs": {"B": "overrides", "C": "overrides"}, "resources": {"accelerators": {"A100": 1}}},
+        envs={"C": "envs", "D": 1.5, "E": {"a": [1, None]}},
+    )
+    assert task.envs == {"A": "file", "B": "overrides", "C": "envs", "D": "1.5", "E": '{"a": [1, null]}'}
+    assert (task.resources.accelerators.name, str(task.resources.cpus)) == ("A100", "2")
+
+
+def test_none_in_overrides_removes_a_key(load):
+    task = load(BASE + "  accelerators: H100\n", overrides={"resources": {"accelerators": None}})
+    assert task.resources.accelerators is None
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("  acelerators: H100", '4: resources.acelerators is not a known key. Did you mean "accelerators"?'),
+        ("cpus: 4", "4: cpus is in the wrong place. It belongs under resources."),
+        ("  zzz: 1", "4: resources.zzz is not a known key. The keys here are cpus, "),
+        ("file_mounts: {/a: ./b}", "4: file_mounts is not supported by this version"),
+        ("num_nodes: 0", '4: num_nodes is "0". Give a whole number from 1 to 1,024.'),
+        ("num_nodes: 1025", '4: num_nodes is "1025". Give a whole number from 1 to 1,024.'),
+        ("num_nodes: true", '4: num_nodes is "true".'),
+        ("  cpus: lots", '4: resources.cpus is "lots".'),
+        ("  memory: 0", '4: resources.memory is "0".'),
+        ("  memory: 4x", "4: resources.memory is given for each CPU, so resources.cpus is needed too."),
+        ("  accelerators: H100:0.5", '4: resources.accelerators asks for "0.5" GPUs.'),
+        ("  accelerators: [H100, A100]", "4: resources.accelerators names several kinds"),
+        ("  accelerators: tpu-v6e-8", '4: resources.accelerators is "tpu-v6e-8", but this version'),
+        ("  labels:\n    a: b c", '5: resources.labels.a is "b c".'),
+        ("  labels:\n    a b: c", "5: resources.labels.a b is not a Kubernetes label name."),
+        ("  labels: {maxRunDurationSeconds: 1h}", '4: resources.labels has "1h" as maxRunDurationSeconds.'),
+        ("  job_config:\n    max_restarts: -1", '5: resources.job_config.max_restarts is "-1".'),
+        ("  job_config: {completions: 1}\nnum_nodes: 2", "4: resources.job_config.completions is below"),
+        ("envs:\n  A: 1\n  B:", "6: envs.B has no value."),
+        ("envs:\n  my-name: 1", "5: envs.my-name is not a variable name."),
+        ("envs:\n  _KONDUKTOR_RANK: 1", "5: envs._KONDUKTOR_RANK starts with a prefix"),
+        ('envs:\n  A: "a\\0b"', "5: envs.A holds the character U+0000"),
+        (
+            "envs:\n  A: " + "x" * 131_070,
+            "4: envs has 131,072 bytes in A, and the limit for a variable is 131,071.",
+        ),
+        ("envs: [A=1]", "4: envs must be a map of keys and values."),
+        ("setup: [a, b]", "4: setup must be text."),
+        ("run: again", "4: run is given twice. The first is at task.yaml:1."),
+        ("\tcpus: 1", "4: not valid YAML: while scanning for the next token, found character '\\t'"),
+        ("setup: 'open", "5: not valid YAML: while scanning a quoted scalar"),
+        ("setup: \x07", "4: not valid YAML: the character U+0007 is not allowed."),
+        ("setup: !Ref x", "4: the YAML tag !Ref is not supported."),
+        ("setup: *missing", "4: *missing names no anchor"),
+        ("envs: &self {A: *self}", "4: *self names no anchor"),
+        ("---\nrun: second", "5: a second YAML document."),
+        ("apiVersion: v1\nkind: JobSet", "5: this is a Kubernetes manifest"),
+        ("envs: " + "[" * 70 + "]" * 70, "4: the nesting is deeper than the limit of 64 levels."),
+        ("#" * (1 << 20), " the task file is over the limit of 1 MiB."),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_bad_file_gets_its_name_its_line_and_the_cause(error, addition, message):
+    assert error(BASE + addition + "\n").startswith(f"task.yaml:{message}")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("# nothing\n", "1: the task file is empty."),
+        ("- a\n", "1: a task file is a map of keys"),
+        ("\nresources: {image_id: a}\n", "2: run is required."),
+        (
+            "run: a\n",
+            "1: resources.image_id is required. Name a container image there, or as the connection's",
+        ),
+        ("run: ' '\nresources: {image_id: a}\n", "1: run is empty."),
+        ("run: a\nresources:\n  image_id: a b\n", '3: resources.image_id is "a b".'),
+        (b"run: a\n# caf\xe9\n", "2: this is not UTF-8 text."),
+    ],
+)
+def test_a_file_without_the_essentials_says_what_it_lacks(error, content, message):
+    assert error(content).startswith(f"task.yaml:{message}")
+
+
+def test_every_problem_is_listed_at_once_each_with_its_own_source(error):
+    lines = error(BASE + "  cpus: x\n", overrides={"num_nodes": 0}, envs={"A": None}).splitlines()
+    assert [line.split(" ")[:2] for line in lines] == [
+        ["overrides=:", "num_nodes"],
+        ["envs=:", "envs.A"],
+        ["task.yaml:4:", "resources.cpus"],
+    ]
+
+
+def test_a_missing_file_names_the_path_that_was_tried(tmp_path):
+    with pytest.raises(SpecError, match=f"cannot read the task file {tmp_path}/tasks/x.yaml: No such file"):
+        load_task("tasks/x.yaml", folder=tmp_path)
+
+
+def test_an_alias_bomb_is_refused(error):
+    levels = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]" for n in range(1, 12)]
+    assert "aliases expand to more than the limit" in error("\n".join(["k0: &k0 x", *levels]))
+
+
+def test_anchors_and_merge_keys_work(load):
+    task = load(BASE + "  labels: &shared {A: one, B: two}\nenvs:\n  B: mine\n  <<: *shared\n")
+    assert task.envs == {"A": "one", "B": "mine"}
+
+
+CLEAN = "name: café\nrun: |\n  echo one\n  echo two\nresources:\n  image_id: a\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        f"---\n{CLEAN}---\n",
+    ],
+    ids=["byte-order mark", "UTF-16", "CRLF", "CR", "document marks"],
+)
+def test_a_file_as_an_editor_saves_it_gives_the_clean_result(load, saved):
+    assert load(saved) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("given", "image"), [("docker:ubuntu:24.04", "ubuntu:24.04"), ("docker:27", "docker:27")]
+)
+def test_skypilots_docker_prefix_is_dropped(load, given, image):
+    assert load(f"run: a\nresources:\n  image_id: {given}\n").resources.image_id == image
+
+
+class TestJinja:
+    @pytest.mark.parametrize(
+        "value", ["a: b", "x\nnum_nodes: 9", "'\"", "# c", "{{ 7 }}", "null", "", " [a] ", "\r\n"]
+    )
+    @pytest.mark.parametrize("written", ["{{ v }}", '"{{ v }}"', "'{{ v }}'", "|-\n    {{ v }}"])
+    def test_an_expression_changes_one_value_and_nothing_else(self, load, value, written):
+        task = load(f"{BASE}envs:\n  A: {written}\n", {"v": value})
+        assert task == load(BASE, envs={"A": value})
+
+    def test_numbers_conditions_loops_and_raw_work(self, load):
+        task = load(
+            "{% set twice = n * 2 %}num_nodes: {{ twice }}\n"
+            "run: echo{% for x in xs %} {{ x }}{% endfor %} {% raw %}{{ kept }}{% endraw %} ${#list[@]}\n"
+            "resources:\n  image_id: a\n{% if n > 5 %}\n  cpus: 1\n{% endif %}\n",
+            {"n": 2, "xs": ["a", 1]},
+        )
+        assert (task.num_nodes, task.run, task.resources.cpus) == (4, "echo a 1 {{ kept }} ${#list[@]}", None)
+
+    @pytest.mark.parametrize(
+        ("addition", "message"),
+        [
+            ("{% if false %}\n\n\n{% endif %}\nnum_nodes: x", '8: num_nodes is "x"'),
+            ("{% for _ in range(9) %}\n#\n{% endfor %}\nnum_nodes: x", '7: num_nodes is "x"'),
+            ("{% if true -%}\n\nnum_nodes: x\n{% endif %}", '6: num_nodes is "x"'),
+            ("{% if false %}\n{% else %}\nnum_nodes: x\n{% endif %}", '6: num_nodes is "x"'),
+            ("{% if true %}\n{% endif -%}\nnum_nodes: x", '6: num_nodes is "x"'),
+            ("\nsetup: {{ missing }}", "5: Jinja: 'missing' is undefined."),
+            ("\nsetup: {{ none }}", "5: Jinja: an expression gave None."),
+            ("\nsetup: {{ 1 / 0 }}", "5: Jinja: division by zero."),
+            ("\nsetup: docker inspect -f '{{.Id}}'", "5: Jinja: unexpected '.'. For a literal {{"),
+            ("envs:\n  {{ 'A' }}: b", "5: a Jinja expression can give a value, but not a key."),
+            ("envs: {{ {'A': 'b'} }}", "4: envs must be a map"),
+            ("\n{% macro m() %}{% endmacro %}", "5: Jinja: the only statements here are"),
+            ("\n{% set x %}a{% endset %}", "5: Jinja: the only statements here are"),
+            ("\n{% include 'other' %}", "5: Jinja: the only statements here are"),
+        ],
+    )
+    def test_an_error_names_the_line_of_the_file_and_not_of_its_rendering(self, error, addition, message):
+        assert error(BASE + addition + "\n").startswith(f"task.yaml:{message}")
+
+    def test_an_outage_while_rendering_is_left_for_airflow_to_retry(self, load):
+        def fetch():
+            raise ConnectionError
+
+        with pytest.raises(ConnectionError):
+            load(BASE + "setup: {{ fetch() }}\n", {"fetch": fetch})
+
+    def test_a_single_value_keeps_its_line_breaks(self):
+        assert Templates({"a": 1}).string("{{ a }}\r\n\rb\n", "envs.A") == "1\r\n\rb\n"

@@ -1,0 +1,64 @@
+"""The sandbox as kubectl sees it, so that no test checks our client with itself."""
+
+import json
+import subprocess
+import uuid
+from contextlib import contextmanager
+
+import yaml
+
+from sandbox import programs
+from sandbox.waiting import wait_until
+
+
+class Kube:
+    def __init__(self, kubeconfig, namespace="default"):
+        self.kubeconfig = kubeconfig
+        self.namespace = namespace
+        cache = kubeconfig.parent / "kubectl-cache"
+        self._kubectl = [
+            programs.kubernetes() / "bin/kubectl",
+            f"--kubeconfig={kubeconfig}",
+            f"--cache-dir={cache}",
+        ]
+
+    def __call__(self, *arguments, stdin=None, check=True):
+        command = [*self._kubectl, f"--namespace={self.namespace}", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace")
+        assert not (check and done.returncode), f"kubectl {arguments}: {done.stderr}"
+        return done.stdout
+
+    def get(self, kinds, *arguments):
+        return json.loads(self("get", kinds, "--output=json", *arguments))["items"]
+
+    def names(self, kinds):
+        return sorted(item["metadata"]["name"] for item in self.get(kinds))
+
+    def create(self, item, *arguments):
+        return json.loads(
+            self("create", "--validate=false", "-ojson", "-f-", *arguments, stdin=json.dumps(item))
+        )
+
+    def evict(self, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
+        self("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
+
+    def config(self):
+        return yaml.safe_load(self.kubeconfig.read_text())
+
+    def wait_until_empty(self):
+        wait_until(lambda: not self.names("jobsets,pods,secrets,services"), "the job's objects to go")
+
+    @contextmanager
+    def fresh_namespace(self):
+        kube = Kube(self.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
+        self("create", "namespace", kube.namespace)
+        wait_until(lambda: kube.names("serviceaccounts"), "the namespace's service account")
+        try:
+            yield kube
+        finally:
+            # Pods first and at once, so that the next test finds their CPUs and GPUs free.
+            kube("delete", "jobsets", "--all", "--wait=false")
+            kube("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+            self("delete", "namespace", kube.namespace, "--wait=false")

@@ -1,0 +1,48 @@
+"""What Airflow and a reader of the README find."""
+
+import re
+import runpy
+from importlib import import_module
+
+import pytest
+from airflow.sdk import Connection
+
+import airflow_provider_konduktor
+from sandbox import images
+from sandbox.layout import PROJECT
+
+
+def test_airflow_discovers_the_provider_and_its_connection_type():
+    from airflow.providers_manager import ProvidersManager
+
+    manager = ProvidersManager()
+    info = manager.providers["airflow-provider-konduktor"].data
+    assert (
+        type(Connection(conn_id="any", conn_type="konduktor").get_hook())
+        is airflow_provider_konduktor.KonduktorHook
+    )
+    assert set(dict(manager.provider_configs)["airflow-provider-konduktor"]) == {"konduktor"}
+    for kind in ("hooks", "operators", "sensors", "triggers"):
+        assert import_module(info[kind][0]["python-modules"][0])
+
+
+@pytest.mark.parametrize("name", airflow_provider_konduktor.__all__)
+def test_each_public_name_loads(name):
+    assert getattr(airflow_provider_konduktor, name).__name__ == name
+
+
+def test_the_readmes_dag_and_task_file_make_a_jobset(tmp_path, capsys):
+    readme = (PROJECT / "README.md").read_text()
+    (tmp_path / "tasks" / "digits").mkdir(parents=True)
+    (tmp_path / "dag.py").write_text(dag := re.search(r"```python\n(.*?)```", readme, re.S)[1])
+    (tmp_path / "tasks" / "train.yaml").write_text(re.search(r"```yaml\n(.*?)```", readme, re.S)[1])
+    assert len(dag.splitlines()) <= 10
+    runpy.run_path(str(tmp_path / "dag.py"))["train"].dry_run()
+    assert "kind: JobSet" in capsys.readouterr().out
+
+
+def test_the_sandbox_has_a_stand_in_for_each_image_that_an_example_names():
+    files = (PROJECT / "example_dags").rglob("*.yaml")
+    named = {image for file in files for image in re.findall(r"image_id: (\S+)", file.read_text())}
+    assert named
+    assert named <= set(images.RECIPES)
