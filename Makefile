@@ -19,7 +19,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m sandbox shellcheck .ci/run $(SCRIPTS)/entrypoint.sh $(SCRIPTS)/barrier.sh
 
 up down: $(INSTALLED) ## Start or stop the sandbox.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -40,10 +41,16 @@ def conclude(log: Logger, context: Context, outcome: Outcome) -> dict[str, Any]:
     if pushes and isinstance(job.result, dict):
         # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
         for key, value in job.result.items():
-            if len(name := f"result.{key}") <= MAX_XCOM_KEY and name.isprintable():
+            if _can_name_xcom(name := f"result.{key}"):
                 ti.xcom_push(name, value)
             else:
                 log.warning(
                     "The result's key %r cannot name an XCom. Read it from the XCom result.", key[:80]
                 )
     return asdict(job) | {"map_index": ti.map_index}
+
+
+def _can_name_xcom(key: str) -> bool:
+    # Airflow's client puts the key in a URL's path without quoting it.
+    altered = re.search(r"[#?]|%[0-9A-Fa-f]{2}|/\.{0,2}(/|$)", key)
+    return len(key) <= MAX_XCOM_KEY and key.isprintable() and not altered

@@ -66,7 +66,9 @@ class Resumer:
         latest, count = self.cursor
         texts = []
         for line in lines:
-            stamp, _, text = (whole := line.decode(errors="replace")).partition(" ")
+            # Last lines go into Airflow's database, and PostgreSQL refuses a NUL.
+            whole = line.decode(errors="replace").replace("\0", "\ufffd")
+            stamp, _, text = whole.partition(" ")
             if stamp[10:11] != "T" or not stamp[:4].isdigit():
                 texts.append(whole)  # The kubelet's own complaints have no timestamp.
             elif self._repeats and stamp <= latest:

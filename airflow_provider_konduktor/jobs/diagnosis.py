@@ -98,7 +98,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
         who += f" (pod {rank.pod['metadata']['name']})"
     if rank.node:
         who += f" on node {rank.node}"
-    summary = f"{lead} {who} {cause}"
+    summary = " ".join(f"{lead} {who} {cause}".replace("\0", "").split())
     return Failure(kind, summary, rank.number, rank.node, first.exit_code, last_lines.get(rank.uid, []))
 
 
@@ -127,7 +127,7 @@ def _cause(casualty: Casualty) -> tuple[str, str]:
         status = rank.pod["status"]
         return "JobFailed", f"could not run ({status.get('reason')}: {status.get('message')})."
     if ending.get("reason") in ("StartError", "ContainerCannotRun"):
-        return "JobFailed", f"could not start: {' '.join(ending.get('message', '').split())}"
+        return "JobFailed", f"could not start: {ending.get('message')}"
     where = STEPS.get(rank.report.step, "") if rank.report else ""
     if casualty.container != rank.main_container:
         where = f" in container {casualty.container}"

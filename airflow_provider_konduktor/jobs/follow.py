@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Container, Iterator, Mapping
 from contextlib import suppress
 
+from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS, ApiError
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
@@ -180,12 +181,13 @@ class _Follower:
         frames = []
         if first.report.sha256:
             try:
-                frames = await tail(self._cluster, first.log_source(), FRAME_SEARCH_LINES)
-            except ClusterError as error:
+                frames = await tail(self._cluster, first.log_source(), FRAME_SEARCH_LINES, PATIENCE_SECONDS)
+            except ApiError as error:
+                if error.status not in (400, 404):
+                    raise  # The log is still there, so another try can read it.
                 raise ValueError(f"travels in rank 0's log, which cannot be read: {error}") from None
-        result, replaced = read_result(first.report, frames)
-        if replaced:
-            self._news.append(Note("result.json holds NaN or an infinity, which arrives as None."))
+        result, notes = read_result(first.report, frames)
+        self._news += map(Note, sorted(notes))
         return result
 
 

@@ -19,13 +19,15 @@ LINGER_SECONDS = 3
 LAST_READ_PATIENCE = 10
 
 
-async def tail(client: Client, source: LogSource, count: int | None) -> list[str]:
+async def tail(
+    client: Client, source: LogSource, count: int | None, patience: float = LAST_READ_PATIENCE
+) -> list[str]:
     """The last lines of a log, or all of them. Raises ClusterError if they cannot be had."""
 
     async def once() -> list[str]:
         return [line async for lines, _ in read_log(client, source, Cursor(), tail=count) for line in lines]
 
-    return await retrying(LAST_READ_PATIENCE)(once)
+    return await retrying(patience)(once)
 
 
 class LogStreams:

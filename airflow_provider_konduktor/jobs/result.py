@@ -23,8 +23,8 @@ def without_frames(lines: list[str]) -> list[str]:
     return [line.partition(FRAME)[0] for line in lines if not line.startswith(FRAME)]
 
 
-def read_result(report: Report, log_tail: list[str]) -> tuple[Any, bool]:
-    """The result, and whether NaN or an infinity in it became None. Raises ValueError with the cause."""
+def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
+    """The result, and a note for each kind of value that had to change. Raises ValueError with the cause."""
     match report.error:
         case "ResultTooLarge":
             raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
@@ -34,7 +34,7 @@ def read_result(report: Report, log_tail: list[str]) -> tuple[Any, bool]:
             raise ValueError("is not a file that the job's user can read")
     if report.sha256:
         return _parse(_from_frames(log_tail, report.sha256))
-    return (None, False) if report.value is None else _parse(report.value.encode())
+    return (None, set()) if report.value is None else _parse(report.value.encode())
 
 
 def _from_frames(lines: list[str], sha256: str) -> bytes:
@@ -48,21 +48,30 @@ def _from_frames(lines: list[str], sha256: str) -> bytes:
     return data
 
 
-def _parse(data: bytes) -> tuple[Any, bool]:
-    replaced = False
+def _parse(data: bytes) -> tuple[Any, set[str]]:
+    """A loss that diverged, or a long seed, is no reason to lose the rest."""
+    notes = set()
 
-    # A loss that diverged is no reason to lose the rest, but Airflow's database cannot hold NaN.
+    # Airflow's database cannot hold these.
     def finite(text: str) -> float | None:
-        nonlocal replaced
-        replaced |= not math.isfinite(number := float(text))
-        return number if math.isfinite(number) else None
+        if math.isfinite(number := float(text)):
+            return number
+        notes.add("result.json holds NaN or an infinity, which arrives as None.")
+        return None
+
+    # One of these in an event ends the whole triggerer.
+    def within_64_bits(text: str) -> int | str:
+        if len(text) <= 20 and -(2**63) <= int(text) < 2**64:
+            return int(text)
+        notes.add("result.json holds a whole number of over 64 bits, which arrives as text.")
+        return text
 
     try:
-        result = json.loads(data, parse_constant=finite, parse_float=finite)
+        result = json.loads(data, parse_constant=finite, parse_float=finite, parse_int=within_64_bits)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not valid JSON: {error}") from None
     _check_storable(result)
-    return result, replaced
+    return result, notes
 
 
 def _check_storable(value: Any, depth: int = 0) -> None:

@@ -50,17 +50,16 @@ def next_deadline(state: JobState, timeouts: Timeouts) -> Deadline | None:
     name = state.ref.name
     placed = state.placed_at
     causes = " ".join(obstacles(state).values()) or f"`kubectl describe jobset {name}` may say why."
-    if placed is None:
-        if timeouts.queue is None:
-            return None
-        text = f"{name} got no node within queue_timeout ({timeouts.queue:g} s). {causes}"
-        return Deadline(state.waiting_since + timeouts.queue, Failure("QueueTimeout", text))
-    if timeouts.startup is None:
-        return None
     if any(reason in HOPELESS_WAITS for rank in state.ranks for reason, _ in _waits(rank)):
         return Deadline(0, Failure("StartupError", f"{name} can never start. {causes}"))
-    text = f"{name} did not start on every rank within startup_timeout ({timeouts.startup:g} s). {causes}"
-    return Deadline(placed + timeouts.startup, Failure("StartupError", text))
+    if placed is None and timeouts.queue and (since := state.waiting_since):
+        text = f"{name} got no node within queue_timeout ({timeouts.queue:g} s). {causes}"
+        return Deadline(since + timeouts.queue, Failure("QueueTimeout", text))
+    # A missing pod may have finished and been collected. One that never came is the barrier's to notice.
+    if placed is not None and timeouts.startup and state.has_pending_pod:
+        text = f"{name} did not start on every rank within startup_timeout ({timeouts.startup:g} s). {causes}"
+        return Deadline(placed + timeouts.startup, Failure("StartupError", text))
+    return None
 
 
 def _waits(rank: Rank) -> list[tuple[str, str]]:

@@ -53,8 +53,24 @@ class JobState:
             return DELETED
         if self.jobset["spec"].get("suspend"):
             return SUSPENDED
+        return RUNNING if self._has_started() else PENDING
+
+    def _has_started(self) -> bool:
         started = {rank.number for rank in self.ranks if rank.phase != PENDING}
-        return RUNNING if started and len(started) >= self.size else PENDING
+        if started and len(started) >= self.size:
+            return True
+        # A finished pod is collected with its node, so other signs count too: a queue of pods that has
+        # moved on, or the JobSet's own count of Jobs whose pods are all ready or done.
+        if len(self.groups) == 1 and any(rank.number >= self.size for rank in self.ranks):
+            return True
+        counts = self.jobset.get("status", {}).get("replicatedJobsStatus", ())
+        ready = sum(entry.get("ready", 0) + entry.get("succeeded", 0) for entry in counts)
+        all_ready = ready >= sum(group.replicas for group in self.groups.values())
+        return all_ready and bool(started) and not self.has_pending_pod
+
+    @property
+    def has_pending_pod(self) -> bool:
+        return any(rank.phase == PENDING for rank in self.ranks)
 
     @property
     def is_over(self) -> bool:
@@ -71,8 +87,13 @@ class JobState:
         return None if self.phase == SUSPENDED else _first_placed(self.ranks)
 
     @property
-    def waiting_since(self) -> float:
-        return max(self.created_at, self._changed_at("Suspended"), self._changed_at("RestartingJobSet"))
+    def waiting_since(self) -> float | None:
+        """When this attempt began to wait for a node, if the cluster says."""
+        began = self.created_at
+        if self.restarts and self.phase != SUSPENDED:
+            # JobSet dates a restart only from 0.12, and then only the first of several in a row.
+            began = min((rank.created_at for rank in self.ranks), default=0)
+        return max(began, self._changed_at("Suspended")) if began else None
 
     def summary(self, now: float) -> JobSummary:
         ended = seconds(self.ending["lastTransitionTime"]) if self.ending else now

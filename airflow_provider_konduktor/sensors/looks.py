@@ -29,8 +29,12 @@ def trigger_unless_over(sensor: JobSetSensor) -> JobSetTrigger | None:
     with open_session(load_settings(sensor.konduktor_conn_id)) as session:
         ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
         jobset = session.call(find_jobset, ref)
-    if jobset and JobState(jobset, ()).ending:
-        return None
+    if jobset and "deletionTimestamp" not in jobset["metadata"]:
+        if JobState(jobset, ()).ending:
+            return None
+        ref = JobRef.of(
+            jobset
+        )  # So that a trigger which starts after its deletion does not wait for another.
     return JobSetTrigger(
         ref.name,
         ref.namespace,

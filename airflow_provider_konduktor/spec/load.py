@@ -42,9 +42,9 @@ def load_task(
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
             raise SpecError(f"{argument}= must be a dict, not {type(value).__name__}.")
-    tree = tree.merged(Node.of(overrides or {}, "overrides="), whole=("accelerators",))
+    tree = tree.overridden(Node.of(overrides or {}, "overrides="))
     if envs:
-        tree = tree.merged(Node.of({"envs": envs}, "envs="), whole=tuple(set(envs) - {"envs"}))
+        tree = _with_envs(tree, Node.of(envs, "envs="))
     try:
         task = Task.model_validate(_with_defaults(tree.plain(), default_name, default_image))
     except ValidationError as error:
@@ -66,6 +66,14 @@ def _check_is_task_file(tree: Node) -> None:
             f"{tree.place_of(['kind'])}: this is a Kubernetes manifest, and this version launches only task "
             "files. JobSetSensor can follow a JobSet that something else created."
         )
+
+
+def _with_envs(tree: Node, envs: Node) -> Node:
+    """Unlike an override, a None here stays, to be refused: it most often means a missing XCom."""
+    own = tree.value.get("envs")
+    if own and own.value is not None:
+        envs = Node(own.value | envs.value, own.place) if isinstance(own.value, dict) else own
+    return Node(tree.value | {"envs": envs}, tree.place)
 
 
 def _with_defaults(data: dict[str, Any], name: str, image: str | None) -> dict[str, Any]:

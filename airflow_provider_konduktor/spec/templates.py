@@ -94,7 +94,7 @@ class Templates:
             cause = str(error.message).rstrip(".")
             raise SpecError(f"{place(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
         # Any other error, such as an outage while a Variable is fetched, may pass: Airflow can retry it.
-        except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
             raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None

@@ -33,15 +33,20 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
-    def merged(self, other: "Node", whole: tuple[str, ...] = ()) -> "Node":
-        """`other` laid over this. Maps merge by key, except under a key in `whole`; all else replaces."""
-        if not (isinstance(self.value, dict) and isinstance(other.value, dict)):
+    def overridden(self, other: "Node") -> "Node":
+        """`other` laid over this. Maps merge by key, None removes a key, and all else replaces."""
+        if not isinstance(other.value, dict):
             return other
-        children = dict(self.value)
+        merges = isinstance(self.value, dict)
+        children = dict(self.value) if merges else {}
         for key, node in other.value.items():
-            merges = key in children and key not in whole
-            children[key] = children[key].merged(node, whole) if merges else node
-        return Node(children, self.place)
+            if node.value is None:
+                children.pop(key, None)
+            elif key == "accelerators":  # {A100: 1} over {H100: 8} is a choice, not an addition.
+                children[key] = node
+            else:
+                children[key] = children.get(key, Node(None, node.place)).overridden(node)
+        return Node(children, self.place if merges else other.place)
 
     def place_of(self, path: Iterable[str | int]) -> str:
         """Where `path` was written, or the nearest part of it that was."""

@@ -20,14 +20,24 @@ def read_yaml(source: Rendered, name: str) -> Node:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        if "\t" in "".join(source.text.split("\n")[line : line + 1]):
+        lines = source.text.split("\n")
+        if "\t" in "".join(lines[line : line + 1]):
             cause += ". This line has a tab, and YAML indents with spaces only"
+        # Text pasted from a web page has these, and YAML trips a line later.
+        for index in range(max(line - 1, 0), min(line + 1, len(lines))):
+            if "\xa0" in lines[index]:
+                cause += (
+                    f". Line {source.source_line(index)} has a no-break space, where YAML needs a plain one"
+                )
         raise SpecError(f"{reader.place(line)}: not valid YAML: {cause}.") from None
     except yaml.reader.ReaderError as error:
         line = source.text.count("\n", 0, error.position)
         raise SpecError(
             f"{reader.place(line)}: not valid YAML: the character U+{error.character:04X} is not allowed."
         ) from None
+    except (OverflowError, ValueError):
+        place = reader.place(source.text.count("\n", 0, max(source.text.find("\\U"), 0)))
+        raise SpecError(f"{place}: not valid YAML: a \\U escape names no character.") from None
 
 
 class _Reader:

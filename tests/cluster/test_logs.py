@@ -26,9 +26,9 @@ def test_lines_after_a_rotation_are_not_taken_for_repeats():
     assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
 
 
-def test_bad_utf8_and_the_kubelets_own_complaints_do_no_harm():
-    lines = [line(1, 0, "") + b"\xc6 x", b"failed to create fsnotify watcher"]
-    assert Resumer(Cursor()).fresh(lines) == ["\ufffd x", "failed to create fsnotify watcher"]
+def test_bad_utf8_a_nul_and_the_kubelets_own_complaints_do_no_harm():
+    lines = [line(1, 0, "") + b"\xc6 \0", b"failed to create fsnotify watcher"]
+    assert Resumer(Cursor()).fresh(lines) == ["\ufffd \ufffd", "failed to create fsnotify watcher"]
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])

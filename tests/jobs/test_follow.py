@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from airflow_provider_konduktor import ClusterError
 from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.cluster.pool import connect
 from airflow_provider_konduktor.jobs.events import Found, Note, Output
@@ -132,6 +133,18 @@ def test_each_line_comes_once_across_cut_connections(launch, proxy, start):
     assert follower.lines() == [*map(str, range(3000)), "no line feed"]
 
 
+def test_a_large_result_whose_log_cannot_be_read_now_is_left_for_another_try(
+    launch, proxy, start, monkeypatch
+):
+    monkeypatch.setattr("airflow_provider_konduktor.jobs.follow.PATIENCE_SECONDS", 0)
+    job = launch("printf '\"%3000s\"' > $KONDUKTOR_OUTPUT_DIR/result.json")
+    proxy.refuse = lambda request: request.path.endswith("/log")
+    with pytest.raises(ClusterError, match="503"):
+        start(job.ref).outcome()
+    proxy.refuse = lambda request: False
+    assert start(job.ref).outcome().job.result == " " * 3000
+
+
 def test_a_restart_is_told_with_its_cause_and_each_attempt_is_streamed(launch, start):
     run = f'echo attempt $RESTART_ATTEMPT; [ "$RESTART_ATTEMPT" = 1 ] || {{ {HOLD}; exit 5; }}'
     job = launch(run, job_config={"max_restarts": 1})
@@ -153,7 +166,7 @@ def test_an_image_that_cannot_be_had_is_told_once_and_ends_at_startup_timeout(la
 
 
 def test_an_image_name_that_can_never_work_fails_without_waiting(launch, start):
-    follower = start(launch("true", image_id="sandbox.invalid/UPPER").ref, timeouts=Timeouts(startup=3600))
+    follower = start(launch("true", image_id="sandbox.invalid/UPPER").ref)
     assert "can never start. Rank 0 cannot start: InvalidImageName" in follower.outcome().failure.summary
 
 

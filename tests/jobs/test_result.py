@@ -14,8 +14,14 @@ def inline(text):
 def test_nan_and_infinities_become_none_and_that_is_said():
     assert read_result(inline('{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1.5}'), []) == (
         {"a": None, "b": None, "c": None, "d": 1.5},
-        True,
+        {"result.json holds NaN or an infinity, which arrives as None."},
     )
+
+
+def test_a_whole_number_that_the_triggerer_could_not_send_becomes_text():
+    result, notes = read_result(inline(str([2**64 - 1, 2**64, -(2**63), -(2**63) - 1])), [])
+    assert result == [2**64 - 1, str(2**64), -(2**63), str(-(2**63) - 1)]
+    assert notes == {"result.json holds a whole number of over 64 bits, which arrives as text."}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +47,7 @@ def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
     first, second = (FRAME + part for part in base64.encodebytes(data).decode().split())
     assert read_result(report, ["no line feed" + first, "a daemon's line", second]) == (
         {"a": "x" * 100},
-        False,
+        set(),
     )
     with pytest.raises(ValueError, match="did not arrive whole"):
         read_result(report, [second])

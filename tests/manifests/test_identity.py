@@ -52,7 +52,7 @@ def test_the_real_webhook_takes_the_largest_ids_with_the_most_pods(kube, keys):
     created = [kube.create(item, "--dry-run=server") for item in objects]
     assert len(created[-1]["metadata"]["name"]) == 41
     objects[-1]["metadata"]["name"] += "xx"
-    with pytest.raises(AssertionError, match="vjobset"):
+    with pytest.raises(AssertionError, match="JobSet name is too long"):
         kube.create(objects[-1], "--dry-run=server")
 
 

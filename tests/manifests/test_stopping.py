@@ -80,6 +80,43 @@ def test_sigterm_reaches_a_grandchild_and_the_pod_waits_for_it(launch, kube, sta
         kube("patch", "pod", pod, "--type=merge", '-p={"metadata":{"finalizers":null}}')
 
 
+SAVER = """
+import multiprocessing, os, signal, time
+
+def save(*_):
+    print("saving")
+    while not os.path.exists("/konduktor/output/go"):
+        time.sleep(0.1)
+    print("worker alive:", worker.is_alive())
+    time.sleep(999)
+
+worker = multiprocessing.Process(target=time.sleep, args=(999,))
+worker.start()
+signal.signal(signal.SIGTERM, save)
+print("running")
+time.sleep(999)
+"""
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        'python -c "$SAVER" | tee log',
+        'trap : TERM; python -c "$SAVER"; true',
+        "python - <<END\n$SAVER\nEND\ntrue",
+    ],
+)
+def test_a_trainer_gets_one_sigterm_and_its_workers_and_its_pipe_outlive_the_save(launch, kube, run):
+    job = launch(run, envs={"SAVER": SAVER}, image_id="python:3.12-slim")
+    job.wait_for_line("running", 0)
+    pod = job.pod_name(0)
+    kube.evict(pod)
+    wait_until(lambda: "saving" in kube("logs", pod), "SIGTERM to arrive")
+    kube("exec", pod, "--", "touch", "/konduktor/output/go")
+    wait_until(lambda: "worker alive" in kube("logs", pod), "the save to end")
+    assert kube("logs", pod).splitlines() == ["running", "saving", "worker alive: True"]
+
+
 def test_free_restarts_are_capped(launch, kube):
     job = launch("echo running; sleep 999", job_config={"max_disruptions": 1})
     for attempt in range(2):

@@ -11,8 +11,9 @@ from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
 
 MODES = ["deferred", "worker"]
-RESULT = {"accuracy": 0.5, "eval/loss": [1, 2], "nested": {"a": None}}
-WRITE_RESULT = f"echo '{json.dumps(RESULT)}' > $KONDUKTOR_OUTPUT_DIR/result.json"
+RESULT = {"accuracy": 0.5, "eval/loss": [1, 2], "nested": {"a": None}, "seed": str(2**100), "#steps": 3}
+RESULT_TEXT = json.dumps(RESULT | {"seed": 2**100})
+WRITE_RESULT = f"echo '{RESULT_TEXT}' > $KONDUKTOR_OUTPUT_DIR/result.json"
 
 
 def output(task, attempt=1, source="*"):
@@ -33,7 +34,7 @@ def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
 
     xcoms = task.xcoms()
     summary = xcoms.pop("return_value")
-    assert xcoms == summary | {f"result.{key}": value for key, value in RESULT.items()}
+    assert xcoms == summary | {f"result.{key}": value for key, value in RESULT.items() if key != "#steps"}
     assert summary.pop("queued_seconds") >= 0
     assert summary.pop("run_seconds") > 0
     assert summary == {

@@ -55,8 +55,9 @@ def test_envs_win_over_overrides_which_win_over_the_file(load):
 
 
 def test_none_in_overrides_removes_a_key(load):
-    task = load(BASE + "  accelerators: H100\n", overrides={"resources": {"accelerators": None}})
-    assert task.resources.accelerators is None
+    overrides = {"resources": {"accelerators": None, "labels": {"a": None}}, "envs": {"A": None, "B": None}}
+    task = load(BASE + "  accelerators: H100\nenvs: {A: 1, C: 2}\n", overrides=overrides)
+    assert (task.resources.accelerators, task.resources.labels, task.envs) == (None, {}, {"C": "2"})
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,7 @@ def test_none_in_overrides_removes_a_key(load):
         ("\tcpus: 1", "4: not valid YAML: while scanning for the next token, found character '\\t'"),
         ("setup: 'open", "5: not valid YAML: while scanning a quoted scalar"),
         ("setup: \x07", "4: not valid YAML: the character U+0007 is not allowed."),
+        ('setup: "\\UFFFFFFFF"', "4: not valid YAML: a \\U escape names no character."),
         ("setup: !Ref x", "4: the YAML tag !Ref is not supported."),
         ("setup: *missing", "4: *missing names no anchor"),
         ("envs: &self {A: *self}", "4: *self names no anchor"),
@@ -134,6 +136,10 @@ def test_every_problem_is_listed_at_once_each_with_its_own_source(error):
         ["envs=:", "envs.A"],
         ["task.yaml:4:", "resources.cpus"],
     ]
+
+
+def test_a_no_break_space_is_named(error):
+    assert "Line 1 has a no-break space" in error("name:\xa0a\n" + BASE)
 
 
 def test_a_missing_file_names_the_path_that_was_tried(tmp_path):
@@ -204,6 +210,7 @@ class TestJinja:
             ("{% if true %}\n{% endif -%}\nnum_nodes: x", '6: num_nodes is "x"'),
             ("\nsetup: {{ missing }}", "5: Jinja: 'missing' is undefined."),
             ("\nsetup: {{ none }}", "5: Jinja: an expression gave None."),
+            ("\nsetup: {{ 3 | dictsort }}", "5: Jinja: 'int' object has no attribute"),
             ("\nsetup: {{ 1 / 0 }}", "5: Jinja: division by zero."),
             ("\nsetup: docker inspect -f '{{.Id}}'", "5: Jinja: unexpected '.'. For a literal {{"),
             ("envs:\n  {{ 'A' }}: b", "5: a Jinja expression can give a value, but not a key."),

@@ -6,6 +6,7 @@
 _k_home=${0%/job/*}
 _k_tools=$_k_home/state/tools
 _k_state=$_k_home/state
+_k_shell=$(command -v bash) || _k_shell=/bin/sh
 _k_step=start
 _k_child=
 _k_server=
@@ -55,7 +56,7 @@ _k_await() {
 
 # shellcheck disable=SC2329 # Called through _k_await.
 _k_user_script() {
-    set -- "$(command -v bash || echo /bin/sh)" "$_k_home/job/$1.sh"
+    set -- "$_k_shell" "$_k_home/job/$1.sh"
     # A shell starts a background command with INT and QUIT ignored, and most cannot undo that.
     if /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : 2>/dev/null; then
         exec /usr/bin/env --default-signal=INT,QUIT "$@"

@@ -1,0 +1,56 @@
+"""Deadlines, as a function of objects recorded from the real cluster and then aged or taken away."""
+
+import copy
+
+import pytest
+
+from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.startup import Timeouts, next_deadline
+from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
+from sandbox.waiting import wait_until
+
+TIMEOUTS = Timeouts(queue=100, startup=1000)
+NEXT_DAY = "2100-01-01T00:00:00Z"
+
+
+@pytest.fixture
+def running(launch, kube):
+    """A JobSet whose rank 1 has finished while rank 0 goes on, and those two pods."""
+    job = launch('[ "$RANK" = 1 ] || sleep 999', num_nodes=2)
+    wait_until(lambda: job.pod(1)["status"]["phase"] == "Succeeded", "rank 1 to finish")
+    wait_until(lambda: job.status()["replicatedJobsStatus"][0]["ready"], "the JobSet to count it")
+    return kube.get("jobsets")[0], job.pod(0), job.pod(1)
+
+
+def state(jobset, *pods):
+    return JobState(jobset, [(pod, False) for pod in pods])
+
+
+def unplaced(pod, index=0, attempt=0):
+    pod = copy.deepcopy(pod) | {"status": {"phase": "Pending"}}
+    del pod["spec"]["nodeName"]
+    pod["metadata"]["creationTimestamp"] = NEXT_DAY
+    pod["metadata"]["annotations"][POD_INDEX] = str(index)
+    pod["metadata"]["labels"][ATTEMPT_LABEL] = str(attempt)
+    return pod
+
+
+def test_a_job_whose_finished_pods_were_collected_has_no_deadline(running):
+    jobset, first, second = running
+    assert (state(jobset, first).phase, next_deadline(state(jobset, first), TIMEOUTS)) == ("Running", None)
+    del jobset["status"]
+    assert next_deadline(state(jobset, first), TIMEOUTS) is None
+    # The third pod of a queue waits for a node, and the first two have gone.
+    assert next_deadline(state(jobset, unplaced(second, index=2)), TIMEOUTS) is None
+
+
+def test_each_clock_counts_from_its_own_attempt(running):
+    jobset, first, second = running
+    created = seconds(jobset["metadata"]["creationTimestamp"])
+    assert next_deadline(state(jobset, unplaced(first)), TIMEOUTS).at == created + 100
+    half_placed = state(jobset, first, unplaced(second, index=1))
+    assert next_deadline(half_placed, TIMEOUTS).at == half_placed.placed_at + 1000
+    jobset["status"] = {"restarts": 1}
+    assert next_deadline(state(jobset), TIMEOUTS) is None
+    assert next_deadline(state(jobset, unplaced(first, attempt=1)), TIMEOUTS).at == seconds(NEXT_DAY) + 100
