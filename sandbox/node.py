@@ -112,12 +112,12 @@ class Node:
 
     def prepare_node(self) -> None:
         node = f"node/{isolation.NODE_NAME}"
-        offer = json.dumps({"status": {"capacity": {"nvidia.com/gpu": str(GPUS)}}})
+        gpus = {"nvidia.com/gpu": str(GPUS)}
+        # The kubelet would copy the capacity to `allocatable` itself, but only every 10 s.
+        offer = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
         self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", offer)
         self.start(self.components.proxy())
         self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
-        offered = rf"--for=jsonpath={{.status.allocatable.nvidia\.com/gpu}}={GPUS}"
-        self.wait_for("the node's GPUs", "kubectl", "wait", node, offered)
         self.wait_for("kube-proxy", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
 
     def reap(self) -> None:
