@@ -22,7 +22,7 @@ for rank in $ORDER; do
             RANK=$rank /bin/sh "$PWD/job/entrypoint.sh" > log
         echo $? > code
         # A container's end would take the barrier's server with it.
-        [ "$rank" != 0 ] || "$1/tools/killall" nc
+        [ "$rank" != 0 ] || "$1/tools/killall" -KILL nc
     ) &
 done
 wait
