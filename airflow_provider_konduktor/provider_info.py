@@ -5,41 +5,41 @@ from typing import Any
 PACKAGE = "airflow_provider_konduktor"
 
 
-def _field(label: str, description: str, kind: str = "string", **schema: str) -> dict[str, Any]:
+def _field(label: str, description: str, kind: str = "string", **schema: Any) -> dict[str, Any]:
     return {"label": label, "description": description, "schema": {"type": [kind, "null"], **schema}}
 
 
+def _text(label: str, description: str, example: str) -> dict[str, Any]:
+    # Airflow shows `placeholders` for its standard fields only. An extra field gets one through `examples`.
+    return _field(label, f"{description} Example: {example}", examples=[example])
+
+
 CONNECTION_FIELDS = {
-    "kubernetes_conn_id": _field(
+    "kubernetes_conn_id": _text(
         "Kubernetes connection",
         "Take the credentials from this Kubernetes connection. Choose at most one of the first four "
         "fields. With none, Airflow's own pod's credentials are used, or else its default kubeconfig.",
+        "kubernetes_default",
     ),
     "in_cluster": _field("In cluster", "Use the service account of the pod that Airflow runs in.", "boolean"),
-    "kube_config_path": _field("Kubeconfig path", "A file that both the workers and the triggerer can read."),
+    "kube_config_path": _text(
+        "Kubeconfig path", "A file that both the workers and the triggerer can read.", "~/.kube/config"
+    ),
     # Airflow masks a field by its name, and "secret" is one of the words that it knows.
     "kube_config_secret": _field(
         "Kubeconfig text",
         "This field drops line breaks, so paste JSON: kubectl config view --minify --flatten -o json",
         format="password",
     ),
-    "cluster_context": _field("Context", "The kubeconfig's context. By default, its current one."),
-    "namespace": _field("Namespace", "Where jobs run. By default, the context's or the pod's namespace."),
-    "queue": _field("Kueue queue", "The LocalQueue for a task file that names none."),
-    "image": _field("Default image", "The image for a task file that has no resources.image_id."),
-    "image_pull_auth": _field(
-        "Image pull Secrets", "Names of Secrets in the namespace, separated by commas."
+    "cluster_context": _text(
+        "Context", "The kubeconfig's context. By default, its current one.", "kind-kind"
     ),
-}
-PLACEHOLDERS = {
-    "kubernetes_conn_id": "kubernetes_default",
-    "kube_config_path": "~/.kube/config",
-    "kube_config_secret": '{"apiVersion": "v1", "kind": "Config", ...}',
-    "cluster_context": "gpu-cluster",
-    "namespace": "default",
-    "queue": "user-queue",
-    "image": "python:3.12-slim",
-    "image_pull_auth": "registry-login",
+    "namespace": _text("Namespace", "Where jobs run. By default, the context's or the pod's.", "default"),
+    "queue": _text("Kueue queue", "The LocalQueue for a task file that names none.", "user-queue"),
+    "image": _text("Default image", "For a task file that has no resources.image_id.", "python:3.12-slim"),
+    "image_pull_auth": _text(
+        "Image pull Secrets", "Names of Secrets in the namespace, separated by commas.", "registry-login"
+    ),
 }
 SETTINGS = {
     "helper_image": (
@@ -85,7 +85,7 @@ def get_provider_info() -> dict[str, Any]:
                 "ui-field-behaviour": {
                     "hidden-fields": ["host", "schema", "login", "password", "port"],
                     "relabeling": {},
-                    "placeholders": PLACEHOLDERS,
+                    "placeholders": {},
                 },
             }
         ],

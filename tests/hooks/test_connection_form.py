@@ -5,7 +5,7 @@ import json
 from airflow_provider_konduktor.provider_info import CONNECTION_FIELDS
 
 
-def test_the_form_has_a_label_help_and_a_placeholder_for_each_field(airflow):
+def test_the_form_has_labels_help_and_placeholders(airflow):
     [form] = [
         hook
         for hook in airflow.client.get("/ui/connections/hook_meta").json()
@@ -16,6 +16,9 @@ def test_the_form_has_a_label_help_and_a_placeholder_for_each_field(airflow):
     for field in form["extra_fields"].values():
         assert field["schema"]["title"]
         assert field["description"]
+    # The UI gives a placeholder only to a field with examples, and never to a switch or a password.
+    bare = {name for name, field in form["extra_fields"].items() if not field["schema"].get("examples")}
+    assert bare == {"in_cluster", "kube_config_secret"}
     assert form["extra_fields"]["kube_config_secret"]["schema"]["format"] == "password"
     assert all(form["standard_fields"][name]["hidden"] for name in ("host", "login", "password", "port"))
 
