@@ -32,9 +32,8 @@ def trigger_unless_over(sensor: JobSetSensor) -> JobSetTrigger | None:
     if jobset and "deletionTimestamp" not in jobset["metadata"]:
         if JobState(jobset, ()).ending:
             return None
-        ref = JobRef.of(
-            jobset
-        )  # So that a trigger which starts after its deletion does not wait for another.
+        # So that a trigger which starts after its deletion does not wait for another.
+        ref = JobRef.of(jobset)
     return JobSetTrigger(
         ref.name,
         ref.namespace,
