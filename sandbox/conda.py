@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,18 +24,17 @@ def programs(name: str, *specs: str) -> Path:
 async def _install(folder: str, used_at: str, *specs: str) -> None:
     import rattler
 
-    downloads = cache_dir() / "downloads" / "conda"
     # With no CUDA in sight, a machine with a GPU gets the same small packages as any other.
     machine = [p for p in rattler.VirtualPackage.detect() if "__cuda" not in str(p.into_generic())]
-    gateway = rattler.Gateway(cache_dir=downloads / "index")
+    gateway = rattler.Gateway(cache_dir=cache_dir() / "conda-index")
     records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
-    await rattler.install(
-        records,
-        folder,
-        cache_dir=downloads / "packages",
-        alternative_target_prefix=used_at,
-        show_progress=False,
-    )
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    # Files are hard links into the package cache. Were it shared, an install would touch another's files,
+    # and fail the tar that is packing them.
+    with tempfile.TemporaryDirectory(dir=folder) as packages:
+        await rattler.install(
+            records, folder, cache_dir=Path(packages), alternative_target_prefix=used_at, show_progress=False
+        )
 
 
 if __name__ == "__main__":
