@@ -54,7 +54,8 @@ def jobset() -> Path:
                 "CGO_ENABLED": "0",
                 "GOGC": "400",  # The compiler spends much of a cold build collecting garbage.
             }
-            flags = ("-modcacherw", "-gcflags=all=-dwarf=false", "-ldflags=-s -w")
+            # Unoptimised, since this build is most of a cold start and the controller mostly waits.
+            flags = ("-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
             run(go, "install", *flags, JOBSET_MODULE, env=env)
             shutil.copytree(f"{scratch}/modules/{JOBSET_MODULE}/config/components", folder / "components")
 
