@@ -12,6 +12,7 @@ from sandbox.layout import cache_dir
 
 def install(specs: Sequence[str], folder: Path, used_at: str | None = None) -> None:
     """Install into `folder`. `used_at` is where an image will hold that folder."""
+    folder.mkdir(parents=True, exist_ok=True)
     # A process of its own, because Ctrl-C cannot interrupt the installer's threads.
     run(sys.executable, "-m", __name__, folder, used_at or folder, *specs)
 
@@ -28,7 +29,6 @@ async def _install(folder: str, used_at: str, *specs: str) -> None:
     machine = [p for p in rattler.VirtualPackage.detect() if "__cuda" not in str(p.into_generic())]
     gateway = rattler.Gateway(cache_dir=cache_dir() / "conda-index")
     records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
-    Path(folder).mkdir(parents=True, exist_ok=True)
     # Files are hard links into the package cache. Were it shared, an install would touch another's files,
     # and fail the tar that is packing them.
     with tempfile.TemporaryDirectory(dir=folder) as packages:
