@@ -16,8 +16,10 @@ from sandbox.waiting import wait_until
 from tests.support.kube import Kube
 
 OWNER = """
-import sys, pathlib
+import pathlib, signal, sys
 from sandbox import images, layout, lifecycle
+# As in a terminal. Tests that a shell started in the background inherit an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 checkout = layout.Layout(pathlib.Path(sys.argv[1]))
 with lifecycle.running(checkout, [images.PAUSE, "busybox:1.37"], keep=sys.argv[2] == "keep"):
     print("up", flush=True)
