@@ -127,7 +127,8 @@ class Task:
 
     def xcoms(self):
         entries = self._api("GET", f"{self._path}/xcomEntries", map_index=self._map_index)["xcom_entries"]
-        options = {"map_index": self._map_index, "deserialize": "true"}
+        # As stored. With deserialize=true, the API would parse a string of digits into a number.
+        options = {"map_index": self._map_index}
         return {
             entry["key"]: self._api("GET", f"{self._path}/xcomEntries/{entry['key']}", **options)["value"]
             for entry in entries
