@@ -7,12 +7,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from sandbox import SandboxError
 from sandbox.layout import cache_dir
+
+_stopping = threading.Event()
 
 
 def say(text: str) -> None:
@@ -54,8 +57,22 @@ def cached(name: str, recipe: object, what: str, build: Callable[[Path], None]) 
     return folder
 
 
+def side_by_side(steps: Sequence[Callable[[], object]]) -> None:
+    """Ctrl-C ends only the commands that are running, so after it no step may start another."""
+    pool = ThreadPoolExecutor(len(steps))
+    try:
+        for step in [pool.submit(step) for step in steps]:
+            step.result()
+    finally:
+        _stopping.set()
+        pool.shutdown()
+        _stopping.clear()
+
+
 def run(*command: str | Path, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
     """Run a command quietly, and show its output only if it fails."""
+    if _stopping.is_set():
+        raise SandboxError("The install is stopping.")
     done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
     if done.returncode:
         words = " ".join(map(str, command))

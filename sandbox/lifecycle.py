@@ -7,14 +7,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from sandbox import SandboxError, images, keeper, programs
-from sandbox.cache import progress
+from sandbox.cache import progress, side_by_side
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 
@@ -24,10 +23,7 @@ ALL_IMAGES = tuple(images.RECIPES)
 def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
     """Install all that is lacking, side by side, together with any `others`."""
     steps = [programs.jobset, programs.kubernetes, programs.runtime, *others]
-    steps += [partial(images.archive, tag) for tag in tags]
-    with ThreadPoolExecutor(len(steps)) as pool:
-        for step in [pool.submit(step) for step in steps]:
-            step.result()
+    side_by_side([*steps, *(partial(images.archive, tag) for tag in tags)])
 
 
 @contextmanager
