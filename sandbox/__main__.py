@@ -27,6 +27,7 @@ The README has the commands for a cluster on a laptop."""
 def up(layout: Layout) -> int:
     own = _prepare(layout)
     with lifecycle.running(layout, keep=True):
+        lifecycle.add_kueue(layout)
         airflow_home.write_env_file(layout.home / "env", own, programs.kubernetes() / "bin" / "kubectl")
     say("Up. To use it: . .sandbox/env")
     return 0

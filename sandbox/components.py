@@ -8,7 +8,8 @@ from sandbox.isolation import NODE_ADDRESS, NODE_NAME, POD_RANGE, SERVICE_RANGE
 from sandbox.layout import Layout
 
 API_PORT = 6443
-WEBHOOK_PORT = 9443
+JOBSET_PORT = 9443
+KUEUE_PORT = 9444
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 
 
@@ -141,16 +142,36 @@ class Components:
         return ["coredns", f"-conf={self._write('Corefile', config)}"]
 
     def jobset(self) -> list[str]:
+        config = {"apiVersion": "config.jobset.x-k8s.io/v1alpha1", **self._controller(JOBSET_PORT)}
+        return ["jobset", self.kubeconfig, f"--config={self._write('jobset.json', config)}"]
+
+    def kueue(self) -> list[str]:
         config = {
-            "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+            "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+            **self._controller(KUEUE_PORT),
+            "integrations": {"frameworks": ["jobset.x-k8s.io/jobset"]},
+            "featureGates": {"VisibilityOnDemand": False},
+        }
+        # It insists on a certificate at a fixed path, so it gets an /etc of its own.
+        script = """
+            mount -t tmpfs tmpfs /etc
+            mkdir -p /etc/kueue/metrics
+            ln -s "$HOME" /etc/kueue/metrics/certs
+            exec "$@"
+        """
+        program = [str(programs.kueue() / "kueue"), self.kubeconfig]
+        wrapper = ["unshare", "--mount", "sh", "-e", str(self._write("own-etc.sh", script))]
+        return [*wrapper, *program, f"--config={self._write('kueue.json', config)}"]
+
+    def _controller(self, port: int) -> dict[str, object]:
+        return {
             "kind": "Configuration",
             "leaderElection": {"leaderElect": False},
             "internalCertManagement": {"enable": False},
-            "webhook": {"host": "127.0.0.1", "port": WEBHOOK_PORT, "certDir": str(self.run)},
+            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(self.run)},
             "metrics": {"bindAddress": "0"},
-            "health": {"healthProbeBindAddress": "127.0.0.1:8081"},
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{port - 1000}"},
         }
-        return ["jobset", self.kubeconfig, f"--config={self._write('jobset.json', config)}"]
 
     def _write(self, name: str, content: object) -> Path:
         path = self.run / name

@@ -57,3 +57,11 @@ class Layout:
     @property
     def ready(self) -> Path:
         return self.run / "ready"
+
+    @property
+    def kueue_wanted(self) -> Path:
+        return self.run / "kueue-wanted"
+
+    @property
+    def kueue_ready(self) -> Path:
+        return self.run / "kueue-ready"

@@ -49,6 +49,13 @@ def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = Fa
             process.communicate()
 
 
+def add_kueue(layout: Layout) -> None:
+    """To a sandbox that is up. It then manages the JobSets that name a queue, and no others."""
+    programs.kueue()
+    layout.kueue_wanted.touch()
+    wait_until(layout.kueue_ready.exists, f"Kueue to start. Its log is in {layout.logs}", seconds=300)
+
+
 def down(layout: Layout) -> None:
     """Stop the sandbox, or clear up after one that was killed."""
 

@@ -6,19 +6,22 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from sandbox import certificates, images, isolation, programs, relay
 from sandbox.cache import progress, run, say
-from sandbox.components import API_PORT, CONTAINERD_SOCKET, WEBHOOK_PORT, Components
+from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components
 from sandbox.layout import Layout
 from sandbox.waiting import wait_until
 
 GPUS = 8
+KUEUE_GROUPS = ("kueue.x-k8s.io", "jobset.x-k8s.io")
 
 
 class Node:
@@ -52,13 +55,13 @@ class Node:
             self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
             loading.result()
 
-    def start(self, *commands: list[str]) -> None:
+    def start(self, *commands: list[str], name: str = "") -> None:
         for command in commands:
-            with (self.layout.logs / f"{command[0]}.log").open("w") as log:
+            with (self.layout.logs / f"{name or command[0]}.log").open("w") as log:
                 child = subprocess.Popen(
                     command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
                 )
-            self.children[child.pid] = command[0], child
+            self.children[child.pid] = name or command[0], child
 
     def wait_for(self, what: str, *command: str | Path, stdin: str = "") -> None:
         def succeeds() -> bool:
@@ -87,28 +90,51 @@ class Node:
                     run(*ctr, "images", "import", archive, env=self.env)
                 loaded.touch()
 
-    def install_jobset(self) -> None:
-        manifests = programs.jobset() / "components"
-        definition = manifests / "crd" / "bases" / "jobset.x-k8s.io_jobsets.yaml"
-        run("kubectl", "create", "--validate=false", "-f", definition, env=self.env)
-        self.wait_for("the JobSet API", "kubectl", "get", "--raw=/apis/jobset.x-k8s.io/v1alpha2/jobsets")
-        self.start(self.components.jobset())
+    def install_controller(self, name: str, folder: Path, command: list[str], port: int) -> None:
+        manifests = folder / "components"
+        definitions = f"--filename={manifests}/crd/bases"
+        run("kubectl", "create", "--validate=false", definitions, env=self.env)
+        self.wait_for(f"{name}'s API", "kubectl", "wait", definitions, "--for=condition=Established")
+        self.start(command, name=name)
+        # A webhook that does not answer yet would refuse the JobSets of a sandbox that is in use.
+        self.wait_for(name, programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{port - 1000}/readyz")
         configurations = list(yaml.safe_load_all((manifests / "webhook" / "manifests.yaml").read_text()))
         for configuration in configurations:
-            for hook in configuration["webhooks"]:
-                hook["clientConfig"] = {
-                    "url": f"https://127.0.0.1:{WEBHOOK_PORT}{hook['clientConfig']['service']['path']}",
-                    "caBundle": certificates.encoded(self.layout.run / "ca.crt"),
-                }
-                if hook["rules"][0]["resources"] == ["pods"]:
-                    own_pods = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
-                    hook["objectSelector"] = {"matchExpressions": [own_pods]}
+            configuration["metadata"]["name"] = name
+            # Kueue also has one for each other kind of job, which it is not set to manage here.
+            configuration["webhooks"] = [
+                self.local_webhook(hook, port)
+                for hook in configuration["webhooks"]
+                if name == "jobset" or hook["rules"][0]["apiGroups"][0] in KUEUE_GROUPS
+            ]
         objects = yaml.safe_dump_all(configurations)
         run("kubectl", "create", "--validate=false", "-f-", env=self.env, stdin=objects)
-        # Only the mutating webhook fills in a success policy.
-        trial = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "trial"}}
-        create = "kubectl create --validate=false --dry-run=server -ojson -f- | grep -q successPolicy"
-        self.wait_for("JobSet's webhooks", "sh", "-c", create, stdin=json.dumps(trial | {"spec": {}}))
+
+    def local_webhook(self, hook: dict[str, Any], port: int) -> dict[str, Any]:
+        hook["clientConfig"] = {
+            "url": f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}",
+            "caBundle": certificates.encoded(self.layout.run / "ca.crt"),
+        }
+        if hook["rules"][0]["resources"] == ["pods"]:
+            own_pods = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
+            hook["objectSelector"] = {"matchExpressions": [own_pods]}
+        return hook
+
+    def wait_for_default(self, what: str, field: str, labels: dict[str, str]) -> None:
+        """Until a mutating webhook fills in `field` of a JobSet."""
+        metadata = {"name": "trial", "labels": labels}
+        trial = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": metadata, "spec": {}}
+        create = f"kubectl create --validate=false --dry-run=server -ojson -f- | grep -q {field}"
+        self.wait_for(what, "sh", "-c", create, stdin=json.dumps(trial))
+
+    def install_jobset(self) -> None:
+        self.install_controller("jobset", programs.jobset(), self.components.jobset(), JOBSET_PORT)
+        self.wait_for_default("JobSet's webhooks", "successPolicy", {})
+
+    def install_kueue(self) -> None:
+        self.install_controller("kueue", programs.kueue(), self.components.kueue(), KUEUE_PORT)
+        self.wait_for_default("Kueue's webhooks", "suspend", {"kueue.x-k8s.io/queue-name": "trial"})
+        self.layout.kueue_ready.touch()
 
     def prepare_node(self) -> None:
         node = f"node/{isolation.NODE_NAME}"
@@ -120,12 +146,16 @@ class Node:
         self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
         self.wait_for("kube-proxy", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
 
-    def reap(self) -> None:
-        """Collect orphans, as process 1 must, until one of the cluster's own programs ends."""
+    def serve(self) -> None:
+        """Collect orphans, as process 1 must, and add Kueue when asked, until one of our programs ends."""
         while True:
-            pid, _ = os.wait()
+            pid, _ = os.waitpid(-1, os.WNOHANG)
             if pid in self.children:
                 self.fail(self.children[pid][0])
+            if self.layout.kueue_wanted.exists() and not self.layout.kueue_ready.exists():
+                self.install_kueue()
+            if not pid:
+                time.sleep(0.2)
 
 
 def _end_with_keeper() -> None:
@@ -147,7 +177,7 @@ def main(checkout: str, listener_fd: str, *tags: str) -> None:
     node = Node(layout)
     node.boot(list(tags))
     layout.ready.touch()
-    node.reap()
+    node.serve()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from sandbox.cache import cached, run
 
 KUBERNETES_VERSION = "1.34.3"
 JOBSET_MODULE = "sigs.k8s.io/jobset@v0.12.0"
+KUEUE_MODULE = "sigs.k8s.io/kueue@v0.17.8"
 
 
 def kubernetes() -> Path:
@@ -42,7 +43,15 @@ def busybox() -> Path:
 
 def jobset() -> Path:
     """A folder with the controller, `jobset`, and its manifests under `components`."""
+    return _controller("jobset", JOBSET_MODULE, "", "Building the JobSet controller")
 
+
+def kueue() -> Path:
+    """Likewise. The demo does without it, so it is built when a test first asks for it."""
+    return _controller("kueue", KUEUE_MODULE, "/cmd/kueue", "Building Kueue")
+
+
+def _controller(name: str, module: str, package: str, what: str) -> Path:
     def build(folder: Path) -> None:
         go = conda.programs("go", "go-nocgo==1.26.3") / "bin" / "go"
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -56,7 +65,7 @@ def jobset() -> Path:
             }
             # Unoptimised, since this build is most of a cold start and the controller mostly waits.
             flags = ("-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
-            run(go, "install", *flags, JOBSET_MODULE, env=env)
-            shutil.copytree(f"{scratch}/modules/{JOBSET_MODULE}/config/components", folder / "components")
+            run(go, "install", *flags, module.replace("@", f"{package}@"), env=env)
+            shutil.copytree(f"{scratch}/modules/{module}/config/components", folder / "components")
 
-    return cached("jobset", JOBSET_MODULE, "Building the JobSet controller (the longest step)", build)
+    return cached(name, module, f"{what} (this takes minutes)", build)

@@ -12,8 +12,11 @@ T = TypeVar("T")
 def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 120, every: float = 0.1) -> T:
     """The first true value that `condition` gives."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        if (now := time.monotonic()) > deadline:
             raise SandboxError(f"Waited {seconds:.0f} s in vain for {what}.")
-        time.sleep(every)
-    return value
+        # A costly condition must not take the processor from what it waits for.
+        time.sleep(max(every, min(3 * (now - began), 1)))
