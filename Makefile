@@ -10,7 +10,7 @@ demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that c
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
 
 test: lint ## Every check and every test.
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
 
 unit: lint ## The checks and tests that need no cluster and no root.
 	$(BIN)/pytest -m "not sandbox"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         ClusterError,
         JobDisrupted,
         JobFailed,
+        JobStalled,
         JobTimeout,
         KonduktorError,
         OOMKilled,
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
         StartupError,
     )
     from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
+    from airflow_provider_konduktor.operators.cluster import KonduktorCleanupOperator
+    from airflow_provider_konduktor.operators.jobset import (
+        JobSetDeleteOperator,
+        JobSetResumeOperator,
+        JobSetSuspendOperator,
+    )
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
     from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
@@ -29,9 +36,14 @@ __all__ = [
     "ClusterError",
     "JobDisrupted",
     "JobFailed",
+    "JobSetDeleteOperator",
+    "JobSetResumeOperator",
     "JobSetSensor",
+    "JobSetSuspendOperator",
     "JobSetTrigger",
+    "JobStalled",
     "JobTimeout",
+    "KonduktorCleanupOperator",
     "KonduktorError",
     "KonduktorHook",
     "KonduktorLaunchOperator",
@@ -44,7 +56,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "JobSetDeleteOperator": "operators.jobset",
+    "JobSetResumeOperator": "operators.jobset",
     "JobSetSensor": "sensors.jobset",
+    "JobSetSuspendOperator": "operators.jobset",
+    "KonduktorCleanupOperator": "operators.cluster",
     "JobSetTrigger": "triggers.jobset",
     "KonduktorHook": "hooks.konduktor",
     "KonduktorLaunchOperator": "operators.launch",

@@ -5,6 +5,8 @@ from collections.abc import Collection, Container, Iterable
 from datetime import timedelta
 from typing import Literal
 
+from airflow_provider_konduktor.exceptions import SpecError
+
 DEFAULT_CONN_ID = "konduktor_default"
 
 LogRanks = Collection[int] | Literal["all"]
@@ -25,6 +27,13 @@ def check_log_ranks(ranks: LogRanks) -> list[int] | Literal["all"]:
 def chosen_ranks(ranks: LogRanks) -> Container[int]:
     checked = check_log_ranks(ranks)
     return range(sys.maxsize) if checked == "all" else frozenset(checked)
+
+
+def check_name(name: object) -> str:
+    """Once it is rendered. An empty one would mean every JobSet in the namespace."""
+    if not (isinstance(name, str) and name.strip()):
+        raise SpecError(f"name must be a JobSet's name, not {name!r}.")
+    return name
 
 
 def check_seconds(name: str, value: Seconds) -> float | None:

@@ -71,3 +71,7 @@ class JobDisrupted(JobFailed):
 
 class JobTimeout(JobFailed):
     """The job passed its time limit."""
+
+
+class JobStalled(JobFailed):
+    """No rank printed anything for `job_config.stall_seconds`."""

@@ -46,6 +46,11 @@ SETTINGS = {
         "busybox:1.37-musl",
         "The image whose /bin/busybox is copied into a pod that has a workdir or peers. It must be static.",
     ),
+    "installation_id": (
+        "",
+        "A name for this Airflow that no other one using the same namespaces has. It labels every object, "
+        "and KonduktorCleanupOperator refuses to run without it.",
+    ),
     "allowed_paths": (
         "",
         "Folders, separated by commas, that a workdir may come from besides the DAG bundle and the git "
@@ -55,8 +60,8 @@ SETTINGS = {
 
 
 def get_provider_info() -> dict[str, Any]:
-    def modules(module: str) -> list[dict[str, Any]]:
-        return [{"integration-name": "Konduktor", "python-modules": [f"{PACKAGE}.{module}"]}]
+    def modules(*names: str) -> list[dict[str, Any]]:
+        return [{"integration-name": "Konduktor", "python-modules": [f"{PACKAGE}.{name}" for name in names]}]
 
     options = {
         name: {
@@ -73,7 +78,7 @@ def get_provider_info() -> dict[str, Any]:
         "name": "Konduktor",
         "description": "Train models on Kubernetes with Konduktor task files and JobSets.",
         "hooks": modules("hooks.konduktor"),
-        "operators": modules("operators.launch"),
+        "operators": modules("operators.launch", "operators.jobset", "operators.cluster"),
         "sensors": modules("sensors.jobset"),
         "triggers": modules("triggers.jobset"),
         "connection-types": [

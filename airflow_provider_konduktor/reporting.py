@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from airflow.sdk import Context
 
 from airflow_provider_konduktor.jobs.diagnosis import duration
 from airflow_provider_konduktor.jobs.events import Event, Note, Output
-from airflow_provider_konduktor.jobs.outcome import Outcome
+from airflow_provider_konduktor.jobs.outcome import Failure, Outcome
 
 if TYPE_CHECKING:
     from airflow.sdk.types import Logger
@@ -28,8 +29,18 @@ def log_event(log: Logger, event: Event) -> None:
             log.info("%s", line if line.startswith(GROUP_MARKERS) else f"[{event.label}] {line}")
 
 
-def conclude(log: Logger, context: Context, outcome: Outcome) -> dict[str, Any]:
-    """The task's return value, or its error."""
+def log_last_lines(log: Logger, lines: Mapping[str, list[str]], failure: Failure | None = None) -> None:
+    """The error itself shows those of the rank that failed."""
+    shown = f"rank {failure.rank}" if failure and failure.last_lines else None
+    for label, last in lines.items():
+        if label != shown:
+            log.info("%s", "\n    ".join([f"The last lines of {label}:", *last]))
+
+
+def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> dict[str, Any]:
+    """The task's return value, or its error. After a deferral, the triggerer's own log may have been lost."""
+    if resumed or outcome.stalled:
+        log_last_lines(log, outcome.last_lines, outcome.failure)
     ti, job = context["ti"], outcome.job
     pushes = getattr(context["task"], "do_xcom_push", True)
     if outcome.failure:
@@ -37,7 +48,8 @@ def conclude(log: Logger, context: Context, outcome: Outcome) -> dict[str, Any]:
             ti.xcom_push("failure", asdict(outcome.failure))
         raise outcome.failure.error()
     ran = "" if job.run_seconds is None else f" in {duration(job.run_seconds)}"
-    log.info("%s completed%s.", job.name, ran)
+    restarts = {0: "", 1: ", after 1 restart"}.get(job.restarts, f", after {job.restarts} restarts")
+    log.info("%s completed%s%s.", job.name, ran, restarts)
     if pushes and isinstance(job.result, dict):
         # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
         for key, value in job.result.items():

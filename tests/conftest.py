@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import tempfile
 import uuid
 
@@ -14,7 +15,7 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW", "KUBERNE
     del os.environ[name]
 os.environ.update(airflow_home.offline(os.devnull), AIRFLOW_HOME=HOME.name)
 
-pytest_plugins = ["tests.support.left_out"]
+pytest_plugins = ["tests.support.left_out", "tests.support.side_by_side"]
 
 
 @pytest.fixture(scope="session")
@@ -62,12 +63,47 @@ def launch(hook, kube):
     return lambda run, **keys: Job(hook, kube, hook.launch(task(run, **keys)))
 
 
-@pytest.fixture(scope="session")
-def airflow(sandbox, tmp_path_factory):
+def _airflow(sandbox, tmp_path_factory, **options):
     from tests.support.airflow_server import running_airflow
 
-    with running_airflow(tmp_path_factory.mktemp("airflow"), sandbox.kubeconfig) as server:
+    return running_airflow(tmp_path_factory.mktemp("airflow"), sandbox.kubeconfig, **options)
+
+
+@pytest.fixture(scope="session")
+def airflow(sandbox, tmp_path_factory):
+    with _airflow(sandbox, tmp_path_factory) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def second_airflow(sandbox, tmp_path_factory):
+    with _airflow(sandbox, tmp_path_factory, two_triggerers=True) as server:
+        yield server
+
+
+@pytest.fixture
+def breakable(second_airflow):
+    """An Airflow with two triggerers, which a test may stop, and a proxy, which it may set to fail."""
+    for triggerer in second_airflow.triggerers:
+        triggerer.start()
+    yield second_airflow
+    second_airflow.proxy.reset()
+    for triggerer in second_airflow.triggerers:
+        triggerer.signal_all(signal.SIGCONT)
+
+
+@pytest.fixture(scope="session")
+def kueue(sandbox):
+    lifecycle.add_kueue(Layout())
+
+
+@pytest.fixture
+def start(proxy):
+    """Follows jobs through the proxy and on one event loop, as a triggerer does."""
+    from tests.support.following import followers
+
+    with followers(proxy.config) as start:
+        yield start
 
 
 @pytest.fixture

@@ -1,61 +1,38 @@
 """Requests to the API server, as plain JSON."""
 
 import json
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
-import tenacity
 
-from airflow_provider_konduktor.cluster.credentials import Access, Credentials
+from airflow_provider_konduktor.cluster.credentials import Access, Credentials, Login
+from airflow_provider_konduktor.cluster.errors import ApiError, refusal, retrying
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.manifests.conventions import JOBSET_API, Object
 
-ROOTS = {"JobSet": f"/apis/{JOBSET_API}", "Pod": "/api/v1", "Secret": "/api/v1", "Service": "/api/v1"}
-PATIENCE_SECONDS = 60.0
+ROOTS = {"JobSet": f"/apis/{JOBSET_API}", **dict.fromkeys(("Event", "Pod", "Secret", "Service"), "/api/v1")}
+# Kueue's releases serve different versions, so the server is asked which.
+GROUPS = {"Workload": "/apis/kueue.x-k8s.io"}
+# Long enough for the upgrade of a control plane.
+PATIENCE_SECONDS = 600.0
+# The server itself gives up on a request after 60 s.
+ANSWER_SECONDS = 70
 PAGE_SIZE = 500
-NO_JOBSET_API = "The cluster has no JobSet API. Install the JobSet controller, 0.10.1 or later: https://jobset.sigs.k8s.io"
-
-
-class ApiError(ClusterError):
-    """A request failed. `status` is 0 if there was no answer."""
-
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.status = status
-        self.retry_after = retry_after
-
-    @property
-    def passing(self) -> bool:
-        return self.status in (0, 408, 429) or self.status >= 500
-
-
-def path_of(kind: str, namespace: str, name: str = "") -> str:
-    parts = (ROOTS[kind], "namespaces", quote(namespace, safe=""), f"{kind.lower()}s", quote(name, safe=""))
-    return "/".join(parts).rstrip("/")
-
-
-def retrying(patience: float) -> tenacity.AsyncRetrying:
-    """The one retry rule: what may pass is tried again, with jitter, and no sooner than the server asks."""
-    backoff = tenacity.wait_random_exponential(multiplier=0.2, max=10)
-
-    def wait(state: tenacity.RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        return getattr(error, "retry_after", 0) + backoff(state)
-
-    return tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.passing),
-        stop=tenacity.stop_after_delay(patience),
-        wait=wait,
-        reraise=True,
-    )
+METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+JSON_PATCH = {"Content-Type": "application/json-patch+json"}
+MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 
 
 class Client:
     def __init__(self, access: Access) -> None:
         self._credentials = Credentials(access)
+        self._roots = dict(ROOTS)
+        self._has_logged_in = False
+        self._rejected_since: float | None = None
         self._requests = aiohttp.ClientSession()
         # Watches and logs hold their connections for long, and must never starve a delete.
         self._streams = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
@@ -68,43 +45,58 @@ class Client:
         login, _ = await self._credentials.get()
         return login.namespace
 
+    async def path(self, kind: str, namespace: str, name: str = "", patience: float | None = None) -> str:
+        if kind not in self._roots:
+            group = await self.request("GET", GROUPS[kind], patience=patience)
+            self._roots[kind] = f"/apis/{group['preferredVersion']['groupVersion']}"
+        within = f"{self._roots[kind]}/namespaces/{quote(namespace, safe='')}"
+        return f"{within}/{kind.lower()}s/{quote(name, safe='')}".rstrip("/")
+
     async def request(
         self,
         method: str,
         path: str,
         body: object = None,
         params: Mapping[str, Any] | None = None,
-        patience: float = PATIENCE_SECONDS,
+        patience: float | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Object:
-        """A list as `body` is a JSON patch."""
-
         async def once() -> Object:
-            timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=70)
-            async with self._open(self._requests, method, path, params, timeout, body) as response:
-                answer: Object = await response.json()
-                return answer
+            limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=ANSWER_SECONDS)
+            options = {"params": params, "timeout": limits, "json": body}
+            async with self._open(self._requests, method, path, headers or {}, options) as response:
+                return parse(await response.read())
 
-        return await retrying(patience)(once)
+        return await retrying(PATIENCE_SECONDS if patience is None else patience, aloud=True)(once)
 
     async def find(
-        self, kind: str, namespace: str, name: str, patience: float = PATIENCE_SECONDS
+        self, kind: str, namespace: str, name: str, patience: float | None = None
     ) -> Object | None:
+        if not name.strip("."):  # Such a path would mean the whole collection, or its parent.
+            return None
         try:
-            return await self.request("GET", path_of(kind, namespace, name), patience=patience)
+            return await self.request("GET", await self.path(kind, namespace, name), patience=patience)
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
     async def list(
-        self, kind: str, namespace: str, selector: str = "", patience: float = PATIENCE_SECONDS
+        self,
+        kind: str,
+        namespace: str,
+        selector: str = "",
+        patience: float | None = None,
+        fields: str = "",
+        metadata_only: bool = False,
     ) -> tuple[list[Object], str]:
         """Every page's objects, and the version to watch from."""
         items: list[Object] = []
-        params = {"limit": PAGE_SIZE, "labelSelector": selector, "continue": ""}
+        path, headers = await self.path(kind, namespace, "", patience), METADATA_ONLY if metadata_only else {}
+        params = {"limit": PAGE_SIZE, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
             try:
-                page = await self.request("GET", path_of(kind, namespace), params=params, patience=patience)
+                page = await self.request("GET", path, None, params, patience, headers)
             except ApiError as error:
                 if error.status != 410 or not params["continue"]:
                     raise
@@ -115,11 +107,20 @@ class Client:
             if not params["continue"]:
                 return items, page["metadata"]["resourceVersion"]
 
+    async def patch(
+        self, kind: str, namespace: str, name: str, patch: object, patience: float | None = None
+    ) -> Object:
+        """A dict is a merge patch, and a list a JSON patch."""
+        headers = MERGE_PATCH if isinstance(patch, dict) else JSON_PATCH
+        return await self.request(
+            "PATCH", await self.path(kind, namespace, name), patch, None, patience, headers
+        )
+
     async def delete(self, kind: str, namespace: str, name: str, uid: str, propagation: str) -> None:
         """Delete that very object. One that has gone, or been replaced, is no error."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": propagation}
         try:
-            await self.request("DELETE", path_of(kind, namespace, name), options)
+            await self.request("DELETE", await self.path(kind, namespace, name), options)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
@@ -127,9 +128,13 @@ class Client:
     async def stream(
         self, path: str, params: Mapping[str, Any], silence: float
     ) -> AsyncGenerator[bytes, None]:
-        """A response's body as it arrives. It is not retried, since only the caller knows where to resume."""
-        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
-        async with self._open(self._streams, "GET", path, params, timeout) as response:
+        """An empty chunk once the server has answered, and then the body as it arrives.
+
+        It is not retried, since only the caller knows where to resume.
+        """
+        options = {"params": params, "timeout": aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)}
+        async with self._open(self._streams, "GET", path, {}, options) as response:
+            yield b""
             async for chunk in response.content.iter_any():
                 yield chunk
 
@@ -139,44 +144,57 @@ class Client:
         session: aiohttp.ClientSession,
         method: str,
         path: str,
-        params: Mapping[str, Any] | None,
-        limits: aiohttp.ClientTimeout,
-        body: object = None,
+        headers: Mapping[str, str],
+        options: Mapping[str, Any],
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        content = {"Content-Type": "application/json-patch+json"} if isinstance(body, list) else {}
         for fresh_login in (False, True):
-            login, headers = await self._credentials.get()
-            options: dict[str, Any] = {"params": params, "headers": headers | content, "timeout": limits}
-            options |= login.options
+            login, proof = await self._log_in()
             try:
-                async with session.request(method, login.server + path, json=body, **options) as response:
-                    if response.status == 401 and not fresh_login:
+                async with session.request(
+                    method, login.server + path, headers={**proof, **headers}, **options, **login.options
+                ) as response:
+                    error = await _refusal(method, path, response)
+                    if isinstance(error, ApiError) and error.status == 401:
                         self._credentials.reject(login)
+                        if fresh_login:
+                            raise self._rejection(error)
                         continue
-                    if response.status >= 400:
-                        raise _refusal(method, path, response, await response.text(errors="replace"))
+                    if error:
+                        raise error
+                    self._has_logged_in, self._rejected_since = True, None
                     yield response
                     return
-            except (aiohttp.ClientConnectorCertificateError, aiohttp.InvalidURL) as error:
-                raise ClusterError(f"Cannot use the API server at {login.server}: {error}") from None
-            except (aiohttp.ClientError, OSError) as error:
+            except (aiohttp.ClientConnectorCertificateError, aiohttp.InvalidURL) as failure:
+                raise ClusterError(f"Cannot use the API server at {login.server}: {failure}") from None
+            except (aiohttp.ClientError, OSError) as failure:
                 # Not the error's repr, which can hold the request's headers.
-                cause = str(error) or type(error).__name__
+                cause = str(failure) or type(failure).__name__
                 raise ApiError(f"No answer from the API server at {login.server}: {cause}") from None
 
+    async def _log_in(self) -> tuple[Login, dict[str, str]]:
+        try:
+            return await self._credentials.get()
+        except ClusterError as error:
+            raise self._rejection(error) from None
 
-def _refusal(method: str, path: str, response: aiohttp.ClientResponse, text: str) -> ClusterError:
+    def _rejection(self, error: ClusterError) -> ClusterError:
+        """Credentials that have worked get time to be renewed: a file may be rotating, a plugin failing."""
+        self._rejected_since = self._rejected_since or time.monotonic()
+        if self._has_logged_in and time.monotonic() - self._rejected_since < PATIENCE_SECONDS:
+            return ApiError(str(error))
+        return error
+
+
+def parse(data: bytes) -> Object:
     try:
-        status = json.loads(text)
-        message, named = status["message"], (status.get("details") or {}).get("name")
-    except (ValueError, LookupError, TypeError):
-        message, named = text.strip()[:500], None
-    # A missing object is named. A missing API is not.
-    if response.status == 404 and path.startswith(ROOTS["JobSet"]) and not named:
-        return ClusterError(NO_JOBSET_API)
-    retry_after = response.headers.get("Retry-After", "")
-    return ApiError(
-        f"The API server answered {response.status} to {method} {path}: {message}",
-        response.status,
-        int(retry_after) if retry_after.isdigit() else 0,
-    )
+        answer: Object = json.loads(data)
+    except ValueError:
+        raise ApiError("The API server's answer is not JSON. A proxy before it may be failing.") from None
+    return answer
+
+
+async def _refusal(method: str, path: str, response: aiohttp.ClientResponse) -> ClusterError | None:
+    if response.status < 400:
+        return None
+    text, retry_after = await response.text(errors="replace"), response.headers.get("Retry-After", "")
+    return refusal(f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"]))

@@ -18,6 +18,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # The loader renews a token five minutes before it expires, if it is asked. Asking may run a plugin.
 ASK_AGAIN_SECONDS = 60
+PLUGIN_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,12 @@ class Credentials:
         self._ask_at = 0.0
 
     async def get(self) -> tuple[Login, dict[str, str]]:
+        try:
+            return await asyncio.wait_for(self._get(), PLUGIN_SECONDS)
+        except TimeoutError:
+            raise ClusterError(f"The kubeconfig's plugin gave no token in {PLUGIN_SECONDS} s.") from None
+
+    async def _get(self) -> tuple[Login, dict[str, str]]:
         async with self._lock:
             if self._login is None:
                 self._login, self._ask_at = await asyncio.to_thread(_log_in, self._access), 0.0

@@ -1,11 +1,12 @@
 """Read a container's log in whole lines, and resume it where it stopped."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from airflow_provider_konduktor.cluster.client import Client, path_of
+from airflow_provider_konduktor.cluster.client import Client
+from airflow_provider_konduktor.cluster.errors import ApiError
 
 MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
@@ -22,10 +23,24 @@ class LogSource:
 
 
 class Cursor(NamedTuple):
-    """The latest timestamp read, and how many lines of its second were."""
+    """The latest timestamp read, how many lines of its second were, and whether the log has ended."""
 
     stamp: str = ""
     lines: int = 0
+    done: bool = False
+
+
+class Batch(NamedTuple):
+    """Lines, and the cursor that follows them.
+
+    Attributes:
+        unjoined_at: Set on a read's first batch if the log did not hold the cursor's own line, which
+            may thus have been rotated away with others. The timestamp at which the log begins.
+    """
+
+    lines: list[str]
+    cursor: Cursor
+    unjoined_at: str | None = None
 
 
 class LineSplitter:
@@ -56,32 +71,49 @@ def _cut(line: bytes) -> bytes:
 
 
 class Resumer:
-    """Drops the lines that come again because the API server drops the fraction from sinceTime."""
+    """Drops the lines that come again because the API server drops the fraction from sinceTime.
+
+    Attributes:
+        joined: Whether a line came again, which shows that none is missing before the fresh ones.
+        first_stamp: That of the first fresh line.
+        complaint: What the kubelet itself said last, if no line of the container's came after it.
+    """
 
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
+        self.joined = False
+        self.first_stamp: str | None = None
+        self.complaint: str | None = None
         self._repeats = cursor.lines
 
     def fresh(self, lines: list[bytes]) -> list[str]:
-        latest, count = self.cursor
+        latest, count, _ = self.cursor
         texts = []
         for line in lines:
             # Last lines go into Airflow's database, and PostgreSQL refuses a NUL.
             whole = line.decode(errors="replace").replace("\0", "\ufffd")
             stamp, _, text = whole.partition(" ")
-            if stamp[10:11] != "T" or not stamp[:4].isdigit():
-                texts.append(whole)  # The kubelet's own complaints have no timestamp.
-            elif self._repeats and stamp <= latest:
+            # With no timestamp, it is that or the end of a long line that began before sinceTime.
+            self.complaint = None if _is_stamp(stamp) else whole[:500]
+            if self.complaint is not None:
+                continue
+            if self._repeats and stamp <= latest:
                 self._repeats -= 1
+                self.joined = True
             else:
                 self._repeats = 0
                 if stamp[:SECOND] > latest[:SECOND]:
                     count = 0
                 count += stamp[:SECOND] >= latest[:SECOND]
                 latest = max(latest, stamp)
+                self.first_stamp = self.first_stamp or stamp
                 texts.append(text)
         self.cursor = Cursor(latest, count)
         return texts
+
+
+def _is_stamp(text: str) -> bool:
+    return text[10:11] == "T" and text[:4].isdigit()
 
 
 async def read_log(
@@ -92,21 +124,46 @@ async def read_log(
     follow: bool = False,
     tail: int | None = None,
     ended: Callable[[], bool] = lambda: True,
-) -> AsyncGenerator[tuple[list[str], Cursor], None]:
-    """Batches of the lines after `cursor`, each with the cursor that follows it.
+) -> AsyncGenerator[Batch, None]:
+    """The lines after `cursor`. An empty batch says that a plain read found none, and no join.
 
     A last line with no line feed counts only if the container has `ended`: more of it may yet come.
     """
-    params = {"container": source.container, "timestamps": "true", "follow": str(follow).lower()}
-    if cursor.stamp:
-        params["sinceTime"] = cursor.stamp
+    params = {"follow": str(follow).lower()} | ({"sinceTime": cursor.stamp} if cursor.stamp else {})
     if tail is not None:
         params["tailLines"] = str(tail)
-    path = path_of("Pod", source.namespace, source.pod) + "/log"
-    splitter, resumer = LineSplitter(), Resumer(cursor)
-    async with aclosing(client.stream(path, params, SILENCE_SECONDS)) as chunks:
+    splitter, resumer, first = LineSplitter(), Resumer(cursor), True
+
+    def batches(raw: list[bytes]) -> Iterator[Batch]:
+        nonlocal first
+        if lines := resumer.fresh(raw):
+            unjoined, first = first and not resumer.joined, False
+            yield Batch(lines, resumer.cursor, resumer.first_stamp if unjoined else None)
+
+    async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:
-            if lines := resumer.fresh(splitter.feed(chunk)):
-                yield lines, resumer.cursor
-    if ended() and (lines := resumer.fresh(splitter.flush())):
-        yield lines, resumer.cursor
+            for batch in batches(splitter.feed(chunk)):
+                yield batch
+    rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
+    for batch in batches(rest):
+        yield batch
+    if resumer.complaint:
+        raise ApiError(f"The kubelet cannot give the log of {source.pod}: {resumer.complaint}", 400)
+    if first and cursor.stamp and not (follow or resumer.joined):
+        yield Batch([], cursor, cursor.stamp)
+
+
+async def last_stamp(client: Client, source: LogSource) -> str | None:
+    """When the container last wrote, even to a line that it has not ended. None if its log is empty."""
+    async with aclosing(await _open(client, source, {"tailLines": "1", "limitBytes": "64"})) as chunks:
+        text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+    if text and not _is_stamp(text):
+        raise ApiError(f"The kubelet cannot give the log of {source.pod}: {text}", 400)
+    return text.partition(" ")[0] or None
+
+
+async def _open(client: Client, source: LogSource, params: dict[str, str]) -> AsyncGenerator[bytes, None]:
+    path = await client.path("Pod", source.namespace, source.pod) + "/log"
+    return client.stream(
+        path, {"container": source.container, "timestamps": "true"} | params, SILENCE_SECONDS
+    )

@@ -6,19 +6,19 @@ from contextlib import asynccontextmanager
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.watch import SharedWatch
+from airflow_provider_konduktor.cluster.watch import SharedWatch, Subject
 
 
 class Cluster(Client):
     def __init__(self, access: Access) -> None:
         super().__init__(access)
         self.users = 0
-        self._watches: dict[tuple[str, str, str], SharedWatch] = {}
+        self._watches: dict[tuple[Subject, str], SharedWatch] = {}
 
-    def watch(self, kind: str, namespace: str, label: str = "") -> SharedWatch:
-        if (kind, namespace, label) not in self._watches:
-            self._watches[kind, namespace, label] = SharedWatch(self, kind, namespace, label)
-        return self._watches[kind, namespace, label]
+    def watch(self, subject: Subject, namespace: str) -> SharedWatch:
+        if (subject, namespace) not in self._watches:
+            self._watches[subject, namespace] = SharedWatch(self, subject, namespace)
+        return self._watches[subject, namespace]
 
 
 _clusters: dict[tuple[asyncio.AbstractEventLoop, Access], Cluster] = {}

@@ -2,16 +2,29 @@
 
 import asyncio
 import contextvars
-import json
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
 from typing import Protocol
 
-from airflow_provider_konduktor.cluster.client import ApiError, Client, path_of, retrying
+from airflow_provider_konduktor.cluster.client import Client, parse
+from airflow_provider_konduktor.cluster.errors import ApiError, retrying
 from airflow_provider_konduktor.manifests.conventions import Object
 
-WATCH_SECONDS = 240
+# The server ends each watch after this long, which is the only way to tell a quiet one from a dead one.
+WATCH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What to watch. A waiter subscribes by one of an object's `keys`."""
+
+    kind: str
+    keys: Callable[[Object], Iterable[str]]
+    labels: str = ""
+    fields: str = ""
 
 
 class Waiter(Protocol):
@@ -20,39 +33,42 @@ class Waiter(Protocol):
     def seen(self, kind: str, item: Object, gone: bool) -> None: ...
 
     def in_touch(self, kind: str) -> None:
-        """What has been seen is now the whole present state."""
+        """The present state has been seen, or is on its way."""
 
     def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None: ...
 
 
 class SharedWatch:
-    """Waiters subscribe by a key: an object's name, or its value of `label`."""
-
-    def __init__(self, client: Client, kind: str, namespace: str, label: str = "") -> None:
+    def __init__(self, client: Client, subject: Subject, namespace: str) -> None:
+        self.items: dict[str, Object] = {}
         self._client = client
-        self._kind = kind
+        self._subject = subject
+        self._kind = subject.kind
         self._namespace = namespace
-        self._label = label
         self._waiters: dict[str, list[Waiter]] = {}
-        self._items: defaultdict[str, dict[str, Object]] = defaultdict(dict)
+        self._uids: defaultdict[str, set[str]] = defaultdict(set)
         self._version: str | None = None
         self._in_touch = False
+        self._trouble: Exception | None = None
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
     def subscribe(self, key: str, waiter: Waiter) -> Iterator[None]:
         """A late waiter gets the present state first. The watch ends with its last waiter."""
         if self._task is None or self._task.done():
-            self._items.clear()
-            self._version, self._in_touch = None, False
+            self.items.clear()
+            self._uids.clear()
+            self._version, self._in_touch, self._trouble = None, False, None
             # An empty context, or whatever the watch logs would go to its first waiter's task.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         self._waiters.setdefault(key, []).append(waiter)
         try:
-            for item in self._items.get(key, {}).values():
-                waiter.seen(self._kind, item, gone=False)
+            for uid in self._uids.get(key, ()):
+                waiter.seen(self._kind, self.items[uid], gone=False)
             if self._in_touch:
                 waiter.in_touch(self._kind)
+            elif self._trouble:
+                waiter.out_of_touch(self._kind, self._trouble, for_good=False)
             yield
         finally:
             self._waiters[key].remove(waiter)
@@ -65,18 +81,20 @@ class SharedWatch:
     async def _run(self) -> None:
         try:
             while True:
-                await retrying(float("inf"))(self._list_and_watch)
+                await retrying(math.inf)(self._list_and_watch)
+                # A server that ends every watch at once must not make us spin.
+                await asyncio.sleep(0.2)
         except Exception as error:
             self._lose_touch(error, for_good=True)
 
     async def _list_and_watch(self) -> None:
         try:
-            # Listing again also proves that the server is back, which a silent watch would not.
-            if self._version is None or not self._in_touch:
+            if self._version is None:
                 await self._list()
             await self._watch()
         except ApiError as error:
-            if error.status == 410:
+            # Too old a version, or too new for a server that was restored from a backup.
+            if error.status == 410 or "Too large resource version" in str(error):
                 self._version = None
                 raise ApiError(str(error)) from None
             if error.passing:
@@ -84,33 +102,35 @@ class SharedWatch:
             raise
 
     async def _list(self) -> None:
-        items, self._version = await self._client.list(self._kind, self._namespace, self._label, patience=0)
-        present = {item["metadata"]["uid"] for item in items}
-        for old in [item for group in self._items.values() for item in group.values()]:
-            if old["metadata"]["uid"] not in present:
-                self._publish(old, gone=True)
+        subject = self._subject
+        items, self._version = await self._client.list(
+            self._kind, self._namespace, subject.labels, patience=0, fields=subject.fields
+        )
+        for uid in self.items.keys() - {item["metadata"]["uid"] for item in items}:
+            self._publish(self.items[uid], gone=True)
         for item in items:
             self._publish(item, gone=False)
-        self._in_touch = True
-        for waiter in self._everyone():
-            waiter.in_touch(self._kind)
+        self._gain_touch()
 
     async def _watch(self) -> None:
+        """It goes on from the last version, so the last state of a pod that went meanwhile still arrives."""
         params = {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "labelSelector": self._label,
+            "labelSelector": self._subject.labels,
+            "fieldSelector": self._subject.fields,
             "resourceVersion": self._version,
             "timeoutSeconds": WATCH_SECONDS,
         }
-        path, rest = path_of(self._kind, self._namespace), b""
-        async with aclosing(self._client.stream(path, params, silence=WATCH_SECONDS + 15)) as chunks:
-            async for chunk in chunks:
+        path, rest = await self._client.path(self._kind, self._namespace), b""
+        async with aclosing(self._client.stream(path, params, silence=WATCH_SECONDS * 1.25)) as chunks:
+            await anext(chunks)
+            self._gain_touch()
+            # A broken connection is no news, unless the next one cannot be made.
+            while chunk := await _next_unless_broken(chunks):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    self._apply(json.loads(line))
-        # A server that ends every watch at once must not make us spin.
-        await asyncio.sleep(0.2)
+                    self._apply(parse(line))
 
     def _apply(self, event: Object) -> None:
         item = event["object"]
@@ -121,21 +141,38 @@ class SharedWatch:
             self._publish(item, gone=event["type"] == "DELETED")
 
     def _publish(self, item: Object, gone: bool) -> None:
-        metadata = item["metadata"]
-        metadata.pop("managedFields", None)
-        key = metadata["labels"][self._label] if self._label else metadata["name"]
-        self._items[key][metadata["uid"]] = item
-        if gone:
-            del self._items[key][metadata["uid"]]
-            if not self._items[key]:
-                del self._items[key]
-        for waiter in self._waiters.get(key, ()):
-            waiter.seen(self._kind, item, gone)
+        item["metadata"].pop("managedFields", None)
+        uid = item["metadata"]["uid"]
+        if old := self.items.pop(uid, None):
+            for key in self._subject.keys(old):
+                self._uids[key].discard(uid)
+                if not self._uids[key]:
+                    del self._uids[key]
+        if not gone:
+            self.items[uid] = item
+        for key in self._subject.keys(item):
+            if not gone:
+                self._uids[key].add(uid)
+            for waiter in self._waiters.get(key, ()):
+                waiter.seen(self._kind, item, gone)
+
+    def _gain_touch(self) -> None:
+        if not self._in_touch:
+            self._in_touch = True
+            for waiter in self._everyone():
+                waiter.in_touch(self._kind)
 
     def _lose_touch(self, error: Exception, for_good: bool) -> None:
-        self._in_touch = False
+        self._in_touch, self._trouble = False, error
         for waiter in self._everyone():
             waiter.out_of_touch(self._kind, error, for_good)
 
     def _everyone(self) -> list[Waiter]:
         return [waiter for waiters in self._waiters.values() for waiter in waiters]
+
+
+async def _next_unless_broken(chunks: AsyncIterator[bytes]) -> bytes:
+    try:
+        return await anext(chunks, b"")
+    except ApiError:
+        return b""

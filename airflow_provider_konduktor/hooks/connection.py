@@ -36,7 +36,11 @@ class Settings:
 
     def site(self, variables: Mapping[str, str] | None = None) -> Site:
         helper_image = conf.get("konduktor", "helper_image", fallback="") or HELPER_IMAGE
-        return Site(self.queue, self.pull_secrets, helper_image, variables or {})
+        return Site(self.queue, self.pull_secrets, helper_image, variables or {}, installation_id())
+
+
+def installation_id() -> str | None:
+    return (conf.get("konduktor", "installation_id", fallback="") or "").strip() or None
 
 
 def load_settings(conn_id: str | None) -> Settings:

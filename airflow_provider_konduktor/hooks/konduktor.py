@@ -19,7 +19,7 @@ from airflow_provider_konduktor.cluster.credentials import load_configuration
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.hooks.session import Session, open_session
-from airflow_provider_konduktor.jobs import lookup, stop
+from airflow_provider_konduktor.jobs import lookup, stop, suspension
 from airflow_provider_konduktor.jobs.follow import Following
 from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
 from airflow_provider_konduktor.jobs.plan import new_token
@@ -130,10 +130,23 @@ class KonduktorHook(BaseHook):
         with self._session(namespace) as (session, namespace):
             return session.call(lookup.rank_log, JobRef(name, namespace, uid), rank, tail)
 
+    def suspend(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
+        """Stop the JobSet's pods until it is resumed, and return once they have stopped."""
+        with self._session(namespace) as (session, namespace):
+            self.log.info("%s", session.call(suspension.suspend, JobRef(name, namespace, uid)))
+
+    def resume(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
+        """Let a suspended JobSet run again. It does not wait for that, which under Kueue may take long."""
+        with self._session(namespace) as (session, namespace):
+            self.log.info("%s", session.call(suspension.resume, JobRef(name, namespace, uid)))
+
     def delete(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
         """Stop the JobSet, and return once its pods are gone. One that does not exist is no error."""
         with self._session(namespace) as (session, namespace):
-            session.call(stop.delete_and_wait, JobRef(name, namespace, uid))
+            if session.call(stop.delete_and_wait, JobRef(name, namespace, uid)):
+                self.log.info("%s is deleted, and its pods are gone.", name)
+            else:
+                self.log.info("There is no JobSet %s/%s to delete.", namespace, name)
 
     @cached_property
     def _settings(self) -> Settings:

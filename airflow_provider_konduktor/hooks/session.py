@@ -1,6 +1,7 @@
 """Run the async engine from synchronous code."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import TypeVar, TypeVarTuple
@@ -8,6 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from airflow_provider_konduktor.cluster.pool import Cluster, connect
+from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.events import Event
 from airflow_provider_konduktor.jobs.follow import Following, follow
@@ -15,6 +17,12 @@ from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+# After SIGTERM, requests get this long to end: a create that is cut off may land after we have looked for it.
+GRACE_SECONDS = 1.5
+
+
+class Interrupted(KonduktorError):
+    """The worker got SIGTERM."""
 
 
 class Session:
@@ -24,13 +32,30 @@ class Session:
         self.settings = settings
         self._portal = portal
         self._cluster = cluster
+        self._loop = portal.call(asyncio.get_running_loop)
+        self._interruption = asyncio.Event()
+        self._interrupted_at: float | None = None
+        self._insisting = False
 
-    def call(self, function: Callable[[Cluster, *Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
-        future = self._portal.start_task_soon(function, self._cluster, *arguments)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # If a signal's handler has raised.
+    def interrupt(self) -> None:
+        """Make the present call, and any later one, raise Interrupted. Safe in a signal's handler."""
+        self._interrupted_at = self._interrupted_at or time.monotonic()
+        self._loop.call_soon_threadsafe(self._interruption.set)
+
+    def insist(self) -> None:
+        """From now on no call is interrupted."""
+        self._insisting = True
+
+    def call(
+        self,
+        function: Callable[[Cluster, *Arguments], Awaitable[T]],
+        *arguments: *Arguments,
+        seconds: float | None = None,
+    ) -> T:
+        """Raises TimeoutError after `seconds`."""
+        return self._run(
+            lambda: asyncio.wait_for(function(self._cluster, *arguments), seconds), GRACE_SECONDS
+        )
 
     def namespace(self, chosen: str | None) -> str:
         return self.call(self.settings.namespace_for, chosen)
@@ -38,11 +63,34 @@ class Session:
     def follow(self, ref: JobRef, how: Following, on_event: Callable[[Event], None]) -> Outcome | None:
         """`on_event` runs on the calling thread, and may therefore call Airflow."""
         with self._portal.wrap_async_context_manager(_pumped(follow(self._cluster, ref, how))) as take:
-            while event := self._portal.call(take):
+            while event := self._run(take, grace=0):
                 if isinstance(event, Outcome):
                     return event
                 on_event(event)
         return None
+
+    def _run(self, start: Callable[[], Awaitable[T]], grace: float) -> T:
+        future = self._portal.start_task_soon(self._unless_interrupted, start, grace)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # If a signal's handler has raised.
+
+    async def _unless_interrupted(self, start: Callable[[], Awaitable[T]], grace: float) -> T:
+        if self._insisting:
+            return await start()
+        work, signal = asyncio.ensure_future(start()), asyncio.ensure_future(self._interruption.wait())
+        try:
+            await asyncio.wait([work, signal], return_when=asyncio.FIRST_COMPLETED)
+            if self._interrupted_at:
+                left = self._interrupted_at + grace - time.monotonic()
+                if left <= 0 or not (await asyncio.wait([work], timeout=left))[0]:
+                    raise Interrupted("The worker was told to stop.")
+            return work.result()
+        finally:
+            work.cancel()
+            signal.cancel()
+            await asyncio.gather(work, signal, return_exceptions=True)
 
 
 @asynccontextmanager

@@ -27,8 +27,19 @@ class Casualty:
 
     @property
     def disruption(self) -> str | None:
-        target = condition(self.rank.pod, "DisruptionTarget")
-        return f"{target.get('reason')}: {target.get('message')}" if target.get("status") == "True" else None
+        pod = self.rank.pod
+        if (target := condition(pod, "DisruptionTarget")).get("status") == "True":
+            return f"{target.get('reason')}: {target.get('message')}"
+        if pod.get("status", {}).get("reason") == "Evicted":
+            return f"Evicted: {pod['status'].get('message')}"
+        # Only the node controller makes a pod unready whose containers were last known to be ready.
+        ready, containers = condition(pod, "Ready"), condition(pod, "ContainersReady")
+        lost = (ready.get("status"), containers.get("status")) == ("False", "True")
+        return "its node stopped answering" if lost and not pod["spec"].get("readinessGates") else None
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.ending) or self.rank.phase == FAILED
 
     @property
     def brought_down(self) -> bool:
@@ -78,7 +89,9 @@ def _casualty(rank: Rank) -> Casualty | None:
     ]
     if failed:
         return min(failed, key=lambda each: each.ended_at)
-    return Casualty(rank, rank.main_container, {}) if rank.phase == FAILED else None
+    # A pod on a dead node never reports its end.
+    silent = Casualty(rank, rank.main_container, {})
+    return silent if rank.phase == FAILED or (silent.disruption and not rank.has_ended) else None
 
 
 def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]]) -> Failure:
@@ -87,9 +100,10 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     lead = f"{state.ref.name} failed:" if verdict else f"Attempt {attempt + 1} failed:"
     found = casualties(state.ranks_of(attempt))
     if verdict and (limit := _time_limit_passed(state, found)):
-        return Failure("JobTimeout", f"{lead} it ran for longer than its limit of {limit} s.")
+        return out_of_time(state, limit)
     if not found:
-        return Failure("JobFailed", f"{lead} {verdict or 'no cause was seen'}. Its failed pod is gone.")
+        cause = verdict or "no cause was seen"
+        return Failure("JobFailed", f"{lead} {cause}. Its failed pod is gone, and its log with it.")
     first = found[0]
     kind, cause = _cause(first)
     rank = first.rank
@@ -100,6 +114,10 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
         who += f" on node {rank.node}"
     summary = " ".join(f"{lead} {who} {cause}".replace("\0", "").split())
     return Failure(kind, summary, rank.number, rank.node, first.exit_code, last_lines.get(rank.uid, []))
+
+
+def out_of_time(state: JobState, limit: int) -> Failure:
+    return Failure("JobTimeout", f"{state.ref.name} failed: it ran for longer than its limit of {limit} s.")
 
 
 def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
@@ -119,6 +137,8 @@ def _cause(casualty: Casualty) -> tuple[str, str]:
         return "OOMKilled", f"ran out of memory{_memory_limit(casualty)}{_after(ending)}. Raise its memory."
     if casualty.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
         return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."
+    if rank.disk_eviction:
+        return "JobFailed", f"was evicted for its use of the disk{_after(ending)}: {rank.disk_eviction}"
     if casualty.disruption:
         return "JobDisrupted", f"was disrupted{_after(ending)} ({casualty.disruption})."
     if casualty.brought_down:

@@ -1,16 +1,11 @@
-"""What following a job yields."""
+"""What following a job yields, and the bookmark from which a later follower goes on."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
-
-
-@dataclass(frozen=True)
-class Found:
-    """The JobSet exists, and this is the one that is followed from now on."""
-
-    job: JobRef
+from airflow_provider_konduktor.jobs.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -22,7 +17,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Output:
-    """Lines that a container printed. Give `cursor` back under `stream` to go on after them."""
+    """Lines that a container printed. There are none when its log only begins or ends."""
 
     label: str
     lines: list[str]
@@ -30,4 +25,37 @@ class Output:
     cursor: Cursor
 
 
-Event = Found | Note | Output | Outcome
+@dataclass(frozen=True)
+class Progress:
+    """Which JobSet is followed, up to which attempt its story has been told, and which facts still hold."""
+
+    uid: str | None
+    attempt: int | None
+    said: tuple[str, ...]
+
+
+Event = Note | Output | Progress | Outcome
+
+
+@dataclass
+class Bookmark:
+    """How far the events have been shown. Whoever shows them advances it, and may store it."""
+
+    progress: Progress = field(default_factory=lambda: Progress(None, None, ()))
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+
+    def advance(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self.progress = event
+        elif isinstance(event, Output):
+            self.cursors[event.stream] = event.cursor
+
+    def to_json(self) -> dict[str, Any]:
+        told = self.progress
+        cursors = {stream: list(cursor) for stream, cursor in self.cursors.items()}
+        return {"uid": told.uid, "attempt": told.attempt, "said": list(told.said), "cursors": cursors}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Bookmark":
+        progress = Progress(data.get("uid"), data.get("attempt"), tuple(data.get("said", ())))
+        return cls(progress, {stream: Cursor(*cursor) for stream, cursor in data.get("cursors", {}).items()})

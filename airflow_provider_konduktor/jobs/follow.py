@@ -1,29 +1,31 @@
 """The one engine: follow a JobSet and yield what happens. The operator, sensor and trigger all run it."""
 
 import asyncio
-import dataclasses
+import math
 import time
-from collections.abc import AsyncGenerator, Container, Iterator, Mapping
+from collections.abc import AsyncGenerator, Container
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS, ApiError
-from airflow_provider_konduktor.cluster.logs import Cursor
+from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
+from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.cluster.pool import Cluster
-from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.jobs import last_lines
+from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor.jobs.diagnosis import casualties, diagnose
-from airflow_provider_konduktor.jobs.events import Event, Found, Note
+from airflow_provider_konduktor.jobs.events import Bookmark, Event, Note
+from airflow_provider_konduktor.jobs.narrator import Narrator
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor.jobs.output import LogStreams, tail
-from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, read_result, without_frames
-from airflow_provider_konduktor.jobs.startup import Timeouts, next_deadline, obstacles
-from airflow_provider_konduktor.jobs.state import RUNNING, JobState
+from airflow_provider_konduktor.jobs.output import LogStreams
+from airflow_provider_konduktor.jobs.record import Record
+from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, read_result
+from airflow_provider_konduktor.jobs.silence import Silence
+from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
 
-LAST_LINES = 30
-LAST_LINE_LENGTH = 1000
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Following:
     """How to follow a job.
 
@@ -31,20 +33,22 @@ class Following:
         ranks: The ranks whose logs to stream.
         timeouts: How long the job may take to get a node, and to start.
         seconds: How long to follow. After that the events end with no Outcome. 0 takes one look.
-        cursors: Where an earlier look stopped in each log.
+        bookmark: Where an earlier follower stopped.
+        owned: The job is the follower's own, so its record is kept up to date. Nothing else is written.
     """
 
     ranks: Container[int] = ()
-    timeouts: Timeouts = dataclasses.field(default_factory=Timeouts)
+    timeouts: Timeouts = field(default_factory=Timeouts)
     seconds: float | None = None
-    cursors: Mapping[str, Cursor] = dataclasses.field(default_factory=dict)
+    bookmark: Bookmark = field(default_factory=Bookmark)
+    owned: bool = False
 
 
 async def follow(cluster: Cluster, ref: JobRef, how: Following) -> AsyncGenerator[Event, None]:
-    """The job's events. The last is its Outcome. It only reads: stopping a job is the caller's business."""
+    """The job's events. The last is its Outcome. To stop a job that it gives up on is up to the caller."""
     wake = asyncio.Event()
-    view = JobView(cluster, ref, wake)
-    streams = LogStreams(cluster, how.ranks, how.cursors, wake)
+    view = JobView(cluster, replace(ref, uid=ref.uid or how.bookmark.progress.uid), wake)
+    streams = LogStreams(cluster, how.ranks, how.bookmark.cursors, wake)
     follower = _Follower(cluster, view, streams, how)
     try:
         with view.watching():
@@ -54,19 +58,19 @@ async def follow(cluster: Cluster, ref: JobRef, how: Following) -> AsyncGenerato
                     yield output
                 if not streams.closing:
                     await follower.look()
-                for news in follower.take():
+                for news in follower.narrator.take():
                     yield news
                 if not (streams.closing and streams.is_drained):
-                    await _sleep(wake, None if streams.closing else follower.wake_at)
+                    await _sleep(wake, math.inf if streams.closing else follower.wake_at)
         if follower.outcome:
-            yield follower.outcome
+            yield replace(follower.outcome, last_lines=await follower.last_lines(follower.outcome))
     finally:
         await streams.cancel()
 
 
-async def _sleep(wake: asyncio.Event, until: float | None) -> None:
+async def _sleep(wake: asyncio.Event, until: float) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(None if until is None else until - time.time()):
+        async with asyncio.timeout(until - time.time() if math.isfinite(until) else None):
             await wake.wait()
 
 
@@ -75,40 +79,49 @@ class _Follower:
 
     def __init__(self, cluster: Cluster, view: JobView, streams: LogStreams, how: Following) -> None:
         self.outcome: Outcome | None = None
-        self.wake_at: float | None = None
+        self.wake_at = math.inf
+        self.narrator = Narrator(view, how.bookmark.progress)
         self._cluster = cluster
         self._view = view
         self._streams = streams
-        self._timeouts = how.timeouts
-        self._leave_at = None if how.seconds is None else time.time() + how.seconds
-        self._news: list[Event] = []
-        self._said: set[str] = set()
-        self._attempt: int | None = None
+        self._how = how
+        self._silence = Silence(cluster, reminds=bool(how.ranks))
+        self._leave_at = math.inf if how.seconds is None else time.time() + how.seconds
         self._last_lines: dict[str, list[str]] = {}
-
-    def take(self) -> list[Event]:
-        news, self._news = self._news, []
-        return news
+        self._recorded = Record()
+        self._resumed = bool(how.bookmark.cursors)
+        # No job is given up on the word of a watch alone, which may have gone silent.
+        self._in_doubt = False
 
     async def look(self) -> None:
-        due = self.wake_at is not None and time.time() >= self.wake_at
-        if not (self._view.changed or due):
+        if not (self._view.changed or time.time() >= self.wake_at):
             return
         self.wake_at = self._leave_at
+        state = await self._present_state()
+        self.narrator.tell_of_contact()
         if self._view.is_current:
-            await self._look_at(self._view.state() or await self._find())
-        elif self._view.trouble:
-            self._say({"trouble": f"Out of touch with the cluster, and trying again. {self._view.trouble}"})
-        else:
-            self.wake_at = None  # Even a single look waits for the first answer.
+            await self._look_at(state)
+        elif not self._view.trouble:
+            self.wake_at = math.inf  # Even a single look waits for the first answer.
             return
-        if self.outcome or (self._leave_at is not None and time.time() >= self._leave_at):
+        if self.outcome or (time.time() >= self._leave_at and not (self._in_doubt and self._view.is_current)):
             self._streams.close()
 
-    async def _find(self) -> JobState | None:
-        if self._view.ref.uid:
-            await self._view.find_jobset()
-        return self._view.state()
+    async def _present_state(self) -> JobState | None:
+        view = self._view
+        if not view.is_current:
+            return None
+        state = view.state()
+        # A shared watch may not have heard of a JobSet made a moment ago.
+        unsure = self._in_doubt if state else bool(view.ref.uid)
+        if unsure:
+            await view.refresh_jobset()
+        if unsure or (state and state.is_over):
+            await view.refresh_pods()
+            state = view.state()
+        if state:
+            view.widen(state)
+        return view.state() if view.changed else state
 
     async def _look_at(self, state: JobState | None) -> None:
         ref = self._view.ref
@@ -116,50 +129,78 @@ class _Follower:
             if ref.uid:
                 self.outcome = _deleted(JobSummary(ref.name, ref.namespace, ref.uid, DELETED))
             else:
-                self._say({"missing": f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."})
+                self.narrator.tell_of_absence()
             return
-        if self._attempt is None:
-            self._attempt = state.restarts
-            self._news.append(Found(ref))
-        if state.is_over:
-            await self._view.refresh_pods()
-            state = self._view.state() or state
         self._streams.update(state.all_ranks)
         await self._keep_last_lines(state)
-        self._news += map(Note, self._restarts(state))
+        self.narrator.tell_of_restarts(state, self._last_lines)
         if state.is_over:
             self.outcome = await self._conclude(state)
             return
-        running = "Its one rank is running." if state.size == 1 else f"All {state.size} ranks are running."
-        self._say({f"running {state.restarts}": running} if state.phase == RUNNING else obstacles(state))
-        if deadline := next_deadline(state, self._timeouts):
-            self.wake_at = min(deadline.at, self.wake_at or deadline.at)
-            if time.time() >= deadline.at:
-                self.outcome = Outcome(state.summary(time.time()), deadline.failure)
+        now = time.time()
+        self.narrator.tell_of_state(state, now)
+        await self._keep_record(state)
+        failure = await self._cause_to_give_up(state, now)
+        if failure and self._in_doubt:
+            self.outcome = Outcome(state.summary(now), failure)
+        self._in_doubt = bool(failure)
+        self.wake_at = 0 if failure else min(self.wake_at, self.narrator.wake_at, self._silence.wake_at)
 
-    def _say(self, facts: dict[str, str]) -> None:
-        """Each fact once, for as long as it holds."""
-        self._news += [Note(text) for key, text in facts.items() if key not in self._said]
-        self._said = set(facts)
+    async def _cause_to_give_up(self, state: JobState, now: float) -> Failure | None:
+        if deadline := next_deadline(state, self._how.timeouts, now):
+            if now >= deadline.at:
+                return deadline.failure
+            self.wake_at = min(self.wake_at, deadline.at)
+        news = await self._silence.check(state, self._streams.heard_at, now)
+        if isinstance(news, Note):
+            self.narrator.say(news.text)
+            return None
+        return news
 
     async def _keep_last_lines(self, state: JobState) -> None:
         """Fetch them as soon as a rank fails, since a restart deletes its pod."""
-        for attempt in {self._attempt or 0, state.restarts}:
+        for attempt in {self.narrator.attempt or 0, state.restarts}:
             for first in casualties(state.ranks_of(attempt))[:1]:
-                if first.rank.uid not in self._last_lines:
-                    try:
-                        lines = await tail(self._cluster, first.rank.log_source(first.container), LAST_LINES)
-                    except ClusterError:
-                        lines = []
-                    kept = [line[:LAST_LINE_LENGTH] for line in without_frames(lines)]
-                    self._last_lines[first.rank.uid] = kept
+                if first.has_ended and first.rank.uid not in self._last_lines:
+                    source = first.rank.log_source(first.container)
+                    lines = await last_lines.last_lines_of(self._cluster, source)
+                    self._last_lines[first.rank.uid] = lines or self._streams.last_lines(
+                        first.rank, first.container
+                    )
+                    if lines is None and first.ending and not self._last_lines[first.rank.uid]:
+                        self.narrator.say(f"The last lines of rank {first.rank.number} could not be read.")
 
-    def _restarts(self, state: JobState) -> Iterator[str]:
-        for attempt in range(self._attempt or 0, state.restarts):
-            failure = diagnose(state, attempt, self._last_lines)
-            yield str(JobFailed(failure.summary, last_lines=failure.last_lines))
-            yield f"All ranks start again, as attempt {attempt + 2}."
-        self._attempt = state.restarts
+    async def _keep_record(self, state: JobState) -> None:
+        if self._how.owned and state.record not in (self._recorded, Record.of(state.jobset)):
+            self._recorded, ref = state.record, state.ref
+            try:
+                patch = state.record.as_patch(ref.uid)
+                await self._cluster.patch(
+                    "JobSet", ref.namespace, ref.name, patch, last_lines.PATIENCE_SECONDS
+                )
+            except ClusterError as error:
+                self.narrator.say(
+                    f"The time that it has run so far could not be noted on the JobSet. {error}"
+                )
+
+    async def last_lines(self, outcome: Outcome) -> dict[str, list[str]]:
+        """Those of the streamed ranks, for a worker to repeat. After a stall, those of every rank."""
+        state, stalled = self._view.state(), outcome.stalled
+        ranks = last_lines.lowest(
+            rank for rank in (state.ranks if state else ()) if stalled or rank.number in self._how.ranks
+        )
+        streamed = {
+            rank.number: self._streams.last_lines(rank)[-last_lines.LINES_OF_EACH :] for rank in ranks
+        }
+        # After a bookmark, only some of them were streamed here.
+        short = [
+            rank
+            for rank in ranks
+            if len(streamed[rank.number]) < last_lines.LINES_OF_EACH and (stalled or self._resumed)
+        ]
+        fetched = await last_lines.last_lines_by_rank(self._cluster, short)
+        found = {f"rank {number}": lines for number, lines in streamed.items()} | fetched
+        return {label: lines for label, lines in found.items() if lines}
 
     async def _conclude(self, state: JobState) -> Outcome:
         job = state.summary(time.time())
@@ -168,26 +209,28 @@ class _Follower:
         if state.phase != COMPLETED:
             return Outcome(job, diagnose(state, state.restarts, self._last_lines))
         try:
-            return Outcome(dataclasses.replace(job, result=await self._result(state)))
+            return Outcome(replace(job, result=await self._result(state)))
         except ValueError as cause:
             return Outcome(job, Failure("ResultError", f"{job.name} completed, but its result.json {cause}."))
 
     async def _result(self, state: JobState) -> object:
         first = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
         if first is None:
-            self._news.append(Note("No finished pod of rank 0 is left, so there is no result to read."))
+            self.narrator.say("No finished pod of rank 0 is left, so there is no result to read.")
         if first is None or first.report is None:
             return None
         frames = []
         if first.report.sha256:
             try:
-                frames = await tail(self._cluster, first.log_source(), FRAME_SEARCH_LINES, PATIENCE_SECONDS)
+                source = first.log_source()
+                frames = await last_lines.tail(self._cluster, source, FRAME_SEARCH_LINES, PATIENCE_SECONDS)
             except ApiError as error:
                 if error.status not in (400, 404):
                     raise  # The log is still there, so another try can read it.
                 raise ValueError(f"travels in rank 0's log, which cannot be read: {error}") from None
         result, notes = read_result(first.report, frames)
-        self._news += map(Note, sorted(notes))
+        for note in sorted(notes):
+            self.narrator.say(note)
         return result
 
 

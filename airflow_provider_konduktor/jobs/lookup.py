@@ -2,19 +2,26 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Container
 
-from airflow_provider_konduktor.cluster.client import Client, path_of
+from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.jobs.last_lines import last_lines_by_rank, lowest, tail
 from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
-from airflow_provider_konduktor.jobs.output import tail
 from airflow_provider_konduktor.jobs.result import without_frames
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
+from airflow_provider_konduktor.manifests.identity import OWNER_LABEL
 
 
 async def find_jobset(client: Client, ref: JobRef) -> Object | None:
     jobset = await client.find("JobSet", ref.namespace, ref.name)
     return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
+
+
+async def find_own(client: Client, ref: JobRef, owner: str) -> Object | None:
+    jobset = await find_jobset(client, ref)
+    return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
 
 
 async def get_state(client: Client, ref: JobRef) -> JobState | None:
@@ -42,8 +49,15 @@ async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) 
     return without_frames(await tail(client, ranks[-1].log_source(), count))
 
 
+async def parting_lines(client: Client, ref: JobRef, streamed: Container[int]) -> dict[str, list[str]]:
+    """The last lines of the other ranks of a job that is being stopped."""
+    state = await get_state(client, ref)
+    ranks = [rank for rank in (state.ranks if state else ()) if rank.number not in streamed]
+    return await last_lines_by_rank(client, lowest(ranks))
+
+
 async def check(client: Client, namespace: str) -> str:
     """Say what was reached, or raise ClusterError."""
     version = await client.request("GET", "/version", patience=0)
-    await client.request("GET", path_of("JobSet", namespace), params={"limit": 1}, patience=0)
+    await client.request("GET", await client.path("JobSet", namespace), params={"limit": 1}, patience=0)
     return f"Reached Kubernetes {version['gitVersion']}, and can list JobSets in the namespace {namespace}."

@@ -1,7 +1,7 @@
 """What is said about a job. These travel as JSON, in trigger events and the task state store."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from airflow_provider_konduktor import exceptions
@@ -65,15 +65,28 @@ class Failure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a wait ended. With no `failure`, the job completed."""
+    """How a wait ended. With no `failure`, the job completed. `last_lines` is by a label such as "rank 0"."""
 
     job: JobSummary
     failure: Failure | None = None
+    last_lines: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def stalled(self) -> bool:
+        return self.failure is not None and self.failure.kind == "JobStalled"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.job) | {"failure": self.failure and asdict(self.failure)}
+        return asdict(self.job) | {
+            "failure": self.failure and asdict(self.failure),
+            "last_lines": self.last_lines,
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
-        job = JobSummary(**{key: value for key, value in data.items() if key != "failure"})
-        return cls(job, data["failure"] and Failure(**data["failure"]))
+        """Keys that it does not know are dropped, since a triggerer may be upgraded before the workers."""
+        failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
+        return cls(JobSummary(**known_keys(JobSummary, data)), failure, data.get("last_lines", {}))
+
+
+def known_keys(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}

@@ -27,7 +27,8 @@ class Plan:
         self._workdir = pack_workdir(loaded, allowed_paths)
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
-        return Identity(job_name(self._loaded.task.name, token), namespace, token, origin or {})
+        name = job_name(self._loaded.task.name, token)
+        return Identity(name, namespace, token, origin or {}, self._site.installation)
 
     def objects(self, identity: Identity) -> list[Object]:
         return job_objects(self._loaded, identity, self._site, self._workdir)

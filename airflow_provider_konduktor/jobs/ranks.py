@@ -1,5 +1,6 @@
 """A JobSet's pods, as numbered ranks."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from airflow_provider_konduktor.jobs.report import Report
 from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX, Object
 
 JOBSET = "jobset.sigs.k8s.io/"
+OF_THE_DISK = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
 
 
 def seconds(stamp: str) -> float:
@@ -75,6 +77,31 @@ class Rank:
     @property
     def leaving(self) -> bool:
         return self.gone or "deletionTimestamp" in self.pod["metadata"]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def due_to_go_at(self) -> float:
+        """When the grace period of a pod that is being deleted ends."""
+        return seconds(self.pod["metadata"]["deletionTimestamp"])
+
+    @property
+    def active_at(self) -> float:
+        """When one of its containers last started or ended, or else when it was placed."""
+        states = (state for container in self.containers for state in container["state"].values())
+        stamps = (
+            stamp for state in states for key in ("startedAt", "finishedAt") if (stamp := state.get(key))
+        )
+        return max([self.placed_at or 0, *map(seconds, stamps)])
+
+    @property
+    def disk_eviction(self) -> str | None:
+        """The kubelet's words, if it evicted the pod for that. A full node evicts its biggest user."""
+        status = self.pod.get("status", {})
+        message = " ".join(status.get("message", "").split())
+        return message if status.get("reason") == "Evicted" and OF_THE_DISK.search(message) else None
 
     @property
     def created_at(self) -> float:

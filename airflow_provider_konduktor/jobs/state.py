@@ -1,38 +1,65 @@
 """A job's state, as a pure function of the objects last seen."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, JobRef, JobSummary
+from airflow_provider_konduktor.jobs.queue import Workload
 from airflow_provider_konduktor.jobs.ranks import Rank, belongs, condition, groups_of, number_pods, seconds
-from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.jobs.record import Record, Span
+from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION
 from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
+from airflow_provider_konduktor.spec.task import TIME_LIMIT_LABEL
 
 PENDING, SUSPENDED, RUNNING = "Pending", "Suspended", "Running"
+SUCCEEDED = "Succeeded"
 
 
 class JobState:
-    """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed."""
+    """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed.
 
-    def __init__(self, jobset: Object, pods: Iterable[tuple[Object, bool]], gone: bool = False) -> None:
+    `workloads` is None where they are not watched or cannot be read. `warnings` are Events.
+    """
+
+    def __init__(
+        self,
+        jobset: Object,
+        pods: Iterable[tuple[Object, bool]],
+        gone: bool = False,
+        workloads: Iterable[Object] | None = None,
+        warnings: Iterable[Object] = (),
+    ) -> None:
+        self.workload = Workload.latest(workloads or ())
+        self.workloads_known = workloads is not None
+        self.warnings = list(warnings)
         self.jobset = jobset
         self.ref = JobRef.of(jobset)
         self.groups = groups_of(jobset)
         self.size = sum(group.pods_at_once for group in self.groups.values())
         self.restarts: int = jobset.get("status", {}).get("restarts", 0)
         self.created_at = seconds(jobset["metadata"]["creationTimestamp"])
+        self.queue: str | None = jobset["metadata"].get("labels", {}).get(QUEUE_LABEL)
+        stamp = condition(jobset, "Suspended").get("lastTransitionTime")
+        # When it was last suspended or resumed.
+        self.switched_at = seconds(stamp) if stamp else 0
         self._gone = gone or "deletionTimestamp" in jobset["metadata"]
         own = (entry for entry in pods if belongs(entry[0], self.ref.uid))
         self.all_ranks = list(number_pods(self.groups, own))
 
     def ranks_of(self, attempt: int) -> list[Rank]:
         """A resume keeps the attempt number, so the pods that a suspension ended are left out."""
-        switched = self._changed_at("Suspended")
+        suspended = self.jobset["spec"].get("suspend") and not self.ending
         return [
             rank
             for rank in self.all_ranks
-            if rank.attempt == attempt and not (rank.leaving and rank.created_at < switched)
+            if rank.attempt == attempt
+            and not (
+                rank.leaving
+                and (rank.created_at < self.switched_at or (suspended and attempt == self.restarts))
+            )
         ]
 
     @cached_property
@@ -76,34 +103,92 @@ class JobState:
     def is_over(self) -> bool:
         return self.phase in (COMPLETED, FAILED, DELETED)
 
-    @property
+    @cached_property
     def is_coming_down(self) -> bool:
         """The attempt has lost a rank, and the JobSet has yet to restart or fail."""
-        return any(rank.phase == FAILED or rank.leaving for rank in self.ranks)
+        newest = {rank.number: rank for rank in self.ranks}.values()
+        return any(rank.phase == FAILED or (rank.leaving and rank.phase != SUCCEEDED) for rank in newest)
+
+    @cached_property
+    def departing(self) -> list[Rank]:
+        """The pods that are being deleted, with the most overdue first."""
+        leaving = (rank for rank in self.all_ranks if rank.leaving and not rank.gone)
+        return sorted(leaving, key=lambda rank: rank.due_to_go_at)
+
+    @property
+    def done_before_resuming(self) -> list[Rank]:
+        return [rank for rank in self.ranks if rank.phase == SUCCEEDED and rank.active_at < self.switched_at]
 
     @property
     def placed_at(self) -> float | None:
-        """When this attempt's first rank got a node."""
-        return None if self.phase == SUSPENDED else _first_placed(self.ranks)
+        """When the first rank of the present run got a node."""
+        earlier = {rank.uid for rank in self.done_before_resuming}
+        times = (rank.placed_at for rank in self.ranks if rank.uid not in earlier)
+        return None if self.phase == SUSPENDED else min(filter(None, times), default=None)
 
     @property
     def waiting_since(self) -> float | None:
-        """When this attempt began to wait for a node, if the cluster says."""
+        """When the present run began to wait for a node, if the cluster says."""
+        if self.workload and not (self.restarts or self.workload.may_have_run):
+            return self.created_at
         began = self.created_at
         if self.restarts and self.phase != SUSPENDED:
             # JobSet dates a restart only from 0.12, and then only the first of several in a row.
             began = min((rank.created_at for rank in self.ranks), default=0)
-        return max(began, self._changed_at("Suspended")) if began else None
+        # The controller dates a suspension or a resume a moment after it is asked for.
+        if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
+            return None if self.switched_at or self.all_ranks else began
+        return max(began, self.switched_at) if began else None
+
+    @property
+    def time_limit(self) -> int | None:
+        return _number(self.jobset["metadata"].get("labels", {}).get(TIME_LIMIT_LABEL))
+
+    @property
+    def stall_seconds(self) -> int | None:
+        return _number(self.jobset["metadata"].get("annotations", {}).get(STALL_ANNOTATION))
+
+    @cached_property
+    def record(self) -> Record:
+        """The JobSet's own, brought up to date with the earlier runs whose pods were seen."""
+        present = {rank.uid for rank in self.ranks}
+        ends = (end for uid, (_, end) in self._spans.items() if uid not in present and end < math.inf)
+        return Record.of(self.jobset).extended(
+            list(self._spans.values()), max(ends, default=0), self.all_ranks
+        )
+
+    @cached_property
+    def _spans(self) -> dict[str, Span]:
+        """By pod, from when it got a node until it ended."""
+        return {rank.uid: (rank.placed_at, self._left_at(rank)) for rank in self.all_ranks if rank.placed_at}
+
+    def _left_at(self, rank: Rank) -> float:
+        if rank.has_ended:
+            return rank.active_at
+        if not rank.gone:
+            return math.inf
+        # It went unseen, so the next thing that is known to have happened must do.
+        later = (other.created_at for other in self.all_ranks if other.attempt > rank.attempt)
+        return min(
+            (time for time in (*later, self.switched_at) if time > rank.active_at), default=rank.active_at
+        )
+
+    def run_time(self, now: float) -> float:
+        """For how long some rank has had a node, over all runs."""
+        spans = list(self._spans.values())
+        if self.ending and self.placed_at:
+            spans.append((self.placed_at, now))
+        return Record.of(self.jobset).run_time(spans, now)
 
     def summary(self, now: float) -> JobSummary:
         ended = seconds(self.ending["lastTransitionTime"]) if self.ending else now
-        ref = self.ref
+        ref, age = self.ref, max(round(ended - self.created_at), 0)
         job = JobSummary(ref.name, ref.namespace, ref.uid, self.phase, self.size, self.restarts)
-        if (began := _first_placed(self.all_ranks)) is None:
+        if not (self._spans or self.record.until):
             # A job that has ended did run, though no pod is left to say when.
-            return job if self.ending else replace(job, queued_seconds=max(round(now - self.created_at), 0))
-        queued, ran = max(round(began - self.created_at), 0), max(round(ended - began), 0)
-        return replace(job, queued_seconds=queued, run_seconds=ran, gpu_seconds=ran * self._gpus())
+            return job if self.ending else replace(job, queued_seconds=age)
+        ran = round(self.run_time(ended))
+        return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self._gpus())
 
     def _gpus(self) -> int:
         return sum(
@@ -113,10 +198,6 @@ class JobState:
             for resource in (NVIDIA, AMD)
         )
 
-    def _changed_at(self, kind: str) -> float:
-        stamp = condition(self.jobset, kind).get("lastTransitionTime")
-        return seconds(stamp) if stamp else 0
 
-
-def _first_placed(ranks: list[Rank]) -> float | None:
-    return min((placed for rank in ranks if (placed := rank.placed_at) is not None), default=None)
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() else None

@@ -1,13 +1,17 @@
-"""Delete a JobSet."""
+"""Delete a JobSet, and wait for its pods to go."""
 
 import asyncio
+from collections.abc import Callable
 
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.jobs.lookup import find_jobset
+from airflow_provider_konduktor.jobs.dependents import discard_dependents
+from airflow_provider_konduktor.jobs.lookup import find_jobset, find_own
+from airflow_provider_konduktor.jobs.obstacles import describe_stuck
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.jobs.ranks import groups_of
+from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
+from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object, pod_specs
 
 MARGIN_SECONDS = 120
 
@@ -18,24 +22,52 @@ async def delete(cluster: Cluster, ref: JobRef) -> None:
     await cluster.delete("JobSet", ref.namespace, ref.name, ref.uid, "Foreground")
 
 
-async def delete_and_wait(cluster: Cluster, ref: JobRef) -> None:
-    """Return once its pods are gone, so that a successor never runs beside them."""
-    if (jobset := await find_jobset(cluster, ref)) is None:
-        return
-    ref = JobRef.of(jobset)
-    await delete(cluster, ref)
-    grace = [group.pod_spec.get("terminationGracePeriodSeconds", 30) for group in groups_of(jobset).values()]
-    patience = max(grace, default=0) + MARGIN_SECONDS
+async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobRef | None:
+    """The job, if that stopped it. One that has ended by itself holds no node, and is someone's to read."""
+    if jobset is None or (state := JobState(jobset, ())).is_over:
+        return None
+    await delete(cluster, state.ref)
+    return state.ref
+
+
+async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobRef | None:
+    """With no `uid`, its creation may have been cut off, and have left objects that nothing owns."""
+    stopped = await delete_unless_over(cluster, await find_own(cluster, ref, owner))
+    if ref.uid is None:
+        await discard_dependents(cluster, ref, owner)
+    return stopped
+
+
+async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
+    """Return once its pods are gone, so that no successor runs beside them. False if there was none."""
+    if jobset := await find_jobset(cluster, ref):
+        ref, specs = JobRef.of(jobset), pod_specs(jobset)
+        await delete(cluster, ref)
+    else:
+        # A JobSet that was deleted in the background goes before its pods do.
+        pods, _ = await cluster.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
+        specs = [pod["spec"] for pod in pods]
+    if specs and ref.uid:
+        await wait_for_pods(cluster, ref, specs, "deleted", lambda view: not (view.exists or view.pods))
+    return bool(jobset)
+
+
+async def wait_for_pods(
+    cluster: Cluster, ref: JobRef, specs: list[Object], verb: str, done: Callable[[JobView], bool]
+) -> None:
+    """Until `done`, for no longer than the grace period of `specs` and a margin."""
+    patience = (
+        max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0) + MARGIN_SECONDS
+    )
     wake = asyncio.Event()
     view = JobView(cluster, ref, wake)
     try:
         async with asyncio.timeout(patience):
             with view.watching():
-                while not view.is_current or view.exists or view.pod_names:
+                while not (view.is_current and done(view)):
                     wake.clear()
                     await wake.wait()
     except TimeoutError:
-        left = ", ".join(view.pod_names[:5]) or "none"
-        raise ClusterError(
-            f"{ref.name} was deleted {patience} s ago and has not gone. Pods left: {left}."
-        ) from None
+        stuck = [describe_stuck(pod) for pod in view.pods if "deletionTimestamp" in pod["metadata"]]
+        cause = view.trouble or " ".join(stuck[:5]) or f"`kubectl describe jobset {ref.name}` may say why."
+        raise ClusterError(f"{ref.name} was {verb} {patience} s ago and has not stopped. {cause}") from None

@@ -1,11 +1,15 @@
 """Create a job's objects so that doing it twice, or being cut off, never makes two jobs."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
-from airflow_provider_konduktor.cluster.client import ApiError, Client, path_of
-from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.cluster.client import Client
+from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
+from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents, patch_if_ours
+from airflow_provider_konduktor.jobs.lookup import find_own
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor.jobs.redaction import redacted
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import OWNER_LABEL
 
@@ -14,89 +18,67 @@ STRICT = {"fieldValidation": "Strict"}
 
 async def submit(client: Client, objects: list[Object]) -> JobRef:
     """The JobSet is the last of `objects`. The others must exist before its pods start."""
-    *dependents, jobset = objects
-    created: list[Object] = []
+    *dependents, wanted = objects
+    ref, owner = _address(wanted)
     try:
         for item in dependents:
-            created.append(await _create_dependent(client, item))
-        jobset = await _create_jobset(client, jobset)
-    except ClusterError as error:
-        # After no answer the JobSet may exist all the same, and then it needs them.
+            await _create_dependent(client, item)
+        if not (jobset := await _create(client, wanted) or await find_own(client, ref, owner)):
+            raise _taken(wanted)
+    except KonduktorError as error:
         if not (isinstance(error, ApiError) and error.passing):
-            await _discard(client, created)
+            with suppress(ClusterError):  # The first refusal is the one to report.
+                await _discard_unless_created(client, ref, owner)
         raise
     await own_dependents(client, jobset)
     return JobRef.of(jobset)
 
 
-async def find_own(client: Client, namespace: str, name: str, owner: str) -> Object | None:
-    jobset = await client.find("JobSet", namespace, name)
-    return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
+async def repair(client: Client, jobset: Object, objects: list[Object], missing: Collection[str]) -> set[str]:
+    """Create those of `objects` that are `missing`. Returns the names of any that still are."""
+    for item in objects[:-1]:
+        if item["metadata"]["name"] in missing:
+            await _create_dependent(client, item)
+    return await own_dependents(client, jobset)
 
 
-async def own_dependents(client: Client, jobset: Object) -> None:
-    """Make the JobSet the owner of its Secrets and Service, so that they go when it does."""
-    metadata = jobset["metadata"]
-    name, namespace = metadata["name"], metadata["namespace"]
-    owner = {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "name": name, "uid": metadata["uid"]}
-    patch = [_still_ours(jobset), {"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
-    for kind, dependent in conventions.dependents(name):
-        try:
-            await client.request("PATCH", path_of(kind, namespace, dependent), patch)
-        except ApiError as error:
-            if error.status not in (404, 422):  # The job has no such object, or it is not ours.
-                raise
+async def _discard_unless_created(client: Client, ref: JobRef, owner: str) -> None:
+    """A quota can refuse the repeat of a request that succeeded and whose reply was lost."""
+    jobset = None
+    with suppress(ClusterError):
+        jobset = await find_own(client, ref, owner)
+    if jobset is None:
+        await discard_dependents(client, ref, owner)
 
 
 async def _create(client: Client, item: Object) -> Object | None:
     """None if the name is taken, as it is when an earlier request succeeded and its reply was lost."""
+    path = await client.path(item["kind"], item["metadata"]["namespace"])
     try:
-        return await client.request(
-            "POST", path_of(item["kind"], item["metadata"]["namespace"]), item, STRICT
-        )
+        return await client.request("POST", path, item, STRICT)
     except ApiError as error:
         if error.status == 409:
             return None
-        raise
+        told = redacted(str(error), item)
+        if error.status in (400, 413, 422):
+            raise SpecError(f"The cluster does not accept the job's {item['kind']}. {told}") from None
+        raise ApiError(told, error.status) from None
 
 
-async def _create_dependent(client: Client, item: Object) -> Object:
-    if created := await _create(client, item):
-        return created
+async def _create_dependent(client: Client, item: Object) -> None:
+    if await _create(client, item):
+        return
     # An earlier try made it, and the files may have changed since.
     content = [
         {"op": "add", "path": f"/{key}", "value": item[key]} for key in ("data", "stringData") if key in item
     ]
-    path = path_of(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
-    try:
-        return await client.request("PATCH", path, [_still_ours(item), *content])
-    except ApiError as error:
-        raise (_taken(item) if error.status == 422 else error) from None
-
-
-async def _create_jobset(client: Client, item: Object) -> Object:
-    metadata = item["metadata"]
-    jobset = await _create(client, item) or await find_own(
-        client, metadata["namespace"], metadata["name"], metadata["labels"][OWNER_LABEL]
-    )
-    if jobset is None:
+    if not await patch_if_ours(client, item["kind"], *_address(item), content):
         raise _taken(item)
-    return jobset
 
 
-async def _discard(client: Client, created: list[Object]) -> None:
-    for item in created:
-        metadata = item["metadata"]
-        with suppress(ClusterError):  # The first refusal is the one to report.
-            await client.delete(
-                item["kind"], metadata["namespace"], metadata["name"], metadata["uid"], "Background"
-            )
-
-
-def _still_ours(item: Object) -> Object:
-    """A step of a JSON patch that fails the whole patch on someone else's object."""
-    path = "/metadata/labels/" + OWNER_LABEL.replace("/", "~1")
-    return {"op": "test", "path": path, "value": item["metadata"]["labels"][OWNER_LABEL]}
+def _address(item: Object) -> tuple[JobRef, str]:
+    metadata = item["metadata"]
+    return JobRef(metadata["name"], metadata["namespace"]), metadata["labels"][OWNER_LABEL]
 
 
 def _taken(item: Object) -> ClusterError:

@@ -1,37 +1,81 @@
-"""One JobSet and its pods, kept up to date by the shared watches."""
+"""One JobSet and what belongs to it, kept up to date by the shared watches."""
 
 import asyncio
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from airflow_provider_konduktor.cluster.pool import Cluster
+from airflow_provider_konduktor.cluster.watch import Subject
 from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
 from airflow_provider_konduktor.jobs.ranks import belongs
-from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
 
 
+def _by_label(kind: str, label: str) -> Subject:
+    return Subject(kind, lambda item: [item["metadata"]["labels"][label]], labels=label)
+
+
+def _stems(event: Object) -> list[str]:
+    """An event has no labels, but the names of a JobSet's Jobs and pods begin with its own."""
+    parts = event["involvedObject"].get("name", "").split("-")
+    return ["-".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+JOBSETS = Subject("JobSet", lambda jobset: [jobset["metadata"]["name"]])
+PODS = _by_label("Pod", JOBSET_NAME_LABEL)
+# These only explain, so a job is followed even where they cannot be read.
+WORKLOADS = _by_label("Workload", JOB_UID_LABEL)
+WARNINGS = Subject("Event", _stems, fields="type=Warning")
+
+
 class JobView:
-    """Sets `wake` at every change. It remembers what has been deleted, since that may be what failed."""
+    """Sets `wake` at every change. It remembers what has been deleted, since that may be what failed.
+
+    Attributes:
+        trouble: Why the JobSet and its pods are not being heard of, while they are not.
+        unreadable: By kind, the error that ended the watch of Workloads or Events.
+    """
 
     def __init__(self, cluster: Cluster, ref: JobRef, wake: asyncio.Event) -> None:
         self.ref = ref
         self.trouble: str | None = None
+        self.unreadable: dict[str, Exception] = {}
         self.changed = True
         self._cluster = cluster
         self._wake = wake
+        self._subscriptions = ExitStack()
         self._jobset: tuple[Object, bool] | None = None
         self._pods: dict[str, tuple[Object, bool]] = {}
-        self._awaited = {"JobSet", "Pod"}
+        self._extras: dict[str, dict[str, Object]] = {}
+        self._awaited: set[str] = set()
         self._error: Exception | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        jobsets = self._cluster.watch("JobSet", self.ref.namespace)
-        pods = self._cluster.watch("Pod", self.ref.namespace, JOBSET_NAME_LABEL)
-        with jobsets.subscribe(self.ref.name, self), pods.subscribe(self.ref.name, self):
+        with self._subscriptions:
+            self._subscribe(JOBSETS, self.ref.name)
+            self._subscribe(PODS, self.ref.name)
             yield
+
+    def widen(self, state: JobState) -> None:
+        """Also watch what may explain a wait, once there is one."""
+        queued = may_be_queued(state.jobset) and not state.is_over
+        for subject, key, wanted in (
+            (WORKLOADS, state.jobset["metadata"]["uid"], queued),
+            (WARNINGS, self.ref.name, state.phase == PENDING or (queued and not state.ranks)),
+        ):
+            if wanted and subject.kind not in self._extras:
+                self._extras[subject.kind] = {}
+                self._subscribe(subject, key)
+
+    def _subscribe(self, subject: Subject, key: str) -> None:
+        self._awaited.add(subject.kind)
+        self._subscriptions.enter_context(
+            self._cluster.watch(subject, self.ref.namespace).subscribe(key, self)
+        )
 
     @property
     def is_current(self) -> bool:
@@ -45,36 +89,58 @@ class JobView:
         return self._jobset is not None and not self._jobset[1]
 
     @property
-    def pod_names(self) -> list[str]:
-        """The pods that are still there."""
-        pods = (pod for pod, gone in self._pods.values() if not gone and belongs(pod, self.ref.uid))
-        return [pod["metadata"]["name"] for pod in pods]
+    def pods(self) -> list[Object]:
+        """Those that are still there."""
+        return [pod for pod, gone in self._pods.values() if not gone and belongs(pod, self.ref.uid)]
+
+    @property
+    def all_workloads(self) -> Iterable[Object]:
+        """Those of every job in the namespace."""
+        return self._cluster.watch(WORKLOADS, self.ref.namespace).items.values()
 
     def state(self) -> JobState | None:
         self.changed = False
-        return self._jobset and JobState(self._jobset[0], self._pods.values(), gone=self._jobset[1])
+        if self._jobset is None:
+            return None
+        readable = WORKLOADS.kind in self._extras.keys() - self.unreadable.keys() - self._awaited
+        workloads = self._extras[WORKLOADS.kind].values() if readable else None
+        warnings = self._extras.get(WARNINGS.kind, {}).values()
+        return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings)
 
-    async def find_jobset(self) -> None:
-        """Ask the server, since a shared watch may not have heard of a JobSet made a moment ago."""
+    async def refresh_jobset(self) -> None:
+        """Ask the server, since a watch may lag, or may have gone silent."""
+        known = self._jobset
         jobset = await self._cluster.find("JobSet", self.ref.namespace, self.ref.name, patience=math.inf)
-        if jobset and not self._jobset:
-            self.seen("JobSet", jobset, gone=False)
+        # If the watch has spoken meanwhile, it may know more than this answer does.
+        if self._jobset is known:
+            if jobset and jobset["metadata"]["uid"] == self.ref.uid:
+                self.seen("JobSet", jobset, gone=False)
+            elif known:
+                self.seen("JobSet", known[0], gone=True)
 
     async def refresh_pods(self) -> None:
-        """Ask the server, since the watch of pods may lag behind the watch of JobSets."""
         selector = f"{JOBSET_NAME_LABEL}={self.ref.name}"
+        before = dict(self._pods)
         pods, _ = await self._cluster.list("Pod", self.ref.namespace, selector, patience=math.inf)
         for pod in pods:
+            before.pop(pod["metadata"]["uid"], None)
             self.seen("Pod", pod, gone=False)
+        for uid in before:
+            self.seen("Pod", self._pods[uid][0], gone=True)
 
     def seen(self, kind: str, item: Object, gone: bool) -> None:
         uid = item["metadata"]["uid"]
-        if kind == "Pod":
-            known = self._pods.get(uid)
+        if kind in self._extras:
+            self._extras[kind][uid] = item
+            if gone:
+                del self._extras[kind][uid]
+        elif kind == "Pod":
+            known, known_gone = self._pods.get(uid, (item, False))
             # A list and a watch can cross, and a pod never comes back to life.
-            stale = known and (known[1] or (_has_ended(known[0]) and not _has_ended(item)))
-            if not stale:
-                self._pods[uid] = item, gone
+            self._pods[uid] = (
+                known if _has_ended(known) and not _has_ended(item) else item,
+                gone or known_gone,
+            )
         # Whoever waits by name alone means the next JobSet, not one that is on its way out.
         elif uid == self.ref.uid or (self.ref.uid is None and not _is_leaving(item, gone)):
             self.ref, self._jobset = JobRef.of(item), (item, gone)
@@ -82,15 +148,20 @@ class JobView:
 
     def in_touch(self, kind: str) -> None:
         self._awaited.discard(kind)
-        if not self._awaited:
+        self.unreadable.pop(kind, None)
+        if self._awaited <= self._extras.keys():
             self.trouble = None
         self._touch()
 
     def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
-        self._awaited.add(kind)
-        self.trouble = self.trouble or str(error)
-        if for_good:
-            self._error = error
+        if kind in self._extras:
+            self._awaited.discard(kind)
+            self.unreadable[kind] = error
+        else:
+            self._awaited.add(kind)
+            self.trouble = self.trouble or str(error)
+            if for_good:
+                self._error = error
         self._touch()
 
     def _touch(self) -> None:

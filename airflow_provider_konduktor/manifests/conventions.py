@@ -17,6 +17,7 @@ HELPER_IMAGE = "busybox:1.37-musl"
 JOBSET_API = "jobset.x-k8s.io/v1alpha2"
 JOBSET_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 POD_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -39,3 +40,30 @@ def dependents(job: str) -> list[tuple[str, str]]:
         ("Secret", workdir_secret(job)),
         ("Service", barrier_service(job)),
     ]
+
+
+def pod_specs(jobset: Object) -> list[Object]:
+    jobs = jobset["spec"].get("replicatedJobs", ())
+    return [job["template"]["spec"]["template"].get("spec", {}) for job in jobs]
+
+
+def variables(jobset: Object) -> list[tuple[str, str]]:
+    """The name and value of each variable that the JobSet sets to plain text."""
+    return [
+        (entry["name"], entry["value"])
+        for pod in pod_specs(jobset)
+        for container in (*pod.get("initContainers", ()), *pod.get("containers", ()))
+        for entry in container.get("env", ())
+        if "value" in entry
+    ]
+
+
+def has_barrier(jobset: Object) -> bool:
+    return dict(variables(jobset)).get("_KONDUKTOR_GANG_SIZE", "1") != "1"
+
+
+def needed_dependents(jobset: Object) -> set[str]:
+    """The names of the Secrets and the Service that its pods cannot start without."""
+    volumes = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
+    names = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+    return names | ({barrier_service(jobset["metadata"]["name"])} if has_barrier(jobset) else set())

@@ -8,6 +8,11 @@ from dataclasses import dataclass, field
 
 PREFIX = "airflow-provider-konduktor/"
 OWNER_LABEL = PREFIX + "owner"
+INSTALLATION_LABEL = PREFIX + "installation"
+# On a job that is meant to outlive its task.
+DETACHED_LABEL = PREFIX + "detached"
+STALL_ANNOTATION = PREFIX + "stall-seconds"
+RECORD_ANNOTATION = PREFIX + "record"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
 # With the suffix, a name has at most 41 characters: what JobSet's webhook takes for 100,000 pods.
 MAX_STEM = 30
@@ -45,12 +50,16 @@ class Identity:
     Attributes:
         token: Random, and kept by whoever launched the job. It never goes to the cluster as it is.
         origin: The task instance: dag-id, task-id, run-id and map-index.
+        installation: Which Airflow that task instance is in.
+        detached: Whether the task ends without waiting for the job.
     """
 
     name: str
     namespace: str
     token: str = field(repr=False)
     origin: Mapping[str, str] = field(default_factory=dict)
+    installation: str | None = None
+    detached: bool = False
 
     @property
     def barrier_token(self) -> str:
@@ -59,6 +68,10 @@ class Identity:
     @property
     def labels(self) -> dict[str, str]:
         origin = {PREFIX + key: label_value(value) for key, value in self.origin.items()}
+        if self.installation:
+            origin[INSTALLATION_LABEL] = label_value(self.installation)
+        if self.detached:
+            origin[DETACHED_LABEL] = "true"
         return MANAGED_BY | {OWNER_LABEL: owner_of(self.token)} | origin
 
     @property
@@ -66,4 +79,9 @@ class Identity:
         return {PREFIX + key: value for key, value in self.origin.items()}
 
     def metadata(self, name: str) -> dict[str, object]:
-        return {"name": name, "namespace": self.namespace, "labels": self.labels}
+        return {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": self.labels,
+            "annotations": self.annotations,
+        }

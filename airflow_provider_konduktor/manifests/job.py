@@ -25,6 +25,7 @@ class Site:
     pull_secrets: tuple[str, ...] = ()
     helper_image: str = conventions.HELPER_IMAGE
     variables: Mapping[str, str] = field(default_factory=dict)
+    installation: str | None = None
 
 
 def job_objects(loaded: LoadedTask, identity: Identity, site: Site, workdir: bytes | None) -> list[Object]:

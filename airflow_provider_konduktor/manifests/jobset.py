@@ -1,14 +1,14 @@
 """The JobSet: its labels, its one replicated job, and what restarts it."""
 
 from airflow_provider_konduktor.manifests import conventions
-from airflow_provider_konduktor.manifests.conventions import GIVE_UP_CODE, RESTART_CODE, Object
-from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.manifests.conventions import GIVE_UP_CODE, QUEUE_LABEL, RESTART_CODE, Object
+from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION, Identity
 from airflow_provider_konduktor.manifests.pod import DO_NOT_EVICT
 from airflow_provider_konduktor.manifests.variables import USER
 from airflow_provider_konduktor.spec.task import Task
 
 TTL_SECONDS = 7 * 24 * 3600
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+KUEUE_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 
 
 def jobset(task: Task, identity: Identity, pod: Object, queue: str | None) -> Object:
@@ -26,7 +26,12 @@ def jobset(task: Task, identity: Identity, pod: Object, queue: str | None) -> Ob
     }
     if limit := task.resources.time_limit:
         job["activeDeadlineSeconds"] = limit
-    metadata = {"labels": chosen | ours, "annotations": identity.annotations}
+        # Even with no queue named: Kueue may give the job a default one.
+        chosen.setdefault(KUEUE_LIMIT_LABEL, str(limit))
+    annotations = identity.annotations
+    if stall := task.resources.job_config.stall_seconds:
+        annotations[STALL_ANNOTATION] = str(stall)
+    metadata = {"labels": chosen | ours, "annotations": annotations}
     return {
         "apiVersion": conventions.JOBSET_API,
         "kind": "JobSet",

@@ -19,6 +19,8 @@ HELPER_SECURITY = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+# The entrypoint ends a save that overruns by itself, since a SIGKILL would count as the job's own failure.
+LAST_WORD_SECONDS = 10
 DO_NOT_EVICT = {
     "karpenter.sh/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -40,7 +42,7 @@ def pod_spec(task: Task, name: str, helper_image: str, context: Mapping[str, str
         container["workingDir"] = f"{HOME}/workdir"
     spec = {
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": task.resources.job_config.grace_seconds,
+        "terminationGracePeriodSeconds": task.resources.job_config.grace_seconds + LAST_WORD_SECONDS,
         "automountServiceAccountToken": False,
         # A sweep has a Service for each job, and each would add variables to every pod.
         "enableServiceLinks": False,

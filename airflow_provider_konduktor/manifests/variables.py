@@ -89,6 +89,7 @@ def _for_entrypoint(task: Task, name: str) -> dict[str, object]:
         "_KONDUKTOR_ATTEMPT": ATTEMPT,
         "_KONDUKTOR_LAST_ATTEMPT": config.max_restarts + config.max_disruptions,
         "_KONDUKTOR_SETUP_SECONDS": config.setup_seconds,
+        "_KONDUKTOR_GRACE_SECONDS": config.grace_seconds,
         "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),
         "_KONDUKTOR_BARRIER_PORT": conventions.BARRIER_PORT,
         "_KONDUKTOR_REPORT": REPORT_PATH,

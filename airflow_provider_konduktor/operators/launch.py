@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 
 from airflow_provider_konduktor.arguments import (
     DEFAULT_CONN_ID,
@@ -18,6 +19,7 @@ from airflow_provider_konduktor.arguments import (
     check_log_ranks,
     check_seconds,
 )
+from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
@@ -28,10 +30,11 @@ if TYPE_CHECKING:
 OnFinishAction = Literal["delete_succeeded", "keep", "delete"]
 
 
-class KonduktorLaunchOperator(BaseOperator):
+class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
     """Run a task file as a JobSet, stream its log, and return its summary and result.
 
-    A retry adopts the job of the try before it, unless that job failed. See docs/reference.md.
+    A retry adopts the job of the try before it, unless that job failed. Ending the task stops the job. See
+    docs/one-job.md.
 
     Args:
         spec: A path (absolute, or relative to the DAG file), YAML text, or a dict. Templated, and so
@@ -96,15 +99,27 @@ class KonduktorLaunchOperator(BaseOperator):
             if not self.wait_for_completion:
                 return asdict(ref)
             if self.deferrable and not job.outcome:
-                self.defer(trigger=job.trigger(ref), method_name="execute_complete")
+                self.defer(trigger=job.trigger(ref), method_name="execute_complete", timeout=job.time_left())
             return job.finish(job.outcome or job.follow(ref))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         from airflow_provider_konduktor.jobs.outcome import Outcome
         from airflow_provider_konduktor.operators.task_job import task_job
 
-        with task_job(self, context) as job:
+        with task_job(self, context, resumed=True) as job:
             return job.finish(Outcome.from_json(event))
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        from airflow_provider_konduktor.operators.task_job import task_job
+        from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except (TaskDeferralError, TaskDeferralTimeout) as error:
+            with task_job(self, context, resumed=True) as job:
+                return job.finish(job.outcome_despite(error))
+        finally:
+            discard_bookmark(context["ti"])
 
     def dry_run(self, context: Mapping[str, Any] | None = None) -> None:
         """Check the task, and print the objects that a run would create. It needs no cluster.

@@ -1,115 +1,96 @@
-"""The one job of a task instance, across its tries."""
+"""The one job of a task instance, as one try of it sees it: start or adopt, wait, and end."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
-from airflow.sdk.execution_time.context import NEVER_EXPIRE
+from airflow.sdk.exceptions import (
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    TaskDeferralTimeout,
+    TaskDeferred,
+)
 
 from airflow_provider_konduktor.arguments import chosen_ranks
-from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.hooks.session import Session, open_session
-from airflow_provider_konduktor.jobs import stop
+from airflow_provider_konduktor.hooks.session import Interrupted, Session, open_session
+from airflow_provider_konduktor.jobs import lookup, stop
+from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, UNKNOWN, JobRef, Outcome
-from airflow_provider_konduktor.jobs.plan import new_token
-from airflow_provider_konduktor.jobs.startup import Timeouts
 from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.jobs.submit import find_own, own_dependents, submit
-from airflow_provider_konduktor.manifests.identity import owner_of
-from airflow_provider_konduktor.operators.planning import origin_of, plan_run
-from airflow_provider_konduktor.reporting import conclude, log_event
+from airflow_provider_konduktor.operators import fate
+from airflow_provider_konduktor.operators.adoption import Adoption
+from airflow_provider_konduktor.reporting import conclude, log_event, log_last_lines
 from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
 
-STORE_KEY = "konduktor.job"
-
-
-@dataclass(frozen=True)
-class Ticket:
-    """Written to the task state store before the job is created, so that a later try can find it.
-
-    Attributes:
-        max_tries: Airflow changes it when a person clears the task, and not on a retry.
-        uid: Set once the JobSet is known to have been created.
-        outcome: Set once the job has completed, before its JobSet is deleted.
-    """
-
-    token: str
-    name: str
-    namespace: str
-    max_tries: int
-    uid: str | None = None
-    outcome: dict[str, Any] | None = None
+# A job that has ended costs nothing, and its TTL removes it.
+TIDY_SECONDS = 30
+# Pods that are told to stop soon go, and SIGKILL may be near.
+PARTING_SECONDS = 10
 
 
 @contextmanager
-def task_job(operator: KonduktorLaunchOperator, context: Context) -> Iterator[TaskJob]:
-    with open_session(load_settings(operator.konduktor_conn_id)) as session:
-        yield TaskJob(operator, context, session)
+def task_job(operator: KonduktorLaunchOperator, context: Context, resumed: bool = False) -> Iterator[TaskJob]:
+    """However the block ends, the job goes on only if something will come to follow it."""
+    with ExitStack() as stack:
+        job = TaskJob(operator, context, stack, resumed)
+        try:
+            yield job
+        except TaskDeferred:
+            raise
+        except BaseException as error:
+            job.abandon(error)
+            raise
 
 
 class TaskJob:
-    def __init__(self, operator: KonduktorLaunchOperator, context: Context, session: Session) -> None:
+    def __init__(
+        self, operator: KonduktorLaunchOperator, context: Context, stack: ExitStack, resumed: bool
+    ) -> None:
         self._operator = operator
         self._context = context
-        self._session = session
+        self._stack = stack
         self._log = operator.log
-        stored: Any = context["task_state_store"].get(STORE_KEY)
-        self._ticket = Ticket(**stored) if stored else None
+        self._resumed = resumed
+        self._settled = False
+        self._adoption = Adoption(operator, context)
+
+    @cached_property
+    def _session(self) -> Session:
+        """Opened on first use, so that a job's outcome is reported even if its connection cannot be read."""
+        session = self._stack.enter_context(open_session(load_settings(self._operator.konduktor_conn_id)))
+        self._stack.enter_context(self._operator._waking(session.interrupt))
+        return session
 
     @property
     def outcome(self) -> Outcome | None:
         """That of a job which an earlier try saw complete."""
-        return Outcome.from_json(self._ticket.outcome) if self._ticket and self._ticket.outcome else None
+        ticket = self._adoption.ticket
+        return (
+            Outcome.from_json(ticket.outcome)
+            if ticket and ticket.outcome and not self._adoption.cleared
+            else None
+        )
 
     def submit_or_adopt(self) -> JobRef:
-        if (ticket := self._ticket) is None:
-            return self._submit()
-        cleared = ticket.max_tries != self._context["ti"].max_tries
-        if self.outcome and not cleared:
-            self._log.info("An earlier try saw %s complete, so nothing runs again.", ticket.name)
-            return self.outcome.job.ref
-        jobset = self._session.call(find_own, ticket.namespace, ticket.name, owner_of(ticket.token))
-        if jobset is None:
-            # A create that was cut off may yet land. Under the same name it cannot make a second job.
-            return self._submit(unfinished=None if ticket.uid or cleared else ticket)
-        state = JobState(jobset, ())
-        if cleared or state.phase == DELETED:
-            self._log.info(
-                "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
-            )
-            self._session.call(stop.delete_and_wait, state.ref)
-            return self._submit()
-        if state.phase == FAILED:
-            self._log.info("%s, from an earlier try, failed. Starting a new job.", ticket.name)
-            return self._submit()
-        self._log.info("Adopting JobSet %s/%s, from an earlier try.", ticket.namespace, ticket.name)
-        self._session.call(own_dependents, jobset)
-        self._keep(replace(ticket, uid=state.ref.uid))
-        return state.ref
-
-    def _submit(self, unfinished: Ticket | None = None) -> JobRef:
-        plan = plan_run(self._operator, self._context, self._session.settings)
-        namespace = self._session.namespace(self._operator.namespace)
-        identity = plan.identity(new_token(), namespace, origin_of(self._context))
-        if unfinished and unfinished.namespace == namespace:
-            identity = replace(identity, token=unfinished.token, name=unfinished.name)
-        objects = plan.objects(identity)
-        for note in plan.notes:
-            self._log.info("%s", note)
-        ticket = Ticket(identity.token, identity.name, namespace, self._context["ti"].max_tries)
-        self._keep(ticket)
-        ref = self._session.call(submit, objects)
-        self._keep(replace(ticket, uid=ref.uid))
-        self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
+        if outcome := self.outcome:
+            self._log.info("An earlier try saw %s complete, so nothing runs again.", outcome.job.name)
+            return outcome.job.ref
+        ref = self._adoption.submit_or_adopt(self._session)
+        # A worker hears of it only at its next heartbeat, and a task that had deferred by then never would.
+        if reason := fate.ended_from_outside(fate.own_state(self._context)):
+            raise AirflowTaskTerminated(reason)
         return ref
 
     def trigger(self, ref: JobRef) -> JobSetTrigger:
@@ -123,37 +104,90 @@ class TaskJob:
             queue_timeout=operator.queue_timeout,
             startup_timeout=operator.startup_timeout,
             min_seconds=HANDOVER_SECONDS,
+            owns_job=True,
         )
+
+    def time_left(self) -> timedelta | None:
+        """Airflow does not apply execution_timeout to a deferral. Its scheduler does apply this."""
+        if not (limit := self._operator.execution_timeout):
+            return None
+        left: timedelta = self._context["ti"].start_date + limit - datetime.now(UTC)
+        return max(left, timedelta(seconds=HANDOVER_SECONDS))
 
     def follow(self, ref: JobRef) -> Outcome:
         operator = self._operator
-        how = Following(
-            chosen_ranks(operator.log_ranks), Timeouts(operator.queue_timeout, operator.startup_timeout)
-        )
+        timeouts = Timeouts(operator.queue_timeout, operator.startup_timeout)
+        how = Following(chosen_ranks(operator.log_ranks), timeouts, owned=True)
         outcome = self._session.follow(ref, how, lambda event: log_event(self._log, event))
         assert outcome is not None
         return outcome
 
+    def outcome_despite(self, error: Exception) -> Outcome:
+        """After a deferral that failed or timed out. A job that has ended meanwhile is not lost for that."""
+        ticket = self._adoption.ticket
+        jobset = ticket and self._session.call(lookup.find_own, ticket.ref, ticket.owner)
+        if jobset and JobState(jobset, ()).ending:
+            how = Following(chosen_ranks(self._operator.log_ranks))
+            if outcome := self._session.follow(JobRef.of(jobset), how, lambda event: None):
+                return outcome
+        if isinstance(error, TaskDeferralTimeout):
+            raise AirflowTaskTimeout(f"execution_timeout ({self._operator.execution_timeout}) has passed.")
+        raise error
+
     def finish(self, outcome: Outcome) -> dict[str, Any]:
-        job, action = outcome.job, self._operator.on_finish_action
-        if job.state == COMPLETED and self._ticket:
-            self._keep(replace(self._ticket, outcome=outcome.to_json()))
-        if job.state not in (COMPLETED, FAILED, DELETED, UNKNOWN):
-            self._log.info("Stopping %s.", job.name)
-            self._delete(job.ref)
-        elif job.state in (COMPLETED, FAILED):
-            if action == "delete" or (action == "delete_succeeded" and not outcome.failure):
-                self._delete(job.ref)
-            else:
-                self._log.info("JobSet %s/%s is kept for 7 days.", job.namespace, job.name)
-        return conclude(self._log, self._context, outcome)
+        job, failure, ticket = outcome.job, outcome.failure, self._adoption.ticket
+        if job.state == COMPLETED and ticket:
+            self._adoption.keep(replace(ticket, outcome=Outcome(job, failure).to_json()))
+        # With UNKNOWN the wait failed, and the job may well be healthy.
+        self._settled = job.state != UNKNOWN
+        if job.state in (COMPLETED, FAILED):
+            self._tidy(outcome)
+        elif job.state not in (DELETED, UNKNOWN):
+            self._stop(
+                "it will not be waited for",
+                None if outcome.stalled else chosen_ranks(self._operator.log_ranks),
+            )
+        return conclude(self._log, self._context, outcome, self._resumed)
 
-    def _delete(self, ref: JobRef) -> None:
+    def abandon(self, error: BaseException) -> None:
+        """The try is ending with `error`."""
+        ticket = self._adoption.ticket
+        if self._settled or ticket is None or ticket.outcome:
+            return
+        if reason := fate.reason_to_stop(error, self._context):
+            # The triggerer's own log may have been lost.
+            self._stop(reason, () if self._resumed else chosen_ranks(self._operator.log_ranks))
+        elif ticket.uid or isinstance(error, Interrupted):
+            self._log.info("%s is left as it is, for the next try to find.", ticket.name)
+
+    def _stop(self, reason: str, streamed: Container[int] | None) -> None:
+        """Then print the last lines of the ranks that were not `streamed`, unless that is None."""
+        if (ticket := self._adoption.ticket) is None:
+            return
         try:
-            self._session.call(stop.delete, ref)
-        except ClusterError as error:  # The job's own outcome is the one to report.
-            self._log.warning("JobSet %s/%s could not be deleted. %s", ref.namespace, ref.name, error)
+            self._session.insist()
+            stopped = self._session.call(stop.stop_own, ticket.ref, ticket.owner)
+        except KonduktorError as error:  # The cause of the stop is the one to report.
+            advice = "Delete it by hand, or with KonduktorCleanupOperator."
+            self._log.error(
+                "JobSet %s/%s could not be stopped. %s %s", ticket.namespace, ticket.name, advice, error
+            )
+            return
+        if stopped:
+            self._log.info("Stopped %s, because %s.", stopped.name, reason)
+        if stopped and streamed is not None:
+            with suppress(KonduktorError, TimeoutError):
+                lines = self._session.call(lookup.parting_lines, stopped, streamed, seconds=PARTING_SECONDS)
+                log_last_lines(self._log, lines)
 
-    def _keep(self, ticket: Ticket) -> None:
-        self._context["task_state_store"].set(STORE_KEY, asdict(ticket), retention=NEVER_EXPIRE)
-        self._ticket = ticket
+    def _tidy(self, outcome: Outcome) -> None:
+        job, action = outcome.job, self._operator.on_finish_action
+        if action == "keep" or (action == "delete_succeeded" and outcome.failure):
+            self._log.info("JobSet %s/%s is kept for 7 days.", job.namespace, job.name)
+            return
+        try:
+            self._session.call(stop.delete, job.ref, seconds=TIDY_SECONDS)
+        except (KonduktorError, TimeoutError) as error:  # The job's own outcome is the one to report.
+            self._log.warning(
+                "JobSet %s/%s was not deleted, and goes in 7 days. %s", job.namespace, job.name, error
+            )

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowSkipException
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, LogRanks, check_log_ranks
-from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
+from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, LogRanks, check_log_ranks, check_name
+from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.sigterm import WokenBySigterm
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.jobs.outcome import Outcome
 
 
-class JobSetSensor(BaseSensorOperator):
+class JobSetSensor(WokenBySigterm, BaseSensorOperator):
     """Succeeds when the JobSet completes, and fails when it fails or is deleted. It stops nothing.
 
     It returns what `KonduktorLaunchOperator` does. In poke mode and when deferred it watches, so
@@ -52,8 +56,7 @@ class JobSetSensor(BaseSensorOperator):
     def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.sensors import looks
 
-        if not (isinstance(self.name, str) and self.name):
-            raise SpecError(f"name must be a JobSet's name, not {self.name!r}.")
+        check_name(self.name)
         if self.deferrable and (trigger := looks.trigger_unless_over(self)):
             self.defer(
                 trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout)
@@ -64,14 +67,24 @@ class JobSetSensor(BaseSensorOperator):
         from airflow_provider_konduktor.sensors import looks
 
         outcome = looks.look(self, context)
-        return PokeReturnValue(bool(outcome), outcome and self.execute_complete(context, outcome.to_json()))
+        return PokeReturnValue(bool(outcome), outcome and self._conclude(context, outcome))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         from airflow_provider_konduktor.jobs.outcome import Outcome
+
+        return self._conclude(context, Outcome.from_json(event), resumed=True)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+
+        discard_bookmark(context["ti"])
+        return super().resume_execution(next_method, next_kwargs, context)
+
+    def _conclude(self, context: Context, outcome: "Outcome", resumed: bool = False) -> dict[str, Any]:
         from airflow_provider_konduktor.reporting import conclude
 
         try:
-            return conclude(self.log, context, Outcome.from_json(event))
+            return conclude(self.log, context, outcome, resumed)
         except KonduktorError as error:
             # Airflow skips on a failure only after a deferral, and the modes must agree.
             if self.soft_fail:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context
 
 from airflow_provider_konduktor.arguments import chosen_ranks
-from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.session import open_session
-from airflow_provider_konduktor.jobs.events import Event, Found, Output
+from airflow_provider_konduktor.jobs.events import Bookmark, Event
 from airflow_provider_konduktor.jobs.follow import Following
 from airflow_provider_konduktor.jobs.lookup import find_jobset
 from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
@@ -49,23 +48,18 @@ def look(sensor: JobSetSensor, context: Context) -> Outcome | None:
     store, this_try = context["task_state_store"], str(context["ti"].id)
     kept: Any = store.get(STORE_KEY)
     # The store outlives a retry and a Clear, and each of those starts a new log.
-    if not kept or kept["try"] != this_try:
-        kept = {"try": this_try, "uid": sensor.uid, "cursors": {}}
+    bookmark = Bookmark.from_json(kept if kept and kept["try"] == this_try else {})
 
     def on_event(event: Event) -> None:
         log_event(sensor.log, event)
-        if isinstance(event, Found):
-            kept["uid"] = event.job.uid
-        elif isinstance(event, Output):
-            kept["cursors"][event.stream] = list(event.cursor)
+        bookmark.advance(event)
 
-    cursors = {stream: Cursor(*cursor) for stream, cursor in kept["cursors"].items()}
-    how = Following(
-        chosen_ranks(sensor.log_ranks), seconds=0 if sensor.reschedule else sensor.timeout, cursors=cursors
-    )
+    seconds = 0 if sensor.reschedule else sensor.timeout
+    how = Following(chosen_ranks(sensor.log_ranks), seconds=seconds, bookmark=bookmark)
     with open_session(load_settings(sensor.konduktor_conn_id)) as session:
-        ref = JobRef(sensor.name, session.namespace(sensor.namespace), kept["uid"])
-        outcome = session.follow(ref, how, on_event)
+        ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
+        with sensor._waking(session.interrupt):
+            outcome = session.follow(ref, how, on_event)
     if outcome is None:
-        store.set(STORE_KEY, kept)
+        store.set(STORE_KEY, bookmark.to_json() | {"try": this_try})
     return outcome

@@ -35,6 +35,7 @@ class JobConfig(Section):
     completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = None
     grace_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] = 300
     setup_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] = 3600
+    stall_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] | None = None
 
 
 class Resources(Section):

@@ -26,9 +26,16 @@ def test_lines_after_a_rotation_are_not_taken_for_repeats():
     assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
 
 
-def test_bad_utf8_a_nul_and_the_kubelets_own_complaints_do_no_harm():
-    lines = [line(1, 0, "") + b"\xc6 \0", b"failed to create fsnotify watcher"]
-    assert Resumer(Cursor()).fresh(lines) == ["\ufffd \ufffd", "failed to create fsnotify watcher"]
+def test_bad_utf8_and_a_nul_do_no_harm():
+    assert Resumer(Cursor()).fresh([line(1, 0, "") + b"\xc6 \0"]) == ["\ufffd \ufffd"]
+
+
+def test_what_has_no_timestamp_is_not_the_jobs_and_is_a_complaint_only_if_it_comes_last():
+    resumer = Resumer(Cursor())
+    assert resumer.fresh([b"the end of a long line from before sinceTime", line(1, 0, "a")]) == ["a"]
+    assert resumer.complaint is None
+    assert resumer.fresh([b"failed to create fsnotify watcher"]) == []
+    assert resumer.complaint == "failed to create fsnotify watcher"
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])

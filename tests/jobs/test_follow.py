@@ -1,98 +1,45 @@
 """The engine, against the real API server behind a proxy that counts requests and makes faults."""
 
-import json
-from dataclasses import dataclass, field
-
 import pytest
-from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import ClusterError
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs.events import Found, Note, Output
-from airflow_provider_konduktor.jobs.follow import Following, follow
+from airflow_provider_konduktor.jobs.deadlines import Timeouts
+from airflow_provider_konduktor.jobs.events import Progress
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.jobs.startup import Timeouts
 from sandbox.waiting import wait_until
+from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers
 
 
-@dataclass
-class Follower:
-    events: list = field(default_factory=list)
-    future: object = None
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def notes(self):
-        return [note.text for note in self.of(Note)]
-
-    def lines(self, label="rank 0"):
-        return [line for output in self.of(Output) if output.label == label for line in output.lines]
-
-    def outcome(self):
-        self.future.result(timeout=180)
-        return self.events[-1]
-
-
-@pytest.fixture
-def start(proxy):
-    """Follows jobs on one event loop, as a triggerer does."""
-    followers = []
-
-    def start(ref, **how):
-        async def run():
-            async with connect(Access(kube_config=proxy.config)) as cluster:
-                async for event in follow(cluster, ref, Following(**how)):
-                    follower.events.append(event)
-
-        follower = Follower()
-        follower.future = portal.start_task_soon(run)
-        followers.append(follower)
-        return follower
-
-    with start_blocking_portal() as portal:
-        yield start
-        for follower in followers:
-            follower.future.cancel()
-
-
-def unmanaged(kube, name):
-    """The controller leaves it alone, so it has no pods and the test can finish it."""
-    return JobRef.of(kube.create(driver_and_workers(name, "true", "true", managedBy="example.com/nobody")))
-
-
-def complete(kube, name):
-    done = {"type": "Completed", "status": "True", "reason": "Done", "message": ""}
-    status = {"status": {"conditions": [done | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}}
-    kube("patch", "jobset", name, "--subresource=status", "--type=merge", f"--patch={json.dumps(status)}")
-
-
-def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(kube, proxy, start):
+def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
+    kube, proxy, start, monkeypatch
+):
+    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
     refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
     followers = [start(ref) for ref in refs]
-    wait_until(lambda: all(each.of(Found) for each in followers) and len(proxy.watches()) == 2, "all to wait")
+    wait_until(
+        lambda: all(each.of(Progress) for each in followers) and len(proxy.watches()) == 3, "all to wait"
+    )
     for ref, follower in zip(refs, followers, strict=True):
-        assert sorted(proxy.watches()) == ["jobsets", "pods"]
+        assert sorted(proxy.watches()) == ["events", "jobsets", "pods"]
         complete(kube, ref.name)
         assert follower.outcome().job.state == "Completed"
     # A list and a watch of each kind, and one last look at each job's pods.
-    assert len(proxy.requests) == 4 + len(refs)
+    assert len(proxy.requests) == 6 + len(refs)
     wait_until(lambda: not proxy.watches(), "the watches to end")
 
 
 def test_a_late_waiter_sees_the_present_state(kube, start):
     waiting, done = unmanaged(kube, "waiting"), unmanaged(kube, "done")
     first = start(waiting)
-    wait_until(lambda: first.of(Found), "the watch to start")
+    wait_until(lambda: first.of(Progress), "the watch to start")
     complete(kube, "done")
     assert start(done).outcome().failure is None
 
 
 def test_a_job_that_ends_during_an_outage_is_seen_afterwards(kube, proxy, start):
     follower = start(unmanaged(kube, "job"))
-    wait_until(lambda: len(proxy.watches()) == 2, "the watches to start")
+    wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
     proxy.refuse = lambda request: True
     proxy.cut()
     wait_until(follower.notes, "the outage to be noted")

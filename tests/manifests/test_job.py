@@ -48,7 +48,7 @@ def test_a_gpu_pod_tolerates_its_taint_and_asks_not_to_be_evicted():
         "karpenter.sh/do-not-disrupt": "true",
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     }
-    assert pod["spec"]["terminationGracePeriodSeconds"] == 300
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 310
 
 
 def test_labels_reach_the_jobset_and_its_pods_but_cannot_replace_ours():

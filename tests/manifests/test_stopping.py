@@ -60,15 +60,7 @@ def test_sigterm_reaches_a_grandchild_and_the_pod_waits_for_it(launch, kube, sta
     job = launch(f'{start} "$SAVER" & wait; echo not reached', envs={"SAVER": saver})
     job.wait_for_line("running", 0)
     pod = job.pod_name(0)
-    # It keeps the pod, and so its last status, after the container has ended.
-    kube(
-        "patch",
-        "pod",
-        pod,
-        "--type=json",
-        '-p=[{"op":"add","path":"/metadata/finalizers/-","value":"t.invalid/t"}]',
-    )
-    try:
+    with kube.pinned(pod):
         kube.evict(pod)
         wait_until(lambda: "saving" in kube("logs", pod), "SIGTERM to arrive")
         # Only a container that still runs can answer.
@@ -76,8 +68,6 @@ def test_sigterm_reaches_a_grandchild_and_the_pod_waits_for_it(launch, kube, sta
         kube("exec", pod, "--", "touch", "/konduktor/output/go", check=False)
         path = "--output=jsonpath={.status.containerStatuses[0].state.terminated.exitCode}"
         assert wait_until(lambda: kube("get", "pod", pod, path), "the container to end") == "213"
-    finally:
-        kube("patch", "pod", pod, "--type=merge", '-p={"metadata":{"finalizers":null}}')
 
 
 SAVER = """

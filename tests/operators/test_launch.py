@@ -16,10 +16,6 @@ RESULT_TEXT = json.dumps(RESULT | {"seed": 2**100})
 WRITE_RESULT = f"echo '{RESULT_TEXT}' > $KONDUKTOR_OUTPUT_DIR/result.json"
 
 
-def output(task, attempt=1, source="*"):
-    return [line for line in task.log(attempt, source) if line.startswith("[rank ")]
-
-
 @pytest.mark.parametrize("mode", MODES)
 def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
     run = f"echo before $RANK; [ $RANK = 1 ] || {{ {HOLD}; }}; echo after 100%s; {WRITE_RESULT}"
@@ -30,7 +26,7 @@ def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
     Pods(kube).release(0)
     assert task.wait() == "success"
     source = ".trigger.*" if mode == "deferred" else ""
-    assert output(task) == output(task, source=source) == ["[rank 0] before 0", "[rank 0] after 100%s"]
+    assert task.output() == task.output(source=source) == ["[rank 0] before 0", "[rank 0] after 100%s"]
 
     xcoms = task.xcoms()
     summary = xcoms.pop("return_value")
@@ -122,7 +118,7 @@ def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow
     task.clear()
     assert task.wait(attempt=3) == "success"
     assert task.xcoms()["uid"] != second
-    assert [output(task, attempt) for attempt in (1, 2, 3)] == [[f"[rank 0] try {n}"] for n in (1, 2, 3)]
+    assert [task.output(attempt) for attempt in (1, 2, 3)] == [[f"[rank 0] try {n}"] for n in (1, 2, 3)]
 
 
 def test_a_clear_while_deferred_stops_the_old_job_before_it_starts_the_new(airflow, kube):
@@ -185,8 +181,8 @@ def test_a_task_with_the_longest_ids_runs_and_its_jobset_names_them_in_full(airf
         task_id,
         run_id,
     ]
-    assert f"[rank 0] AIRFLOW_CTX_DAG_RUN_ID={run_id}" in output(task)
-    assert f"[rank 0] AIRFLOW_CTX_TASK_ID={task_id}" in output(task)
+    assert f"[rank 0] AIRFLOW_CTX_DAG_RUN_ID={run_id}" in task.output()
+    assert f"[rank 0] AIRFLOW_CTX_TASK_ID={task_id}" in task.output()
 
 
 def test_without_waiting_it_returns_a_reference_that_a_sensor_can_follow(airflow, kube):

@@ -1,6 +1,7 @@
-"""A real Airflow on loopback: API server, DAG processor, scheduler and triggerer."""
+"""A real Airflow on loopback: API server, DAG processor, scheduler and triggerers."""
 
 import json
+import signal
 import socket
 import subprocess
 import uuid
@@ -12,43 +13,93 @@ import psutil
 
 from sandbox import airflow_home
 from sandbox.waiting import wait_until
+from tests.support.proxy import running_proxy
 
 DAGS = Path(__file__).parents[1] / "dags"
-SERVICES = (
-    ["api-server"],
-    ["dag-processor"],
-    ["scheduler", "--skip-serve-logs"],
-    ["triggerer", "--skip-serve-logs"],
-)
 # In a process namespace of its own, nothing that a service starts can outlive the tests.
 CONFINED = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
+class Service:
+    def __init__(self, home, name, variables, *arguments):
+        self.name = name
+        self._output = home / f"{name}.out"
+        self._command = [*CONFINED, airflow_home.BIN / "airflow", *arguments]
+        self._variables = variables
+        self._process = None
+
+    def start(self):
+        if not self.is_up:
+            with self._output.open("a") as output:
+                environment = airflow_home.environment(self._variables)
+                self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
+
+    @property
+    def is_up(self):
+        return self._process is not None and self._process.poll() is None
+
+    def processes(self):
+        return psutil.Process(self._process.pid).children(recursive=True) if self.is_up else []
+
+    def signal_all(self, number):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def stop(self):
+        """In order, as a deployment's restart does."""
+        self.processes()[0].terminate()
+        self._process.wait(120)
+
+    def kill(self):
+        if self.is_up:
+            self.signal_all(signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
+
+
+class Triggerer(Service):
+    """One that is `apart` shares no folder of logs or temporary files with the workers."""
+
+    def __init__(self, home, name, variables, apart):
+        self.logs = home / (f"{name}-logs" if apart else "logs")
+        if apart:
+            (home / f"{name}-tmp").mkdir()
+            own = {"AIRFLOW__LOGGING__BASE_LOG_FOLDER": str(self.logs), "TMPDIR": str(home / f"{name}-tmp")}
+            variables = variables | own
+        super().__init__(home, name, variables, "triggerer", "--skip-serve-logs")
+
+
 @contextmanager
-def running_airflow(home, kubeconfig):
+def running_airflow(home, kubeconfig, two_triggerers=False):
+    """Its connection `proxied` goes through its own proxy."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    own = airflow_home.variables(home, DAGS, {"kube_config_path": str(kubeconfig)}) | {
-        "AIRFLOW__API__PORT": str(port),
-        "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
-        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
-        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
-        "AIRFLOW__CORE__PARALLELISM": "8",
-        "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
-        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
-        "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
-    }
-    airflow_home.migrate(own)
     with ExitStack() as stack:
-        processes = []
-        for service in SERVICES:
-            log = stack.enter_context((home / f"{service[0]}.out").open("w"))
-            command = [*CONFINED, airflow_home.BIN / "airflow", *service]
-            process = subprocess.Popen(command, env=airflow_home.environment(own), stdout=log, stderr=log)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            processes.append(process)
+        proxy = stack.enter_context(running_proxy(kubeconfig))
+        proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config}}
+        own = airflow_home.variables(home, DAGS, {"kube_config_path": str(kubeconfig)}) | {
+            "AIRFLOW_CONN_PROXIED": json.dumps(proxied),
+            "AIRFLOW__API__PORT": str(port),
+            "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+            "AIRFLOW__CORE__PARALLELISM": "10",
+            "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
+            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+            "AIRFLOW__KONDUKTOR__INSTALLATION_ID": home.name,
+            "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
+        }
+        airflow_home.migrate(own)
+        scheduler = Service(home, "scheduler", own, "scheduler", "--skip-serve-logs")
+        triggerers = [
+            Triggerer(home, f"triggerer-{n}", own, two_triggerers) for n in range(1 + two_triggerers)
+        ]
+        others = [Service(home, name, own, name) for name in ("api-server", "dag-processor")]
+        for service in (*others, scheduler, *triggerers):
+            service.start()
+            stack.callback(service.kill)
         client = stack.enter_context(
             httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
         )
@@ -57,26 +108,30 @@ def running_airflow(home, kubeconfig):
             with suppress(httpx.TransportError):
                 return client.get("/auth/token").json()["access_token"]
 
+        # The server closes an idle connection after 5 s, which a request must not race.
+        client.headers["Connection"] = "close"
         client.headers["Authorization"] = "Bearer " + wait_until(
-            token, "Airflow's API server", 240, every=0.5
+            token, "Airflow's API server", 400, every=0.5
         )
-        yield Airflow(home, client, processes)
+        yield Airflow(home, client, proxy, scheduler, triggerers)
 
 
 class Airflow:
-    def __init__(self, home, client, processes):
+    def __init__(self, home, client, proxy, scheduler, triggerers):
         self.home = home
         self.client = client
-        self.processes = processes
+        self.proxy = proxy
+        self.scheduler = scheduler
+        self.triggerers = triggerers
 
     def api(self, method, path, body=None, **params):
         response = self.client.request(method, f"/api/v2{path}", json=body, params=params)
         assert response.is_success, response.text
-        return response.json()
+        return response.content and response.json()
 
     def start(self, dag_id, kube, run_id=None, **conf):
         wait_until(
-            lambda: self.client.get(f"/api/v2/dags/{dag_id}").is_success, f"the DAG {dag_id}", every=0.5
+            lambda: self.client.get(f"/api/v2/dags/{dag_id}").is_success, f"the DAG {dag_id}", 300, every=0.5
         )
         run_id = run_id or f"manual__2026-01-01T00:00:00+00:00_{uuid.uuid4().hex[:8]}"
         body = {"dag_run_id": run_id, "logical_date": None, "conf": {"namespace": kube.namespace, **conf}}
@@ -92,6 +147,9 @@ class Run:
 
     def task(self, task_id="train", map_index=-1):
         return Task(self, task_id, map_index)
+
+    def delete(self):
+        self.airflow.api("DELETE", f"/dags/{self.dag_id}/dagRuns/{self.run_id}")
 
     def wait(self):
         def ended():
@@ -136,13 +194,7 @@ class Task:
 
     def log(self, attempt=1, source="*"):
         """The messages of the worker's file ("") and of the triggerer's (".trigger.*")."""
-        folder = self._run.airflow.home / "logs" / f"dag_id={self._run.dag_id}" / f"run_id={self._run.run_id}"
-        folder = (
-            folder
-            / f"task_id={self._task_id}"
-            / (f"map_index={self._map_index}" if self._map_index >= 0 else "")
-        )
-        lines = [line for file in folder.glob(f"attempt={attempt}.log{source}") for line in file.open("rb")]
+        lines = [line for file in self._files(attempt, source) for line in file.read_bytes().splitlines(True)]
         messages = []
         for entry in sorted((json.loads(line) for line in lines if line.endswith(b"\n")), key=_time):
             messages.append(entry["event"])
@@ -150,6 +202,35 @@ class Task:
                 f"{error['exc_type']}: {error['exc_value']}" for error in entry.get("error_detail", ())
             ]
         return messages
+
+    def _files(self, attempt, source):
+        run, index = self._run, f"map_index={self._map_index}" if self._map_index >= 0 else ""
+        within = Path(f"dag_id={run.dag_id}", f"run_id={run.run_id}", f"task_id={self._task_id}", index)
+        folders = (logs / within for logs in run.airflow.home.glob("*logs"))
+        return [file for folder in folders for file in folder.glob(f"attempt={attempt}.log{source}")]
+
+    def output(self, attempt=1, source="*"):
+        return [line for line in self.log(attempt, source) if line.startswith("[rank ")]
+
+    def triggerer(self, other_than=None):
+        """The one that runs its trigger now, once one does."""
+
+        def holder():
+            record = self.record()
+            files = self._files(
+                record["try_number"], f".trigger.{(record['triggerer_job'] or {}).get('id')}.log"
+            )
+            candidates = (
+                each for each in self._run.airflow.triggerers if each is not other_than and each.is_up
+            )
+            return next(
+                (each for each in candidates for file in files if file.is_relative_to(each.logs)), None
+            )
+
+        return wait_until(holder, "a triggerer to take the task", 300, every=0.5)
+
+    def mark(self, state):
+        self._api("PATCH", self._path, {"new_state": state})
 
     def wait_for_line(self, start, attempt=1):
         def found():
@@ -171,21 +252,18 @@ class Task:
         }
         self._api("POST", f"/dags/{self._run.dag_id}/clearTaskInstances", body)
 
-    def kill_worker(self):
-        """SIGKILL for the process that runs this task, found among those that the tests started."""
+    def worker(self):
+        """The process that runs this task, found among those that the tests started, or None."""
         wanted = self.record()["id"]
-        family = [
-            child
-            for process in self._run.airflow.processes
-            for child in psutil.Process(process.pid).children(True)
-        ]
-        [worker] = [process for process in family if _runs(process, wanted) and not process.children()]
-        worker.kill()
+        return next((each for each in self._run.airflow.scheduler.processes() if _runs(each, wanted)), None)
+
+    def kill_worker(self):
+        self.worker().kill()
 
 
 def _runs(process, ti_id):
     with suppress(psutil.Error):
-        return ti_id in " ".join(process.cmdline())
+        return " ".join(process.cmdline()).strip() == f"airflow worker -- {ti_id}"
 
 
 def _time(entry):

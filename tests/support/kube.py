@@ -3,6 +3,7 @@
 import json
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import yaml
@@ -49,6 +50,33 @@ class Kube:
 
     def wait_until_empty(self):
         wait_until(lambda: not self.names("jobsets,pods,secrets,services"), "the job's objects to go")
+
+    def each_in_its_own(self, scenario, cases):
+        """Run `scenario(kube, case)` for all cases at once, since Airflow's own delays are most of each."""
+
+        def run(case):
+            with self.fresh_namespace() as kube:
+                try:
+                    scenario(kube, case)
+                except Exception as error:
+                    error.add_note(f"The case: {case}")
+                    raise
+
+        with ThreadPoolExecutor(len(cases)) as pool:
+            list(pool.map(run, cases))
+
+    def patch(self, kind, name, patch, *arguments):
+        self("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}", *arguments)
+
+    @contextmanager
+    def pinned(self, pod):
+        """A finalizer keeps the pod, and so its last status, after its containers have ended."""
+        pin = [{"op": "add", "path": "/metadata/finalizers/-", "value": "test.invalid/pin"}]
+        self("patch", "pod", pod, "--type=json", f"--patch={json.dumps(pin)}")
+        try:
+            yield
+        finally:
+            self.patch("pod", pod, {"metadata": {"finalizers": None}})
 
     @contextmanager
     def fresh_namespace(self):

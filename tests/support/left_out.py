@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_sessionfinish(session):
+    if hasattr(session.config, "workerinput"):
+        return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if under_ci() and (LEFT_OUT in session.config.stash or reporter.stats.get("skipped")):
         session.config.stash.setdefault(LEFT_OUT, []).append("Under CI, leaving a test out is a failure.")

@@ -1,30 +1,61 @@
 """A proxy on loopback before the real API server. It records requests, and makes faults."""
 
+import asyncio
 import json
 from contextlib import contextmanager
 
 import aiohttp
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
+from yarl import URL
 
 from airflow_provider_konduktor.cluster.credentials import Access, Credentials
 
 
 class Proxy:
-    """`lose_reply` and `refuse` take a request, and say whether to do that to it."""
+    """Each rule takes a request.
+
+    Attributes:
+        refuse: Whether to answer 503.
+        answer: A response to give in the server's place, or None.
+        lose_reply: Whether to pass it on, and then answer 504.
+        hold: Whether to keep it, "before" or "after" the server has acted on it, until `release`.
+        limit: After how many bytes of the answer to break the connection, or None.
+    """
 
     def __init__(self, portal, kubeconfig):
-        self.requests = []
         self.open = {}
-        self.lose_reply = self.refuse = lambda request: False
         self._portal = portal
         self._kubeconfig = kubeconfig
+        self._muted = set()
+        self._closing = {}
+        self.reset()
 
-    def cut(self):
-        """Break every open connection."""
-        self._portal.call(
-            lambda: [request.transport.abort() for request in list(self.open.values()) if request.transport]
-        )
+    def reset(self):
+        self.requests, self.held = [], []
+        self.lose_reply = self.refuse = self.answer = self.hold = self.limit = lambda request: None
+
+    def cut(self, which=lambda request: True):
+        """Break open connections."""
+        self._portal.call(lambda: [each.transport.abort() for each in self._open(which) if each.transport])
+
+    def close(self, which):
+        """End open responses early, as if that were all."""
+        self._portal.call(lambda: [self._closing[id(each)]() for each in self._open(which)])
+
+    def mute(self, which=lambda request: True):
+        """Leave open connections open, and send nothing more on them."""
+        self._muted |= set(map(id, self._open(which)))
+
+    def release(self, request):
+        """It reaches the server even if its sender has died."""
+        self._portal.call(request["released"].set)
+
+    def _open(self, which):
+        return [request for request in list(self.open.values()) if which(request)]
+
+    def is_open(self, which):
+        return any(id(request) in self._closing for request in self._open(which))
 
     def watches(self):
         return [
@@ -35,7 +66,9 @@ class Proxy:
 
     async def start(self):
         self._login, _ = await Credentials(Access(kube_config_path=str(self._kubeconfig))).get()
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
+        self._session = aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0)
+        )
         self._runner = web.ServerRunner(
             web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
         )
@@ -58,22 +91,66 @@ class Proxy:
         self.requests.append((request.method, request.path_qs))
         if self.refuse(request):
             return web.Response(status=503, text="down for a test")
+        if (instead := self.answer(request)) is not None:
+            return instead
         self.open[id(request)] = request
-        url, body = self._login.server + request.raw_path, await request.content.read()
-        options = {"data": body, "headers": {"Content-Type": request.content_type}, **self._login.options}
         try:
-            async with self._session.request(request.method, url, **options) as answer:
+            body, hold = await request.content.read(), self.hold(request)
+            sending = asyncio.ensure_future(self._send(request, body, hold))
+            async with await (asyncio.shield(sending) if hold else sending) as answer:
                 if self.lose_reply(request):
                     return web.Response(status=504)
-                response = web.StreamResponse(
-                    status=answer.status, headers={"Content-Type": answer.content_type}
-                )
-                await response.prepare(request)
-                async for chunk in answer.content.iter_any():
-                    await response.write(chunk)
-                return response
+                return await self._relay(request, answer)
         finally:
             del self.open[id(request)]
+            self._closing.pop(id(request), None)
+            self._muted.discard(id(request))
+
+    async def _send(self, request, body, hold):
+        headers = {"Content-Type": request.content_type, "Accept": request.headers.get("Accept", "*/*")}
+        url, options = URL(self._login.server + request.raw_path, encoded=True), self._login.options
+        if hold == "before":
+            await self._wait_for_release(request)
+        answer = await self._session.request(request.method, url, data=body, headers=headers, **options)
+        if hold == "after":
+            await self._wait_for_release(request)
+        return answer
+
+    async def _wait_for_release(self, request):
+        request["released"] = asyncio.Event()
+        self.held.append(request)
+        await request["released"].wait()
+
+    async def _relay(self, request, answer):
+        response = web.StreamResponse(status=answer.status, headers={"Content-Type": answer.content_type})
+        await response.prepare(request)
+        self._closing[id(request)] = answer.content.feed_eof
+        left = self.limit(request)
+        async for chunk in answer.content.iter_any():
+            if id(request) in self._muted:
+                break
+            await response.write(chunk[:left])
+            if left is not None and (left := left - len(chunk)) <= 0:
+                request.transport.close()
+                break
+        if id(request) in self._muted:
+            await asyncio.Future()
+        return response
+
+
+def status(code, message="", **headers):
+    """As the API server gives one."""
+    return web.json_response(
+        {"kind": "Status", "code": code, "message": message}, status=code, headers=headers
+    )
+
+
+def is_log(request):
+    return request.path.endswith("/log")
+
+
+def is_watch(request):
+    return "watch" in request.query
 
 
 @contextmanager

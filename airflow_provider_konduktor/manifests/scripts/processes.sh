@@ -45,6 +45,11 @@ _k_is_filter() {
     [ -p "/proc/$1/fd/0" ] && _k_among "$_k_program" "tee cat ts grep sed awk gawk mawk tr cut gzip"
 }
 
+_k_tick() {
+    read -r _k_now _ </proc/uptime
+    _k_now=${_k_now%.*}
+}
+
 # SIGTERM goes to the commands that the script started, and not to their own children: torchrun passes it
 # on itself, and a data loader's worker that died would break the save. A child gets it if its parent ends.
 _k_end_processes() {
@@ -52,7 +57,16 @@ _k_end_processes() {
     _k_told=
     _k_shells=
     _k_find_family
+    _k_tick
+    _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
     while [ -n "$_k_family" ]; do
+        _k_tick
+        if [ "$_k_now" -gt "$_k_deadline" ]; then
+            _k_say "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
+            # shellcheck disable=SC2086 # A list of process ids.
+            kill -KILL $_k_family 2>/dev/null
+            return
+        fi
         _k_next=
         for _k_pid in $_k_family; do
             _k_among "$_k_pid" "$_k_told" && continue

@@ -1,16 +1,16 @@
 """Deadlines, as a function of objects recorded from the real cluster and then aged or taken away."""
 
 import copy
+import time
 
 import pytest
 
+from airflow_provider_konduktor.jobs import deadlines
 from airflow_provider_konduktor.jobs.ranks import seconds
-from airflow_provider_konduktor.jobs.startup import Timeouts, next_deadline
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from sandbox.waiting import wait_until
 
-TIMEOUTS = Timeouts(queue=100, startup=1000)
 NEXT_DAY = "2100-01-01T00:00:00Z"
 
 
@@ -27,6 +27,10 @@ def state(jobset, *pods):
     return JobState(jobset, [(pod, False) for pod in pods])
 
 
+def next_deadline(state):
+    return deadlines.next_deadline(state, deadlines.Timeouts(queue=100, startup=1000), time.time())
+
+
 def unplaced(pod, index=0, attempt=0):
     pod = copy.deepcopy(pod) | {"status": {"phase": "Pending"}}
     del pod["spec"]["nodeName"]
@@ -38,19 +42,19 @@ def unplaced(pod, index=0, attempt=0):
 
 def test_a_job_whose_finished_pods_were_collected_has_no_deadline(running):
     jobset, first, second = running
-    assert (state(jobset, first).phase, next_deadline(state(jobset, first), TIMEOUTS)) == ("Running", None)
+    assert (state(jobset, first).phase, next_deadline(state(jobset, first))) == ("Running", None)
     del jobset["status"]
-    assert next_deadline(state(jobset, first), TIMEOUTS) is None
+    assert next_deadline(state(jobset, first)) is None
     # The third pod of a queue waits for a node, and the first two have gone.
-    assert next_deadline(state(jobset, unplaced(second, index=2)), TIMEOUTS) is None
+    assert next_deadline(state(jobset, unplaced(second, index=2))) is None
 
 
 def test_each_clock_counts_from_its_own_attempt(running):
     jobset, first, second = running
     created = seconds(jobset["metadata"]["creationTimestamp"])
-    assert next_deadline(state(jobset, unplaced(first)), TIMEOUTS).at == created + 100
+    assert next_deadline(state(jobset, unplaced(first))).at == created + 100
     half_placed = state(jobset, first, unplaced(second, index=1))
-    assert next_deadline(half_placed, TIMEOUTS).at == half_placed.placed_at + 1000
+    assert next_deadline(half_placed).at == half_placed.placed_at + 1000
     jobset["status"] = {"restarts": 1}
-    assert next_deadline(state(jobset), TIMEOUTS) is None
-    assert next_deadline(state(jobset, unplaced(first, attempt=1)), TIMEOUTS).at == seconds(NEXT_DAY) + 100
+    assert next_deadline(state(jobset)) is None
+    assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == seconds(NEXT_DAY) + 100

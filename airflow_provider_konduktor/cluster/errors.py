@@ -1,0 +1,66 @@
+"""What a failed request becomes, and which failures are tried again."""
+
+import json
+import logging
+import math
+from http import HTTPStatus
+
+import tenacity
+
+from airflow_provider_konduktor.exceptions import ClusterError
+
+NO_JOBSET_API = "The cluster has no JobSet API. Install the JobSet controller, 0.10.1 or later: https://jobset.sigs.k8s.io"
+ROLE_REMEDY = " Add that permission to Airflow's Role, which the provider's docs/install.md gives in full."
+
+log = logging.getLogger(__name__)
+
+
+class ApiError(ClusterError):
+    """A request failed. `status` is 0 if there was no answer."""
+
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def passing(self) -> bool:
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+def refusal(request: str, status: int, text: str, retry_after: str, of_jobset: bool) -> ClusterError:
+    try:
+        body = json.loads(text)
+        message, named = body["message"], (body.get("details") or {}).get("name")
+    except (ValueError, LookupError, TypeError):
+        message, named = text.strip()[:500], None
+    # A missing object is named. A missing API is not.
+    if status == HTTPStatus.NOT_FOUND and of_jobset and not named:
+        return ClusterError(NO_JOBSET_API)
+    told = f"The API server answered {status} to {request}: {message}"
+    if status == HTTPStatus.FORBIDDEN and '"system:anonymous"' in message:
+        # The official loader goes on without a token when an exec plugin fails.
+        return ApiError(f"{told}. The kubeconfig gave no credentials.", HTTPStatus.UNAUTHORIZED)
+    if status == HTTPStatus.FORBIDDEN and " cannot " in message and " resource " in message:
+        told = f"{told.rstrip('.')}.{ROLE_REMEDY}"
+    return ApiError(told, status, int(retry_after) if retry_after.isdigit() else 0)
+
+
+def retrying(patience: float, aloud: bool = False) -> tenacity.AsyncRetrying:
+    """The one retry rule: what may pass is tried again, with jitter, and no sooner than the server asks."""
+    backoff = tenacity.wait_random_exponential(multiplier=0.2, max=10)
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        error = state.outcome.exception() if state.outcome else None
+        # The second failure, and then about one a minute.
+        if aloud and state.attempt_number % 12 == 2:
+            limit = f" for up to {patience:g} s" if math.isfinite(patience) else ""
+            log.warning("Trying again%s. %s", limit, error)
+        return getattr(error, "retry_after", 0) + backoff(state)
+
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.passing),
+        stop=tenacity.stop_after_delay(patience),
+        wait=wait,
+        reraise=True,
+    )

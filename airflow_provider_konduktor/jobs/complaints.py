@@ -1,0 +1,67 @@
+"""Warning events tell what no status does: why a Job or a pod is not made, or a volume not mounted."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.redaction import redacted
+from airflow_provider_konduktor.jobs.state import PENDING, JobState
+from airflow_provider_konduktor.manifests.conventions import Object
+
+# A pod's status says these too.
+IN_THE_STATUS = ("FailedScheduling", "Failed", "BackOff", "InspectFailed", "ErrImageNeverPull", "Unhealthy")
+# The template cannot be changed, so these cannot be put right. A quota or a missing account can.
+HOPELESS = re.compile(r" is invalid: |violates PodSecurity|must specify |usage per (Container|Pod) is")
+PASSES_AT_ONCE = re.compile(r"failed to sync \w+ cache|already exists|not registered")
+# What differs between one try of a controller and its next.
+INCIDENTAL = re.compile(
+    r'^\(combined from similar events\): |Error creating: |(?<=[Pp]ods) "[^"]*"|(?<=Pod) "[^"]*"'
+)
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """`key` stays the same while the cause does."""
+
+    key: str
+    text: str
+    hopeless: bool = False
+
+
+def complaints(state: JobState) -> list[Complaint]:
+    """Those that still hold."""
+    return list({each.key: each for each in _all(state)}.values())
+
+
+def _all(state: JobState) -> Iterator[Complaint]:
+    name = state.ref.name
+    jobs = {f"{name}-{job}-{index}" for job, group in state.groups.items() for index in range(group.replicas)}
+    waiting = {rank.uid: rank for rank in state.ranks if rank.phase == PENDING and not rank.leaving}
+    lacks_pods = state.phase == PENDING and len(state.ranks) < state.size
+    for event in _latest(state):
+        subject, message = event["involvedObject"], INCIDENTAL.sub("", event.get("message", ""))
+        if PASSES_AT_ONCE.search(message):
+            continue
+        key, told = re.sub(r"\d+", "", message)[:200], redacted(message, state.jobset)
+        rank = waiting.get(subject.get("uid"))
+        if rank and event["reason"] not in IN_THE_STATUS:
+            yield Complaint(key, f"Rank {rank.number} cannot start: {event['reason']}: {told}")
+        elif subject.get("uid") == state.ref.uid and not state.ranks:
+            yield Complaint(
+                key, f"It cannot start: {event['reason']}: {told}", bool(HOPELESS.search(message))
+            )
+        elif lacks_pods and subject["name"] in jobs and event["reason"] == "FailedCreate":
+            yield Complaint(key, f"Its pods cannot be created: {told}", bool(HOPELESS.search(message)))
+
+
+def _latest(state: JobState) -> list[Object]:
+    """The last event of each object and reason, unless it is from before the present run."""
+    began = max(state.created_at, state.switched_at - 1, state.record.until)
+    events = sorted((event for event in state.warnings if _time(event) >= began), key=_time)
+    return list({(event["involvedObject"].get("uid"), event["reason"]): event for event in events}.values())
+
+
+def _time(event: Object) -> float:
+    stamp = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
+    return seconds(stamp or event["metadata"]["creationTimestamp"])

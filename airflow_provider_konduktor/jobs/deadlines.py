@@ -1,0 +1,116 @@
+"""When to give up on a job that the cluster would not end by itself.
+
+Each time comes from the cluster's own timestamps, so that a restart of Airflow neither resets nor trips it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.jobs.complaints import complaints
+from airflow_provider_konduktor.jobs.diagnosis import out_of_time
+from airflow_provider_konduktor.jobs.obstacles import KUEUE_SECONDS, can_never_start, obstacles
+from airflow_provider_konduktor.jobs.outcome import Failure
+from airflow_provider_konduktor.jobs.state import PENDING, SUSPENDED, JobState
+from airflow_provider_konduktor.manifests import conventions
+
+MAX_DISK_EVICTIONS = 2
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """Seconds, or None for no limit."""
+
+    queue: float | None = None
+    startup: float | None = None
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float
+    failure: Failure
+
+
+def next_deadline(state: JobState, timeouts: Timeouts, now: float) -> Deadline | None:
+    found = (
+        *_of_kueue(state),
+        *_of_restarts(state),
+        *_of_time_limit(state, now),
+        *_of_start(state, timeouts, now),
+    )
+    return min(found, key=lambda deadline: deadline.at, default=None)
+
+
+def _of_kueue(state: JobState) -> Iterator[Deadline]:
+    """Kueue only suspends a job that it has given up on, and then nothing would ever end it."""
+    if not (workload := state.workload) or state.phase != SUSPENDED:
+        return
+    name, reason = state.ref.name, workload.given_up.get("reason")
+    if reason and reason.endswith("MaximumExecutionTimeExceeded"):
+        yield Deadline(0, out_of_time(state, workload.item["spec"].get("maximumExecutionTimeSeconds")))
+    elif reason:
+        text = f"Kueue has given up on {name} ({reason}): {workload.given_up['message']}"
+        yield Deadline(0, Failure("StartupError", text))
+    elif workload.is_hopeless:
+        text = f"{name} can never start in the queue {workload.queue}: {workload.refusal}"
+        yield Deadline(workload.created_at + KUEUE_SECONDS, Failure("StartupError", text))
+
+
+def _of_restarts(state: JobState) -> Iterator[Deadline]:
+    name = state.ref.name
+    if len(state.record.disk_evictions) >= MAX_DISK_EVICTIONS:
+        text = (
+            f"{name} failed: it was evicted twice for its use of the disk. Write less, or write to a volume."
+        )
+        rank = next((rank for rank in reversed(state.all_ranks) if rank.disk_eviction), None)
+        if rank:
+            text += f" Rank {rank.number} on node {rank.node}: {rank.disk_eviction}"
+        yield Deadline(
+            0, Failure("JobFailed", text, rank.number if rank else None, rank.node if rank else None)
+        )
+    # The pods end the job at one past this, but only if they get as far as starting.
+    last = dict(conventions.variables(state.jobset)).get("_KONDUKTOR_LAST_ATTEMPT")
+    if last and state.restarts > int(last) + 1:
+        text = f"{name} failed: it has had {state.restarts} restarts, which is more than job_config allows."
+        yield Deadline(0, Failure("JobDisrupted", text))
+    if (
+        state.phase == PENDING
+        and (done := state.done_before_resuming)
+        and conventions.has_barrier(state.jobset)
+    ):
+        text = (
+            f"{name} failed: it was suspended after rank {done[0].number} had finished. Kubernetes does not "
+            "run that rank again, so the others cannot go on."
+        )
+        yield Deadline(0, Failure("JobDisrupted", text))
+
+
+def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
+    """The cluster bounds each run, and Kueue their total. Without Kueue, that is left to us."""
+    limit = state.time_limit
+    if limit and state.record.run_seconds and state.placed_at is not None and not state.workload:
+        yield Deadline(now + limit - state.run_time(now), out_of_time(state, limit))
+
+
+def _of_start(state: JobState, timeouts: Timeouts, now: float) -> Iterator[Deadline]:
+    def failure(kind: str, text: str) -> Failure:
+        causes = list(obstacles(state, now).values())
+        if state.phase == SUSPENDED and state.workload and state.workload.holds("Admitted"):
+            causes.append("Kueue has admitted it, but has not resumed the JobSet.")
+        hint = f"`kubectl describe jobset {state.ref.name}` may say why."
+        return Failure(kind, f"{state.ref.name} {text}. {' '.join(causes) or hint}")
+
+    if timeouts.startup and state.departing and (state.phase == PENDING or state.is_coming_down):
+        text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
+        yield Deadline(state.departing[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
+    if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_coming_down):
+        return
+    if can_never_start(state):
+        yield Deadline(0, failure("StartupError", "can never start"))
+    if (placed := state.placed_at) is None:
+        if timeouts.queue and (since := state.waiting_since):
+            text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
+            yield Deadline(since + timeouts.queue, failure("QueueTimeout", text))
+    # A missing pod may have finished and been collected, so it counts only if its creation is refused.
+    elif timeouts.startup and (state.has_pending_pod or complaints(state)):
+        text = f"did not start on every rank within startup_timeout ({timeouts.startup:g} s)"
+        yield Deadline(placed + timeouts.startup, failure("StartupError", text))

@@ -1,0 +1,98 @@
+"""Turn each look at a job into sentences, each said once for as long as it holds."""
+
+import math
+from collections.abc import Mapping
+
+from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.exceptions import JobFailed
+from airflow_provider_konduktor.jobs.diagnosis import diagnose, duration
+from airflow_provider_konduktor.jobs.events import Event, Note, Progress
+from airflow_provider_konduktor.jobs.obstacles import next_change, obstacles
+from airflow_provider_konduktor.jobs.reminder import Reminder
+from airflow_provider_konduktor.jobs.state import RUNNING, SUSPENDED, JobState
+from airflow_provider_konduktor.jobs.view import JobView
+
+FIRST_REMINDER_SECONDS = 120
+EXPLAINS = {
+    "Workload": "why it waits in a queue, or that Kueue has given up on it",
+    "Event": "every cause of a wait",
+}
+
+
+class Narrator:
+    def __init__(self, view: JobView, told: Progress) -> None:
+        self.attempt = told.attempt
+        self.wake_at = math.inf
+        self._view = view
+        self._told = told
+        self._said = told.said
+        self._troubled = False
+        self._reminder = Reminder(FIRST_REMINDER_SECONDS)
+        self._news: list[Event] = []
+
+    def take(self) -> list[Event]:
+        news, self._news = self._news, []
+        if (progress := Progress(self._view.ref.uid, self.attempt, self._said)) != self._told:
+            news.append(progress)
+            self._told = progress
+        return news
+
+    def say(self, text: str) -> None:
+        self._news.append(Note(text))
+
+    def tell_of_contact(self) -> None:
+        if self._troubled != bool(trouble := self._view.trouble):
+            self._troubled = bool(trouble)
+            lost = f"Out of touch with the cluster, and trying again. {trouble}"
+            self.say(lost if trouble else "In touch with the cluster again.")
+
+    def tell_of_absence(self) -> None:
+        ref = self._view.ref
+        self._state_facts({"missing": f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."})
+
+    def tell_of_restarts(self, state: JobState, last_lines: Mapping[str, list[str]]) -> None:
+        if self.attempt is None and state.restarts:
+            self.say(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
+        for attempt in range(state.restarts if self.attempt is None else self.attempt, state.restarts):
+            failure = diagnose(state, attempt, last_lines)
+            self.say(str(JobFailed(failure.summary, last_lines=failure.last_lines)))
+            self.say(f"All ranks start again, as attempt {attempt + 2}.")
+        self.attempt = max(self.attempt or 0, state.restarts)
+
+    def tell_of_state(self, state: JobState, now: float) -> None:
+        facts, waits = self._blind_spots(state), obstacles(state, now)
+        if state.workload and state.workload.holds("Admitted") and not state.workload.holds("Evicted"):
+            facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
+        if state.phase == RUNNING:
+            running = (
+                "Its one rank is running." if state.size == 1 else f"All {state.size} ranks are running."
+            )
+            facts[f"running {state.restarts}"] = running
+        self._state_facts(facts | waits)
+        since = None if state.phase == RUNNING else state.waiting_since
+        if self._reminder.is_due(since, now) and since:
+            self.say(f"Still waiting after {duration(now - since)}. {self._standing(state, waits)}".strip())
+            self._reminder.postpone(now)
+        self.wake_at = min(self._reminder.at, next_change(state, now) or math.inf)
+
+    def _state_facts(self, facts: dict[str, str]) -> None:
+        self._news += [Note(text) for key, text in facts.items() if key not in self._said]
+        self._said = tuple(facts)
+
+    def _standing(self, state: JobState, waits: dict[str, str]) -> str:
+        workload = state.workload
+        if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
+            count = workload.ahead(self._view.all_workloads)
+            ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
+            return f"{ahead} ahead of it in the queue {workload.queue}."
+        return " ".join(waits.values())
+
+    def _blind_spots(self, state: JobState) -> dict[str, str]:
+        facts = {}
+        for kind, error in self._view.unreadable.items():
+            status = error.status if isinstance(error, ApiError) else None
+            if status == 403:
+                facts[kind] = f"{kind}s cannot be read, so this log cannot tell {EXPLAINS[kind]}. {error}"
+            elif status == 404 and kind == "Workload" and state.queue:
+                facts[kind] = f"The cluster has no Kueue, so the queue {state.queue} has no effect."
+        return facts

@@ -1,0 +1,106 @@
+"""Why a job is not running."""
+
+from airflow_provider_konduktor.jobs.complaints import complaints
+from airflow_provider_konduktor.jobs.queue import Workload
+from airflow_provider_konduktor.jobs.ranks import Rank, condition
+from airflow_provider_konduktor.jobs.state import PENDING, SUSPENDED, JobState
+from airflow_provider_konduktor.manifests.conventions import Object
+
+# Kueue makes a Workload, and looks at a new queue, well within this.
+KUEUE_SECONDS = 10
+# How long after the end of its grace period a pod that is still there is called stuck.
+STUCK_SECONDS = 30
+ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+HOPELESS_WAITS = ("InvalidImageName", "ErrImageNeverPull")
+
+
+def obstacles(state: JobState, now: float) -> dict[str, str]:
+    """A sentence for each thing in the way, by a key that stays the same while that thing does."""
+    found = _in_the_queue(state, now) if state.phase == SUSPENDED else _of_ranks(state)
+    found |= {complaint.key: complaint.text for complaint in complaints(state)}
+    for rank in state.departing[:1]:
+        if now >= rank.due_to_go_at + STUCK_SECONDS:
+            found["stuck"] = f"{describe_stuck(rank.pod)} The job can neither restart nor end until it goes."
+    return found
+
+
+def next_change(state: JobState, now: float) -> float | None:
+    """When time alone may add an obstacle."""
+    times = [rank.due_to_go_at + STUCK_SECONDS for rank in state.departing[:1]]
+    if state.phase == SUSPENDED:
+        times.append(state.created_at + KUEUE_SECONDS)
+    return min((time for time in times if time > now), default=None)
+
+
+def can_never_start(state: JobState) -> bool:
+    waits = (reason for rank in state.ranks for reason, _ in _waits(rank))
+    return any(reason in HOPELESS_WAITS for reason in waits) or any(
+        each.hopeless for each in complaints(state)
+    )
+
+
+def describe_stuck(pod: Object) -> str:
+    finalizers = [name for name in pod["metadata"].get("finalizers", ()) if "job-tracking" not in name]
+    cause = f"the finalizer {finalizers[0]}" if finalizers else f"its node {pod['spec'].get('nodeName')}"
+    return f"The pod {pod['metadata']['name']} is stuck in Terminating, held by {cause}."
+
+
+def _in_the_queue(state: JobState, now: float) -> dict[str, str]:
+    if state.workload:
+        return _of_workload(state.workload)
+    if not state.queue:
+        return {SUSPENDED: "It is suspended."}
+    found = {"queued": f"It waits in the queue {state.queue}."}
+    if state.workloads_known and now >= state.created_at + KUEUE_SECONDS:
+        found["no workload"] = (
+            "Kueue has made no Workload for it, so it is not in line. Check that its priority class exists, "
+            "and that Kueue runs and manages JobSets in this namespace."
+        )
+    return found
+
+
+def _of_workload(workload: Workload) -> dict[str, str]:
+    evicted = workload.holds("Evicted")
+    if not workload.active:
+        cause = f": {evicted['message']}" if workload.given_up else ", and waits until it is resumed"
+        return {"inactive": f"It is deactivated in the queue {workload.queue}{cause}."}
+    found = {"queued": f"It waits in the queue {workload.queue}."}
+    if evicted.get("reason", "Deactivated") != "Deactivated":
+        key = f"evicted {evicted['lastTransitionTime']}"
+        found = {key: f"Kueue evicted it ({evicted['reason']}): {evicted['message']}"} | found
+    if refusal := workload.refusal:
+        # The amounts move with every other job.
+        key = "".join(letter for letter in refusal if not letter.isdigit())[:200]
+        found[key] = f"Kueue has not admitted it: {refusal}"
+    elif workload.holds("QuotaReserved") and not workload.holds("Admitted"):
+        for check in workload.item["status"].get("admissionChecks", ()):
+            if check["state"] != "Ready":
+                told = f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
+                found[told] = told.strip()
+    return found
+
+
+def _of_ranks(state: JobState) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for rank in sorted(state.ranks, key=lambda rank: rank.number):
+        if rank.phase != PENDING or rank.leaving:
+            continue
+        scheduled = condition(rank.pod, "PodScheduled")
+        if scheduled.get("status") == "False":
+            cause = scheduled.get("message") or scheduled.get("reason", "")
+            key = "".join(letter for letter in cause.partition(" preemption:")[0] if not letter.isdigit())
+            found.setdefault(key, f"Rank {rank.number} has no node: {cause}")
+        for reason, message in _waits(rank):
+            # The kubelet swings between these two for as long as a pull fails.
+            key = "ErrImagePull" if reason == "ImagePullBackOff" else reason
+            found.setdefault(key, f"Rank {rank.number} cannot start: {reason}: {message}")
+    return found
+
+
+def _waits(rank: Rank) -> list[tuple[str, str]]:
+    waits = (container["state"].get("waiting", {}) for container in rank.containers)
+    return [
+        (wait["reason"], wait.get("message", ""))
+        for wait in waits
+        if wait.get("reason") and wait["reason"] not in ORDINARY_WAITS
+    ]

@@ -1,0 +1,104 @@
+"""What Kueue's Workload says about a job."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.jobs.ranks import condition, seconds
+from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
+
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+# Each is a reason why a flavor cannot take the job, however much quota comes free.
+NEVER_IN_FLAVOR = re.compile(
+    r"insufficient quota for \S+ in flavor ([^\s,]+),.*?> maximum capacity \([^)]*\)"
+    r"|untolerated taint \{.*?\} in flavor ([^\s,;]+)"
+    r"|flavor (\S+) doesn't match node affinity"
+)
+TOO_LITTLE_FREE = re.compile(r"insufficient unused quota for \S+ in flavor ([^\s,]+), \S+ more needed")
+
+
+def may_be_queued(jobset: Object) -> bool:
+    """Kueue can be set to manage a JobSet that names no queue, and it then suspends it."""
+    named = QUEUE_LABEL in jobset["metadata"].get("labels", {})
+    return bool(named or jobset["spec"].get("suspend") or condition(jobset, "Suspended"))
+
+
+@dataclass(frozen=True)
+class Workload:
+    item: Object
+
+    @classmethod
+    def latest(cls, items: Iterable[Object]) -> "Workload | None":
+        """Kueue replaces one that no longer matches its job."""
+        current = (cls(item) for item in items if condition(item, "Finished").get("reason") != "OutOfSync")
+        return max(current, key=lambda each: each.created_at, default=None)
+
+    @property
+    def queue(self) -> str:
+        return str(self.item["spec"].get("queueName", ""))
+
+    @property
+    def created_at(self) -> float:
+        return seconds(self.item["metadata"]["creationTimestamp"])
+
+    @property
+    def active(self) -> bool:
+        return bool(self.item["spec"].get("active", True))
+
+    def holds(self, kind: str) -> Object:
+        """The condition if it is true, and else {}."""
+        found = condition(self.item, kind)
+        return found if found.get("status") == "True" else {}
+
+    @property
+    def refusal(self) -> str:
+        """Why it has no quota, once Kueue has said."""
+        found = condition(self.item, "QuotaReserved")
+        message = found.get("message", "") if found.get("status") == "False" else ""
+        return "" if message == self.holds("Evicted").get("message") else str(message)
+
+    @property
+    def given_up(self) -> Object:
+        """The condition that shows that Kueue will not run it again. A person's deactivation is not one."""
+        evicted, finished = self.holds("Evicted"), self.holds("Finished")
+        if not self.active and evicted.get("reason", "").startswith("DeactivatedDueTo"):
+            return evicted
+        return finished if finished.get("reason") not in ("Succeeded", "Failed") else {}
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether it lost its quota for any reason but that its pods did not start."""
+        evictions = self.item.get("status", {}).get("schedulingStats", {}).get("evictions")
+        if not evictions:
+            return bool(condition(self.item, "Evicted"))
+        return any(
+            each["reason"] != "AdmissionCheck" and each.get("underlyingCause") != "WaitForStart"
+            for each in evictions
+        )
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Only for one that was never admitted: otherwise the queues are most likely being rearranged."""
+        message = self.refusal
+        if condition(self.item, "Evicted") or not self.active:
+            return False
+        if re.search(r"^LocalQueue \S+ doesn't exist|resource \S+ unavailable in ClusterQueue", message):
+            return True
+        ruled_out = {"".join(flavor) for flavor in NEVER_IN_FLAVOR.findall(message)}
+        rest = re.sub(r"couldn't assign flavors to pod set \S+:", "", NEVER_IN_FLAVOR.sub("", message))
+        rest = TOO_LITTLE_FREE.sub(lambda found: "" if found[1] in ruled_out else found[0], rest)
+        # Any reason that is not known here may pass.
+        return bool(ruled_out) and not rest.strip(",;. ")
+
+    def ahead(self, others: Iterable[Object]) -> int:
+        """How many wait before it in its own LocalQueue, in Kueue's order: by priority, and then by age."""
+        waiting = (each for each in map(Workload, others) if each.queue == self.queue and each._waits)
+        return sum(each._place < self._place for each in waiting)
+
+    @property
+    def _waits(self) -> bool:
+        return self.active and not (self.holds("QuotaReserved") or self.holds("Finished"))
+
+    @property
+    def _place(self) -> tuple[int, float]:
+        return -self.item["spec"].get("priority", 0), self.created_at

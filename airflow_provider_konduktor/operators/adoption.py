@@ -1,0 +1,111 @@
+"""What a try does about the job of the tries before it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from airflow.sdk import Context
+
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.hooks.session import Session
+from airflow_provider_konduktor.jobs import stop
+from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents
+from airflow_provider_konduktor.jobs.diagnosis import diagnose
+from airflow_provider_konduktor.jobs.lookup import find_own, get_state
+from airflow_provider_konduktor.jobs.outcome import DELETED, FAILED, JobRef
+from airflow_provider_konduktor.jobs.plan import Plan, new_token
+from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.jobs.submit import repair, submit
+from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.operators.planning import origin_of, plan_run
+from airflow_provider_konduktor.operators.ticket import Ticket
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+
+
+class Adoption:
+    """`ticket` always names the one job that may exist, wherever this is cut off."""
+
+    def __init__(self, operator: KonduktorLaunchOperator, context: Context) -> None:
+        self.ticket = Ticket.load(context)
+        self._operator = operator
+        self._context = context
+        self._log = operator.log
+
+    @property
+    def cleared(self) -> bool:
+        return self.ticket is not None and self.ticket.max_tries != self._context["ti"].max_tries
+
+    def submit_or_adopt(self, session: Session) -> JobRef:
+        if (ticket := self.ticket) is None:
+            return self._submit(session)
+        jobset = session.call(find_own, ticket.ref, ticket.owner)
+        if jobset is None and ticket.uid is None and not self.cleared:
+            # A create that was cut off may yet land. Under the same name it cannot make a second job.
+            return self._submit(session, unfinished=ticket)
+        state = jobset and JobState(jobset, ())
+        if state and state.phase != DELETED and not self.cleared:
+            if state.phase != FAILED:
+                return self._adopt(session, ticket, state.jobset)
+            state = session.call(get_state, state.ref) or state
+            self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
+        elif state:
+            self._log.info(
+                "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
+            )
+            session.call(stop.delete_and_wait, state.ref)
+        elif ticket.uid:
+            session.call(stop.delete_and_wait, ticket.ref)
+        if ticket.uid is None:
+            session.call(discard_dependents, ticket.ref, ticket.owner)
+        return self._submit(session)
+
+    def keep(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        ticket.save(self._context)
+
+    def _adopt(self, session: Session, ticket: Ticket, jobset: Object) -> JobRef:
+        self._log.info("Adopting JobSet %s/%s, from an earlier try.", ticket.namespace, ticket.name)
+        missing, ref = session.call(own_dependents, jobset), JobRef.of(jobset)
+        if missing and not JobState(jobset, ()).is_over:
+            self._repair(session, ticket, jobset, missing)
+        self.keep(replace(ticket, uid=ref.uid))
+        return ref
+
+    def _repair(self, session: Session, ticket: Ticket, jobset: Object, missing: set[str]) -> None:
+        """Its pods that run need none of them, so a repair that fails is no reason to lose the job."""
+        names = ", ".join(sorted(missing))
+        try:
+            plan = plan_run(self._operator, self._context, session.settings)
+            objects = plan.objects(self._identity(plan, ticket.namespace, ticket))
+            if still := session.call(repair, jobset, objects, missing):
+                raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
+        except SpecError as error:
+            self._log.warning("The job has lost %s, and no new pod of it can start. %s", names, error)
+        else:
+            self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
+
+    def _submit(self, session: Session, unfinished: Ticket | None = None) -> JobRef:
+        plan = plan_run(self._operator, self._context, session.settings)
+        namespace = session.namespace(self._operator.namespace)
+        if unfinished and unfinished.namespace != namespace:
+            session.call(discard_dependents, unfinished.ref, unfinished.owner)
+            unfinished = None
+        identity = self._identity(plan, namespace, unfinished)
+        objects = plan.objects(identity)
+        for note in plan.notes:
+            self._log.info("%s", note)
+        ticket = Ticket(identity.token, identity.name, namespace, self._context["ti"].max_tries)
+        self.keep(ticket)
+        ref = session.call(submit, objects)
+        self.keep(replace(ticket, uid=ref.uid))
+        self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
+        return ref
+
+    def _identity(self, plan: Plan, namespace: str, ticket: Ticket | None) -> Identity:
+        identity = plan.identity(new_token(), namespace, origin_of(self._context))
+        identity = replace(identity, detached=not self._operator.wait_for_completion)
+        return replace(identity, token=ticket.token, name=ticket.name) if ticket else identity

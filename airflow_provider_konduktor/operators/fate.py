@@ -1,0 +1,71 @@
+"""Whether a try that ends early takes its job with it. SIGTERM does not say who sent it, so we ask."""
+
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from airflow.sdk import Context, RetryAction
+from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTerminated, AirflowTaskTimeout
+
+from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor.hooks.session import Interrupted
+from airflow_provider_konduktor.operators.ticket import Ticket
+
+# SIGKILL may follow SIGTERM in 5 s, and Airflow's own client tries for much longer.
+ASK_SECONDS = 2
+RUNNING, REPLACED, UNHEARD = "running", "replaced", "unheard"
+
+
+def own_state(context: Context) -> str | None:
+    """The task's state, REPLACED if a later try is the one that runs, or UNHEARD if Airflow does not say."""
+    ti = context["ti"]
+    try:
+        state = task_states.ask_state(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+        # The store no longer answers a try that Airflow has given up on.
+        return REPLACED if state == RUNNING and not Ticket.load(context) else state
+    except Exception:
+        return UNHEARD
+
+
+def _own_state_in_haste(context: Context) -> str | None:
+    answer = Future[str | None]()
+    threading.Thread(target=lambda: answer.set_result(own_state(context)), daemon=True).start()
+    try:
+        return answer.result(ASK_SECONDS)
+    except TimeoutError:
+        return UNHEARD
+
+
+def ended_from_outside(state: str | None) -> str | None:
+    """In words, if a person or the end of its run has ended the task."""
+    if state == "restarting":
+        return task_states.CLEARED
+    return task_states.in_words(state) if state in task_states.ENDED else None
+
+
+def reason_to_stop(error: BaseException, context: Context) -> str | None:
+    """None if another try will come and adopt the job."""
+    if isinstance(error, AirflowTaskTimeout):
+        return "execution_timeout has passed"
+    if isinstance(error, AirflowTaskTerminated):
+        return str(error)
+    state = _own_state_in_haste(context) if isinstance(error, Interrupted) else own_state(context)
+    if state in (RUNNING, UNHEARD):
+        return None if _will_retry(error, context) else "the task has failed, and will not be tried again"
+    return ended_from_outside(state)
+
+
+def _will_retry(error: BaseException, context: Context) -> bool:
+    """As Airflow will decide it, once this error has left the operator."""
+    ti: Any = context["ti"]
+    if isinstance(error, AirflowFailException) or not 0 < ti.try_number <= ti.max_tries:
+        return False
+    if (policy := getattr(context["task"], "retry_policy", None)) is None:
+        return True
+    try:
+        decision = policy.evaluate(
+            exception=error, try_number=ti.try_number, max_tries=ti.max_tries, context=context
+        )
+    except Exception:
+        return True
+    return bool(decision.action != RetryAction.FAIL)

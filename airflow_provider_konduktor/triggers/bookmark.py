@@ -1,0 +1,141 @@
+"""Keep a trigger's place in an XCom of its task, which is the only store that a trigger can write to."""
+
+import asyncio
+import math
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from airflow.sdk.execution_time import comms, task_runner
+
+from airflow_provider_konduktor.jobs.events import Bookmark, Event, Output
+
+XCOM_KEY = "konduktor.bookmark"
+# With the lag, no more than 10 s of lines can repeat after a crash.
+SAVE_SECONDS = 8
+# Lines reach the log file through a pipe, and a saved place must never be ahead of them.
+LAG_SECONDS = 0.5
+# A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
+LEASE_SECONDS = 10
+REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
+
+
+class Displaced(Exception):
+    """Another triggerer has taken over."""
+
+
+async def ask(message: Any) -> Any:
+    return await task_runner.SUPERVISOR_COMMS.asend(message)
+
+
+def discard_bookmark(ti: Any) -> None:
+    """On the worker that resumes. Airflow removes any that is left at the next try."""
+    with suppress(Exception):
+        task_runner.SUPERVISOR_COMMS.send(comms.DeleteXCom(**_address(ti)))
+
+
+class SavedBookmark:
+    """A stored place is `exact` if no line was printed after it. With no `ti`, nothing is stored."""
+
+    def __init__(self, ti: Any, job: str, log: Any) -> None:
+        self.bookmark = Bookmark()
+        self._ti = ti
+        self._log = log
+        self._of = f"{ti.id if ti else ''}/{job}"
+        self._holder = uuid.uuid4().hex
+        self._stored: dict[str, Any] = {}
+        self._exact = True
+        self._printed_at = self._confirmed_at = -math.inf
+        self._has_warned = False
+        self._lock = asyncio.Lock()
+        self._saver: asyncio.Task[None] | None = None
+
+    async def claim(self) -> None:
+        """Take over from whichever triggerer followed the job last."""
+        found = await self._read()
+        if found:
+            self.bookmark = Bookmark.from_json(found)
+            if not found["exact"]:
+                self._log.info("%s", REPEAT_NOTICE)
+        await self._write(self.bookmark.to_json(), exact=True)
+
+    async def is_held(self) -> bool:
+        return (await self._read() or {}).get("holder") == self._holder
+
+    async def before_showing(self, event: Event) -> None:
+        """Raises Displaced in a triggerer that stalled, and would now print what another has."""
+        async with self._lock:
+            await self._confirm()
+            if isinstance(event, Output) and event.lines:
+                if self._exact:
+                    await self._write(self.bookmark.to_json(), exact=False)
+                self._printed_at = time.monotonic()
+
+    def shown(self, event: Event) -> None:
+        self.bookmark.advance(event)
+        if self._ti and (self._saver is None or self._saver.done()):
+            self._saver = asyncio.create_task(self._save_until_quiet())
+
+    async def close(self, save: bool) -> None:
+        if self._saver:
+            self._saver.cancel()
+        if save and self._ti and not self._is_saved:
+            await asyncio.sleep(self._printed_at + LAG_SECONDS - time.monotonic())
+            await self._write(self.bookmark.to_json(), exact=True)
+
+    @property
+    def _is_saved(self) -> bool:
+        return self._exact and self._stored == self.bookmark.to_json()
+
+    async def _save_until_quiet(self) -> None:
+        while not self._is_saved:
+            await asyncio.sleep(SAVE_SECONDS)
+            place = self.bookmark.to_json()
+            await asyncio.sleep(LAG_SECONDS)
+            async with self._lock:
+                try:
+                    await self._confirm()
+                except Displaced:
+                    return
+                await self._write(place, exact=time.monotonic() - self._printed_at > SAVE_SECONDS)
+
+    async def _confirm(self) -> None:
+        if time.monotonic() - self._confirmed_at > LEASE_SECONDS:
+            found = await self._read()
+            if found and found["holder"] != self._holder:
+                raise Displaced
+            self._confirmed_at = time.monotonic()
+
+    async def _read(self) -> dict[str, Any] | None:
+        answer = await self._send(comms.GetXCom)
+        value = getattr(answer, "value", None)
+        # An earlier try's, or that of an earlier wait in this try, is no use.
+        return value if isinstance(value, dict) and value.get("of") == self._of else None
+
+    async def _write(self, place: dict[str, Any], exact: bool) -> None:
+        began = time.monotonic()
+        await self._send(
+            comms.SetXCom, value=place | {"of": self._of, "holder": self._holder, "exact": exact}
+        )
+        self._stored, self._exact, self._confirmed_at = place, exact, began
+
+    async def _send(self, kind: Any, **more: Any) -> Any:
+        if not (ti := self._ti):
+            return None
+        try:
+            return await ask(kind(**_address(ti), **more))
+        except Exception as error:  # No job is worth losing for this.
+            if not self._has_warned:
+                self._log.warning(
+                    "The place in the log cannot be kept, so a restart may repeat lines. %s", error
+                )
+            self._has_warned = True
+            return None
+
+
+def _address(ti: Any) -> dict[str, Any]:
+    return {
+        "key": XCOM_KEY,
+        **{name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")},
+    }

@@ -1,0 +1,97 @@
+"""Run the engine as a triggerer does, and keep its events."""
+
+from contextlib import aclosing, contextmanager
+
+from anyio.from_thread import start_blocking_portal
+
+from airflow_provider_konduktor.cluster.credentials import Access
+from airflow_provider_konduktor.cluster.pool import connect
+from airflow_provider_konduktor.jobs.events import Bookmark, Note, Output
+from airflow_provider_konduktor.jobs.follow import Following, follow
+from airflow_provider_konduktor.jobs.outcome import JobRef
+from sandbox.waiting import wait_until
+from tests.support.jobs import driver_and_workers
+
+
+class Follower:
+    def __init__(self, keep):
+        self.events = []
+        self.bookmark = Bookmark()
+        self.future = None
+        self._keep = keep
+
+    async def run(self, config, ref, how):
+        async with (
+            connect(Access(kube_config=config)) as cluster,
+            aclosing(follow(cluster, ref, how)) as events,
+        ):
+            async for event in events:
+                self.events.append(self._keep(event))
+                self.bookmark.advance(event)
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def notes(self, part=""):
+        return [note.text for note in self.of(Note) if part in note.text]
+
+    def lines(self, label="rank 0"):
+        return [line for output in self.of(Output) if output.label == label for line in output.lines]
+
+    def wait_for(self, condition, what):
+        def found():
+            ended = self.future.done()
+            result = condition()
+            assert result or not ended, (self.future.result(), self.notes(), self.events[-1])
+            return result
+
+        try:
+            return wait_until(found, what, 180)
+        except Exception as error:
+            error.add_note(f"It said: {self.notes()}")
+            raise
+
+    def wait_for_note(self, part, count=1):
+        return self.wait_for(lambda: self.notes(part)[count - 1 :], f"a note with {part!r}")[0]
+
+    def wait_for_line(self, line, label="rank 0"):
+        self.wait_for(lambda: line in self.lines(label), f"{label} to print {line}")
+
+    def outcome(self):
+        self.wait_for(self.future.done, "the job's outcome")
+        self.future.result()
+        return self.events[-1]
+
+    def leave(self):
+        """Stop following. Returns the bookmark as a later follower would get it."""
+        self.future.cancel()
+        return Bookmark.from_json(self.portal.call(self.bookmark.to_json))
+
+
+@contextmanager
+def followers(default_config):
+    started = []
+
+    def start(ref, config=default_config, keep=lambda event: event, **how):
+        started.append(follower := Follower(keep))
+        follower.portal = portal
+        follower.future = portal.start_task_soon(follower.run, config, ref, Following(**how))
+        return follower
+
+    with start_blocking_portal() as portal:
+        try:
+            yield start
+        finally:
+            for follower in started:
+                follower.future.cancel()
+
+
+def unmanaged(kube, name):
+    """The controller leaves it alone, so it has no pods and the test can finish it."""
+    return JobRef.of(kube.create(driver_and_workers(name, "true", "true", managedBy="example.com/nobody")))
+
+
+def complete(kube, name):
+    done = {"type": "Completed", "status": "True", "reason": "Done", "message": ""}
+    status = {"conditions": [done | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+    kube.patch("jobset", name, {"status": status}, "--subresource=status")

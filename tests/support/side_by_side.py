@@ -1,0 +1,29 @@
+"""Most tests mostly wait, so `make test` runs several at once, on one sandbox."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from sandbox import lifecycle, support
+from sandbox.layout import Layout
+
+# Each of these is costly to start, so one process runs all the tests that use it.
+COSTLY = ("second_airflow", "airflow", "kueue")
+
+
+def pytest_xdist_auto_num_workers():
+    return 0 if support.why_not() else 4
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Here, or the first process to finish would stop the sandbox under the others."""
+    if session.config.getoption("numprocesses") and not hasattr(session.config, "workerinput"):
+        stack = ExitStack()
+        session.config.add_cleanup(stack.close)
+        stack.enter_context(lifecycle.running(Layout()))
+
+
+def pytest_itemcollected(item):
+    if group := next((name for name in COSTLY if name in item.fixturenames), None):
+        item.add_marker(pytest.mark.xdist_group(group))
