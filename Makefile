@@ -1,10 +1,12 @@
 PYTHON ?= python3
 UV_VERSION := 0.13.15
+JOBS ?= 200
+SEED ?= 1
 BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/manifests/scripts
 INSTALLED := .venv/.installed
 
-.PHONY: demo test unit lint up down pins
+.PHONY: demo test unit soak lint up down pins
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
@@ -14,6 +16,9 @@ test: lint ## Every check and every test.
 
 unit: lint ## The checks and tests that need no cluster and no root.
 	$(BIN)/pytest -m "not sandbox"
+
+soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
+	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

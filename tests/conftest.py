@@ -98,6 +98,14 @@ def kueue(sandbox):
 
 
 @pytest.fixture
+def queue(kueue, kube):
+    from tests.support.queues import fresh_queue
+
+    with fresh_queue(kube) as queue:
+        yield queue
+
+
+@pytest.fixture
 def start(proxy):
     """Follows jobs through the proxy and on one event loop, as a triggerer does."""
     from tests.support.following import followers

@@ -38,8 +38,10 @@ class Client:
         self._streams = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
     async def close(self) -> None:
-        await self._requests.close()
-        await self._streams.close()
+        try:
+            await self._requests.close()
+        finally:
+            await self._streams.close()
 
     async def default_namespace(self) -> str:
         login, _ = await self._credentials.get()

@@ -8,6 +8,7 @@ from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.last_lines import last_lines_by_rank, lowest, tail
 from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
+from airflow_provider_konduktor.jobs.ranks import belongs
 from airflow_provider_konduktor.jobs.result import without_frames
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
@@ -24,11 +25,15 @@ async def find_own(client: Client, ref: JobRef, owner: str) -> Object | None:
     return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
 
 
+async def pods_of(client: Client, ref: JobRef) -> list[Object]:
+    pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
+    return [pod for pod in pods if belongs(pod, ref.uid)]
+
+
 async def get_state(client: Client, ref: JobRef) -> JobState | None:
     if (jobset := await find_jobset(client, ref)) is None:
         return None
-    pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
-    return JobState(jobset, [(pod, False) for pod in pods])
+    return JobState(jobset, [(pod, False) for pod in await pods_of(client, JobRef.of(jobset))])
 
 
 async def list_jobs(client: Client, namespace: str, selector: str) -> list[JobSummary]:

@@ -54,6 +54,9 @@ class Narrator:
         if self.attempt is None and state.restarts:
             self.say(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
         for attempt in range(state.restarts if self.attempt is None else self.attempt, state.restarts):
+            if state.ended_by_suspension(attempt):
+                self.say("Kubernetes counts this suspension as a restart. It does not use up max_restarts.")
+                continue
             failure = diagnose(state, attempt, last_lines)
             self.say(str(JobFailed(failure.summary, last_lines=failure.last_lines)))
             self.say(f"All ranks start again, as attempt {attempt + 2}.")

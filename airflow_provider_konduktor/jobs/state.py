@@ -51,16 +51,20 @@ class JobState:
 
     def ranks_of(self, attempt: int) -> list[Rank]:
         """A resume keeps the attempt number, so the pods that a suspension ended are left out."""
-        suspended = self.jobset["spec"].get("suspend") and not self.ending
-        return [
-            rank
-            for rank in self.all_ranks
-            if rank.attempt == attempt
-            and not (
-                rank.leaving
-                and (rank.created_at < self.switched_at or (suspended and attempt == self.restarts))
-            )
-        ]
+        ranks = (rank for rank in self.all_ranks if rank.attempt == attempt)
+        return [rank for rank in ranks if not (rank.leaving and self._is_from_before_a_suspension(rank))]
+
+    def _is_from_before_a_suspension(self, rank: Rank) -> bool:
+        # The controller dates a resume when the first pods may already have been made.
+        return (
+            bool(self.jobset["spec"].get("suspend") and not self.ending)
+            or rank.created_at < self.switched_at - 1
+        )
+
+    def ended_by_suspension(self, attempt: int) -> bool:
+        """The Job controller may see a pod's exit before the pod goes, and then fails the suspended Job."""
+        seen = any(rank.attempt == attempt for rank in self.all_ranks)
+        return seen and all(rank.phase == SUCCEEDED for rank in self.ranks_of(attempt))
 
     @cached_property
     def ranks(self) -> list[Rank]:
@@ -117,7 +121,8 @@ class JobState:
 
     @property
     def done_before_resuming(self) -> list[Rank]:
-        return [rank for rank in self.ranks if rank.phase == SUCCEEDED and rank.active_at < self.switched_at]
+        done = (rank for rank in self.ranks if rank.phase == SUCCEEDED)
+        return [rank for rank in done if self._is_from_before_a_suspension(rank)]
 
     @property
     def placed_at(self) -> float | None:

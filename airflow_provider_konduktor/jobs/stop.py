@@ -6,12 +6,12 @@ from collections.abc import Callable
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.dependents import discard_dependents
-from airflow_provider_konduktor.jobs.lookup import find_jobset, find_own
+from airflow_provider_konduktor.jobs.lookup import find_jobset, find_own, pods_of
 from airflow_provider_konduktor.jobs.obstacles import describe_stuck
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
-from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object, pod_specs
+from airflow_provider_konduktor.manifests.conventions import Object, pod_specs
 
 MARGIN_SECONDS = 120
 
@@ -45,9 +45,8 @@ async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
         await delete(cluster, ref)
     else:
         # A JobSet that was deleted in the background goes before its pods do.
-        pods, _ = await cluster.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
-        specs = [pod["spec"] for pod in pods]
-    if specs and ref.uid:
+        specs = [pod["spec"] for pod in await pods_of(cluster, ref)] if ref.uid else []
+    if jobset or specs:
         await wait_for_pods(cluster, ref, specs, "deleted", lambda view: not (view.exists or view.pods))
     return bool(jobset)
 

@@ -9,10 +9,9 @@ from airflow.sdk import Context
 
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.hooks.session import Session
-from airflow_provider_konduktor.jobs import stop
+from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents
 from airflow_provider_konduktor.jobs.diagnosis import diagnose
-from airflow_provider_konduktor.jobs.lookup import find_own, get_state
 from airflow_provider_konduktor.jobs.outcome import DELETED, FAILED, JobRef
 from airflow_provider_konduktor.jobs.plan import Plan, new_token
 from airflow_provider_konduktor.jobs.state import JobState
@@ -42,7 +41,7 @@ class Adoption:
     def submit_or_adopt(self, session: Session) -> JobRef:
         if (ticket := self.ticket) is None:
             return self._submit(session)
-        jobset = session.call(find_own, ticket.ref, ticket.owner)
+        jobset = session.call(lookup.find_own, ticket.ref, ticket.owner)
         if jobset is None and ticket.uid is None and not self.cleared:
             # A create that was cut off may yet land. Under the same name it cannot make a second job.
             return self._submit(session, unfinished=ticket)
@@ -50,14 +49,15 @@ class Adoption:
         if state and state.phase != DELETED and not self.cleared:
             if state.phase != FAILED:
                 return self._adopt(session, ticket, state.jobset)
-            state = session.call(get_state, state.ref) or state
+            state = session.call(lookup.get_state, state.ref) or state
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
         elif state:
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
             )
             session.call(stop.delete_and_wait, state.ref)
-        elif ticket.uid:
+        elif ticket.uid and session.call(lookup.pods_of, ticket.ref):
+            self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", ticket.name)
             session.call(stop.delete_and_wait, ticket.ref)
         if ticket.uid is None:
             session.call(discard_dependents, ticket.ref, ticket.owner)

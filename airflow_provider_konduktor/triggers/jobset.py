@@ -29,6 +29,7 @@ from airflow_provider_konduktor.jobs.follow import Following, follow
 from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
 from airflow_provider_konduktor.reporting import log_event, log_last_lines
 from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark, ask
+from airflow_provider_konduktor.triggers.clears import until_stateless
 
 # Airflow 3.3 fails a task that resumes before the scheduler has heard that its last worker exited, and
 # that worker's supervisor often takes 5 s to notice (apache/airflow#72716).
@@ -84,6 +85,7 @@ class JobSetTrigger(BaseTrigger):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self.min_seconds = min_seconds
         self.owns_job = owns_job
+        self._cleared = False
         self._settings: Settings | None = None
         self._saved: SavedBookmark | None = None
 
@@ -105,10 +107,17 @@ class JobSetTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         earliest = time.monotonic() + self.min_seconds
-        outcome = None
-        while outcome is None:
-            outcome = await self._take_a_turn()
-        await asyncio.sleep(earliest - time.monotonic())
+        guard = asyncio.create_task(self._stop_when_cleared())
+        try:
+            outcome = None
+            while outcome is None:
+                outcome = await self._take_a_turn()
+            await asyncio.sleep(earliest - time.monotonic())
+            if self._cleared:
+                # No task waits for an event, so Airflow would start the trigger again, and wipe its log.
+                await asyncio.Future()
+        finally:
+            guard.cancel()
         yield TriggerEvent(outcome.to_json())
 
     async def on_kill(self) -> None:
@@ -116,6 +125,13 @@ class JobSetTrigger(BaseTrigger):
             _stops.add(task := asyncio.create_task(self._stop(reason)))
             task.add_done_callback(_stops.discard)
             await asyncio.shield(task)
+
+    async def _stop_when_cleared(self) -> None:
+        while self.owns_job and self.task_instance and not self._cleared:
+            await until_stateless(self.task_instance)
+            if self._saved and await self._saved.is_held():
+                self._cleared = True
+                await self._stop(task_states.CLEARED)
 
     async def _take_a_turn(self) -> Outcome | None:
         """None if another triggerer took over."""

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from airflow_provider_konduktor.jobs import deadlines
-from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.diagnosis import diagnose
+from airflow_provider_konduktor.jobs.ranks import condition, seconds
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from sandbox.waiting import wait_until
@@ -58,3 +59,15 @@ def test_each_clock_counts_from_its_own_attempt(running):
     jobset["status"] = {"restarts": 1}
     assert next_deadline(state(jobset)) is None
     assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == seconds(NEXT_DAY) + 100
+
+
+def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it(running):
+    jobset, lost, peer = running
+    peer["status"]["phase"] = "Failed"
+    peer["status"]["containerStatuses"][0]["state"]["terminated"] |= {"exitCode": 1, "message": ""}
+    assert diagnose(state(jobset, lost, peer), 0, {}).rank == 1
+    # All that the node controller does to the pods of a node that has stopped reporting.
+    condition(lost, "Ready")["status"] = "False"
+    failure = diagnose(state(jobset, lost, peer), 0, {})
+    assert (failure.kind, failure.rank) == ("JobDisrupted", 0)
+    assert "its node stopped answering" in failure.summary

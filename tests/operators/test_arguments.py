@@ -96,4 +96,4 @@ def test_a_trigger_is_stored_as_it_always_has_been():
             "min_seconds": 10,
         },
     )
-    assert JobSetTrigger(**stored[1]).serialize() == stored
+    assert JobSetTrigger(**stored[1]).serialize() == (stored[0], stored[1] | {"owns_job": False})

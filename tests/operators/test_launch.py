@@ -2,8 +2,6 @@
 
 import base64
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -144,8 +142,7 @@ def test_a_kubeconfig_in_the_connection_stays_out_of_the_trigger_and_the_log(air
     airflow.api("POST", "/connections", body)
     task = airflow.start("other_connection", kube, run=f"echo started; {HOLD}").task()
     task.wait_for_line("[rank 0] started")
-    with closing(sqlite3.connect(airflow.home / "airflow.db")) as database:
-        stored = str(database.execute("select kwargs from trigger").fetchall())
+    stored = str(airflow.database("select kwargs from trigger"))
     Pods(kube).release(0)
     assert task.wait() == "success"
     assert "made_by_a_test" in stored

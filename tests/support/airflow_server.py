@@ -1,23 +1,23 @@
 """A real Airflow on loopback: API server, DAG processor, scheduler and triggerers."""
 
 import json
+import re
 import signal
-import socket
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import httpx
 import psutil
 
-from sandbox import airflow_home
+from sandbox import SandboxError, airflow_home
 from sandbox.waiting import wait_until
+from tests.support.postgres import CONFINED, free_port, running_postgres
 from tests.support.proxy import running_proxy
 
 DAGS = Path(__file__).parents[1] / "dags"
-# In a process namespace of its own, nothing that a service starts can outlive the tests.
-CONFINED = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
@@ -26,7 +26,7 @@ class Service:
         self.name = name
         self._output = home / f"{name}.out"
         self._command = [*CONFINED, airflow_home.BIN / "airflow", *arguments]
-        self._variables = variables
+        self._variables = variables | {"PGAPPNAME": name}
         self._process = None
 
     def start(self):
@@ -63,6 +63,10 @@ class Triggerer(Service):
     """One that is `apart` shares no folder of logs or temporary files with the workers."""
 
     def __init__(self, home, name, variables, apart):
+        variables = variables | {
+            "AIRFLOW__CORE__HOSTNAME_CALLABLE": "service_name.get",
+            "PYTHONPATH": str(DAGS),
+        }
         self.logs = home / (f"{name}-logs" if apart else "logs")
         if apart:
             (home / f"{name}-tmp").mkdir()
@@ -74,9 +78,9 @@ class Triggerer(Service):
 @contextmanager
 def running_airflow(home, kubeconfig, two_triggerers=False):
     """Its connection `proxied` goes through its own proxy."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with ExitStack() as stack:
+        database = stack.enter_context(running_postgres(home))
         proxy = stack.enter_context(running_proxy(kubeconfig))
         proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config}}
         own = airflow_home.variables(home, DAGS, {"kube_config_path": str(kubeconfig)}) | {
@@ -87,9 +91,12 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "AIRFLOW__CORE__PARALLELISM": "10",
             "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"postgresql+psycopg2://{database.address}",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": home.name,
             "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
+            # A busy machine must cause no failover. Tests cause their own with `give_up_on`.
+            "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
         }
         airflow_home.migrate(own)
         scheduler = Service(home, "scheduler", own, "scheduler", "--skip-serve-logs")
@@ -113,16 +120,46 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
         client.headers["Authorization"] = "Bearer " + wait_until(
             token, "Airflow's API server", 400, every=0.5
         )
-        yield Airflow(home, client, proxy, scheduler, triggerers)
+        yield Airflow(home, client, database, proxy, scheduler, triggerers)
 
 
 class Airflow:
-    def __init__(self, home, client, proxy, scheduler, triggerers):
+    def __init__(self, home, client, database, proxy, scheduler, triggerers):
+        self.database = database
         self.home = home
         self.client = client
         self.proxy = proxy
         self.scheduler = scheduler
         self.triggerers = triggerers
+
+    def workers(self, ti_id=""):
+        """The processes that run tasks, found among those that the tests started."""
+        return [process for process in self.scheduler.processes() if _runs(process, ti_id)]
+
+    def busy_triggerers(self):
+        names = self.database(
+            "select hostname from job join trigger on triggerer_id = job.id where job.end_date is null"
+        )
+        return [each for each in self.triggerers if each.is_up and (each.name,) in names]
+
+    def give_up_on(self, triggerer):
+        """Skip the wait for the heartbeat of a dead or frozen one to grow old."""
+        old = "update job set latest_heartbeat = now() - interval '1 hour' where hostname = %s"
+        self.database(old, triggerer.name)
+
+    def crash(self, triggerer):
+        triggerer.kill()
+        self.give_up_on(triggerer)
+
+    def freeze(self, triggerer):
+        """Not inside a transaction, whose locks would keep the other triggerer from taking over."""
+
+        def frozen():
+            triggerer.signal_all(signal.SIGSTOP)
+            busy = "select 1 from pg_stat_activity where application_name = %s and state != 'idle'"
+            return not self.database(busy, triggerer.name) or triggerer.signal_all(signal.SIGCONT)
+
+        wait_until(frozen, "the triggerer to be between transactions")
 
     def api(self, method, path, body=None, **params):
         response = self.client.request(method, f"/api/v2{path}", json=body, params=params)
@@ -148,6 +185,18 @@ class Run:
     def task(self, task_id="train", map_index=-1):
         return Task(self, task_id, map_index)
 
+    def mark(self, state):
+        self.airflow.api("PATCH", f"/dags/{self.dag_id}/dagRuns/{self.run_id}", {"state": state})
+
+    @contextmanager
+    def paused(self):
+        """No task of its DAG is given to a worker."""
+        self.airflow.api("PATCH", f"/dags/{self.dag_id}", {"is_paused": True})
+        try:
+            yield
+        finally:
+            self.airflow.api("PATCH", f"/dags/{self.dag_id}", {"is_paused": False})
+
     def delete(self):
         self.airflow.api("DELETE", f"/dags/{self.dag_id}/dagRuns/{self.run_id}")
 
@@ -161,7 +210,7 @@ class Run:
 
 class Task:
     def __init__(self, run, task_id, map_index):
-        self._run = run
+        self.run = run
         self._api = run.airflow.api
         self._task_id = task_id
         self._map_index = map_index
@@ -170,7 +219,7 @@ class Task:
     def record(self):
         return self._api("GET", self._path + (f"/{self._map_index}" if self._map_index >= 0 else ""))
 
-    def wait_for(self, *states, attempt=1):
+    def wait_for(self, *states, attempt=1, seconds=300):
         def reached():
             record = self.record()
             if record["try_number"] < attempt:
@@ -178,10 +227,10 @@ class Task:
             assert record["state"] in states or record["state"] not in ENDED, "\n".join(self.log(attempt))
             return record["state"] if record["state"] in states else None
 
-        return wait_until(reached, f"{self._task_id} to be {states}", 300, every=0.5)
+        return wait_until(reached, f"{self._task_id} to be {states}", seconds, every=0.5)
 
-    def wait(self, attempt=1):
-        return self.wait_for(*ENDED, attempt=attempt)
+    def wait(self, attempt=1, seconds=300):
+        return self.wait_for(*ENDED, attempt=attempt, seconds=seconds)
 
     def xcoms(self):
         entries = self._api("GET", f"{self._path}/xcomEntries", map_index=self._map_index)["xcom_entries"]
@@ -192,19 +241,23 @@ class Task:
             for entry in entries
         }
 
-    def log(self, attempt=1, source="*"):
-        """The messages of the worker's file ("") and of the triggerer's (".trigger.*")."""
+    def entries(self, attempt=1, source="*"):
+        """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*")."""
         lines = [line for file in self._files(attempt, source) for line in file.read_bytes().splitlines(True)]
-        messages = []
-        for entry in sorted((json.loads(line) for line in lines if line.endswith(b"\n")), key=_time):
-            messages.append(entry["event"])
-            messages += [
-                f"{error['exc_type']}: {error['exc_value']}" for error in entry.get("error_detail", ())
-            ]
-        return messages
+        return [
+            (_time(entry), message)
+            for entry in sorted((json.loads(line) for line in lines if line.endswith(b"\n")), key=_time)
+            for message in (
+                entry["event"],
+                *(f"{error['exc_type']}: {error['exc_value']}" for error in entry.get("error_detail", ())),
+            )
+        ]
+
+    def log(self, attempt=1, source="*"):
+        return [message for _, message in self.entries(attempt, source)]
 
     def _files(self, attempt, source):
-        run, index = self._run, f"map_index={self._map_index}" if self._map_index >= 0 else ""
+        run, index = self.run, f"map_index={self._map_index}" if self._map_index >= 0 else ""
         within = Path(f"dag_id={run.dag_id}", f"run_id={run.run_id}", f"task_id={self._task_id}", index)
         folders = (logs / within for logs in run.airflow.home.glob("*logs"))
         return [file for folder in folders for file in folder.glob(f"attempt={attempt}.log{source}")]
@@ -216,16 +269,9 @@ class Task:
         """The one that runs its trigger now, once one does."""
 
         def holder():
-            record = self.record()
-            files = self._files(
-                record["try_number"], f".trigger.{(record['triggerer_job'] or {}).get('id')}.log"
-            )
-            candidates = (
-                each for each in self._run.airflow.triggerers if each is not other_than and each.is_up
-            )
-            return next(
-                (each for each in candidates for file in files if file.is_relative_to(each.logs)), None
-            )
+            name = (self.record()["triggerer_job"] or {}).get("hostname")
+            triggerers = self.run.airflow.triggerers
+            return next((each for each in triggerers if each.name == name and each is not other_than), None)
 
         return wait_until(holder, "a triggerer to take the task", 300, every=0.5)
 
@@ -236,7 +282,11 @@ class Task:
         def found():
             return next((line for line in self.log(attempt) if line.startswith(start)), None)
 
-        return wait_until(found, f"{start!r} in the task's log", 300, every=0.5)
+        try:
+            return wait_until(found, f"{start!r} in the task's log", 240, every=0.5)
+        except SandboxError as error:
+            error.add_note("\n".join(line[:300] for line in self.log(attempt)[-40:]))
+            raise
 
     def error(self, attempt=1):
         self.wait_for_line("Task failed with exception", attempt)
@@ -247,15 +297,14 @@ class Task:
         body = {
             "dry_run": False,
             "only_failed": False,
-            "dag_run_id": self._run.run_id,
+            "dag_run_id": self.run.run_id,
             "task_ids": [self._task_id],
         }
-        self._api("POST", f"/dags/{self._run.dag_id}/clearTaskInstances", body)
+        self._api("POST", f"/dags/{self.run.dag_id}/clearTaskInstances", body)
 
     def worker(self):
-        """The process that runs this task, found among those that the tests started, or None."""
-        wanted = self.record()["id"]
-        return next((each for each in self._run.airflow.scheduler.processes() if _runs(each, wanted)), None)
+        [process] = self.run.airflow.workers(self.record()["id"])
+        return process
 
     def kill_worker(self):
         self.worker().kill()
@@ -263,8 +312,8 @@ class Task:
 
 def _runs(process, ti_id):
     with suppress(psutil.Error):
-        return " ".join(process.cmdline()).strip() == f"airflow worker -- {ti_id}"
+        return re.match(f"airflow worker -- (?=[0-9a-f]{{8}}-){ti_id}", " ".join(process.cmdline()))
 
 
 def _time(entry):
-    return entry["timestamp"]
+    return datetime.fromisoformat(entry["timestamp"]).timestamp()

@@ -75,6 +75,7 @@ class Pods:
 class Job(Pods):
     def __init__(self, hook, kube, ref):
         super().__init__(kube)
+        self._selector += f",jobset.sigs.k8s.io/jobset-name={ref.name}"
         self.hook = hook
         self.name = ref.name
         self.ref = ref
@@ -90,3 +91,7 @@ class Job(Pods):
 
     def status(self):
         return self.kube.get("jobsets", f"--field-selector=metadata.name={self.name}")[0].get("status", {})
+
+    def attempt(self):
+        """Whether a suspension counts as a restart depends on a race in Kubernetes's Job controller."""
+        return self.status().get("restarts", 0)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -67,6 +68,23 @@ class Kube:
 
     def patch(self, kind, name, patch, *arguments):
         self("patch", kind, name, "--type=merge", f"--patch={json.dumps(patch)}", *arguments)
+
+    @contextmanager
+    def history(self, kind):
+        """A list that, after the block, holds every change to the objects of that kind."""
+        events = []
+        watch = ("get", kind, "--watch", "--output-watch-events", "--output=json")
+        with tempfile.TemporaryFile("w+") as file:
+            with subprocess.Popen(
+                [*self._kubectl, f"--namespace={self.namespace}", *watch], stdout=file
+            ) as process:
+                try:
+                    yield events
+                    assert process.poll() is None, "The watch ended early."
+                finally:
+                    process.terminate()
+            file.seek(0)
+            events += [json.loads(line) for line in file if line.endswith("\n")]
 
     @contextmanager
     def pinned(self, pod):

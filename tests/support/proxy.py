@@ -29,6 +29,7 @@ class Proxy:
         self._kubeconfig = kubeconfig
         self._muted = set()
         self._closing = {}
+        self._releases = {}
         self.reset()
 
     def reset(self):
@@ -49,13 +50,10 @@ class Proxy:
 
     def release(self, request):
         """It reaches the server even if its sender has died."""
-        self._portal.call(request["released"].set)
+        self._portal.call(self._releases[id(request)].set)
 
     def _open(self, which):
         return [request for request in list(self.open.values()) if which(request)]
-
-    def is_open(self, which):
-        return any(id(request) in self._closing for request in self._open(which))
 
     def watches(self):
         return [
@@ -70,7 +68,7 @@ class Proxy:
             timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0)
         )
         self._runner = web.ServerRunner(
-            web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
+            web.Server(self._handle, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -117,9 +115,9 @@ class Proxy:
         return answer
 
     async def _wait_for_release(self, request):
-        request["released"] = asyncio.Event()
+        self._releases[id(request)] = released = asyncio.Event()
         self.held.append(request)
-        await request["released"].wait()
+        await released.wait()
 
     async def _relay(self, request, answer):
         response = web.StreamResponse(status=answer.status, headers={"Content-Type": answer.content_type})

@@ -1,0 +1,58 @@
+"""Notice a deferred task that was cleared.
+
+Airflow cancels its trigger only once the task is scheduled again, which is hours later if the tasks before
+it were cleared too. So one loop for the whole triggerer asks, with one question for each DAG.
+"""
+
+import asyncio
+import contextvars
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from airflow.sdk.execution_time.comms import GetTaskStates
+
+from airflow_provider_konduktor.triggers.bookmark import ask
+
+ROUND_SECONDS = 15
+# However many DAGs there are, the triggerer's supervisor gets no more than five questions a second.
+QUESTION_SECONDS = 0.2
+
+_waiting: dict[asyncio.Future[None], Any] = {}
+_loops: set[asyncio.Task[None]] = set()
+
+
+async def until_stateless(ti: Any) -> None:
+    """Return when the task instance has no state, as after a Clear."""
+    future = asyncio.get_running_loop().create_future()
+    _waiting[future] = ti
+    if not _loops:
+        _loops.add(task := asyncio.create_task(_ask_in_rounds(), context=contextvars.Context()))
+        task.add_done_callback(_loops.discard)
+    try:
+        await future
+    finally:
+        del _waiting[future]
+        if not _waiting and _loops:
+            _loops.pop().cancel()
+
+
+async def _ask_in_rounds() -> None:
+    while True:
+        await asyncio.sleep(ROUND_SECONDS)
+        by_dag = defaultdict(list)
+        for future, ti in _waiting.items():
+            by_dag[ti.dag_id].append((future, ti))
+        for dag_id, waiters in by_dag.items():
+            with suppress(Exception):  # The next round asks again.
+                await _ask_about(dag_id, waiters)
+            await asyncio.sleep(QUESTION_SECONDS)
+
+
+async def _ask_about(dag_id: str, waiters: list[tuple[asyncio.Future[None], Any]]) -> None:
+    runs, tasks = {ti.run_id for _, ti in waiters}, {ti.task_id for _, ti in waiters}
+    answer = await ask(GetTaskStates(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks)))
+    for future, ti in waiters:
+        key = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}_{ti.map_index}"
+        if answer.task_states.get(ti.run_id, {}).get(key, "missing") is None and not future.done():
+            future.set_result(None)

@@ -1,0 +1,13 @@
+run: {{ dag_run.conf.run }}
+num_nodes: {{ dag_run.conf.get("nodes", 1) }}
+resources:
+  image_id: busybox:1.37
+{% if dag_run.conf.get("queue") %}
+  cpus: 10m+
+  labels:
+    kueue.x-k8s.io/queue-name: {{ dag_run.conf.queue }}
+{% endif %}
+{% if dag_run.conf.get("stall") %}
+  job_config:
+    stall_seconds: {{ dag_run.conf.stall }}
+{% endif %}

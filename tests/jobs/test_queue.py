@@ -1,0 +1,226 @@
+"""Jobs under the real Kueue."""
+
+import copy
+import time
+
+import pytest
+
+from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
+from airflow_provider_konduktor.jobs.queue import Workload
+from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.state import JobState
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD
+from tests.support.proxy import status
+
+SAVER = f"trap 'echo saved; exit 0' TERM; echo running; {HOLD}"
+
+
+@pytest.fixture
+def blocker(launch, queue):
+    job = launch(HOLD, **queue.keys())
+    job.pod(0)
+    return job
+
+
+def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
+    launch, kube, queue, blocker, start, monkeypatch
+):
+    monkeypatch.setattr("airflow_provider_konduktor.jobs.narrator.FIRST_REMINDER_SECONDS", 2)
+    earlier = launch("true", **queue.keys())
+    created = seconds(
+        wait_until(lambda: queue.workload(earlier.ref), "a Workload")["metadata"]["creationTimestamp"]
+    )
+    wait_until(lambda: time.time() > created + 1, "the next second")
+    job = launch("true", **queue.keys())
+    # Startup is not counted while it waits.
+    follower = start(job.ref, timeouts=Timeouts(startup=600))
+    follower.wait_for_note("Kueue has not admitted it: ")
+    assert follower.wait_for_note("ahead").endswith(f"1 job is ahead of it in the queue {queue.name}.")
+    assert [pod["metadata"]["ownerReferences"][0]["name"] for pod in kube.get("pods")] == [
+        f"{blocker.name}-workers-0"
+    ]
+    blocker.release(0)
+    outcome = follower.outcome()
+    assert (outcome.failure, outcome.job.queued_seconds >= 2) == (None, True)
+    assert "insufficient unused quota for cpu" in follower.notes("has not admitted")[0]
+    assert len(follower.notes(f"Kueue has admitted it from the queue {queue.name}.")) == 1
+    assert len(follower.notes("It waits in the queue")) == 1
+
+
+def test_queue_timeout_counts_the_wait_and_startup_timeout_does_not(launch, queue, blocker, start):
+    failure = (
+        start(launch("true", **queue.keys()).ref, timeouts=Timeouts(queue=8, startup=0.1)).outcome().failure
+    )
+    assert (failure.kind, "insufficient unused quota" in failure.summary) == ("QueueTimeout", True)
+
+
+def test_a_preempted_job_saves_waits_and_runs_again_at_no_cost_to_max_restarts(launch, kube, queue, start):
+    job = launch(SAVER, num_nodes=2, **queue.keys() | {"cpus": "5m+"})
+    follower = start(job.ref, ranks={0}, owned=True)
+    follower.wait_for_line("running")
+    follower.wait_for_note("All 2 ranks are running.")
+    urgent = launch(HOLD, **queue.keys(urgent=True))
+    assert "Preempted to accommodate" in follower.wait_for_note("Kueue evicted it (Preempted)")
+    wait_until(
+        lambda: not [name for name in kube.names("pods") if name.startswith(job.name)], "its pods to go"
+    )
+    urgent.release(0)
+    follower.wait_for_note("All 2 ranks are running.", count=2)
+    follower.wait_for(lambda: follower.lines().count("running") == 2, "its second run")
+    for rank in range(2):
+        job.release(rank, job.attempt())
+    assert (follower.outcome().failure, follower.notes("failed")) == (None, [])
+    assert job.status().get("restartsCountTowardsMax", 0) == 0
+    assert [line for line in follower.lines() if line != "Terminated"] == ["running", "saved", "running"]
+
+
+def test_a_job_that_is_preempted_before_it_starts_goes_back_to_waiting(launch, kube, queue, start):
+    job = launch("true", image_id="sandbox.invalid/missing:1", **queue.keys())
+    follower = start(job.ref, timeouts=Timeouts(startup=600))
+    follower.wait_for_note("Rank 0 cannot start")
+    urgent = launch(HOLD, **queue.keys(urgent=True))
+    follower.wait_for_note("Kueue evicted it (Preempted)")
+    wait_until(
+        lambda: not [name for name in kube.names("pods") if name.startswith(job.name)], "its pod to go"
+    )
+    urgent.release(0)
+    follower.wait_for_note("Rank 0 cannot start", count=2)
+    assert job.status().get("restartsCountTowardsMax", 0) == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"labels": {"kueue.x-k8s.io/queue-name": "misspelt"}}, "LocalQueue misspelt doesn't exist"),
+        ({"cpus": "20m+"}, "> maximum capacity (10m)"),
+        ({"memory": "1Mi"}, "resource memory unavailable in ClusterQueue"),
+    ],
+    ids=["no such queue", "too large", "no quota of that kind"],
+)
+def test_what_can_never_be_admitted_fails_without_a_timeout(launch, queue, start, keys, cause):
+    failure = start(launch("true", **queue.keys() | keys).ref).outcome().failure
+    assert (failure.kind, "can never start in the queue" in failure.summary) == ("StartupError", True)
+    assert cause in failure.summary
+
+
+TOO_LARGE = (
+    "insufficient quota for {} in flavor {}, previously considered podsets requests (0) + current podset "
+    "request (16) > maximum capacity (8)"
+)
+BUSY = "insufficient unused quota for {} in flavor {}, 4 more needed"
+
+
+@pytest.mark.parametrize(
+    ("reasons", "hopeless"),
+    [
+        ([TOO_LARGE.format("cpu", "a"), TOO_LARGE.format("cpu", "b")], True),
+        ([TOO_LARGE.format("cpu", "a"), BUSY.format("memory", "a")], True),
+        ([TOO_LARGE.format("cpu", "a"), BUSY.format("cpu", "b")], False),
+        ([TOO_LARGE.format("cpu", "a"), "a reason from a later Kueue"], False),
+        (["flavor a doesn't match node affinity", BUSY.format("cpu", "b")], False),
+    ],
+)
+def test_a_request_is_hopeless_only_if_no_flavor_could_ever_take_it(reasons, hopeless):
+    message = "couldn't assign flavors to pod set workers: " + ", ".join(reasons)
+    waiting = {"type": "QuotaReserved", "status": "False", "message": message}
+    assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).is_hopeless is hopeless
+
+
+def test_a_priority_class_that_does_not_exist_is_suspected(launch, queue, start):
+    follower = start(launch("true", **queue.keys(**{"kueue.x-k8s.io/priority-class": "misspelt"})).ref)
+    assert "Check that its priority class exists" in follower.wait_for_note("Kueue has made no Workload")
+
+
+def test_kueue_enforces_the_time_limit_over_all_attempts_and_the_wait_ends(launch, queue, start):
+    job = launch("sleep 2; exit 1", job_config={"max_restarts": 100}, **queue.keys(maxRunDurationSeconds=20))
+    outcome = start(job.ref).outcome()
+    assert (outcome.failure.kind, outcome.job.state) == ("JobTimeout", "Suspended")
+    assert "longer than its limit of 20 s" in outcome.failure.summary
+
+
+def test_a_rejected_admission_check_ends_the_wait(launch, kube, queue, start):
+    check = {
+        "apiVersion": "kueue.x-k8s.io/v1beta2",
+        "kind": "AdmissionCheck",
+        "metadata": {"name": queue.name},
+    }
+    kube.create(check | {"spec": {"controllerName": "test.invalid/nobody"}})
+    active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
+    conditions = [active | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]
+    kube.patch("admissioncheck", queue.name, {"status": {"conditions": conditions}}, "--subresource=status")
+    queue.change({"admissionChecksStrategy": {"admissionChecks": [{"name": queue.name}]}})
+    job = launch("true", **queue.keys())
+    follower = start(job.ref)
+    follower.wait_for_note(f"It has quota, and waits for the admission check {queue.name}.")
+    workload = queue.workload(job.ref)
+    rejected = [workload["status"]["admissionChecks"][0] | {"state": "Rejected", "message": "no capacity"}]
+    kube.patch(
+        "workload",
+        workload["metadata"]["name"],
+        {"status": {"admissionChecks": rejected}},
+        "--subresource=status",
+    )
+    failure = follower.outcome().failure
+    assert (failure.kind, "DeactivatedDueToAdmissionCheck" in failure.summary) == ("StartupError", True)
+    kube("delete", "admissioncheck", queue.name, "--wait=false")
+
+
+def test_a_suspended_job_gives_back_its_quota_and_stays_down_until_it_is_resumed(
+    launch, hook, kube, queue, start
+):
+    job = launch(SAVER, **queue.keys())
+    follower = start(job.ref, ranks={0})
+    follower.wait_for_line("running")
+    hook.suspend(job.name)
+    assert [pod for pod in kube.get("pods") if pod["status"]["phase"] == "Running"] == []
+    follower.wait_for_note("and waits until it is resumed")
+    assert launch("true", **queue.keys()).wait().state == "Completed"
+    assert hook.get_job(job.name).state == "Suspended"
+    hook.resume(job.name)
+    follower.wait_for(lambda: follower.lines().count("running") == 2, "its second run")
+    job.release(0, job.attempt())
+    assert (follower.outcome().failure, follower.notes("failed")) == (None, [])
+
+
+def test_a_job_that_is_suspended_while_it_waits_is_passed_over(launch, hook, queue, blocker):
+    job = launch("true", **queue.keys())
+    hook.suspend(job.name)
+    later = launch("true", **queue.keys())
+    blocker.release(0)
+    assert (later.wait().state, hook.get_job(job.name).state) == ("Completed", "Suspended")
+
+
+@pytest.mark.parametrize(
+    ("code", "told"), [(403, "Workloads cannot be read"), (404, "The cluster has no Kueue")]
+)
+def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, start, code, told):
+    proxy.answer = lambda request: status(code, "no") if "/apis/kueue" in request.path else None
+    job = launch(HOLD, **queue.keys())
+    follower = start(job.ref)
+    follower.wait_for_note(told)
+    job.release(0)
+    assert follower.outcome().failure is None
+    assert len(follower.notes(told)) == 1
+
+
+def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue, blocker):
+    """On real objects, changed to the two states that Kueue has been seen to stick in."""
+    [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
+    created = seconds(jobset["metadata"]["creationTimestamp"])
+    jobset["spec"]["suspend"], jobset["status"] = True, {}
+
+    def deadline(workload):
+        state = JobState(jobset, (), workloads=[workload])
+        assert state.phase == "Suspended"
+        return next_deadline(state, Timeouts(queue=100), created)
+
+    assert deadline(workload).at == created + 100
+    assert "Kueue has admitted it, but has not resumed the JobSet." in deadline(workload).failure.summary
+    evicted = copy.deepcopy(workload)
+    reason = {"reason": "PodsReadyTimeout", "message": "Exceeded the PodsReady timeout"}
+    evicted["status"]["conditions"].append(
+        workload["status"]["conditions"][0] | {"type": "Evicted", **reason}
+    )
+    assert deadline(evicted).at == created + 100
+    assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary

@@ -1,0 +1,52 @@
+"""Judge one try's log of a job that prints "line 1", "line 2" and so on."""
+
+import re
+from dataclasses import astuple, dataclass
+
+from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+
+GAP_NOTICE = re.compile(r"may be missing|earlier lines are missing|cannot be read:|went with their pods")
+MAY_REPEAT_SECONDS = 10
+
+
+@dataclass
+class Tally:
+    lines: int = 0
+    lost: int = 0
+    lost_under_notice: int = 0
+    repeated: int = 0
+    repeated_under_notice: int = 0
+
+    def __add__(self, other):
+        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @classmethod
+    def of(cls, entries, last=None):
+        """`entries` are (seconds, message). With no `last`, the try was cut off and its log may end anywhere.
+
+        A notice covers a repeat of what was printed in the 10 s up to the last line before it. A line that
+        comes out of order counts as lost and as repeated.
+        """
+        tally, printed_at, highest, latest = cls(), {}, 0, 0
+        gap_told, may_repeat = False, set()
+        for seconds, message in [*entries, *([(0, f"[rank 0] line {last + 1}")] if last else [])]:
+            gap_told |= bool(GAP_NOTICE.search(message))
+            if message == REPEAT_NOTICE:
+                may_repeat |= {
+                    number for number, at in printed_at.items() if at >= latest - MAY_REPEAT_SECONDS
+                }
+            if not (found := re.fullmatch(r"\[rank 0\] line (\d+)", message)):
+                continue
+            number = int(found[1])
+            if number > highest:
+                tally.lost_under_notice += (number - highest - 1) * gap_told
+                tally.lost += (number - highest - 1) * (not gap_told)
+                highest, gap_told = number, False
+            elif number in may_repeat:
+                may_repeat.remove(number)
+                tally.repeated_under_notice += 1
+            else:
+                tally.repeated += 1
+            printed_at[number] = latest = seconds
+        tally.lines = last or highest
+        return tally

@@ -1,0 +1,49 @@
+"""A Kueue queue of a test's own."""
+
+from contextlib import contextmanager
+
+API = "kueue.x-k8s.io/v1beta2"
+# What a job must ask for to fill the queue.
+WHOLE_QUEUE = "10m+"
+
+
+class Queue:
+    def __init__(self, kube):
+        self.kube = kube
+        self.name = kube.namespace
+
+    def keys(self, urgent=False, **labels):
+        """For a task that fills the queue."""
+        priority = {"kueue.x-k8s.io/priority-class": self.name} if urgent else {}
+        return {"cpus": WHOLE_QUEUE, "labels": {"kueue.x-k8s.io/queue-name": self.name} | priority | labels}
+
+    def quota(self, cpu):
+        flavor = {"name": self.name, "resources": [{"name": "cpu", "nominalQuota": cpu}]}
+        return {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}]}
+
+    def change(self, spec):
+        self.kube.patch("clusterqueue", self.name, {"spec": spec})
+
+    def workload(self, ref):
+        found = self.kube.get("workloads", f"--selector=kueue.x-k8s.io/job-uid={ref.uid}")
+        return found[0] if found else None
+
+
+@contextmanager
+def fresh_queue(kube):
+    queue = Queue(kube)
+    policy = {"namespaceSelector": {}, "preemption": {"withinClusterQueue": "LowerPriority"}}
+    objects = {
+        # Admission then adds a node selector to the JobSet, as it does on a real cluster.
+        "ResourceFlavor": {"spec": {"nodeLabels": {"kubernetes.io/hostname": "sandbox"}}},
+        "WorkloadPriorityClass": {"value": 100},
+        "ClusterQueue": {"spec": policy | queue.quota("10m")},
+        "LocalQueue": {"spec": {"clusterQueue": queue.name}},
+    }
+    for kind, content in objects.items():
+        kube.create({"apiVersion": API, "kind": kind, "metadata": {"name": queue.name}, **content})
+    kube("wait", f"localqueue/{queue.name}", "--for=condition=Active", "--timeout=120s")
+    try:
+        yield queue
+    finally:
+        kube("delete", ",".join(objects), queue.name, "--wait=false")

@@ -1,0 +1,103 @@
+"""A deferred job while its triggerers stop, crash and stall. They share no folder with the workers."""
+
+import asyncio
+import shutil
+import signal
+
+import pytest
+
+from airflow_provider_konduktor import JobSetTrigger
+from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from sandbox.waiting import wait_until
+from tests.support.airflow_server import Triggerer
+from tests.support.following import complete, unmanaged
+from tests.support.jobs import HOLD, Pods
+from tests.support.numbered_lines import Tally
+
+COUNTER = (
+    "n=0; until [ -e /konduktor/output/go ]; do n=$((n + 1)); echo line $n; sleep 0.1; done; echo end $n"
+)
+
+
+@pytest.mark.parametrize("fault", ["stops", "crashes", "stalls"])
+def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
+    task = breakable.start("once_deferred", kube, run=COUNTER).task()
+    # More than may repeat.
+    task.wait_for_line("[rank 0] line 150")
+    [uid], first = [jobset["metadata"]["uid"] for jobset in kube.get("jobsets")], task.triggerer()
+    {"stops": Triggerer.stop, "crashes": breakable.crash, "stalls": breakable.freeze}[fault](first)
+    breakable.give_up_on(first)
+    printed = len(task.output())
+    task.triggerer(other_than=first)
+    # So many that a stalled one has more to catch up on than may repeat.
+    wait_until(lambda: len(task.output()) > printed + 250, "the other triggerer to go on", 240, every=1)
+    if fault == "stalls":
+        first.signal_all(signal.SIGCONT)
+        task.wait_for_line("Trigger cancelled by user action")
+        task.wait_for_line("trigger completed")
+    Pods(kube).release(0)
+    assert (task.wait(), task.xcoms()["uid"]) == ("success", uid)
+    tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    assert (tally.lost, tally.lost_under_notice, tally.repeated) == (0, 0, 0)
+    assert task.log().count(REPEAT_NOTICE) == (fault != "stops")
+    assert len([line for line in task.log() if line == "Its one rank is running."]) == 1
+    if fault == "stops":
+        assert tally.repeated_under_notice == 0
+
+
+def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_deadlines_passed(
+    breakable, kube
+):
+    for triggerer in breakable.triggerers:
+        breakable.crash(triggerer)
+    cases = [("prompt", 0), ("prompt", 7), ("limited", 0)]
+    good, bad, late = (
+        breakable.start(f"{kind}_deferred", kube, run=f"echo last; exit {code}").task()
+        for kind, code in cases
+    )
+    # Its execution_timeout is longer than the others' timeouts, and the scheduler resumes it.
+    assert late.wait() == "success"
+    assert "The last lines of rank 0:\n    last" in late.log()
+    assert [task.record()["state"] for task in (good, bad)] == ["deferred"] * 2
+    breakable.triggerers[0].start()
+    assert (good.wait(), bad.wait()) == ("success", "failed")
+    assert bad.xcoms()["failure"]["exit_code"] == 7
+
+
+def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log_are_gone(breakable, kube):
+    noise = r"printf 'a\306b\n1%%\r2%%\n'; head -c 2000000 /dev/zero | tr '\0' x; echo"
+    result = "echo '{\"score\": 1}' > $KONDUKTOR_OUTPUT_DIR/result.json"
+    task = breakable.start("pausable_deferred", kube, run=f"{noise}; echo last; {HOLD}; {result}").task()
+    task.wait_for_line("[rank 0] last")
+    [name], triggerer = kube.names("jobsets"), task.triggerer()
+    with task.run.paused():
+        Pods(kube).release(0)
+        task.wait_for("scheduled")
+        task.wait_for_line("trigger completed")
+        kube("delete", "jobset", name, "--cascade=foreground")
+        shutil.rmtree(triggerer.logs / "dag_id=pausable_deferred")
+    assert (task.wait(), task.xcoms()["result.score"]) == ("success", 1)
+    assert task.output() == []
+    assert "\n    ".join(["The last lines of rank 0:", "a\ufffdb", "2%", "x" * 1000, "last"]) in task.log()
+    task.wait_for_line(f"{name} completed in ")
+
+
+def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_read(
+    kube, connection, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("airflow_provider_konduktor.triggers.jobset.RECONNECT_SECONDS", 0)
+    ref, config = unmanaged(kube, "job"), tmp_path / "kubeconfig"
+    complete(kube, "job")
+    conn_id = connection(kube_config_path=str(config))
+
+    def event(owns_job):
+        trigger = JobSetTrigger(ref.name, ref.namespace, conn_id, uid=ref.uid, owns_job=owns_job)
+        monkeypatch.setattr(type(trigger.log), "warning", lambda *_: shutil.copy(kube.kubeconfig, config))
+
+        async def first():
+            return await anext(trigger.run())
+
+        return asyncio.run(first()).payload
+
+    assert event(owns_job=False)["failure"]["kind"] == "ClusterError"
+    assert event(owns_job=True)["state"] == "Completed"
