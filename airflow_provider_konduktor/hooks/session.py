@@ -8,8 +8,9 @@ from typing import TypeVar, TypeVarTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.cluster.pool import Cluster, connect
-from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.events import Event
 from airflow_provider_konduktor.jobs.follow import Following, follow
@@ -73,6 +74,9 @@ class Session:
         future = self._portal.start_task_soon(self._unless_interrupted, start, grace)
         try:
             return future.result()
+        except ApiError as error:
+            # The same error as after a deferral.
+            raise ClusterError(str(error)) from None
         finally:
             future.cancel()  # If a signal's handler has raised.
 

@@ -47,7 +47,11 @@ def _all(state: JobState) -> Iterator[Complaint]:
         rank = waiting.get(subject.get("uid"))
         if rank and event["reason"] not in IN_THE_STATUS:
             yield Complaint(key, f"Rank {rank.number} cannot start: {event['reason']}: {told}")
-        elif subject.get("uid") == state.ref.uid and not state.ranks:
+        elif (
+            subject.get("uid") == state.ref.uid
+            and event["reason"].endswith("CreationFailed")
+            and not state.ranks
+        ):
             yield Complaint(
                 key, f"It cannot start: {event['reason']}: {told}", bool(HOPELESS.search(message))
             )

@@ -13,7 +13,7 @@ from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs import last_lines
 from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
-from airflow_provider_konduktor.jobs.diagnosis import casualties, diagnose
+from airflow_provider_konduktor.jobs.diagnosis import Casualty, casualties, diagnose
 from airflow_provider_konduktor.jobs.events import Bookmark, Event, Note
 from airflow_provider_konduktor.jobs.narrator import Narrator
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, Failure, JobRef, JobSummary, Outcome
@@ -113,13 +113,14 @@ class _Follower:
             return None
         state = view.state()
         # A shared watch may not have heard of a JobSet made a moment ago.
-        unsure = self._in_doubt if state else bool(view.ref.uid)
-        if unsure:
+        if self._in_doubt if state else view.ref.uid:
             await view.refresh_jobset()
-        if unsure or (state and state.is_over):
             await view.refresh_pods()
             state = view.state()
-        if state:
+        # The watch of pods may lag behind the watch of JobSets.
+        if state and state.is_over:
+            await view.refresh_pods()
+        elif state:
             view.widen(state)
         return view.state() if view.changed else state
 
@@ -161,14 +162,18 @@ class _Follower:
         """Fetch them as soon as a rank fails, since a restart deletes its pod."""
         for attempt in {self.narrator.attempt or 0, state.restarts}:
             for first in casualties(state.ranks_of(attempt))[:1]:
-                if first.has_ended and first.rank.uid not in self._last_lines:
-                    source = first.rank.log_source(first.container)
-                    lines = await last_lines.last_lines_of(self._cluster, source)
-                    self._last_lines[first.rank.uid] = lines or self._streams.last_lines(
-                        first.rank, first.container
-                    )
-                    if lines is None and first.ending and not self._last_lines[first.rank.uid]:
-                        self.narrator.say(f"The last lines of rank {first.rank.number} could not be read.")
+                known = self._last_lines.get(first.rank.uid)
+                # The last attempt's pod stays, so a read that failed is tried once more at the end.
+                if first.has_ended and (known is None or (state.is_over and not known)):
+                    self._last_lines[first.rank.uid] = await self._last_lines_of(first)
+
+    async def _last_lines_of(self, casualty: Casualty) -> list[str]:
+        rank, container = casualty.rank, casualty.container
+        lines = await last_lines.last_lines_of(self._cluster, rank.log_source(container))
+        streamed = self._streams.last_lines(rank, container)
+        if lines is None and casualty.ending and not streamed:
+            self.narrator.say(f"The last lines of rank {rank.number} could not be read.")
+        return lines or streamed
 
     async def _keep_record(self, state: JobState) -> None:
         if self._how.owned and state.record not in (self._recorded, Record.of(state.jobset)):

@@ -139,11 +139,18 @@ class JobState:
         began = self.created_at
         if self.restarts and self.phase != SUSPENDED:
             # JobSet dates a restart only from 0.12, and then only the first of several in a row.
-            began = min((rank.created_at for rank in self.ranks), default=0)
+            began = min((rank.created_at for rank in self.ranks), default=0) or self._refused_since
         # The controller dates a suspension or a resume a moment after it is asked for.
         if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
             return None if self.switched_at or self.all_ranks else began
         return max(began, self.switched_at) if began else None
+
+    @property
+    def _refused_since(self) -> float:
+        """When the first pod of a restart was refused, as by a quota."""
+        refusals = (event for event in self.warnings if event["reason"] == "FailedCreate")
+        times = (seconds(event["metadata"]["creationTimestamp"]) for event in refusals)
+        return min((time for time in times if 0 < self.record.until <= time), default=0)
 
     @property
     def time_limit(self) -> int | None:

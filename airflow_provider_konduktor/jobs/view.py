@@ -62,7 +62,7 @@ class JobView:
 
     def widen(self, state: JobState) -> None:
         """Also watch what may explain a wait, once there is one."""
-        queued = may_be_queued(state.jobset) and not state.is_over
+        queued = may_be_queued(state.jobset)
         for subject, key, wanted in (
             (WORKLOADS, state.jobset["metadata"]["uid"], queued),
             (WARNINGS, self.ref.name, state.phase == PENDING or (queued and not state.ranks)),

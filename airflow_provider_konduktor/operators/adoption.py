@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from airflow.sdk import Context
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.hooks.session import Session
+from airflow_provider_konduktor.hooks.session import Interrupted, Session
 from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents
 from airflow_provider_konduktor.jobs.diagnosis import diagnose
@@ -83,7 +83,9 @@ class Adoption:
             objects = plan.objects(self._identity(plan, ticket.namespace, ticket))
             if still := session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
-        except SpecError as error:
+        except Interrupted:
+            raise
+        except Exception as error:
             self._log.warning("The job has lost %s, and no new pod of it can start. %s", names, error)
         else:
             self._log.info("The job had lost %s. Made again from the task file as it is now.", names)

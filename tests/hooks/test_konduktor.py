@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,7 +12,7 @@ import yaml
 from airflow_provider_konduktor import ClusterError, KonduktorHook
 from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
-from tests.support.jobs import task
+from tests.support.jobs import HOLD, Job, task
 
 
 def test_the_verbs_launch_look_at_and_delete_a_job(hook, launch, kube):
@@ -86,13 +87,23 @@ def as_user(kube, connection, user):
     return KonduktorHook(connection(kube_config_secret=json.dumps(config), namespace=kube.namespace))
 
 
-def test_the_documented_role_is_enough(kube, connection, token, tmp_path):
+def test_the_documented_role_is_enough(kube, connection, token, queue, tmp_path):
     hook = as_user(kube, connection, {"token": token})
-    name = hook.launch(task("echo hi", num_nodes=2, workdir=str(tmp_path))).name
-    hook.wait(name, log_ranks="all", timeout=120)
-    assert hook.logs(name) == ["hi"]
-    hook.delete(name)
+    hook._log = Mock()
+    for keys in ({}, queue.keys() | {"cpus": "5m+"}):
+        name = hook.launch(task(f"echo hi; {HOLD}", num_nodes=2, workdir=str(tmp_path), **keys)).name
+        hook.suspend(name)
+        hook.resume(name)
+        job = Job(hook, kube, hook.get_job(name).ref)
+        wait_until(lambda name=name: hook.get_job(name).state == "Running", "the job to run")
+        for rank in range(2):
+            job.release(rank, job.attempt())
+        hook.wait(name, log_ranks="all", timeout=120)
+        assert hook.logs(name) == ["hi"]
+        hook.delete(name)
     kube.wait_until_empty()
+    assert "[rank 1] hi" in str(hook.log.mock_calls)
+    assert "answered 403" not in str(hook.log.mock_calls)
 
 
 def test_a_refused_job_names_the_permission_and_leaves_nothing(kube, connection, token):

@@ -43,6 +43,17 @@ def test_a_quota_that_admits_only_some_ranks_ends_at_startup_timeout(launch, kub
     assert (failure.kind, "exceeded quota: team" in failure.summary) == ("StartupError", True)
 
 
+def test_a_quota_that_refuses_a_restart_ends_at_queue_timeout(launch, kube, start):
+    job = launch("echo running; sleep 999")
+    job.wait_for_line("running", 0)
+    follower = start(job.ref, timeouts=Timeouts(queue=5))
+    follower.wait_for_note("is running")
+    quota(kube, "pods=0")
+    kube.evict(job.pod_name(0))
+    failure = follower.outcome().failure
+    assert (failure.kind, "exceeded quota: team" in failure.summary) == ("QueueTimeout", True)
+
+
 @pytest.mark.parametrize(
     ("pod", "told", "remedy"),
     [

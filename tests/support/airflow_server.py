@@ -14,7 +14,7 @@ import psutil
 
 from sandbox import SandboxError, airflow_home
 from sandbox.waiting import wait_until
-from tests.support.postgres import CONFINED, free_port, running_postgres
+from tests.support.postgres import CONFINED, reserved_port, running_postgres
 from tests.support.proxy import running_proxy
 
 DAGS = Path(__file__).parents[1] / "dags"
@@ -78,9 +78,9 @@ class Triggerer(Service):
 @contextmanager
 def running_airflow(home, kubeconfig, two_triggerers=False):
     """Its connection `proxied` goes through its own proxy."""
-    port = free_port()
     with ExitStack() as stack:
-        database = stack.enter_context(running_postgres(home))
+        port, database_port = (stack.enter_context(reserved_port()) for _ in range(2))
+        database = stack.enter_context(running_postgres(home, database_port))
         proxy = stack.enter_context(running_proxy(kubeconfig))
         proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config}}
         own = airflow_home.variables(home, DAGS, {"kube_config_path": str(kubeconfig)}) | {
@@ -215,9 +215,10 @@ class Task:
         self._task_id = task_id
         self._map_index = map_index
         self._path = f"/dags/{run.dag_id}/dagRuns/{run.run_id}/taskInstances/{task_id}"
+        self._own_path = self._path + (f"/{map_index}" if map_index >= 0 else "")
 
     def record(self):
-        return self._api("GET", self._path + (f"/{self._map_index}" if self._map_index >= 0 else ""))
+        return self._api("GET", self._own_path)
 
     def wait_for(self, *states, attempt=1, seconds=300):
         def reached():
@@ -276,7 +277,7 @@ class Task:
         return wait_until(holder, "a triggerer to take the task", 300, every=0.5)
 
     def mark(self, state):
-        self._api("PATCH", self._path, {"new_state": state})
+        self._api("PATCH", self._own_path, {"new_state": state})
 
     def wait_for_line(self, start, attempt=1):
         def found():

@@ -16,9 +16,13 @@ AS_NOBODY = ["unshare", "--user", "--map-user=65534", "--map-group=65534"]
 CONFINED = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+@contextmanager
+def reserved_port():
+    """Bound and not listening: a server may take it, and the kernel gives it to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 class Database:
@@ -33,12 +37,8 @@ class Database:
 
 
 @contextmanager
-def running_postgres(home):
-    programs, data, port = (
-        conda.programs("postgresql", "postgresql==18.6") / "bin",
-        home / "database",
-        free_port(),
-    )
+def running_postgres(home, port):
+    programs, data = conda.programs("postgresql", "postgresql==18.6") / "bin", home / "database"
     run(
         *AS_NOBODY,
         programs / "initdb",

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+from unittest.mock import Mock
 
 import pytest
 
@@ -92,7 +93,8 @@ def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_read(
 
     def event(owns_job):
         trigger = JobSetTrigger(ref.name, ref.namespace, conn_id, uid=ref.uid, owns_job=owns_job)
-        monkeypatch.setattr(type(trigger.log), "warning", lambda *_: shutil.copy(kube.kubeconfig, config))
+        # The kubeconfig appears once the trigger has said that it is missing.
+        trigger._log = Mock(warning=lambda *_: shutil.copy(kube.kubeconfig, config))
 
         async def first():
             return await anext(trigger.run())
