@@ -144,7 +144,7 @@ class TaskJob:
             self._tidy(outcome)
         elif job.state not in (DELETED, UNKNOWN):
             self._stop(
-                "it will not be waited for",
+                f"the wait has ended with {failure and failure.kind}",
                 None if outcome.stalled else chosen_ranks(self._operator.log_ranks),
             )
         return conclude(self._log, self._context, outcome, self._resumed)

@@ -18,6 +18,8 @@ SAVE_SECONDS = 8
 LAG_SECONDS = 0.5
 # A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
 LEASE_SECONDS = 10
+# A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
+SETTLE_SECONDS = 3
 REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
 
 
@@ -53,8 +55,9 @@ class SavedBookmark:
 
     async def claim(self) -> None:
         """Take over from whichever triggerer followed the job last."""
-        found = await self._read()
-        if found:
+        if found := await self._read():
+            await asyncio.sleep(SETTLE_SECONDS)
+            found = await self._read() or found
             self.bookmark = Bookmark.from_json(found)
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
