@@ -7,6 +7,7 @@ MISSING = "missing"
 # Airflow will not run it again unless a person clears it.
 ENDED = ("success", "failed", "skipped", "upstream_failed", "removed", MISSING)
 CLEARED = "the task was cleared"
+TIMED_OUT = "execution_timeout has passed"
 
 
 def in_words(state: str | None) -> str:

@@ -11,6 +11,7 @@ import aiohttp
 
 from airflow_provider_konduktor.cluster.credentials import Access, Credentials, Login
 from airflow_provider_konduktor.cluster.errors import ApiError, refusal, retrying
+from airflow_provider_konduktor.cluster.redaction import redacted
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.manifests.conventions import JOBSET_API, Object
 
@@ -42,6 +43,10 @@ class Client:
             await self._requests.close()
         finally:
             await self._streams.close()
+
+    def trust_credentials(self) -> None:
+        """They are known to have worked, though not yet for this client."""
+        self._has_logged_in = True
 
     async def default_namespace(self) -> str:
         login, _ = await self._credentials.get()
@@ -155,7 +160,7 @@ class Client:
                 async with session.request(
                     method, login.server + path, headers={**proof, **headers}, **options, **login.options
                 ) as response:
-                    error = await _refusal(method, path, response)
+                    error = await _refusal(method, path, response, options.get("json"))
                     if isinstance(error, ApiError) and error.status == 401:
                         self._credentials.reject(login)
                         if fresh_login:
@@ -195,8 +200,12 @@ def parse(data: bytes) -> Object:
     return answer
 
 
-async def _refusal(method: str, path: str, response: aiohttp.ClientResponse) -> ClusterError | None:
+async def _refusal(
+    method: str, path: str, response: aiohttp.ClientResponse, sent: object
+) -> ClusterError | None:
     if response.status < 400:
         return None
     text, retry_after = await response.text(errors="replace"), response.headers.get("Retry-After", "")
-    return refusal(f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"]))
+    error = refusal(f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"]))
+    error.args = (redacted(str(error), sent),)
+    return error

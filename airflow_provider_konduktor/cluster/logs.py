@@ -20,6 +20,8 @@ class LogSource:
     namespace: str
     pod: str
     container: str
+    # The container has been restarted, and this is the log of the one before.
+    previous: bool = False
 
 
 class Cursor(NamedTuple):
@@ -164,6 +166,7 @@ async def last_stamp(client: Client, source: LogSource) -> str | None:
 
 async def _open(client: Client, source: LogSource, params: dict[str, str]) -> AsyncGenerator[bytes, None]:
     path = await client.path("Pod", source.namespace, source.pod) + "/log"
+    params = params | {"previous": str(source.previous).lower()}
     return client.stream(
         path, {"container": source.container, "timestamps": "true"} | params, SILENCE_SECONDS
     )

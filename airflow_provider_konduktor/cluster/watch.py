@@ -3,13 +3,14 @@
 import asyncio
 import contextvars
 import math
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from airflow_provider_konduktor.cluster.client import Client, parse
+from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS, Client, parse
 from airflow_provider_konduktor.cluster.errors import ApiError, retrying
 from airflow_provider_konduktor.manifests.conventions import Object
 
@@ -49,6 +50,7 @@ class SharedWatch:
         self._uids: defaultdict[str, set[str]] = defaultdict(set)
         self._version: str | None = None
         self._in_touch = False
+        self._forgiven_until = -math.inf
         self._trouble: Exception | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -59,6 +61,7 @@ class SharedWatch:
             self.items.clear()
             self._uids.clear()
             self._version, self._in_touch, self._trouble = None, False, None
+            self._forgiven_until = -math.inf
             # An empty context, or whatever the watch logs would go to its first waiter's task.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         self._waiters.setdefault(key, []).append(waiter)
@@ -97,6 +100,9 @@ class SharedWatch:
             if error.status == 410 or "Too large resource version" in str(error):
                 self._version = None
                 raise ApiError(str(error)) from None
+            if error.status == 403 and time.monotonic() < self._forgiven_until:
+                self._lose_touch(error, for_good=False)
+                raise ApiError(str(error)) from None
             if error.passing:
                 self._lose_touch(error, for_good=False)
             raise
@@ -125,6 +131,8 @@ class SharedWatch:
         path, rest = await self._client.path(self._kind, self._namespace), b""
         async with aclosing(self._client.stream(path, params, silence=WATCH_SECONDS * 1.25)) as chunks:
             await anext(chunks)
+            # A Role that has worked is most likely being applied afresh, and every waiter would pay for it.
+            self._forgiven_until = time.monotonic() + WATCH_SECONDS + PATIENCE_SECONDS
             self._gain_touch()
             # A broken connection is no news, unless the next one cannot be made.
             while chunk := await _next_unless_broken(chunks):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from airflow_provider_konduktor.cluster.redaction import redacted
 from airflow_provider_konduktor.jobs.ranks import seconds
-from airflow_provider_konduktor.jobs.redaction import redacted
 from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import Object
 
@@ -29,6 +29,11 @@ class Complaint:
     hopeless: bool = False
 
 
+def key_of(message: str) -> str:
+    """The same for as long as only its numbers change, as amounts and counts do with every other job."""
+    return re.sub(r"\d+", "", message)[:200]
+
+
 def complaints(state: JobState) -> list[Complaint]:
     """Those that still hold."""
     return list({each.key: each for each in _all(state)}.values())
@@ -43,8 +48,8 @@ def _all(state: JobState) -> Iterator[Complaint]:
         subject, message = event["involvedObject"], INCIDENTAL.sub("", event.get("message", ""))
         if PASSES_AT_ONCE.search(message):
             continue
-        key, told = re.sub(r"\d+", "", message)[:200], redacted(message, state.jobset)
-        rank = waiting.get(subject.get("uid"))
+        told = redacted(message, state.jobset)
+        key, rank = key_of(told), waiting.get(subject.get("uid"))
         if rank and event["reason"] not in IN_THE_STATUS:
             yield Complaint(key, f"Rank {rank.number} cannot start: {event['reason']}: {told}")
         elif (

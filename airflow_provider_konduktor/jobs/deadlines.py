@@ -1,6 +1,6 @@
 """When to give up on a job that the cluster would not end by itself.
 
-Each time comes from the cluster's own timestamps, so that a restart of Airflow neither resets nor trips it.
+Times come from the cluster's own timestamps, so that a restart of Airflow neither resets nor trips them.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,14 @@ from airflow_provider_konduktor.jobs.complaints import complaints
 from airflow_provider_konduktor.jobs.diagnosis import out_of_time
 from airflow_provider_konduktor.jobs.obstacles import KUEUE_SECONDS, can_never_start, obstacles
 from airflow_provider_konduktor.jobs.outcome import Failure
+from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor.manifests import conventions
 
 MAX_DISK_EVICTIONS = 2
+# A job that cannot fit from the start has a mistake. For an older one, the queues may be being rearranged.
+NEW_WORKLOAD_SECONDS = 120
+REARRANGING_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,21 @@ class Deadline:
     failure: Failure
 
 
-def next_deadline(state: JobState, timeouts: Timeouts, now: float) -> Deadline | None:
+def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) -> Deadline | None:
     found = (
-        *_of_kueue(state),
+        *_of_kueue(state, now, seen),
         *_of_restarts(state),
         *_of_time_limit(state, now),
-        *_of_start(state, timeouts, now),
+        *_of_start(state, timeouts, now, seen),
     )
     return min(found, key=lambda deadline: deadline.at, default=None)
 
 
-def _of_kueue(state: JobState) -> Iterator[Deadline]:
+def _of_kueue(state: JobState, now: float, seen: Sightings) -> Iterator[Deadline]:
     """Kueue only suspends a job that it has given up on, and then nothing would ever end it."""
-    if not (workload := state.workload) or state.phase != SUSPENDED:
+    workload = state.workload if state.phase == SUSPENDED else None
+    hopeless_since = seen.since("hopeless", bool(workload and workload.is_hopeless), now)
+    if not workload:
         return
     name, reason = state.ref.name, workload.given_up.get("reason")
     if reason and reason.endswith("MaximumExecutionTimeExceeded"):
@@ -50,9 +56,12 @@ def _of_kueue(state: JobState) -> Iterator[Deadline]:
     elif reason:
         text = f"Kueue has given up on {name} ({reason}): {workload.given_up['message']}"
         yield Deadline(0, Failure("StartupError", text))
-    elif workload.is_hopeless:
+    elif hopeless_since:
+        is_new = hopeless_since < workload.created_at + NEW_WORKLOAD_SECONDS
         text = f"{name} can never start in the queue {workload.queue}: {workload.refusal}"
-        yield Deadline(workload.created_at + KUEUE_SECONDS, Failure("StartupError", text))
+        yield Deadline(
+            hopeless_since + (KUEUE_SECONDS if is_new else REARRANGING_SECONDS), Failure("StartupError", text)
+        )
 
 
 def _of_restarts(state: JobState) -> Iterator[Deadline]:
@@ -91,7 +100,7 @@ def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
         yield Deadline(now + limit - state.run_time(now), out_of_time(state, limit))
 
 
-def _of_start(state: JobState, timeouts: Timeouts, now: float) -> Iterator[Deadline]:
+def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) -> Iterator[Deadline]:
     def failure(kind: str, text: str) -> Failure:
         causes = list(obstacles(state, now).values())
         if state.phase == SUSPENDED and state.workload and state.workload.holds("Admitted"):
@@ -99,6 +108,8 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float) -> Iterator[Deadl
         hint = f"`kubectl describe jobset {state.ref.name}` may say why."
         return Failure(kind, f"{state.ref.name} {text}. {' '.join(causes) or hint}")
 
+    # A restart whose pods are refused has nothing to date it.
+    refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)
     if timeouts.startup and state.departing and (state.phase == PENDING or state.is_coming_down):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(state.departing[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
@@ -107,7 +118,7 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float) -> Iterator[Deadl
     if can_never_start(state):
         yield Deadline(0, failure("StartupError", "can never start"))
     if (placed := state.placed_at) is None:
-        if timeouts.queue and (since := state.waiting_since):
+        if timeouts.queue and (since := state.waiting_since or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
             yield Deadline(since + timeouts.queue, failure("QueueTimeout", text))
     # A missing pod may have finished and been collected, so it counts only if its creation is refused.

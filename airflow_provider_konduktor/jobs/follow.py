@@ -20,6 +20,7 @@ from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, Failure,
 from airflow_provider_konduktor.jobs.output import LogStreams
 from airflow_provider_konduktor.jobs.record import Record
 from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, read_result
+from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.silence import Silence
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
@@ -85,10 +86,11 @@ class _Follower:
         self._view = view
         self._streams = streams
         self._how = how
-        self._silence = Silence(cluster, reminds=bool(how.ranks))
+        self._silence = Silence(cluster, reminds=how.owned or bool(how.ranks))
         self._leave_at = math.inf if how.seconds is None else time.time() + how.seconds
         self._last_lines: dict[str, list[str]] = {}
         self._recorded = Record()
+        self._sightings = Sightings()
         self._resumed = bool(how.bookmark.cursors)
         # No job is given up on the word of a watch alone, which may have gone silent.
         self._in_doubt = False
@@ -116,6 +118,7 @@ class _Follower:
         if self._in_doubt if state else view.ref.uid:
             await view.refresh_jobset()
             await view.refresh_pods()
+            await view.refresh_workloads()
             state = view.state()
         # The watch of pods may lag behind the watch of JobSets.
         if state and state.is_over:
@@ -148,7 +151,7 @@ class _Follower:
         self.wake_at = 0 if failure else min(self.wake_at, self.narrator.wake_at, self._silence.wake_at)
 
     async def _cause_to_give_up(self, state: JobState, now: float) -> Failure | None:
-        if deadline := next_deadline(state, self._how.timeouts, now):
+        if deadline := next_deadline(state, self._how.timeouts, now, self._sightings):
             if now >= deadline.at:
                 return deadline.failure
             self.wake_at = min(self.wake_at, deadline.at)

@@ -9,6 +9,7 @@ from airflow_provider_konduktor.jobs.diagnosis import diagnose, duration
 from airflow_provider_konduktor.jobs.events import Event, Note, Progress
 from airflow_provider_konduktor.jobs.obstacles import next_change, obstacles
 from airflow_provider_konduktor.jobs.reminder import Reminder
+from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import RUNNING, SUSPENDED, JobState
 from airflow_provider_konduktor.jobs.view import JobView
 
@@ -28,6 +29,7 @@ class Narrator:
         self._said = told.said
         self._troubled = False
         self._reminder = Reminder(FIRST_REMINDER_SECONDS)
+        self._sightings = Sightings()
         self._news: list[Event] = []
 
     def take(self) -> list[Event]:
@@ -72,7 +74,8 @@ class Narrator:
             )
             facts[f"running {state.restarts}"] = running
         self._state_facts(facts | waits)
-        since = None if state.phase == RUNNING else state.waiting_since
+        seen_since = self._sightings.since("waiting", state.phase != RUNNING, now)
+        since = seen_since and (state.waiting_since or seen_since)
         if self._reminder.is_due(since, now) and since:
             self.say(f"Still waiting after {duration(now - since)}. {self._standing(state, waits)}".strip())
             self._reminder.postpone(now)

@@ -1,6 +1,6 @@
 """Why a job is not running."""
 
-from airflow_provider_konduktor.jobs.complaints import complaints
+from airflow_provider_konduktor.jobs.complaints import complaints, key_of
 from airflow_provider_konduktor.jobs.queue import Workload
 from airflow_provider_konduktor.jobs.ranks import Rank, condition
 from airflow_provider_konduktor.jobs.state import PENDING, SUSPENDED, JobState
@@ -69,9 +69,7 @@ def _of_workload(workload: Workload) -> dict[str, str]:
         key = f"evicted {evicted['lastTransitionTime']}"
         found = {key: f"Kueue evicted it ({evicted['reason']}): {evicted['message']}"} | found
     if refusal := workload.refusal:
-        # The amounts move with every other job.
-        key = "".join(letter for letter in refusal if not letter.isdigit())[:200]
-        found[key] = f"Kueue has not admitted it: {refusal}"
+        found[key_of(refusal)] = f"Kueue has not admitted it: {refusal}"
     elif workload.holds("QuotaReserved") and not workload.holds("Admitted"):
         for check in workload.item["status"].get("admissionChecks", ()):
             if check["state"] != "Ready":
@@ -88,7 +86,7 @@ def _of_ranks(state: JobState) -> dict[str, str]:
         scheduled = condition(rank.pod, "PodScheduled")
         if scheduled.get("status") == "False":
             cause = scheduled.get("message") or scheduled.get("reason", "")
-            key = "".join(letter for letter in cause.partition(" preemption:")[0] if not letter.isdigit())
+            key = key_of(cause.partition(" preemption:")[0])
             found.setdefault(key, f"Rank {rank.number} has no node: {cause}")
         for reason, message in _waits(rank):
             # The kubelet swings between these two for as long as a pull fails.

@@ -72,6 +72,15 @@ class Outcome:
     last_lines: dict[str, list[str]] = field(default_factory=dict)
 
     @property
+    def gave_up(self) -> bool:
+        """The wait ended while the job still lived. With UNKNOWN the wait itself failed."""
+        return self.job.state not in (COMPLETED, FAILED, DELETED, UNKNOWN)
+
+    @property
+    def reason_to_stop(self) -> str:
+        return f"the wait has ended with {self.failure and self.failure.kind}"
+
+    @property
     def stalled(self) -> bool:
         return self.failure is not None and self.failure.kind == "JobStalled"
 

@@ -41,12 +41,10 @@ class LogStreams:
                 started = status.get("running", status.get("terminated", {})).get("startedAt")
                 if key not in self._readers and started:
                     self._start(key, rank, container["name"], seconds(started))
-                for ended in [
-                    f"{stem}/{count - 1}",
-                    *([key] if rank.gone or "running" not in status else []),
-                ]:
-                    if reader := self._readers.get(ended):
-                        reader.end()
+                if reader := self._readers.get(f"{stem}/{count - 1}"):
+                    reader.end(restarted=True)
+                if (rank.gone or "running" not in status) and (reader := self._readers.get(key)):
+                    reader.end()
         self._tell_of_losses()
 
     def _start(self, key: str, rank: Rank, container: str, started_at: float) -> None:

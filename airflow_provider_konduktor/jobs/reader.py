@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError
@@ -57,8 +58,10 @@ class Reader:
             self._whole_if_begun_by = started_at + UNROTATED_SECONDS
         self.task = asyncio.create_task(self._run(earlier))
 
-    def end(self) -> None:
+    def end(self, restarted: bool = False) -> None:
         """The container has ended."""
+        if restarted:
+            self.source = replace(self.source, previous=True)
         if not self.ended:
             self.ended = True
             self._hurry()

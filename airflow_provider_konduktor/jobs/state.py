@@ -87,6 +87,8 @@ class JobState:
         return RUNNING if self._has_started() else PENDING
 
     def _has_started(self) -> bool:
+        if self._is_resuming:
+            return False
         started = {rank.number for rank in self.ranks if rank.phase != PENDING}
         if started and len(started) >= self.size:
             return True
@@ -98,6 +100,13 @@ class JobState:
         ready = sum(entry.get("ready", 0) + entry.get("succeeded", 0) for entry in counts)
         all_ready = ready >= sum(group.replicas for group in self.groups.values())
         return all_ready and bool(started) and not self.has_pending_pod
+
+    @property
+    def _is_resuming(self) -> bool:
+        """None of the pods that a resume made has started, however far a queue of pods had got before."""
+        since = [rank for rank in self.ranks if not self._is_from_before_a_suspension(rank)]
+        waiting = all(rank.phase == PENDING and rank.created_at < self.switched_at + 60 for rank in since)
+        return bool(self.switched_at and since and waiting)
 
     @property
     def has_pending_pod(self) -> bool:
@@ -134,23 +143,17 @@ class JobState:
     @property
     def waiting_since(self) -> float | None:
         """When the present run began to wait for a node, if the cluster says."""
-        if self.workload and not (self.restarts or self.workload.may_have_run):
-            return self.created_at
+        has_run = self.restarts or self._spans or self.record.until
+        if self.workload and not (has_run or self.workload.may_have_run):
+            return self.workload.created_at
         began = self.created_at
         if self.restarts and self.phase != SUSPENDED:
             # JobSet dates a restart only from 0.12, and then only the first of several in a row.
-            began = min((rank.created_at for rank in self.ranks), default=0) or self._refused_since
+            began = min((rank.created_at for rank in self.ranks), default=0)
         # The controller dates a suspension or a resume a moment after it is asked for.
         if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
             return None if self.switched_at or self.all_ranks else began
         return max(began, self.switched_at) if began else None
-
-    @property
-    def _refused_since(self) -> float:
-        """When the first pod of a restart was refused, as by a quota."""
-        refusals = (event for event in self.warnings if event["reason"] == "FailedCreate")
-        times = (seconds(event["metadata"]["creationTimestamp"]) for event in refusals)
-        return min((time for time in times if 0 < self.record.until <= time), default=0)
 
     @property
     def time_limit(self) -> int | None:

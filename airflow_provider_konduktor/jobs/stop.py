@@ -32,6 +32,7 @@ async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobRef 
 
 async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobRef | None:
     """With no `uid`, its creation may have been cut off, and have left objects that nothing owns."""
+    cluster.trust_credentials()
     stopped = await delete_unless_over(cluster, await find_own(cluster, ref, owner))
     if ref.uid is None:
         await discard_dependents(cluster, ref, owner)

@@ -9,7 +9,6 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, 
 from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents, patch_if_ours
 from airflow_provider_konduktor.jobs.lookup import find_own
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.jobs.redaction import redacted
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import OWNER_LABEL
 
@@ -59,10 +58,9 @@ async def _create(client: Client, item: Object) -> Object | None:
     except ApiError as error:
         if error.status == 409:
             return None
-        told = redacted(str(error), item)
         if error.status in (400, 413, 422):
-            raise SpecError(f"The cluster does not accept the job's {item['kind']}. {told}") from None
-        raise ApiError(told, error.status) from None
+            raise SpecError(f"The cluster does not accept the job's {item['kind']}. {error}") from None
+        raise
 
 
 async def _create_dependent(client: Client, item: Object) -> None:

@@ -128,6 +128,15 @@ class JobView:
         for uid in before:
             self.seen("Pod", self._pods[uid][0], gone=True)
 
+    async def refresh_workloads(self) -> None:
+        if WORKLOADS.kind in self._extras.keys() - self.unreadable.keys():
+            selector = f"{JOB_UID_LABEL}={self.ref.uid}"
+            found, _ = await self._cluster.list(
+                WORKLOADS.kind, self.ref.namespace, selector, patience=math.inf
+            )
+            self._extras[WORKLOADS.kind] = {item["metadata"]["uid"]: item for item in found}
+            self._touch()
+
     def seen(self, kind: str, item: Object, gone: bool) -> None:
         uid = item["metadata"]["uid"]
         if kind in self._extras:

@@ -46,7 +46,7 @@ def ended_from_outside(state: str | None) -> str | None:
 def reason_to_stop(error: BaseException, context: Context) -> str | None:
     """None if another try will come and adopt the job."""
     if isinstance(error, AirflowTaskTimeout):
-        return "execution_timeout has passed"
+        return task_states.TIMED_OUT
     if isinstance(error, AirflowTaskTerminated):
         return str(error)
     state = _own_state_in_haste(context) if isinstance(error, Interrupted) else own_state(context)

@@ -24,7 +24,7 @@ from airflow_provider_konduktor.hooks.session import Interrupted, Session, open_
 from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following
-from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, UNKNOWN, JobRef, Outcome
+from airflow_provider_konduktor.jobs.outcome import COMPLETED, FAILED, UNKNOWN, JobRef, Outcome
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.operators import fate
 from airflow_provider_konduktor.operators.adoption import Adoption
@@ -142,9 +142,9 @@ class TaskJob:
         self._settled = job.state != UNKNOWN
         if job.state in (COMPLETED, FAILED):
             self._tidy(outcome)
-        elif job.state not in (DELETED, UNKNOWN):
+        elif outcome.gave_up:
             self._stop(
-                f"the wait has ended with {failure and failure.kind}",
+                outcome.reason_to_stop,
                 None if outcome.stalled else chosen_ranks(self._operator.log_ranks),
             )
         return conclude(self._log, self._context, outcome, self._resumed)

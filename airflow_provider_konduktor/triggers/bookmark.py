@@ -10,6 +10,7 @@ from typing import Any
 from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor.jobs.events import Bookmark, Event, Output
+from airflow_provider_konduktor.jobs.outcome import Outcome
 
 XCOM_KEY = "konduktor.bookmark"
 # With the lag, no more than 10 s of lines can repeat after a crash.
@@ -17,7 +18,7 @@ SAVE_SECONDS = 8
 # Lines reach the log file through a pipe, and a saved place must never be ahead of them.
 LAG_SECONDS = 0.5
 # A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
-LEASE_SECONDS = 10
+LEASE_SECONDS = 15
 # A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
 SETTLE_SECONDS = 3
 REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
@@ -42,6 +43,7 @@ class SavedBookmark:
 
     def __init__(self, ti: Any, job: str, log: Any) -> None:
         self.bookmark = Bookmark()
+        self.verdict: Outcome | None = None
         self._ti = ti
         self._log = log
         self._of = f"{ti.id if ti else ''}/{job}"
@@ -59,6 +61,7 @@ class SavedBookmark:
             await asyncio.sleep(SETTLE_SECONDS)
             found = await self._read() or found
             self.bookmark = Bookmark.from_json(found)
+            self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
         await self._write(self.bookmark.to_json(), exact=True)
@@ -85,7 +88,14 @@ class SavedBookmark:
             self._saver.cancel()
         if save and self._ti and not self._is_saved:
             await asyncio.sleep(self._printed_at + LAG_SECONDS - time.monotonic())
+            await self._confirm()
             await self._write(self.bookmark.to_json(), exact=True)
+
+    async def keep_verdict(self, outcome: Outcome) -> None:
+        """Before the job is stopped for it, or a successor would find only that the job was deleted."""
+        await self._confirm()
+        self.verdict = outcome
+        await self._write(self.bookmark.to_json(), exact=True)
 
     @property
     def _is_saved(self) -> bool:
@@ -118,9 +128,9 @@ class SavedBookmark:
 
     async def _write(self, place: dict[str, Any], exact: bool) -> None:
         began = time.monotonic()
-        await self._send(
-            comms.SetXCom, value=place | {"of": self._of, "holder": self._holder, "exact": exact}
-        )
+        about: dict[str, Any] = {"of": self._of, "holder": self._holder, "exact": exact}
+        about["verdict"] = self.verdict and self.verdict.to_json()
+        await self._send(comms.SetXCom, value=place | about)
         self._stored, self._exact, self._confirmed_at = place, exact, began
 
     async def _send(self, kind: Any, **more: Any) -> Any:

@@ -1,13 +1,14 @@
 """Notice a deferred task that was cleared.
 
 Airflow cancels its trigger only once the task is scheduled again, which is hours later if the tasks before
-it were cleared too. So one loop for the whole triggerer asks, with one question for each DAG.
+it were cleared too. So one loop for the whole triggerer asks, about many tasks at a time.
 """
 
 import asyncio
 import contextvars
+import itertools
+import logging
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any
 
 from airflow.sdk.execution_time.comms import GetTaskStates
@@ -17,7 +18,11 @@ from airflow_provider_konduktor.triggers.bookmark import ask
 ROUND_SECONDS = 15
 # However many DAGs there are, the triggerer's supervisor gets no more than five questions a second.
 QUESTION_SECONDS = 0.2
+# Their ids go in a URL.
+TASKS_A_QUESTION = 25
 
+Waiter = tuple[asyncio.Future[None], Any]
+log = logging.getLogger(__name__)
 _waiting: dict[asyncio.Future[None], Any] = {}
 _loops: set[asyncio.Task[None]] = set()
 
@@ -40,16 +45,26 @@ async def until_stateless(ti: Any) -> None:
 async def _ask_in_rounds() -> None:
     while True:
         await asyncio.sleep(ROUND_SECONDS)
-        by_dag = defaultdict(list)
-        for future, ti in _waiting.items():
-            by_dag[ti.dag_id].append((future, ti))
-        for dag_id, waiters in by_dag.items():
-            with suppress(Exception):  # The next round asks again.
+        for dag_id, waiters in _batches():
+            try:
                 await _ask_about(dag_id, waiters)
+            except Exception as error:  # The next round asks again.
+                log.warning("Cannot tell whether tasks of %s were cleared: %s", dag_id, error)
             await asyncio.sleep(QUESTION_SECONDS)
 
 
-async def _ask_about(dag_id: str, waiters: list[tuple[asyncio.Future[None], Any]]) -> None:
+def _batches() -> list[tuple[str, list[Waiter]]]:
+    by_task: defaultdict[tuple[str, str, str], list[Waiter]] = defaultdict(list)
+    for future, ti in _waiting.items():
+        by_task[ti.dag_id, ti.run_id, ti.task_id].append((future, ti))
+    batches = []
+    for dag_id, group in itertools.groupby(sorted(by_task), key=lambda key: key[0]):
+        while keys := list(itertools.islice(group, TASKS_A_QUESTION)):
+            batches.append((dag_id, [waiter for key in keys for waiter in by_task[key]]))
+    return batches
+
+
+async def _ask_about(dag_id: str, waiters: list[Waiter]) -> None:
     runs, tasks = {ti.run_id for _, ti in waiters}, {ti.task_id for _, ti in waiters}
     answer = await ask(GetTaskStates(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks)))
     for future, ti in waiters:

@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_konduktor.jobs import deadlines
 from airflow_provider_konduktor.jobs.diagnosis import diagnose
 from airflow_provider_konduktor.jobs.ranks import condition, seconds
+from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from sandbox.waiting import wait_until
@@ -29,7 +30,9 @@ def state(jobset, *pods):
 
 
 def next_deadline(state):
-    return deadlines.next_deadline(state, deadlines.Timeouts(queue=100, startup=1000), time.time())
+    return deadlines.next_deadline(
+        state, deadlines.Timeouts(queue=100, startup=1000), time.time(), Sightings()
+    )
 
 
 def unplaced(pod, index=0, attempt=0):
@@ -71,3 +74,11 @@ def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it
     failure = diagnose(state(jobset, lost, peer), 0, {})
     assert (failure.kind, failure.rank) == ("JobDisrupted", 0)
     assert "its node stopped answering" in failure.summary
+
+
+def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):
+    jobset, _, done = running
+    jobset["status"] = {
+        "conditions": [{"type": "Suspended", "status": "False", "lastTransitionTime": NEXT_DAY}]
+    }
+    assert next_deadline(state(jobset, done, unplaced(done, index=2))).at == seconds(NEXT_DAY) + 100

@@ -232,3 +232,14 @@ def test_logs_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(la
     [note] = follower.notes("cannot be read")
     assert refusal in note
     assert "Add that permission" in note
+
+
+def test_a_permission_that_is_lost_for_a_moment_is_named_and_ends_no_wait(kube, proxy, start):
+    follower = start(unmanaged(kube, "job"))
+    wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
+    proxy.answer = lambda request: status(403, 'User "x" cannot watch resource "jobsets"')
+    proxy.cut()
+    assert "Add that permission" in follower.wait_for_note("Out of touch")
+    proxy.reset()
+    complete(kube, "job")
+    assert follower.outcome().failure is None

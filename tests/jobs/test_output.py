@@ -220,3 +220,23 @@ def test_an_old_pod_that_runs_beside_its_successor_is_told_apart(kube, start):
     kube("exec", old, "--", "sh", "-c", "mkdir -p /konduktor/output; touch /konduktor/output/go", check=False)
     follower.wait_for_line("saved", f"rank 0, old pod {old}")
     assert "saved" not in follower.lines()
+
+
+def test_a_container_that_restarts_in_its_pod_has_each_of_its_logs_once(kube, proxy, start):
+    run = (
+        f"[ -e /kept/ran ] || {{ touch /kept/ran; echo one; {HOLD}; echo two; exit 1; }}; echo three; {HOLD}"
+    )
+    manifest = driver_and_workers("theirs", run, "sleep 999")
+    job = manifest["spec"]["replicatedJobs"][0]["template"]["spec"]
+    pod, job["backoffLimit"] = job["template"]["spec"], 3
+    pod |= {"restartPolicy": "OnFailure", "volumes": [{"name": "kept", "emptyDir": {}}]}
+    pod["containers"][0]["volumeMounts"] = [{"name": "kept", "mountPath": "/kept"}]
+    follower, driver = start(JobRef.of(kube.create(manifest)), ranks={0}), Pods(kube, "driver")
+    follower.wait_for_line("one")
+    proxy.mute(is_log)
+    proxy.refuse = lambda request: is_log(request) and request.query["previous"] == "false"
+    driver.release(0)
+    follower.wait_for_line("two")
+    proxy.reset()
+    follower.wait_for_line("three")
+    assert follower.lines() == ["one", "two", "three"]

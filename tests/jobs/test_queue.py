@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor.jobs.queue import Workload
 from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import JobState
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
@@ -207,13 +208,14 @@ def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, star
 def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue, blocker):
     """On real objects, changed to the two states that Kueue has been seen to stick in."""
     [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
+    workload["metadata"]["creationTimestamp"] = jobset["metadata"]["creationTimestamp"]
     created = seconds(jobset["metadata"]["creationTimestamp"])
     jobset["spec"]["suspend"], jobset["status"] = True, {}
 
     def deadline(workload):
         state = JobState(jobset, (), workloads=[workload])
         assert state.phase == "Suspended"
-        return next_deadline(state, Timeouts(queue=100), created)
+        return next_deadline(state, Timeouts(queue=100), created, Sightings())
 
     assert deadline(workload).at == created + 100
     assert "Kueue has admitted it, but has not resumed the JobSet." in deadline(workload).failure.summary
@@ -224,3 +226,25 @@ def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue,
     )
     assert deadline(evicted).at == created + 100
     assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary
+
+
+def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(kube, queue, blocker):
+    [jobset], workload, pod = kube.get("jobsets"), queue.workload(blocker.ref), blocker.pod(0)
+    next_day = "2100-01-01T00:00:00Z"
+    jobset["spec"]["suspend"] = True
+    jobset["status"]["conditions"] = [{"type": "Suspended", "status": "True", "lastTransitionTime": next_day}]
+    state = JobState(jobset, [(pod, True)], workloads=[workload])
+    assert (
+        next_deadline(state, Timeouts(queue=100), seconds(next_day), Sightings()).at
+        == seconds(next_day) + 100
+    )
+
+
+def test_a_job_that_has_waited_long_outlasts_a_queue_that_is_briefly_gone(launch, kube, queue):
+    job = launch("true", labels={"kueue.x-k8s.io/queue-name": "gone"})
+    workload = wait_until(
+        lambda: (found := queue.workload(job.ref)) and found.get("status") and found, "a Workload"
+    )
+    state, seen = JobState(kube.get("jobsets")[0], (), workloads=[workload]), Sightings()
+    later = time.time() + 36000
+    assert [next_deadline(state, Timeouts(), later + wait, seen).at for wait in (0, 60)] == [later + 900] * 2

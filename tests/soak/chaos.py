@@ -22,7 +22,7 @@ DECK = {
 }
 PAUSE_SECONDS = (1, 4)
 # Airflow waits 30 s before it gives a triggerer's work to another. This is still longer than our lease.
-FREEZE_SECONDS = 12
+FREEZE_SECONDS = 16
 TAKEOVER_SECONDS = 8
 
 

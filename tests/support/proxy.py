@@ -56,11 +56,8 @@ class Proxy:
         return [request for request in list(self.open.values()) if which(request)]
 
     def watches(self):
-        return [
-            request.path.rpartition("/")[2]
-            for request in list(self.open.values())
-            if "watch" in request.query
-        ]
+        """Those that the server has answered."""
+        return [each.path.rpartition("/")[2] for each in self._open(is_watch) if id(each) in self._closing]
 
     async def start(self):
         self._login, _ = await Credentials(Access(kube_config_path=str(self._kubeconfig))).get()
@@ -99,6 +96,8 @@ class Proxy:
                 if self.lose_reply(request):
                     return web.Response(status=504)
                 return await self._relay(request, answer)
+        except ConnectionResetError:  # It was cut, or its sender was killed.
+            return web.Response(status=502)
         finally:
             del self.open[id(request)]
             self._closing.pop(id(request), None)

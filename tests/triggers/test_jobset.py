@@ -1,6 +1,7 @@
 """A deferred job while its triggerers stop, crash and stall. They share no folder with the workers."""
 
 import asyncio
+import json
 import shutil
 import signal
 from unittest.mock import Mock
@@ -31,7 +32,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     printed = len(task.output())
     task.triggerer(other_than=first)
     # So many that a stalled one has more to catch up on than may repeat.
-    wait_until(lambda: len(task.output()) > printed + 250, "the other triggerer to go on", 240, every=1)
+    wait_until(lambda: len(task.output()) > printed + 300, "the other triggerer to go on", 240, every=1)
     if fault == "stalls":
         first.signal_all(signal.SIGCONT)
         task.wait_for_line("Trigger cancelled by user action")
@@ -83,18 +84,48 @@ def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log
     task.wait_for_line(f"{name} completed in ")
 
 
-def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_read(
-    kube, connection, monkeypatch, tmp_path
+def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(breakable, sandbox):
+    def scenario(kube, case):
+        dag_id, conf, error = case
+        task = breakable.start(dag_id, kube, run="echo started; sleep 999", **conf).task()
+        task.wait_for("deferred")
+        with task.run.paused():
+            task.wait_for_line("Stopped ")
+            kube.wait_until_empty()
+        assert task.error().startswith(error)
+
+    cases = [
+        ("pausable_deferred", {"stall": 10}, "JobStalled"),
+        ("limited_deferred", {}, "AirflowTaskTimeout"),
+    ]
+    sandbox.each_in_its_own(scenario, cases)
+
+
+def test_a_triggerer_that_crashes_as_it_stops_a_stalled_job_leaves_the_cause_to_its_successor(
+    breakable, kube
 ):
+    proxy = breakable.proxy
+    proxy.hold = lambda request: request.method == "DELETE" and not proxy.held and "after"
+    task = breakable.start("once_deferred", kube, run="echo last; sleep 999", stall=5).task()
+    wait_until(lambda: proxy.held, "the delete", 300)
+    breakable.crash(task.triggerer())
+    assert (task.wait(), task.xcoms()["failure"]["kind"]) == ("failed", "JobStalled")
+
+
+def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_used(kube, monkeypatch, tmp_path):
     monkeypatch.setattr("airflow_provider_konduktor.triggers.jobset.RECONNECT_SECONDS", 0)
     ref, config = unmanaged(kube, "job"), tmp_path / "kubeconfig"
     complete(kube, "job")
-    conn_id = connection(kube_config_path=str(config))
+    monkeypatch.setenv("AIRFLOW_CONN_LATE", json.dumps({"conn_type": "http"}))
+    mended = json.dumps({"conn_type": "konduktor", "extra": {"kube_config_path": str(config)}})
 
     def event(owns_job):
-        trigger = JobSetTrigger(ref.name, ref.namespace, conn_id, uid=ref.uid, owns_job=owns_job)
-        # The kubeconfig appears once the trigger has said that it is missing.
-        trigger._log = Mock(warning=lambda *_: shutil.copy(kube.kubeconfig, config))
+        trigger = JobSetTrigger(ref.name, ref.namespace, "late", uid=ref.uid, owns_job=owns_job)
+        # The connection is mended, and then its kubeconfig, as the trigger complains of each.
+        trigger._log = Mock(
+            warning=lambda *_: monkeypatch.setenv("AIRFLOW_CONN_LATE", mended),
+            info=lambda *_: config.exists() or shutil.copy(kube.kubeconfig, config),
+        )
 
         async def first():
             return await anext(trigger.run())
