@@ -12,6 +12,8 @@ MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
 # A quiet job looks like a dead connection, so a silent stream is opened afresh.
 SILENCE_SECONDS = 120
+# Few enough that printing one batch holds up nothing else.
+BATCH_LINES = 100
 SECOND = len("2026-01-01T00:00:00")
 
 
@@ -138,9 +140,10 @@ async def read_log(
 
     def batches(raw: list[bytes]) -> Iterator[Batch]:
         nonlocal first
-        if lines := resumer.fresh(raw):
-            unjoined, first = first and not resumer.joined, False
-            yield Batch(lines, resumer.cursor, resumer.first_stamp if unjoined else None)
+        for at in range(0, len(raw), BATCH_LINES):
+            if lines := resumer.fresh(raw[at : at + BATCH_LINES]):
+                unjoined, first = first and not resumer.joined, False
+                yield Batch(lines, resumer.cursor, resumer.first_stamp if unjoined else None)
 
     async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:

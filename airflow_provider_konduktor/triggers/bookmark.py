@@ -11,12 +11,11 @@ from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor.jobs.events import Bookmark, Event, Output
 from airflow_provider_konduktor.jobs.outcome import Outcome
+from airflow_provider_konduktor.triggers import supervisor
 
 XCOM_KEY = "konduktor.bookmark"
-# With the lag, no more than 10 s of lines can repeat after a crash.
+# No more than this many seconds of lines can repeat after a crash.
 SAVE_SECONDS = 8
-# Lines reach the log file through a pipe, and a saved place must never be ahead of them.
-LAG_SECONDS = 0.5
 # A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
 LEASE_SECONDS = 15
 # A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
@@ -26,10 +25,6 @@ REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it
 
 class Displaced(Exception):
     """Another triggerer has taken over."""
-
-
-async def ask(message: Any) -> Any:
-    return await task_runner.SUPERVISOR_COMMS.asend(message)
 
 
 def discard_bookmark(ti: Any) -> None:
@@ -50,7 +45,7 @@ class SavedBookmark:
         self._holder = uuid.uuid4().hex
         self._stored: dict[str, Any] = {}
         self._exact = True
-        self._printed_at = self._confirmed_at = -math.inf
+        self._shown_at = self._saved_at = self._confirmed_at = -math.inf
         self._has_warned = False
         self._lock = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
@@ -71,47 +66,46 @@ class SavedBookmark:
 
     async def before_showing(self, event: Event) -> None:
         """Raises Displaced in a triggerer that stalled, and would now print what another has."""
+        if not self._ti:
+            return
+        await supervisor.room_for_logs()
         async with self._lock:
             await self._confirm()
-            if isinstance(event, Output) and event.lines:
-                if self._exact:
-                    await self._write(self.bookmark.to_json(), exact=False)
-                self._printed_at = time.monotonic()
+            overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
+            if isinstance(event, Output) and event.lines and (self._exact or overdue):
+                await self._save(exact=False)
 
     def shown(self, event: Event) -> None:
         self.bookmark.advance(event)
+        self._shown_at = time.monotonic()
         if self._ti and (self._saver is None or self._saver.done()):
-            self._saver = asyncio.create_task(self._save_until_quiet())
+            self._saver = asyncio.create_task(self._save_once_quiet())
 
     async def close(self, save: bool) -> None:
         if self._saver:
             self._saver.cancel()
-        if save and self._ti and not self._is_saved:
-            await asyncio.sleep(self._printed_at + LAG_SECONDS - time.monotonic())
-            await self._confirm()
-            await self._write(self.bookmark.to_json(), exact=True)
+        if save and self._ti and not (self._exact and self._stored == self.bookmark.to_json()):
+            await self._save(exact=True)
 
     async def keep_verdict(self, outcome: Outcome) -> None:
         """Before the job is stopped for it, or a successor would find only that the job was deleted."""
-        await self._confirm()
         self.verdict = outcome
-        await self._write(self.bookmark.to_json(), exact=True)
+        if self._ti:
+            await self._save(exact=True)
 
-    @property
-    def _is_saved(self) -> bool:
-        return self._exact and self._stored == self.bookmark.to_json()
+    async def _save_once_quiet(self) -> None:
+        while (left := self._shown_at + SAVE_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110 (a time, not a poll)
+            await asyncio.sleep(left)
+        async with self._lock:
+            with suppress(Displaced):
+                await self._save(exact=True)
 
-    async def _save_until_quiet(self) -> None:
-        while not self._is_saved:
-            await asyncio.sleep(SAVE_SECONDS)
-            place = self.bookmark.to_json()
-            await asyncio.sleep(LAG_SECONDS)
-            async with self._lock:
-                try:
-                    await self._confirm()
-                except Displaced:
-                    return
-                await self._write(place, exact=time.monotonic() - self._printed_at > SAVE_SECONDS)
+    async def _save(self, exact: bool) -> None:
+        """A stored place must never be ahead of the log's file."""
+        if self._stored != (place := self.bookmark.to_json()):
+            await supervisor.logs_written()
+        await self._confirm()
+        await self._write(place, exact)
 
     async def _confirm(self) -> None:
         if time.monotonic() - self._confirmed_at > LEASE_SECONDS:
@@ -128,16 +122,18 @@ class SavedBookmark:
 
     async def _write(self, place: dict[str, Any], exact: bool) -> None:
         began = time.monotonic()
+        self._exact = False  # Until the answer comes, what is stored is not known.
         about: dict[str, Any] = {"of": self._of, "holder": self._holder, "exact": exact}
         about["verdict"] = self.verdict and self.verdict.to_json()
         await self._send(comms.SetXCom, value=place | about)
-        self._stored, self._exact, self._confirmed_at = place, exact, began
+        self._stored, self._exact = place, exact
+        self._confirmed_at, self._saved_at = began, time.monotonic()
 
     async def _send(self, kind: Any, **more: Any) -> Any:
         if not (ti := self._ti):
             return None
         try:
-            return await ask(kind(**_address(ti), **more))
+            return await supervisor.ask(kind(**_address(ti), **more))
         except Exception as error:  # No job is worth losing for this.
             if not self._has_warned:
                 self._log.warning(

@@ -13,7 +13,7 @@ from typing import Any
 
 from airflow.sdk.execution_time.comms import GetTaskStates
 
-from airflow_provider_konduktor.triggers.bookmark import ask
+from airflow_provider_konduktor.triggers.supervisor import ask
 
 ROUND_SECONDS = 15
 # However many DAGs there are, the triggerer's supervisor gets no more than five questions a second.

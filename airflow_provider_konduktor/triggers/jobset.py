@@ -5,12 +5,10 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_provider_konduktor import task_states
 from airflow_provider_konduktor.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
@@ -23,13 +21,13 @@ from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
 from airflow_provider_konduktor.cluster.pool import Cluster, connect
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.hooks.connection import Settings, aload_settings
-from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following, follow
 from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor.reporting import log_event, log_last_lines
-from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark, ask
-from airflow_provider_konduktor.triggers.clears import until_stateless
+from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
+from airflow_provider_konduktor.triggers.stopper import Stopper
+from airflow_provider_konduktor.triggers.supervisor import logs_written
 
 # Airflow 3.3 fails a task that resumes before the scheduler has heard that its last worker exited, and
 # that worker's supervisor often takes 5 s to notice (apache/airflow#72716).
@@ -39,8 +37,6 @@ DISPLACED_SECONDS = 20
 # A triggerer that shuts down no longer hears answers, but still acts on what it is sent.
 SHUTDOWN_SECONDS = 3
 RECONNECT_SECONDS = 30
-
-_stops: set[asyncio.Task[Any]] = set()
 
 
 class JobSetTrigger(BaseTrigger):
@@ -84,7 +80,8 @@ class JobSetTrigger(BaseTrigger):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self.min_seconds = min_seconds
         self.owns_job = owns_job
-        self._cleared = self._taken_away = False
+        self._taken_away = False
+        self._stopper = Stopper(self)
         self._settings: Settings | None = None
         self._saved: SavedBookmark | None = None
 
@@ -106,37 +103,32 @@ class JobSetTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         earliest = time.monotonic() + self.min_seconds
-        guard = asyncio.create_task(self._stop_when_cleared())
+        guard = asyncio.create_task(self._stopper.when_cleared()) if self.owns_job else None
         try:
             outcome = None
             while outcome is None:
                 outcome = await self._take_a_turn()
             await asyncio.sleep(earliest - time.monotonic())
-            if self._cleared:
+            if self.task_instance:
+                await logs_written()
+            if self._stopper.cleared:
                 # No task waits for an event, so Airflow would start the trigger again, and wipe its log.
                 await asyncio.Future()
         except asyncio.CancelledError as cancellation:
             self._taken_away = bool(cancellation.args)
             raise
         finally:
-            guard.cancel()
+            if guard:
+                guard.cancel()
         yield TriggerEvent(outcome.to_json())
 
     async def on_kill(self) -> None:
-        if self.owns_job and (reason := await self._reason_to_stop()):
-            await self._stop_for_good(reason)
+        if self.owns_job:
+            await self._stopper.if_ended()
 
     async def cleanup(self) -> None:
-        """A deferral that times out gets no on_kill, and its task may wait long for a worker."""
-        limit = getattr(self, "timeout_after", None)
-        if (
-            self.owns_job
-            and self._taken_away
-            and limit
-            and limit < datetime.now(UTC)
-            and await self._is_held()
-        ):
-            await self._stop_for_good(task_states.TIMED_OUT)
+        if self.owns_job and self._taken_away:
+            await self._stopper.part()
 
     async def _take_a_turn(self) -> Outcome | None:
         """None if another triggerer took over."""
@@ -149,7 +141,7 @@ class JobSetTrigger(BaseTrigger):
                 # Now, since a paused DAG or a full pool can keep the task from a worker for long.
                 await saved.keep_verdict(outcome)
                 return replace(
-                    outcome, last_lines=outcome.last_lines | await self._stop(outcome.reason_to_stop)
+                    outcome, last_lines=outcome.last_lines | await self._stopper.stop(outcome.reason_to_stop)
                 )
             return outcome
         except Displaced:
@@ -201,43 +193,3 @@ class JobSetTrigger(BaseTrigger):
 
     async def _is_held(self) -> bool:
         return self._saved is not None and await self._saved.is_held()
-
-    async def _stop_when_cleared(self) -> None:
-        while self.owns_job and self.task_instance and not self._cleared:
-            await until_stateless(self.task_instance)
-            if await self._is_held():
-                self._cleared = True
-                await self._stop_for_good(task_states.CLEARED)
-
-    async def _reason_to_stop(self) -> str | None:
-        """Airflow also calls on_kill in a triggerer that stalled and lost the trigger to another."""
-        if not (ti := self.task_instance):
-            return None
-        question = task_states.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        state = task_states.state_in(await ask(question))
-        if state in task_states.ENDED:
-            return task_states.in_words(state)
-        # A retry passes through these states too, but only after another triggerer has ended the wait.
-        if state in (None, "scheduled", "queued") and await self._is_held():
-            return task_states.CLEARED
-        self.log.info("%s is left as it is, since the task is %s.", self.name, state or "to run again")
-        return None
-
-    async def _stop_for_good(self, reason: str) -> None:
-        """It goes on if the trigger is cancelled: on_kill gets 30 s, and an outage may last longer."""
-        _stops.add(task := asyncio.create_task(self._stop(reason)))
-        task.add_done_callback(_stops.discard)
-        log_last_lines(self.log, await asyncio.shield(task))
-
-    async def _stop(self, reason: str) -> dict[str, list[str]]:
-        """Returns the last lines of the ranks that were not streamed."""
-        try:
-            async with self._connect() as (cluster, ref):
-                if stopped := await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref)):
-                    self.log.info("Stopped %s, because %s.", self.name, reason)
-                    return await lookup.parting_lines(cluster, stopped, chosen_ranks(self.log_ranks))
-        except ClusterError as error:
-            self.log.error(
-                "%s may not have been stopped. KonduktorCleanupOperator would. %s", self.name, error
-            )
-        return {}

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.triggers import bookmark
+from airflow_provider_konduktor.triggers import bookmark, supervisor
 from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
@@ -20,11 +20,11 @@ def xcom(monkeypatch):
     stored = SimpleNamespace(value=None)
 
     async def ask(message):
-        stored.value = getattr(message, "value", stored.value)
+        stored.value = getattr(message, "value", None) or stored.value
         return stored
 
-    monkeypatch.setattr(bookmark, "ask", ask)
-    for name in ("SETTLE_SECONDS", "LAG_SECONDS", "LEASE_SECONDS"):
+    monkeypatch.setattr(supervisor, "ask", ask)
+    for name in ("SETTLE_SECONDS", "LEASE_SECONDS"):
         monkeypatch.setattr(bookmark, name, 0)
     return stored
 

@@ -47,6 +47,25 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
         assert tally.repeated_under_notice == 0
 
 
+def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, kube):
+    task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}; seq 3000").task()
+    task.wait_for_line("[rank 0] started")
+    Pods(kube).release(0)
+    assert task.wait() == "success"
+    assert task.output() == [f"[rank 0] {line}" for line in ("started", *range(1, 3001))]
+
+
+def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(breakable, kube):
+    task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}").task()
+    task.wait_for_line("[rank 0] started")
+    breakable.proxy.refuse = lambda request: True
+    task.mark("failed")
+    task.wait_for_line("Trying again")
+    task.wait_for_line("trigger completed")
+    breakable.proxy.reset()
+    kube.wait_until_empty()
+
+
 def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_deadlines_passed(
     breakable, kube
 ):

@@ -1,0 +1,99 @@
+"""Stop a deferred task's job from the triggerer, when and only when that task is done with it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor.arguments import chosen_ranks
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.jobs import lookup, stop
+from airflow_provider_konduktor.reporting import log_last_lines
+from airflow_provider_konduktor.triggers.clears import until_stateless
+from airflow_provider_konduktor.triggers.supervisor import ask, logs_written
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+
+PARTING_SECONDS = 25
+# The event loop keeps only weak references to its tasks.
+_running: set[asyncio.Task[None]] = set()
+
+
+class Stopper:
+    def __init__(self, trigger: JobSetTrigger) -> None:
+        self.cleared = False
+        self._trigger = trigger
+        self._stops: list[asyncio.Task[None]] = []
+
+    async def stop(self, reason: str) -> dict[str, list[str]]:
+        """Returns the last lines of the ranks that were not streamed."""
+        trigger = self._trigger
+        try:
+            async with trigger._connect() as (cluster, ref):
+                if stopped := await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref)):
+                    trigger.log.info("Stopped %s, because %s.", ref.name, reason)
+                    return await lookup.parting_lines(cluster, stopped, chosen_ranks(trigger.log_ranks))
+        except ClusterError as error:
+            trigger.log.error(
+                "%s may still run. KonduktorCleanupOperator would stop it. %s", trigger.name, error
+            )
+        return {}
+
+    async def when_cleared(self) -> None:
+        while (ti := self._trigger.task_instance) and not self.cleared:
+            await until_stateless(ti)
+            if await self._trigger._is_held():
+                self.cleared = True
+                await asyncio.shield(self._apart(self._stop_and_tell(task_states.CLEARED)))
+
+    async def if_ended(self) -> None:
+        await asyncio.shield(self._apart(self._stop_if_ended()))
+
+    async def part(self) -> None:
+        """Airflow cancels a trigger that it has taken away again each second, and ends its log after this."""
+        give_up_at = time.monotonic() + PARTING_SECONDS
+        parting = self._apart(self._finish(list(self._stops)))
+        while not parting.done() and (left := give_up_at - time.monotonic()) > 0:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([parting], timeout=left)
+
+    def _apart(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """It goes on after the trigger has been cancelled, as it must in an outage."""
+        _running.add(task := asyncio.create_task(work))
+        task.add_done_callback(_running.discard)
+        self._stops.append(task)
+        return task
+
+    async def _finish(self, stops: list[asyncio.Task[None]]) -> None:
+        # A deferral that times out gets no on_kill, and its task may wait long for a worker.
+        limit = getattr(self._trigger, "timeout_after", None)
+        if limit and limit < datetime.now(UTC) and await self._trigger._is_held():
+            await self._stop_and_tell(task_states.TIMED_OUT)
+        await asyncio.gather(*stops)
+        await logs_written()
+
+    async def _stop_if_ended(self) -> None:
+        """Airflow also calls on_kill in a triggerer that stalled and lost the trigger to another."""
+        trigger = self._trigger
+        if not (ti := trigger.task_instance):
+            return
+        question = task_states.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+        state = task_states.state_in(await ask(question))
+        if state in task_states.ENDED:
+            await self._stop_and_tell(task_states.in_words(state))
+        # A retry passes through these states too, but only after another triggerer has ended the wait.
+        elif state in (None, "scheduled", "queued") and await trigger._is_held():
+            await self._stop_and_tell(task_states.CLEARED)
+        else:
+            trigger.log.info(
+                "%s is left as it is, since the task is %s.", trigger.name, state or "to run again"
+            )
+
+    async def _stop_and_tell(self, reason: str) -> None:
+        log_last_lines(self._trigger.log, await self.stop(reason))
