@@ -26,8 +26,8 @@ class Components:
             "etcd",
             f"--data-dir={self.run}/etcd",
             "--unsafe-no-fsync",
-            # Without it, a watch that names no resourceVersion gets a 504.
-            "--experimental-watch-progress-notify-interval=250ms",
+            # Without it, a watch that names no resourceVersion gets a 504 after 3 s. Shorter costs much CPU.
+            "--experimental-watch-progress-notify-interval=1500ms",
         ]
 
     def api_server(self) -> list[str]:

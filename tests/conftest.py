@@ -82,6 +82,13 @@ def second_airflow(sandbox, tmp_path_factory):
 
 
 @pytest.fixture
+def proxied(airflow):
+    """The usual Airflow, with a proxy that a test may set to fail."""
+    yield airflow
+    airflow.proxy.reset()
+
+
+@pytest.fixture
 def breakable(second_airflow):
     """An Airflow with two triggerers, which a test may stop, and a proxy, which it may set to fail."""
     for triggerer in second_airflow.triggerers:

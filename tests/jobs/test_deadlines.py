@@ -78,6 +78,7 @@ def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it
 
 def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):
     jobset, _, done = running
+    del jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0]["env"]
     jobset["status"] = {
         "conditions": [{"type": "Suspended", "status": "False", "lastTransitionTime": NEXT_DAY}]
     }

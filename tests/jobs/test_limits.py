@@ -98,7 +98,10 @@ def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, 
 def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(launch, kube, start):
     limits = {"limits": [{"type": "Container", "default": {"ephemeral-storage": "1Mi"}}]}
     kube.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits})
-    job = launch("head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999")
+    # The kubelet gives such a pod only a moment to stop, so the restart is not always a free one.
+    job = launch(
+        "head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999", job_config={"max_restarts": 9}
+    )
     first = start(job.ref, owned=True)
     assert (
         "Attempt 1 failed: rank 0 on node sandbox was evicted for its use of the disk"

@@ -15,8 +15,8 @@ POINTS = [
 ]
 
 
-def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_once(breakable, sandbox):
-    proxy, points = breakable.proxy, {}
+def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_once(proxied, sandbox):
+    proxy, points = proxied.proxy, {}
 
     def held_in(namespace):
         return next((request for request in proxy.held if f"/{namespace}/" in request.path), None)
@@ -37,7 +37,7 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
             run = (
                 f"""{HOLD}; echo '{{"try": '$AIRFLOW_CTX_TRY_NUMBER'}}' > $KONDUKTOR_OUTPUT_DIR/result.json"""
             )
-            task = breakable.start("twice_worker", kube, run=run, nodes=2).task()
+            task = proxied.start("twice_worker", kube, run=run, nodes=2).task()
             if point[0] == "DELETE":
                 for rank in range(2):
                     Pods(kube).release(rank)
@@ -59,8 +59,8 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
     sandbox.each_in_its_own(scenario, POINTS)
 
 
-def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(breakable, kube):
-    task = breakable.start(
+def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(proxied, kube):
+    task = proxied.start(
         "twice_worker", kube, run=f'echo started; [ "$RESTART_ATTEMPT" = 1 ] || {HOLD}', nodes=2
     ).task()
     task.wait_for_line("[rank 0] started")
@@ -74,8 +74,8 @@ def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(breaka
     kube.wait_until_empty()
 
 
-def test_a_new_job_waits_for_the_pods_of_one_whose_jobset_has_already_gone(breakable, kube):
-    task = breakable.start("twice_worker", kube, run=f"trap '' TERM; echo started; {HOLD}").task()
+def test_a_new_job_waits_for_the_pods_of_one_whose_jobset_has_already_gone(proxied, kube):
+    task = proxied.start("twice_worker", kube, run=f"trap '' TERM; echo started; {HOLD}").task()
     task.wait_for_line("[rank 0] started")
     [name], old = kube.names("jobsets"), Pods(kube).pod_name(0)
     kube("delete", "jobset", name, "--cascade=background")

@@ -51,9 +51,9 @@ def test_a_clear_stops_the_job_without_waiting_for_the_next_try_and_that_try_run
     sandbox.each_in_its_own(scenario, MODES)
 
 
-def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(breakable, sandbox):
+def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(proxied, sandbox):
     def scenario(kube, mode):
-        task = running(breakable, f"once_{mode}", kube, run=f"trap '' TERM; {ENDLESS}", nodes=2)
+        task = running(proxied, f"once_{mode}", kube, run=f"trap '' TERM; {ENDLESS}", nodes=2)
         Pods(kube).wait_for_line("started 1", 1)
         task.mark("failed")
         assert task.wait_for_line("The last lines of") == "The last lines of rank 1:\n    started 1"
@@ -61,10 +61,10 @@ def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(breaka
     sandbox.each_in_its_own(scenario, MODES)
 
 
-def test_a_task_that_is_ended_while_it_creates_its_job_leaves_nothing(breakable, kube):
-    proxy = breakable.proxy
+def test_a_task_that_is_ended_while_it_creates_its_job_leaves_nothing(proxied, kube):
+    proxy = proxied.proxy
     proxy.hold = lambda request: request.method == "POST" and request.path.endswith("/jobsets") and "after"
-    task = breakable.start("twice_deferred", kube, run=ENDLESS, nodes=2).task()
+    task = proxied.start("twice_deferred", kube, run=ENDLESS, nodes=2).task()
     [request] = wait_until(lambda: proxy.held, "the create")
     task.mark("failed")
     proxy.release(request)
@@ -88,12 +88,12 @@ def test_execution_timeout_stops_the_job_though_a_retry_is_left_and_the_triggere
     sandbox.each_in_its_own(scenario, MODES)
 
 
-def test_only_the_last_failed_try_stops_a_job_that_cannot_be_followed(breakable, sandbox):
+def test_only_the_last_failed_try_stops_a_job_that_cannot_be_followed(proxied, sandbox):
     refusal = 'User "airflow" cannot watch resource "pods"'
-    breakable.proxy.answer = lambda request: status(403, refusal) if is_watch(request) else None
+    proxied.proxy.answer = lambda request: status(403, refusal) if is_watch(request) else None
 
     def scenario(kube, dag_id):
-        task, last = breakable.start(dag_id, kube, run=ENDLESS).task(), 2 if "twice" in dag_id else 1
+        task, last = proxied.start(dag_id, kube, run=ENDLESS).task(), 2 if "twice" in dag_id else 1
         assert task.wait(attempt=last) == "failed"
         name = task.wait_for_line("Created JobSet").partition("/")[2].rstrip(".")
         assert task.error(last).startswith("ClusterError: The API server answered 403")
@@ -107,10 +107,10 @@ def test_only_the_last_failed_try_stops_a_job_that_cannot_be_followed(breakable,
     sandbox.each_in_its_own(scenario, ["twice_deferred", "twice_worker", "picky_worker"])
 
 
-def test_sigterm_leaves_the_job_to_a_retry_if_there_is_one_and_each_end_of_that_cleans_up(breakable, sandbox):
+def test_sigterm_leaves_the_job_to_a_retry_if_there_is_one_and_each_end_of_that_cleans_up(proxied, sandbox):
     def scenario(kube, case):
         run = f"{ENDLESS}; exit {7 if case == 'job fails' else 0}"
-        task = running(breakable, "once_worker" if case == "no retry" else "twice_worker", kube, run=run)
+        task = running(proxied, "once_worker" if case == "no retry" else "twice_worker", kube, run=run)
         [jobset] = kube.get("jobsets")
         task.worker().terminate()
         if case == "no retry":
@@ -129,10 +129,10 @@ def test_sigterm_leaves_the_job_to_a_retry_if_there_is_one_and_each_end_of_that_
     sandbox.each_in_its_own(scenario, ["no retry", "job completes", "job fails", "marked failed"])
 
 
-def test_ending_a_sensor_leaves_the_jobset(breakable, sandbox):
+def test_ending_a_sensor_leaves_the_jobset(proxied, sandbox):
     def scenario(kube, mode):
         kube.create(driver_and_workers("theirs", "sleep 999", "sleep 999"))
-        task = breakable.start(f"watch_{mode}", kube).task("sense")
+        task = proxied.start(f"watch_{mode}", kube).task("sense")
         task.wait_for_line("All 3 ranks are running.")
         task.mark("failed")
         task.wait_for_line("trigger completed" if mode == "deferred" else "Interrupted")
@@ -141,10 +141,10 @@ def test_ending_a_sensor_leaves_the_jobset(breakable, sandbox):
     sandbox.each_in_its_own(scenario, MODES)
 
 
-def test_a_stalled_job_shows_its_ranks_last_lines_is_stopped_and_may_be_retried(breakable, sandbox):
+def test_a_stalled_job_shows_its_ranks_last_lines_is_stopped_and_may_be_retried(proxied, sandbox):
     def scenario(kube, mode):
         run = 'echo last of $RANK; [ "$AIRFLOW_CTX_TRY_NUMBER" = 2 ] || sleep 999'
-        task = breakable.start(f"twice_{mode}", kube, run=run, nodes=2, stall=15).task()
+        task = proxied.start(f"twice_{mode}", kube, run=run, nodes=2, stall=15).task()
         assert task.wait(attempt=2) == "success"
         assert task.error().startswith("JobStalled: ")
         shown = [line for line in task.log(source="") if line.startswith("The last lines")]

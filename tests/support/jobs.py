@@ -59,11 +59,11 @@ class Pods:
         return self.pod(rank, attempt)["metadata"]["name"]
 
     def log(self, rank, attempt=0):
-        return self.kube("logs", self.pod_name(rank, attempt)).splitlines()
+        return self.kube.log(self.pod_name(rank, attempt)).splitlines()
 
     def wait_for_line(self, line, rank, attempt=0):
         name = self.pod_name(rank, attempt)
-        wait_until(lambda: line in self.kube("logs", name).splitlines(), f"rank {rank} to print {line}")
+        wait_until(lambda: line in self.kube.log(name).splitlines(), f"rank {rank} to print {line}")
 
     def shell(self, rank, script, attempt=0):
         return self.kube("exec", self.pod_name(rank, attempt), "--", "sh", "-c", script, check=False)

@@ -1,16 +1,40 @@
-"""The sandbox as kubectl sees it, so that no test checks our client with itself."""
+"""The sandbox as kubectl and plain HTTP see it, so that no test checks our client with itself."""
 
+import base64
+import functools
 import json
+import ssl
 import subprocess
 import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import httpx
 import yaml
 
 from sandbox import programs
 from sandbox.waiting import wait_until
+
+# What tests poll for. kubectl takes a tenth of a second of the processor for each call.
+ROOTS = {
+    "jobsets": "/apis/jobset.x-k8s.io/v1alpha2",
+    "jobs": "/apis/batch/v1",
+    "workloads": "/apis/kueue.x-k8s.io/v1beta2",
+    **dict.fromkeys(("events", "pods", "secrets", "services", "serviceaccounts"), "/api/v1"),
+}
+SELECTORS = {"--selector": "labelSelector", "--field-selector": "fieldSelector"}
+
+
+@functools.cache
+def _client(config):
+    cluster, user = (yaml.safe_load(config)[f"{part}s"][0][part] for part in ("cluster", "user"))
+    tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
+    with tempfile.NamedTemporaryFile() as file:
+        file.writelines(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
+        file.flush()
+        tls.load_cert_chain(file.name)
+    return httpx.Client(base_url=cluster["server"], verify=tls, trust_env=False, timeout=90)
 
 
 class Kube:
@@ -30,8 +54,22 @@ class Kube:
         assert not (check and done.returncode), f"kubectl {arguments}: {done.stderr}"
         return done.stdout
 
+    def request(self, method, kind, name="", body=None, **params):
+        path = f"{ROOTS[kind]}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
+        response = _client(self.kubeconfig.read_text()).request(method, path, json=body, params=params)
+        assert response.is_success, response.text
+        return response
+
     def get(self, kinds, *arguments):
-        return json.loads(self("get", kinds, "--output=json", *arguments))["items"]
+        if not ROOTS.keys() >= set(kinds.split(",")):
+            return json.loads(self("get", kinds, "--output=json", *arguments))["items"]
+        params = {SELECTORS[flag]: value for flag, value in (each.split("=", 1) for each in arguments)}
+        return [
+            item for kind in kinds.split(",") for item in self.request("GET", kind, **params).json()["items"]
+        ]
+
+    def log(self, pod):
+        return self.request("GET", "pods", f"{pod}/log").text
 
     def names(self, kinds):
         return sorted(item["metadata"]["name"] for item in self.get(kinds))
@@ -98,13 +136,16 @@ class Kube:
 
     @contextmanager
     def fresh_namespace(self):
+        """It is emptied of jobs, and stays: to delete it costs the API server more than most tests do."""
         kube = Kube(self.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
         self("create", "namespace", kube.namespace)
         wait_until(lambda: kube.names("serviceaccounts"), "the namespace's service account")
         try:
             yield kube
         finally:
-            # Pods first and at once, so that the next test finds their CPUs and GPUs free.
-            kube("delete", "jobsets", "--all", "--wait=false")
-            kube("delete", "pods", "--all", "--grace-period=1", "--wait=false")
-            self("delete", "namespace", kube.namespace, "--wait=false")
+            # The kubelet does not shorten a grace period that has begun.
+            for pod in kube.get("pods", "--field-selector=status.phase=Running"):
+                if pod["metadata"].get("deletionGracePeriodSeconds", 0) > 1:
+                    kube("exec", pod["metadata"]["name"], "--", "sh", "-c", "kill -9 -1", check=False)
+            kube.request("DELETE", "pods", gracePeriodSeconds=1)
+            kube.request("DELETE", "jobsets")

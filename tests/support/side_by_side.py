@@ -25,5 +25,7 @@ def pytest_sessionstart(session):
 
 
 def pytest_itemcollected(item):
-    if group := next((name for name in COSTLY if name in item.fixturenames), None):
+    # These share a checkout's files.
+    alone = "sandbox_tests" if item.path.parent.name == "sandbox_tests" else None
+    if group := next((name for name in COSTLY if name in item.fixturenames), alone):
         item.add_marker(pytest.mark.xdist_group(group))
