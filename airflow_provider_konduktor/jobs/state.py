@@ -63,8 +63,8 @@ class JobState:
 
     def ended_by_suspension(self, attempt: int) -> bool:
         """The Job controller may see a pod's exit before the pod goes, and then fails the suspended Job."""
-        seen = any(rank.attempt == attempt for rank in self.all_ranks)
-        return seen and all(rank.phase == SUCCEEDED for rank in self.ranks_of(attempt))
+        others, seen = self.ranks_of(attempt), sum(rank.attempt == attempt for rank in self.all_ranks)
+        return len(others) < seen and all(rank.phase == SUCCEEDED for rank in others)
 
     @cached_property
     def ranks(self) -> list[Rank]:

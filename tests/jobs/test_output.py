@@ -46,7 +46,8 @@ def test_connections_that_break_inside_lines_and_characters_lose_and_repeat_noth
 
 
 @pytest.mark.parametrize("fault", ["a clean end", "one 401", "a complaint of the kubelet's"])
-def test_later_lines_still_arrive_after(launch, proxy, start, fault):
+def test_later_lines_still_arrive_after(launch, proxy, start, fault, monkeypatch):
+    monkeypatch.setattr("airflow_provider_konduktor.cluster.logs.SILENCE_SECONDS", 3600)
     job = launch(f"echo one; {HOLD}; echo two; sleep 999")
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("one")
@@ -240,3 +241,14 @@ def test_a_container_that_restarts_in_its_pod_has_each_of_its_logs_once(kube, pr
     proxy.reset()
     follower.wait_for_line("three")
     assert follower.lines() == ["one", "two", "three"]
+
+
+def test_a_stream_that_goes_silent_while_the_job_runs_is_replaced(launch, proxy, start, monkeypatch):
+    monkeypatch.setattr("airflow_provider_konduktor.cluster.logs.SILENCE_SECONDS", 5)
+    job = launch("until [ -e /konduktor/output/go ]; do echo one; sleep 0.5; done; echo two; sleep 999")
+    follower = start(job.ref, ranks={0})
+    follower.wait_for_line("one")
+    proxy.mute(is_log)
+    job.release(0)
+    follower.wait_for_line("two")
+    assert follower.lines() == job.log(0)

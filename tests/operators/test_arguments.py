@@ -74,7 +74,9 @@ import sys
 from airflow.sdk import DAG
 before = set(sys.modules)
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
+from airflow_provider_konduktor import JobSetDeleteOperator, KonduktorCleanupOperator
 with DAG("d"):
+    JobSetDeleteOperator(task_id="d", name="n") >> KonduktorCleanupOperator(task_id="c")
     KonduktorLaunchOperator(task_id="t", spec="missing.yaml") >> JobSetSensor(task_id="s", name="n")
 heavy = ("kubernetes", "aiohttp", "airflow_provider_konduktor.spec", "airflow_provider_konduktor.jobs")
 print([name for name in set(sys.modules) - before if name.startswith(heavy)])

@@ -1,8 +1,9 @@
 """A proxy on loopback before the real API server. It records requests, and makes faults."""
 
 import asyncio
+import functools
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from aiohttp import web
@@ -121,7 +122,13 @@ class Proxy:
     async def _relay(self, request, answer):
         response = web.StreamResponse(status=answer.status, headers={"Content-Type": answer.content_type})
         await response.prepare(request)
-        self._closing[id(request)] = answer.content.feed_eof
+        self._closing[id(request)] = functools.partial(answer.content.set_exception, EOFError())
+        with suppress(EOFError):
+            await self._copy(request, answer, response)
+        answer.close()
+        return response
+
+    async def _copy(self, request, answer, response):
         left = self.limit(request)
         async for chunk in answer.content.iter_any():
             if id(request) in self._muted:
@@ -132,7 +139,6 @@ class Proxy:
                 break
         if id(request) in self._muted:
             await asyncio.Future()
-        return response
 
 
 def status(code, message="", **headers):
