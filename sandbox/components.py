@@ -13,6 +13,10 @@ KUEUE_PORT = 9444
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 
 
+def health_port(webhook_port: int) -> int:
+    return webhook_port - 1000
+
+
 class Components:
     """Each method writes one program's configuration and returns its command line."""
 
@@ -170,7 +174,7 @@ class Components:
             "internalCertManagement": {"enable": False},
             "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(self.run)},
             "metrics": {"bindAddress": "0"},
-            "health": {"healthProbeBindAddress": f"127.0.0.1:{port - 1000}"},
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{health_port(port)}"},
         }
 
     def _write(self, name: str, content: object) -> Path:

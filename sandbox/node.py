@@ -16,7 +16,7 @@ import yaml
 
 from sandbox import certificates, images, isolation, programs, relay
 from sandbox.cache import progress, run, say
-from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components
+from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
 from sandbox.layout import Layout
 from sandbox.waiting import wait_until
 
@@ -97,7 +97,9 @@ class Node:
         self.wait_for(f"{name}'s API", "kubectl", "wait", definitions, "--for=condition=Established")
         self.start(command, name=name)
         # A webhook that does not answer yet would refuse the JobSets of a sandbox that is in use.
-        self.wait_for(name, programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{port - 1000}/readyz")
+        self.wait_for(
+            name, programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{health_port(port)}/readyz"
+        )
         configurations = list(yaml.safe_load_all((manifests / "webhook" / "manifests.yaml").read_text()))
         for configuration in configurations:
             configuration["metadata"]["name"] = name

@@ -24,6 +24,10 @@ def condition(item: Object, kind: str) -> Object:
     return next((entry for entry in conditions if entry["type"] == kind), {})
 
 
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def belongs(pod: Object, jobset_uid: str | None) -> bool:
     """An earlier JobSet of the same name may have left pods."""
     return bool(pod["metadata"]["labels"].get(JOBSET + "jobset-uid") == jobset_uid)
@@ -80,7 +84,7 @@ class Rank:
 
     @property
     def has_ended(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return has_ended(self.pod)
 
     @property
     def due_to_go_at(self) -> float:

@@ -9,7 +9,7 @@ from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.cluster.watch import Subject
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
-from airflow_provider_konduktor.jobs.ranks import belongs
+from airflow_provider_konduktor.jobs.ranks import belongs, has_ended
 from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
 
@@ -147,7 +147,7 @@ class JobView:
             known, known_gone = self._pods.get(uid, (item, False))
             # A list and a watch can cross, and a pod never comes back to life.
             self._pods[uid] = (
-                known if _has_ended(known) and not _has_ended(item) else item,
+                known if has_ended(known) and not has_ended(item) else item,
                 gone or known_gone,
             )
         # Whoever waits by name alone means the next JobSet, not one that is on its way out.
@@ -176,10 +176,6 @@ class JobView:
     def _touch(self) -> None:
         self.changed = True
         self._wake.set()
-
-
-def _has_ended(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
 def _is_leaving(jobset: Object, gone: bool) -> bool:
