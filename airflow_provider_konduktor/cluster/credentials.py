@@ -86,7 +86,8 @@ class Credentials:
 
     async def get(self) -> tuple[Login, dict[str, str]]:
         try:
-            return await asyncio.wait_for(self._get(), PLUGIN_SECONDS)
+            async with asyncio.timeout(PLUGIN_SECONDS):
+                return await self._get()
         except TimeoutError:
             raise ClusterError(f"The kubeconfig's plugin gave no token in {PLUGIN_SECONDS} s.") from None
 

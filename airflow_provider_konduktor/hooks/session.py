@@ -54,9 +54,12 @@ class Session:
         seconds: float | None = None,
     ) -> T:
         """Raises TimeoutError after `seconds`."""
-        return self._run(
-            lambda: asyncio.wait_for(function(self._cluster, *arguments), seconds), GRACE_SECONDS
-        )
+
+        async def in_time() -> T:
+            async with asyncio.timeout(seconds):
+                return await function(self._cluster, *arguments)
+
+        return self._run(in_time, GRACE_SECONDS)
 
     def namespace(self, chosen: str | None) -> str:
         return self.call(self.settings.namespace_for, chosen)

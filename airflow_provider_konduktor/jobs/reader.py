@@ -124,7 +124,8 @@ class Reader:
                 if failures == FAILURES_BEFORE_A_NOTE and error.status:
                     await self._put(Note(f"The log of {self.label} cannot be read just now. {error}"))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurried.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._hurried.wait()
 
     async def _read_the_rest(self) -> None:
         failures = 0

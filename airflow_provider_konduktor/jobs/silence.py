@@ -63,7 +63,8 @@ class Silence:
 
     async def _ask_one(self, rank: Rank, now: float) -> bool:
         try:
-            stamp = await asyncio.wait_for(last_stamp(self._client, rank.log_source()), ASK_AGAIN_SECONDS)
+            async with asyncio.timeout(ASK_AGAIN_SECONDS):
+                stamp = await last_stamp(self._client, rank.log_source())
         except (ClusterError, TimeoutError):
             return False
         if stamp:

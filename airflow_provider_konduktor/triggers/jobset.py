@@ -151,7 +151,8 @@ class JobSetTrigger(BaseTrigger):
         except asyncio.CancelledError as cancellation:
             # Airflow gives a reason when it takes the trigger away, and none when it shuts down.
             with suppress(TimeoutError, Displaced):
-                await asyncio.wait_for(saved.close(save=not cancellation.args), SHUTDOWN_SECONDS)
+                async with asyncio.timeout(SHUTDOWN_SECONDS):
+                    await saved.close(save=not cancellation.args)
             raise
         finally:
             await saved.close(save=False)
