@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from airflow_provider_konduktor.jobs.outcome import FAILED, Failure
-from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds
+from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds, told_to_stop_at
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object
 
@@ -46,10 +46,8 @@ class Casualty:
         """Told to stop, by the cluster or because another rank had failed."""
         if report := self.rank.report:
             return report.how == "stopped"
-        metadata = self.rank.pod["metadata"]
-        if self.disruption or "deletionTimestamp" not in metadata:
+        if self.disruption or (asked := told_to_stop_at(self.rank.pod)) is None:
             return bool(self.disruption)
-        asked = seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0)
         return asked < self.ended_at or (asked == self.ended_at and self.exit_code in (137, 143))
 
     @property

@@ -28,6 +28,22 @@ def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def told_to_stop_at(pod: Object) -> float | None:
+    stamp = pod["metadata"].get("deletionTimestamp")
+    return seconds(stamp) - pod["metadata"].get("deletionGracePeriodSeconds", 0) if stamp else None
+
+
+def updated(known: Object, seen: Object) -> Object:
+    """What is known of a pod, once it has been seen again."""
+    # A list and a watch can cross, and a pod never comes back to life.
+    if has_ended(known) and not has_ended(seen):
+        return known
+    # The kubelet's own last delete dates the deletion anew, to after the pod has ended.
+    if (told := told_to_stop_at(known)) and (stamp := seen["metadata"].get("deletionTimestamp")):
+        return seen | {"metadata": seen["metadata"] | {"deletionGracePeriodSeconds": seconds(stamp) - told}}
+    return seen
+
+
 def belongs(pod: Object, jobset_uid: str | None) -> bool:
     """An earlier JobSet of the same name may have left pods."""
     return bool(pod["metadata"]["labels"].get(JOBSET + "jobset-uid") == jobset_uid)

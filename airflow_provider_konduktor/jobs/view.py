@@ -9,7 +9,7 @@ from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.cluster.watch import Subject
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
-from airflow_provider_konduktor.jobs.ranks import belongs, has_ended
+from airflow_provider_konduktor.jobs.ranks import belongs, updated
 from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
 
@@ -145,11 +145,7 @@ class JobView:
                 del self._extras[kind][uid]
         elif kind == "Pod":
             known, known_gone = self._pods.get(uid, (item, False))
-            # A list and a watch can cross, and a pod never comes back to life.
-            self._pods[uid] = (
-                known if has_ended(known) and not has_ended(item) else item,
-                gone or known_gone,
-            )
+            self._pods[uid] = updated(known, item), gone or known_gone
         # Whoever waits by name alone means the next JobSet, not one that is on its way out.
         elif uid == self.ref.uid or (self.ref.uid is None and not _is_leaving(item, gone)):
             self.ref, self._jobset = JobRef.of(item), (item, gone)

@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_konduktor.jobs import deadlines
 from airflow_provider_konduktor.jobs.diagnosis import diagnose
-from airflow_provider_konduktor.jobs.ranks import condition, seconds
+from airflow_provider_konduktor.jobs.ranks import condition, seconds, updated
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
@@ -74,6 +74,21 @@ def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it
     failure = diagnose(state(jobset, lost, peer), 0, {})
     assert (failure.kind, failure.rank) == ("JobDisrupted", 0)
     assert "its node stopped answering" in failure.summary
+
+
+def test_a_deleted_pod_was_told_to_stop_though_the_kubelet_dates_its_deletion_anew(running):
+    jobset, pod, _ = running
+
+    def deleted(stamp, grace):
+        dates = {"deletionTimestamp": f"2100-01-01T00:00:{stamp}Z", "deletionGracePeriodSeconds": grace}
+        return copy.deepcopy(pod) | {"metadata": pod["metadata"] | dates}
+
+    told, last = deleted(30, grace=30), deleted(31, grace=0)
+    last["status"]["phase"] = "Failed"
+    killed = {"exitCode": 137, "finishedAt": "2100-01-01T00:00:30Z"}
+    last["status"]["containerStatuses"][0]["state"] = {"terminated": killed}
+    assert diagnose(state(jobset, updated(updated(told, last), last)), 0, {}).kind == "JobDisrupted"
+    assert diagnose(state(jobset, updated(pod, last)), 0, {}).kind == "JobFailed"
 
 
 def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):
