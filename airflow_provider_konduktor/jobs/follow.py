@@ -25,6 +25,9 @@ from airflow_provider_konduktor.jobs.silence import Silence
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
 
+# How long the watch of pods gets to show the cause of a failure that the JobSet has already reported.
+LAG_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Following:
@@ -101,6 +104,9 @@ class _Follower:
         self.wake_at = self._leave_at
         state = await self._present_state()
         self.narrator.tell_of_contact()
+        if until := self._awaiting_a_cause(state):
+            self.wake_at = until
+            return
         if self._view.is_current:
             await self._look_at(state)
         elif not self._view.trouble:
@@ -126,6 +132,13 @@ class _Follower:
         elif state:
             view.widen(state)
         return view.state() if view.changed else state
+
+    def _awaiting_a_cause(self, state: JobState | None) -> float | None:
+        """Until when, if it is. A pod that has been deleted is in no list, so only its watch can tell."""
+        now, unexplained = time.time(), bool(state and self.narrator.lacks_a_cause(state))
+        since = self._sightings.since("unexplained", unexplained, now)
+        until = min(since + LAG_SECONDS, self._leave_at) if since else now
+        return until if until > now else None
 
     async def _look_at(self, state: JobState | None) -> None:
         ref = self._view.ref

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.exceptions import JobFailed
-from airflow_provider_konduktor.jobs.diagnosis import diagnose, duration
+from airflow_provider_konduktor.jobs.diagnosis import casualties, diagnose, duration
 from airflow_provider_konduktor.jobs.events import Event, Note, Progress
 from airflow_provider_konduktor.jobs.obstacles import next_change, obstacles
+from airflow_provider_konduktor.jobs.outcome import FAILED
 from airflow_provider_konduktor.jobs.reminder import Reminder
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import RUNNING, SUSPENDED, JobState
@@ -52,10 +53,18 @@ class Narrator:
         ref = self._view.ref
         self._state_facts({"missing": f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."})
 
+    def lacks_a_cause(self, state: JobState) -> bool:
+        """An attempt has failed that is yet to be told of, and no pod shows why."""
+        failed = [*self._untold(state), *([state.restarts] if state.phase == FAILED else [])]
+        return not all(casualties(state.ranks_of(each)) or state.ended_by_suspension(each) for each in failed)
+
+    def _untold(self, state: JobState) -> range:
+        return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
+
     def tell_of_restarts(self, state: JobState, last_lines: Mapping[str, list[str]]) -> None:
         if self.attempt is None and state.restarts:
             self.say(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
-        for attempt in range(state.restarts if self.attempt is None else self.attempt, state.restarts):
+        for attempt in self._untold(state):
             if state.ended_by_suspension(attempt):
                 self.say("Kubernetes counts this suspension as a restart. It does not use up max_restarts.")
                 continue

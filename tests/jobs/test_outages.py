@@ -1,6 +1,7 @@
 """The engine and the hook, while the way to the real API server fails."""
 
 import json
+import re
 import sys
 import time
 
@@ -11,9 +12,10 @@ from airflow_provider_konduktor import ClusterError, KonduktorHook
 from airflow_provider_konduktor.cluster import client, errors
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.events import Progress
+from airflow_provider_konduktor.jobs.outcome import JobRef
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
-from tests.support.jobs import HOLD, task
+from tests.support.jobs import HOLD, Pods, driver_and_workers, task
 from tests.support.proxy import is_log, is_watch, status
 
 TALKER = f"echo one; {HOLD}; echo two"
@@ -145,6 +147,31 @@ def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, s
     wait_until(lambda: follower.of(Progress), "the first look")
     complete(kube, "job")
     assert follower.outcome().failure is None
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
+    kube, proxy, start, monkeypatch, restarts
+):
+    monkeypatch.setattr("airflow_provider_konduktor.jobs.follow.LAG_SECONDS", 600)
+    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
+    manifest = driver_and_workers("theirs", "sleep 999", "sleep 999", failurePolicy={"maxRestarts": restarts})
+    follower = start(JobRef.of(kube.create(manifest)))
+    follower.wait_for_note("All 3 ranks are running.")
+
+    def of_pods(request):
+        return is_watch(request) and request.path.endswith("/pods")
+
+    def jobset_has_moved_on():
+        seen = kube.get("jobsets")[0]["status"]
+        return seen.get("restarts") or seen.get("terminalState")
+
+    proxy.mute(of_pods)
+    kube("delete", "pod", Pods(kube, "driver").pod_name(0))
+    wait_until(jobset_has_moved_on, "the JobSet to restart or fail")
+    proxy.cut(of_pods)
+    told = follower.wait_for_note("Attempt 1 failed") if restarts else follower.outcome().failure.summary
+    assert re.search(r"failed: rank 0 \(pod .*\) on node sandbox was told to stop", told)
 
 
 def test_an_outage_is_told_once_and_so_is_its_end_and_no_line_is_lost(launch, proxy, start):
