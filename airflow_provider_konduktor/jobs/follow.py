@@ -137,8 +137,10 @@ class _Follower:
         """Until when, if it is. A pod that has been deleted is in no list, so only its watch can tell."""
         now, unexplained = time.time(), bool(state and self.narrator.lacks_a_cause(state))
         since = self._sightings.since("unexplained", unexplained, now)
-        until = min(since + LAG_SECONDS, self._leave_at) if since else now
-        return until if until > now else None
+        if since and (until := min(since + LAG_SECONDS, self._leave_at)) > now:
+            return until
+        self._sightings.since("unexplained", False, now)
+        return None
 
     async def _look_at(self, state: JobState | None) -> None:
         ref = self._view.ref

@@ -55,7 +55,10 @@ class Narrator:
 
     def lacks_a_cause(self, state: JobState) -> bool:
         """An attempt has failed that is yet to be told of, and no pod shows why."""
-        failed = [*self._untold(state), *([state.restarts] if state.phase == FAILED else [])]
+        # A pod of a later attempt shows that the watch has caught up, but at the end it may be from a list.
+        heard = 0 if state.is_over else max((rank.attempt for rank in state.all_ranks), default=0)
+        failed = [each for each in self._untold(state) if each >= heard]
+        failed += [state.restarts] if state.phase == FAILED else []
         return not all(casualties(state.ranks_of(each)) or state.ended_by_suspension(each) for each in failed)
 
     def _untold(self, state: JobState) -> range:

@@ -63,6 +63,7 @@ class LogStreams:
                     f"A pod of {label} went while nobody followed it, so the end of its log may be missing."
                 )
                 self._losses += [Note(text), Output(label, [], key, cursor._replace(done=True))]
+                self._wake.set()
         self._cursors.clear()
 
     @property

@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.cluster.watch import Subject
+from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
 from airflow_provider_konduktor.jobs.ranks import belongs, updated
@@ -29,6 +30,7 @@ PODS = _by_label("Pod", JOBSET_NAME_LABEL)
 # These only explain, so a job is followed even where they cannot be read.
 WORKLOADS = _by_label("Workload", JOB_UID_LABEL)
 WARNINGS = Subject("Event", _stems, fields="type=Warning")
+WORKLOAD_PATIENCE_SECONDS = 5
 
 
 class JobView:
@@ -50,6 +52,9 @@ class JobView:
         self._jobset: tuple[Object, bool] | None = None
         self._pods: dict[str, tuple[Object, bool]] = {}
         self._extras: dict[str, dict[str, Object]] = {}
+        self._versions: dict[str, int] = {}
+        # The objects of which the server, when asked, gave a version that their watch has yet to reach.
+        self._ahead: set[str] = set()
         self._awaited: set[str] = set()
         self._error: Exception | None = None
 
@@ -111,12 +116,11 @@ class JobView:
         """Ask the server, since a watch may lag, or may have gone silent."""
         known = self._jobset
         jobset = await self._cluster.find("JobSet", self.ref.namespace, self.ref.name, patience=math.inf)
-        # If the watch has spoken meanwhile, it may know more than this answer does.
-        if self._jobset is known:
-            if jobset and jobset["metadata"]["uid"] == self.ref.uid:
-                self.seen("JobSet", jobset, gone=False)
-            elif known:
-                self.seen("JobSet", known[0], gone=True)
+        if jobset and jobset["metadata"]["uid"] == self.ref.uid:
+            self._answered("JobSet", jobset)
+        # If the watch has spoken meanwhile, it will also tell how the JobSet ended.
+        elif known and self._jobset is known:
+            self.seen("JobSet", known[0], gone=True)
 
     async def refresh_pods(self) -> None:
         selector = f"{JOBSET_NAME_LABEL}={self.ref.name}"
@@ -124,18 +128,25 @@ class JobView:
         pods, _ = await self._cluster.list("Pod", self.ref.namespace, selector, patience=math.inf)
         for pod in pods:
             before.pop(pod["metadata"]["uid"], None)
-            self.seen("Pod", pod, gone=False)
+            self._answered("Pod", pod)
         for uid in before:
             self.seen("Pod", self._pods[uid][0], gone=True)
 
     async def refresh_workloads(self) -> None:
         if WORKLOADS.kind in self._extras.keys() - self.unreadable.keys():
             selector = f"{JOB_UID_LABEL}={self.ref.uid}"
-            found, _ = await self._cluster.list(
-                WORKLOADS.kind, self.ref.namespace, selector, patience=math.inf
-            )
-            self._extras[WORKLOADS.kind] = {item["metadata"]["uid"]: item for item in found}
-            self._touch()
+            with suppress(ClusterError):
+                found, _ = await self._cluster.list(
+                    WORKLOADS.kind, self.ref.namespace, selector, WORKLOAD_PATIENCE_SECONDS
+                )
+                self._extras[WORKLOADS.kind] = {item["metadata"]["uid"]: item for item in found}
+                self._touch()
+
+    def _answered(self, kind: str, item: Object) -> None:
+        uid = item["metadata"]["uid"]
+        if _version(item) > self._versions.get(uid, 0):
+            self.seen(kind, item, gone=False)
+            self._ahead.add(uid)
 
     def seen(self, kind: str, item: Object, gone: bool) -> None:
         uid = item["metadata"]["uid"]
@@ -143,7 +154,15 @@ class JobView:
             self._extras[kind][uid] = item
             if gone:
                 del self._extras[kind][uid]
-        elif kind == "Pod":
+            self._touch()
+        elif gone or uid not in self._ahead or _version(item) >= self._versions[uid]:
+            self._ahead.discard(uid)
+            self._versions[uid] = _version(item)
+            self._keep(kind, item, gone)
+
+    def _keep(self, kind: str, item: Object, gone: bool) -> None:
+        uid = item["metadata"]["uid"]
+        if kind == "Pod":
             known, known_gone = self._pods.get(uid, (item, False))
             self._pods[uid] = updated(known, item), gone or known_gone
         # Whoever waits by name alone means the next JobSet, not one that is on its way out.
@@ -172,6 +191,11 @@ class JobView:
     def _touch(self) -> None:
         self.changed = True
         self._wake.set()
+
+
+def _version(item: Object) -> int:
+    """Those of one object can be compared (KEP-5504)."""
+    return int(item["metadata"]["resourceVersion"])
 
 
 def _is_leaving(jobset: Object, gone: bool) -> bool:

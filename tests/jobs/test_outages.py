@@ -1,5 +1,6 @@
 """The engine and the hook, while the way to the real API server fails."""
 
+import asyncio
 import json
 import re
 import sys
@@ -10,9 +11,12 @@ from aiohttp import web
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook
 from airflow_provider_konduktor.cluster import client, errors
+from airflow_provider_konduktor.cluster.credentials import Access
+from airflow_provider_konduktor.cluster.pool import connect
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.events import Progress
 from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor.jobs.view import JobView
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers, task
@@ -172,6 +176,32 @@ def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
     proxy.cut(of_pods)
     told = follower.wait_for_note("Attempt 1 failed") if restarts else follower.outcome().failure.summary
     assert re.search(r"failed: rank 0 \(pod .*\) on node sandbox was told to stop", told)
+
+
+def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
+    """Or a job that began to run during an outage would be stopped for not starting, and its log ended."""
+    suspended = kube.create(driver_and_workers("theirs", "sleep 999", "sleep 999", suspend=True))
+    kube.patch("jobset", "theirs", {"spec": {"suspend": False}})
+    pod = Pods(kube, "driver").pod(0)
+    pending = pod | {"status": {"phase": "Pending"}}
+    pending["metadata"] = pod["metadata"] | {"resourceVersion": suspended["metadata"]["resourceVersion"]}
+
+    async def replay():
+        async with connect(Access(kube_config_path=str(kube.kubeconfig))) as cluster:
+            view = JobView(cluster, JobRef.of(suspended), asyncio.Event())
+            await view.refresh_jobset()
+            await view.refresh_pods()
+            view.seen("JobSet", suspended, gone=False)
+            view.seen("Pod", pending, gone=False)
+            assert not view.state().jobset["spec"]["suspend"]
+            [driver] = (rank for rank in view.state().ranks if rank.number == 0)
+            assert driver.phase == "Running"
+            # Once the watch has caught up it is believed, as it must be after a restore from a backup.
+            view.seen("Pod", driver.pod, gone=False)
+            view.seen("Pod", pending, gone=False)
+            assert [rank.phase for rank in view.state().ranks if rank.number == 0] == ["Pending"]
+
+    asyncio.run(replay())
 
 
 def test_an_outage_is_told_once_and_so_is_its_end_and_no_line_is_lost(launch, proxy, start):

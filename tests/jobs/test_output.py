@@ -191,6 +191,20 @@ def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
     assert late.notes("This is attempt 2. The logs of earlier ones went with their pods.")
 
 
+def test_a_single_look_ends_though_the_pod_of_its_bookmark_has_gone_and_nothing_else_happens(
+    launch, kube, start
+):
+    job = launch("echo started; sleep 999")
+    first = start(job.ref, ranks={0})
+    first.wait_for_line("started")
+    bookmark = first.leave()
+    kube.patch("jobset", job.name, {"spec": {"suspend": True}})
+    wait_until(lambda: not kube.get("pods"), "its pod to go")
+    look = start(job.ref, ranks={0}, bookmark=bookmark, seconds=0)
+    look.wait_for(look.future.done, "the look to end")
+    assert look.notes("A pod of rank 0 went while nobody followed it")
+
+
 def test_a_pod_that_goes_during_an_outage_leaves_its_cause_and_a_stated_gap(launch, proxy, start):
     run = f"echo attempt $RESTART_ATTEMPT; {HOLD}; echo unseen; exit 3"
     job = launch(run, job_config={"max_restarts": 1})

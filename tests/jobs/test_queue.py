@@ -205,6 +205,16 @@ def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, star
     assert len(follower.notes(told)) == 1
 
 
+@pytest.mark.parametrize("code", [403, 503])
+def test_workloads_that_cannot_be_read_afresh_do_not_hide_a_timeout(
+    launch, queue, blocker, proxy, start, code
+):
+    job = launch("true", **queue.keys())
+    proxy.answer = lambda request: status(code) if job.ref.uid in request.query_string else None
+    assert start(job.ref, timeouts=Timeouts(queue=1)).outcome().failure.kind == "QueueTimeout"
+    assert any(job.ref.uid in path for _, path in proxy.requests)
+
+
 def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue, blocker):
     """On real objects, changed to the two states that Kueue has been seen to stick in."""
     [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
