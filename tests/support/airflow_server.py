@@ -95,8 +95,9 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": home.name,
             "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
-            # A busy machine must cause no failover. Tests cause their own with `give_up_on`.
+            # A busy machine must lose no triggerer and no worker. Tests cause their own faults.
             "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
         }
         airflow_home.migrate(own)
         scheduler = Service(home, "scheduler", own, "scheduler", "--skip-serve-logs")
@@ -120,6 +121,8 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
         client.headers["Authorization"] = "Bearer " + wait_until(
             token, "Airflow's API server", 400, every=0.5
         )
+        # The workers' API builds its routes at its first request, which takes longer than a worker waits.
+        client.get("/execution/health", timeout=400).raise_for_status()
         yield Airflow(home, client, database, proxy, scheduler, triggerers)
 
 
