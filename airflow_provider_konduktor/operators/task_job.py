@@ -29,7 +29,7 @@ from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.operators import fate
 from airflow_provider_konduktor.operators.adoption import Adoption
 from airflow_provider_konduktor.reporting import conclude, log_event, log_last_lines
-from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger
+from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger, deferral_timeout
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
@@ -111,8 +111,7 @@ class TaskJob:
         """Airflow does not apply execution_timeout to a deferral. Its scheduler does apply this."""
         if not (limit := self._operator.execution_timeout):
             return None
-        left: timedelta = self._context["ti"].start_date + limit - datetime.now(UTC)
-        return max(left, timedelta(seconds=HANDOVER_SECONDS))
+        return deferral_timeout(self._context["ti"].start_date + limit - datetime.now(UTC))
 
     def follow(self, ref: JobRef) -> Outcome:
         operator = self._operator

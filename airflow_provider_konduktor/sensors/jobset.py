@@ -55,12 +55,12 @@ class JobSetSensor(WokenBySigterm, BaseSensorOperator):
 
     def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.sensors import looks
+        from airflow_provider_konduktor.triggers.jobset import deferral_timeout
 
         check_name(self.name)
         if self.deferrable and (trigger := looks.trigger_unless_over(self)):
-            self.defer(
-                trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout)
-            )
+            timeout = deferral_timeout(timedelta(seconds=self.timeout))
+            self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:

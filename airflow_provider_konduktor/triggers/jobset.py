@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -37,6 +38,11 @@ DISPLACED_SECONDS = 20
 # A triggerer that shuts down no longer hears answers, but still acts on what it is sent.
 SHUTDOWN_SECONDS = 3
 RECONNECT_SECONDS = 30
+
+
+def deferral_timeout(left: timedelta) -> timedelta:
+    """A timeout resumes the task too, so it must not come before the handover is done."""
+    return max(left, timedelta(seconds=HANDOVER_SECONDS))
 
 
 class JobSetTrigger(BaseTrigger):
