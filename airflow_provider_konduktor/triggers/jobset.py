@@ -26,6 +26,7 @@ from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following, follow
 from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
 from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.triggers import erasure
 from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
 from airflow_provider_konduktor.triggers.stopper import Stopper
 from airflow_provider_konduktor.triggers.supervisor import logs_written
@@ -86,7 +87,7 @@ class JobSetTrigger(BaseTrigger):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self.min_seconds = min_seconds
         self.owns_job = owns_job
-        self._taken_away = False
+        self._taken_away = self._has_printed = False
         self._stopper = Stopper(self)
         self._settings: Settings | None = None
         self._saved: SavedBookmark | None = None
@@ -109,13 +110,15 @@ class JobSetTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         earliest = time.monotonic() + self.min_seconds
+        if (ti := self.task_instance) and erasure.was_erased(ti):
+            self.log.warning("%s", erasure.ERASED_NOTICE)
         guard = asyncio.create_task(self._stopper.when_cleared()) if self.owns_job else None
         try:
             outcome = None
             while outcome is None:
                 outcome = await self._take_a_turn()
             await asyncio.sleep(earliest - time.monotonic())
-            if self.task_instance:
+            if ti:
                 await logs_written()
             if self._stopper.cleared:
                 # No task waits for an event, so Airflow would start the trigger again, and wipe its log.
@@ -126,6 +129,8 @@ class JobSetTrigger(BaseTrigger):
         finally:
             if guard:
                 guard.cancel()
+            if ti and self._has_printed:
+                erasure.remember(ti)
         yield TriggerEvent(outcome.to_json())
 
     async def on_kill(self) -> None:
@@ -172,6 +177,7 @@ class JobSetTrigger(BaseTrigger):
                     await saved.before_showing(event)
                     log_event(self.log, event)
                     saved.shown(event)
+                    self._has_printed = True
                 return event
         except ClusterError as error:
             # As an event, so that the task raises the same error as it would without deferring.

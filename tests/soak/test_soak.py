@@ -12,6 +12,7 @@ import pytest
 
 from airflow_provider_konduktor.manifests.identity import PREFIX
 from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 from tests.soak.chaos import Chaos
 from tests.support.numbered_lines import Tally
 
@@ -141,6 +142,8 @@ def entries(*items):
         (entries((0, 1), (1, 3)), Tally(3, lost=1)),
         (entries((0, 1), (1, 2)), Tally(3, lost=1)),
         (entries((0, 1), (1, "lines may be missing"), (1, 3)), Tally(3, lost_under_notice=1)),
+        (entries((0, 2), (1, ERASED_NOTICE), (2, 3)), Tally(3, lost_under_notice=1)),
+        (entries((0, ERASED_NOTICE), (1, 1), (2, 3)), Tally(3, lost=1)),
         (entries((0, 1), (1, 2), (2, 2), (2, 3)), Tally(3, repeated=1)),
         (entries((0, 1), (20, 2), (50, REPEAT_NOTICE), (50, 1), (50, 2), (50, 3)), Tally(3, 0, 0, 1, 1)),
     ],

@@ -4,6 +4,7 @@ import re
 from dataclasses import astuple, dataclass
 
 from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 
 GAP_NOTICE = re.compile(r"may be missing|earlier lines are missing|cannot be read:|went with their pods")
 MAY_REPEAT_SECONDS = 10
@@ -25,12 +26,14 @@ class Tally:
         """`entries` are (seconds, message). With no `last`, the try was cut off and its log may end anywhere.
 
         A notice covers a repeat of what was printed in the 10 s up to the last line before it. A line that
-        comes out of order counts as lost and as repeated.
+        comes out of order counts as lost and as repeated. The notice of an erased file follows its gap.
         """
         tally, printed_at, highest, latest = cls(), {}, 0, 0
         gap_told, may_repeat = False, set()
         for seconds, message in [*entries, *([(0, f"[rank 0] line {last + 1}")] if last else [])]:
             gap_told |= bool(GAP_NOTICE.search(message))
+            if message == ERASED_NOTICE:
+                tally.lost_under_notice, tally.lost, gap_told = tally.lost_under_notice + tally.lost, 0, True
             if message == REPEAT_NOTICE:
                 may_repeat |= {
                     number for number, at in printed_at.items() if at >= latest - MAY_REPEAT_SECONDS

@@ -10,6 +10,7 @@ import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
 from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import Triggerer
 from tests.support.following import complete, unmanaged
@@ -42,9 +43,31 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
     assert (tally.lost, tally.lost_under_notice, tally.repeated) == (0, 0, 0)
     assert task.log().count(REPEAT_NOTICE) == (fault != "stops")
+    assert ERASED_NOTICE not in task.log()
     assert len([line for line in task.log() if line == "Its one rank is running."]) == 1
     if fault == "stops":
         assert tally.repeated_under_notice == 0
+
+
+def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earlier_lines(breakable, kube):
+    task = breakable.start("once_deferred", kube, run=COUNTER).task()
+    task.wait_for_line("[rank 0] line 1")
+    breakable.freeze(first := task.triggerer())
+    breakable.give_up_on(first)
+    # A real stall outlasts the bookmark's lease, and so do 200 lines.
+    later = f"[rank 0] line {len(Pods(kube).log(0)) + 200}"
+    second = task.triggerer(other_than=first)
+    task.wait_for_line(later)
+    first.signal_all(signal.SIGCONT)
+    task.wait_for_line("trigger completed")
+    breakable.crash(second)
+    task.wait_for_line(ERASED_NOTICE)
+    Pods(kube).release(0)
+    assert task.wait() == "success"
+    starts = [line for line in task.log() if line.startswith("trigger ") and line.endswith(" starting")]
+    assert len(starts) == 2, "Airflow has kept all three, so the notice is no longer true"
+    tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    assert (tally.lost, tally.repeated) == (0, 0)
 
 
 def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, kube):
