@@ -1,7 +1,6 @@
 """A cancellation that is lost leaves a log being read for ever, and its task waiting for that."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -9,6 +8,7 @@ from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.cluster.logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor.cluster.pool import connect
 from airflow_provider_konduktor.jobs.view import PODS
+from tests.support.proxy import kubeconfig_for
 
 TURNS = 40
 WORK = {
@@ -16,15 +16,6 @@ WORK = {
     "watch": lambda cluster: cluster.watch(PODS, "default")._run(),
     "log": lambda cluster: anext(read_log(cluster, LogSource("default", "pod", "main"), Cursor())),
 }
-
-
-def access(port):
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-    }
-    return Access(kube_config=json.dumps(config))
 
 
 @pytest.mark.parametrize("work", WORK)
@@ -49,7 +40,7 @@ def test_it_ends_at_whichever_turn_of_the_loop_it_is_cancelled(work):
     async def turns_survived():
         async with (
             await asyncio.start_server(never_send_the_body, "127.0.0.1") as server,
-            connect(access(server.sockets[0].getsockname()[1])) as cluster,
+            connect(Access(kube_config=kubeconfig_for(server.sockets[0].getsockname()[1]))) as cluster,
         ):
             await cluster.default_namespace()  # The login runs in a thread, where turns do not count.
             return [turns for turns in range(TURNS) if await survives(cluster, turns)]

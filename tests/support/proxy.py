@@ -70,14 +70,7 @@ class Proxy:
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        cluster = {"server": f"http://127.0.0.1:{self._runner.addresses[0][1]}"}
-        self.config = json.dumps(
-            {
-                "current-context": "proxy",
-                "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
-                "clusters": [{"name": "proxy", "cluster": cluster}],
-            }
-        )
+        self.config = kubeconfig_for(self._runner.addresses[0][1])
 
     async def stop(self):
         await self._runner.cleanup()
@@ -139,6 +132,17 @@ class Proxy:
                 break
         if id(request) in self._muted:
             await asyncio.Future()
+
+
+def kubeconfig_for(port):
+    """For a plain HTTP server on loopback."""
+    return json.dumps(
+        {
+            "current-context": "proxy",
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "clusters": [{"name": "proxy", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+        }
+    )
 
 
 def status(code, message="", **headers):
