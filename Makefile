@@ -6,7 +6,7 @@ BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/manifests/scripts
 INSTALLED := .venv/.installed
 
-.PHONY: demo test unit soak lint up down pins
+.PHONY: demo test unit soak bench lint up down pins schema
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
@@ -19,6 +19,9 @@ unit: lint ## The checks and tests that need no cluster and no root.
 
 soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
+
+bench: $(INSTALLED) ## What it costs to refuse input that is over a limit.
+	$(BIN)/python -m benchmarks.limits
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -33,6 +36,9 @@ up down: $(INSTALLED) ## Start or stop the sandbox.
 pins: $(BIN)/uv ## Move requirements-dev.txt to the newest versions.
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev --output-file requirements-dev.txt pyproject.toml
+
+schema: $(INSTALLED) ## Write the task file's JSON Schema anew from the models.
+	$(BIN)/python -m airflow_provider_konduktor.spec.schema > airflow_provider_konduktor/task.schema.json
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ...")'

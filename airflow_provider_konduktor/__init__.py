@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         JobSetSuspendOperator,
     )
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+    from airflow_provider_konduktor.pipeline import konduktor_pipeline
     from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
     from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
@@ -52,6 +53,7 @@ __all__ = [
     "ResultError",
     "SpecError",
     "StartupError",
+    "konduktor_pipeline",
     "render",
 ]
 
@@ -64,6 +66,7 @@ _MODULES = {
     "JobSetTrigger": "triggers.jobset",
     "KonduktorHook": "hooks.konduktor",
     "KonduktorLaunchOperator": "operators.launch",
+    "konduktor_pipeline": "pipeline",
     "render": "rendering",
 }
 

@@ -40,6 +40,11 @@ CONNECTION_FIELDS = {
     "image_pull_auth": _text(
         "Image pull Secrets", "Names of Secrets in the namespace, separated by commas.", "registry-login"
     ),
+    "config": _text(
+        "Configuration",
+        "In place of Konduktor's config.yaml. This field drops line breaks, so write it on one line.",
+        "{kubernetes: {provision_timeout: 86400}}",
+    ),
 }
 SETTINGS = {
     "helper_image": (

@@ -1,15 +1,19 @@
 """Turn a spec into Kubernetes objects, with no cluster."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
-from airflow_provider_konduktor.manifests.job import Site
-from airflow_provider_konduktor.spec.load import load_task
+from airflow_provider_konduktor.manifests.pod import Site
+from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.spec.source import Spec
 from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.templating import Renderer, unwrap_spec
+
+log = logging.getLogger(__name__)
 
 
 def render(
@@ -19,7 +23,7 @@ def render(
     overrides: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """The objects that a launch would create in the namespace `default`, with the JobSet last.
+    """The objects that a launch would create, with the JobSet last. Its warnings are logged.
 
     Args:
         spec: A path (absolute, or relative to the current folder), YAML text, or a dict.
@@ -30,8 +34,11 @@ def render(
     Raises:
         SpecError: With the file and line of each problem.
     """
-    plan = plan_of(spec, envs, overrides, context, Site(), image=None)
-    return plan.objects(plan.identity(PREVIEW_TOKEN, "default"))
+    plan = plan_of(spec, envs, overrides, context, Site(), Defaults())
+    draft = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
+    for warning in draft.warnings:
+        log.warning("%s", warning)
+    return draft.objects
 
 
 def plan_of(
@@ -40,18 +47,18 @@ def plan_of(
     overrides: Mapping[str, Any] | None,
     context: Mapping[str, Any] | None,
     site: Site,
-    image: str | None,
+    defaults: Defaults,
 ) -> Plan:
     """The plan for a spec that no operator holds."""
     templates = Templates(context or {})
     renderer = Renderer(templates, context or {})
     spec, templated = unwrap_spec(renderer.spec(spec))
-    loaded = load_task(
+    loaded = load_spec(
         spec,
         folder=Path.cwd(),
         templates=templates if templated else None,
-        envs=renderer.value(envs, "envs"),
-        overrides=renderer.value(overrides, "overrides"),
-        default_image=image,
+        envs=renderer.argument(envs, "envs"),
+        overrides=renderer.argument(overrides, "overrides"),
+        defaults=defaults,
     )
     return Plan(loaded, site)

@@ -12,7 +12,8 @@ from airflow.sdk.definitions._internal.templater import LiteralValue
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec.source import is_yaml_text
 from airflow_provider_konduktor.spec.templates import Templates
-from airflow_provider_konduktor.spec.tree import check_depth
+from airflow_provider_konduktor.spec.text import Spliced, escape_dollars
+from airflow_provider_konduktor.spec.tree import Node
 
 
 class Renderer:
@@ -28,23 +29,28 @@ class Renderer:
         """YAML text waits until it is read, as a file does. Text that must stay as it is becomes literal."""
         if isinstance(spec, LiteralValue) or (is_yaml_text(spec) and not from_xcom):
             return spec
-        spec = spec if from_xcom else self.value(spec, "spec")
+        spec = spec if from_xcom else self.argument(spec, "spec")
         return LiteralValue(spec) if is_yaml_text(spec) else spec
 
-    def value(self, value: Any, where: str, depth: int = 0) -> Any:
-        check_depth(depth, where)
+    def argument(self, value: Any, name: str) -> Any:
+        if isinstance(value, str):
+            return self._templates.argument(value, name)
+        Node.of(value, name)  # Refuses one that is too deep or too large.
+        return self._value(value, name)
+
+    def _value(self, value: Any, where: str) -> Any:
         if isinstance(value, LiteralValue):
             return value.value
         if isinstance(value, ResolveMixin):
             if (resolved := self._resolve(value)) is None:
                 raise SpecError(f"{where} is None: {value} gave no value.")
-            return resolved
+            return Spliced.of(resolved, escape_dollars(resolved)) if isinstance(resolved, str) else resolved
         if isinstance(value, str | os.PathLike):
             return self._templates.string(os.fspath(value), where)
         if isinstance(value, Mapping):
-            return {key: self.value(item, f"{where}.{key}", depth + 1) for key, item in value.items()}
+            return {key: self._value(item, f"{where}.{key}") for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.value(item, where, depth + 1) for item in value]
+            return [self._value(item, where) for item in value]
         return value
 
 

@@ -24,7 +24,12 @@ def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str
 
 
 def offline(kubeconfig: Path) -> dict[str, str]:
-    return {"KUBECONFIG": str(kubeconfig), "AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+    return {
+        "KUBECONFIG": str(kubeconfig),
+        "KONDUKTOR_CONFIG": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+    }
 
 
 def environment(own: Mapping[str, str]) -> dict[str, str]:

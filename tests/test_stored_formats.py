@@ -17,6 +17,10 @@ def test_a_ticket_and_its_outcome_open_with_keys_missing_or_unknown():
     stored = {"token": "t", "name": "a", "namespace": "ml", "max_tries": 2, "outcome": outcome, "later": 1}
     ticket = Ticket.load({"task_state_store": {"konduktor.job": stored}})
     assert (ticket.ref, ticket.max_tries) == (JobRef("a", "ml"), 2)
+    assert ticket.queue_timeout is None
+    assert (
+        Ticket.load({"task_state_store": {"konduktor.job": stored | {"queue_timeout": 9}}}).queue_timeout == 9
+    )
     assert Outcome.from_json(ticket.outcome).job.ref == JobRef("a", "ml", "u")
 
 

@@ -15,9 +15,12 @@ from airflow_provider_konduktor.cluster.redaction import redacted
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.manifests.conventions import JOBSET_API, Object
 
-ROOTS = {"JobSet": f"/apis/{JOBSET_API}", **dict.fromkeys(("Event", "Pod", "Secret", "Service"), "/api/v1")}
+ROOTS = {"JobSet": f"/apis/{JOBSET_API}"} | dict.fromkeys(
+    ("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"
+)
 # Kueue's releases serve different versions, so the server is asked which.
-GROUPS = {"Workload": "/apis/kueue.x-k8s.io"}
+GROUPS = dict.fromkeys(("ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
+IN_NO_NAMESPACE = ("Node", "ResourceFlavor")
 # Long enough for the upgrade of a control plane.
 PATIENCE_SECONDS = 600.0
 # The server itself gives up on a request after 60 s.
@@ -52,12 +55,17 @@ class Client:
         login, _ = await self._credentials.get()
         return login.namespace
 
+    async def context(self) -> str | None:
+        """The kubeconfig's that is in use, or None for a pod's own credentials."""
+        login, _ = await self._credentials.get()
+        return login.context
+
     async def path(self, kind: str, namespace: str, name: str = "", patience: float | None = None) -> str:
         if kind not in self._roots:
             group = await self.request("GET", GROUPS[kind], patience=patience)
             self._roots[kind] = f"/apis/{group['preferredVersion']['groupVersion']}"
-        within = f"{self._roots[kind]}/namespaces/{quote(namespace, safe='')}"
-        return f"{within}/{kind.lower()}s/{quote(name, safe='')}".rstrip("/")
+        within = "" if kind in IN_NO_NAMESPACE else f"/namespaces/{quote(namespace, safe='')}"
+        return f"{self._roots[kind]}{within}/{kind.lower()}s/{quote(name, safe='')}".rstrip("/")
 
     async def request(
         self,

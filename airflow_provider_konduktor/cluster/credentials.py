@@ -32,8 +32,8 @@ class Access:
     verify_tls: bool = True
 
 
-def load_configuration(access: Access) -> tuple[Any, str]:
-    """A private `kubernetes.client.Configuration`, and the namespace that the credentials suggest."""
+def load_configuration(access: Access) -> tuple[Any, str, str | None]:
+    """A private `kubernetes.client.Configuration`, the namespace that goes with it, and its context."""
     from kubernetes import client, config
     from kubernetes.config import incluster_config
 
@@ -46,7 +46,7 @@ def load_configuration(access: Access) -> tuple[Any, str]:
     try:
         if access.in_cluster or (unsaid and in_pod):
             config.load_incluster_config(client_configuration=configuration)
-            namespace = ACCOUNT_NAMESPACE.read_text().strip()
+            namespace, context = ACCOUNT_NAMESPACE.read_text().strip(), None
         else:
             path = access.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
             source = "the connection's kubeconfig" if access.kube_config else f"the kubeconfig {path}"
@@ -54,6 +54,7 @@ def load_configuration(access: Access) -> tuple[Any, str]:
             loader = config.kube_config._get_kube_config_loader(file, active_context=access.context)
             loader.load_and_set(configuration)
             namespace = loader.current_context["context"].get("namespace")
+            context = loader.current_context["name"]
     except (config.ConfigException, OSError) as error:
         raise ClusterError(f"Cannot use {source}: {error}") from None
     except (yaml.YAMLError, TypeError, ValueError, AttributeError, LookupError):
@@ -61,7 +62,7 @@ def load_configuration(access: Access) -> tuple[Any, str]:
         raise ClusterError(f"Cannot use {source}: it is not a valid kubeconfig.") from None
     if not access.verify_tls:
         configuration.verify_ssl = False
-    return configuration, namespace or "default"
+    return configuration, namespace or "default", context
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Login:
 
     server: str
     namespace: str
+    context: str | None
     options: dict[str, Any] = field(repr=False)
     configuration: Any = field(repr=False)
 
@@ -109,7 +111,7 @@ class Credentials:
 
 
 def _log_in(access: Access) -> Login:
-    configuration, namespace = load_configuration(access)
+    configuration, namespace, context = load_configuration(access)
     try:
         tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
         if configuration.cert_file:
@@ -121,7 +123,7 @@ def _log_in(access: Access) -> Login:
     if not configuration.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     options = {"ssl": tls, "server_hostname": configuration.tls_server_name, "proxy": _proxy(configuration)}
-    return Login(configuration.host, namespace, options, configuration)
+    return Login(configuration.host, namespace, context, options, configuration)
 
 
 def _proxy(configuration: Any) -> str | None:

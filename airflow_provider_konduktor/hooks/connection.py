@@ -16,8 +16,9 @@ from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.manifests.conventions import HELPER_IMAGE
-from airflow_provider_konduktor.manifests.job import Site
+from airflow_provider_konduktor.manifests.pod import Site
 from airflow_provider_konduktor.provider_info import CONNECTION_FIELDS
+from airflow_provider_konduktor.spec.layers import Defaults
 
 SOURCES = ("kubernetes_conn_id", "in_cluster", "kube_config_path", "kube_config_secret", "kube_config")
 SWITCHES = ("in_cluster", "disable_verify_ssl")
@@ -27,8 +28,7 @@ SWITCHES = ("in_cluster", "disable_verify_ssl")
 class Settings:
     access: Access = field(default_factory=Access)
     namespace: str | None = None
-    queue: str | None = None
-    image: str | None = None
+    defaults: Defaults = field(default_factory=Defaults)
     pull_secrets: tuple[str, ...] = ()
 
     async def namespace_for(self, client: Client, chosen: str | None) -> str:
@@ -36,7 +36,7 @@ class Settings:
 
     def site(self, variables: Mapping[str, str] | None = None) -> Site:
         helper_image = conf.get("konduktor", "helper_image", fallback="") or HELPER_IMAGE
-        return Site(self.queue, self.pull_secrets, helper_image, variables or {}, installation_id())
+        return Site(self.pull_secrets, helper_image, variables or {}, installation_id())
 
 
 def installation_id() -> str | None:
@@ -127,6 +127,5 @@ def _settings(fields: dict[str, Any]) -> Settings:
     pull_secrets = fields.get("image_pull_auth", ())
     if isinstance(pull_secrets, str):
         pull_secrets = pull_secrets.replace(",", " ").split()
-    return Settings(
-        access, fields.get("namespace"), fields.get("queue"), fields.get("image"), tuple(pull_secrets)
-    )
+    defaults = Defaults(fields.get("image"), fields.get("queue"), fields.get("config"))
+    return Settings(access, fields.get("namespace"), defaults, tuple(pull_secrets))

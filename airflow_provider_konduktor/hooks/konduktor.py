@@ -18,6 +18,7 @@ from airflow_provider_konduktor.arguments import (
 from airflow_provider_konduktor.cluster.credentials import load_configuration
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
+from airflow_provider_konduktor.hooks.drafting import objects_to_submit
 from airflow_provider_konduktor.hooks.session import Session, open_session
 from airflow_provider_konduktor.jobs import lookup, stop, suspension
 from airflow_provider_konduktor.jobs.follow import Following
@@ -72,11 +73,10 @@ class KonduktorHook(BaseHook):
         namespace: str | None = None,
     ) -> JobRef:
         """Start a new job at each call. The arguments are those of `render`."""
-        plan = plan_of(spec, envs, overrides, context, self._settings.site(), self._settings.image)
-        for note in plan.notes:
-            self.log.info("%s", note)
-        with self._session(namespace) as (session, namespace):
-            return session.call(submit, plan.objects(plan.identity(new_token(), namespace)))
+        plan = plan_of(spec, envs, overrides, context, self._settings.site(), self._settings.defaults)
+        with self._session(namespace or plan.namespace) as (session, namespace):
+            identity = plan.identity(new_token(), namespace)
+            return session.call(submit, objects_to_submit(session, plan, identity, self.log))
 
     def get_job(
         self, name: str, *, namespace: str | None = None, uid: str | None = None

@@ -43,7 +43,7 @@ def _all(state: JobState) -> Iterator[Complaint]:
     name = state.ref.name
     jobs = {f"{name}-{job}-{index}" for job, group in state.groups.items() for index in range(group.replicas)}
     waiting = {rank.uid: rank for rank in state.ranks if rank.phase == PENDING and not rank.leaving}
-    lacks_pods = state.phase == PENDING and len(state.ranks) < state.size
+    lacks_pods = state.phase == PENDING and len(state.ranks) < state.due_size
     for event in _latest(state):
         subject, message = event["involvedObject"], INCIDENTAL.sub("", event.get("message", ""))
         if PASSES_AT_ONCE.search(message):

@@ -110,6 +110,7 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
 
     # A restart whose pods are refused has nothing to date it.
     refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)
+    stage_since = seen.since("stage", state.phase == PENDING and not state.has_pending_pod, now)
     if timeouts.startup and state.departing and (state.phase == PENDING or state.is_coming_down):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(state.departing[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
@@ -123,5 +124,8 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
             yield Deadline(since + timeouts.queue, failure("QueueTimeout", text))
     # A missing pod may have finished and been collected, so it counts only if its creation is refused.
     elif timeouts.startup and (state.has_pending_pod or complaints(state)):
+        if state.has_stages:  # A later stage gets the whole of it, however long the earlier ones ran.
+            pending = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
+            placed = max(placed, min(pending, default=stage_since or now))
         text = f"did not start on every rank within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(placed + timeouts.startup, failure("StartupError", text))

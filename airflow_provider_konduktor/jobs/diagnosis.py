@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from airflow_provider_konduktor.jobs.outcome import FAILED, Failure
 from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds, told_to_stop_at
 from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object
+from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object, is_wrapped
 
 STEPS = {"setup": " in setup", "barrier": " at the barrier", "files": " while unpacking the workdir"}
+# A Job's clock starts a little before its pods are made.
+DEADLINE_SLACK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -122,11 +124,20 @@ def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
     """Our rules fail a JobSet outright for two causes, and the other leaves a pod that says so."""
     spec = state.jobset["spec"]
     rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
-    outright = state.ending.get("reason") == "FailJobSetFailurePolicyAction" and "timeLimit" in rules
-    if not outright or any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):
+    only_ours = is_wrapped(state.jobset) and rules[-1:] == ["timeLimit"]
+    if not (only_ours and state.ending.get("reason") == "FailJobSetFailurePolicyAction"):
+        return _deadline_reached(state, found[0]) if found else None
+    if any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):
         return None
-    limit: int | None = spec["replicatedJobs"][0]["template"]["spec"].get("activeDeadlineSeconds")
-    return limit
+    return next(iter(state.groups.values())).time_limit
+
+
+def _deadline_reached(state: JobState, first: Casualty) -> int | None:
+    """Under other rules the JobSet does not say so. Its pod was deleted when its Job's time ran out."""
+    limit, told = state.groups[first.rank.group].time_limit, told_to_stop_at(first.rank.pod)
+    began = min(rank.created_at for rank in state.ranks if rank.group == first.rank.group)
+    reached = limit and told and told >= began + limit - DEADLINE_SLACK_SECONDS
+    return limit if reached and first.brought_down and not first.disruption else None
 
 
 def _cause(casualty: Casualty) -> tuple[str, str]:

@@ -24,6 +24,7 @@ from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.silence import Silence
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
+from airflow_provider_konduktor.manifests import conventions
 
 # How long the watch of pods gets to show the cause of a failure that the JobSet has already reported.
 LAG_SECONDS = 5
@@ -238,7 +239,7 @@ class _Follower:
 
     async def _result(self, state: JobState) -> object:
         first = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
-        if first is None:
+        if first is None and conventions.is_wrapped(state.jobset):
             self.narrator.say("No finished pod of rank 0 is left, so there is no result to read.")
         if first is None or first.report is None:
             return None

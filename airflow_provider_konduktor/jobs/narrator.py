@@ -81,10 +81,7 @@ class Narrator:
         if state.workload and state.workload.holds("Admitted") and not state.workload.holds("Evicted"):
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
         if state.phase == RUNNING:
-            running = (
-                "Its one rank is running." if state.size == 1 else f"All {state.size} ranks are running."
-            )
-            facts[f"running {state.restarts}"] = running
+            facts |= _running(state)
         self._state_facts(facts | waits)
         seen_since = self._sightings.since("waiting", state.phase != RUNNING, now)
         since = seen_since and (state.waiting_since or seen_since)
@@ -114,3 +111,12 @@ class Narrator:
             elif status == 404 and kind == "Workload" and state.queue:
                 facts[kind] = f"The cluster has no Kueue, so the queue {state.queue} has no effect."
         return facts
+
+
+def _running(state: JobState) -> dict[str, str]:
+    key, size, due = f"running {state.restarts}", state.size, state.due_size
+    if due < size:
+        return {f"{key} {due}": f"{due} of its {size} ranks have started. The others depend on those."}
+    if state.has_stages:
+        return {key: f"All {size} ranks have started."}
+    return {key: "Its one rank is running." if size == 1 else f"All {size} ranks are running."}

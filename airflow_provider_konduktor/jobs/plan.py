@@ -1,14 +1,15 @@
-"""A task that has passed every check, so that nothing is created for one that would be refused."""
+"""A spec that has passed every check, so that nothing is created for one that would be refused."""
 
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from airflow_provider_konduktor.manifests.conventions import Object
-from airflow_provider_konduktor.manifests.identity import Identity, job_name
-from airflow_provider_konduktor.manifests.job import Site, job_objects
-from airflow_provider_konduktor.manifests.resources import resource_notes
-from airflow_provider_konduktor.spec.load import LoadedTask
+from airflow_provider_konduktor.manifests.identity import MAX_NAME, Identity, job_name
+from airflow_provider_konduktor.manifests.inventory import Inventory
+from airflow_provider_konduktor.manifests.job import Draft, manifest_draft, task_draft
+from airflow_provider_konduktor.manifests.placement import ANY_NODE
+from airflow_provider_konduktor.manifests.pod import Site
+from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
 from airflow_provider_konduktor.storage.workdir import pack_workdir
 
 # Stands for the random token in objects that are only shown.
@@ -20,15 +21,40 @@ def new_token() -> str:
 
 
 class Plan:
-    def __init__(self, loaded: LoadedTask, site: Site, allowed_paths: Sequence[Path] | None = None) -> None:
-        self.notes = resource_notes(loaded.task.resources)
+    """A job's objects, but for its identity and the nodes that it may use.
+
+    Attributes:
+        namespace: The one that a manifest names.
+        needs_nodes: Whether what the cluster has would change the job's objects.
+    """
+
+    def __init__(
+        self, loaded: LoadedTask | LoadedManifest, site: Site, allowed_paths: Sequence[Path] | None = None
+    ) -> None:
+        self.layers = loaded.layers
+        self.namespace: str | None = None
+        self.needs_nodes = False
         self._loaded = loaded
         self._site = site
-        self._workdir = pack_workdir(loaded, allowed_paths)
+        if isinstance(loaded, LoadedManifest):
+            self.namespace = loaded.manifest.metadata.get("namespace")
+            self._name = loaded.name, loaded.manifest.longest_name
+        else:
+            chooses = loaded.layers.last("accelerator_label") != ANY_NODE
+            self.needs_nodes = chooses and loaded.task.resources.accelerators is not None
+            self._name = loaded.task.name, MAX_NAME
+            self._workdir = pack_workdir(loaded, allowed_paths)
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
-        name = job_name(self._loaded.task.name, token)
-        return Identity(name, namespace, token, origin or {}, self._site.installation)
+        stem, longest = self._name
+        return Identity(
+            job_name(stem, token, longest), namespace, token, origin or {}, self._site.installation
+        )
 
-    def objects(self, identity: Identity) -> list[Object]:
-        return job_objects(self._loaded, identity, self._site, self._workdir)
+    def draft(self, identity: Identity, inventory: Inventory | None = None) -> Draft:
+        if isinstance(self._loaded, LoadedManifest):
+            draft = manifest_draft(self._loaded, identity)
+        else:
+            draft = task_draft(self._loaded, identity, self._site, self._workdir, inventory or Inventory())
+        draft.warnings[:0] = self._loaded.warnings
+        return draft

@@ -58,16 +58,24 @@ class Group:
     pods_per_job: int
     pods_at_once: int
     pod_spec: Object
+    # The groups that it waits for, each with Ready or Complete.
+    depends_on: dict[str, str]
+    time_limit: int | None
 
 
 def groups_of(jobset: Object) -> dict[str, Group]:
-    groups, first_rank = {}, 0
+    groups: dict[str, Group] = {}
+    first_rank = 0
+    in_order = jobset["spec"].get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
     for entry in jobset["spec"].get("replicatedJobs", ()):
         job, replicas = entry["template"]["spec"], entry.get("replicas", 1)
         parallelism = job.get("parallelism", 1)
         pods = job.get("completions", parallelism)
         at_once = replicas * min(parallelism, pods)
-        groups[entry["name"]] = Group(first_rank, replicas, pods, at_once, job["template"].get("spec", {}))
+        earlier = dict.fromkeys(groups if in_order else (), "Ready")
+        earlier |= {each["name"]: each["status"] for each in entry.get("dependsOn", ())}
+        pod, limit = job["template"].get("spec", {}), job.get("activeDeadlineSeconds")
+        groups[entry["name"]] = Group(first_rank, replicas, pods, at_once, pod, earlier, limit)
         first_rank += replicas * pods
     return groups
 
@@ -81,6 +89,10 @@ class Rank:
     @property
     def uid(self) -> str:
         return str(self.pod["metadata"]["uid"])
+
+    @property
+    def group(self) -> str:
+        return str(self.pod["metadata"]["labels"][JOBSET + "replicatedjob-name"])
 
     @property
     def attempt(self) -> int:

@@ -29,7 +29,9 @@ def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
         case "ResultTooLarge":
             raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
         case "ResultNeedsTools":
-            raise ValueError("is over 2,048 bytes, so the image needs base64 and sha256sum to send it")
+            raise ValueError(
+                "is too long for a termination message, so the image needs base64 and sha256sum to send it"
+            )
         case str():
             raise ValueError("is not a file that the job's user can read")
     if report.sha256:

@@ -7,12 +7,20 @@ from functools import cached_property
 
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, JobRef, JobSummary
 from airflow_provider_konduktor.jobs.queue import Workload
-from airflow_provider_konduktor.jobs.ranks import Rank, belongs, condition, groups_of, number_pods, seconds
+from airflow_provider_konduktor.jobs.ranks import (
+    Group,
+    Rank,
+    belongs,
+    condition,
+    groups_of,
+    number_pods,
+    seconds,
+)
 from airflow_provider_konduktor.jobs.record import Record, Span
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION
 from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
-from airflow_provider_konduktor.spec.task import TIME_LIMIT_LABEL
+from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
 
 PENDING, SUSPENDED, RUNNING = "Pending", "Suspended", "Running"
 SUCCEEDED = "Succeeded"
@@ -90,7 +98,7 @@ class JobState:
         if self._is_resuming:
             return False
         started = {rank.number for rank in self.ranks if rank.phase != PENDING}
-        if started and len(started) >= self.size:
+        if started and len(started) >= self.due_size:
             return True
         # A finished pod is collected with its node, so other signs count too: a queue of pods that has
         # moved on, or the JobSet's own count of Jobs whose pods are all ready or done.
@@ -98,8 +106,35 @@ class JobState:
             return True
         counts = self.jobset.get("status", {}).get("replicatedJobsStatus", ())
         ready = sum(entry.get("ready", 0) + entry.get("succeeded", 0) for entry in counts)
-        all_ready = ready >= sum(group.replicas for group in self.groups.values())
+        all_ready = ready >= sum(group.replicas for group in self._due_groups)
         return all_ready and bool(started) and not self.has_pending_pod
+
+    @cached_property
+    def _due_groups(self) -> list[Group]:
+        """All but those that still wait for one that they depend on."""
+        counts = {
+            each["name"]: each for each in self.jobset.get("status", {}).get("replicatedJobsStatus", ())
+        }
+        begun = {rank.group for rank in self.ranks}
+
+        def has_reached(name: str, status: str) -> bool:
+            keys = ("succeeded",) if status == "Complete" else ("ready", "succeeded", "failed")
+            return bool(sum(counts.get(name, {}).get(key, 0) for key in keys) >= self.groups[name].replicas)
+
+        return [
+            group
+            for name, group in self.groups.items()
+            if name in begun or all(has_reached(*each) for each in group.depends_on.items())
+        ]
+
+    @property
+    def due_size(self) -> int:
+        """How many pods it should have by now."""
+        return sum(group.pods_at_once for group in self._due_groups)
+
+    @property
+    def has_stages(self) -> bool:
+        return any(group.depends_on for group in self.groups.values())
 
     @property
     def _is_resuming(self) -> bool:

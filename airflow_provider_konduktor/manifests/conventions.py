@@ -2,19 +2,21 @@
 
 from typing import Any
 
+from airflow_provider_konduktor.spec import manifest, patches, resources
+
 Object = dict[str, Any]
 
-CONTAINER = "konduktor-container"
-REPLICATED_JOB = "workers"
+# A task file is checked against these too.
+CONTAINER, REPLICATED_JOB = patches.CONTAINER, patches.REPLICATED_JOB
+RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
+JOBSET_API = manifest.JOBSET_API
+
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
 BARRIER_PORT = 29490
-RESTART_CODE = 213
-GIVE_UP_CODE = 214
 # Static, so that it runs in any image. The plain busybox tag needs its own C library.
 HELPER_IMAGE = "busybox:1.37-musl"
 
-JOBSET_API = "jobset.x-k8s.io/v1alpha2"
 JOBSET_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -56,6 +58,11 @@ def variables(jobset: Object) -> list[tuple[str, str]]:
         for entry in container.get("env", ())
         if "value" in entry
     ]
+
+
+def is_wrapped(jobset: Object) -> bool:
+    """Whether its pods run our scripts, as a task file's do."""
+    return "_KONDUKTOR_JOB" in dict(variables(jobset))
 
 
 def has_barrier(jobset: Object) -> bool:

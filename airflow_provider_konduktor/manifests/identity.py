@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 PREFIX = "airflow-provider-konduktor/"
 OWNER_LABEL = PREFIX + "owner"
@@ -14,8 +15,8 @@ DETACHED_LABEL = PREFIX + "detached"
 STALL_ANNOTATION = PREFIX + "stall-seconds"
 RECORD_ANNOTATION = PREFIX + "record"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
-# With the suffix, a name has at most 41 characters: what JobSet's webhook takes for 100,000 pods.
-MAX_STEM = 30
+# What JobSet's webhook takes for a task of 100,000 pods.
+MAX_NAME = 41
 
 
 def _derive(token: str, purpose: str, length: int) -> str:
@@ -26,13 +27,14 @@ def owner_of(token: str) -> str:
     return _derive(token, "owner", 32)
 
 
-def job_name(wanted: str, token: str) -> str:
+def job_name(wanted: str, token: str, longest: int = MAX_NAME) -> str:
     """A DNS-1035 name. The suffix is long enough for a sweep of many thousand jobs with one stem."""
     unaccented = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
     stem = re.sub(r"[^a-z0-9]+", "-", unaccented.lower()).strip("-")
     if not stem[:1].isalpha():
         stem = f"job-{stem}"
-    return f"{stem[:MAX_STEM].rstrip('-')}-{_derive(token, 'name', 10)}"
+    suffix = f"-{_derive(token, 'name', 10)}"
+    return stem[: min(longest, MAX_NAME) - len(suffix)].rstrip("-") + suffix
 
 
 def label_value(text: str) -> str:
@@ -78,7 +80,7 @@ class Identity:
     def annotations(self) -> dict[str, str]:
         return {PREFIX + key: value for key, value in self.origin.items()}
 
-    def metadata(self, name: str) -> dict[str, object]:
+    def metadata(self, name: str) -> dict[str, Any]:
         return {
             "name": name,
             "namespace": self.namespace,

@@ -1,65 +1,89 @@
 """All the objects of one job."""
 
 import base64
-from collections.abc import Mapping
+import json
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from airflow_provider_konduktor.manifests import conventions
-from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests import conventions, metadata
+from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor.manifests.fabric import fabric_warnings
 from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.manifests.inventory import Inventory
 from airflow_provider_konduktor.manifests.jobset import jobset
-from airflow_provider_konduktor.manifests.pod import pod_spec
-from airflow_provider_konduktor.spec.load import LoadedTask
+from airflow_provider_konduktor.manifests.own_jobset import own_jobset
+from airflow_provider_konduktor.manifests.placement import place
+from airflow_provider_konduktor.manifests.pod import Site, pod_spec
+from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
 
 SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh")
 # A Secret holds 1 MiB, and our own scripts take their share.
 MAX_SCRIPT_BYTES = 1_000_000
+# Past 1.5 MiB the API server answers 500, which would be tried again for minutes.
+MAX_JOBSET_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Site:
-    """What the connection and Airflow add to a task."""
+@dataclass
+class Draft:
+    """The objects in the order of their creation, so the JobSet is last, and what the log says of them."""
 
-    queue: str | None = None
-    pull_secrets: tuple[str, ...] = ()
-    helper_image: str = conventions.HELPER_IMAGE
-    variables: Mapping[str, str] = field(default_factory=dict)
-    installation: str | None = None
+    objects: list[Object]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def job_objects(loaded: LoadedTask, identity: Identity, site: Site, workdir: bytes | None) -> list[Object]:
-    """The objects in the order of their creation, so the JobSet is last."""
-    task = loaded.task
+def manifest_draft(loaded: LoadedManifest, identity: Identity) -> Draft:
+    item = _within_limit(loaded, "spec", own_jobset(loaded, identity))
+    return Draft([item], warnings=fabric_warnings(item))
+
+
+def task_draft(
+    loaded: LoadedTask, identity: Identity, site: Site, workdir: bytes | None, inventory: Inventory
+) -> Draft:
+    task, placement = loaded.task, None
+    draft = Draft(_dependents(loaded, identity, workdir))
+    if gpus := task.resources.accelerators:
+        labels = metadata.for_jobset(loaded.layers, {"labels": task.resources.labels})["labels"]
+        placement = place(gpus, inventory, loaded.layers, queued=QUEUE_LABEL in labels)
+        draft.notes += placement.notes
+        draft.warnings += placement.warnings
+    pod, notes = pod_spec(loaded, identity.name, site, placement)
+    draft.notes += notes
+    draft.objects.append(_within_limit(loaded, "envs", jobset(loaded, identity, pod)))
+    if task.gang_size > 1:
+        draft.warnings += fabric_warnings(draft.objects[-1])
+    return draft
+
+
+def _within_limit(loaded: Loaded, key: str, item: Object) -> Object:
+    if (size := len(json.dumps(item, ensure_ascii=False).encode())) > MAX_JOBSET_BYTES:
+        remedy = "Put long text in a file."
+        raise loaded.error(
+            key, f"and the rest make a JobSet of {size:,} bytes, and the limit is 1 MiB. {remedy}"
+        )
+    return item
+
+
+def _dependents(loaded: LoadedTask, identity: Identity, workdir: bytes | None) -> list[Object]:
+    def item(kind: str, name: str, **content: object) -> Object:
+        about = metadata.signed(metadata.for_dependents(loaded.layers), identity, name)
+        return {"apiVersion": "v1", "kind": kind, "metadata": about, **content}
+
+    task, job = loaded.task, identity.name
     if (size := len((task.setup + task.run).encode())) > MAX_SCRIPT_BYTES:
         raise loaded.error("run", f"and setup hold {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}.")
     scripts = {name: (files(__package__) / "scripts" / name).read_text() for name in SCRIPTS}
     scripts |= {"setup.sh": task.setup, "run.sh": task.run, "token": identity.barrier_token}
-    objects = [_secret(identity, conventions.scripts_secret(identity.name)) | {"stringData": scripts}]
+    objects = [item("Secret", conventions.scripts_secret(job), stringData=scripts)]
     if workdir is not None:
         packed = {"workdir.tar.gz": base64.b64encode(workdir).decode()}
-        objects.append(_secret(identity, conventions.workdir_secret(identity.name)) | {"data": packed})
+        objects.append(item("Secret", conventions.workdir_secret(job), data=packed))
     if task.gang_size > 1:
-        objects.append(_barrier_service(identity))
-    pod = pod_spec(task, identity.name, site.helper_image, site.variables)
-    if site.pull_secrets:
-        pod["imagePullSecrets"] = [{"name": name} for name in site.pull_secrets]
-    return [*objects, jobset(task, identity, pod, site.queue)]
-
-
-def _secret(identity: Identity, name: str) -> Object:
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": identity.metadata(name)}
-
-
-def _barrier_service(identity: Identity) -> Object:
-    """Its name resolves before any pod starts. A pod's own name would not, and DNS remembers a miss."""
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": identity.metadata(conventions.barrier_service(identity.name)),
-        "spec": {
-            "selector": {conventions.JOBSET_NAME_LABEL: identity.name, conventions.POD_INDEX: "0"},
+        # Its name resolves before any pod starts. A pod's own name would not, and DNS remembers a miss.
+        barrier = {
+            "selector": {conventions.JOBSET_NAME_LABEL: job, conventions.POD_INDEX: "0"},
             "ports": [{"name": "tcp-barrier", "port": conventions.BARRIER_PORT}],
             "publishNotReadyAddresses": True,
-        },
-    }
+        }
+        objects.append(item("Service", conventions.barrier_service(job), spec=barrier))
+    return objects

@@ -1,68 +1,58 @@
-"""The JobSet: its labels, its one replicated job, and what restarts it."""
+"""A task's JobSet: its one replicated job, and what restarts it."""
 
-from airflow_provider_konduktor.manifests import conventions
-from airflow_provider_konduktor.manifests.conventions import GIVE_UP_CODE, QUEUE_LABEL, RESTART_CODE, Object
+from airflow_provider_konduktor.manifests import conventions, metadata
+from airflow_provider_konduktor.manifests.conventions import GIVE_UP_CODE, RESTART_CODE, Object
 from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION, Identity
-from airflow_provider_konduktor.manifests.pod import DO_NOT_EVICT
-from airflow_provider_konduktor.manifests.variables import USER
-from airflow_provider_konduktor.spec.task import Task
+from airflow_provider_konduktor.manifests.merge import merged
+from airflow_provider_konduktor.manifests.volumes import claim_templates
+from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
+from airflow_provider_konduktor.spec.load import LoadedTask
 
-TTL_SECONDS = 7 * 24 * 3600
-KUEUE_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+DO_NOT_EVICT = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 
 
-def jobset(task: Task, identity: Identity, pod: Object, queue: str | None) -> Object:
-    ours = _konduktor_labels(task, identity.name) | identity.labels
-    chosen = ({QUEUE_LABEL: queue} if queue else {}) | task.resources.labels
-    # Kueue would take a pod with its labels for a workload of its own.
-    for_pods = {key: value for key, value in chosen.items() if not key.startswith("kueue.x-k8s.io/")}
+def jobset(loaded: LoadedTask, identity: Identity, pod: Object) -> Object:
+    task, layers, resources = loaded.task, loaded.layers, loaded.task.resources
+    own = {"labels": resources.labels | metadata.konduktor_labels(identity.name, resources.accelerators)}
+    about = metadata.signed(metadata.for_jobset(layers, own), identity, identity.name)
+    if stall := resources.job_config.stall_seconds:
+        about["annotations"][STALL_ANNOTATION] = str(stall)
+    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT}, own)
+    on_pods["labels"] = metadata.without_ours(on_pods["labels"]) | identity.labels
+    free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
     job = {
         "completionMode": "Indexed",
         "parallelism": task.num_nodes,
         "completions": task.completions,
         "backoffLimit": 0,
-        "podFailurePolicy": _pod_failure_policy(),
-        "template": {"metadata": {"labels": for_pods | ours, "annotations": dict(DO_NOT_EVICT)}, "spec": pod},
+        "podFailurePolicy": _pod_failure_policy(free_codes),
+        "template": {"metadata": on_pods, "spec": pod},
     }
-    if limit := task.resources.time_limit:
-        job["activeDeadlineSeconds"] = limit
-        # Even with no queue named: Kueue may give the job a default one.
-        chosen.setdefault(KUEUE_LIMIT_LABEL, str(limit))
-    annotations = identity.annotations
-    if stall := task.resources.job_config.stall_seconds:
-        annotations[STALL_ANNOTATION] = str(stall)
-    metadata = {"labels": chosen | ours, "annotations": annotations}
-    return {
-        "apiVersion": conventions.JOBSET_API,
-        "kind": "JobSet",
-        "metadata": identity.metadata(identity.name) | metadata,
-        "spec": {
-            "ttlSecondsAfterFinished": TTL_SECONDS,
-            "failurePolicy": _failure_policy(task),
-            "replicatedJobs": [
-                {"name": conventions.REPLICATED_JOB, "replicas": 1, "template": {"spec": job}}
-            ],
-        },
+    spec: Object = {
+        "failurePolicy": _failure_policy(free_codes),
+        "replicatedJobs": [{"name": conventions.REPLICATED_JOB, "replicas": 1, "template": {"spec": job}}],
     }
+    if claims := claim_templates(task):
+        spec["volumeClaimPolicies"] = [{"templates": claims}]
+    settled = {
+        "ttlSecondsAfterFinished": layers.ttl(
+            resources.autostop.idle_minutes * 60 if resources.autostop else 0
+        ),
+        "failurePolicy": {"maxRestarts": loaded.max_restarts},
+    }
+    spec = merged(spec, *layers.all("jobset_config", "spec"), settled)
+    if limit := about["labels"].get(TIME_LIMIT_LABEL):
+        spec["replicatedJobs"][0]["template"]["spec"]["activeDeadlineSeconds"] = int(limit)
+    return {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "metadata": about, "spec": spec}
 
 
-def _konduktor_labels(task: Task, name: str) -> dict[str, str]:
-    """Konduktor's command line needs these on every JobSet in its namespace."""
-    gpus = task.resources.accelerators
-    return {
-        "parent": "trainy",
-        "trainy.ai/job-name": name,
-        "trainy.ai/user-id": USER,
-        "trainy.ai/username": USER,
-        "trainy.ai/konduktor-managed": "true",
-        "trainy.ai/accelerator": gpus.name if gpus else "None",
-        "trainy.ai/num-accelerators": str(gpus.count if gpus else 0),
-    } | ({"trainy.ai/accelerator-profile": gpus.profile} if gpus else {})
-
-
-def _pod_failure_policy() -> Object:
+def _pod_failure_policy(free_codes: list[int]) -> Object:
     """Each rule puts its cause in the Job's failure message, which is all that a JobSet rule can match."""
-    codes = {"containerName": conventions.CONTAINER, "operator": "In", "values": [RESTART_CODE, GIVE_UP_CODE]}
+    values = sorted((*free_codes, GIVE_UP_CODE))
+    codes = {"containerName": conventions.CONTAINER, "operator": "In", "values": values}
     return {
         "rules": [
             {"action": "FailJob", "onExitCodes": codes},
@@ -71,7 +61,7 @@ def _pod_failure_policy() -> Object:
     }
 
 
-def _failure_policy(task: Task) -> Object:
+def _failure_policy(free_codes: list[int]) -> Object:
     def on_pod_failure(name: str, action: str, *messages: str) -> Object:
         return {
             "name": name,
@@ -80,9 +70,8 @@ def _failure_policy(task: Task) -> Object:
             "onJobFailureMessagePatterns": list(messages),
         }
 
-    disruptions = (f"exit code {RESTART_CODE} ", "has condition DisruptionTarget")
+    disruptions = (*(f"exit code {code} " for code in free_codes), "has condition DisruptionTarget")
     return {
-        "maxRestarts": task.resources.job_config.max_restarts,
         # Two attempts never overlap.
         "restartStrategy": "BlockingRecreate",
         "rules": [

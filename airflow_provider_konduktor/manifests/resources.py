@@ -2,21 +2,19 @@
 
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.spec.quantities import GIB, Cpus, Memory
-from airflow_provider_konduktor.spec.task import Resources
+from airflow_provider_konduktor.spec.resources import Resources
 
 CPUS_PER_GPU = 4
 GIB_PER_GPU = 16
 
 
-def container_resources(resources: Resources) -> Object:
+def asked_resources(resources: Resources, device: str | None) -> Object:
+    """What the task's own keys set. `device` is the resource that its accelerators are."""
     cpus, memory, gpus = resources.cpus, resources.memory, resources.accelerators
-    if gpus:
-        cpus = cpus or Cpus(CPUS_PER_GPU * gpus.count * 1000, limited=False)
-        memory = memory or Memory(GIB_PER_GPU * gpus.count * GIB, limited=False)
-    if memory and cpus:
-        memory = memory.for_cpus(cpus)
-    amounts: dict[str, Cpus | Memory | None] = {"cpu": cpus, "memory": memory}
-    devices = {gpus.resource: str(gpus.count)} if gpus else {}
+    if memory and (basis := cpus or (gpus and Cpus(CPUS_PER_GPU * gpus.count * 1000))):
+        memory = memory.for_cpus(basis)
+    amounts = {"cpu": cpus, "memory": memory, "ephemeral-storage": resources.ephemeral_storage}
+    devices = {device: str(gpus.count)} if gpus else {}
     return {
         "requests": {key: str(amount) for key, amount in amounts.items() if amount} | devices,
         "limits": {key: str(amount) for key, amount in amounts.items() if amount and amount.limited}
@@ -24,18 +22,14 @@ def container_resources(resources: Resources) -> Object:
     }
 
 
-def resource_notes(resources: Resources) -> list[str]:
-    """What the task log should say about choices that the file did not make."""
-    if not (gpus := resources.accelerators):
-        return []
-    notes = [
-        f"Each rank asks for {gpus.count} of {gpus.resource}. The name {gpus.name} does not choose the node: "
-        "on a cluster with several kinds of GPU, use a Kueue queue for that."
-    ]
-    requests = container_resources(resources)["requests"]
-    for key, given, kind in (("cpus", resources.cpus, "cpu"), ("memory", resources.memory, "memory")):
-        if given is None:
-            notes.append(
-                f"resources.{key} is not set, so each rank requests {requests[kind]}, with no limit."
-            )
+def add_gpu_defaults(amounts: Object, gpus: int) -> list[str]:
+    """For what neither the task nor a pod_config sets. Returns what the task log should say of it."""
+    notes = []
+    for key, kind, amount in (
+        ("cpus", "cpu", Cpus(CPUS_PER_GPU * gpus * 1000)),
+        ("memory", "memory", Memory(GIB_PER_GPU * gpus * GIB)),
+    ):
+        if kind not in amounts["requests"] | amounts["limits"]:
+            amounts["requests"][kind] = str(amount)
+            notes.append(f"resources.{key} is not set, so each rank requests {amount}, with no limit.")
     return notes

@@ -5,9 +5,14 @@ from collections.abc import Mapping
 
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.metadata import USER
+from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.spec.task import Task
+from airflow_provider_konduktor.spec.text import escape_dollars
 
-USER = "airflow"
+# Kubernetes shares this out among a pod's containers, for their termination messages.
+MESSAGE_BYTES = 12 * 1024
+MAX_INLINE_BYTES = 2048
 REPORT_PATH = "/dev/termination-log"
 # The entrypoint fills in those that the task leaves empty. Setting them here hides the image's own values.
 SET_IN_THE_POD = (
@@ -32,16 +37,19 @@ ADDRESS = _field("status.podIP")
 
 def environment(task: Task, name: str, context: Mapping[str, str]) -> list[Object]:
     """The container's `env`. The task's own variables win over those that we give it."""
-    variables = _for_user_code(task, name) | dict(context) | task.envs | _for_entrypoint(task, name)
+    return _entries(_for_user_code(task, name) | dict(context) | task.envs)
+
+
+def _entries(variables: Mapping[str, object]) -> list[Object]:
     return [
-        {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
+        {"name": key, "valueFrom": value} if isinstance(value, dict) else literal(key, value)
         for key, value in variables.items()
     ]
 
 
-def _literal(name: str, value: object) -> Object:
+def literal(name: str, value: object) -> Object:
     # Kubernetes would expand $(NAME), and halve $$.
-    return {"name": name, "value": str(value).replace("$", "$$")}
+    return {"name": name, "value": escape_dollars(str(value))}
 
 
 def _for_user_code(task: Task, name: str) -> dict[str, object]:
@@ -61,7 +69,7 @@ def _for_user_code(task: Task, name: str) -> dict[str, object]:
         "KONDUKTOR_NAMESPACE": _field("metadata.namespace"),
         "KONDUKTOR_NODENAME": _field("spec.nodeName"),
         "KONDUKTOR_OUTPUT_DIR": conventions.OUTPUT_DIR,
-        **({"KONDUKTOR_ACCELERATOR_TYPE": accelerators.name} if accelerators else {}),
+        **({"KONDUKTOR_ACCELERATOR_TYPE": ",".join(accelerators.names)} if accelerators else {}),
         "SKYPILOT_NODE_RANK": RANK,
         "SKYPILOT_NUM_NODES": task.num_nodes,
         "SKYPILOT_NUM_GPUS_PER_NODE": gpus,
@@ -78,19 +86,21 @@ def _for_user_code(task: Task, name: str) -> dict[str, object]:
     }
 
 
-def _for_entrypoint(task: Task, name: str) -> dict[str, object]:
-    config = task.resources.job_config
-    return {
+def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers: int) -> list[Object]:
+    task, config = loaded.task, loaded.task.resources.job_config
+    variables = {
         "_KONDUKTOR_JOB": name,
         "_KONDUKTOR_POD": _field("metadata.uid"),
         "_KONDUKTOR_RANK": RANK,
         "_KONDUKTOR_ADDRESS": ADDRESS,
         "_KONDUKTOR_GANG_SIZE": task.gang_size,
         "_KONDUKTOR_ATTEMPT": ATTEMPT,
-        "_KONDUKTOR_LAST_ATTEMPT": config.max_restarts + config.max_disruptions,
+        "_KONDUKTOR_LAST_ATTEMPT": loaded.max_restarts + config.max_disruptions,
         "_KONDUKTOR_SETUP_SECONDS": config.setup_seconds,
-        "_KONDUKTOR_GRACE_SECONDS": config.grace_seconds,
+        "_KONDUKTOR_GRACE_SECONDS": grace_seconds,
         "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),
         "_KONDUKTOR_BARRIER_PORT": conventions.BARRIER_PORT,
         "_KONDUKTOR_REPORT": REPORT_PATH,
+        "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - 128, MAX_INLINE_BYTES), 0),
     }
+    return _entries(variables)

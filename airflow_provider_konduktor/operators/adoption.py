@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from airflow.sdk import Context
 
 from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.hooks.drafting import objects_to_submit
 from airflow_provider_konduktor.hooks.session import Interrupted, Session
 from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents
@@ -80,7 +81,7 @@ class Adoption:
         names = ", ".join(sorted(missing))
         try:
             plan = plan_run(self._operator, self._context, session.settings)
-            objects = plan.objects(self._identity(plan, ticket.namespace, ticket))
+            objects = plan.draft(self._identity(plan, ticket.namespace, ticket)).objects
             if still := session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
         except Interrupted:
@@ -92,15 +93,14 @@ class Adoption:
 
     def _submit(self, session: Session, unfinished: Ticket | None = None) -> JobRef:
         plan = plan_run(self._operator, self._context, session.settings)
-        namespace = session.namespace(self._operator.namespace)
+        namespace = session.namespace(self._operator.namespace or plan.namespace)
         if unfinished and unfinished.namespace != namespace:
             session.call(discard_dependents, unfinished.ref, unfinished.owner)
             unfinished = None
         identity = self._identity(plan, namespace, unfinished)
-        objects = plan.objects(identity)
-        for note in plan.notes:
-            self._log.info("%s", note)
-        ticket = Ticket(identity.token, identity.name, namespace, self._context["ti"].max_tries)
+        objects = objects_to_submit(session, plan, identity, self._log)
+        tries, patience = self._context["ti"].max_tries, plan.layers.queue_timeout
+        ticket = Ticket(identity.token, identity.name, namespace, tries, queue_timeout=patience)
         self.keep(ticket)
         ref = session.call(submit, objects)
         self.keep(replace(ticket, uid=ref.uid))

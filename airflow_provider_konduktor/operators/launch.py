@@ -19,10 +19,12 @@ from airflow_provider_konduktor.arguments import (
     check_log_ranks,
     check_seconds,
 )
+from airflow_provider_konduktor.operators.pulls import Pulls
 from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
+    from airflow.sdk.definitions._internal.templater import LiteralValue
     from jinja2 import Environment
 
     from airflow_provider_konduktor.spec.source import Spec
@@ -31,7 +33,7 @@ OnFinishAction = Literal["delete_succeeded", "keep", "delete"]
 
 
 class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
-    """Run a task file as a JobSet, stream its log, and return its summary and result.
+    """Run a task file or a JobSet manifest, stream its log, and return its summary and result.
 
     A retry adopts the job of the try before it, unless that job failed. Ending the task stops the job. See
     docs/one-job.md.
@@ -42,10 +44,10 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
         envs: Added to the file's `envs`, always as text. Templated.
         overrides: Merged over the file, such as `{"num_nodes": 4}`. Templated.
         konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default the connection's. Templated.
+        namespace: By default a manifest's, and then the connection's. Templated.
         wait_for_completion: If false, return the job's name, namespace and uid at once.
         deferrable: Wait in the triggerer, where a job of days outlives any worker.
-        queue_timeout: How long the job may go with no rank on a node.
+        queue_timeout: How long the job may go with no rank on a node. By default `provision_timeout`.
         startup_timeout: How long it may take from the first placed rank until every rank runs.
         log_ranks: The ranks whose logs to stream, or "all". A failing rank's last lines always show.
         on_finish_action: What becomes of a JobSet that ended by itself. A kept one goes after 7 days.
@@ -57,9 +59,9 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
     def __init__(
         self,
         *,
-        spec: Spec | XComArg,
-        envs: Mapping[str, Any] | XComArg | None = None,
-        overrides: Mapping[str, Any] | XComArg | None = None,
+        spec: Spec | LiteralValue | XComArg,
+        envs: Mapping[str, Any] | str | XComArg | None = None,
+        overrides: Mapping[str, Any] | str | XComArg | None = None,
         konduktor_conn_id: str | None = DEFAULT_CONN_ID,
         namespace: str | None = None,
         wait_for_completion: bool = True,
@@ -88,6 +90,7 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
         self.log_ranks = check_log_ranks(log_ranks)
         self.on_finish_action = on_finish_action
         self._rendering_error: Exception | None = None
+        self._pulls = Pulls()
 
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow_provider_konduktor.operators.task_job import task_job

@@ -9,57 +9,62 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import DAG, Context
 from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time.context import context_to_airflow_vars
-from jinja2 import Environment
 
 from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.plan import Plan
-from airflow_provider_konduktor.spec.load import LoadedTask, load_task
+from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask, load_spec
 from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.templating import Renderer, mapped_from_xcom, unwrap_spec
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
 
-RENDERED_BY_US = ("spec", "envs", "overrides")
+RENDERED_BY_US = ("spec", "envs", "overrides", "namespace")
 
 
-def jinja_environment(operator: KonduktorLaunchOperator) -> Environment:
-    """The DAG's macros and filters. Never its native rendering: a value is always text."""
-    return (operator.get_dag() or DAG("unassigned")).get_template_env(force_sandboxed=True)
+def templates_of(operator: KonduktorLaunchOperator, context: Mapping[str, Any]) -> Templates:
+    """With the DAG's macros and filters. Never its native rendering: a value is always text."""
+    environment = (operator.get_dag() or DAG("unassigned")).get_template_env(force_sandboxed=True)
+    return Templates(context, environment, operator._pulls)
 
 
 def render_arguments(
     operator: KonduktorLaunchOperator, context: Context, resolved_ids: Collection[int]
 ) -> None:
-    renderer = Renderer(Templates(context, jinja_environment(operator)), context)
+    renderer = Renderer(templates_of(operator, context), context)
     final = {name for name in RENDERED_BY_US if mapped_from_xcom(operator, context, name, resolved_ids)}
     operator.spec = renderer.spec(operator.spec, from_xcom="spec" in final)
-    for name in ("envs", "overrides"):
+    for name in RENDERED_BY_US[1:]:
         if name not in final:
-            setattr(operator, name, renderer.value(getattr(operator, name), name))
+            setattr(operator, name, renderer.argument(getattr(operator, name), name))
 
 
 def load(
-    operator: KonduktorLaunchOperator, arguments: Mapping[str, Any], templates: Templates, image: str | None
-) -> LoadedTask:
+    operator: KonduktorLaunchOperator, arguments: Mapping[str, Any], templates: Templates, defaults: Defaults
+) -> LoadedTask | LoadedManifest:
     """`arguments` holds spec, envs and overrides, already rendered."""
     spec, templated = unwrap_spec(arguments["spec"])
-    return load_task(
+    return load_spec(
         spec,
         folder=_dag_folder(operator),
         templates=templates if templated else None,
         envs=arguments["envs"],
         overrides=arguments["overrides"],
         default_name=operator.task_id,
-        default_image=image,
+        defaults=defaults,
     )
 
 
 def plan_run(operator: KonduktorLaunchOperator, context: Context, settings: Settings) -> Plan:
-    if operator._rendering_error:
-        raise operator._rendering_error
-    arguments = {name: getattr(operator, name) for name in RENDERED_BY_US}
-    loaded = load(operator, arguments, Templates(context, jinja_environment(operator)), settings.image)
+    try:
+        if operator._rendering_error:
+            raise operator._rendering_error
+        arguments = {name: getattr(operator, name) for name in RENDERED_BY_US}
+        loaded = load(operator, arguments, templates_of(operator, context), settings.defaults)
+    finally:  # A pull that came too soon is the likeliest cause of an error here.
+        for warning in operator._pulls.warnings(operator):
+            operator.log.warning("%s", warning)
     site = settings.site(context_to_airflow_vars(context, in_env_var_format=True))
     return Plan(loaded, site, _allowed_paths(operator, context))
 

@@ -15,8 +15,7 @@ from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor.manifests.job import SCRIPTS
-from airflow_provider_konduktor.operators.planning import jinja_environment, load
-from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor.operators.planning import load, templates_of
 from airflow_provider_konduktor.templating import Renderer
 
 if TYPE_CHECKING:
@@ -31,6 +30,9 @@ class _AtRunTime(ChainableUndefined):
         return PLACEHOLDER
 
     def __call__(self, *_: object, **__: object) -> _AtRunTime:  # type: ignore[override]
+        return self
+
+    def xcom_pull(self, *_: object, **__: object) -> _AtRunTime:
         return self
 
     def __getattr__(self, name: str) -> _AtRunTime:
@@ -48,6 +50,9 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
+
+
 def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
     notes = []
     try:
@@ -56,25 +61,27 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
         settings = Settings()
         notes.append(f"Shown without the connection's defaults. {error}")
     context = _stand_in_context(operator) | dict(given)
-    templates = Templates(context, jinja_environment(operator))
+    templates = templates_of(operator, context)
     renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
     arguments = {"spec": renderer.spec(operator.spec)}
     for name in ("envs", "overrides"):
-        arguments[name] = renderer.value(getattr(operator, name), name)
+        arguments[name] = renderer.argument(getattr(operator, name), name)
         if arguments[name] == PLACEHOLDER:
             arguments[name] = None
             notes.append(f"Shown without {name}, which comes from another task.")
     try:
-        plan = Plan(load(operator, arguments, templates, settings.image), settings.site())
+        plan = Plan(load(operator, arguments, templates, settings.defaults), settings.site())
     except SpecError as error:
         if PLACEHOLDER not in str(error):
             raise
         raise SpecError(
             f"{error}\n{PLACEHOLDER} stands for what only a run knows. Pass it to dry_run."
         ) from None
-    namespace = renderer.value(operator.namespace, "namespace") or settings.namespace or "default"
-    objects = [_abridged(item) for item in plan.objects(plan.identity(PREVIEW_TOKEN, namespace))]
-    comments = "".join(f"# {note}\n" for note in (*notes, *plan.notes))
+    namespace = renderer.argument(operator.namespace, "namespace") or plan.namespace or settings.namespace
+    draft = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
+    objects = [_abridged(item) for item in draft.objects]
+    notes += [*operator._pulls.warnings(operator), *draft.warnings, *draft.notes]
+    comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
     return comments + str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 

@@ -83,6 +83,11 @@ class TaskJob:
             else None
         )
 
+    @property
+    def _queue_timeout(self) -> float | None:
+        ticket = self._adoption.ticket
+        return self._operator.queue_timeout or (ticket.queue_timeout if ticket else None)
+
     def submit_or_adopt(self) -> JobRef:
         if outcome := self.outcome:
             self._log.info("An earlier try saw %s complete, so nothing runs again.", outcome.job.name)
@@ -101,7 +106,7 @@ class TaskJob:
             operator.konduktor_conn_id,
             uid=ref.uid,
             log_ranks=operator.log_ranks,
-            queue_timeout=operator.queue_timeout,
+            queue_timeout=self._queue_timeout,
             startup_timeout=operator.startup_timeout,
             min_seconds=HANDOVER_SECONDS,
             owns_job=True,
@@ -115,7 +120,7 @@ class TaskJob:
 
     def follow(self, ref: JobRef) -> Outcome:
         operator = self._operator
-        timeouts = Timeouts(operator.queue_timeout, operator.startup_timeout)
+        timeouts = Timeouts(self._queue_timeout, operator.startup_timeout)
         how = Following(chosen_ranks(operator.log_ranks), timeouts, owned=True)
         outcome = self._session.follow(ref, how, lambda event: log_event(self._log, event))
         assert outcome is not None
@@ -182,11 +187,11 @@ class TaskJob:
     def _tidy(self, outcome: Outcome) -> None:
         job, action = outcome.job, self._operator.on_finish_action
         if action == "keep" or (action == "delete_succeeded" and outcome.failure):
-            self._log.info("JobSet %s/%s is kept for 7 days.", job.namespace, job.name)
+            self._log.info("JobSet %s/%s is kept for its TTL, at least 7 days.", job.namespace, job.name)
             return
         try:
             self._session.call(stop.delete, job.ref, seconds=TIDY_SECONDS)
         except (KonduktorError, TimeoutError) as error:  # The job's own outcome is the one to report.
             self._log.warning(
-                "JobSet %s/%s was not deleted, and goes in 7 days. %s", job.namespace, job.name, error
+                "JobSet %s/%s was not deleted, and goes when its TTL ends. %s", job.namespace, job.name, error
             )

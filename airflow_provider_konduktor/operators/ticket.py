@@ -20,6 +20,7 @@ class Ticket:
         max_tries: Airflow changes it when a person clears the task, and not on a retry.
         uid: Set once the JobSet is known to have been created, and to own its other objects.
         outcome: Set once the job has completed, before its JobSet is deleted.
+        queue_timeout: The default for the operator's, since a try that adopts the job reads no file.
     """
 
     token: str
@@ -28,6 +29,7 @@ class Ticket:
     max_tries: int
     uid: str | None = None
     outcome: dict[str, Any] | None = None
+    queue_timeout: float | None = None
 
     @classmethod
     def load(cls, context: Context) -> "Ticket | None":

@@ -1,32 +1,65 @@
-"""Read a spec, lay the operator's arguments over it, and check the whole."""
+"""Read a spec, lay the configuration under it and the operator's arguments over it, and check the whole."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.problems import as_spec_error, problem
+from airflow_provider_konduktor.spec.alternatives import flattened
+from airflow_provider_konduktor.spec.config import Config, Kubernetes, Kueue
+from airflow_provider_konduktor.spec.fields import number
+from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
+from airflow_provider_konduktor.spec.manifest import Manifest
+from airflow_provider_konduktor.spec.patches import Containers
+from airflow_provider_konduktor.spec.problems import Findings, located
+from airflow_provider_konduktor.spec.resources import MAX_COMPLETIONS
+from airflow_provider_konduktor.spec.sections import Remark, Section
 from airflow_provider_konduktor.spec.source import Spec, read_spec
-from airflow_provider_konduktor.spec.task import Task
+from airflow_provider_konduktor.spec.task import MAX_NODES, Task
 from airflow_provider_konduktor.spec.templates import Templates
-from airflow_provider_konduktor.spec.tree import Node
+from airflow_provider_konduktor.spec.tree import KeyPath, Node, dig
+
+POD_CONFIG = ("kubernetes", "pod_config")
+# In the order of Task.configs.
+CONFIGS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
 
 
 @dataclass(frozen=True)
-class LoadedTask:
-    task: Task
-    folder: Path
+class Loaded:
     tree: Node
+    layers: Layers
+    warnings: list[str]
 
     def error(self, key: str, text: str) -> SpecError:
         """An error about `key`, such as "resources.memory", that starts with its file and line."""
-        return SpecError(problem(self.tree, key.split("."), text))
+        return SpecError(located(self.tree, tuple(key.split(".")), text))
 
 
-def load_task(
+@dataclass(frozen=True)
+class LoadedTask(Loaded):
+    task: Task
+    folder: Path
+
+    @property
+    def max_restarts(self) -> int:
+        resources = self.task.resources
+        configured = self.layers.last("jobset_config", "spec", "failurePolicy", "maxRestarts")
+        given = (resources.job_config.max_restarts, resources.job_recovery.max_restarts_on_errors, configured)
+        return next((each for each in given if each is not None), 0)
+
+
+@dataclass(frozen=True)
+class LoadedManifest(Loaded):
+    manifest: Manifest
+    name: str
+
+
+class _Overrides(Section):
+    config: Config
+
+
+def load_spec(
     spec: Spec,
     *,
     folder: Path,
@@ -34,52 +67,137 @@ def load_task(
     envs: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
     default_name: str = "job",
-    default_image: str | None = None,
-) -> LoadedTask:
+    defaults: Defaults | None = None,
+) -> LoadedTask | LoadedManifest:
     """`envs` wins over `overrides`, which wins over the file. With no `templates`, Jinja is off."""
-    tree, folder = read_spec(spec, folder, templates)
-    _check_is_task_file(tree)
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
             raise SpecError(f"{argument}= must be a dict, not {type(value).__name__}.")
-    tree = tree.overridden(Node.of(overrides or {}, "overrides="))
-    if envs:
-        tree = _with_envs(tree, Node.of(envs, "envs="))
-    try:
-        task = Task.model_validate(_with_defaults(tree.plain(), default_name, default_image))
-    except ValidationError as error:
-        raise as_spec_error(tree, error) from None
-    loaded = LoadedTask(task, folder, tree)
-    if task.completions < task.num_nodes:
-        raise loaded.error(
-            "resources.job_config.completions",
-            f"is below num_nodes ({task.num_nodes}), so some ranks would never start. Raise or remove it.",
+    parsed, folder = read_spec(spec, folder, templates)
+    tree = _only_document(parsed.documents)
+    loader = _Loader(defaults or Defaults(), Findings(parsed.duplicates))
+    changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
+    if _is_manifest(tree):
+        return loader.manifest(_with_envs(tree.overridden(changes), added), default_name)
+    pod_changes = _take_pod_config(changes)
+    tree = _with_envs(flattened(tree).overridden(changes), added)
+    return loader.task(flattened(tree), pod_changes, default_name, folder)
+
+
+class _Loader:
+    def __init__(self, defaults: Defaults, findings: Findings) -> None:
+        self._findings = findings
+        self._containers = Containers()
+        self._layers: list[Kubernetes] = []
+        parsed = read_config(defaults.config)
+        findings.problems += parsed.duplicates
+        for tree in parsed.documents:
+            data = tree.plain()
+            self._name_containers(tree, data, POD_CONFIG)
+            if config := findings.validated(Config, tree, data):
+                self._layers.append(config.kubernetes)
+        self._containers.image = defaults.image or self._containers.image
+        self._layers.append(
+            Kubernetes.model_construct(kueue=Kueue.model_construct(local_queue_name=defaults.queue))
         )
-    return loaded
+
+    def task(self, tree: Node, pod_changes: Node | None, name: str, folder: Path) -> LoadedTask:
+        data, changes = tree.plain(), None
+        for path in CONFIGS:
+            self._name_containers(tree, data, (*path, *POD_CONFIG))
+        if pod_changes:
+            self._name_containers(pod_changes, given := pod_changes.plain(), ("config", *POD_CONFIG))
+            changes = self._findings.validated(_Overrides, pod_changes, given)
+        task = self._findings.validated(Task, tree, _with_defaults(data, name, self._containers.image))
+        self._findings.refuse(tree, _too_few_completions(data))
+        self._findings.raise_problems()
+        assert task is not None
+        configs = [*task.configs, *([changes.config] if changes else [])]
+        layers = Layers((*self._layers, *(config.kubernetes for config in configs)))
+        return LoadedTask(tree, layers, self._findings.warnings, task, folder)
+
+    def manifest(self, tree: Node, name: str) -> LoadedManifest:
+        manifest = self._findings.validated(Manifest, tree, tree.plain())
+        self._findings.raise_problems()
+        assert manifest is not None
+        name = manifest.metadata.get("name") or manifest.metadata.get("generateName") or name
+        return LoadedManifest(tree, Layers(tuple(self._layers)), self._findings.warnings, manifest, name)
+
+    def _name_containers(self, tree: Node, data: Any, path: KeyPath) -> None:
+        problems, warnings = self._containers.name(dig(data, *path))
+        self._findings.refuse(tree, (((*path, *within), text) for within, text in problems))
+        self._findings.warn(tree, (((*path, *within), text) for within, text in warnings))
 
 
-def _check_is_task_file(tree: Node) -> None:
+def _only_document(documents: list[Node]) -> Node:
+    tree, *others = documents
+    if others and any(map(_has_kind, documents)):
+        raise SpecError(
+            f"{others[0].place}: a second YAML document, and a spec holds one JobSet. Create any other "
+            "object beforehand, or chain several JobSets with konduktor_pipeline()."
+        )
+    if others:
+        raise SpecError(
+            f"{others[0].place}: a second YAML document. To run each in turn as a task of its own, pass the "
+            "file to konduktor_pipeline()."
+        )
     if not isinstance(tree.value, dict):
         raise SpecError(f"{tree.place}: a task file is a map of keys, such as run: and resources:.")
-    if "kind" in tree.value and "apiVersion" in tree.value:
-        raise SpecError(
-            f"{tree.place_of(['kind'])}: this is a Kubernetes manifest, and this version launches only task "
-            "files. JobSetSensor can follow a JobSet that something else created."
-        )
+    return tree
+
+
+def _has_kind(tree: Node) -> bool:
+    return dig(tree.value, "kind") is not None
+
+
+def _is_manifest(tree: Node) -> bool:
+    if _has_kind(tree) and (kind := tree.value["kind"].plain()) != "JobSet":
+        remedy = "A spec is a task file, which has no kind, or a manifest with kind: JobSet."
+        raise SpecError(located(tree, ("kind",), f'is "{kind}". {remedy}'))
+    return _has_kind(tree)
+
+
+def _take_pod_config(overrides: Node) -> Node | None:
+    """It merges as any other pod_config does, where the rest of the overrides would replace a list."""
+    section: Any = overrides
+    for key in ("config", "kubernetes"):
+        section = section and dig(section.value, key)
+    node = section and dig(section.value, "pod_config")
+    if not (node and isinstance(node.value, dict)):
+        return None
+    return Node.of(
+        {"config": {"kubernetes": {"pod_config": section.value.pop("pod_config").plain()}}}, node.place
+    )
 
 
 def _with_envs(tree: Node, envs: Node) -> Node:
     """Unlike an override, a None here stays, to be refused: it most often means a missing XCom."""
+    if not envs.value:
+        return tree
     own = tree.value.get("envs")
     if own and own.value is not None:
         envs = Node(own.value | envs.value, own.place) if isinstance(own.value, dict) else own
     return Node(tree.value | {"envs": envs}, tree.place)
 
 
-def _with_defaults(data: dict[str, Any], name: str, image: str | None) -> dict[str, Any]:
+def _with_defaults(data: dict[str, Any], name: str, image: object) -> dict[str, Any]:
     for key, default in (("name", name), ("resources", {})):
         if data.get(key) is None:
             data[key] = default
     if isinstance(data["resources"], dict) and data["resources"].get("image_id") is None:
         data["resources"]["image_id"] = image
     return data
+
+
+def _too_few_completions(data: dict[str, Any]) -> Iterator[Remark]:
+    """From the data and not the model, so that it is reported with every other problem."""
+    path = ("resources", "job_config", "completions")
+    try:
+        completions, nodes = (
+            number(dig(data, *path), 1, MAX_COMPLETIONS),
+            number(data.get("num_nodes"), 1, MAX_NODES),
+        )
+    except ValueError:
+        return
+    if completions < nodes:
+        yield path, f"is below num_nodes ({nodes}), so some ranks would never start. Raise or remove it."

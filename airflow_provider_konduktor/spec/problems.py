@@ -1,59 +1,100 @@
-"""Validation errors, worded for the person who wrote the file."""
+"""Errors and warnings, worded for the person who wrote the file."""
 
-import difflib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.task import JobConfig, Resources, Section, Task
-from airflow_provider_konduktor.spec.tree import Node
+from airflow_provider_konduktor.spec.sections import Problems, Remark, Section, closest
+from airflow_provider_konduktor.spec.tree import KeyPath, Node, dotted
 
-SECTIONS: dict[tuple[str, ...], type[Section]] = {
-    (): Task,
-    ("resources",): Resources,
-    ("resources", "job_config"): JobConfig,
-}
+S = TypeVar("S", bound=Section)
+MAX_LINES = 50
+MAX_LINE_LENGTH = 600
 REMEDIES = {
     "run": "Give the command that the job runs.",
     "image_id": "Name a container image there, or as the connection's image.",
 }
 
 
-def problem(tree: Node, path: Sequence[str], text: str) -> str:
-    return f"{tree.place_of(path)}: {'.'.join(path)} {text}"
+def located(tree: Node, path: KeyPath, text: str) -> str:
+    line = f"{tree.place_of(path)}: {dotted(path) or 'the file'} {text}"
+    # A long value is quoted in the middle, and the remedy comes last.
+    half = MAX_LINE_LENGTH // 2
+    return line if len(line) <= MAX_LINE_LENGTH else f"{line[:half]} ... {line[-half:]}"
 
 
-def as_spec_error(tree: Node, error: ValidationError) -> SpecError:
-    """One error that lists every problem."""
-    lines = []
-    for details in error.errors():
-        path = tuple(str(part) for part in details["loc"] if part != "[key]")
-        lines.append(problem(tree, path, _describe(path, details)))
-    return SpecError("\n".join(lines))
+@dataclass
+class Findings:
+    """Gathers every problem, so that one run shows them all."""
+
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def refuse(self, tree: Node, found: Iterable[Remark]) -> None:
+        self.problems += (located(tree, *each) for each in itertools.islice(found, MAX_LINES + 1))
+
+    def warn(self, tree: Node, found: Iterable[Remark]) -> None:
+        self.warnings += (located(tree, *each) for each in found)
+
+    def validated(self, model: type[S], tree: Node, data: Any) -> S | None:
+        try:
+            section = model.model_validate(data)
+        except ValidationError as error:
+            details = error.errors(include_url=False, include_input=False)
+            self.refuse(tree, (remark for each in details for remark in _remarks(model, each)))
+            return None
+        self.warn(tree, section.warnings(data))
+        return section
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            more = ["There are more."] if self.problems[MAX_LINES:] else []
+            raise SpecError("\n".join(self.problems[:MAX_LINES] + more))
 
 
-def _describe(path: tuple[str, ...], details: ErrorDetails) -> str:
+def _remarks(model: type[Section], details: ErrorDetails) -> Iterator[Remark]:
+    path = tuple(part for part in details["loc"] if part != "[key]")
     match details["type"]:
         case "extra_forbidden":
-            return _unknown_key(path[:-1], path[-1])
+            yield path, _unknown_key(model, path[:-1], str(path[-1]))
         case "missing":
-            return f"is required. {REMEDIES.get(path[-1], '')}".rstrip()
+            yield path, f"is required. {REMEDIES.get(str(path[-1]), '')}".rstrip()
+        case "value_error" if isinstance(error := details["ctx"]["error"], Problems):
+            yield from (((*path, *within), text) for within, text in error.found)
         case "value_error":
-            return f"{details['ctx']['error']}."
+            yield path, f"{details['ctx']['error']}."
         case "dict_type" | "model_type":
-            return "must be a map of keys and values."
-    return f"is not valid: {details['msg']}."
+            yield path, "must be a map of keys and values."
+        case _:
+            yield path, f"is not valid: {details['msg']}."
 
 
-def _unknown_key(parent: tuple[str, ...], key: str) -> str:
-    if key in SECTIONS[parent].unsupported:
-        return "is not supported by this version of the provider. Remove it if the job can do without."
-    for path, section in SECTIONS.items():
-        if key in section.model_fields:
-            return f"is in the wrong place. It belongs {'under ' + '.'.join(path) if path else 'at the top'}."
-    known = list(SECTIONS[parent].model_fields)
-    if close := difflib.get_close_matches(key.lower(), known, n=1):
-        return f'is not a known key. Did you mean "{close[0]}"?'
+def _unknown_key(model: type[Section], parent: KeyPath, key: str) -> str:
+    section = model
+    for part in parent:  # A part that is no key, such as a volume's path, stays in the same section.
+        section = section.honoured().get(str(part)) or section
+    if key in section.refused:
+        return f"{section.refused[key]}."
+    known = [name for name in section.honoured() if not name.startswith("_")]
+    if close := closest(key, [*known, *section.ignored, *section.refused], cutoff=0.85):
+        return f'is not a known key. Did you mean "{close}"?'
+    if (home := _home_of(model, key)) is not None:
+        return f"is in the wrong place. It belongs {f'under {dotted(home)}' if home else 'at the top'}."
+    if close := closest(key, known):
+        return f'is not a known key. Did you mean "{close}"?'
     return f"is not a known key. The keys here are {', '.join(known)}."
+
+
+def _home_of(model: type[Section], key: str) -> KeyPath | None:
+    """The shallowest section that honours it."""
+    sections: list[tuple[KeyPath, type[Section]]] = [((), model)]
+    for path, section in sections:
+        if key in (keys := section.honoured()):
+            return path
+        sections += [((*path, name), child) for name, child in keys.items() if child and name != "volumes"]
+    return None

@@ -3,56 +3,95 @@
 import codecs
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec.templates import Rendered, Templates
 from airflow_provider_konduktor.spec.tree import Node
-from airflow_provider_konduktor.spec.yaml_reader import read_yaml
+from airflow_provider_konduktor.spec.yaml_reader import Parsed, read_yaml
 
-Spec = str | os.PathLike[str] | Mapping[str, Any]
 MAX_FILE_BYTES = 1 << 20
+# UTF-32's little-endian mark begins with UTF-16's.
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Text that has been read: all of a file, or one document of it. `path` is None for a spec's own text."""
+
+    path: str | None
+    text: str
+    first_line: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.path or "spec"
+
+    def parse(self, templates: Templates | None = None, name: str | None = None) -> Parsed:
+        text, name = "\n" * (self.first_line - 1) + self.text, name or self.name
+        return read_yaml(templates.document(text, name) if templates else Rendered(text), name)
+
+
+Spec = str | os.PathLike[str] | Mapping[str, Any] | Excerpt
 
 
 def is_yaml_text(spec: object) -> bool:
     return isinstance(spec, str) and "\n" in spec
 
 
-def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Node, Path]:
-    """The spec's content, and the folder that paths in it are relative to."""
+def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Parsed, Path]:
+    """The spec's documents, and the folder that paths in them are relative to."""
     if isinstance(spec, Mapping):
-        return Node.of(spec, "spec"), folder
-    if not isinstance(spec, str | os.PathLike):
+        return Parsed([Node.of(spec, "spec")]), folder
+    if not isinstance(spec, str | os.PathLike | Excerpt):
         raise SpecError(f"spec must be a path, YAML text or a dict, not {type(spec).__name__}.")
+    excerpt = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
+    if not (parsed := excerpt.parse(templates)).documents:
+        raise SpecError(f"{excerpt.name}:1: the task file is empty. It needs at least run and an image.")
+    return parsed, _located(excerpt.path, folder).parent if excerpt.path else folder
+
+
+def read_text(spec: str | os.PathLike[str], folder: Path) -> Excerpt:
     if is_yaml_text(spec):
-        name, data = "spec", str(spec).encode(errors="surrogatepass")
-    else:
-        name, path = os.fspath(spec), folder / os.path.expanduser(spec)  # noqa: PTH111
-        data, folder = _read_file(path, name), path.parent
-    if len(data) > MAX_FILE_BYTES:
-        raise SpecError(f"{name}: the task file is over the limit of 1 MiB. Move long text into the workdir.")
-    text = _decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
-    return read_yaml(templates.document(text, name) if templates else Rendered(text), name), folder
+        return Excerpt(None, clean_text(str(spec), "spec"))
+    return read_file(os.fspath(spec), folder, "the task file")
 
 
-def _read_file(path: Path, name: str) -> bytes:
+def read_file(name: str, folder: Path, what: str) -> Excerpt:
+    path = _located(name, folder)
     try:
         with path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_FILE_BYTES + 1)
     except (OSError, ValueError) as error:
         hint = " To pass YAML text as spec, give it a line break." if ": " in name else ""
         cause = getattr(error, "strerror", error)
-        raise SpecError(f"{name}: cannot read the task file {path}: {cause}.{hint}") from None
+        raise SpecError(f"{name}: cannot read {what} {path}: {cause}.{hint}") from None
+    return Excerpt(name, _decode(data, name))
+
+
+def clean_text(text: str, name: str) -> str:
+    return _decode(text[: MAX_FILE_BYTES + 1].encode(errors="surrogatepass"), name)
+
+
+def _located(name: str, folder: Path) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111
 
 
 def _decode(data: bytes, name: str) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    if len(data) > MAX_FILE_BYTES:
+        raise SpecError(f"{name}: the file is over the limit of 1 MiB. Move long text into the workdir.")
     try:
-        text = data.decode(encoding)
+        text = data.decode(next((MARKS[mark] for mark in MARKS if data.startswith(mark)), "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SpecError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     if "\0" in text[:4]:
         raise SpecError(f"{name}:1: this is not UTF-8 text. Save the file as UTF-8.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")

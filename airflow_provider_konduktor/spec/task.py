@@ -1,91 +1,65 @@
-"""The task file's keys."""
+"""The task file's top-level keys."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from airflow_provider_konduktor.spec.accelerators import Accelerators
-from airflow_provider_konduktor.spec.fields import Filled, Image, Labels, Text, Variables, whole_number
-from airflow_provider_konduktor.spec.quantities import Cpus, Memory
+from airflow_provider_konduktor.spec.config import Config
+from airflow_provider_konduktor.spec.fields import Filled, Text, Variables, whole_number
+from airflow_provider_konduktor.spec.resources import Resources
+from airflow_provider_konduktor.spec.sections import Section
+from airflow_provider_konduktor.spec.volumes import Volumes
 
 MAX_NODES = 1024
-MAX_COMPLETIONS = 100_000
-MAX_SECONDS = 10**9
-TIME_LIMIT_LABEL = "maxRunDurationSeconds"
+SERVING = "describes a server, and this version runs only jobs. Deploy it some other way, or remove the key"
+SECRETS = (
+    "is not supported by this version. Put them in a Kubernetes Secret, and name that under "
+    "config.kubernetes.pod_config, in the container's envFrom"
+)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    # Keys of Konduktor's or SkyPilot's. They are refused by name, not mistaken for misspellings.
-    unsupported: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        known = (*cls.model_fields, *cls.unsupported)
-        return {key: value for key, value in data.items() if value is not None or key not in known}
-
-
-class JobConfig(Section):
-    max_restarts: Annotated[int, whole_number(0, 10_000)] = 0
-    max_disruptions: Annotated[int, whole_number(0, 10_000)] = 20
-    completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = None
-    grace_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] = 300
-    setup_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] = 3600
-    stall_seconds: Annotated[int, whole_number(1, MAX_SECONDS)] | None = None
-
-
-class Resources(Section):
-    unsupported = (
-        *("accelerator_args", "any_of", "autostop", "cloud", "disk_size", "disk_tier", "ephemeral_storage"),
-        *("infra", "instance_type", "job_recovery", "local_disk", "max_hourly_cost", "network_tier"),
-        *("ordered", "ports", "priority", "priority_class", "region", "use_spot", "zone"),
-    )
-
-    cpus: Annotated[Cpus, PlainValidator(Cpus.parse)] | None = None
-    accelerators: Annotated[Accelerators, PlainValidator(Accelerators.parse)] | None = None
-    memory: Annotated[Memory, PlainValidator(Memory.parse)] | None = None
-    image_id: Image
-    labels: Labels = {}
-    job_config: JobConfig = JobConfig()
-
-    @field_validator("memory")
-    @classmethod
-    def _per_cpu_needs_cpus(cls, memory: Memory, info: ValidationInfo) -> Memory:
-        # A key that failed its own check is absent, and has its own message.
-        if memory.per_cpu and all(info.data.get(key, True) is None for key in ("cpus", "accelerators")):
-            raise ValueError("is given for each CPU, so resources.cpus is needed too")
-        return memory
-
-    @field_validator("labels")
-    @classmethod
-    def _time_limit_is_seconds(cls, labels: dict[str, str]) -> dict[str, str]:
-        limit = labels.get(TIME_LIMIT_LABEL, "1")
-        if not (limit.isdigit() and 0 < int(limit) <= MAX_SECONDS):
-            raise ValueError(f'has "{limit}" as {TIME_LIMIT_LABEL}. Give a number of seconds above 0')
-        return labels
-
-    @property
-    def time_limit(self) -> int | None:
-        return int(self.labels.get(TIME_LIMIT_LABEL, 0)) or None
+class Experimental(Section):
+    config_overrides: Config | None = Field(None, description="The older spelling of config.")
 
 
 class Task(Section):
-    unsupported = (
-        *("api_server_access", "config", "event_callback", "experimental", "file_mounts", "inputs"),
-        *("managed_secrets", "outputs", "pool", "secrets", "service", "serving", "volumes"),
-    )
+    ignored = dict.fromkeys(("inputs", "outputs"), "it serves only SkyPilot's estimate of costs") | {
+        "event_callback": "use the operator's on_success_callback and on_failure_callback"
+    }
+    refused = {
+        "file_mounts": "is not supported by this version. Put local files in the workdir, fetch a bucket's "
+        "in setup, or mount a PersistentVolumeClaim under volumes",
+        "secrets": SECRETS,
+        "managed_secrets": SECRETS,
+        "service": SERVING,
+        "serving": SERVING,
+        "pool": "describes SkyPilot's standing workers, and each job here gets pods of its own. Remove it",
+        "api_server_access": "needs a SkyPilot server, and there is none. Remove it, and launch from the DAG",
+    }
 
-    name: Filled
-    setup: Text = ""
-    run: Filled
-    num_nodes: Annotated[int, whole_number(1, MAX_NODES)] = 1
-    envs: Variables = {}
-    workdir: Filled | None = None
-    resources: Resources
+    name: Filled = Field(description="The stem of the JobSet's name. By default, the task id.")
+    setup: Text = Field("", description="Shell that runs on every rank first.")
+    run: Filled = Field(description="Shell that runs on every rank once all have set up.")
+    num_nodes: Annotated[int, whole_number(1, MAX_NODES)] = Field(1, description="The number of ranks.")
+    envs: Variables = Field({}, description="Variables. A value is the text as typed.")
+    workdir: Filled | None = Field(None, description="A folder that every pod gets, and starts in.")
+    resources: Resources = Field(description="What each rank runs on.")
+    volumes: Volumes = Field({}, description="A PersistentVolumeClaim for each path to mount one at.")
+    config: Config | None = Field(None, description="Settings as in config.yaml, for this task.")
+    experimental: Experimental | None = None
+
+    @field_validator("workdir", mode="before")
+    @classmethod
+    def _is_local(cls, workdir: Any) -> Any:
+        if isinstance(workdir, dict) and "url" in workdir:
+            raise ValueError("is a git repository, which this version does not clone. Clone it in setup")
+        return workdir
+
+    @property
+    def configs(self) -> list[Config]:
+        """With the one that wins last."""
+        older = self.experimental and self.experimental.config_overrides
+        return [each for each in (self.resources.config, older, self.config) if each]
 
     @property
     def completions(self) -> int:

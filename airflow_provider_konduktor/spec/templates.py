@@ -1,10 +1,11 @@
 """Jinja in which an expression only ever yields a value, never YAML."""
 
 import io
+import itertools
 import re
 import secrets
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +13,21 @@ from jinja2 import Environment, StrictUndefined, TemplateError, TemplateSyntaxEr
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.text import as_text
+from airflow_provider_konduktor.spec.text import Spliced, as_text, escape_dollars
 
 MAX_RENDERED_CHARACTERS = 8 << 20
+# Jinja is slow to compile, and a loop that prints nothing would never reach the limit above.
+MAX_TAGS = 2_000
+MAX_TOKENS = 20_000
+MAX_STEPS = 50_000
+TOO_LARGE = f"the template grows past the limit of {MAX_RENDERED_CHARACTERS >> 20} MiB"
 # Any other statement can capture output and rework it, or bring in text from elsewhere.
 STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
-LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}."
+LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}, or pass spec=literal(...)."
+
+
+def count_tags(source: str) -> int:
+    return source.count("{{") + source.count("{%")
 
 
 @dataclass
@@ -25,7 +35,7 @@ class Rendered:
     """Text with an opaque token in place of each value. The values go in once the YAML is parsed."""
 
     text: str
-    source_lines: list[int] = field(default_factory=list)
+    marked_lines: list[str] = field(default_factory=list)
     values: list[str] = field(default_factory=list)
     nonce: str = field(default_factory=lambda: "k" + secrets.token_hex(6))
 
@@ -34,70 +44,133 @@ class Rendered:
         return f"{self.nonce}v{len(self.values) - 1}x"
 
     def fill(self, text: str) -> str:
-        return re.sub(rf"{self.nonce}v(\d+)x", lambda token: self.values[int(token[1])], text)
+        if self.nonce not in text:
+            return text
+        token = re.compile(rf"{self.nonce}v(\d+)x")
+        return Spliced.of(
+            token.sub(lambda found: self.values[int(found[1])], text),
+            token.sub(lambda found: escape_dollars(self.values[int(found[1])]), text),
+        )
 
     def source_line(self, index: int) -> int:
         """The line of the file that gave the rendered text's line `index`, which counts from 0."""
-        if not self.source_lines:
+        if not self.marked_lines:
             return index + 1
-        return self.source_lines[min(index, len(self.source_lines) - 1)]
+        line = self.marked_lines[min(index, len(self.marked_lines) - 1)]
+        # A statement can join two lines, so take the number before the first text.
+        mark = rf"{self.nonce}l(\d+)x"
+        found = re.search(rf"{mark}(?!\s*(?:{mark}|$))", line) or re.search(mark, line)
+        return int(found[1]) if found else 1
 
 
 class Templates:
-    """Renders with a context, and with the macros and filters of a Jinja environment."""
+    """Renders with a context, and with the macros and filters of a Jinja environment.
 
-    def __init__(self, context: Mapping[str, Any], environment: Environment | None = None) -> None:
+    `on_pull` gets the arguments of each `xcom_pull` that a template makes.
+    """
+
+    def __init__(
+        self,
+        context: Mapping[str, Any],
+        environment: Environment | None = None,
+        on_pull: Callable[..., None] | None = None,
+    ) -> None:
         self._context = context
         self._environment = environment or SandboxedEnvironment(undefined=StrictUndefined)
+        self._on_pull = on_pull
+        self._last_value: object = None
 
     def string(self, source: str, where: str) -> str:
         """Render one value."""
-        if "{{" not in source and "{%" not in source:
+        if not count_tags(source):
             return source
         # Jinja would turn each carriage return into a line feed.
         rendered = Rendered("")
         guarded = source.replace("\r", rendered.token_for("\r"))
         return rendered.fill(self._render(guarded, rendered, lambda _: where))
 
+    def argument(self, source: str, where: str) -> str | dict[Any, Any]:
+        """Render a whole argument. One that is a lone expression may give a dict."""
+        text, lone = self.string(source, where), re.fullmatch(r"\s*\{\{.*\}\}\s*", source, re.S)
+        if lone and count_tags(source) == 1 and isinstance(self._last_value, Mapping):
+            return dict(self._last_value)
+        return text
+
     def document(self, source: str, name: str) -> Rendered:
         """Render a file's text."""
-        rendered = Rendered("")
-        marked = self._render(source, rendered, lambda line: f"{name}:{line}", mark_lines=True)
-        mark = re.compile(rf"{rendered.nonce}l(\d+)x")
-        rendered.source_lines = [_first_written(mark.split(line)) for line in marked.split("\n")]
-        rendered.text = mark.sub("", marked)
+        rendered = Rendered(source)
+        if count_tags(source):
+            marked = self._render(source, rendered, lambda line: f"{name}:{line}", mark_lines=True)
+            rendered.marked_lines = marked.split("\n")
+            rendered.text = re.sub(rf"{rendered.nonce}l\d+x", "", marked)
         return rendered
 
     def _render(
         self, source: str, rendered: Rendered, place: Callable[[int], str], mark_lines: bool = False
     ) -> str:
-        # Asking for the context keeps Jinja from calling this while it compiles.
-        @pass_context
-        def finalize(_: object, value: object) -> str:
-            if value is None:
-                raise ValueError("an expression gave None. Give it a value, or add `| default('', true)`")
-            return rendered.token_for(as_text(value))
-
-        environment = self._environment.overlay(
-            finalize=finalize,
-            autoescape=False,
-            keep_trailing_newline=True,
-            comment_start_string=f"{rendered.nonce}#",  # Off, for the sake of shell such as ${#list[@]}.
-        )
+        if count_tags(source) > MAX_TAGS:
+            raise SpecError(f"{place(1)}: Jinja: there are more tags than the limit of {MAX_TAGS:,}.")
+        environment = self._overlay(rendered, room=MAX_RENDERED_CHARACTERS)
         try:
+            if next(itertools.islice(environment.lex(source), MAX_TOKENS, None), None):
+                raise ValueError(f"the tags have more words and signs than the limit of {MAX_TOKENS:,}")
             tree = environment.parse(source)
             _refuse_other_statements(tree, place)
             if mark_lines:
                 _mark_lines(tree, rendered.nonce)
+            for loop in list(tree.find_all(nodes.For)):
+                loop.body.append(nodes.Output([nodes.TemplateData("")], lineno=loop.lineno))
             return _bounded(environment.from_string(tree).generate(self._context))
         except TemplateSyntaxError as error:
             cause = str(error.message).rstrip(".")
             raise SpecError(f"{place(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
+        except (RecursionError, SyntaxError):
+            raise SpecError(f"{place(1)}: Jinja: an expression or a block is nested too deeply.") from None
         # Any other error, such as an outage while a Variable is fetched, may pass: Airflow can retry it.
         except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
             raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None
+
+    def _overlay(self, rendered: Rendered, room: int) -> Environment:
+        # Asking for the context keeps Jinja from calling this while it compiles.
+        @pass_context
+        def finalize(_: object, value: object) -> str:
+            nonlocal room
+            if value is None:
+                raise ValueError("an expression gave None. Give it a value, or add `| default('', true)`")
+            self._last_value, text = value, as_text(value)
+            if (room := room - len(text)) < 0:
+                raise ValueError(TOO_LARGE)
+            return rendered.token_for(text)
+
+        environment: Any = self._environment.overlay(
+            finalize=finalize,
+            autoescape=False,
+            keep_trailing_newline=True,
+            comment_start_string=f"{rendered.nonce}#",  # Off, for the sake of shell such as ${#list[@]}.
+        )
+        sandboxed_call = environment.call
+
+        def call(context: object, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+            if self._on_pull and getattr(function, "__name__", None) == "xcom_pull":
+                self._on_pull(*arguments, **keywords)
+            return sandboxed_call(context, function, *arguments, **keywords)
+
+        environment.call = call
+        environment.intercepted_binops, environment.call_binop = frozenset("*"), _multiply
+        return environment  # type: ignore[no-any-return]
+
+
+def _multiply(_context: object, _operator: str, left: Any, right: Any) -> Any:
+    for items, times in ((left, right), (right, left)):
+        if (
+            isinstance(items, Sized)
+            and isinstance(times, int)
+            and len(items) * times > MAX_RENDERED_CHARACTERS
+        ):
+            raise ValueError(TOO_LARGE)
+    return left * right
 
 
 def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) -> None:
@@ -110,21 +183,20 @@ def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) 
 
 def _mark_lines(tree: nodes.Template, nonce: str) -> None:
     """Start each line with its number, so that errors name the right line after a loop or a condition."""
-    for literal in tree.find_all(nodes.TemplateData):
+    literals = list(tree.find_all(nodes.TemplateData))
+    if sum(each.data.count("\n") for each in literals) * len(f"{nonce}l100000x") > MAX_RENDERED_CHARACTERS:
+        raise ValueError(TOO_LARGE)
+    for literal in literals:
         lines = enumerate(literal.data.split("\n"), literal.lineno)
         literal.data = "\n".join(f"{nonce}l{number}x{line}" for number, line in lines)
 
 
-def _first_written(pieces: list[str]) -> int:
-    """Of a line split at its marks, the number before its first text. A statement can join two lines."""
-    marks = list(zip(map(int, pieces[1::2]), pieces[2::2], strict=True)) or [(1, "")]
-    return next((number for number, text in marks if text.strip()), marks[0][0])
-
-
 def _bounded(pieces: Iterable[str]) -> str:
     text = io.StringIO()
-    for piece in pieces:
+    for step, piece in enumerate(pieces):
         text.write(piece)
         if text.tell() > MAX_RENDERED_CHARACTERS:
-            raise ValueError(f"the template grows past {MAX_RENDERED_CHARACTERS >> 20} MiB")
+            raise ValueError(TOO_LARGE)
+        if step > MAX_STEPS:
+            raise ValueError(f"the loops take more steps than the limit of {MAX_STEPS:,}")
     return text.getvalue()

@@ -20,3 +20,25 @@ def _json_fallback(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Sequence) else str(value)
+
+
+class Spliced(str):
+    """Text into which a template or an XCom put a `$`.
+
+    In a variable, a command or an argument, Kubernetes expands $(NAME) and halves $$. `escaped` keeps that
+    from the values that were put in, and leaves it to what the author wrote around them.
+    """
+
+    escaped: str
+
+    @classmethod
+    def of(cls, text: str, escaped: str) -> str:
+        if text == escaped:
+            return text
+        spliced = cls(text)
+        spliced.escaped = escaped
+        return spliced
+
+
+def escape_dollars(text: str) -> str:
+    return text.replace("$", "$$")

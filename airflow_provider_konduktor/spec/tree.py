@@ -1,5 +1,6 @@
 """A task file's content, with the place that each part came from."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 from airflow_provider_konduktor.exceptions import SpecError
 
 MAX_DEPTH = 64
+MAX_PARTS = 50_000
+
+KeyPath = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     """`value` is a dict of nodes, a list of nodes, or a single value."""
 
@@ -17,14 +21,20 @@ class Node:
     place: str
 
     @classmethod
-    def of(cls, value: object, place: str, depth: int = 0) -> "Node":
+    def of(cls, value: object, place: str) -> "Node":
         """The tree of a Python value."""
-        check_depth(depth, place)
-        if isinstance(value, Mapping):
-            return cls({str(key): cls.of(item, place, depth + 1) for key, item in value.items()}, place)
-        if isinstance(value, list | tuple):
-            return cls([cls.of(item, place, depth + 1) for item in value], place)
-        return cls(value, place)
+        parts = itertools.count(1)
+
+        def build(item: object, depth: int) -> Node:
+            check_size(depth, next(parts), place)
+            if isinstance(item, Mapping):
+                return cls({str(key): build(each, depth + 1) for key, each in item.items()}, place)
+            if isinstance(item, list | tuple | set | frozenset):
+                items = item if isinstance(item, list | tuple) else sorted(item, key=str)
+                return cls([build(each, depth + 1) for each in items], place)
+            return cls(item, place)
+
+        return build(value, 0)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -52,12 +62,30 @@ class Node:
         """Where `path` was written, or the nearest part of it that was."""
         node = self
         for key in path:
-            if not isinstance(node.value, dict) or key not in node.value:
+            if (child := dig(node.value, key)) is None:
                 break
-            node = node.value[key]
+            node = child
         return node.place
 
 
-def check_depth(depth: int, place: str) -> None:
+def dig(data: Any, *path: str | int) -> Any:
+    """What is at `path` in data of any shape, or None."""
+    for key in path:
+        if isinstance(data, dict):
+            data = data.get(key)
+        elif isinstance(data, list) and isinstance(key, int) and key < len(data):
+            data = data[key]
+        else:
+            return None
+    return data
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+
+
+def check_size(depth: int, parts: int, place: str) -> None:
     if depth > MAX_DEPTH:
         raise SpecError(f"{place}: the nesting is deeper than the limit of {MAX_DEPTH} levels.")
+    if parts > MAX_PARTS:
+        raise SpecError(f"{place}: there are more keys and values than the limit of {MAX_PARTS:,}.")

@@ -1,97 +1,115 @@
 """YAML to a tree in which every scalar is the text as typed: 1.10, 007 and no do not change."""
 
+from dataclasses import dataclass, field
+
 import yaml
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.templates import Rendered
-from airflow_provider_konduktor.spec.tree import Node, check_depth
+from airflow_provider_konduktor.spec.templates import MAX_RENDERED_CHARACTERS, Rendered
+from airflow_provider_konduktor.spec.tree import MAX_DEPTH, MAX_PARTS, Node, check_size
 
+# libyaml is ten times as fast, and takes a tab after a colon.
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 NULLS = ("", "~", "null", "Null", "NULL")
-# What aliases may add in all, in characters, where each part counts for at least PART_WEIGHT.
-MAX_ALIASED = 8 << 20
-PART_WEIGHT = 64
+TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq"))
+# PyYAML breaks lines at these, and no editor does.
+FALSE_BREAKS = "\x85\u2028\u2029"
 
 
-def read_yaml(source: Rendered, name: str) -> Node:
+@dataclass
+class Parsed:
+    """The documents that are not empty, and a line for each key that is given twice."""
+
+    documents: list[Node] = field(default_factory=list)
+    duplicates: list[str] = field(default_factory=list)
+
+
+def read_yaml(source: Rendered, name: str) -> Parsed:
+    for character in FALSE_BREAKS:
+        source.text = source.text.replace(character, source.token_for(character))
     reader = _Reader(source, name)
+    if found := yaml.reader.Reader.NON_PRINTABLE.search(source.text):
+        place = reader.place(source.text.count("\n", 0, found.start()))
+        raise SpecError(f"{place}: not valid YAML: the character U+{ord(found[0]):04X} is not allowed.")
     try:
-        return reader.document()
+        return reader.parse()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
+        if "nesting depth" in str(error.problem):  # libyaml scans ahead, and may get to its own limit first.
+            check_size(MAX_DEPTH + 1, 0, reader.place(line))
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        lines = source.text.split("\n")
-        if "\t" in "".join(lines[line : line + 1]):
-            cause += ". This line has a tab, and YAML indents with spaces only"
-        # Text pasted from a web page has these, and YAML trips a line later.
-        for index in range(max(line - 1, 0), min(line + 1, len(lines))):
-            if "\xa0" in lines[index]:
-                cause += (
-                    f". Line {source.source_line(index)} has a no-break space, where YAML needs a plain one"
-                )
-        raise SpecError(f"{reader.place(line)}: not valid YAML: {cause}.") from None
-    except yaml.reader.ReaderError as error:
-        line = source.text.count("\n", 0, error.position)
-        raise SpecError(
-            f"{reader.place(line)}: not valid YAML: the character U+{error.character:04X} is not allowed."
-        ) from None
-    except (OverflowError, ValueError):
-        place = reader.place(source.text.count("\n", 0, max(source.text.find("\\U"), 0)))
-        raise SpecError(f"{place}: not valid YAML: a \\U escape names no character.") from None
+        raise SpecError(f"{reader.place(line)}: not valid YAML: {cause}.{_hint(source, line)}") from None
+    except (OverflowError, ValueError) as error:  # PyYAML's own scanner, at a \U escape.
+        raise SpecError(f"{name}: not valid YAML: {error}.") from None
+
+
+def _hint(source: Rendered, line: int) -> str:
+    lines = source.text.split("\n", line + 1)[: line + 1]
+    if "\t" in lines[-1]:
+        return " This line has a tab, and YAML indents with spaces only."
+    # Text pasted from a web page has these, and YAML trips a line later.
+    for index in range(max(line - 1, 0), len(lines)):
+        if "\xa0" in lines[index]:
+            return f" Line {source.source_line(index)} has a no-break space, where YAML needs a plain one."
+    if lines[-1].count(": ") > 1:
+        return ' Quote a value that holds ": ", or start it with | on a line of its own.'
+    return ""
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    node: Node
+    parts: int
+    characters: int
+    height: int
 
 
 class _Reader:
     def __init__(self, source: Rendered, name: str) -> None:
         self._source = source
         self._name = name
-        self._events = yaml.parse(source.text, Loader=yaml.SafeLoader)
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
-        self._weight = self._aliased = self._deepest = 0
+        self._events = yaml.parse(source.text, Loader=LOADER)
+        self._parsed = Parsed()
+        self._places: dict[int, str] = {}
+        self._anchors: dict[str, _Anchor] = {}
+        self._parts = self._characters = self._deepest = 0
 
     def place(self, line: int) -> str:
-        return f"{self._name}:{self._source.source_line(line)}"
+        if line not in self._places:
+            self._places[line] = f"{self._name}:{self._source.source_line(line)}"
+        return self._places[line]
 
-    def document(self) -> Node:
+    def parse(self) -> Parsed:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
-        documents = [self._node(next(self._events), 0) for _ in starts]
-        documents = [document for document in documents if document.value is not None]
-        if not documents:
-            raise SpecError(f"{self._name}:1: the task file is empty. It needs at least run and an image.")
-        if len(documents) > 1:
-            raise SpecError(f"{documents[1].place}: a second YAML document. Give each task its own file.")
-        return documents[0]
+        documents = (self._node(next(self._events), 0) for _ in starts)
+        self._parsed.documents = [document for document in documents if document.value is not None]
+        return self._parsed
 
     def _node(self, event: yaml.Event, depth: int) -> Node:
         assert event.start_mark is not None
         place = self.place(event.start_mark.line)
-        check_depth(depth, place)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), place, depth)
-        tag = getattr(event, "tag", None)
-        if tag and tag.removeprefix("tag:yaml.org,2002:") not in (
-            "str",
-            "int",
-            "float",
-            "bool",
-            "map",
-            "seq",
-        ):
+        if (tag := getattr(event, "tag", None)) and tag not in TAGS:
             raise SpecError(
                 f"{place}: the YAML tag {tag} is not supported. Quote a value that starts with !."
             )
-        weight_before, deepest_before, self._deepest = self._weight, self._deepest, depth
-        self._weight += PART_WEIGHT
+        parts, characters, deepest, self._deepest = self._parts, self._characters, self._deepest, depth
+        self._parts += 1
+        check_size(depth, self._parts, place)
         node = Node(self._content(event, depth + 1), place)
         if anchor := getattr(event, "anchor", None):
-            self._anchors[anchor] = node, self._weight - weight_before, self._deepest - depth
-        self._deepest = max(self._deepest, deepest_before)
+            added = self._parts - parts, self._characters - characters, self._deepest - depth
+            self._anchors[anchor] = _Anchor(node, *added)
+        self._deepest = max(self._deepest, deepest)
         return node
 
     def _content(self, event: yaml.Event, depth: int) -> object:
         if isinstance(event, yaml.ScalarEvent):
-            self._weight += len(event.value)
-            is_null = event.value in NULLS and not event.style and not event.tag
-            return None if is_null else self._source.fill(event.value)
+            text = self._source.fill(event.value)
+            self._characters += len(text)
+            return None if event.value in NULLS and not event.style and not event.tag else text
         if isinstance(event, yaml.MappingStartEvent):
             return self._mapping(depth)
         items = []
@@ -99,17 +117,19 @@ class _Reader:
             items.append(self._node(event, depth))
         return items
 
-    def _alias(self, anchor: str, place: str, depth: int) -> Node:
-        if anchor not in self._anchors:
-            raise SpecError(f"{place}: *{anchor} names no anchor that is complete above it.")
-        node, weight, height = self._anchors[anchor]
-        self._weight += weight
-        self._aliased += weight
-        self._deepest = max(self._deepest, depth + height)
-        check_depth(self._deepest, place)
-        if self._aliased > MAX_ALIASED:
-            raise SpecError(f"{place}: aliases expand to more than the limit of {MAX_ALIASED >> 20} MiB.")
-        return node
+    def _alias(self, name: str, place: str, depth: int) -> Node:
+        if (anchor := self._anchors.get(name)) is None:
+            raise SpecError(f"{place}: *{name} names no anchor that is complete above it.")
+        self._parts += anchor.parts
+        self._characters += anchor.characters
+        self._deepest = max(self._deepest, depth + anchor.height)
+        if self._parts > MAX_PARTS or self._characters > MAX_RENDERED_CHARACTERS:
+            raise SpecError(
+                f"{place}: aliases expand to more than the limit of {MAX_PARTS:,} keys and values, "
+                f"or {MAX_RENDERED_CHARACTERS >> 20} MiB."
+            )
+        check_size(self._deepest, self._parts, place)
+        return anchor.node
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -123,18 +143,19 @@ class _Reader:
                 raise SpecError(f"{place}: a Jinja expression can give a value, but not a key.")
             node = self._node(next(self._events), depth)
             if key == "<<" and not event.style:
-                inherited = _merged_maps(node, place) | inherited
+                _inherit(inherited, node, place)
             elif key in own:
-                raise SpecError(f"{place}: {key} is given twice. The first is at {own[key].place}.")
+                self._parsed.duplicates.append(
+                    f"{place}: {key} is given twice. The first is at {own[key].place}. Keep one."
+                )
             else:
                 own[key] = Node(node.value, place)
         return inherited | own
 
 
-def _merged_maps(node: Node, place: str) -> dict[str, Node]:
-    merged: dict[str, Node] = {}
+def _inherit(inherited: dict[str, Node], node: Node, place: str) -> None:
     for source in node.value if isinstance(node.value, list) else [node]:
         if not isinstance(source.value, dict):
             raise SpecError(f"{place}: << takes a map, or a list of maps.")
-        merged = source.value | merged
-    return merged
+        for key, child in source.value.items():
+            inherited.setdefault(key, child)

@@ -6,6 +6,7 @@ import pytest
 from airflow_provider_konduktor import ClusterError, KonduktorHook
 from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.hooks.connection import Settings, aload_settings, load_settings
+from airflow_provider_konduktor.spec.layers import Defaults
 
 loaders = pytest.mark.parametrize(
     "load", [load_settings, lambda conn_id: asyncio.run(aload_settings(conn_id))], ids=["worker", "triggerer"]
@@ -29,7 +30,9 @@ def test_a_linked_kubernetes_connection_gives_the_credentials_and_ours_the_rest(
     ours = connection(
         kubernetes_conn_id=linked, namespace="ours", queue="q", image="i", image_pull_auth="a, b"
     )
-    assert load(ours) == Settings(Access(kube_config="text", context="c"), "ours", "q", "i", ("a", "b"))
+    assert load(ours) == Settings(
+        Access(kube_config="text", context="c"), "ours", Defaults("i", "q"), ("a", "b")
+    )
 
 
 @loaders

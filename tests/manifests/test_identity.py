@@ -1,8 +1,9 @@
 import pytest
 
 from airflow_provider_konduktor.manifests.identity import Identity, job_name, label_value
-from airflow_provider_konduktor.manifests.job import Site
+from airflow_provider_konduktor.manifests.pod import Site
 from airflow_provider_konduktor.rendering import plan_of
+from airflow_provider_konduktor.spec.layers import Defaults
 from tests.support.jobs import task
 
 LONGEST = {"dag-id": "D." * 125, "task-id": "_9" + "é.T" * 82 + "--", "run-id": "manual__:+" * 25}
@@ -41,8 +42,8 @@ def test_ids_that_a_label_cannot_hold_stay_distinct():
 
 
 def longest(kube, **keys):
-    plan = plan_of(task("true", name=LONGEST["task-id"], **keys), None, None, None, Site(), None)
-    return plan.objects(plan.identity("token", kube.namespace, LONGEST))
+    plan = plan_of(task("true", name=LONGEST["task-id"], **keys), None, None, None, Site(), Defaults())
+    return plan.draft(plan.identity("token", kube.namespace, LONGEST)).objects
 
 
 @pytest.mark.parametrize("keys", [{"num_nodes": 1024}, {"job_config": {"completions": 100_000}}])

@@ -1,5 +1,6 @@
 """What the operator does with no cluster."""
 
+import re
 import subprocess
 import sys
 
@@ -99,3 +100,24 @@ def test_a_trigger_is_stored_as_it_always_has_been():
         },
     )
     assert JobSetTrigger(**stored[1]).serialize() == (stored[0], stored[1] | {"owns_job": False})
+
+
+def test_a_pull_from_a_task_that_is_not_upstream_gets_a_warning(capsys):
+    pulls = """
+run: |
+  {{ ti.xcom_pull(task_ids=["far", "near", "beside"]) }} {{ task_instance.xcom_pull(params.name) }}
+  {{ ti.xcom_pull("elsewhere", dag_id="other") }} {{ ti.xcom_pull("earlier", include_prior_dates=true) }}
+resources: {image_id: a}
+"""
+    with DAG("pulls", params={"name": "misspelt"}):
+        far, near, _, formatted = (
+            task(lambda: 1, task_id=name)() for name in ("far", "near", "beside", "formatted")
+        )
+        operator = KonduktorLaunchOperator(task_id="t", spec=pulls, envs={"A": f"{formatted}/x"})
+        far >> near >> operator
+    operator.dry_run()
+    assert re.findall(r"# A template pulls an XCom from (\w+), (\w+)", capsys.readouterr().out) == [
+        ("beside", "which"),
+        ("formatted", "which"),
+        ("misspelt", "and"),
+    ]

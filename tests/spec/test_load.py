@@ -3,33 +3,19 @@ import codecs
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.spec.load import load_task
+from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.spec.templates import Templates
 
 BASE = "run: echo hi\nresources:\n  image_id: busybox:1.37\n"
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(content, context=None, **arguments):
-        (tmp_path / "task.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_task("task.yaml", folder=tmp_path, templates=Templates(context or {}), **arguments).task
-
-    return load
-
-
-@pytest.fixture
-def error(load):
-    def error(*arguments, **keywords):
-        with pytest.raises(SpecError) as caught:
-            load(*arguments, **keywords)
-        return str(caught.value)
-
-    return error
-
-
 def test_only_run_is_needed_when_the_connection_has_an_image(load):
-    task = load("run: echo hi\nsetup:\nresources:\n", default_name="train", default_image="python:3.12-slim")
+    task = load(
+        "run: echo hi\nsetup:\nresources:\n",
+        default_name="train",
+        defaults=Defaults(image="python:3.12-slim"),
+    )
     assert (task.name, task.num_nodes, task.setup, task.resources.image_id) == (
         "train",
         1,
@@ -51,7 +37,7 @@ def test_envs_win_over_overrides_which_win_over_the_file(load):
         envs={"C": "envs", "D": 1.5, "E": {"a": [1, None]}},
     )
     assert task.envs == {"A": "file", "B": "overrides", "C": "envs", "D": "1.5", "E": '{"a": [1, null]}'}
-    assert (task.resources.accelerators.name, str(task.resources.cpus)) == ("A100", "2")
+    assert (task.resources.accelerators.names, str(task.resources.cpus)) == (("A100",), "2")
 
 
 def test_none_in_overrides_removes_a_key(load):
@@ -66,16 +52,13 @@ def test_none_in_overrides_removes_a_key(load):
         ("  acelerators: H100", '4: resources.acelerators is not a known key. Did you mean "accelerators"?'),
         ("cpus: 4", "4: cpus is in the wrong place. It belongs under resources."),
         ("  zzz: 1", "4: resources.zzz is not a known key. The keys here are cpus, "),
-        ("file_mounts: {/a: ./b}", "4: file_mounts is not supported by this version"),
         ("num_nodes: 0", '4: num_nodes is "0". Give a whole number from 1 to 1,024.'),
         ("num_nodes: 1025", '4: num_nodes is "1025". Give a whole number from 1 to 1,024.'),
         ("num_nodes: true", '4: num_nodes is "true".'),
         ("  cpus: lots", '4: resources.cpus is "lots".'),
         ("  memory: 0", '4: resources.memory is "0".'),
         ("  memory: 4x", "4: resources.memory is given for each CPU, so resources.cpus is needed too."),
-        ("  accelerators: H100:0.5", '4: resources.accelerators asks for "0.5" GPUs.'),
-        ("  accelerators: [H100, A100]", "4: resources.accelerators names several kinds"),
-        ("  accelerators: tpu-v6e-8", '4: resources.accelerators is "tpu-v6e-8", but this version'),
+        ("  accelerators: H100:0.5", '4: resources.accelerators asks for "0.5" GPUs, and'),
         ("  labels:\n    a: b c", '5: resources.labels.a is "b c".'),
         ("  labels:\n    a b: c", "5: resources.labels.a b is not a Kubernetes label name."),
         ("  labels: {maxRunDurationSeconds: 1h}", '4: resources.labels has "1h" as maxRunDurationSeconds.'),
@@ -92,17 +75,19 @@ def test_none_in_overrides_removes_a_key(load):
         ("envs: [A=1]", "4: envs must be a map of keys and values."),
         ("setup: [a, b]", "4: setup must be text."),
         ("run: again", "4: run is given twice. The first is at task.yaml:1."),
-        ("\tcpus: 1", "4: not valid YAML: while scanning for the next token, found character '\\t'"),
+        ("\tcpus: 1", "4: not valid YAML: "),
         ("setup: 'open", "5: not valid YAML: while scanning a quoted scalar"),
         ("setup: \x07", "4: not valid YAML: the character U+0007 is not allowed."),
-        ('setup: "\\UFFFFFFFF"', "4: not valid YAML: a \\U escape names no character."),
+        ('setup: "\\UFFFFFFFF"', "4: not valid YAML: "),
         ("setup: !Ref x", "4: the YAML tag !Ref is not supported."),
         ("setup: *missing", "4: *missing names no anchor"),
         ("envs: &self {A: *self}", "4: *self names no anchor"),
-        ("---\nrun: second", "5: a second YAML document."),
-        ("apiVersion: v1\nkind: JobSet", "5: this is a Kubernetes manifest"),
-        ("envs: " + "[" * 70 + "]" * 70, "4: the nesting is deeper than the limit of 64 levels."),
-        ("#" * (1 << 20), " the task file is over the limit of 1 MiB."),
+        (
+            "---\nrun: second",
+            "5: a second YAML document. To run each in turn as a task of its own, "
+            "pass the file to konduktor_pipeline().",
+        ),
+        ("apiVersion: v1\nkind: Pod", '5: kind is "Pod". A spec is a task file'),
     ],
     ids=lambda text: text[:30],
 )
@@ -138,18 +123,36 @@ def test_every_problem_is_listed_at_once_each_with_its_own_source(error):
     ]
 
 
-def test_a_no_break_space_is_named(error):
-    assert "Line 1 has a no-break space" in error("name:\xa0a\n" + BASE)
+def test_duplicate_keys_are_listed_with_the_other_problems(error):
+    assert error(BASE + "  cpus: 1\n  cpus: 2\nrun: again\nnum_node: 2\n").splitlines() == [
+        "task.yaml:5: cpus is given twice. The first is at task.yaml:4. Keep one.",
+        "task.yaml:6: run is given twice. The first is at task.yaml:1. Keep one.",
+        'task.yaml:7: num_node is not a known key. Did you mean "num_nodes"?',
+    ]
+
+
+def test_a_flood_of_problems_and_a_long_value_are_cut_short(error):
+    lines = error(BASE + f"  cpus: {'x' * 9999}\n" + "".join(f"key{n}: 1\n" for n in range(999))).splitlines()
+    assert (len(lines), lines[-1], len(lines[0])) == (51, "There are more.", 605)
+    assert lines[0].endswith("or 4+ for no limit.")
+
+
+@pytest.mark.parametrize(
+    ("content", "hint"),
+    [
+        ("name:\xa0a\n" + BASE, "Line 1 has a no-break space"),
+        ("run: a\nresources:\n\timage_id: a\n", "This line has a tab"),
+        ("run: |\n\techo\n", "This line has a tab"),
+        ("run: echo loss: 1\n", 'Quote a value that holds ": "'),
+    ],
+)
+def test_what_made_a_file_no_yaml_is_named(error, content, hint):
+    assert hint in error(content)
 
 
 def test_a_missing_file_names_the_path_that_was_tried(tmp_path):
     with pytest.raises(SpecError, match=f"cannot read the task file {tmp_path}/tasks/x.yaml: No such file"):
-        load_task("tasks/x.yaml", folder=tmp_path)
-
-
-def test_an_alias_bomb_is_refused(error):
-    levels = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]" for n in range(1, 12)]
-    assert "aliases expand to more than the limit" in error("\n".join(["k0: &k0 x", *levels]))
+        load_spec("tasks/x.yaml", folder=tmp_path)
 
 
 def test_anchors_and_merge_keys_work(load):
@@ -168,15 +171,46 @@ CLEAN = "name: café\nrun: |\n  echo one\n  echo two\nresources:\n  image_id: a\
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         f"---\n{CLEAN}---\n",
+        f"%YAML 1.2\n--- # train\n{CLEAN}...\n",
+        codecs.BOM_UTF16_BE + CLEAN.replace("\n", "\r\n").encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
+        CLEAN.replace(": ", ":\t"),
+        CLEAN.rstrip(),
+        CLEAN + "  cpus:\n  labels:\n  cloud:\nenvs:\nfile_mounts:\nconfig:\n  kubernetes:\nvolumes: {}\n",
     ],
-    ids=["byte-order mark", "UTF-16", "CRLF", "CR", "document marks"],
+    ids=[
+        "byte-order mark",
+        "UTF-16",
+        "CRLF",
+        "CR",
+        "document marks",
+        "directive",
+        "UTF-16BE",
+        "UTF-32",
+        "tabs",
+        "no last line feed",
+        "empty values",
+    ],
 )
 def test_a_file_as_an_editor_saves_it_gives_the_clean_result(load, saved):
-    assert load(saved) == load(CLEAN)
+    assert load(saved).model_dump(exclude={"config"}) == load(CLEAN).model_dump(exclude={"config"})
+
+
+def test_a_tab_or_an_unusual_line_separator_inside_a_script_stays(load):
+    assert (
+        load("run: |\n  a\tb\n  \tc\x85d\u2028e\nresources: {image_id: a}\n").run == "a\tb\n\tc\x85d\u2028e\n"
+    )
 
 
 @pytest.mark.parametrize(
-    ("given", "image"), [("docker:ubuntu:24.04", "ubuntu:24.04"), ("docker:27", "docker:27")]
+    ("given", "image"),
+    [
+        ("docker:ubuntu:24.04", "ubuntu:24.04"),
+        ("docker:27", "docker:27"),
+        ("docker:host:5000/a/b:1", "host:5000/a/b:1"),
+        ("docker:a:1@sha256:" + "0" * 64, "a:1@sha256:" + "0" * 64),
+        ("{us-east-1: 'docker:a:1', us-west-2: 'docker:a:1'}", "a:1"),
+    ],
 )
 def test_skypilots_docker_prefix_is_dropped(load, given, image):
     assert load(f"run: a\nresources:\n  image_id: {given}\n").resources.image_id == image

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.spec.load import load_task
+from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.storage.workdir import pack_workdir
 
 
@@ -17,7 +17,7 @@ def pack(tmp_path):
         (tmp_path / "tasks" / "t.yaml").write_text(
             f"run: a\nworkdir: {workdir}\nresources: {{image_id: a}}\n"
         )
-        packed = pack_workdir(load_task("tasks/t.yaml", folder=tmp_path), allowed)
+        packed = pack_workdir(load_spec("tasks/t.yaml", folder=tmp_path), allowed)
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             return {entry.name: entry for entry in archive}
 

@@ -7,12 +7,25 @@ from sandbox.waiting import wait_until
 
 # Holds a rank until the test calls `release`.
 HOLD = "until [ -e /konduktor/output/go ]; do sleep 0.1; done"
-RESOURCES = ("cpus", "memory", "accelerators", "image_id", "labels", "job_config")
+RESOURCES = ("cpus", "memory", "accelerators", "image_id", "labels", "job_config", "job_recovery")
 
 
 def task(run, **keys):
     resources = {"image_id": "busybox:1.37"} | {key: keys.pop(key) for key in RESOURCES if key in keys}
     return {"run": run, "resources": resources} | keys
+
+
+def pod_config(**spec):
+    """The keys of a task that give its pods this spec."""
+    return {"config": {"kubernetes": {"pod_config": {"spec": spec}}}}
+
+
+def job_of(jobset, index=0):
+    return jobset["spec"]["replicatedJobs"][index]["template"]["spec"]
+
+
+def pod_of(jobset, index=0):
+    return job_of(jobset, index)["template"]["spec"]
 
 
 def driver_and_workers(name, driver, workers, **spec):

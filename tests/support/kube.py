@@ -21,7 +21,9 @@ ROOTS = {
     "jobsets": "/apis/jobset.x-k8s.io/v1alpha2",
     "jobs": "/apis/batch/v1",
     "workloads": "/apis/kueue.x-k8s.io/v1beta2",
-    **dict.fromkeys(("events", "pods", "secrets", "services", "serviceaccounts"), "/api/v1"),
+    **dict.fromkeys(
+        ("persistentvolumeclaims", "events", "pods", "secrets", "services", "serviceaccounts"), "/api/v1"
+    ),
 }
 SELECTORS = {"--selector": "labelSelector", "--field-selector": "fieldSelector"}
 
@@ -77,6 +79,26 @@ class Kube:
     def create(self, item, *arguments):
         return json.loads(
             self("create", "--validate=false", "-ojson", "-f-", *arguments, stdin=json.dumps(item))
+        )
+
+    def post(self, path, item, **params):
+        """As `create`, at a tenth of the cost."""
+        response = _client(self.kubeconfig.read_text()).post(path, json=item, params=params)
+        assert response.is_success, response.text
+        return response.json()
+
+    def get_all(self, path):
+        return _client(self.kubeconfig.read_text()).get(path).raise_for_status().json()["items"]
+
+    def delete(self, path):
+        _client(self.kubeconfig.read_text()).delete(path).raise_for_status()
+
+    def accepts(self, item):
+        """Whether the API server would, field by field. It creates nothing."""
+        kind = f"{item['kind'].lower()}s"
+        item = item | {"metadata": item["metadata"] | {"namespace": self.namespace}}
+        return (
+            self.request("POST", kind, body=item, dryRun="All", fieldValidation="Strict").status_code == 201
         )
 
     def evict(self, pod):

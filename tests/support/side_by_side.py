@@ -8,7 +8,7 @@ from sandbox import lifecycle, support
 from sandbox.layout import Layout
 
 # Each of these is costly to start, so one process runs all the tests that use it.
-COSTLY = ("second_airflow", "airflow", "kueue")
+COSTLY = ("second_airflow", "airflow", "kueue", "own_sandbox")
 
 
 def pytest_xdist_auto_num_workers():

@@ -2,7 +2,7 @@
 # The termination message: how this rank ended and, on rank 0, its result. jobs/report.py reads it.
 
 # Kubernetes cuts a message at 4096 bytes, or sooner in a pod of many containers.
-_k_inline_bytes=2048
+_k_inline_bytes=${_KONDUKTOR_INLINE_BYTES:-2048}
 _k_result_bytes=49152
 
 # $1 is "ended", or "stopped" for a rank that the cluster brought down.

@@ -1,0 +1,91 @@
+"""The node labels that name a GPU, and the values that they are known to take."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.manifests.gpu_names import is_named
+from airflow_provider_konduktor.spec.accelerators import AMD, NEURON, NVIDIA
+
+TPU_LABEL, TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-accelerator", "cloud.google.com/gke-tpu-topology"
+NAMES = """
+    K80 M60 P4 P100 T4 T4G V100 V100-32GB A10 A10G A16 A30 A40 A100 A100-40GB A100-80GB A4000 A5000 A6000
+    L4 L40 L40S H100 H100-80GB H100-MEGA-80GB H200 GH200 B200 B300 GB200 GB300 RTX-PRO-6000
+""".split()  # noqa: SIM905
+GKE = """
+    tesla-k80 tesla-p4 tesla-p100 tesla-t4 tesla-v100 tesla-a100 a100-80gb l4 h100-80gb h100-mega-80gb
+    h200-141gb b200 gb200 rtx-pro-6000
+""".split()  # noqa: SIM905
+# What nvidia-smi prints, with hyphens for spaces.
+PRODUCTS = """
+    Tesla-K80 Tesla-M60 Tesla-P4 Tesla-P100-PCIE-16GB Tesla-T4 Tesla-V100-SXM2-16GB Tesla-V100-SXM2-32GB
+    Tesla-V100-PCIE-16GB Tesla-V100-PCIE-32GB NVIDIA-A10 NVIDIA-A10G NVIDIA-A30 NVIDIA-A40
+    NVIDIA-A100-SXM4-40GB NVIDIA-A100-SXM4-80GB NVIDIA-A100-PCIE-40GB NVIDIA-A100-80GB-PCIe NVIDIA-L4
+    NVIDIA-L40 NVIDIA-L40S NVIDIA-H100-80GB-HBM3 NVIDIA-H100-PCIe NVIDIA-H100-NVL NVIDIA-H200
+    NVIDIA-H200-NVL NVIDIA-GH200-480GB NVIDIA-B200 NVIDIA-B300-SXM6-AC NVIDIA-GB200 NVIDIA-RTX-A4000
+    NVIDIA-RTX-A5000 NVIDIA-RTX-A6000 NVIDIA-RTX-6000-Ada-Generation NVIDIA-GeForce-RTX-3090
+    NVIDIA-GeForce-RTX-4090 NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition
+""".split()  # noqa: SIM905
+CLASSES = "A100_NVLINK A100_NVLINK_80GB A100_PCIE_40GB A100_PCIE_80GB H100_NVLINK_80GB H100_PCIE".split()  # noqa: SIM905
+INSTINCTS = ["AMD_Instinct_MI300X", "AMD_Instinct_MI300X_OAM", "AMD_Instinct_MI325_OAM"]
+SMALL = [name.lower() for name in NAMES]
+MODELS = [name for name in SMALL if "-" not in name]
+
+
+@dataclass(frozen=True)
+class Format:
+    """One label.
+
+    Attributes:
+        spell: Its likeliest value for a name that is not among `values`.
+        platform: The name that `autoscaler` has for it, and the start of a label on that platform's nodes.
+        memory_key: A label with the GPU's MiB, where the name alone does not tell sizes apart.
+    """
+
+    key: str
+    values: list[str]
+    spell: Callable[[str], str]
+    resources: tuple[str, ...] = (NVIDIA,)
+    platform: tuple[str, str] | None = None
+    memory_key: str | None = None
+
+    def guesses(self, name: str) -> list[str]:
+        name = name.partition("-")[0] if self.memory_key and name.endswith("GB") else name
+        return [value for value in self.values if is_named(name, value)] or [self.spell(name)[:63]]
+
+    def read(self, labels: Mapping[str, str]) -> str | None:
+        """What a node with these labels has."""
+        name, size = labels.get(self.key), labels.get(self.memory_key or "", "")
+        return f"{name}-{round(int(size) / 1024)}gb" if name and size.isdecimal() else name
+
+
+def _of_aws(domain: str, platform: tuple[str, str]) -> Format:
+    name, memory = f"{domain}/instance-gpu-name", f"{domain}/instance-gpu-memory"
+    return Format(name, MODELS, str.lower, (NVIDIA, AMD), platform, memory)
+
+
+KARPENTER = ("karpenter", "karpenter.k8s.aws/")
+FORMATS = (
+    Format(
+        "skypilot.co/accelerator", SMALL, str.lower, (NVIDIA, AMD, NEURON), ("generic", "skypilot.co/acc")
+    ),
+    Format(
+        "cloud.google.com/gke-accelerator",
+        [f"nvidia-{name}" for name in GKE],
+        lambda name: f"nvidia-{name.lower().removeprefix('nvidia-')}",
+        platform=("gke", "cloud.google.com/gke-"),
+    ),
+    _of_aws("karpenter.k8s.aws", KARPENTER),
+    _of_aws("eks.amazonaws.com", ("eks", "eks.amazonaws.com/instance-")),
+    Format("karpenter.k8s.aws/instance-accelerator-name", [], str.lower, (NEURON,), KARPENTER),
+    Format("nvidia.com/gpu.product", PRODUCTS, lambda name: f"NVIDIA-{name.removeprefix('NVIDIA-')}"),
+    Format(
+        "gpu.nvidia.com/class", NAMES + CLASSES, str.upper, platform=("coreweave", "node.coreweave.cloud/")
+    ),
+    Format("nebius.com/gpu-name", NAMES, str.upper, platform=("nebius", "nebius.com/")),
+    Format("amd.com/gpu.product-name", INSTINCTS, lambda name: f"AMD_Instinct_{name}_OAM", (AMD,)),
+)
+
+
+def custom_format(key: str) -> Format:
+    known = next((each for each in FORMATS if each.key == key), None)
+    return known or Format(key, NAMES + SMALL, str.lower)

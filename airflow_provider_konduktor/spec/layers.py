@@ -1,0 +1,65 @@
+"""Where configuration comes from, and in which order."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.spec.config import TTL_SECONDS, Kubernetes
+from airflow_provider_konduktor.spec.source import Excerpt, clean_text, read_file
+from airflow_provider_konduktor.spec.tree import Node, dig
+from airflow_provider_konduktor.spec.yaml_reader import Parsed
+
+USUAL_PLACE = "~/.konduktor/config.yaml"
+OF_THE_CONNECTION = "the connection's config"
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What the connection gives a task. `config` is text or a dict, and stands in for the file."""
+
+    image: str | None = None
+    queue: str | None = None
+    config: object = field(default=None, repr=False)
+
+
+def read_config(given: object) -> Parsed:
+    """The first that there is of the connection's config, $KONDUKTOR_CONFIG and the usual file."""
+    if isinstance(given, Mapping):
+        return Parsed([Node.of(given, OF_THE_CONNECTION)])
+    if given:
+        parsed = Excerpt(None, clean_text(str(given), OF_THE_CONNECTION)).parse(name=OF_THE_CONNECTION)
+    elif named := os.environ.get("KONDUKTOR_CONFIG"):
+        parsed = read_file(named, Path.cwd(), "KONDUKTOR_CONFIG's file").parse()
+    elif os.path.exists(os.path.expanduser(USUAL_PLACE)):  # noqa: PTH110, PTH111
+        parsed = read_file(USUAL_PLACE, Path.cwd(), "the configuration").parse()
+    else:
+        return Parsed()
+    if parsed.documents[1:]:
+        raise SpecError(f"{parsed.documents[1].place}: a second YAML document. The configuration is one.")
+    return parsed
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The `kubernetes` sections that apply to a job. A later one wins."""
+
+    each: tuple[Kubernetes, ...] = ()
+
+    def all(self, key: str, *path: str) -> list[Any]:
+        found = (dig(getattr(layer, key), *path) for layer in self.each)
+        return [value for value in found if value is not None]
+
+    def last(self, key: str, *path: str) -> Any:
+        return next(reversed(self.all(key, *path)), None)
+
+    @property
+    def queue_timeout(self) -> int | None:
+        seconds: int | None = self.last("provision_timeout")
+        return None if seconds == -1 else seconds
+
+    def ttl(self, asked: int = 0) -> int:
+        """Never shorter than ours, or an outage of Airflow could lose the job's outcome."""
+        return max(TTL_SECONDS, asked, self.last("jobset_config", "spec", "ttlSecondsAfterFinished") or 0)

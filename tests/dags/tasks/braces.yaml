@@ -1,0 +1,2 @@
+resources: {image_id: "busybox:1.37"}
+run: echo '{{.Id}}' "$ALL" train.sh

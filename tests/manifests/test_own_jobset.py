@@ -1,0 +1,170 @@
+"""A team's own JobSet manifest as the spec."""
+
+import pytest
+
+from airflow_provider_konduktor import JobFailed, JobTimeout, KonduktorHook, SpecError, StartupError, render
+from airflow_provider_konduktor.jobs.deadlines import Timeouts
+from airflow_provider_konduktor.jobs.ranks import seconds
+from sandbox.layout import PROJECT
+from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_of
+
+EXPORTED = PROJECT / "tests/task_files/manifest.yaml"
+
+
+def test_it_gets_our_name_labels_and_envs_and_is_otherwise_as_it_was():
+    manifest = driver_and_workers("theirs", "echo $(A) $$ > a.sh", "true", failurePolicy={"maxRestarts": 3})
+    manifest["metadata"] |= {"labels": {"team": "a"}, "namespace": "ml"}
+    [jobset] = render(manifest, envs={"A": "$(B)"})
+    labels = jobset["metadata"]["labels"]
+    assert (jobset["metadata"]["name"][:-10], jobset["metadata"]["namespace"]) == ("theirs-", "ml")
+    assert (labels["team"], labels["trainy.ai/username"]) == ("a", "airflow")
+    assert jobset["spec"].pop("ttlSecondsAfterFinished") == 7 * 86400
+    for index in range(2):
+        assert job_of(jobset, index)["template"].pop("metadata")["labels"].items() <= labels.items()
+        assert pod_of(jobset, index)["containers"][0].pop("env") == [{"name": "A", "value": "$$(B)"}]
+    assert jobset["spec"] == manifest["spec"]
+
+
+def test_what_would_break_under_a_new_name_or_lose_the_outcome_is_put_right(caplog):
+    [jobset] = render(EXPORTED, overrides={"envs": {"EPOCHS": 9}})
+    metadata, [main] = jobset["metadata"], pod_of(jobset)["containers"]
+    name = metadata["name"]
+    assert (name[:-11], set(metadata)) == ("a-rather", {"name", "namespace", "labels", "annotations"})
+    assert "airflow-provider-konduktor/detached" not in metadata["labels"]
+    assert main["env"] == [
+        {"name": "EPOCHS", "value": "9"},
+        {"name": "SERVER", "value": f"{name}-parameter-server-0-0.{name}:80"},
+    ]
+    assert (jobset["spec"]["network"], jobset["spec"]["ttlSecondsAfterFinished"]) == ({}, 7 * 86400)
+    assert (job_of(jobset)["activeDeadlineSeconds"], "ttlSecondsAfterFinished" in job_of(jobset)) == (
+        600,
+        False,
+    )
+    assert [line.split(" ")[1] for line in caplog.messages] == [
+        "spec.ttlSecondsAfterFinished",
+        "spec.network.subdomain",
+        "spec.replicatedJobs[0].template.spec.ttlSecondsAfterFinished",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("v1alpha2", "v1", '2: apiVersion is "jobset.x-k8s.io/v1". Give jobset.x-k8s.io/v1alpha2.'),
+        (
+            "successPolicy",
+            "sucessPolicy",
+            '16: spec.sucessPolicy is not a known field. Did you mean "successPolicy"?',
+        ),
+        (
+            "replicas: 2",
+            "replicas: two",
+            '40: spec.replicatedJobs[1].replicas is "two". Give a whole number.',
+        ),
+        (
+            "replicas: 2",
+            "replicas: 512",
+            "21: spec.replicatedJobs runs 1,025 pods at once, and the limit is 1,024.",
+        ),
+        (
+            "replicas: 2",
+            "parallelism: 2",
+            "40: spec.replicatedJobs[1].parallelism is in the wrong place. It belongs under template.spec.",
+        ),
+        (", template: *pods", "", "42: spec.replicatedJobs[1].template.spec.template is required."),
+        (
+            "name: workers",
+            "name: " + "w" * 43,
+            "21: spec.replicatedJobs has a name that leaves no room for the JobSet's. Shorten it by 3",
+        ),
+        (
+            "$(SERVER)",
+            "$NAME-workers-0-$i.shared",
+            "35: spec.replicatedJobs[0].template.spec.template.spec.containers[0].command has the host "
+            "name -workers-0-$i.shared, but",
+        ),
+        (
+            "status: {restarts: 1}",
+            "---\nkind: ConfigMap",
+            "44: a second YAML document, and a spec holds one JobSet.",
+        ),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_manifest_gets_its_line_and_a_remedy(old, new, message):
+    with pytest.raises(SpecError) as caught:
+        render(EXPORTED.read_text().replace(old, new))
+    assert str(caught.value).startswith(f"spec:{message}")
+
+
+def test_the_examples_workers_find_their_driver(hook, start):
+    spec = PROJECT / "example_dags/tasks/driver_and_workers.yaml"
+    follower = start(
+        hook.launch(spec, envs={"WORKERS": 2}, context={"params": {"workers": 2}}), ranks=range(3)
+    )
+    outcome = follower.outcome()
+    assert (outcome.failure, outcome.job.num_nodes) == (None, 3)
+    assert follower.lines("rank 0") == ["pi is about 3.141593"]
+    assert follower.lines("rank 2")[0].startswith("worker 1 has 1.57")
+
+
+def test_its_own_failure_policy_holds_and_the_failing_rank_is_named(hook, kube):
+    fails = '[ "$JOB_COMPLETION_INDEX" = 1 ] || sleep 999; echo the cause; exit 7'
+    manifest = driver_and_workers("theirs", "sleep 999", fails, failurePolicy={"maxRestarts": 1})
+    job = Job(hook, kube, hook.launch(manifest))
+    failure = job.failure(JobFailed)
+    assert (failure.rank, failure.exit_code, failure.last_lines, job.attempt()) == (2, 7, ["the cause"], 1)
+    assert f"rank 2 (pod {job.name}-workers-0-1-" in failure.summary
+
+
+def test_it_ends_with_its_success_policy_though_parallelism_is_above_completions(hook):
+    manifest = driver_and_workers("theirs", "sleep 999", "true", successPolicy={"operator": "Any"})
+    job_of(manifest, 1)["completions"] = 1
+    summary = hook.wait(hook.launch(manifest).name, timeout=180)
+    assert (summary.state, summary.num_nodes, summary.result) == ("Completed", 2, None)
+
+
+def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
+    manifest = driver_and_workers("theirs", "sleep 999", "sleep 999")
+    del manifest["spec"]["replicatedJobs"][1]
+    job_of(manifest)["activeDeadlineSeconds"] = 8
+    manifest["spec"]["suspend"] = True
+    follower = start(ref := hook.launch(manifest))
+    follower.wait_for_note("It is suspended.")
+    hook.resume(ref.name)
+    failure = follower.outcome().failure.error()
+    assert (type(failure), str(failure)) == (
+        JobTimeout,
+        f"{ref.name} failed: it ran for longer than its limit of 8 s.",
+    )
+
+
+def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monkeypatch):
+    monkeypatch.setattr("airflow_provider_konduktor.jobs.silence.FIRST_REMINDER_SECONDS", 6)
+    manifest = driver_and_workers("theirs", HOLD, "true", successPolicy={"operator": "All"})
+    manifest["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Complete"}]
+    pod_of(manifest, 1)["nodeSelector"] = {"no": "node"}
+    ref, driver = hook.launch(manifest), Pods(kube, "driver")
+    driver.pod(0)
+    follower = start(ref, timeouts=Timeouts(startup=5), owned=True)
+    follower.wait_for_note("1 of its 3 ranks have started. The others depend on those.")
+    follower.wait_for_note("No rank has printed anything")
+    driver.release(0)
+    outcome = follower.outcome()
+    assert type(outcome.failure.error()) is StartupError
+    first, *later = sorted(seconds(pod["metadata"]["creationTimestamp"]) for pod in kube.get("pods"))
+    assert "has no node" in outcome.failure.summary
+    assert outcome.job.run_seconds + outcome.job.queued_seconds >= later[0] - first + 5
+
+
+def test_it_waits_in_the_connections_queue(kube, connection, queue, start):
+    manifest = driver_and_workers("theirs", "true", "true")
+    pod_of(manifest)["containers"][0]["resources"] = {"requests": {"cpu": "10m"}}
+    hook = KonduktorHook(
+        connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace, queue=queue.name)
+    )
+    queue.change({"stopPolicy": "Hold"})
+    follower = start(hook.launch(manifest))
+    follower.wait_for_note(f"It waits in the queue {queue.name}.")
+    queue.change({"stopPolicy": "None"})
+    assert follower.outcome().job.state == "Completed"

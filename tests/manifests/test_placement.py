@@ -1,0 +1,286 @@
+"""The real scheduler and the real Kueue choose among Node objects that no kubelet stands behind."""
+
+import re
+import shutil
+import uuid
+from unittest.mock import Mock
+
+import pytest
+
+from airflow_provider_konduktor import KonduktorHook
+from sandbox import images, lifecycle
+from sandbox.layout import PROJECT, Layout
+from sandbox.waiting import wait_until
+from tests.support.jobs import pod_config, task
+from tests.support.kube import Kube
+from tests.support.queues import API
+
+GKE, GFD, SKY = "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product", "skypilot.co/accelerator"
+KARPENTER, QUEUE = "karpenter.k8s.aws/instance-gpu-name", "kueue.x-k8s.io/queue-name"
+# The control plane soon finds that such a node does not answer.
+SILENT = [
+    {"key": f"node.kubernetes.io/{state}", "operator": "Exists"} for state in ("not-ready", "unreachable")
+]
+
+
+class Cluster:
+    def __init__(self, kube, connection):
+        self.kube = kube
+        self._connection = connection
+        self._made = []
+
+    def add(self, path, name, **content):
+        metadata = {"name": name, "labels": content.pop("labels", {})}
+        self.kube.post(path, {"metadata": metadata} | content)
+        self._made.append(f"{path}/{name}")
+
+    def node(self, name, labels, resource="nvidia.com/gpu", count=8):
+        # A larger node scores higher, so the wrong ones are larger.
+        offer = {
+            "cpu": "999" if "wrong" in name else "99",
+            "memory": "999Gi",
+            "pods": "99",
+            resource: str(count),
+        }
+        status = {
+            "capacity": offer,
+            "allocatable": offer,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
+        self.add(
+            "/api/v1/nodes",
+            name,
+            labels=labels,
+            status=status,
+            spec={"taints": [{"key": resource, "effect": "NoSchedule"}]},
+        )
+
+    def queue(self, flavors):
+        """Kueue tries the flavors in order."""
+        name, quotas = (
+            uuid.uuid4().hex[:8],
+            [{"name": each, "nominalQuota": "1T"} for each in ("cpu", "memory", "nvidia.com/gpu")],
+        )
+
+        def add(kind, name, spec, within=""):
+            self.add(f"/apis/{API}{within}/{kind.lower()}s", name, apiVersion=API, kind=kind, spec=spec)
+
+        for flavor, labels in flavors.items():
+            add("ResourceFlavor", flavor, {"nodeLabels": labels})
+        group = {
+            "coveredResources": [each["name"] for each in quotas],
+            "flavors": [{"name": each, "resources": quotas} for each in flavors],
+        }
+        add("ClusterQueue", name, {"namespaceSelector": {}, "resourceGroups": [group]})
+        add("LocalQueue", name, {"clusterQueue": name}, f"/namespaces/{self.kube.namespace}")
+        return {QUEUE: name}
+
+    def launch(self, accelerators, account="reader", kubernetes=None, pod=None, **keys):
+        config = self.kube.config()
+        config["users"][0]["user"] = {"token": self.kube.tokens[account]}
+        hook = KonduktorHook(self._connection(kube_config_secret=config, namespace=self.kube.namespace))
+        hook._log = self._log = Mock()
+        settings = pod_config(tolerations=SILENT, **pod or {})
+        settings["config"]["kubernetes"] |= kubernetes or {}
+        return hook.launch(
+            task("true", accelerators=accelerators, cpus="10m+", memory="1Mi+", **settings, **keys)
+        )
+
+    @property
+    def warnings(self):
+        return " ".join(call.args[1] for call in self._log.warning.call_args_list)
+
+    def verdict(self, ref):
+        """The node, "" once the scheduler has found none, or None before that."""
+        for pod in self.kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={ref.name}"):
+            if pod["status"].get("conditions"):
+                return pod["spec"].get("nodeName", "")
+        return None
+
+    def node_of(self, ref):
+        return wait_until(lambda: self.verdict(ref), f"{ref.name} to get a node", 60)
+
+    def waits(self, ref):
+        wait_until(lambda: self.verdict(ref) is not None, "the scheduler's verdict")
+        return self.verdict(ref) == ""
+
+    def clear(self):
+        self.kube.request("DELETE", "jobsets")
+        wait_until(lambda: not self.kube.get("jobs"), "the Jobs to go")
+        self.kube.request("DELETE", "pods", gracePeriodSeconds=0)
+        for path in reversed(self._made):
+            self.kube.delete(path)
+        wait_until(lambda: not self.kube.get_all(f"/apis/{API}/resourceflavors"), "the flavors to go")
+
+
+def accounts(kube):
+    """`blind` has the docs' Role, `nodes` may list nodes too, and `reader` has the docs' ClusterRole."""
+    roles = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/install.md").read_text(), re.S)
+    kube("create", "-f-", stdin="---\n".join(roles))
+    kube("create", "clusterrole", "nodes", "--verb=list", "--resource=nodes")
+    names = {"blind": None, "nodes": "nodes", "reader": "airflow-konduktor"}
+    for name, role in names.items():
+        kube("create", "serviceaccount", name)
+        account = f"--serviceaccount={kube.namespace}:{name}"
+        kube("create", "rolebinding", name, "--role=airflow-konduktor", account)
+        if role:
+            kube("create", "clusterrolebinding", name, f"--clusterrole={role}", account)
+    return {name: kube("create", "token", name).strip() for name in names}
+
+
+@pytest.fixture(scope="module")
+def own_sandbox(sandbox, tmp_path_factory):
+    """Nodes and flavors belong to no namespace, so in the shared sandbox they would steer other jobs."""
+    layout = Layout(tmp_path_factory.mktemp("placement"))
+    with lifecycle.running(layout, [images.PAUSE, "busybox:1.37"]):
+        lifecycle.add_kueue(layout)
+        kube = Kube(layout.kubeconfig)
+        kube.tokens = accounts(kube)
+        yield kube
+    shutil.rmtree(layout.node)
+
+
+@pytest.fixture
+def cluster(own_sandbox, connection):
+    """Its one real node has 8 GPUs and no label for them."""
+    cluster = Cluster(own_sandbox, connection)
+    yield cluster
+    cluster.clear()
+
+
+@pytest.mark.parametrize(
+    ("key", "wanted", "right", "wrong"),
+    [
+        (GKE, "H100:8", "nvidia-h100-80gb", "nvidia-h200-141gb"),
+        (GFD, "l4", "NVIDIA-L4", "NVIDIA-L40S"),
+        (KARPENTER, "A10G", "a10g", "a100"),
+        ("eks.amazonaws.com/instance-gpu-name", "T4", "t4", "t4g"),
+        ("gpu.nvidia.com/class", "A100-80gb:8", "A100_NVLINK_80GB", "A100_NVLINK"),
+        ("nebius.com/gpu-name", "h200:8", "H200", "H100"),
+        (SKY, "A10", "a10", "a100"),
+        ("amd.com/gpu.product-name", "MI300X:8", "AMD_Instinct_MI300X_OAM", "AMD_Instinct_MI325_OAM"),
+        (GKE, "Z900", "nvidia-z900", "nvidia-z9000"),
+    ],
+)
+def test_a_job_lands_on_its_gpu_under_each_label_whether_or_not_nodes_can_be_listed(
+    cluster, key, wanted, right, wrong
+):
+    resource = "amd.com/gpu" if "amd" in key else "nvidia.com/gpu"
+    cluster.node("wrong", {key: wrong}, resource, 16)
+    early = [cluster.launch(wanted, account) for account in ("blind", "reader")]
+    assert f"No node has {wanted.upper()}" in cluster.warnings
+    assert f"1 node with 16 {wrong}" in cluster.warnings
+    assert "1 node with 8 unlabelled nvidia.com/gpu" in cluster.warnings
+    assert all(map(cluster.waits, early))
+    # As when a pool scales up from zero.
+    cluster.node("right", {key: right}, resource, 24)
+    assert [cluster.node_of(ref) for ref in (*early, cluster.launch(wanted))] == ["right"] * 3
+    assert cluster.warnings == ""
+
+
+def test_a_name_that_we_have_not_heard_of_takes_its_label_and_its_resource_from_the_nodes(cluster):
+    cluster.node("right", {"amd.com/gpu.product-name": "AMD_Radeon_PRO_W7900"}, "amd.com/gpu")
+    cluster.node("custom", {"example.com/gpu": "Big_Q7"})
+    assert cluster.node_of(cluster.launch("w7900")) == "right"
+    assert (
+        cluster.node_of(cluster.launch("Q7", kubernetes={"accelerator_label": "example.com/gpu"})) == "custom"
+    )
+
+
+def test_the_first_alternative_that_is_free_is_taken(cluster):
+    cluster.node("wrong", {GFD: "NVIDIA-L4"})
+    cluster.node("wrong-but-allowed", {GKE: "nvidia-a100-80gb"})
+    cluster.node("best", {GFD: "NVIDIA-H100-80GB-HBM3"})
+    taken = [cluster.node_of(cluster.launch(["B200:8", "H100:8", "A100:8"])) for _ in range(2)]
+    assert taken == ["best", "wrong-but-allowed"]
+    assert cluster.waits(cluster.launch(["B200:8", "H100:8", "A100:8"]))
+
+
+def test_karpenters_two_sizes_of_a100_are_told_apart(cluster):
+    for name, size in (("wrong", "40960"), ("right", "81920")):
+        cluster.node(name, {KARPENTER: "a100", "karpenter.k8s.aws/instance-gpu-memory": size})
+    assert [cluster.node_of(cluster.launch("A100-80GB", account)) for account in ("blind", "reader")] == [
+        "right"
+    ] * 2
+
+
+def test_a_tpu_job_lands_on_a_single_host_of_its_generation(cluster):
+    def tpu(name, kind, topology):
+        labels = {"cloud.google.com/gke-tpu-accelerator": kind, "cloud.google.com/gke-tpu-topology": topology}
+        cluster.node(name, labels, "google.com/tpu", 4)
+
+    tpu("wrong-part-of-a-slice", "tpu-v6e-slice", "4x4")
+    tpu("wrong-generation", "tpu-v5-lite-podslice", "2x2")
+    assert cluster.waits(ref := cluster.launch("TPU-v6e-4"))
+    assert "1 node with 4 tpu-v6e-slice (4x4)" in cluster.warnings
+    tpu("right", "tpu-v6e-slice", "2x2")
+    assert cluster.node_of(ref) == "right"
+
+
+def test_the_pods_own_affinity_still_holds(cluster):
+    for name, zone, gpu in (("wrong-zone", "a", "h100"), ("wrong-gpu", "b", "l4"), ("right", "b", "h100")):
+        cluster.node(name, {"zone": zone, SKY: gpu})
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "bc"]
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    }
+    assert cluster.node_of(cluster.launch("H100", pod={"affinity": affinity})) == "right"
+
+
+def test_where_no_node_names_its_gpu_the_job_runs_with_a_warning_and_none_turns_the_choice_off(cluster):
+    assert cluster.node_of(cluster.launch("H100")) == "sandbox"
+    assert cluster.warnings.startswith(
+        "No node has a label that names its GPU. The job may get another GPU than H100:1."
+    )
+    assert cluster.waits(cluster.launch("H100", "blind"))
+    assert cluster.node_of(cluster.launch("H100", "blind", {"accelerator_label": "none"})) == "sandbox"
+
+
+@pytest.mark.parametrize(
+    ("on_nodes", "in_flavors", "accounts"),
+    [
+        (
+            {
+                GKE: ("nvidia-tesla-a100", "nvidia-h100-80gb"),
+                GFD: ("NVIDIA-A100-SXM4-40GB", "NVIDIA-H100-80GB-HBM3"),
+            },
+            GKE,
+            ["reader", "nodes", "blind"],
+        ),
+        (
+            {GFD: ("NVIDIA-A100-SXM4-40GB", "NVIDIA-H100-80GB-HBM3"), "pool": ("old", "new")},
+            "pool",
+            ["reader"],
+        ),
+        ({"gpu-type": ("a100", "h100")}, "gpu-type", ["reader"]),
+    ],
+    ids=["by a known label", "by their nodes' labels", "by what they are called"],
+)
+def test_kueue_passes_over_the_flavor_of_another_gpu(cluster, on_nodes, in_flavors, accounts):
+    for index, name in enumerate(("wrong", "right")):
+        cluster.node(name, {key: values[index] for key, values in on_nodes.items()})
+    queue = cluster.queue(
+        {
+            name: {in_flavors: value}
+            for name, value in zip(("first", "second"), on_nodes[in_flavors], strict=True)
+        }
+    )
+    refs = [cluster.launch("H100", account, labels=queue) for account in accounts]
+    assert [cluster.node_of(ref) for ref in refs] == ["right"] * len(refs)
+
+
+def test_a_flavor_whose_gpu_cannot_be_told_is_left_to_choose(cluster):
+    cluster.node("pooled", {"pool": "a"})
+    queue = cluster.queue({"only": {"pool": "a"}})
+    for account in ("reader", "nodes", "blind"):
+        assert cluster.node_of(cluster.launch("H100", account, labels=queue)) == "pooled"
+        assert "The job may get another GPU than H100:1." in cluster.warnings
+
+
+def test_a_flavor_whose_pool_has_scaled_to_zero_is_chosen_and_waited_for(cluster):
+    cluster.node("wrong", {GFD: "NVIDIA-L40S"})
+    queue = cluster.queue({"first": {GFD: "NVIDIA-L40S"}, "second": {GFD: "NVIDIA-H100-XYZ"}})
+    assert cluster.waits(ref := cluster.launch("H100", labels=queue))
+    assert "the Kueue flavor second for NVIDIA-H100-XYZ" in cluster.warnings
+    cluster.node("right", {GFD: "NVIDIA-H100-XYZ"})
+    assert cluster.node_of(ref) == "right"
