@@ -52,13 +52,13 @@ class Kueue(Section):
 
 class Kubernetes(Section):
     ignored = dict.fromkeys(
-        ("networking", "ports", "high_availability", "enable_gpu_direct", "dws", "post_provision_runcmd"),
+        ("networking", "ports", "high_availability", "enable_gpu_direct", "dws"),
         "it sets up SkyPilot's own pods. Set what the job needs under pod_config",
     ) | {"context_configs": "give each cluster a connection, with that cluster's settings as its config"}
     refused = dict.fromkeys(
         ("image_builder", "enable_docker"),
         "would add a Docker daemon, which this provider does not. Add one as a sidecar under pod_config",
-    )
+    ) | {"post_provision_runcmd": "would never run. Put the commands in setup"}
 
     pod_config: Annotated[dict[str, Any], BeforeValidator(patches.pod_config), _shape("PodConfig")] = Field(
         {}, description="Merged into each rank's pod."

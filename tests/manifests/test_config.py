@@ -261,7 +261,10 @@ def test_a_job_with_sidecars_an_account_and_volumes_runs_and_ends(launch, kube):
     sized = {"accessModes": ["ReadWriteOnce"], "storageClassName": kube.namespace}
     for name in ("old", "new"):
         # Inside the sandbox's own /run.
-        disk = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": f"/run/{kube.namespace}-{name}"}}
+        disk = {
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": f"/run/{kube.namespace}-{name}", "type": "DirectoryOrCreate"},
+        }
         volume = {
             "apiVersion": "v1",
             "kind": "PersistentVolume",

@@ -106,7 +106,9 @@ class Cluster:
 
     def clear(self):
         self.kube.request("DELETE", "jobsets")
-        wait_until(lambda: not self.kube.get("jobs"), "the Jobs to go")
+        # A new cluster's garbage collector takes up to 30 s to learn of JobSets.
+        for kind in ("jobs", "workloads"):
+            self.kube.request("DELETE", kind, propagationPolicy="Background")
         self.kube.request("DELETE", "pods", gracePeriodSeconds=0)
         for path in reversed(self._made):
             self.kube.delete(path)
