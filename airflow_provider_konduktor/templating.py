@@ -11,7 +11,7 @@ from airflow.sdk.definitions._internal.templater import LiteralValue
 
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec.source import is_yaml_text
-from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor.spec.templates import Templates, is_lone_expression
 from airflow_provider_konduktor.spec.text import Spliced, escape_dollars
 from airflow_provider_konduktor.spec.tree import Node
 
@@ -29,7 +29,14 @@ class Renderer:
         """YAML text waits until it is read, as a file does. Text that must stay as it is becomes literal."""
         if isinstance(spec, LiteralValue) or (is_yaml_text(spec) and not from_xcom):
             return spec
-        spec = spec if from_xcom else self.argument(spec, "spec")
+        written, spec = spec, spec if from_xcom else self.argument(spec, "spec")
+        is_path = isinstance(written, os.PathLike) or (
+            isinstance(written, str) and not is_lone_expression(written)
+        )
+        if is_path and is_yaml_text(spec) and not from_xcom:
+            raise SpecError(
+                f"spec is the path {written}, and a value that was put into it holds a line break."
+            )
         return LiteralValue(spec) if is_yaml_text(spec) else spec
 
     def argument(self, value: Any, name: str) -> Any:

@@ -8,6 +8,9 @@ from airflow_provider_konduktor import SpecError, konduktor_pipeline
 
 FILE = """# A heading, as SkyPilot has it.
 name: pipeline
+execution: Serial
+...
+%YAML 1.2
 ---
 name: get data
 run: echo one
@@ -55,7 +58,7 @@ def test_each_document_is_a_task_after_the_one_before(tmp_path, capsys):
     dag.tasks[1].dry_run()
     shown = capsys.readouterr().out
     assert ("parallelism: 2" in shown, "echo one" in shown, "pulls an XCom" in shown) == (True, False, False)
-    with pytest.raises(SpecError, match=r'steps\.yaml:17: resources\.cpus is "none"'):
+    with pytest.raises(SpecError, match=r'steps\.yaml:20: resources\.cpus is "none"'):
         dag.tasks[2].dry_run()
 
 
@@ -79,7 +82,7 @@ def test_parsing_again_makes_no_new_version_of_the_dag(spec):
         ("{{ params.file }}", "must be a plain path or YAML text"),
         ("# nothing\n---\n", "the task file is empty"),
         ("name: a\nexecution: parallel\n---\nrun: a\n", "spec:1: these tasks run side by side"),
-        ("---\nrun: a\n" * 200, "more documents than the limit of 100"),
+        ("---\nrun: a\n" * 101, "more documents than the limit of 100"),
     ],
     ids=lambda text: text[:15],
 )

@@ -96,7 +96,8 @@ def _of_restarts(state: JobState) -> Iterator[Deadline]:
 def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
     """The cluster bounds each run, and Kueue their total. Without Kueue, that is left to us."""
     limit = state.time_limit
-    if limit and state.record.run_seconds and state.placed_at is not None and not state.workload:
+    has_parts = state.record.run_seconds or state.has_stages
+    if limit and has_parts and state.placed_at is not None and not state.workload:
         yield Deadline(now + limit - state.run_time(now), out_of_time(state, limit))
 
 
@@ -110,10 +111,13 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
 
     # A restart whose pods are refused has nothing to date it.
     refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)
-    stage_since = seen.since("stage", state.phase == PENDING and not state.has_pending_pod, now)
-    if timeouts.startup and state.departing and (state.phase == PENDING or state.is_coming_down):
+    began = _wait_for_late_pods(state, now, seen)
+    blocking = [
+        rank for rank in state.departing if rank.attempt < state.restarts or not state.was_replaced(rank)
+    ]
+    if timeouts.startup and blocking and (state.phase == PENDING or state.is_coming_down):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
-        yield Deadline(state.departing[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
+        yield Deadline(blocking[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
     if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_coming_down):
         return
     if can_never_start(state):
@@ -121,11 +125,16 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
     if (placed := state.placed_at) is None:
         if timeouts.queue and (since := state.waiting_since or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
-            yield Deadline(since + timeouts.queue, failure("QueueTimeout", text))
+            yield Deadline(max(since, began) + timeouts.queue, failure("QueueTimeout", text))
     # A missing pod may have finished and been collected, so it counts only if its creation is refused.
     elif timeouts.startup and (state.has_pending_pod or complaints(state)):
-        if state.has_stages:  # A later stage gets the whole of it, however long the earlier ones ran.
-            pending = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
-            placed = max(placed, min(pending, default=stage_since or now))
         text = f"did not start on every rank within startup_timeout ({timeouts.startup:g} s)"
-        yield Deadline(placed + timeouts.startup, failure("StartupError", text))
+        yield Deadline(max(placed, began) + timeouts.startup, failure("StartupError", text))
+
+
+def _wait_for_late_pods(state: JobState, now: float, seen: Sightings) -> float:
+    """When it began, or 0. A manifest's pod may be a later stage or a replacement, hours into the job."""
+    waits = state.phase == PENDING and not conventions.is_wrapped(state.jobset)
+    lacking_since = seen.since("lacking pods", waits and not state.has_pending_pod, now)
+    pending = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
+    return min(pending, default=lacking_since or 0) if waits else 0

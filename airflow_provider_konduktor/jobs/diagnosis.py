@@ -9,6 +9,7 @@ from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds, told
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object, is_wrapped
 
+JOB_LABEL = "batch.kubernetes.io/job-name"
 STEPS = {"setup": " in setup", "barrier": " at the barrier", "files": " while unpacking the workdir"}
 # A Job's clock starts a little before its pods are made.
 DEADLINE_SLACK_SECONDS = 5
@@ -44,6 +45,14 @@ class Casualty:
         return bool(self.ending) or self.rank.phase == FAILED
 
     @property
+    def has_recovered(self) -> bool:
+        """The ending is that of an earlier run of a container, which was started again."""
+        states = (each["state"] for each in self.rank.containers if each["name"] == self.container)
+        return bool(self.ending) and any(
+            "waiting" not in each and each.get("terminated") != self.ending for each in states
+        )
+
+    @property
     def brought_down(self) -> bool:
         """Told to stop, by the cluster or because another rank had failed."""
         if report := self.rank.report:
@@ -57,13 +66,17 @@ class Casualty:
         return seconds(self.ending["finishedAt"]) if self.ending.get("finishedAt") else float("inf")
 
 
-def casualties(ranks: list[Rank]) -> list[Casualty]:
-    """The failed ranks, with the likeliest cause first."""
-    found = [casualty for rank in ranks if (casualty := _casualty(rank))]
+def casualties(state: JobState, attempt: int) -> list[Casualty]:
+    """The failed ranks, with the likeliest cause first. A manifest's Jobs may have got over some of them."""
+    found = [casualty for rank in state.ranks_of(attempt) if (casualty := _casualty(rank))]
+    verdict = state.ending.get("message", "") if attempt == state.restarts else ""
     named_first = {report.first.partition(" ")[2] for each in found if (report := each.rank.report)}
     return sorted(
         found,
         key=lambda each: (
+            f"first failed job: {each.rank.pod['metadata']['labels'].get(JOB_LABEL)})" not in verdict,
+            state.was_replaced(each.rank),
+            each.has_recovered,
             each.ending.get("reason") != "OOMKilled",
             not each.disruption,
             each.brought_down,
@@ -98,7 +111,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     """Why `attempt` failed. `last_lines` is by pod UID."""
     verdict = state.ending.get("message", "") if attempt == state.restarts else ""
     lead = f"{state.ref.name} failed:" if verdict else f"Attempt {attempt + 1} failed:"
-    found = casualties(state.ranks_of(attempt))
+    found = casualties(state, attempt)
     if verdict and (limit := _time_limit_passed(state, found)):
         return out_of_time(state, limit)
     if not found:
@@ -126,18 +139,22 @@ def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
     rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
     only_ours = is_wrapped(state.jobset) and rules[-1:] == ["timeLimit"]
     if not (only_ours and state.ending.get("reason") == "FailJobSetFailurePolicyAction"):
-        return _deadline_reached(state, found[0]) if found else None
+        return _deadline_reached(state, found)
     if any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):
         return None
     return next(iter(state.groups.values())).time_limit
 
 
-def _deadline_reached(state: JobState, first: Casualty) -> int | None:
+def _deadline_reached(state: JobState, found: list[Casualty]) -> int | None:
     """Under other rules the JobSet does not say so. Its pod was deleted when its Job's time ran out."""
-    limit, told = state.groups[first.rank.group].time_limit, told_to_stop_at(first.rank.pod)
-    began = min(rank.created_at for rank in state.ranks if rank.group == first.rank.group)
-    reached = limit and told and told >= began + limit - DEADLINE_SLACK_SECONDS
-    return limit if reached and first.brought_down and not first.disruption else None
+    if found and (found[0].disruption or not found[0].brought_down):
+        return None
+    for rank in [found[0].rank] if found else state.ranks:
+        limit, told = state.groups[rank.group].time_limit, told_to_stop_at(rank.pod)
+        began = min(each.created_at for each in state.ranks if each.group == rank.group)
+        if limit and told and told >= began + limit - DEADLINE_SLACK_SECONDS:
+            return limit
+    return None
 
 
 def _cause(casualty: Casualty) -> tuple[str, str]:

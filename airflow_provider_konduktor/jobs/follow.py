@@ -180,7 +180,7 @@ class _Follower:
     async def _keep_last_lines(self, state: JobState) -> None:
         """Fetch them as soon as a rank fails, since a restart deletes its pod."""
         for attempt in {self.narrator.attempt or 0, state.restarts}:
-            for first in casualties(state.ranks_of(attempt))[:1]:
+            for first in casualties(state, attempt)[:1]:
                 known = self._last_lines.get(first.rank.uid)
                 # The last attempt's pod stays, so a read that failed is tried once more at the end.
                 if first.has_ended and (known is None or (state.is_over and not known)):

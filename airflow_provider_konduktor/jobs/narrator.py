@@ -59,7 +59,7 @@ class Narrator:
         heard = 0 if state.is_over else max((rank.attempt for rank in state.all_ranks), default=0)
         failed = [each for each in self._untold(state) if each >= heard]
         failed += [state.restarts] if state.phase == FAILED else []
-        return not all(casualties(state.ranks_of(each)) or state.ended_by_suspension(each) for each in failed)
+        return not all(casualties(state, each) or state.ended_by_suspension(each) for each in failed)
 
     def _untold(self, state: JobState) -> range:
         return range(state.restarts if self.attempt is None else self.attempt, state.restarts)

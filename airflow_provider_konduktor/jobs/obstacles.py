@@ -17,6 +17,8 @@ HOPELESS_WAITS = ("InvalidImageName", "ErrImageNeverPull")
 def obstacles(state: JobState, now: float) -> dict[str, str]:
     """A sentence for each thing in the way, by a key that stays the same while that thing does."""
     found = _in_the_queue(state, now) if state.phase == SUSPENDED else _of_ranks(state)
+    for rank in sorted(state.ranks, key=lambda rank: rank.number, reverse=True):
+        found |= _of_containers(rank)
     found |= {complaint.key: complaint.text for complaint in complaints(state)}
     for rank in state.departing[:1]:
         if now >= rank.due_to_go_at + STUCK_SECONDS:
@@ -92,6 +94,26 @@ def _of_ranks(state: JobState) -> dict[str, str]:
             # The kubelet swings between these two for as long as a pull fails.
             key = "ErrImagePull" if reason == "ImagePullBackOff" else reason
             found.setdefault(key, f"Rank {rank.number} cannot start: {reason}: {message}")
+    return found
+
+
+def _of_containers(rank: Rank) -> dict[str, str]:
+    """What happens inside a pod that lives on."""
+    if rank.leaving or rank.has_ended:
+        return {}
+    found = {}
+    for container in rank.containers:
+        name, code = container["name"], container.get("lastState", {}).get("terminated", {}).get("exitCode")
+        if code:
+            told = f"The container {name} of rank {rank.number} ended with exit code {code}"
+            found[f"restarted {name}"] = f"{told}, and is started again."
+    if rank.main_ending and (
+        others := [each["name"] for each in rank.containers if "running" in each["state"]]
+    ):
+        found[f"outlived {rank.group}"] = (
+            f"The container {rank.main_container} of rank {rank.number} has ended with exit code "
+            f"{rank.main_ending.get('exitCode')}. Its pod waits for {', '.join(others)} to end."
+        )
     return found
 
 

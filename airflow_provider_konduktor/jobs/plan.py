@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from airflow_provider_konduktor.manifests.identity import MAX_NAME, Identity, job_name
-from airflow_provider_konduktor.manifests.inventory import Inventory
 from airflow_provider_konduktor.manifests.job import Draft, manifest_draft, task_draft
-from airflow_provider_konduktor.manifests.placement import ANY_NODE
+from airflow_provider_konduktor.manifests.placement.choice import ANY_NODE
+from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.pod import Site
 from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
 from airflow_provider_konduktor.storage.workdir import pack_workdir

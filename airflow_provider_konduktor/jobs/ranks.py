@@ -1,7 +1,8 @@
 """A JobSet's pods, as numbered ranks."""
 
+import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -158,11 +159,14 @@ class Rank:
         return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
     @property
+    def main_ending(self) -> Object:
+        """How its main container ended, or {}. The pod may live on, for its other containers."""
+        states = (each["state"] for each in self.containers if each["name"] == self.main_container)
+        return next((state["terminated"] for state in states if "terminated" in state), {})
+
+    @property
     def report(self) -> Report | None:
-        for container in self.containers:
-            if container["name"] == self.main_container:
-                return Report.parse(container["state"].get("terminated", {}).get("message", ""))
-        return None
+        return Report.parse(self.main_ending.get("message", ""))
 
     def log_source(self, container: str | None = None) -> LogSource:
         metadata = self.pod["metadata"]
@@ -171,7 +175,7 @@ class Rank:
 
 def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:
     """Ranks follow the manifest's order. Pods of a Job that is not Indexed follow their creation."""
-    unindexed: Counter[tuple[int, str]] = Counter()
+    unindexed: defaultdict[tuple[int, str], list[Rank]] = defaultdict(list)
     for pod, gone in sorted(pods, key=lambda entry: _age_order(entry[0])):
         labels = pod["metadata"]["labels"]
         if (group := groups.get(labels.get(JOBSET + "replicatedjob-name"))) is None:
@@ -179,10 +183,21 @@ def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -
         first = group.first_rank + int(labels.get(JOBSET + "job-index", 0)) * group.pods_per_job
         index = pod["metadata"].get("annotations", {}).get(POD_INDEX)
         if index is None:
-            job = first, labels.get(ATTEMPT_LABEL)
-            index = unindexed[job] % max(group.pods_per_job, 1)
-            unindexed[job] += 1
+            index = _seat(unindexed[first, labels.get(ATTEMPT_LABEL)], Rank(0, pod, gone)) % max(
+                group.pods_per_job, 1
+            )
         yield Rank(first + int(index), pod, gone)
+
+
+def _seat(seats: list[Rank], new: Rank) -> int:
+    """A pod takes the place of one that was lost before it was made, or else the next."""
+    for index, old in enumerate(seats):
+        lost_at = told_to_stop_at(old.pod) or (old.active_at if old.phase == "Failed" else math.inf)
+        if old.phase != "Succeeded" and old.created_at < new.created_at >= lost_at:
+            seats[index] = new
+            return index
+    seats.append(new)
+    return len(seats) - 1
 
 
 def _age_order(pod: Object) -> tuple[str, str]:

@@ -31,7 +31,7 @@ class Silence:
 
     async def check(self, state: JobState, streamed_at: float, now: float) -> Note | Failure | None:
         self.wake_at = math.inf
-        running = [rank for rank in state.ranks if rank.phase == RUNNING]
+        running = [rank for rank in state.ranks if rank.phase == RUNNING and not rank.main_ending]
         if state.phase != RUNNING or state.is_coming_down or not running:
             return None
         limit = state.stall_seconds or math.inf

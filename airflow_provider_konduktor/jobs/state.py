@@ -157,6 +157,14 @@ class JobState:
         newest = {rank.number: rank for rank in self.ranks}.values()
         return any(rank.phase == FAILED or (rank.leaving and rank.phase != SUCCEEDED) for rank in newest)
 
+    def was_replaced(self, rank: Rank) -> bool:
+        """By its own Job, as one with a backoffLimit does, and with no restart of the JobSet."""
+        return self._newest[rank.attempt, rank.number] is not rank
+
+    @cached_property
+    def _newest(self) -> dict[tuple[int, int], Rank]:
+        return {(rank.attempt, rank.number): rank for rank in self.all_ranks}
+
     @cached_property
     def departing(self) -> list[Rank]:
         """The pods that are being deleted, with the most overdue first."""
@@ -171,7 +179,9 @@ class JobState:
     @property
     def placed_at(self) -> float | None:
         """When the first rank of the present run got a node."""
-        earlier = {rank.uid for rank in self.done_before_resuming}
+        earlier = {
+            rank.uid for rank in self.ranks if rank.has_ended and self._is_from_before_a_suspension(rank)
+        }
         times = (rank.placed_at for rank in self.ranks if rank.uid not in earlier)
         return None if self.phase == SUSPENDED else min(filter(None, times), default=None)
 

@@ -2,7 +2,7 @@
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError
-from airflow_provider_konduktor.manifests.inventory import Inventory, Labels, Machine
+from airflow_provider_konduktor.manifests.placement.inventory import Inventory, Labels, Machine
 
 # Kueue's API can fail while the rest works, as when its conversion webhook is down.
 KUEUE_PATIENCE_SECONDS = 10

@@ -7,21 +7,22 @@ from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
 from airflow_provider_konduktor.spec.tree import dig
 
 DEVICE = re.compile(
-    r"rdma|infiniband|roce|mlnx|mellanox|sriov|hostdev|networking\.gke|[/_.-](efa|ib|hca)", re.I
+    r"rdma|infiniband|roce|mlnx|mellanox|sriov|hostdev|networking\.gke|[/_.-](efa|ib|hca)(?![a-z])", re.I
 )
 ATTACHMENTS = ("k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces")
 RECIPES = "docs/accelerators.md has recipes."
 
 
 def fabric_warnings(jobset: Object) -> list[str]:
-    pods = 0
-    templates = []
+    sizes, at_first, templates = [0], 0, []
     for entry in jobset["spec"]["replicatedJobs"]:
         job = entry["template"]["spec"]
         if {NVIDIA, AMD} & _resources(job["template"]):
-            pods += entry.get("replicas", 1) * job.get("parallelism", 1)
             templates.append(job["template"])
-    if pods < 2:
+            sizes.append(entry.get("replicas", 1) * job.get("parallelism", 1))
+            is_later = any(each["status"] == "Complete" for each in entry.get("dependsOn", ()))
+            at_first += 0 if is_later else sizes[-1]
+    if (pods := max(at_first, *sizes)) < 2:
         return []
     if not any(map(_has_fabric, templates)):
         return [
@@ -36,13 +37,12 @@ def fabric_warnings(jobset: Object) -> list[str]:
 
 
 def _resources(template: Object) -> set[str]:
-    containers = template["spec"]["containers"]
-    return {
-        name
-        for each in containers
+    given = (
+        dig(each, "resources", bound) or {}
+        for each in template["spec"]["containers"]
         for bound in ("limits", "requests")
-        for name in dig(each, "resources", bound) or ()
-    }
+    )
+    return {name for amounts in given for name, amount in amounts.items() if amount != "0"}
 
 
 def _has_fabric(template: Object) -> bool:

@@ -9,12 +9,13 @@ from airflow_provider_konduktor.manifests import conventions, metadata
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor.manifests.fabric import fabric_warnings
 from airflow_provider_konduktor.manifests.identity import Identity
-from airflow_provider_konduktor.manifests.inventory import Inventory
 from airflow_provider_konduktor.manifests.jobset import jobset
 from airflow_provider_konduktor.manifests.own_jobset import own_jobset
-from airflow_provider_konduktor.manifests.placement import place
+from airflow_provider_konduktor.manifests.placement.choice import place
+from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.pod import Site, pod_spec
 from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
+from airflow_provider_konduktor.spec.tree import dig
 
 SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh")
 # A Secret holds 1 MiB, and our own scripts take their share.
@@ -33,7 +34,7 @@ class Draft:
 
 
 def manifest_draft(loaded: LoadedManifest, identity: Identity) -> Draft:
-    item = _within_limit(loaded, "spec", own_jobset(loaded, identity))
+    item = _checked(loaded, own_jobset(loaded, identity))
     return Draft([item], warnings=fabric_warnings(item))
 
 
@@ -49,18 +50,31 @@ def task_draft(
         draft.warnings += placement.warnings
     pod, notes = pod_spec(loaded, identity.name, site, placement)
     draft.notes += notes
-    draft.objects.append(_within_limit(loaded, "envs", jobset(loaded, identity, pod)))
+    draft.objects.append(_checked(loaded, jobset(loaded, identity, pod)))
     if task.gang_size > 1:
         draft.warnings += fabric_warnings(draft.objects[-1])
     return draft
 
 
-def _within_limit(loaded: Loaded, key: str, item: Object) -> Object:
+def _checked(loaded: Loaded, item: Object) -> Object:
+    """For what shows only once every layer is merged."""
     if (size := len(json.dumps(item, ensure_ascii=False).encode())) > MAX_JOBSET_BYTES:
-        remedy = "Put long text in a file."
         raise loaded.error(
-            key, f"and the rest make a JobSet of {size:,} bytes, and the limit is 1 MiB. {remedy}"
+            "", f"makes a JobSet of {size:,} bytes, and the limit is 1 MiB. Put long text in a file."
         )
+    claims = (
+        each for policy in item["spec"].get("volumeClaimPolicies", ()) for each in policy.get("templates", ())
+    )
+    claimed = {dig(each, "metadata", "name") for each in claims}
+    for pod in conventions.pod_specs(item):
+        volumes = claimed | {each["name"] for each in pod.get("volumes", ())}
+        for container in (*pod.get("initContainers", ()), *pod["containers"]):
+            for mount in container.get("volumeMounts", ()):
+                if (name := mount.get("name", "with no name")) not in volumes:
+                    where = f"{mount['mountPath']} in {container['name']}"
+                    raise loaded.error(
+                        "", f"mounts the volume {name} at {where}. Add it to the pod's volumes."
+                    )
     return item
 
 

@@ -58,7 +58,7 @@ def _identity(item: Any, field: str) -> str:
     if not isinstance(item, dict):
         return str(item)
     if KEYS.get(field) in item:
-        return f"{item[KEYS[field]]}/{item.get('protocol', 'TCP')}"
+        return f"{item[KEYS[field]]}/{item.get('protocol', 'TCP')}/{item.get('whenUnsatisfiable')}"
     return str(sorted((key, str(value)) for key, value in item.items() if key != DELETE))
 
 

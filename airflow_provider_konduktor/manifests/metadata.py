@@ -6,7 +6,7 @@ from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor.manifests.identity import PREFIX, Identity
 from airflow_provider_konduktor.manifests.merge import merged
 from airflow_provider_konduktor.spec.accelerators import Accelerators
-from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
+from airflow_provider_konduktor.spec.fields import TIME_LIMIT_KEYS, TIME_LIMIT_LABEL, time_limit
 from airflow_provider_konduktor.spec.layers import Layers
 
 USER = "airflow"
@@ -16,19 +16,32 @@ EMPTY: Object = {"labels": {}, "annotations": {}}
 
 
 def for_jobset(layers: Layers, own: Object) -> Object:
-    metadata = EMPTY
+    patches: list[Object] = []
     for layer in layers.each:
         # SkyPilot, which has only pods, names the queue on those.
-        on_pods = layer.pod_config.get("metadata", {}).get("labels", {})
-        of_kueue = {key: value for key, value in on_pods.items() if key.startswith(KUEUE)}
+        on_pods = layer.pod_config.get("metadata", {})
+        lifted = {
+            kind: {
+                key: value
+                for key, value in entries.items()
+                if key in TIME_LIMIT_KEYS or (kind == "labels" and key.startswith(KUEUE))
+            }
+            for kind, entries in on_pods.items()
+        }
         queue = {QUEUE_LABEL: name} if (name := layer.kueue.local_queue_name) else {}
-        patches = (layer.custom_metadata, {"labels": of_kueue}, layer.jobset_config.get("metadata", {}))
-        metadata = merged(metadata, *patches, {"labels": queue})
-    metadata = merged(metadata, own)
-    if limit := metadata["labels"].get(TIME_LIMIT_LABEL):
-        # Even with no queue named: Kueue may give the job a default one.
-        metadata["labels"].setdefault(KUEUE_LIMIT_LABEL, limit)
-    return metadata
+        patches += [layer.custom_metadata, lifted, layer.jobset_config.get("metadata", {}), {"labels": queue}]
+    return merged(EMPTY, *(each for patch in (*patches, own) for each in _with_time_limit(patch)))
+
+
+def _with_time_limit(patch: Object) -> list[Object]:
+    """A limit in any spelling replaces the earlier layers' in all."""
+    given = patch.get("annotations", {}) | patch.get("labels", {})
+    if given.keys().isdisjoint(TIME_LIMIT_KEYS):
+        return [patch]
+    limit, cleared = time_limit(given), dict.fromkeys(TIME_LIMIT_KEYS)
+    # Kueue's even with no queue named, since it may give the job a default one.
+    first = {"labels": cleared | {KUEUE_LIMIT_LABEL: limit}, "annotations": cleared}
+    return [first, patch, {"labels": {TIME_LIMIT_LABEL: limit}}]
 
 
 def for_pods(layers: Layers, defaults: Object, own: Object) -> Object:

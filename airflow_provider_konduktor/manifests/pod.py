@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from airflow_provider_konduktor.manifests import conventions, variables, volumes
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, HOME, Object
 from airflow_provider_konduktor.manifests.merge import merged
-from airflow_provider_konduktor.manifests.placement import Placement
-from airflow_provider_konduktor.manifests.resources import add_gpu_defaults, asked_resources
-from airflow_provider_konduktor.spec.config import NO_ACCOUNT
+from airflow_provider_konduktor.manifests.placement.affinity import Placement
+from airflow_provider_konduktor.manifests.resources import (
+    add_gpu_defaults,
+    asked_resources,
+    drop_lower_limits,
+)
+from airflow_provider_konduktor.spec.config import IGNORED_ACCOUNTS, NO_ACCOUNT
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.spec.patches import HELPER
 
@@ -49,6 +53,7 @@ def pod_spec(
     )
     notes = _make_sidecars(pod)
     [main] = pod["containers"]
+    drop_lower_limits(main["resources"], task.resources)
     if placement and (gpus := task.resources.accelerators):
         notes += add_gpu_defaults(main["resources"], gpus.count)
         placement.apply(pod)
@@ -106,8 +111,8 @@ def _defaults(loaded: LoadedTask, name: str, site: Site, device: str | None) -> 
 def _patches(loaded: LoadedTask) -> list[Object]:
     patches = []
     for layer in loaded.layers.each:
-        if layer.remote_identity and layer.remote_identity not in NO_ACCOUNT:
-            patches.append({"serviceAccountName": layer.remote_identity})
+        if (account := layer.remote_identity) and account not in IGNORED_ACCOUNTS:
+            patches.append({"serviceAccountName": None if account == NO_ACCOUNT else account})
         patches.append(layer.pod_config.get("spec", {}))
     return patches
 

@@ -22,6 +22,16 @@ def asked_resources(resources: Resources, device: str | None) -> Object:
     }
 
 
+def drop_lower_limits(amounts: Object, resources: Resources) -> None:
+    """A pod_config's limit gives way to a request of the task's, such as 32+, that is above it."""
+    asked = asked_resources(resources, None)
+    for kind in (asked["requests"].keys() - asked["limits"].keys()) & amounts["limits"].keys():
+        from kubernetes.utils import parse_quantity
+
+        if parse_quantity(amounts["limits"][kind]) < parse_quantity(amounts["requests"][kind]):
+            del amounts["limits"][kind]
+
+
 def add_gpu_defaults(amounts: Object, gpus: int) -> list[str]:
     """For what neither the task nor a pod_config sets. Returns what the task log should say of it."""
     notes = []

@@ -32,6 +32,9 @@ class _AtRunTime(ChainableUndefined):
     def __call__(self, *_: object, **__: object) -> _AtRunTime:  # type: ignore[override]
         return self
 
+    def get(self, _key: object, default: object = None) -> object:
+        return self if default is None else default
+
     def xcom_pull(self, *_: object, **__: object) -> _AtRunTime:
         return self
 
@@ -63,19 +66,19 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
     context = _stand_in_context(operator) | dict(given)
     templates = templates_of(operator, context)
     renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
-    arguments = {"spec": renderer.spec(operator.spec)}
-    for name in ("envs", "overrides"):
-        arguments[name] = renderer.argument(getattr(operator, name), name)
-        if arguments[name] == PLACEHOLDER:
-            arguments[name] = None
-            notes.append(f"Shown without {name}, which comes from another task.")
     try:
+        arguments = {"spec": renderer.spec(operator.spec)}
+        for name in ("envs", "overrides"):
+            arguments[name] = renderer.argument(getattr(operator, name), name)
+            if arguments[name] == PLACEHOLDER:
+                arguments[name] = None
+                notes.append(f"Shown without {name}, which only a run knows.")
         plan = Plan(load(operator, arguments, templates, settings.defaults), settings.site())
     except SpecError as error:
-        if PLACEHOLDER not in str(error):
+        if PLACEHOLDER not in (text := str(error).replace(_AtRunTime.__name__, PLACEHOLDER)):
             raise
         raise SpecError(
-            f"{error}\n{PLACEHOLDER} stands for what only a run knows. Pass it to dry_run."
+            f"{text}\n{PLACEHOLDER} stands for what only a run knows. Pass it to dry_run."
         ) from None
     namespace = renderer.argument(operator.namespace, "namespace") or plan.namespace or settings.namespace
     draft = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
@@ -90,7 +93,7 @@ def _stand_in_context(operator: KonduktorLaunchOperator) -> dict[str, Any]:
     params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
     return {
         # Only Airflow's own names get a placeholder, so that a misspelt one is still an error.
-        **dict.fromkeys(Context.__annotations__, _AtRunTime()),
+        **dict.fromkeys(Context.__annotations__, _AtRunTime(f"{PLACEHOLDER} cannot be computed with")),
         **dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"), now),
         "ds": f"{now:%Y-%m-%d}",
         "ds_nodash": f"{now:%Y%m%d}",

@@ -1,6 +1,8 @@
 """The GPUs or TPUs that each node of a job asks for."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from airflow_provider_konduktor.spec.fields import listed
@@ -27,8 +29,9 @@ class Accelerators:
 
     @classmethod
     def parse(cls, value: object) -> "Accelerators":
-        if isinstance(value, set | frozenset):
-            value = sorted(value)
+        if isinstance(value, str) and value.startswith("["):  # A list from a template.
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
         items = [text for item in listed(value) for text in _spelled(item)]
         if not 0 < len(items) <= MAX_ALTERNATIVES:
             raise ValueError(f"must name from 1 to {MAX_ALTERNATIVES} kinds, such as H100:8")
@@ -93,7 +96,9 @@ def _tpu(name: str, count: int) -> tuple[str, int]:
                 f'is "{name}", which is not a TPU that Kubernetes is known to offer. Use one such as '
                 "tpu-v6e-4, or give the value of GKE's label gke-tpu-accelerator and a count"
             )
-        name, count = known, count * int(sized[2])
+        # Google names these two by their cores, of which a chip has two.
+        chips = 4 if name in ("tpu-v4-8", "tpu-v5p-8") else int(sized[2])
+        name, count = known, count * chips
     if name in TPUS and count not in (sizes := TPUS[name][1]):
         choices = " or ".join(f"{name}:{size}" for size in sizes)
         raise ValueError(

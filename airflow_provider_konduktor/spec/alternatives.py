@@ -4,6 +4,8 @@ from airflow_provider_konduktor.spec.fields import listed
 from airflow_provider_konduktor.spec.resources import Resources
 from airflow_provider_konduktor.spec.tree import Node, dig
 
+MAX_CHOICES = 64
+
 
 def flattened(tree: Node) -> Node:
     """With those keys folded into `resources`. One that cannot be stays, and is refused."""
@@ -13,6 +15,7 @@ def flattened(tree: Node) -> Node:
         if (
             choices
             and isinstance(choices.value, list)
+            and len(choices.value) <= MAX_CHOICES
             and all(isinstance(c.value, dict) for c in choices.value)
         ):
             common = {name: node for name, node in resources.value.items() if name != key}
@@ -22,8 +25,11 @@ def flattened(tree: Node) -> Node:
 
 
 def _folded(choices: list[dict[str, Node]]) -> dict[str, Node] | None:
-    folded = {}
+    folded, honoured = {}, Resources.honoured()
     for key in dict.fromkeys(key for choice in choices for key in choice):
+        if key not in honoured and key not in Resources.ignored:  # It gets its own message.
+            folded[key] = next(choice[key] for choice in choices if key in choice)
+            continue
         given = [choice[key] for choice in choices if key in choice and choice[key].value is not None]
         if not given:
             continue

@@ -16,7 +16,7 @@ SHORT_TTL = (
     "is ignored: a JobSet that went before Airflow had seen it end would be run again, so it stays 7 days."
 )
 # SkyPilot's words for a way to get credentials, where any other value names a service account.
-NO_ACCOUNT = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS", "NO_UPLOAD")
+IGNORED_ACCOUNTS, NO_ACCOUNT = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS"), "NO_UPLOAD"
 CLOUDS = (
     "aws azure cloudflare coreweave cudo do fluidstack gcp hyperbolic ibm lambda nebius oci paperspace r2 "
     "runpod scp seeweb slurm vast vsphere"
@@ -35,7 +35,11 @@ def _account(value: object) -> str:
         raise ValueError(
             "gives an account for each context, and the connection chooses that. Name one account"
         )
-    return str(value).upper() if str(value).upper() in NO_ACCOUNT else fields.object_name(value)
+    return (
+        str(value).upper()
+        if str(value).upper() in (*IGNORED_ACCOUNTS, NO_ACCOUNT)
+        else fields.object_name(value)
+    )
 
 
 def _contexts(value: object) -> tuple[str, ...]:
@@ -93,7 +97,7 @@ class Kubernetes(Section):
     )
 
     def remarks(self) -> Iterator[Remark]:
-        if self.remote_identity in NO_ACCOUNT[:2]:
+        if self.remote_identity in IGNORED_ACCOUNTS:
             yield ("remote_identity",), "is ignored: no credentials are copied. Name a service account."
         if self.jobset_config:
             for path, text in unknown_fields(self.jobset_config, "JobSetConfig"):

@@ -14,7 +14,8 @@ from airflow_provider_konduktor.spec.tree import dig
 MAX_STEPS = 100
 # YAML lets no scalar hold this at the start of a line.
 MARKER = re.compile(r"^---(?=\s|$)", re.M)
-CONTENT = re.compile(r"^(?!%|\.\.\.\s*$)[ \t]*[^#\s]", re.M)
+DIRECTIVE = re.compile(r"^%YAML .*", re.M)
+CONTENT = re.compile(r"^(?!\.\.\.\s*$)[ \t]*[^#\s]", re.M)
 # Those of the first document, where it is SkyPilot's heading and no task.
 HEADING_KEYS = {"name", "execution"}
 
@@ -28,7 +29,7 @@ def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
         and heading
         and heading.keys() <= HEADING_KEYS | {"primary_tasks", "termination_delay"}
     ):
-        if heading.get("execution") not in (None, "serial") or heading.keys() - HEADING_KEYS:
+        if str(heading.get("execution") or "serial").lower() != "serial" or heading.keys() - HEADING_KEYS:
             raise SpecError(
                 f"{file.name}:{documents[0].first_line}: these tasks run side by side, and a pipeline runs "
                 "them in turn. Give each an operator of its own, or write them as one JobSet manifest."
@@ -36,23 +37,29 @@ def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
         del documents[0]
     if not documents:
         raise SpecError(f"{file.name}:1: the task file is empty. It needs at least run and an image.")
+    if len(documents) > MAX_STEPS:
+        raise _too_many(file)
     return [(_name(document), document) for document in documents]
 
 
 def _documents(file: Excerpt) -> Iterator[Excerpt]:
-    pieces, line = MARKER.split(file.text, MAX_STEPS + 2), 1
-    if len(pieces) > MAX_STEPS + 2:
-        raise SpecError(f"{file.name}: there are more documents than the limit of {MAX_STEPS}.")
+    pieces, line = MARKER.split(DIRECTIVE.sub("", file.text), 3 * MAX_STEPS), 1
+    if len(pieces) > 3 * MAX_STEPS:
+        raise _too_many(file)
     for text in pieces:
         if CONTENT.search(text):
             yield replace(file, text=text, first_line=line)
         line += text.count("\n")
 
 
+def _too_many(file: Excerpt) -> SpecError:
+    return SpecError(f"{file.name}: there are more documents than the limit of {MAX_STEPS}.")
+
+
 def _outline(document: Excerpt) -> dict[str, Any]:
     """Its keys, or {} if it is no YAML before it is rendered. Its own task reports any fault in it."""
     with suppress(SpecError):
-        text = re.sub(r"\{\{[^{}]*\}\}", "null", document.text)
+        text = re.sub(r"\{\{[^{}]*\}\}", "templated", document.text)
         content = [each.plain() for each in replace(document, text=text).parse().documents]
         if content and isinstance(content[0], dict):
             return content[0]

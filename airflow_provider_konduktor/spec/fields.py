@@ -83,7 +83,7 @@ def label_key(key: str) -> str:
 
 
 def label_value(value: object) -> str:
-    label = "" if value is None else text(value)
+    label = text(value)
     if label and not re.fullmatch(LABEL_PART, label, re.A):
         raise ValueError(
             f'is "{label}". A label holds up to 63 letters, digits, - _ and ., '
@@ -92,14 +92,14 @@ def label_value(value: object) -> str:
     return label
 
 
-def time_limit_label(given: Mapping[str, str | None]) -> dict[str, str]:
-    """The label that holds the time limit, if these labels and annotations give one in any spelling."""
+def time_limit(given: Mapping[str, str | None]) -> str | None:
+    """Its seconds, if these labels and annotations give one in any spelling."""
     for key in TIME_LIMIT_KEYS:
         if (limit := given.get(key)) is not None:
             if not (re.fullmatch(r"\d{1,10}", limit, re.A) and 0 < int(limit) <= MAX_SECONDS):
                 raise ValueError(f'has "{limit}" as {key}. Give a number of seconds above 0')
-            return {TIME_LIMIT_LABEL: str(int(limit))}
-    return {}
+            return str(int(limit))
+    return None
 
 
 def _image(value: object) -> str:
@@ -136,13 +136,19 @@ def object_name(value: object) -> str:
 
 def _ports(value: object) -> tuple[int, ...]:
     ports: set[int] = set()
-    for item in listed(value):
+    for count, item in enumerate(listed(value)):
         first, _, last = str(item).partition("-")
         low = number(first, 1, 65535)
         ports.update(range(low, number(last or first, low, 65535) + 1))
-        if len(ports) > MAX_PORTS:
+        if max(len(ports), count) > MAX_PORTS:
             raise ValueError(f"names more ports than the limit of {MAX_PORTS:,}")
     return tuple(sorted(ports))
+
+
+def _without_empty(given: object) -> object:
+    return (
+        {key: each for key, each in given.items() if each is not None} if isinstance(given, dict) else given
+    )
 
 
 def takes(*types: str) -> WithJsonSchema:
@@ -160,7 +166,10 @@ Variables = Annotated[
     AfterValidator(_variables_fit),
     WithJsonSchema({"type": "object", "propertyNames": {"pattern": "^[A-Za-z_][A-Za-z0-9_]*$"}}),
 ]
-Labels = dict[
-    Annotated[str, AfterValidator(label_key)],
-    Annotated[str, BeforeValidator(label_value), takes(*SCALAR, "null")],
+Labels = Annotated[
+    dict[
+        Annotated[str, AfterValidator(label_key)],
+        Annotated[str, BeforeValidator(label_value), takes(*SCALAR, "null")],
+    ],
+    BeforeValidator(_without_empty),
 ]

@@ -21,6 +21,7 @@ from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.spec.tree import KeyPath, Node, dig
 
 POD_CONFIG = ("kubernetes", "pod_config")
+NOT_FOR_MANIFESTS = (POD_CONFIG, ("kubernetes", "remote_identity"), ("kubernetes", "jobset_config", "spec"))
 # In the order of Task.configs.
 CONFIGS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
 
@@ -33,7 +34,7 @@ class Loaded:
 
     def error(self, key: str, text: str) -> SpecError:
         """An error about `key`, such as "resources.memory", that starts with its file and line."""
-        return SpecError(located(self.tree, tuple(key.split(".")), text))
+        return SpecError(located(self.tree, tuple(filter(None, key.split("."))), text))
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ def load_spec(
             raise SpecError(f"{argument}= must be a dict, not {type(value).__name__}.")
     parsed, folder = read_spec(spec, folder, templates)
     tree = _only_document(parsed.documents)
-    loader = _Loader(defaults or Defaults(), Findings(parsed.duplicates))
+    findings = Findings(parsed.duplicates)
+    if not isinstance(spec, Mapping):
+        findings.refuse(tree, _nested_variables(tree))
+    loader = _Loader(defaults or Defaults(), findings)
     changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
     if _is_manifest(tree):
         return loader.manifest(_with_envs(tree.overridden(changes), added), default_name)
@@ -89,6 +93,7 @@ class _Loader:
         self._findings = findings
         self._containers = Containers()
         self._layers: list[Kubernetes] = []
+        self._not_for_manifests: list[str] = []
         parsed = read_config(defaults.config)
         findings.problems += parsed.duplicates
         for tree in parsed.documents:
@@ -96,6 +101,11 @@ class _Loader:
             self._name_containers(tree, data, POD_CONFIG)
             if config := findings.validated(Config, tree, data):
                 self._layers.append(config.kubernetes)
+            self._not_for_manifests += (
+                located(tree, path, "is ignored: a manifest is submitted as it is.")
+                for path in NOT_FOR_MANIFESTS
+                if dig(data, *path)
+            )
         self._containers.image = defaults.image or self._containers.image
         self._layers.append(
             Kubernetes.model_construct(kueue=Kueue.model_construct(local_queue_name=defaults.queue))
@@ -121,7 +131,13 @@ class _Loader:
         self._findings.raise_problems()
         assert manifest is not None
         name = manifest.metadata.get("name") or manifest.metadata.get("generateName") or name
-        return LoadedManifest(tree, Layers(tuple(self._layers)), self._findings.warnings, manifest, name)
+        return LoadedManifest(
+            tree,
+            Layers(tuple(self._layers)),
+            self._findings.warnings + self._not_for_manifests,
+            manifest,
+            name,
+        )
 
     def _name_containers(self, tree: Node, data: Any, path: KeyPath) -> None:
         problems, warnings = self._containers.name(dig(data, *path))
@@ -154,6 +170,8 @@ def _is_manifest(tree: Node) -> bool:
     if _has_kind(tree) and (kind := tree.value["kind"].plain()) != "JobSet":
         remedy = "A spec is a task file, which has no kind, or a manifest with kind: JobSet."
         raise SpecError(located(tree, ("kind",), f'is "{kind}". {remedy}'))
+    if "apiVersion" in tree.value and not _has_kind(tree):
+        raise SpecError(located(tree, ("kind",), "is required in a manifest. Add kind: JobSet."))
     return _has_kind(tree)
 
 
@@ -165,9 +183,23 @@ def _take_pod_config(overrides: Node) -> Node | None:
     node = section and dig(section.value, "pod_config")
     if not (node and isinstance(node.value, dict)):
         return None
-    return Node.of(
-        {"config": {"kubernetes": {"pod_config": section.value.pop("pod_config").plain()}}}, node.place
-    )
+    section.value["pod_config"] = _removals(node)
+    return Node.of({"config": {"kubernetes": {"pod_config": node.plain()}}}, node.place)
+
+
+def _removals(node: Node) -> Node:
+    """Only its keys that are None, which take those of the file away."""
+    kept = {key: each for key, each in node.value.items() if each.value is None}
+    maps = {key: _removals(each) for key, each in node.value.items() if isinstance(each.value, dict)}
+    return Node(kept | {key: each for key, each in maps.items() if each.value}, node.place)
+
+
+def _nested_variables(tree: Node) -> Iterator[Remark]:
+    """In a file, that is a slip of the indent more often than JSON, and 1 could not be told from "1"."""
+    envs = tree.value.get("envs")
+    for name, node in envs.value.items() if envs and isinstance(envs.value, dict) else ():
+        if isinstance(node.value, dict | list):
+            yield ("envs", name), "must be text. Check its indent, or quote it."
 
 
 def _with_envs(tree: Node, envs: Node) -> Node:

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor.spec.config import SHORT_TTL, TTL_SECONDS
-from airflow_provider_konduktor.spec.fields import Variables, time_limit_label
+from airflow_provider_konduktor.spec.fields import Variables
+from airflow_provider_konduktor.spec.patches import checked_time_limit
 from airflow_provider_konduktor.spec.sections import Problems, Remark, Section
 from airflow_provider_konduktor.spec.shaping import shaped, unknown_fields
 from airflow_provider_konduktor.spec.task import MAX_NODES
@@ -17,6 +18,9 @@ JOBSET_API = "jobset.x-k8s.io/v1alpha2"
 TTL = "ttlSecondsAfterFinished"
 # A letter, a hyphen and our suffix.
 SHORTEST_NAME = 12
+# A number, or what a shell, Kubernetes or Python would put one in for.
+INDEX = r"(?:\d+|\$\w+|\$\(\w+\)|\$?\{[\w.,]{0,40}\}|%[ds])"
+NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
 
 def _api_version(value: object) -> str:
@@ -27,8 +31,7 @@ def _api_version(value: object) -> str:
 
 def _metadata(value: object) -> dict[str, Any]:
     metadata: dict[str, Any] = shaped(value, "V1ObjectMeta")
-    labels = metadata.get("labels", {})
-    return metadata | {"labels": labels | time_limit_label(metadata.get("annotations", {}) | labels)}
+    return checked_time_limit(metadata)
 
 
 def containers(spec: dict[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
@@ -38,6 +41,17 @@ def containers(spec: dict[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]
             path = ("template", "spec", "template", "spec", kind)
             for number, container in enumerate(dig(job, *path) or ()):
                 yield ("spec", "replicatedJobs", index, *path, number), container
+
+
+def _texts(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        # A selector's expression holds its label as a value.
+        if dig(value, "key") == NAME_LABEL:
+            yield from (((*path, NAME_LABEL), each) for each in dig(value, "values") or ())
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(each, (*path, key))
 
 
 class Manifest(Section):
@@ -54,10 +68,16 @@ class Manifest(Section):
     @property
     def host_names(self) -> re.Pattern[str]:
         """Finds a pod's host name as it would be under the manifest's own name. Group 2 is what stays."""
-        name = re.escape(self.metadata.get("name", "\0"))
-        jobs = "|".join(re.escape(job["name"]) for job in self.spec["replicatedJobs"])
-        subdomain = re.escape(dig(self.spec, "network", "subdomain") or "") or name
-        return re.compile(rf"((?<![\w-]){name})?(-(?:{jobs})-[^\s.,]{{1,99}}\.){subdomain}(?![\w-])")
+        subdomain = re.escape(dig(self.spec, "network", "subdomain") or "") or self._name
+        return re.compile(rf"((?<![\w-]){self._name})?(-{self._jobs}-{INDEX}-{INDEX}\.){subdomain}(?![\w-])")
+
+    @property
+    def _name(self) -> str:
+        return re.escape(self.metadata.get("name") or "\0")
+
+    @property
+    def _jobs(self) -> str:
+        return f"(?:{'|'.join(re.escape(job['name']) for job in self.spec['replicatedJobs'])})"
 
     @property
     def longest_name(self) -> int:
@@ -96,8 +116,27 @@ class Manifest(Section):
                         "it to a variable under env, where it is kept right, and write $(THAT_NAME) here.",
                     )
 
+    def _stale_names(self) -> Iterator[KeyPath]:
+        hosts, pods = self.host_names, re.compile(rf"(?<![\w-]){self._name}-{self._jobs}-{INDEX}")
+        own = (self.metadata.get("name"), dig(self.spec, "network", "subdomain"))
+        for path, text in _texts(
+            {"spec": {"replicatedJobs": self.spec["replicatedJobs"]}, "envs": self.envs}, ()
+        ):
+            left = hosts.sub("", text) if path[-3:-2] == ("env",) else text
+            if (
+                pods.search(left)
+                or hosts.search(left)
+                or (path[-1] in ("subdomain", NAME_LABEL) and text in own)
+            ):
+                yield path
+
     def remarks(self) -> Iterator[Remark]:
         yield from ((("spec", *path), text) for path, text in unknown_fields(self.spec, "JobSetSpec"))
+        for path in self._stale_names():
+            yield (
+                path,
+                "holds the manifest's own name, but each run's JobSet gets a new one. See docs/manifests.md.",
+            )
         if self.spec.get(TTL, TTL_SECONDS) < TTL_SECONDS:
             yield ("spec", TTL), SHORT_TTL
         if dig(self.spec, "network", "subdomain") not in (None, self.metadata.get("name")):

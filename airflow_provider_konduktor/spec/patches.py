@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from airflow_provider_konduktor.spec.fields import RESERVED_PREFIXES, time_limit_label
+from airflow_provider_konduktor.spec.fields import RESERVED_PREFIXES, time_limit
 from airflow_provider_konduktor.spec.sections import Problems, Remark
 from airflow_provider_konduktor.spec.shaping import DELETE, shaped
 from airflow_provider_konduktor.spec.tree import KeyPath, dig
@@ -31,7 +31,7 @@ FIXED_IN_THE_JOB: dict[KeyPath, str] = {
 
 
 def metadata(value: Any) -> dict[str, Any]:
-    return _with_time_limit(shaped(value, "Metadata", patch=True))
+    return checked_time_limit(shaped(value, "Metadata", patch=True))
 
 
 def pod_config(value: Any) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def jobset_config(value: Any) -> dict[str, Any]:
     config = _checked(value, "JobSetConfig", _jobset_problems)
     for job in dig(config, "spec", "replicatedJobs") or ():
         job["name"] = REPLICATED_JOB
-    return config | {"metadata": _with_time_limit(config.get("metadata", {}))}
+    return config
 
 
 def _checked(value: Any, kind: str, problems: Callable[[Any], Iterator[Remark]]) -> dict[str, Any]:
@@ -52,12 +52,13 @@ def _checked(value: Any, kind: str, problems: Callable[[Any], Iterator[Remark]])
     except Problems as error:
         raise Problems([*error.found, *found]) from None
     Problems.raise_any(found)
+    checked_time_limit(result.get("metadata", {}))
     return result
 
 
-def _with_time_limit(given: dict[str, Any]) -> dict[str, Any]:
-    labels = given.get("labels", {})
-    return given | {"labels": labels | time_limit_label(given.get("annotations", {}) | labels)}
+def checked_time_limit(about: dict[str, Any]) -> dict[str, Any]:
+    time_limit(about.get("annotations", {}) | about.get("labels", {}))
+    return about
 
 
 def _items(data: Any, *path: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
@@ -71,14 +72,22 @@ def _items(data: Any, *path: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
 def _pod_problems(config: Any) -> Iterator[Remark]:
     if dig(config, "spec", "restartPolicy") not in (None, "Never"):
         yield ("spec", "restartPolicy"), FIXED_IN_THE_CONTAINER["restartPolicy"]
+    for kind in ("initContainers", "volumes"):
+        for path, item in _items(config, "spec", kind):
+            if DELETE in item and str(item.get("name")).startswith("konduktor-"):
+                yield (*path, DELETE), "would remove a part that the pod's own scripts need. Remove it."
     for path, container in _items(config, "spec", "containers"):
         if container.get("name") == CONTAINER:
-            for key, text in FIXED_IN_THE_CONTAINER.items():
-                if container.get(key) is not None:
-                    yield (*path, key), text
-            for within, variable in _items(container, "env"):
-                if str(variable.get("name")).startswith(RESERVED_PREFIXES):
-                    yield (*path, *within, "name"), "starts with a prefix that the pod's own scripts use."
+            yield from (((*path, *within), text) for within, text in _container_problems(container))
+
+
+def _container_problems(container: dict[str, Any]) -> Iterator[Remark]:
+    for key, text in FIXED_IN_THE_CONTAINER.items():
+        if container.get(key) is not None:
+            yield (key,), text
+    for path, variable in _items(container, "env"):
+        if str(variable.get("name")).startswith(RESERVED_PREFIXES):
+            yield (*path, "name"), "starts with a prefix that the pod's own scripts use."
 
 
 def _jobset_problems(config: Any) -> Iterator[Remark]:
@@ -104,7 +113,7 @@ class Containers:
 
     def __init__(self) -> None:
         self.image: object = None
-        self._known = {HELPER}
+        self._known: set[tuple[object, str]] = {("initContainers", HELPER)}
 
     def name(self, config: Any) -> tuple[list[Remark], list[Remark]]:
         """Write in the name of the task's own container. Returns problems and warnings."""
@@ -113,7 +122,9 @@ class Containers:
         entries = list(_items(config, "spec", "containers"))
         for path, entry in (*entries, *_items(config, "spec", "initContainers")):
             name, is_plain = entry.get("name"), path[1] == "containers"
-            lacks_image = str(name) not in self._known and not entry.get("image") and DELETE not in entry
+            lacks_image = (
+                (path[1], str(name)) not in self._known and not entry.get("image") and DELETE not in entry
+            )
             if is_plain and (name in MAIN_NAMES or (lacks_image and len(entries) == 1)):
                 if name not in MAIN_NAMES:  # Konduktor merges a lone entry whatever its name.
                     warnings.append((path, f"has no image, so {name} is taken for the task's own container."))
@@ -123,5 +134,14 @@ class Containers:
             elif lacks_image:
                 problems.append(((*path, "image"), f"is required. The task's own container is {CONTAINER}."))
             else:
-                self._known.add(str(name))
+                if (
+                    is_plain
+                    and len(entries) == 1
+                    and entry.get("image")
+                    and not entry.keys() & {"command", "args"}
+                ):
+                    warnings.append(
+                        (path, f"is a sidecar. If it is the task's own container, name it {CONTAINER}.")
+                    )
+                self._known.add((str(path[1]), str(name)))
         return problems, warnings

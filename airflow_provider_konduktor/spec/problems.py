@@ -22,7 +22,7 @@ REMEDIES = {
 
 
 def located(tree: Node, path: KeyPath, text: str) -> str:
-    line = f"{tree.place_of(path)}: {dotted(path) or 'the file'} {text}"
+    line = f"{tree.place_of(path)}: {dotted(path) or 'this spec'} {text}"
     # A long value is quoted in the middle, and the remedy comes last.
     half = MAX_LINE_LENGTH // 2
     return line if len(line) <= MAX_LINE_LENGTH else f"{line[:half]} ... {line[-half:]}"

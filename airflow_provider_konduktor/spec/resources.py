@@ -141,5 +141,6 @@ class Resources(Section):
 
     @field_validator("labels")
     @classmethod
-    def _with_time_limit(cls, labels: dict[str, str]) -> dict[str, str]:
-        return labels | fields.time_limit_label(labels)
+    def _time_limit_is_seconds(cls, labels: dict[str, str]) -> dict[str, str]:
+        fields.time_limit(labels)
+        return labels

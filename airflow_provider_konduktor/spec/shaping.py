@@ -68,8 +68,8 @@ class _Shaper:
         known, result = shapes.fields_of(kind), {}
         for key, value in given.items():
             if key in known:
-                if value is not None:
-                    result[key] = self.value(value, known[key], (*path, key))
+                if value is not None or key == "emptyDir":  # That one means something when it is empty.
+                    result[key] = self.value({} if value is None else value, known[key], (*path, key))
             elif self._patch and (key, value) == (DELETE, "delete") and path and isinstance(path[-1], int):
                 result[key] = value
             elif len(self.problems) < MAX_PROBLEMS:
@@ -122,6 +122,8 @@ def _text(value: Any) -> str:
 
 
 def _expanded(value: Any) -> str:
+    if (size := len(_text(value).encode())) > fields.MAX_VARIABLE_BYTES:
+        raise ValueError(f"has {size:,} bytes, and the limit is {fields.MAX_VARIABLE_BYTES:,}")
     return _text(value.escaped if isinstance(value, Spliced) else value)
 
 

@@ -54,7 +54,8 @@ def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Pa
         raise SpecError(f"spec must be a path, YAML text or a dict, not {type(spec).__name__}.")
     excerpt = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
     if not (parsed := excerpt.parse(templates)).documents:
-        raise SpecError(f"{excerpt.name}:1: the task file is empty. It needs at least run and an image.")
+        place = f"{excerpt.name}:{excerpt.first_line}"
+        raise SpecError(f"{place}: the task file is empty. It needs at least run and an image.")
     return parsed, _located(excerpt.path, folder).parent if excerpt.path else folder
 
 

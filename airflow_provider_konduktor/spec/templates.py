@@ -23,11 +23,17 @@ MAX_STEPS = 50_000
 TOO_LARGE = f"the template grows past the limit of {MAX_RENDERED_CHARACTERS >> 20} MiB"
 # Any other statement can capture output and rework it, or bring in text from elsewhere.
 STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
+MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+NONE = "an expression gave None. Put its line inside {% if %}, or add `| default('', true)` for empty text"
 LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}, or pass spec=literal(...)."
 
 
 def count_tags(source: str) -> int:
     return source.count("{{") + source.count("{%")
+
+
+def is_lone_expression(source: str) -> bool:
+    return count_tags(source) == 1 and source.strip().startswith("{{") and source.strip().endswith("}}")
 
 
 @dataclass
@@ -91,8 +97,8 @@ class Templates:
 
     def argument(self, source: str, where: str) -> str | dict[Any, Any]:
         """Render a whole argument. One that is a lone expression may give a dict."""
-        text, lone = self.string(source, where), re.fullmatch(r"\s*\{\{.*\}\}\s*", source, re.S)
-        if lone and count_tags(source) == 1 and isinstance(self._last_value, Mapping):
+        text = self.string(source, where)
+        if is_lone_expression(source) and isinstance(self._last_value, Mapping):
             return dict(self._last_value)
         return text
 
@@ -127,7 +133,7 @@ class Templates:
         except (RecursionError, SyntaxError):
             raise SpecError(f"{place(1)}: Jinja: an expression or a block is nested too deeply.") from None
         # Any other error, such as an outage while a Variable is fetched, may pass: Airflow can retry it.
-        except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (TemplateError, *MISTAKES) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
             raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None
@@ -138,7 +144,7 @@ class Templates:
         def finalize(_: object, value: object) -> str:
             nonlocal room
             if value is None:
-                raise ValueError("an expression gave None. Give it a value, or add `| default('', true)`")
+                raise ValueError(NONE)
             self._last_value, text = value, as_text(value)
             if (room := room - len(text)) < 0:
                 raise ValueError(TOO_LARGE)

@@ -1,7 +1,10 @@
 """Turn a value into the text that a pod receives."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+
+# Jinja's map and select give iterators.
+SEVERAL = (Sequence, Iterator, Set, ValuesView)
 
 
 def as_text(value: object) -> str:
@@ -10,7 +13,7 @@ def as_text(value: object) -> str:
         return value
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    if isinstance(value, Mapping | Sequence):
+    if isinstance(value, (Mapping, *SEVERAL)):
         return json.dumps(value, ensure_ascii=False, default=_json_fallback)
     return str(value)
 
@@ -19,7 +22,7 @@ def _json_fallback(value: object) -> object:
     # The XComs of a mapped task arrive as a lazy sequence, not as a list.
     if isinstance(value, Mapping):
         return dict(value)
-    return list(value) if isinstance(value, Sequence) else str(value)
+    return list(value) if isinstance(value, SEVERAL) else str(value)
 
 
 class Spliced(str):

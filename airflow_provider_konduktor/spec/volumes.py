@@ -3,11 +3,13 @@
 import posixpath
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor.spec.fields import Filled, Labels, Name
 from airflow_provider_konduktor.spec.resources import Disk
 from airflow_provider_konduktor.spec.sections import Section
+
+MAX_VOLUMES = 100
 
 
 def _mount_path(path: str) -> str:
@@ -45,4 +47,15 @@ class Volume(Section):
         return self
 
 
-Volumes = dict[Annotated[str, AfterValidator(_mount_path)], Volume]
+def _each_path_once(given: object) -> object:
+    if isinstance(given, dict):
+        if len(given) > MAX_VOLUMES:
+            raise ValueError(f"has more than the limit of {MAX_VOLUMES}")
+        if len(set(map(posixpath.normpath, given))) < len(given):
+            raise ValueError("has one path twice. Keep one")
+    return given
+
+
+Volumes = Annotated[
+    dict[Annotated[str, AfterValidator(_mount_path)], Volume], BeforeValidator(_each_path_once)
+]

@@ -52,6 +52,8 @@ def _hint(source: Rendered, line: int) -> str:
     for index in range(max(line - 1, 0), len(lines)):
         if "\xa0" in lines[index]:
             return f" Line {source.source_line(index)} has a no-break space, where YAML needs a plain one."
+    if lines[-1].startswith("```"):
+        return " Remove the ``` that Markdown puts around a file."
     if lines[-1].count(": ") > 1:
         return ' Quote a value that holds ": ", or start it with | on a line of its own.'
     return ""
@@ -138,12 +140,15 @@ class _Reader:
             place = self._node(event, depth).place
             if not isinstance(event, yaml.ScalarEvent):
                 raise SpecError(f"{place}: a key must be plain text. Quote a value that starts with {{ or [.")
-            key = event.value
-            if self._source.nonce in key:
-                raise SpecError(f"{place}: a Jinja expression can give a value, but not a key.")
+            key = self._source.fill(event.value)
+            if self._source.nonce in event.value:
+                cause = "a Jinja expression can give a value, but not a key"
+                if not self._source.marked_lines:
+                    cause = f"the key {key!a} holds a line separator. Type it again"
+                raise SpecError(f"{place}: {cause}.")
             node = self._node(next(self._events), depth)
             if key == "<<" and not event.style:
-                _inherit(inherited, node, place)
+                inherited |= _merged_maps(node, place)
             elif key in own:
                 self._parsed.duplicates.append(
                     f"{place}: {key} is given twice. The first is at {own[key].place}. Keep one."
@@ -153,9 +158,10 @@ class _Reader:
         return inherited | own
 
 
-def _inherit(inherited: dict[str, Node], node: Node, place: str) -> None:
-    for source in node.value if isinstance(node.value, list) else [node]:
+def _merged_maps(node: Node, place: str) -> dict[str, Node]:
+    merged: dict[str, Node] = {}
+    for source in reversed(node.value) if isinstance(node.value, list) else [node]:
         if not isinstance(source.value, dict):
             raise SpecError(f"{place}: << takes a map, or a list of maps.")
-        for key, child in source.value.items():
-            inherited.setdefault(key, child)
+        merged |= source.value
+    return merged

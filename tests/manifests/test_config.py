@@ -256,6 +256,50 @@ def test_a_gpu_job_gets_no_default_above_a_limit_from_pod_config():
     assert pod["initContainers"][0]["resources"] == {"requests": {"cpu": "4"}, "limits": {"memory": "1Gi"}}
 
 
+def test_a_request_of_the_tasks_does_away_with_a_lower_limit_and_keeps_a_higher():
+    limited = pod_config(containers=[{"resources": {"limits": {"memory": "8Gi", "cpu": 16}}}])
+    [main] = pod_of(render(task("a", memory="32+", cpus="8+", **limited))[-1])["containers"]
+    assert main["resources"] == {"requests": {"memory": "32Gi", "cpu": "8"}, "limits": {"cpu": "16"}}
+
+
+def test_a_later_layer_can_take_away_what_an_earlier_one_set(config_file):
+    volume = {"name": "data", "hostPath": {"path": "/a"}}
+    config_file(
+        remote_identity="shared", pod_config={"spec": {"volumes": [volume], "tolerations": [{"key": "a"}]}}
+    )
+    own = pod_config(
+        hostNetwork=True,
+        volumes=[{"name": "data", "emptyDir": None}],
+        tolerations=[{"key": "a", "$patch": "delete"}],
+    )
+    own["config"]["kubernetes"]["remote_identity"] = "NO_UPLOAD"
+    pod = pod_of(render(task("a", **own), overrides=pod_config(hostNetwork=None))[-1])
+    assert pod.keys().isdisjoint({"hostNetwork", "serviceAccountName"})
+    assert (pod["volumes"][-1], pod["tolerations"]) == ({"name": "data", "emptyDir": {}}, [])
+
+
+def test_a_time_limit_in_any_spelling_replaces_an_earlier_layers(config_file):
+    def limits(**keys):
+        jobset = render(task("a", **keys))[-1]
+        given = jobset["metadata"]["labels"] | jobset["metadata"]["annotations"]
+        found = {int(value) for key, value in given.items() if "seconds" in key.lower()}
+        return found, job_of(jobset).get("activeDeadlineSeconds")
+
+    def on_pods(limit):
+        return {"kubernetes": {"pod_config": {"metadata": {"annotations": {annotation: limit}}}}}
+
+    annotation = "kueue.x-k8s.io/maxRunDurationSeconds"
+    config_file(jobset_config={"metadata": {"annotations": {annotation: 100}}})
+    assert limits() == ({100}, 100)
+    assert limits(labels={"maxRunDurationSeconds": 5000}) == ({5000}, 5000)
+    assert (limits(config=on_pods(7)), limits(config=on_pods(None))) == (({7}, 7), (set(), None))
+
+
+def test_a_mount_of_no_volume_is_refused():
+    with pytest.raises(SpecError, match="mounts the volume shared-memory at /dev/shm in konduktor-container"):
+        render(task("a", **pod_config(volumes=[{"name": "shared-memory", "$patch": "delete"}])))
+
+
 def test_a_job_with_sidecars_an_account_and_volumes_runs_and_ends(launch, kube):
     kube("create", "serviceaccount", "trainer")
     sized = {"accessModes": ["ReadWriteOnce"], "storageClassName": kube.namespace}

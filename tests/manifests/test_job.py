@@ -82,6 +82,11 @@ def test_render_takes_a_path_text_or_a_dict_with_jinja(tmp_path, monkeypatch):
         assert render(spec, context={"word": "hi", "n": 2}, **arguments) == expected
 
 
+def test_a_value_in_a_path_cannot_become_the_task():
+    with pytest.raises(SpecError, match="a value that was put into it holds a line break"):
+        render("{{ name }}.yaml", context={"name": "run: other\nresources: {image_id: a}\n#"})
+
+
 def test_scripts_too_long_for_a_secret_are_refused():
     with pytest.raises(
         SpecError, match="spec: run and setup hold 1,000,001 bytes, and the limit is 1,000,000"

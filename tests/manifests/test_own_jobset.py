@@ -97,6 +97,42 @@ def test_a_bad_manifest_gets_its_line_and_a_remedy(old, new, message):
     assert str(caught.value).startswith(f"spec:{message}")
 
 
+def test_text_that_is_no_host_name_stays_and_any_other_use_of_the_old_name_gets_a_warning(caplog):
+    manifest = driver_and_workers("train", "torchrun --master_addr=train-driver-0-0", "true")
+    values = ["/data/per-workers-shard.train.jsonl", "train-workers-0-{0..3}.train,train-driver-0-0.train"]
+    pod_of(manifest, 1)["containers"][0]["env"] = [{"name": "A", "value": value} for value in values]
+    pod_of(manifest, 1)["subdomain"] = "train"
+    [jobset] = render(manifest, envs={"B": "train-driver-0-0.train"})
+    found = [each["value"] for each in pod_of(jobset, 1)["containers"][0]["env"]]
+    assert found[1:] == [values[0], values[1].replace("train", jobset["metadata"]["name"])]
+    assert [line.split(" ")[1].rpartition(".")[2] for line in caplog.messages] == [
+        "command[2]",
+        "subdomain",
+        "B",
+    ]
+
+
+def test_configuration_that_a_manifest_does_not_get_is_named(tmp_path, monkeypatch, caplog):
+    (tmp_path / "c.yaml").write_text(
+        "kubernetes:\n  remote_identity: a\n  custom_metadata: {labels: {a: b}}\n"
+    )
+    monkeypatch.setenv("KONDUKTOR_CONFIG", str(tmp_path / "c.yaml"))
+    assert render(driver_and_workers("theirs", "a", "b"))[0]["metadata"]["labels"]["a"] == "b"
+    [warning] = caplog.messages
+    assert warning.endswith(":2: kubernetes.remote_identity is ignored: a manifest is submitted as it is.")
+
+
+def test_only_gpus_that_work_at_the_same_time_need_a_fabric(caplog):
+    manifest = driver_and_workers("theirs", "a", "b")
+    job_of(manifest, 1)["parallelism"] = 1
+    for index in range(2):
+        pod_of(manifest, index)["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": 1}}
+    render(manifest)
+    manifest["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Complete"}]
+    render(manifest)
+    assert [line[:27] for line in caplog.messages] == ["The job has GPUs in 2 pods "]
+
+
 def test_the_examples_workers_find_their_driver(hook, start):
     spec = PROJECT / "example_dags/tasks/driver_and_workers.yaml"
     follower = start(
@@ -127,15 +163,12 @@ def test_it_ends_with_its_success_policy_though_parallelism_is_above_completions
 def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
     manifest = driver_and_workers("theirs", "sleep 999", "sleep 999")
     del manifest["spec"]["replicatedJobs"][1]
-    job_of(manifest)["activeDeadlineSeconds"] = 8
-    manifest["spec"]["suspend"] = True
+    job_of(manifest)["activeDeadlineSeconds"] = 15
     follower = start(ref := hook.launch(manifest))
-    follower.wait_for_note("It is suspended.")
-    hook.resume(ref.name)
     failure = follower.outcome().failure.error()
     assert (type(failure), str(failure)) == (
         JobTimeout,
-        f"{ref.name} failed: it ran for longer than its limit of 8 s.",
+        f"{ref.name} failed: it ran for longer than its limit of 15 s.",
     )
 
 
@@ -153,7 +186,7 @@ def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monk
     outcome = follower.outcome()
     assert type(outcome.failure.error()) is StartupError
     first, *later = sorted(seconds(pod["metadata"]["creationTimestamp"]) for pod in kube.get("pods"))
-    assert "has no node" in outcome.failure.summary
+    assert "within startup_timeout (5 s)" in outcome.failure.summary
     assert outcome.job.run_seconds + outcome.job.queued_seconds >= later[0] - first + 5
 
 

@@ -286,3 +286,57 @@ def test_a_flavor_whose_pool_has_scaled_to_zero_is_chosen_and_waited_for(cluster
     assert "the Kueue flavor second for NVIDIA-H100-XYZ" in cluster.warnings
     cluster.node("right", {GFD: "NVIDIA-H100-XYZ"})
     assert cluster.node_of(ref) == "right"
+
+
+@pytest.mark.parametrize("flavors", [("l4", "h100"), ("old", "h100")])
+def test_with_a_pool_at_zero_a_flavor_is_known_by_its_name(cluster, flavors):
+    cluster.node("wrong", {GKE: "nvidia-l4", "pool": "a"})
+    queue = cluster.queue({name: {"pool": pool} for name, pool in zip(flavors, "ab", strict=True)})
+    assert cluster.waits(ref := cluster.launch("H100", labels=queue))
+    cluster.node("wrong-in-the-pool", {GKE: "nvidia-l4", "pool": "b"})
+    cluster.node("right", {GKE: "nvidia-h100-80gb", "pool": "b"})
+    assert cluster.node_of(ref) == "right"
+
+
+def test_a_job_in_no_queue_is_not_kept_from_a_flavors_nodes(cluster):
+    cluster.node("wrong", {GFD: "NVIDIA-L4", "capacity": "spot"})
+    cluster.node("small", {GFD: "NVIDIA-H100-NVL", "capacity": "reserved"}, count=1)
+    cluster.queue({name: {"capacity": name} for name in ("spot", "reserved")})
+    ref = cluster.launch("H100:8")
+    assert "No node has H100:8 now" in cluster.warnings
+    cluster.node("right", {GFD: "NVIDIA-H100-NVL", "capacity": "spot"})
+    assert cluster.node_of(ref) == "right"
+
+
+def test_a_label_that_says_less_does_not_rule_out_the_right_node(cluster):
+    cluster.node("right", {GKE: "nvidia-h100-mega-80gb", GFD: "NVIDIA-H100-80GB-HBM3"}, count=24)
+    cluster.node("wrong", {GKE: "nvidia-h100-80gb", GFD: "NVIDIA-H100-80GB-HBM3"})
+    queue = cluster.queue({"first": {GKE: "nvidia-h100-80gb"}, "second": {GKE: "nvidia-h100-mega-80gb"}})
+    refs = [
+        cluster.launch("H100-MEGA-80GB:8", account, labels=queue) for account in ("reader", "nodes", "blind")
+    ]
+    assert [cluster.node_of(ref) for ref in refs] == ["right"] * 3
+
+
+@pytest.mark.parametrize(
+    ("wanted", "both", "wrong", "right"),
+    [
+        ("A100", {KARPENTER: "a100"}, {GFD: "A100-SXM4-40GB-MIG-1g.5gb"}, {GFD: "A100-SXM4-40GB"}),
+        ("A100", {GKE: "nvidia-tesla-a100"}, {"cloud.google.com/gke-gpu-partition-size": "1g.5gb"}, {}),
+        ("H100-SXM", {SKY: "h100"}, {GFD: "NVIDIA-H100-PCIe"}, {GFD: "NVIDIA-H100-80GB-HBM3"}),
+    ],
+)
+def test_a_label_that_says_more_rules_out_a_slice_or_another_form(cluster, wanted, both, wrong, right):
+    cluster.node("wrong", both | wrong)
+    assert cluster.waits(ref := cluster.launch(wanted))
+    cluster.node("right", both | right)
+    assert cluster.node_of(ref) == "right"
+
+
+def test_one_karpenter_node_does_not_rule_out_a_pool_that_another_autoscaler_adds(cluster):
+    cluster.node("wrong", {KARPENTER: "l4"})
+    assert cluster.waits(ref := cluster.launch("H100"))
+    cluster.node("right", {GFD: "NVIDIA-H100-80GB-HBM3"})
+    assert cluster.node_of(ref) == "right"
+    cluster.launch("H100", pod={"nodeSelector": {KARPENTER: "l4"}})
+    assert cluster.warnings == "pod_config's nodeSelector names another GPU than H100:1. Remove one."

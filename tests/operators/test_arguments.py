@@ -49,6 +49,18 @@ def test_dry_run_works_with_no_dag_and_no_connection(capsys):
     assert "# Shown without the connection's defaults." in capsys.readouterr().out
 
 
+def test_dry_run_takes_a_default_and_asks_for_what_it_cannot_compute_with(capsys):
+    def dry_run(nodes):
+        spec = f"run: a\nresources: {{image_id: a}}\nnum_nodes: {{{{ {nodes} }}}}\n"
+        KonduktorLaunchOperator(task_id="t", spec=spec).dry_run()
+
+    dry_run("dag_run.conf.get('nodes', 2)")
+    assert shown(capsys)[2]["parallelism"] == 2
+    for nodes in ("dag_run.conf.nodes | int", "ti.try_number + 1", "dag_run.conf | tojson"):
+        with pytest.raises(SpecError, match="Pass it to dry_run"):
+            dry_run(nodes)
+
+
 def test_dry_run_still_finds_a_misspelt_name():
     with pytest.raises(SpecError, match="spec:2: Jinja: 'prams' is undefined"):
         KonduktorLaunchOperator(task_id="t", spec="run: a\nnum_nodes: {{ prams.n }}\n").dry_run()

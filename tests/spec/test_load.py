@@ -143,6 +143,8 @@ def test_a_flood_of_problems_and_a_long_value_are_cut_short(error):
         ("name:\xa0a\n" + BASE, "Line 1 has a no-break space"),
         ("run: a\nresources:\n\timage_id: a\n", "This line has a tab"),
         ("run: |\n\techo\n", "This line has a tab"),
+        (f"```yaml\n{BASE}```\n", "Remove the ```"),
+        ("run\u2028: a\n", "holds a line separator"),
         ("run: echo loss: 1\n", 'Quote a value that holds ": "'),
     ],
 )
@@ -158,6 +160,8 @@ def test_a_missing_file_names_the_path_that_was_tried(tmp_path):
 def test_anchors_and_merge_keys_work(load):
     task = load(BASE + "  labels: &shared {A: one, B: two}\nenvs:\n  B: mine\n  <<: *shared\n")
     assert task.envs == {"A": "one", "B": "mine"}
+    # As PyYAML reads them.
+    assert load(BASE + "envs:\n  <<: [{A: 1}, {A: 2, B: 2}]\n  <<: {B: 3}\n").envs == {"A": "1", "B": "3"}
 
 
 CLEAN = "name: café\nrun: |\n  echo one\n  echo two\nresources:\n  image_id: a\n"
@@ -245,6 +249,11 @@ class TestJinja:
             ("\nsetup: {{ missing }}", "5: Jinja: 'missing' is undefined."),
             ("\nsetup: {{ none }}", "5: Jinja: an expression gave None."),
             ("\nsetup: {{ 3 | dictsort }}", "5: Jinja: 'int' object has no attribute"),
+            ("\nsetup: {{ 'abcdefghijk' | truncate(2) }}", "5: Jinja: expected length >= 3"),
+            (
+                "\nsetup: {{ " + "(" * 999 + "1" + ")" * 999 + " }}",
+                "1: Jinja: an expression or a block is nested",
+            ),
             ("\nsetup: {{ 1 / 0 }}", "5: Jinja: division by zero."),
             ("\nsetup: docker inspect -f '{{.Id}}'", "5: Jinja: unexpected '.'. For a literal {{"),
             ("envs:\n  {{ 'A' }}: b", "5: a Jinja expression can give a value, but not a key."),
@@ -256,6 +265,14 @@ class TestJinja:
     )
     def test_an_error_names_the_line_of_the_file_and_not_of_its_rendering(self, error, addition, message):
         assert error(BASE + addition + "\n").startswith(f"task.yaml:{message}")
+
+    def test_any_collection_becomes_json_and_accelerators_take_a_list(self, load):
+        text = "  accelerators: {{ gpus }}\nenvs: {A: {{ gpus | map('upper') }}, B: {{ {'a': 1}.keys() }} }\n"
+        task = load(BASE + text, {"gpus": ["l4", "t4"]})
+        assert (task.envs, task.resources.accelerators.names) == (
+            {"A": '["L4", "T4"]', "B": '["a"]'},
+            ("L4", "T4"),
+        )
 
     def test_an_outage_while_rendering_is_left_for_airflow_to_retry(self, load):
         def fetch():

@@ -53,6 +53,19 @@ CASES = {
     ),
     "empty loops": (lambda: "{% for _ in range(99999) %}" * 3 + "{% endfor %}" * 3 + "\n", "limit of 50,000"),
     "a long product": (lambda: BASE + "setup: {{ 'x' * 10**10 }}", "limit of 8 MiB"),
+    "many alternatives": (
+        lambda: (
+            "run: a\nresources:\n"
+            + "".join(f"  k{n}: 1\n" for n in range(8000))
+            + f"  any_of: [{'{},' * 2000}]"
+        ),
+        "There are more",
+    ),
+    "many ports": (lambda: f"run: a\nresources: {{ports: [{'1-1000,' * 45_000}]}}", "limit of 1,000"),
+    "many volumes": (
+        lambda: BASE + "volumes:\n" + "".join(f"  /a{n}: a\n" for n in range(24_000)),
+        "limit of 100",
+    ),
     "many nodes": (lambda: BASE + "num_nodes: 1025", "from 1 to 1,024"),
     "many nodes in a full file": (
         lambda: (

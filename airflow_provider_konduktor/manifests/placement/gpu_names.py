@@ -9,6 +9,7 @@ MAKERS = {"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"}
 VARIANTS = {"MIG", "SHARED", "TI", "SUPER", "ADA"}
 # A task that leaves these out takes any.
 DETAIL = re.compile(r"\d+GB|SXM|PCIE|NVL|MEGA|HBM\dE?|OAM")
+CHOICES = (r"\d+GB", "SXM|PCIE|NVL")
 SPELLINGS = ((r"(\d+)G", r"\1GB"), (r"SXM\d|NVLINK", "SXM"), (r"(MI3\d\d)X", r"\1"))
 # These come in two sizes, and a label that gives none means the smaller.
 SMALLER = {"A100": "40GB", "V100": "16GB"}
@@ -24,13 +25,31 @@ class _Name:
 def is_named(wanted: str, label: str) -> bool:
     """Only whole words count, so L4 is not L40S, nor A10 A100, nor H200 GH200."""
     asked, offered = _parsed(wanted), _parsed(label)
-    words = offered.model
-    runs = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
     return (
-        "".join(asked.model) in runs
+        _is_model(asked, offered)
         and asked.variants == offered.variants
         and all(_has(offered, detail) for detail in asked.details)
     )
+
+
+def rules_out(wanted: str, label: str) -> bool:
+    """Whether the label has that model, and says outright that it is a slice, or another size or form."""
+    asked, offered = _parsed(wanted), _parsed(label)
+    kinds = (
+        [{d for d in each.details if re.fullmatch(kind, d)} for each in (asked, offered)] for kind in CHOICES
+    )
+    differs = any(ours and theirs and not ours & theirs for ours, theirs in kinds)
+    return _is_model(asked, offered) and (differs or not offered.variants <= asked.variants)
+
+
+def may_be(wanted: str, label: str) -> bool:
+    return _is_model(_parsed(wanted), _parsed(label)) and not rules_out(wanted, label)
+
+
+def _is_model(asked: _Name, offered: _Name) -> bool:
+    words = offered.model
+    runs = ("".join(words[start:end]) for end in range(len(words) + 1) for start in range(end))
+    return "".join(asked.model) in runs
 
 
 def _has(offered: _Name, detail: str) -> bool:

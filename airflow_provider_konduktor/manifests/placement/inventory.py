@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from airflow_provider_konduktor.manifests.conventions import Object
-from airflow_provider_konduktor.manifests.gpu_labels import TOPOLOGY_LABEL, TPU_LABEL, Format
+from airflow_provider_konduktor.manifests.placement.gpu_labels import TOPOLOGY_LABEL, TPU_LABEL, Format
 from airflow_provider_konduktor.spec.accelerators import AMD, NEURON, NVIDIA, TPU
 
 Labels = Mapping[str, str]

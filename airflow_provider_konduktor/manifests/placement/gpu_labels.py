@@ -1,9 +1,9 @@
 """The node labels that name a GPU, and the values that they are known to take."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
-from airflow_provider_konduktor.manifests.gpu_names import is_named
+from airflow_provider_konduktor.manifests.placement.gpu_names import SMALLER, is_named
 from airflow_provider_konduktor.spec.accelerators import AMD, NEURON, NVIDIA
 
 TPU_LABEL, TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-accelerator", "cloud.google.com/gke-tpu-topology"
@@ -39,6 +39,9 @@ class Format:
         spell: Its likeliest value for a name that is not among `values`.
         platform: The name that `autoscaler` has for it, and the start of a label on that platform's nodes.
         memory_key: A label with the GPU's MiB, where the name alone does not tell sizes apart.
+        variants: Labels that make the GPU a part of one, each with the word for that.
+        exact: Each value is one product, and none stands for a family.
+        only_own_keys: The platform may refuse a pod that asks for another's label.
     """
 
     key: str
@@ -47,6 +50,18 @@ class Format:
     resources: tuple[str, ...] = (NVIDIA,)
     platform: tuple[str, str] | None = None
     memory_key: str | None = None
+    variants: Mapping[str, str] = field(default_factory=dict)
+    exact: bool = False
+    only_own_keys: bool = False
+
+    @property
+    def all_keys(self) -> list[str]:
+        return [self.key, *self.variants, *filter(None, [self.memory_key])]
+
+    def is_of_platform(self, autoscaler: str | None, keys: Iterable[str]) -> bool:
+        if self.platform is None:
+            return False
+        return autoscaler == self.platform[0] or any(key.startswith(self.platform[1]) for key in keys)
 
     def guesses(self, name: str) -> list[str]:
         name = name.partition("-")[0] if self.memory_key and name.endswith("GB") else name
@@ -55,12 +70,15 @@ class Format:
     def read(self, labels: Mapping[str, str]) -> str | None:
         """What a node with these labels has."""
         name, size = labels.get(self.key), labels.get(self.memory_key or "", "")
-        return f"{name}-{round(int(size) / 1024)}gb" if name and size.isdecimal() else name
+        if not name:
+            return None
+        sized = [f"{round(int(size) / 1024)}gb"] if name.upper() in SMALLER and size.isdecimal() else []
+        return "-".join([name, *sized, *(word for key, word in self.variants.items() if key in labels)])
 
 
-def _of_aws(domain: str, platform: tuple[str, str]) -> Format:
+def _of_aws(domain: str, platform: tuple[str, str], only_own_keys: bool = False) -> Format:
     name, memory = f"{domain}/instance-gpu-name", f"{domain}/instance-gpu-memory"
-    return Format(name, MODELS, str.lower, (NVIDIA, AMD), platform, memory)
+    return Format(name, MODELS, str.lower, (NVIDIA, AMD), platform, memory, only_own_keys=only_own_keys)
 
 
 KARPENTER = ("karpenter", "karpenter.k8s.aws/")
@@ -73,9 +91,15 @@ FORMATS = (
         [f"nvidia-{name}" for name in GKE],
         lambda name: f"nvidia-{name.lower().removeprefix('nvidia-')}",
         platform=("gke", "cloud.google.com/gke-"),
+        variants={
+            "cloud.google.com/gke-gpu-partition-size": "mig",
+            "cloud.google.com/gke-gpu-sharing-strategy": "shared",
+        },
+        exact=True,
+        only_own_keys=True,
     ),
     _of_aws("karpenter.k8s.aws", KARPENTER),
-    _of_aws("eks.amazonaws.com", ("eks", "eks.amazonaws.com/instance-")),
+    _of_aws("eks.amazonaws.com", ("eks", "eks.amazonaws.com/instance-"), only_own_keys=True),
     Format("karpenter.k8s.aws/instance-accelerator-name", [], str.lower, (NEURON,), KARPENTER),
     Format("nvidia.com/gpu.product", PRODUCTS, lambda name: f"NVIDIA-{name.removeprefix('NVIDIA-')}"),
     Format(
