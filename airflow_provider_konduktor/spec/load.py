@@ -11,6 +11,7 @@ from airflow_provider_konduktor.spec.config import Config, Kubernetes, Kueue
 from airflow_provider_konduktor.spec.fields import number
 from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
 from airflow_provider_konduktor.spec.manifest import Manifest
+from airflow_provider_konduktor.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor.spec.patches import Containers
 from airflow_provider_konduktor.spec.problems import Findings, located
 from airflow_provider_konduktor.spec.resources import MAX_COMPLETIONS
@@ -82,9 +83,9 @@ def load_spec(
     loader = _Loader(defaults or Defaults(), findings)
     changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
     if _is_manifest(tree):
-        return loader.manifest(_with_envs(tree.overridden(changes), added), default_name)
-    pod_changes = _take_pod_config(changes)
-    tree = _with_envs(flattened(tree).overridden(changes), added)
+        return loader.manifest(with_envs(tree.overridden(changes), added), default_name)
+    pod_changes = take_pod_config(changes)
+    tree = with_envs(flattened(tree).overridden(changes), added)
     return loader.task(flattened(tree), pod_changes, default_name, folder)
 
 
@@ -175,41 +176,12 @@ def _is_manifest(tree: Node) -> bool:
     return _has_kind(tree)
 
 
-def _take_pod_config(overrides: Node) -> Node | None:
-    """It merges as any other pod_config does, where the rest of the overrides would replace a list."""
-    section: Any = overrides
-    for key in ("config", "kubernetes"):
-        section = section and dig(section.value, key)
-    node = section and dig(section.value, "pod_config")
-    if not (node and isinstance(node.value, dict)):
-        return None
-    section.value["pod_config"] = _removals(node)
-    return Node.of({"config": {"kubernetes": {"pod_config": node.plain()}}}, node.place)
-
-
-def _removals(node: Node) -> Node:
-    """Only its keys that are None, which take those of the file away."""
-    kept = {key: each for key, each in node.value.items() if each.value is None}
-    maps = {key: _removals(each) for key, each in node.value.items() if isinstance(each.value, dict)}
-    return Node(kept | {key: each for key, each in maps.items() if each.value}, node.place)
-
-
 def _nested_variables(tree: Node) -> Iterator[Remark]:
     """In a file, that is a slip of the indent more often than JSON, and 1 could not be told from "1"."""
     envs = tree.value.get("envs")
     for name, node in envs.value.items() if envs and isinstance(envs.value, dict) else ():
         if isinstance(node.value, dict | list):
             yield ("envs", name), "must be text. Check its indent, or quote it."
-
-
-def _with_envs(tree: Node, envs: Node) -> Node:
-    """Unlike an override, a None here stays, to be refused: it most often means a missing XCom."""
-    if not envs.value:
-        return tree
-    own = tree.value.get("envs")
-    if own and own.value is not None:
-        envs = Node(own.value | envs.value, own.place) if isinstance(own.value, dict) else own
-    return Node(tree.value | {"envs": envs}, tree.place)
 
 
 def _with_defaults(data: dict[str, Any], name: str, image: object) -> dict[str, Any]:
