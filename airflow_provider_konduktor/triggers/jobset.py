@@ -28,6 +28,7 @@ from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, Jo
 from airflow_provider_konduktor.reporting import log_event
 from airflow_provider_konduktor.triggers import erasure
 from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
+from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
 from airflow_provider_konduktor.triggers.stopper import Stopper
 from airflow_provider_konduktor.triggers.supervisor import logs_written
 
@@ -133,10 +134,6 @@ class JobSetTrigger(BaseTrigger):
                 erasure.remember(ti)
         yield TriggerEvent(outcome.to_json())
 
-    async def on_kill(self) -> None:
-        if self.owns_job:
-            await self._stopper.if_ended()
-
     async def cleanup(self) -> None:
         if self.owns_job and self._taken_away:
             await self._stopper.part()
@@ -145,28 +142,30 @@ class JobSetTrigger(BaseTrigger):
         """None if another triggerer took over."""
         saved = self._saved = SavedBookmark(self.task_instance, f"{self.namespace}/{self.name}", self.log)
         try:
-            await saved.claim()
-            outcome = saved.verdict or await self._follow(saved)
-            await saved.close(save=True)
-            if self.owns_job and outcome.gave_up:
-                # Now, since a paused DAG or a full pool can keep the task from a worker for long.
-                await saved.keep_verdict(outcome)
-                return replace(
-                    outcome, last_lines=outcome.last_lines | await self._stopper.stop(outcome.reason_to_stop)
-                )
-            return outcome
+            return await keeping_the_reason(self._see_it_through(saved))
         except Displaced:
             await saved.close(save=False)
             await asyncio.sleep(DISPLACED_SECONDS)
             return None
         except asyncio.CancelledError as cancellation:
-            # Airflow gives a reason when it takes the trigger away, and none when it shuts down.
             with suppress(TimeoutError, Displaced):
                 async with asyncio.timeout(SHUTDOWN_SECONDS):
                     await saved.close(save=not cancellation.args)
             raise
         finally:
             await saved.close(save=False)
+
+    async def _see_it_through(self, saved: SavedBookmark) -> Outcome:
+        await saved.claim()
+        outcome = saved.verdict or await self._follow(saved)
+        await saved.close(save=True)
+        if self.owns_job and outcome.gave_up:
+            # Now, since a paused DAG or a full pool can keep the task from a worker for long.
+            await saved.keep_verdict(outcome)
+            return replace(
+                outcome, last_lines=outcome.last_lines | await self._stopper.stop(outcome.reason_to_stop)
+            )
+        return outcome
 
     async def _follow(self, saved: SavedBookmark) -> Outcome:
         timeouts = Timeouts(self.queue_timeout, self.startup_timeout)

@@ -52,9 +52,6 @@ class Stopper:
                 self.cleared = True
                 await asyncio.shield(self._apart(self._stop_and_tell(task_states.CLEARED)))
 
-    async def if_ended(self) -> None:
-        await asyncio.shield(self._apart(self._stop_if_ended()))
-
     async def part(self) -> None:
         """Airflow cancels a trigger that it has taken away again each second, and ends its log after this."""
         give_up_at = time.monotonic() + PARTING_SECONDS
@@ -71,20 +68,28 @@ class Stopper:
         return task
 
     async def _finish(self, stops: list[asyncio.Task[None]]) -> None:
-        # A deferral that times out gets no on_kill, and its task may wait long for a worker.
         limit = getattr(self._trigger, "timeout_after", None)
-        if limit and limit < datetime.now(UTC) and await self._trigger._is_held():
+        if not (limit and limit < datetime.now(UTC)):
+            await self._stop_if_ended()
+        elif await self._trigger._is_held():
+            # Now, since the task may wait long for a worker.
             await self._stop_and_tell(task_states.TIMED_OUT)
         await asyncio.gather(*stops)
         await logs_written()
 
     async def _stop_if_ended(self) -> None:
-        """Airflow also calls on_kill in a triggerer that stalled and lost the trigger to another."""
+        """Airflow also takes a trigger away from a triggerer that stalled and lost it to another."""
         trigger = self._trigger
         if not (ti := trigger.task_instance):
             return
         question = task_states.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        state = task_states.state_in(await ask(question))
+        try:
+            state = task_states.state_in(await ask(question))
+        except Exception as error:
+            trigger.log.error(
+                "%s may still run: Airflow did not tell the task's state. %s", trigger.name, error
+            )
+            return
         if state in task_states.ENDED:
             await self._stop_and_tell(task_states.in_words(state))
         # A retry passes through these states too, but only after another triggerer has ended the wait.

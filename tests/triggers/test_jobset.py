@@ -27,7 +27,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     task = breakable.start("once_deferred", kube, run=COUNTER).task()
     # More than may repeat.
     task.wait_for_line("[rank 0] line 150")
-    [uid], first = [jobset["metadata"]["uid"] for jobset in kube.get("jobsets")], task.triggerer()
+    [job], first = [jobset["metadata"] for jobset in kube.get("jobsets")], task.triggerer()
     {"stops": Triggerer.stop, "crashes": breakable.crash, "stalls": breakable.freeze}[fault](first)
     breakable.give_up_on(first)
     printed = len(task.output())
@@ -37,9 +37,10 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     if fault == "stalls":
         first.signal_all(signal.SIGCONT)
         task.wait_for_line("Trigger cancelled by user action")
+        task.wait_for_line(f"{job['name']} is left as it is, since the task is deferred.")
         task.wait_for_line("trigger completed")
     Pods(kube).release(0)
-    assert (task.wait(), task.xcoms()["uid"]) == ("success", uid)
+    assert (task.wait(), task.xcoms()["uid"]) == ("success", job["uid"])
     tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
     assert (tally.lost, tally.lost_under_notice, tally.repeated) == (0, 0, 0)
     assert task.log().count(REPEAT_NOTICE) == (fault != "stops")

@@ -1,0 +1,25 @@
+"""Airflow gives a reason when it cancels a trigger to take it away, and none when it shuts down."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+GRACE_SECONDS = 3
+
+
+async def keeping_the_reason(work: Coroutine[Any, Any, T]) -> T:
+    """Do the work in a task of its own, since `asyncio.timeout` and `gather` can drop or swap a reason."""
+    task = asyncio.create_task(work)
+    # Once we are cancelled, nothing else reads its error.
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    try:
+        await asyncio.wait([task])
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+    if task.cancelled():
+        # A triggerer that shuts down cancels open questions first, with a reason, and its triggers next.
+        await asyncio.sleep(GRACE_SECONDS)
+        raise asyncio.CancelledError
+    return task.result()

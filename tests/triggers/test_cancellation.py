@@ -1,0 +1,92 @@
+"""Airflow says why it cancels a trigger in the cancellation's message, which must get back to it."""
+
+import asyncio
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from airflow_provider_konduktor import JobSetTrigger
+from airflow_provider_konduktor.jobs.events import Output
+from airflow_provider_konduktor.triggers import stopper
+from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
+from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
+from tests.support.jobs import HOLD
+
+REASON = "taken away"
+
+
+def cancel_after(turns, task, reason=REASON):
+    if turns:
+        asyncio.get_running_loop().call_soon(cancel_after, turns - 1, task, reason)
+    else:
+        task.cancel(reason)
+
+
+async def displace(cancel):
+    cancel()
+    raise Displaced
+
+
+async def time_out(cancel):
+    try:
+        async with asyncio.timeout(0):
+            cancel()
+            await asyncio.Future()
+    except TimeoutError:
+        await asyncio.Future()
+
+
+@pytest.mark.parametrize("mishap", [displace, time_out])
+def test_the_reason_survives_in_whichever_turn_of_the_loop_it_comes(hook, launch, monkeypatch, mishap):
+    ref = launch(f"echo started; {HOLD}").ref
+
+    async def cancelled(turns):
+        async def before_showing(self, event):
+            if isinstance(event, Output):
+                await mishap(lambda: cancel_after(turns, task))
+
+        async def as_airflow_does():
+            try:
+                await anext(trigger.run())
+            except asyncio.CancelledError as cancellation:
+                return cancellation.args
+
+        monkeypatch.setattr(SavedBookmark, "before_showing", before_showing)
+        trigger = JobSetTrigger(ref.name, ref.namespace, hook.konduktor_conn_id, uid=ref.uid, log_ranks=[0])
+        trigger._log = Mock()
+        task = asyncio.create_task(as_airflow_does())
+        return await task
+
+    assert [asyncio.run(cancelled(turns)) for turns in range(12)] == [(REASON,)] * 12
+
+
+def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_the_trigger():
+    async def scenario():
+        question = asyncio.Future()
+
+        async def ask():
+            question.get_loop().call_soon(question.cancel, "Reader loop exited")
+            try:
+                await question
+            finally:
+                cancel_after(12, task, reason=None)
+
+        task = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError) as cancellation:
+            await keeping_the_reason(ask())
+        return cancellation.value.args, task.cancelling()
+
+    # Had the trigger's own cancellation not come yet, it would interrupt the last save.
+    assert asyncio.run(scenario()) == ((), 1)
+
+
+def test_a_trigger_that_is_taken_away_says_so_if_it_cannot_learn_whether_to_stop_the_job(monkeypatch):
+    monkeypatch.setattr(stopper, "ask", AsyncMock(side_effect=OSError("no answer")))
+    monkeypatch.setattr(stopper, "logs_written", AsyncMock())
+    ti = SimpleNamespace(dag_id="dag", run_id="run", task_id="task", map_index=-1)
+    trigger = Mock(task_instance=ti, timeout_after=None)
+    trigger.name = "train"
+    asyncio.run(stopper.Stopper(trigger).part())
+    text, *values = trigger.log.error.call_args.args
+    assert text % tuple(values) == "train may still run: Airflow did not tell the task's state. no answer"
