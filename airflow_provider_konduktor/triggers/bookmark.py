@@ -21,6 +21,9 @@ LEASE_SECONDS = 15
 # A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
 SETTLE_SECONDS = 3
 REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
+# Beyond a lease and the time that printing takes, and short of the 30 s after which Airflow moves a trigger.
+HELD_UP_SECONDS = 20
+HELD_UP_NOTICE = "This triggerer was held up. If another has taken over, lines may repeat around here."
 
 
 class Displaced(Exception):
@@ -78,6 +81,10 @@ class SavedBookmark:
     def shown(self, event: Event) -> None:
         self.bookmark.advance(event)
         self._shown_at = time.monotonic()
+        # No check can rule out a stall between itself and the printing.
+        printed = isinstance(event, Output) and event.lines
+        if self._ti and printed and self._shown_at - self._confirmed_at > HELD_UP_SECONDS:
+            self._log.info("%s", HELD_UP_NOTICE)
         if self._ti and (self._saver is None or self._saver.done()):
             self._saver = asyncio.create_task(self._save_once_quiet())
 
@@ -133,7 +140,12 @@ class SavedBookmark:
         if not (ti := self._ti):
             return None
         try:
-            return await supervisor.ask(kind(**_address(ti), **more))
+            asked_at = time.monotonic()
+            answer = await supervisor.ask(kind(**_address(ti), **more))
+            if time.monotonic() - asked_at > LEASE_SECONDS:
+                # The answer may be from before a stall, or our write may have replaced a successor's.
+                await asyncio.sleep(SETTLE_SECONDS)
+            return answer
         except Exception as error:  # No job is worth losing for this.
             if not self._has_warned:
                 self._log.warning(

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_provider_konduktor.manifests.identity import PREFIX
-from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, REPEAT_NOTICE
 from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 from tests.soak.chaos import Chaos
 from tests.support.numbered_lines import Tally
@@ -146,6 +146,7 @@ def entries(*items):
         (entries((0, ERASED_NOTICE), (1, 1), (2, 3)), Tally(3, lost=1)),
         (entries((0, 1), (1, 2), (2, 2), (2, 3)), Tally(3, repeated=1)),
         (entries((0, 1), (20, 2), (50, REPEAT_NOTICE), (50, 1), (50, 2), (50, 3)), Tally(3, 0, 0, 1, 1)),
+        (entries((0, 1), (1, 2), (2, 1), (50, 2), (50, HELD_UP_NOTICE), (51, 3)), Tally(3, 0, 0, 1, 1)),
     ],
 )
 def test_the_tally_finds_each_fault_of_a_log(log, expected):

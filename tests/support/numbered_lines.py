@@ -3,7 +3,7 @@
 import re
 from dataclasses import astuple, dataclass
 
-from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, REPEAT_NOTICE
 from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 
 GAP_NOTICE = re.compile(r"may be missing|earlier lines are missing|cannot be read:|went with their pods")
@@ -27,9 +27,11 @@ class Tally:
 
         A notice covers a repeat of what was printed in the 10 s up to the last line before it. A line that
         comes out of order counts as lost and as repeated. The notice of an erased file follows its gap.
+        That of a triggerer which was held up covers the repeats within 10 s of it.
         """
         tally, printed_at, highest, latest = cls(), {}, 0, 0
         gap_told, may_repeat = False, set()
+        held_up = [seconds for seconds, message in entries if message == HELD_UP_NOTICE]
         for seconds, message in [*entries, *([(0, f"[rank 0] line {last + 1}")] if last else [])]:
             gap_told |= bool(GAP_NOTICE.search(message))
             if message == ERASED_NOTICE:
@@ -47,6 +49,8 @@ class Tally:
                 highest, gap_told = number, False
             elif number in may_repeat:
                 may_repeat.remove(number)
+                tally.repeated_under_notice += 1
+            elif any(abs(seconds - at) <= MAY_REPEAT_SECONDS for at in held_up):
                 tally.repeated_under_notice += 1
             else:
                 tally.repeated += 1

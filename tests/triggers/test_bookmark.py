@@ -3,16 +3,17 @@
 import asyncio
 from contextlib import suppress
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock, call
 
 import pytest
 
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.jobs.events import Output
 from airflow_provider_konduktor.triggers import bookmark, supervisor
-from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
+from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, Displaced, SavedBookmark
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
+LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 9))
 
 
 @pytest.fixture
@@ -24,22 +25,33 @@ def xcom(monkeypatch):
         return stored
 
     monkeypatch.setattr(supervisor, "ask", ask)
-    for name in ("SETTLE_SECONDS", "LEASE_SECONDS"):
-        monkeypatch.setattr(bookmark, name, 0)
+    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
     return stored
 
 
-async def showing(count):
-    saved, line = SavedBookmark(TI, "job", Mock()), Output("rank 0", ["line"], "log", Cursor("stamp", count))
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(bookmark, "time", clock)
+    return clock
+
+
+async def showing(count, log=None):
+    saved, line = (
+        SavedBookmark(TI, "job", log or Mock()),
+        Output("rank 0", ["line"], "log", Cursor("stamp", count)),
+    )
     await saved.claim()
     await saved.before_showing(line)
     saved.shown(line)
     return saved
 
 
-def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successors_place(xcom):
+def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successors_place(xcom, clock):
     async def scenario():
-        stalled, successor = await showing(1), await showing(2)
+        stalled = await showing(1)
+        clock.now += 30
+        successor = await showing(2)
         await successor.close(save=True)
         with suppress(Displaced):
             await stalled.close(save=True)
@@ -47,3 +59,53 @@ def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successor
 
     assert asyncio.run(scenario()) == (False, True)
     assert (xcom.value["cursors"], xcom.value["exact"]) == ({"log": ["stamp", 2, False]}, True)
+
+
+def test_a_triggerer_that_stalls_between_lines_prints_no_more(xcom, clock):
+    async def scenario():
+        stalled = await showing(1)
+        clock.now += 30
+        await showing(2)
+        await stalled.before_showing(LINE)
+
+    with pytest.raises(Displaced):
+        asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("seconds", "notices"), [(1, []), (30, [call("%s", HELD_UP_NOTICE)])])
+def test_a_triggerer_that_stalls_as_it_prints_says_that_lines_may_repeat(xcom, clock, seconds, notices):
+    async def scenario():
+        saved = await showing(1, log)
+        await saved.before_showing(LINE)
+        clock.now += seconds
+        saved.shown(LINE)
+
+    log = Mock()
+    asyncio.run(scenario())
+    assert log.info.call_args_list == notices
+
+
+@pytest.mark.parametrize(
+    "quiet", [bookmark.SAVE_SECONDS + 1, bookmark.LEASE_SECONDS + 1], ids=["save", "read"]
+)
+def test_a_triggerer_that_stalls_before_an_answer_lets_airflow_cancel_it_before_it_prints(
+    xcom, clock, monkeypatch, quiet
+):
+    async def scenario():
+        saved, task, answer = await showing(1), asyncio.current_task(), supervisor.ask
+
+        async def answer_after_a_stall(message):
+            clock.now += 30
+            task.get_loop().call_soon(task.cancel)
+            return await answer(message)
+
+        clock.now += quiet
+        monkeypatch.setattr(supervisor, "ask", answer_after_a_stall)
+        monkeypatch.setattr(supervisor, "logs_written", AsyncMock())
+        await saved.before_showing(LINE)
+        printed.append(LINE)
+
+    printed = []
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(scenario())
+    assert printed == []

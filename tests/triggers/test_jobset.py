@@ -43,6 +43,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     assert (task.wait(), task.xcoms()["uid"]) == ("success", job["uid"])
     tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
     assert (tally.lost, tally.lost_under_notice, tally.repeated) == (0, 0, 0)
+    assert tally.repeated_under_notice < 300, "No notice excuses a stalled triggerer's whole backlog"
     assert task.log().count(REPEAT_NOTICE) == (fault != "stops")
     assert ERASED_NOTICE not in task.log()
     assert len([line for line in task.log() if line == "Its one rank is running."]) == 1
