@@ -6,7 +6,7 @@ import signal
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -27,10 +27,11 @@ class Service:
         self._output = home / f"{name}.out"
         self._command = [*CONFINED, airflow_home.BIN / "airflow", *arguments]
         self._variables = variables | {"PGAPPNAME": name}
-        self._process = None
+        self._process = self.started_at = None
 
     def start(self):
         if not self.is_up:
+            self.started_at = datetime.now(UTC)
             with self._output.open("a") as output:
                 environment = airflow_home.environment(self._variables)
                 self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
@@ -139,11 +140,14 @@ class Airflow:
         """The processes that run tasks, found among those that the tests started."""
         return [process for process in self.scheduler.processes() if _runs(process, ti_id)]
 
+    def runs_job(self, triggerer, job_id):
+        """A dead one's job keeps its triggers for a while, and one that is still starting ignores SIGTERM."""
+        own = "select 1 from job where id = %s and hostname = %s and start_date > %s"
+        return triggerer.is_up and bool(self.database(own, job_id, triggerer.name, triggerer.started_at))
+
     def busy_triggerers(self):
-        names = self.database(
-            "select hostname from job join trigger on triggerer_id = job.id where job.end_date is null"
-        )
-        return [each for each in self.triggerers if each.is_up and (each.name,) in names]
+        jobs = self.database("select distinct triggerer_id from trigger")
+        return [each for each in self.triggerers if any(self.runs_job(each, job_id) for (job_id,) in jobs)]
 
     def give_up_on(self, triggerer):
         """Skip the wait for the heartbeat of a dead or frozen one to grow old."""
@@ -271,11 +275,12 @@ class Task:
 
     def triggerer(self, other_than=None):
         """The one that runs its trigger now, once one does."""
+        airflow = self.run.airflow
+        others = [each for each in airflow.triggerers if each is not other_than]
 
         def holder():
-            name = (self.record()["triggerer_job"] or {}).get("hostname")
-            triggerers = self.run.airflow.triggerers
-            return next((each for each in triggerers if each.name == name and each is not other_than), None)
+            job_id = (self.record()["triggerer_job"] or {}).get("id")
+            return next((each for each in others if airflow.runs_job(each, job_id)), None)
 
         return wait_until(holder, "a triggerer to take the task", 300, every=0.5)
 
