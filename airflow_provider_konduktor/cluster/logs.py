@@ -89,6 +89,7 @@ class Resumer:
         self.first_stamp: str | None = None
         self.complaint: str | None = None
         self._repeats = cursor.lines
+        self._before_own_line = True
 
     def fresh(self, lines: list[bytes]) -> list[str]:
         latest, count, _ = self.cursor
@@ -101,11 +102,13 @@ class Resumer:
             self.complaint = None if _is_stamp(stamp) else whole[:500]
             if self.complaint is not None:
                 continue
-            if self._repeats and stamp <= latest:
+            # The count misses the end of a line that a rotation split, which now comes as a line of its own.
+            if stamp <= latest and (self._repeats > 0 or self._before_own_line):
                 self._repeats -= 1
+                self._before_own_line &= stamp < latest
                 self.joined = True
             else:
-                self._repeats = 0
+                self._repeats, self._before_own_line = 0, False
                 if stamp[:SECOND] > latest[:SECOND]:
                     count = 0
                 count += stamp[:SECOND] >= latest[:SECOND]

@@ -26,6 +26,13 @@ def test_lines_after_a_rotation_are_not_taken_for_repeats():
     assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
 
 
+def test_the_end_of_a_line_that_a_rotation_split_makes_no_other_line_repeat():
+    first = Resumer(Cursor())
+    first.fresh([line(1, 0, "head tail"), line(2, 5, "b")])
+    new_file = [line(2, 1, "tail"), line(2, 5, "b"), line(2, 3, "c")]
+    assert Resumer(first.cursor).fresh(new_file) == ["c"]
+
+
 def test_bad_utf8_and_a_nul_do_no_harm():
     assert Resumer(Cursor()).fresh([line(1, 0, "") + b"\xc6 \0"]) == ["\ufffd \ufffd"]
 

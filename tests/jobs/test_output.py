@@ -126,24 +126,27 @@ def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come
     assert peak < 48 << 20
 
 
-def test_lines_that_were_rotated_away_unread_are_said_to_be_missing(launch, start):
-    job = launch(f"echo 0; {step('fill')}; {fill(1, 11000)}; {HOLD}; echo 99999")
-    first = start(job.ref, ranks={0})
-    first.wait_for_line("0")
+def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_be_missing(launch, start):
+    # A rotation can fall inside a line. Here it must, since only the last line takes the log past 10 MiB.
+    unended = r"head -c 2200000 /dev/zero | tr '\0' ."
+    job = launch(f"echo 0; {step('fill')}; {fill(1, 8000)}; {unended}; {HOLD}; echo end; echo last")
+    first, live = (start(job.ref, ranks={0}) for _ in range(2))
+    for follower in (first, live):
+        follower.wait_for_line("0")
     bookmark = first.leave()
     job.shell(0, "touch /konduktor/output/fill")
     wait_until(lambda: len(log_files(job)) > 1, "a rotation")
     job.shell(0, "sleep 6; touch /konduktor/output/go")
-    resumed, late = (
-        start(job.ref, ranks={0}, keep=numbers_only, **how) for how in ({"bookmark": bookmark}, {})
-    )
+    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"bookmark": bookmark}, {}))
     for follower, words in (
         (resumed, "was rotated while it was not being read"),
         (late, "If the node has rotated"),
     ):
         follower.outcome()
-        assert (follower.lines()[0] > 1, follower.lines()[-1]) == (True, 99999)
+        assert [line.lstrip(".") for line in follower.lines()] == ["end", "last"]
         assert [words in note for note in gaps(follower)] == [True]
+    live.outcome()
+    assert [line[:4].rstrip() for line in live.lines()][8000:] == ["8000", "....", "last"]
 
 
 def test_a_new_follower_repeats_no_line_and_no_note(launch, start):
