@@ -38,6 +38,7 @@ class Node:
             "XTABLES_LIBDIR": str(libraries / "xtables"),
             "KUBECONFIG": str(layout.run / "kubeconfig"),
             "HOME": str(layout.run),
+            "GOGC": "300",  # On two cores, time is scarcer than memory.
             "AWS_EC2_METADATA_DISABLED": "true",
             "NO_GCE_CHECK": "true",
         }

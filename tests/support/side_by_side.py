@@ -29,3 +29,8 @@ def pytest_itemcollected(item):
     alone = "sandbox_tests" if item.path.parent.name == "sandbox_tests" else None
     if group := next((name for name in COSTLY if name in item.fixturenames), alone):
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_modifyitems(items):
+    """From cold, Kueue takes minutes to build, and the longest groups must not stand still for it."""
+    items.sort(key=lambda item: "kueue" in item.fixturenames)
