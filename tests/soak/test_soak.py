@@ -78,12 +78,7 @@ def is_right(task, ending):
 
 
 def tally(task):
-    tries = task.record()["try_number"]
-    # A try that only reports a job which an earlier one saw complete prints no line of it.
-    reporting = [
-        n for n in range(1, tries + 1) if not any("An earlier try saw" in line for line in task.log(n))
-    ]
-    return sum((Tally.of(task.entries(n), LINES if n == reporting[-1] else None) for n in reporting), Tally())
+    return Tally.of_tries([task.entries(n + 1) for n in range(task.record()["try_number"])], LINES)
 
 
 @pytest.mark.timeout(900 + JOBS * 30)

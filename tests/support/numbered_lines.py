@@ -1,4 +1,4 @@
-"""Judge one try's log of a job that prints "line 1", "line 2" and so on."""
+"""Judge the logs of a job that prints "line 1", "line 2" and so on."""
 
 import re
 from dataclasses import astuple, dataclass
@@ -20,6 +20,18 @@ class Tally:
 
     def __add__(self, other):
         return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @classmethod
+    def of_tries(cls, tries, last):
+        """The last try's log must be whole, or, if it only reports, that of the last to follow the job."""
+
+        def says(entries, *starts):
+            return any(message.startswith(starts) for _, message in entries)
+
+        whole = tries[-1]
+        if says(whole, "An earlier try saw"):
+            *_, whole = (each for each in tries if says(each, "Created JobSet", "Adopting JobSet"))
+        return sum((cls.of(each, last if each is whole else None) for each in tries), cls())
 
     @classmethod
     def of(cls, entries, last=None):
