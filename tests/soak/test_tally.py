@@ -1,5 +1,7 @@
 import pytest
 
+from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 from tests.support.numbered_lines import Tally
 
 WHOLE = ["Created JobSet a/b.", "[rank 0] line 1", "[rank 0] line 2"]
@@ -20,3 +22,25 @@ REPORTS = ["An earlier try saw b complete, so nothing runs again."]
 )
 def test_the_try_that_saw_the_job_end_must_have_every_line(tries, lost):
     assert Tally.of_tries([[(0, message) for message in each] for each in tries], 2).lost == lost
+
+
+def entries(*items):
+    return [(at, item if isinstance(item, str) else f"[rank 0] line {item}") for at, item in items]
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (entries((0, 1), (1, 2), (2, 3)), Tally(3)),
+        (entries((0, 1), (1, 3)), Tally(3, lost=1)),
+        (entries((0, 1), (1, 2)), Tally(3, lost=1)),
+        (entries((0, 1), (1, "lines may be missing"), (1, 3)), Tally(3, lost_under_notice=1)),
+        (entries((0, 2), (1, ERASED_NOTICE), (2, 3)), Tally(3, lost_under_notice=1)),
+        (entries((0, ERASED_NOTICE), (1, 1), (2, 3)), Tally(3, lost=1)),
+        (entries((0, 1), (1, 2), (2, 2), (2, 3)), Tally(3, repeated=1)),
+        (entries((0, 1), (20, 2), (50, REPEAT_NOTICE), (50, 1), (50, 2), (50, 3)), Tally(3, 0, 0, 1, 1)),
+        (entries((0, 1), (1, 2), (2, 1), (50, 2), (50, HELD_UP_NOTICE), (51, 3)), Tally(3, 0, 0, 1, 1)),
+    ],
+)
+def test_the_tally_finds_each_fault_of_a_log(log, expected):
+    assert Tally.of(log, last=3) == expected
