@@ -98,9 +98,9 @@ class TaskJob:
             raise AirflowTaskTerminated(reason)
         return ref
 
-    def trigger(self, ref: JobRef) -> JobSetTrigger:
+    def hand_over(self, ref: JobRef) -> JobSetTrigger:
         operator = self._operator
-        return JobSetTrigger(
+        trigger = JobSetTrigger(
             ref.name,
             ref.namespace,
             operator.konduktor_conn_id,
@@ -111,6 +111,8 @@ class TaskJob:
             min_seconds=HANDOVER_SECONDS,
             owns_job=True,
         )
+        trigger._bookmark(self._context["ti"]).open_wait()
+        return trigger
 
     def time_left(self) -> timedelta | None:
         """Airflow does not apply execution_timeout to a deferral. Its scheduler does apply this."""

@@ -46,6 +46,7 @@ class SavedBookmark:
         self._log = log
         self._of = f"{ti.id if ti else ''}/{job}"
         self._holder = uuid.uuid4().hex
+        self._ended = False
         self._stored: dict[str, Any] = {}
         self._exact = True
         self._shown_at = self._saved_at = self._confirmed_at = -math.inf
@@ -53,19 +54,36 @@ class SavedBookmark:
         self._lock = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
 
-    async def claim(self) -> None:
-        """Take over from whichever triggerer followed the job last."""
-        if found := await self._read():
+    def open_wait(self) -> None:
+        """On the worker that defers, so that a trigger can tell a wait that is new from one that is over."""
+        value = self._value(self.bookmark.to_json(), exact=True) | {"holder": None}
+        with suppress(Exception):  # The trigger makes one, or says why it cannot.
+            task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=value))
+
+    async def claim(self, opened: bool = False) -> None:
+        """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
+        found = await self._read()
+        # Held or gone, it may show that this triggerer has lost the trigger.
+        if found["holder"] if found else opened and self._ti:
             await asyncio.sleep(SETTLE_SECONDS)
             found = await self._read() or found
+        if found:
             self.bookmark = Bookmark.from_json(found)
             self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
         await self._write(self.bookmark.to_json(), exact=True)
 
-    async def is_held(self) -> bool:
-        return (await self._read() or {}).get("holder") == self._holder
+    async def wait_is_open(self) -> bool:
+        """Then no later try has the job, and no trigger has left it for one. Who holds it does not matter."""
+        found = await self._read()
+        return found is not None and not found.get("ended")
+
+    async def end_wait(self) -> None:
+        """Before a trigger ends with its job still running."""
+        self._ended = True
+        if self._ti:
+            await self._save(exact=True)
 
     async def before_showing(self, event: Event) -> None:
         """Raises Displaced in a triggerer that stalled, and would now print what another has."""
@@ -117,7 +135,10 @@ class SavedBookmark:
     async def _confirm(self) -> None:
         if time.monotonic() - self._confirmed_at > LEASE_SECONDS:
             found = await self._read()
-            if found and found["holder"] != self._holder:
+            if found is None:
+                # The wait may be over, and a write would open it again.
+                await asyncio.sleep(SETTLE_SECONDS)
+            elif found["holder"] not in (self._holder, None):
                 raise Displaced
             self._confirmed_at = time.monotonic()
 
@@ -130,11 +151,13 @@ class SavedBookmark:
     async def _write(self, place: dict[str, Any], exact: bool) -> None:
         began = time.monotonic()
         self._exact = False  # Until the answer comes, what is stored is not known.
-        about: dict[str, Any] = {"of": self._of, "holder": self._holder, "exact": exact}
-        about["verdict"] = self.verdict and self.verdict.to_json()
-        await self._send(comms.SetXCom, value=place | about)
+        await self._send(comms.SetXCom, value=self._value(place, exact))
         self._stored, self._exact = place, exact
         self._confirmed_at, self._saved_at = began, time.monotonic()
+
+    def _value(self, place: dict[str, Any], exact: bool) -> dict[str, Any]:
+        about = {"of": self._of, "holder": self._holder, "exact": exact, "ended": self._ended}
+        return place | about | {"verdict": self.verdict and self.verdict.to_json()}
 
     async def _send(self, kind: Any, **more: Any) -> Any:
         if not (ti := self._ti):

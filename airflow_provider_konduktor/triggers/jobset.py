@@ -91,7 +91,6 @@ class JobSetTrigger(BaseTrigger):
         self._taken_away = self._has_printed = False
         self._stopper = Stopper(self)
         self._settings: Settings | None = None
-        self._saved: SavedBookmark | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         names = (
@@ -140,7 +139,7 @@ class JobSetTrigger(BaseTrigger):
 
     async def _take_a_turn(self) -> Outcome | None:
         """None if another triggerer took over."""
-        saved = self._saved = SavedBookmark(self.task_instance, f"{self.namespace}/{self.name}", self.log)
+        saved = self._bookmark(self.task_instance)
         try:
             return await keeping_the_reason(self._see_it_through(saved))
         except Displaced:
@@ -152,11 +151,15 @@ class JobSetTrigger(BaseTrigger):
                 async with asyncio.timeout(SHUTDOWN_SECONDS):
                     await saved.close(save=not cancellation.args)
             raise
+        except Exception:
+            with suppress(Displaced):
+                await keeping_the_reason(saved.end_wait())
+            raise
         finally:
             await saved.close(save=False)
 
     async def _see_it_through(self, saved: SavedBookmark) -> Outcome:
-        await saved.claim()
+        await saved.claim(opened=self.owns_job)
         outcome = saved.verdict or await self._follow(saved)
         await saved.close(save=True)
         if self.owns_job and outcome.gave_up:
@@ -165,6 +168,8 @@ class JobSetTrigger(BaseTrigger):
             return replace(
                 outcome, last_lines=outcome.last_lines | await self._stopper.stop(outcome.reason_to_stop)
             )
+        if self.owns_job and outcome.job.state == UNKNOWN:
+            await saved.end_wait()
         return outcome
 
     async def _follow(self, saved: SavedBookmark) -> Outcome:
@@ -203,5 +208,5 @@ class JobSetTrigger(BaseTrigger):
                 JobRef(self.name, await self._settings.namespace_for(cluster, self.namespace), self.uid),
             )
 
-    async def _is_held(self) -> bool:
-        return self._saved is not None and await self._saved.is_held()
+    def _bookmark(self, ti: Any) -> SavedBookmark:
+        return SavedBookmark(ti, f"{self.namespace}/{self.name}", self.log)

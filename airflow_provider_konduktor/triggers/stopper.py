@@ -48,7 +48,7 @@ class Stopper:
     async def when_cleared(self) -> None:
         while (ti := self._trigger.task_instance) and not self.cleared:
             await until_stateless(ti)
-            if await self._trigger._is_held():
+            if await self._wait_is_open():
                 self.cleared = True
                 await asyncio.shield(self._apart(self._stop_and_tell(task_states.CLEARED)))
 
@@ -71,7 +71,7 @@ class Stopper:
         limit = getattr(self._trigger, "timeout_after", None)
         if not (limit and limit < datetime.now(UTC)):
             await self._stop_if_ended()
-        elif await self._trigger._is_held():
+        elif await self._wait_is_open():
             # Now, since the task may wait long for a worker.
             await self._stop_and_tell(task_states.TIMED_OUT)
         await asyncio.gather(*stops)
@@ -93,12 +93,15 @@ class Stopper:
         if state in task_states.ENDED:
             await self._stop_and_tell(task_states.in_words(state))
         # A retry passes through these states too, but only after another triggerer has ended the wait.
-        elif state in (None, "scheduled", "queued") and await trigger._is_held():
+        elif state in (None, "scheduled", "queued") and await self._wait_is_open():
             await self._stop_and_tell(task_states.CLEARED)
         else:
             trigger.log.info(
                 "%s is left as it is, since the task is %s.", trigger.name, state or "to run again"
             )
+
+    async def _wait_is_open(self) -> bool:
+        return await self._trigger._bookmark(self._trigger.task_instance).wait_is_open()
 
     async def _stop_and_tell(self, reason: str) -> None:
         log_last_lines(self._trigger.log, await self.stop(reason))

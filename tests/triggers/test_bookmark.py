@@ -55,9 +55,9 @@ def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successor
         await successor.close(save=True)
         with suppress(Displaced):
             await stalled.close(save=True)
-        return await stalled.is_held(), await successor.is_held()
+        return successor._holder
 
-    assert asyncio.run(scenario()) == (False, True)
+    assert asyncio.run(scenario()) == xcom.value["holder"]
     assert (xcom.value["cursors"], xcom.value["exact"]) == ({"log": ["stamp", 2, False]}, True)
 
 
