@@ -11,12 +11,12 @@ T = TypeVar("T")
 
 def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 120, every: float = 0.1) -> T:
     """The first true value that `condition` gives."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while True:
         began = time.monotonic()
         if value := condition():
             return value
-        if (now := time.monotonic()) > deadline:
+        if (now := time.monotonic()) > start + seconds:
             raise SandboxError(f"Waited {seconds:.0f} s in vain for {what}.")
-        # A costly condition must not take the processor from what it waits for.
-        time.sleep(max(every, min(3 * (now - began), 1)))
+        # Neither a costly condition nor a long wait may take the processor from what it waits for.
+        time.sleep(max(every, min(max(3 * (now - began), (now - start) / 8), 1)))

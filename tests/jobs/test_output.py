@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -31,6 +32,12 @@ def log_files(job):
     metadata = job.pod(0)["metadata"]
     pod = "_".join(metadata[key] for key in ("namespace", "name", "uid"))
     return list((Layout().run / "log" / "pods" / pod / "konduktor-container").iterdir())
+
+
+def rotation_is_due(job):
+    with suppress(FileNotFoundError):  # In the middle of one.
+        return log_files(job)[0].with_name("0.log").stat().st_size >= 10 << 20
+    return True
 
 
 def test_connections_that_break_inside_lines_and_characters_lose_and_repeat_nothing(launch, proxy, start):
@@ -116,9 +123,8 @@ def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come
             followers[-1].wait_for_line((number + 1) * part - 1)
             if number == 1:
                 followers.append(start(job.ref, bookmark=followers[0].leave(), **how))
-            wait_until(
-                lambda: min(file.stat().st_size for file in log_files(job)) == 0, "a rotation", every=1
-            )
+            # One that came in the middle of the part may have left too little for another.
+            wait_until(lambda: not rotation_is_due(job), "a rotation", every=1)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

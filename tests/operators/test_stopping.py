@@ -135,7 +135,7 @@ def test_ending_a_sensor_leaves_the_jobset(proxied, sandbox):
         task = proxied.start(f"watch_{mode}", kube).task("sense")
         task.wait_for_line("All 3 ranks are running.")
         task.mark("failed")
-        task.wait_for_line("trigger completed" if mode == "deferred" else "Interrupted")
+        task.wait_for_a_trigger_to_end() if mode == "deferred" else task.wait_for_line("Interrupted")
         assert "deletionTimestamp" not in kube.get("jobsets")[0]["metadata"]
 
     sandbox.each_in_its_own(scenario, MODES)

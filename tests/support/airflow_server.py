@@ -24,7 +24,7 @@ ENDED = ("success", "failed", "skipped", "upstream_failed")
 class Service:
     def __init__(self, home, name, variables, *arguments):
         self.name = name
-        self._output = home / f"{name}.out"
+        self.output = home / f"{name}.out"
         self._command = [*CONFINED, airflow_home.BIN / "airflow", *arguments]
         self._variables = variables | {"PGAPPNAME": name}
         self._process = self.started_at = None
@@ -32,7 +32,7 @@ class Service:
     def start(self):
         if not self.is_up:
             self.started_at = datetime.now(UTC)
-            with self._output.open("a") as output:
+            with self.output.open("a") as output:
                 environment = airflow_home.environment(self._variables)
                 self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
 
@@ -144,6 +144,15 @@ class Airflow:
         """A dead one's job keeps its triggers for a while, and one that is still starting ignores SIGTERM."""
         own = "select 1 from job where id = %s and hostname = %s and start_date > %s"
         return triggerer.is_up and bool(self.database(own, job_id, triggerer.name, triggerer.started_at))
+
+    def wait_for_triggerers(self):
+        """For a test whose clock runs from its start. A triggerer can take a minute to come up."""
+
+        def all_up():
+            jobs = self.database("select id from job")
+            return all(any(self.runs_job(each, job_id) for (job_id,) in jobs) for each in self.triggerers)
+
+        wait_until(all_up, "the triggerers to start", 300, every=0.5)
 
     def busy_triggerers(self):
         jobs = self.database("select distinct triggerer_id from trigger")
@@ -296,6 +305,16 @@ class Task:
         except SandboxError as error:
             error.add_note("\n".join(line[:300] for line in self.log(attempt)[-40:]))
             raise
+
+    def wait_for_a_trigger_to_end(self):
+        """Airflow says so in the task's log or, if it has closed that by then, in the triggerer's own."""
+
+        def said():
+            outputs = (each.output.read_text(errors="replace") for each in self.run.airflow.triggerers)
+            own = [line for output in outputs for line in output.splitlines() if self.run.run_id in line]
+            return any("trigger completed" in line for line in (*own, *self.log()))
+
+        wait_until(said, "a trigger to end", 240, every=0.5)
 
     def error(self, attempt=1):
         self.wait_for_line("Task failed with exception", attempt)

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE
+from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE, XCOM_KEY
 from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import Triggerer
@@ -38,7 +38,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
         first.signal_all(signal.SIGCONT)
         task.wait_for_line("Trigger cancelled by user action")
         task.wait_for_line(f"{job['name']} is left as it is, since the task is deferred.")
-        task.wait_for_line("trigger completed")
+        task.wait_for_a_trigger_to_end()
     Pods(kube).release(0)
     assert (task.wait(), task.xcoms()["uid"]) == ("success", job["uid"])
     tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
@@ -61,7 +61,7 @@ def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earl
     second = task.triggerer(other_than=first)
     task.wait_for_line(later)
     first.signal_all(signal.SIGCONT)
-    task.wait_for_line("trigger completed")
+    task.wait_for_a_trigger_to_end()
     breakable.crash(second)
     task.wait_for_line(ERASED_NOTICE)
     Pods(kube).release(0)
@@ -86,7 +86,7 @@ def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(brea
     breakable.proxy.refuse = lambda request: True
     task.mark("failed")
     task.wait_for_line("Trying again")
-    task.wait_for_line("trigger completed")
+    task.wait_for_a_trigger_to_end()
     breakable.proxy.reset()
     kube.wait_until_empty()
 
@@ -105,6 +105,7 @@ def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_de
     assert late.wait() == "success"
     assert "The last lines of rank 0:\n    last" in late.log()
     assert [task.record()["state"] for task in (good, bad)] == ["deferred"] * 2
+    assert good.xcoms()[XCOM_KEY]["holder"] is None, "The worker opens the wait"
     breakable.triggerers[0].start()
     assert (good.wait(), bad.wait()) == ("success", "failed")
     assert bad.xcoms()["failure"]["exit_code"] == 7
@@ -119,7 +120,7 @@ def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log
     with task.run.paused():
         Pods(kube).release(0)
         task.wait_for("scheduled")
-        task.wait_for_line("trigger completed")
+        task.wait_for_a_trigger_to_end()
         kube("delete", "jobset", name, "--cascade=foreground")
         shutil.rmtree(triggerer.logs / "dag_id=pausable_deferred")
     assert (task.wait(), task.xcoms()["result.score"]) == ("success", 1)
@@ -142,6 +143,7 @@ def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(bre
         ("pausable_deferred", {"stall": 10}, "JobStalled"),
         ("limited_deferred", {}, "AirflowTaskTimeout"),
     ]
+    breakable.wait_for_triggerers()
     sandbox.each_in_its_own(scenario, cases)
 
 
