@@ -15,7 +15,7 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW", "KUBERNE
     del os.environ[name]
 os.environ.update(airflow_home.offline(os.devnull), AIRFLOW_HOME=HOME.name)
 
-pytest_plugins = ["tests.support.left_out", "tests.support.side_by_side"]
+pytest_plugins = ["tests.support.left_out", "tests.support.post_mortem", "tests.support.side_by_side"]
 
 
 @pytest.fixture(scope="session")

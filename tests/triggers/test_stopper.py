@@ -16,7 +16,7 @@ from airflow_provider_konduktor.task_states import CLEARED, TIMED_OUT
 from airflow_provider_konduktor.triggers import bookmark, stopper
 from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
-TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
+TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1, try_number=1)
 NEXT_TRY = SimpleNamespace(**vars(TI) | {"id": "next"})
 LOST_SIGHT = Outcome(JobSummary("job", "space", "uid", UNKNOWN), Failure("ClusterError", "no answer"))
 

@@ -1,0 +1,24 @@
+"""A failed test's report says what its namespace held, since the teardown empties it."""
+
+import pytest
+
+KINDS = ("jobsets", "jobs", "pods", "workloads")
+LAST_EVENTS = 40
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and report.failed and (kube := item.funcargs.get("kube")):
+        report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
+    return report
+
+
+def describe(kube):
+    # Each by itself: there may be no Kueue, and then kubectl would print none of them.
+    status = "{.kind} {.metadata.name} {.spec.suspend}{.spec.active}{.spec.nodeName}"
+    status += " {.status.phase}{.status.restarts} {range .status.conditions[*]}{.type}={.status} {.reason}, {end}"
+    template = f'--output=jsonpath={{range .items[*]}}{status}{{"\\n"}}{{end}}'
+    objects = [kube("get", kind, template, "--request-timeout=10s", check=False) for kind in KINDS]
+    events = kube("events", "--no-headers", "--request-timeout=10s", check=False).splitlines()
+    return "".join(objects) + "\n".join(line[:250] for line in events[-LAST_EVENTS:])
