@@ -102,7 +102,9 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
             if not self.wait_for_completion:
                 return asdict(ref)
             if self.deferrable and not job.outcome:
-                self.defer(trigger=job.hand_over(ref), method_name="execute_complete", timeout=job.time_left())
+                self.defer(
+                    trigger=job.hand_over(ref), method_name="execute_complete", timeout=job.time_left()
+                )
             return job.finish(job.outcome or job.follow(ref))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from airflow_provider_konduktor import JobFailed
 from sandbox.waiting import wait_until
 
 # Holds a rank until the test calls `release`.
-HOLD = "until [ -e /konduktor/output/go ]; do sleep 0.1; done"
+HOLD = "until [ -e /konduktor/output/go ]; do sleep 0.25; done"
 RESOURCES = ("cpus", "memory", "accelerators", "image_id", "labels", "job_config", "job_recovery")
 
 

@@ -3,6 +3,10 @@
 import pytest
 
 KINDS = ("jobsets", "jobs", "pods", "workloads")
+FIELDS = (
+    "{.kind} {.metadata.name} {.spec.suspend}{.spec.active}{.spec.nodeName} {.status.phase}{.status.restarts}"
+    " {range .status.conditions[*]}{.type}={.status} {.reason}, {end}"
+)
 LAST_EVENTS = 40
 
 
@@ -15,10 +19,8 @@ def pytest_runtest_makereport(item, call):
 
 
 def describe(kube):
-    # Each by itself: there may be no Kueue, and then kubectl would print none of them.
-    status = "{.kind} {.metadata.name} {.spec.suspend}{.spec.active}{.spec.nodeName}"
-    status += " {.status.phase}{.status.restarts} {range .status.conditions[*]}{.type}={.status} {.reason}, {end}"
-    template = f'--output=jsonpath={{range .items[*]}}{status}{{"\\n"}}{{end}}'
+    # Each kind by itself: there may be no Kueue, and then kubectl would print none of them.
+    template = f'--output=jsonpath={{range .items[*]}}{FIELDS}{{"\\n"}}{{end}}'
     objects = [kube("get", kind, template, "--request-timeout=10s", check=False) for kind in KINDS]
     events = kube("events", "--no-headers", "--request-timeout=10s", check=False).splitlines()
     return "".join(objects) + "\n".join(line[:250] for line in events[-LAST_EVENTS:])
