@@ -10,10 +10,14 @@ from airflow_provider_konduktor.jobs.lookup import find_jobset
 from airflow_provider_konduktor.jobs.obstacles import KUEUE_SECONDS
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, Workload, may_be_queued
+from airflow_provider_konduktor.jobs.ranks import condition
 from airflow_provider_konduktor.jobs.state import SUSPENDED, JobState
 from airflow_provider_konduktor.jobs.stop import wait_for_pods
 from airflow_provider_konduktor.jobs.view import JobView
 from airflow_provider_konduktor.manifests.conventions import pod_specs
+
+# A controller that cannot make a JobSet's Jobs, as for a quota, never says that it has suspended them.
+ANSWER_SECONDS = 30
 
 
 async def suspend(cluster: Cluster, ref: JobRef) -> str:
@@ -21,7 +25,12 @@ async def suspend(cluster: Cluster, ref: JobRef) -> str:
     state = await _state_of(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to suspend."
-    await _switch(cluster, state, on=False)
+    workload = await _switch(cluster, state, on=False)
+    # Until the controllers have acted, a job with no pods may be about to get them.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(ANSWER_SECONDS):
+            while not await _is_acted_on(cluster, state.ref, queued=bool(workload)):  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
     await wait_for_pods(cluster, state.ref, pod_specs(state.jobset), "suspended", _is_at_rest)
     return f"{ref.name} is suspended, and its pods have stopped."
 
@@ -72,6 +81,16 @@ async def _workload_of(cluster: Cluster, state: JobState) -> Workload | None:
                 await asyncio.sleep(0.2)
                 workload = await look()
     return workload
+
+
+async def _is_acted_on(cluster: Cluster, ref: JobRef, queued: bool) -> bool:
+    jobset = await find_jobset(cluster, ref)
+    if jobset is None or (state := JobState(jobset, ())).is_over:
+        return True
+    if condition(jobset, SUSPENDED).get("status") != "True":
+        return False
+    workload = await _workload_of(cluster, state) if queued else None
+    return not (workload and workload.holds("QuotaReserved"))
 
 
 def _is_at_rest(view: JobView) -> bool:

@@ -174,6 +174,7 @@ def test_a_suspended_job_gives_back_its_quota_and_stays_down_until_it_is_resumed
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("running")
     hook.suspend(job.name)
+    assert "admission" not in queue.workload(job.ref)["status"]
     assert [pod for pod in kube.get("pods") if pod["status"]["phase"] == "Running"] == []
     follower.wait_for_note("and waits until it is resumed")
     assert launch("true", **queue.keys()).wait().state == "Completed"

@@ -1,0 +1,31 @@
+"""When a suspension counts as done. tests/jobs/test_queue.py has it under Kueue."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from airflow_provider_konduktor import KonduktorHook
+from airflow_provider_konduktor.jobs import suspension
+from sandbox.waiting import wait_until
+from tests.support.following import unmanaged
+
+
+def test_a_job_with_no_pods_yet_is_suspended_only_once_its_controller_says_so(
+    kube, connection, proxy, monkeypatch
+):
+    monkeypatch.setattr(suspension, "ANSWER_SECONDS", 300)
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    name = unmanaged(kube, "slow").name
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(hook.suspend, name)
+        wait_until(lambda: call.done() or len(proxy.requests) > 10, "it to ask again and again")
+        returned_early = call.done()
+        said = {"type": "Suspended", "status": "True", "reason": "SuspendedJobs", "message": ""}
+        status = {"conditions": [said | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+        kube.patch("jobset", name, {"status": status}, "--subresource=status")
+        call.result()
+    assert not returned_early
+
+
+def test_a_controller_that_never_says_so_does_not_fail_the_suspension(hook, kube, monkeypatch):
+    monkeypatch.setattr(suspension, "ANSWER_SECONDS", 0.5)
+    hook.suspend(unmanaged(kube, "silent").name)
+    assert hook.get_job("silent").state == "Suspended"
