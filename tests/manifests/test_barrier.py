@@ -45,9 +45,12 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
 
 
 def test_the_barriers_name_exists_before_any_pod_can_ask_for_it(launch, kube):
-    job = launch("true", num_nodes=2)
-    job.wait()
-    [slice_] = kube.get("endpointslices", f"--selector=kubernetes.io/service-name={job.name}-barrier")
+    # A slice has ports only while its pod runs.
+    job = launch(HOLD, num_nodes=2)
+    selector = f"--selector=kubernetes.io/service-name={job.name}-barrier"
+    [slice_] = wait_until(
+        lambda: [each for each in kube.get("endpointslices", selector) if each["endpoints"]], "an endpoint"
+    )
     [service] = kube.get("services", f"--field-selector=metadata.name={job.name}-barrier")
     assert service["spec"]["clusterIP"] != "None"
     assert slice_["ports"][0]["port"] == 29490
