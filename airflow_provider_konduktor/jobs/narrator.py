@@ -97,7 +97,7 @@ class Narrator:
     def _standing(self, state: JobState, waits: dict[str, str]) -> str:
         workload = state.workload
         if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
-            count = workload.ahead(self._view.all_workloads)
+            count = workload.ahead(state.all_workloads)
             ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
             return f"{ahead} ahead of it in the queue {workload.queue}."
         return " ".join(waits.values())

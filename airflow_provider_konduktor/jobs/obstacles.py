@@ -49,7 +49,7 @@ def describe_stuck(pod: Object) -> str:
 
 def _in_the_queue(state: JobState, now: float) -> dict[str, str]:
     if state.workload:
-        return _of_workload(state.workload)
+        return _of_workload(state.workload) | _of_silence(state, state.workload, now)
     if not state.queue:
         return {SUSPENDED: "It is suspended."}
     found = {"queued": f"It waits in the queue {state.queue}."}
@@ -78,6 +78,22 @@ def _of_workload(workload: Workload) -> dict[str, str]:
                 told = f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
                 found[told] = told.strip()
     return found
+
+
+def _of_silence(state: JobState, workload: Workload, now: float) -> dict[str, str]:
+    """For a job that Kueue has not looked at."""
+    if workload.refusal:
+        return {}
+    if twin := workload.refused_twin(state.all_workloads):
+        source = f"It said so of {twin.item['metadata']['name']}, which asks for the same."
+        return {key_of(twin.refusal): f"Kueue has not admitted it: {twin.refusal}. {source}"}
+    has_answer = condition(workload.item, "QuotaReserved") or not workload.active
+    if has_answer or now < state.created_at + KUEUE_SECONDS:
+        return {}
+    return {
+        "no reason": "Kueue has given no reason. It gives none behind the first job of a StrictFIFO queue, "
+        "nor for a request that it has already refused to another job."
+    }
 
 
 def _of_ranks(state: JobState) -> dict[str, str]:

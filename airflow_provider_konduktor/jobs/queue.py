@@ -1,7 +1,7 @@
 """What Kueue's Workload says about a job."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from airflow_provider_konduktor.jobs.ranks import condition, seconds
@@ -15,6 +15,7 @@ NEVER_IN_FLAVOR = re.compile(
     r"|flavor (\S+) doesn't match node affinity"
 )
 TOO_LITTLE_FREE = re.compile(r"insufficient unused quota for \S+ in flavor ([^\s,]+), \S+ more needed")
+PLACEMENT_KEYS = ("nodeSelector", "affinity", "tolerations", "resources", "resourceClaims", "overhead")
 
 
 def may_be_queued(jobset: Object) -> bool:
@@ -92,8 +93,26 @@ class Workload:
 
     def ahead(self, others: Iterable[Object]) -> int:
         """How many wait before it in its own LocalQueue, in Kueue's order: by priority, and then by age."""
-        waiting = (each for each in map(Workload, others) if each.queue == self.queue and each._waits)
-        return sum(each._place < self._place for each in waiting)
+        return sum(each._place < self._place for each in self._in_line(others))
+
+    def refused_twin(self, others: Iterable[Object]) -> "Workload | None":
+        """From 0.18, Kueue passes in silence over a job that asks for the same as one that it has refused."""
+        twins = (each for each in self._in_line(others) if each.refusal and each._request == self._request)
+        return min(twins, key=lambda each: each._place, default=None) if self._waits else None
+
+    def _in_line(self, others: Iterable[Object]) -> Iterator["Workload"]:
+        return (each for each in map(Workload, others) if each.queue == self.queue and each._waits)
+
+    @property
+    def _request(self) -> list[object]:
+        """What Kueue's answer depends on."""
+        found: list[object] = [self.item["spec"].get("priority", 0)]
+        for pods in self.item["spec"]["podSets"]:
+            pod = pods["template"]["spec"]
+            found += [pods.get(key) for key in ("name", "count", "topologyRequest")]
+            found += [pod.get(key) for key in PLACEMENT_KEYS]
+            found += [each.get("resources") for each in (*pod.get("initContainers", ()), *pod["containers"])]
+        return found
 
     @property
     def _waits(self) -> bool:

@@ -1,7 +1,7 @@
 """A job's state, as a pure function of the objects last seen."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -30,6 +30,7 @@ class JobState:
     """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed.
 
     `workloads` is None where they are not watched or cannot be read. `warnings` are Events.
+    `all_workloads` are those of every job in the namespace.
     """
 
     def __init__(
@@ -39,9 +40,11 @@ class JobState:
         gone: bool = False,
         workloads: Iterable[Object] | None = None,
         warnings: Iterable[Object] = (),
+        all_workloads: Collection[Object] = (),
     ) -> None:
         self.workload = Workload.latest(workloads or ())
         self.workloads_known = workloads is not None
+        self.all_workloads = all_workloads
         self.warnings = list(warnings)
         self.jobset = jobset
         self.ref = JobRef.of(jobset)

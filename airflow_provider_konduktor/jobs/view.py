@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from airflow_provider_konduktor.cluster.pool import Cluster
@@ -98,11 +98,6 @@ class JobView:
         """Those that are still there."""
         return [pod for pod, gone in self._pods.values() if not gone and belongs(pod, self.ref.uid)]
 
-    @property
-    def all_workloads(self) -> Iterable[Object]:
-        """Those of every job in the namespace."""
-        return self._cluster.watch(WORKLOADS, self.ref.namespace).items.values()
-
     def state(self) -> JobState | None:
         self.changed = False
         if self._jobset is None:
@@ -110,7 +105,8 @@ class JobView:
         readable = WORKLOADS.kind in self._extras.keys() - self.unreadable.keys() - self._awaited
         workloads = self._extras[WORKLOADS.kind].values() if readable else None
         warnings = self._extras.get(WARNINGS.kind, {}).values()
-        return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings)
+        everyones = self._cluster.watch(WORKLOADS, self.ref.namespace).items.values() if readable else ()
+        return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings, everyones)
 
     async def refresh_jobset(self) -> None:
         """Ask the server, since a watch may lag, or may have gone silent."""

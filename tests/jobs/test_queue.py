@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor.jobs.queue import Workload
-from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.jobs.ranks import condition, seconds
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import JobState
 from sandbox.waiting import wait_until
@@ -47,6 +47,24 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     assert "insufficient unused quota for cpu" in follower.notes("has not admitted")[0]
     assert len(follower.notes(f"Kueue has admitted it from the queue {queue.name}.")) == 1
     assert len(follower.notes("It waits in the queue")) == 1
+
+
+def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_other(
+    launch, queue, blocker, start
+):
+    # Here Kueue looks at the first job alone.
+    queue.change({"queueingStrategy": "StrictFIFO"})
+    first = launch("true", **queue.keys())
+    start(first.ref).wait_for_note("Kueue has not admitted it: ")
+    refused = queue.workload(first.ref)["metadata"]
+    wait_until(lambda: time.time() > seconds(refused["creationTimestamp"]) + 1, "the next second")
+    twin = start(launch("echo another command", **queue.keys()).ref)
+    larger = start(launch("true", num_nodes=2, **queue.keys()).ref)
+    assert twin.wait_for_note("Kueue has not admitted it: ").endswith(
+        f"10m more needed. It said so of {refused['name']}, which asks for the same."
+    )
+    larger.wait_for_note("Kueue has given no reason.")
+    assert (larger.notes("has not admitted"), twin.notes("no reason")) == ([], [])
 
 
 def test_queue_timeout_counts_the_wait_and_startup_timeout_does_not(launch, queue, blocker, start):
@@ -232,9 +250,7 @@ def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue,
     assert "Kueue has admitted it, but has not resumed the JobSet." in deadline(workload).failure.summary
     evicted = copy.deepcopy(workload)
     reason = {"reason": "PodsReadyTimeout", "message": "Exceeded the PodsReady timeout"}
-    evicted["status"]["conditions"].append(
-        workload["status"]["conditions"][0] | {"type": "Evicted", **reason}
-    )
+    evicted["status"]["conditions"].append(condition(workload, "Admitted") | {"type": "Evicted", **reason})
     assert deadline(evicted).at == created + 100
     assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary
 
@@ -254,7 +270,7 @@ def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(k
 def test_a_job_that_has_waited_long_outlasts_a_queue_that_is_briefly_gone(launch, kube, queue):
     job = launch("true", labels={"kueue.x-k8s.io/queue-name": "gone"})
     workload = wait_until(
-        lambda: (found := queue.workload(job.ref)) and found.get("status") and found, "a Workload"
+        lambda: (found := queue.workload(job.ref)) and Workload(found).refusal and found, "Kueue's answer"
     )
     state, seen = JobState(kube.get("jobsets")[0], (), workloads=[workload]), Sightings()
     later = time.time() + 36000

@@ -2,6 +2,9 @@
 
 from contextlib import contextmanager
 
+from airflow_provider_konduktor.jobs.ranks import condition
+from sandbox.waiting import wait_until
+
 API = "kueue.x-k8s.io/v1beta2"
 # What a job must ask for to fill the queue.
 WHOLE_QUEUE = "10m+"
@@ -23,6 +26,12 @@ class Queue:
 
     def change(self, spec):
         self.kube.patch("clusterqueue", self.name, {"spec": spec})
+
+        def is_noted():
+            [found] = self.kube.get("clusterqueues", f"--field-selector=metadata.name={self.name}")
+            return condition(found, "Active")["observedGeneration"] == found["metadata"]["generation"]
+
+        wait_until(is_noted, "Kueue to note the change")
 
     def workload(self, ref):
         found = self.kube.get("workloads", f"--selector=kueue.x-k8s.io/job-uid={ref.uid}")
