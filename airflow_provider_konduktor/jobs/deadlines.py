@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from airflow_provider_konduktor.jobs.complaints import complaints
 from airflow_provider_konduktor.jobs.diagnosis import out_of_time
-from airflow_provider_konduktor.jobs.obstacles import KUEUE_SECONDS, can_never_start, obstacles
+from airflow_provider_konduktor.jobs.obstacles import KUEUE_SECONDS, can_never_start, describe_wait
 from airflow_provider_konduktor.jobs.outcome import Failure
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.state import PENDING, SUSPENDED, JobState
@@ -103,11 +103,8 @@ def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
 
 def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) -> Iterator[Deadline]:
     def failure(kind: str, text: str) -> Failure:
-        causes = list(obstacles(state, now).values())
-        if state.phase == SUSPENDED and state.workload and state.workload.holds("Admitted"):
-            causes.append("Kueue has admitted it, but has not resumed the JobSet.")
         hint = f"`kubectl describe jobset {state.ref.name}` may say why."
-        return Failure(kind, f"{state.ref.name} {text}. {' '.join(causes) or hint}")
+        return Failure(kind, f"{state.ref.name} {text}. {describe_wait(state, now) or hint}")
 
     # A restart whose pods are refused has nothing to date it.
     refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)

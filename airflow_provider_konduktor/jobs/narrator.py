@@ -7,7 +7,7 @@ from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.exceptions import JobFailed
 from airflow_provider_konduktor.jobs.diagnosis import casualties, diagnose, duration
 from airflow_provider_konduktor.jobs.events import Event, Note, Progress
-from airflow_provider_konduktor.jobs.obstacles import next_change, obstacles
+from airflow_provider_konduktor.jobs.obstacles import describe_wait, next_change, obstacles
 from airflow_provider_konduktor.jobs.outcome import FAILED
 from airflow_provider_konduktor.jobs.reminder import Reminder
 from airflow_provider_konduktor.jobs.sightings import Sightings
@@ -77,16 +77,16 @@ class Narrator:
         self.attempt = max(self.attempt or 0, state.restarts)
 
     def tell_of_state(self, state: JobState, now: float) -> None:
-        facts, waits = self._blind_spots(state), obstacles(state, now)
-        if state.workload and state.workload.holds("Admitted") and not state.workload.holds("Evicted"):
+        facts = self._blind_spots(state)
+        if state.workload and state.workload.is_admitted:
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
         if state.phase == RUNNING:
             facts |= _running(state)
-        self._state_facts(facts | waits)
+        self._state_facts(facts | obstacles(state, now))
         seen_since = self._sightings.since("waiting", state.phase != RUNNING, now)
         since = seen_since and (state.waiting_since or seen_since)
         if self._reminder.is_due(since, now) and since:
-            self.say(f"Still waiting after {duration(now - since)}. {self._standing(state, waits)}".strip())
+            self.say(f"Still waiting after {duration(now - since)}. {self._standing(state, now)}".strip())
             self._reminder.postpone(now)
         self.wake_at = min(self._reminder.at, next_change(state, now) or math.inf)
 
@@ -94,13 +94,13 @@ class Narrator:
         self._news += [Note(text) for key, text in facts.items() if key not in self._said]
         self._said = tuple(facts)
 
-    def _standing(self, state: JobState, waits: dict[str, str]) -> str:
+    def _standing(self, state: JobState, now: float) -> str:
         workload = state.workload
         if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
             count = workload.ahead(state.all_workloads)
             ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
             return f"{ahead} ahead of it in the queue {workload.queue}."
-        return " ".join(waits.values())
+        return describe_wait(state, now)
 
     def _blind_spots(self, state: JobState) -> dict[str, str]:
         facts = {}

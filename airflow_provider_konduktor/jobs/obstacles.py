@@ -26,6 +26,15 @@ def obstacles(state: JobState, now: float) -> dict[str, str]:
     return found
 
 
+def describe_wait(state: JobState, now: float) -> str:
+    """For a wait that has lasted, so it also names what is ordinarily over in a moment."""
+    causes = list(obstacles(state, now).values())
+    workload = state.workload
+    if state.phase == SUSPENDED and workload and workload.active and workload.is_admitted:
+        causes.append("Kueue has admitted it, but has not resumed the JobSet.")
+    return " ".join(causes)
+
+
 def next_change(state: JobState, now: float) -> float | None:
     """When time alone may add an obstacle."""
     times = [rank.due_to_go_at + STUCK_SECONDS for rank in state.departing[:1]]
@@ -66,6 +75,8 @@ def _of_workload(workload: Workload) -> dict[str, str]:
     if not workload.active:
         cause = f": {evicted['message']}" if workload.given_up else ", and waits until it is resumed"
         return {"inactive": f"It is deactivated in the queue {workload.queue}{cause}."}
+    if workload.is_admitted:
+        return {}
     found = {"queued": f"It waits in the queue {workload.queue}."}
     if evicted.get("reason", "Deactivated") != "Deactivated":
         key = f"evicted {evicted['lastTransitionTime']}"

@@ -52,6 +52,11 @@ class Workload:
         return found if found.get("status") == "True" else {}
 
     @property
+    def is_admitted(self) -> bool:
+        """An evicted one keeps the condition until its pods have gone."""
+        return bool(self.holds("Admitted")) and not self.holds("Evicted")
+
+    @property
     def refusal(self) -> str:
         """Why it has no quota, once Kueue has said."""
         found = condition(self.item, "QuotaReserved")

@@ -2,10 +2,13 @@
 
 import copy
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
+from airflow_provider_konduktor.jobs.events import Note, Progress
+from airflow_provider_konduktor.jobs.narrator import FIRST_REMINDER_SECONDS, Narrator
 from airflow_provider_konduktor.jobs.queue import Workload
 from airflow_provider_konduktor.jobs.ranks import condition, seconds
 from airflow_provider_konduktor.jobs.sightings import Sightings
@@ -46,7 +49,8 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     assert (outcome.failure, outcome.job.queued_seconds >= 2) == (None, True)
     assert "insufficient unused quota for cpu" in follower.notes("has not admitted")[0]
     assert len(follower.notes(f"Kueue has admitted it from the queue {queue.name}.")) == 1
-    assert len(follower.notes("It waits in the queue")) == 1
+    # A reminder that falls due before there is a Workload quotes the sentence.
+    assert follower.notes().count(f"It waits in the queue {queue.name}.") == 1
 
 
 def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_other(
@@ -253,6 +257,23 @@ def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue,
     evicted["status"]["conditions"].append(condition(workload, "Admitted") | {"type": "Evicted", **reason})
     assert deadline(evicted).at == created + 100
     assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary
+
+
+def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker):
+    """On real objects, changed to the moment between the admission and the resume."""
+    [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
+    jobset["spec"]["suspend"], jobset["status"] = True, {}
+    state = JobState(jobset, (), workloads=[workload])
+    narrator = Narrator(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
+    for wait in (0, FIRST_REMINDER_SECONDS):
+        narrator.tell_of_state(state, state.created_at + wait)
+    cause = "Kueue has admitted it, but has not resumed the JobSet."
+    assert [event.text for event in narrator.take() if isinstance(event, Note)] == [
+        f"Kueue has admitted it from the queue {queue.name}.",
+        f"Still waiting after 2m00s. {cause}",
+    ]
+    summary = next_deadline(state, Timeouts(queue=100), state.created_at, Sightings()).failure.summary
+    assert summary.endswith(f"(100 s). {cause}")
 
 
 def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(kube, queue, blocker):
