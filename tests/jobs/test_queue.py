@@ -265,14 +265,15 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker
     jobset["spec"]["suspend"], jobset["status"] = True, {}
     state = JobState(jobset, (), workloads=[workload])
     narrator = Narrator(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
+    began = seconds(workload["metadata"]["creationTimestamp"])
     for wait in (0, FIRST_REMINDER_SECONDS):
-        narrator.tell_of_state(state, state.created_at + wait)
+        narrator.tell_of_state(state, began + wait)
     cause = "Kueue has admitted it, but has not resumed the JobSet."
     assert [event.text for event in narrator.take() if isinstance(event, Note)] == [
         f"Kueue has admitted it from the queue {queue.name}.",
         f"Still waiting after 2m00s. {cause}",
     ]
-    summary = next_deadline(state, Timeouts(queue=100), state.created_at, Sightings()).failure.summary
+    summary = next_deadline(state, Timeouts(queue=100), began, Sightings()).failure.summary
     assert summary.endswith(f"(100 s). {cause}")
 
 
