@@ -3,39 +3,61 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sandbox.cache import run
 
 
-def unpack(packages: Sequence[str], root: Path, without: Sequence[str] = ()) -> None:
-    """Unpack `packages` and all that they depend on, except those named in `without`."""
+def unpack(
+    packages: Sequence[str],
+    root: Path,
+    without: Sequence[str] = (),
+    from_release: Mapping[str, str] | None = None,
+) -> None:
+    """Unpack `packages` and all that they depend on, except those named in `without`.
+
+    `from_release` adds packages that each come alone from that release of Debian. A machine that knows no
+    mirror of Debian's gets its own system's build.
+    """
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / "usr" / name).mkdir(parents=True)
         (root / name).symlink_to(f"usr/{name}")
     with tempfile.TemporaryDirectory(dir=root) as scratch:
-        apt = Path(scratch)
-        (apt / "lists" / "partial").mkdir(parents=True)
-        (apt / "archives" / "partial").mkdir(parents=True)
-        # The machine's hooks would clean its own cache after an update of ours.
-        (apt / "no-hooks.conf").write_text(
-            "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
-        )
-        command = [
-            "apt-get",
-            f"--config-file={apt}/no-hooks.conf",
-            f"-oDir::State::lists={apt}/lists",
-            f"-oDir::Cache={apt}",
-            f"-oDir::State::status={os.devnull}",
-            "-oDebug::NoLocking=1",
-            "-oAPT::Sandbox::User=root",
-        ]
-        run(*command, "update")
-        run(*command, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
-        for package in sorted(apt.glob("archives/*.deb")):
+        folder = Path(scratch)
+        apt = _apt(folder)
+        run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
+        for name, release in (from_release or {}).items():
+            mirrors = run(*apt, "indextargets", "--format=$(REPO_URI)", "Label: Debian").split()
+            source = _apt(folder / name, f"deb {mirrors[0]} {release} main") if mirrors else apt
+            run("env", f"--chdir={folder}/archives", *source, "download", name)
+        for package in sorted(folder.glob("archives/*.deb")):
             if package.name.split("_")[0] not in without:
                 script = 'dpkg-deb --fsys-tarfile "$1" | tar -x --keep-directory-symlink -C "$2"'
                 run("bash", "-o", "pipefail", "-c", script, "unpack", package, root)
     for name in ("doc", "locale", "man"):
         shutil.rmtree(root / "usr" / "share" / name, ignore_errors=True)
+
+
+def _apt(folder: Path, source: str | None = None) -> list[str]:
+    """An apt-get with fresh lists in `folder`: of that source alone, or else of the machine's."""
+    (folder / "lists" / "partial").mkdir(parents=True)
+    (folder / "archives" / "partial").mkdir(parents=True)
+    # The machine's hooks would clean its own cache after an update of ours.
+    (folder / "no-hooks.conf").write_text(
+        "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+    )
+    command = [
+        "apt-get",
+        f"--config-file={folder}/no-hooks.conf",
+        f"-oDir::State::lists={folder}/lists",
+        f"-oDir::Cache={folder}",
+        f"-oDir::State::status={os.devnull}",
+        "-oDebug::NoLocking=1",
+        "-oAPT::Sandbox::User=root",
+    ]
+    if source:
+        (folder / "sources.list").write_text(f"{source}\n")
+        command += [f"-oDir::Etc::sourcelist={folder}/sources.list", f"-oDir::Etc::sourceparts={os.devnull}"]
+    run(*command, "update")
+    return command

@@ -25,15 +25,17 @@ def kubernetes() -> Path:
 
 def runtime() -> Path:
     """A root folder with containerd, iptables and a static BusyBox, which conda-forge lacks."""
-    packages = ("containerd", "iptables", "busybox-static")
+    packages = ("iptables", "busybox-static")
+    # Debian 12's containerd, 1.6.20, can drop what a container prints just before it exits.
+    newer = {"containerd": "trixie"}
 
     def build(root: Path) -> None:
-        debian.unpack(packages, root, without=("libc6", "libgcc-s1", "runc"))
+        debian.unpack(packages, root, without=("libc6", "libgcc-s1"), from_release=newer)
         for name in ("iptables", "iptables-save", "iptables-restore"):
             for family in (name, name.replace("ip", "ip6", 1)):
                 (root / "usr" / "sbin" / family).symlink_to("xtables-nft-multi")
 
-    return cached("runtime", packages, "Installing containerd", build)
+    return cached("runtime", (packages, newer), "Installing containerd", build)
 
 
 def busybox() -> Path:

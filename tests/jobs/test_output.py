@@ -275,3 +275,9 @@ def test_a_stream_that_goes_silent_while_the_job_runs_is_replaced(launch, proxy,
     job.release(0)
     follower.wait_for_line("two")
     assert follower.lines() == job.log(0)
+
+
+def test_the_node_keeps_the_last_line_of_a_container_that_exits_in_a_burst(launch, kube):
+    """An older containerd does not, and every test of a log's end then fails now and then."""
+    launch("yes '' | head -n 100000; echo end", num_nodes=2).wait()
+    assert [kube("logs", pod, "--tail=1").strip() for pod in kube.names("pods")] == ["end", "end"]
