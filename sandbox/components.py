@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sandbox import images, programs
+from sandbox import controllers, images, programs
 from sandbox.isolation import NODE_ADDRESS, NODE_NAME, POD_RANGE, SERVICE_RANGE
 from sandbox.layout import Layout
 
@@ -163,7 +163,7 @@ class Components:
             ln -s "$HOME" /etc/kueue/metrics/certs
             exec "$@"
         """
-        program = [str(programs.kueue() / "kueue"), self.kubeconfig]
+        program = [str(controllers.kueue() / "kueue"), self.kubeconfig]
         wrapper = ["unshare", "--mount", "sh", "-e", str(self._write("own-etc.sh", script))]
         return [*wrapper, *program, f"--config={self._write('kueue.json', config)}"]
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sandbox import SandboxError, images, keeper, programs
+from sandbox import SandboxError, controllers, images, keeper, programs
 from sandbox.cache import progress, side_by_side
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
@@ -22,7 +22,7 @@ ALL_IMAGES = tuple(images.RECIPES)
 
 def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
     """Install all that is lacking, side by side, together with any `others`."""
-    steps = [programs.jobset, programs.kubernetes, programs.runtime, *others]
+    steps = [controllers.jobset, programs.kubernetes, programs.runtime, *others]
     side_by_side([*steps, *(partial(images.archive, tag) for tag in tags)])
 
 
@@ -51,7 +51,7 @@ def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = Fa
 
 def add_kueue(layout: Layout) -> None:
     """To a sandbox that is up. It then manages the JobSets that name a queue, and no others."""
-    programs.kueue()
+    controllers.kueue()
     layout.kueue_wanted.touch()
     wait_until(layout.kueue_ready.exists, f"Kueue to start. Its log is in {layout.logs}", seconds=300)
 

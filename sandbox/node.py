@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from sandbox import certificates, images, isolation, programs, relay
+from sandbox import certificates, controllers, images, isolation, programs, relay
 from sandbox.cache import progress, run, say
 from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
 from sandbox.layout import Layout
@@ -31,7 +31,7 @@ class Node:
         self.children: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
         runtime = programs.runtime() / "usr"
         libraries = runtime / "lib" / "x86_64-linux-gnu"
-        path = [programs.kubernetes() / "bin", programs.jobset(), runtime / "bin", runtime / "sbin"]
+        path = [programs.kubernetes() / "bin", controllers.jobset(), runtime / "bin", runtime / "sbin"]
         self.env = {
             "PATH": os.pathsep.join([*map(str, path), "/usr/sbin:/usr/bin:/sbin:/bin"]),
             "LD_LIBRARY_PATH": str(libraries),
@@ -131,11 +131,11 @@ class Node:
         self.wait_for(what, "sh", "-c", create, stdin=json.dumps(trial))
 
     def install_jobset(self) -> None:
-        self.install_controller("jobset", programs.jobset(), self.components.jobset(), JOBSET_PORT)
+        self.install_controller("jobset", controllers.jobset(), self.components.jobset(), JOBSET_PORT)
         self.wait_for_default("JobSet's webhooks", "successPolicy", {})
 
     def install_kueue(self) -> None:
-        self.install_controller("kueue", programs.kueue(), self.components.kueue(), KUEUE_PORT)
+        self.install_controller("kueue", controllers.kueue(), self.components.kueue(), KUEUE_PORT)
         self.wait_for_default("Kueue's webhooks", "suspend", {"kueue.x-k8s.io/queue-name": "trial"})
         self.layout.kueue_ready.touch()
 

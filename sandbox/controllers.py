@@ -1,0 +1,80 @@
+"""Build the JobSet controller and Kueue as parts of one Go module, so that they share what is compiled."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from sandbox import conda
+from sandbox.cache import cached, run
+
+MODULES = {
+    "sigs.k8s.io/jobset": "v0.12.0",
+    "sigs.k8s.io/kueue": "v0.17.8",
+    # Kueue needs it with JobSet's newer Kubernetes libraries, and neither names a version.
+    "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus": "v1.1.1",
+}
+# Lines to leave out of Kueue: other kinds of job, ProvisioningRequests and the visibility server.
+# None would run here, and they need modules that not every Go proxy serves.
+KUEUE_CUTS = {
+    "pkg/controller/jobs/jobs.go": r'\t_ "(?!.*/jobset").*\n',
+    "pkg/controller/jobframework/validation.go": r".*\b(kfmpi|kftrainer|kftraining|awv1beta2|rayv1)\b.*\n",
+    "cmd/kueue/main.go": (
+        r"\tif .*(provisioning\.|VisibilityOnDemand).*\n(.*\n)+?\t}\n"
+        r'|.*(autoscaling|/provisioning"|/visibility").*\n'
+    ),
+}
+
+
+def jobset() -> Path:
+    """A folder with the controller, `jobset`, and its manifests under `components`."""
+
+    def build(folder: Path) -> None:
+        workspace = folder / "go"
+        _install("sigs.k8s.io/jobset", _source("sigs.k8s.io/jobset", workspace), folder, workspace)
+
+    return cached("jobset", MODULES, "Building the JobSet controller (this takes minutes)", build)
+
+
+def kueue() -> Path:
+    """Likewise. The demo does without it, so it is built when a test first asks for it."""
+    workspace = jobset() / "go"
+
+    def build(folder: Path) -> None:
+        source = shutil.copytree(_source("sigs.k8s.io/kueue", workspace), folder / "source")
+        for name, lines in KUEUE_CUTS.items():
+            file = source / name
+            file.write_text(re.sub(f"(?m)^(?:{lines})", "", file.read_text("utf-8")), "utf-8")
+        _go(workspace, "mod", "edit", f"-replace=sigs.k8s.io/kueue={source}")
+        _install("sigs.k8s.io/kueue/cmd/kueue", source, folder, workspace)
+        shutil.rmtree(source)
+        shutil.rmtree(workspace)
+
+    return cached("kueue", (MODULES, KUEUE_CUTS), "Building Kueue", build)
+
+
+def _source(module: str, workspace: Path) -> Path:
+    workspace.mkdir(exist_ok=True)
+    required = [f"require {name} {version}\n" for name, version in MODULES.items()]
+    (workspace / "go.mod").write_text("".join(["module controllers\ngo 1.26.0\n", *required]))
+    _go(workspace, "mod", "download", "-modcacherw", module)
+    return workspace / "modules" / f"{module}@{MODULES[module]}"
+
+
+def _install(package: str, source: Path, folder: Path, workspace: Path) -> None:
+    # Unoptimised, since this build is most of a cold start and the controller mostly waits.
+    flags = ("-mod=mod", "-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
+    _go(workspace, "build", *flags, "-buildvcs=false", "-o", folder, package)
+    shutil.copytree(source / "config" / "components", folder / "components")
+
+
+def _go(workspace: Path, *arguments: str | Path) -> None:
+    env = {key: value for key, value in os.environ.items() if key != "GOROOT"} | {
+        "GOPATH": str(workspace / "path"),
+        "GOMODCACHE": str(workspace / "modules"),
+        "GOCACHE": str(workspace / "build"),
+        "GOWORK": "off",
+        "CGO_ENABLED": "0",
+        "GOGC": "400",  # The compiler spends much of a cold build collecting garbage.
+    }
+    run(conda.programs("go", "go-nocgo==1.26.3") / "bin" / "go", "-C", workspace, *arguments, env=env)
