@@ -20,22 +20,23 @@ unit: lint ## The checks and tests that need no cluster and no root.
 soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
-bench: $(INSTALLED) ## What it costs to refuse input that is over a limit.
+bench: $(INSTALLED) ## What it costs to refuse input that is over a limit, and to upload a large workdir.
 	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.upload
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python -m sandbox shellcheck .ci/run $(SCRIPTS)/entrypoint.sh $(SCRIPTS)/barrier.sh
+	$(BIN)/python -m sandbox shellcheck .ci/run $(shell grep -l '^\#!' $(SCRIPTS)/*)
 
 up down: $(INSTALLED) ## Start or stop the sandbox.
 	@$(BIN)/python -m sandbox $@
 
 pins: $(BIN)/uv ## Move requirements-dev.txt to the newest versions.
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev --output-file requirements-dev.txt pyproject.toml
+		--group dev --all-extras --output-file requirements-dev.txt pyproject.toml
 
 schema: $(INSTALLED) ## Write the task file's JSON Schema anew from the models.
 	$(BIN)/python -m airflow_provider_konduktor.spec.schema > airflow_provider_konduktor/task.schema.json

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from sandbox import SandboxError, airflow_home, conda, lifecycle, programs, support
+from sandbox.buckets import Buckets
 from sandbox.cache import say
 from sandbox.layout import PROJECT, Layout
 
@@ -27,7 +28,8 @@ The README has the commands for a cluster on a laptop."""
 def up(layout: Layout) -> int:
     own = _prepare(layout)
     with lifecycle.running(layout, keep=True):
-        lifecycle.add_kueue(layout)
+        lifecycle.add(layout, *lifecycle.PARTS)
+        own |= airflow_home.with_a_bucket(Buckets.of(layout), {"kube_config_path": str(layout.kubeconfig)})
         airflow_home.write_env_file(layout.home / "env", own, programs.kubernetes() / "bin" / "kubectl")
     say("Up. To use it: . .sandbox/env")
     return 0

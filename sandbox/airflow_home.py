@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sandbox.buckets import BUCKET, Buckets
 from sandbox.cache import progress, run
 
 BIN = Path(sys.executable).parent
@@ -20,6 +21,15 @@ def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "AIRFLOW__API__HOST": "127.0.0.1",
         "AIRFLOW_CONN_KONDUKTOR_DEFAULT": json.dumps({"conn_type": "konduktor", "extra": dict(connection)}),
+    }
+
+
+def with_a_bucket(buckets: Buckets, connection: Mapping[str, str]) -> dict[str, str]:
+    """The connection konduktor_bucket, which is `connection` with the sandbox's S3."""
+    extra = {"bucket": f"s3://{BUCKET}/konduktor", "storage_conn_id": "sandbox_s3", **connection}
+    return {
+        "AIRFLOW_CONN_KONDUKTOR_BUCKET": json.dumps({"conn_type": "konduktor", "extra": extra}),
+        "AIRFLOW_CONN_SANDBOX_S3": json.dumps(buckets.aws_connection()),
     }
 
 

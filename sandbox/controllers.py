@@ -1,4 +1,4 @@
-"""Build the JobSet controller and Kueue as parts of one Go module, so that they share what is compiled."""
+"""Build the programs that come only as Go source. JobSet and Kueue share a module, and what is compiled."""
 
 import os
 import re
@@ -14,6 +14,9 @@ MODULES = {
     # Kueue needs it with JobSet's newer Kubernetes libraries, and neither names a version.
     "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus": "v1.1.1",
 }
+FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
+# Unoptimised, since these builds are most of a cold start and the programs mostly wait.
+QUICK = ("-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false")
 # Lines to leave out of Kueue: other kinds of job, ProvisioningRequests and the visibility server.
 # None would run here, and they need modules that not every Go proxy serves.
 KUEUE_CUTS = {
@@ -53,6 +56,16 @@ def kueue() -> Path:
     return cached("kueue", (MODULES, KUEUE_CUTS), "Building Kueue", build)
 
 
+def fake_gcs_server() -> Path:
+    def build(folder: Path) -> None:
+        (workspace := folder / "go").mkdir()
+        _go(workspace, "install", *QUICK, FAKE_GCS_SERVER)
+        (workspace / "bin" / "fake-gcs-server").rename(folder / "fake-gcs-server")
+        shutil.rmtree(workspace)
+
+    return cached("fake-gcs-server", FAKE_GCS_SERVER, "Building fake-gcs-server", build)
+
+
 def _source(module: str, workspace: Path) -> Path:
     workspace.mkdir(exist_ok=True)
     required = [f"require {name} {version}\n" for name, version in MODULES.items()]
@@ -62,15 +75,14 @@ def _source(module: str, workspace: Path) -> Path:
 
 
 def _install(package: str, source: Path, folder: Path, workspace: Path) -> None:
-    # Unoptimised, since this build is most of a cold start and the controller mostly waits.
-    flags = ("-mod=mod", "-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
-    _go(workspace, "build", *flags, "-buildvcs=false", "-o", folder, package)
+    _go(workspace, "build", "-mod=mod", *QUICK, "-o", folder, package)
     shutil.copytree(source / "config" / "components", folder / "components")
 
 
 def _go(workspace: Path, *arguments: str | Path) -> None:
     env = {key: value for key, value in os.environ.items() if key != "GOROOT"} | {
         "GOPATH": str(workspace / "path"),
+        "GOBIN": str(workspace / "bin"),
         "GOMODCACHE": str(workspace / "modules"),
         "GOCACHE": str(workspace / "build"),
         "GOWORK": "off",

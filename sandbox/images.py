@@ -12,15 +12,29 @@ from sandbox.cache import cached, run
 
 PAUSE = "sandbox.invalid/pause:1"
 PYTORCH = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
+OPENSSH = "sandbox.invalid/openssh:1"
+ROOT = "root:x:0:0:root:/root:/bin/sh\n"
+SSH_USERS = "sshd:x:100:65534::/run/sshd:/bin/false\ntrainer:x:4321:4321::/tmp:/bin/bash\n"
+LIBRARIES = "lib/x86_64-linux-gnu"
+LOADER = "lib64/ld-linux-x86-64.so.2"
+# No program in a pod may look for a cloud's metadata service.
+OFFLINE = ("AWS_EC2_METADATA_DISABLED=true", "NO_GCE_CHECK=true")
+CORE_TOOLS = ("bash", "coreutils", "dash", "findutils", "grep", "gzip", "sed", "tar")
+DEBIAN_BASES = {
+    "debian": CORE_TOOLS,
+    "openssh": (*CORE_TOOLS, "openssh-server"),
+    "fuse": ("fuse3",),
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    base: Literal["busybox", "debian", "dash"]
+    base: Literal["busybox", "debian", "dash", "openssh", "fuse"]
     packages: tuple[str, ...] = ()
     prefix: str = "/usr/local"
     user: str = ""
     command: tuple[str, ...] = ("sh",)
+    variables: tuple[str, ...] = OFFLINE
 
 
 RECIPES = {
@@ -34,6 +48,12 @@ RECIPES = {
         ("python=3.12", "pip", "pytorch-cpu==2.9.1", "libblas * *openblas", "scikit-learn"),
         prefix="/opt/conda",
     ),
+    "rclone/rclone:1.73.3": Recipe("fuse", ("rclone==1.73.3",)),
+    # It joins no tailnet. It shows what it was given, and ends on SIGTERM as the real one does.
+    "tailscale/tailscale:stable": Recipe(
+        "busybox", command=("sh", "-c", "trap exit TERM; env | grep ^TS_; sleep 2147483647 & wait")
+    ),
+    OPENSSH: Recipe("openssh", ("openmpi=5",)),
     "sandbox.invalid/busybox-nonroot:1": Recipe("busybox", user="4321:4321"),
     "sandbox.invalid/sh-only:1": Recipe("dash"),
 }
@@ -50,9 +70,9 @@ def archive(tag: str) -> Path:
                 roots.append(Path(scratch) / "root")
                 prefix = roots[-1] / recipe.prefix.lstrip("/")
                 conda.install(recipe.packages, prefix, used_at=recipe.prefix)
-                shutil.rmtree(prefix / "include")
+                shutil.rmtree(prefix / "include", ignore_errors=True)
             config = {
-                "Env": [f"PATH={recipe.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
+                "Env": [f"PATH={recipe.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin", *recipe.variables],
                 "User": recipe.user,
                 "Cmd": recipe.command,
             }
@@ -62,32 +82,42 @@ def archive(tag: str) -> Path:
     return cached(name, recipe, f"Building the image {tag}", build) / "image.tar"
 
 
+def ssh_client() -> list[str]:
+    """The command that runs the image's ssh on this machine, which may have none."""
+    root = _base("openssh")
+    loader = root / LIBRARIES / "ld-linux-x86-64.so.2"
+    return [str(loader), "--library-path", str(loader.parent), str(root / "usr/bin/ssh"), "-F", "/dev/null"]
+
+
 def _base(kind: str) -> Path:
     def build(root: Path) -> None:
-        if kind == "busybox":
-            (root / "bin").mkdir()
-            busybox = shutil.copy(programs.busybox(), root / "bin")
-            for applet in set(run(busybox, "--list").split()) - {"busybox"}:
-                (root / "bin" / applet).symlink_to("busybox")
-        elif kind == "debian":
-            debian.unpack(("bash", "coreutils", "dash", "findutils", "grep", "gzip", "sed", "tar"), root)
+        if kind in DEBIAN_BASES:
+            debian.unpack(DEBIAN_BASES[kind], root)
         else:
-            _copy_shell_alone(_base("debian"), root)
+            # conda-forge's rclone needs the loader, though no library. The public image's needs neither.
+            _copy(_base("debian"), root, f"{LIBRARIES}/ld-linux-x86-64.so.2", LOADER)
+        if kind == "dash":
+            _copy(_base("debian"), root, "bin/dash", "bin/sh")
+            _copy(_base("debian"), root, f"{LIBRARIES}/libc.so.6", f"{LIBRARIES}/libc.so.6")
+        elif kind in ("busybox", "fuse"):
+            _add_busybox(root)
         for name, mode in (("etc", 0o755), ("root", 0o700), ("tmp", 0o1777), (".", 0o755)):
             (root / name).mkdir(exist_ok=True)
             (root / name).chmod(mode)
-        (root / "etc" / "passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
+        (root / "etc" / "passwd").write_text(ROOT + (SSH_USERS if kind == "openssh" else ""))
         (root / "etc" / "group").write_text("root:x:0:\n")
 
-    return cached(f"root-{kind}", kind, f"Preparing the {kind} base", build)
+    return cached(f"root-{kind}", (kind, LOADER), f"Preparing the {kind} base", build)
 
 
-def _copy_shell_alone(source: Path, root: Path) -> None:
-    libraries = "lib/x86_64-linux-gnu"
-    for origin, target in (
-        ("bin/dash", "bin/sh"),
-        (f"{libraries}/libc.so.6", f"{libraries}/libc.so.6"),
-        (f"{libraries}/ld-linux-x86-64.so.2", "lib64/ld-linux-x86-64.so.2"),
-    ):
-        (root / target).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source / origin, root / target)
+def _add_busybox(root: Path) -> None:
+    (root / "bin").mkdir(exist_ok=True)
+    busybox = shutil.copy(programs.busybox(), root / "bin")
+    for applet in set(run(busybox, "--list").split()):
+        if not (root / "bin" / applet).exists():
+            (root / "bin" / applet).symlink_to("busybox")
+
+
+def _copy(source: Path, root: Path, origin: str, target: str) -> None:
+    (root / target).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source / origin, root / target)

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-from sandbox import cgroups
+from sandbox import buckets, cgroups
 from sandbox.layout import Layout
 from sandbox.support import NAMESPACES
 
@@ -42,9 +42,10 @@ def main(checkout: str, lock_fd: str, lifetime: str, *tags: str) -> None:
     try:
         layout.run.mkdir()
         cgroups.create(layout.name)
-        with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
-            node = [sys.executable, "-m", "sandbox.node", checkout, str(listener.fileno()), *tags]
-            subprocess.run(["unshare", *NAMESPACES, *node], stdin=node_end, pass_fds=[listener.fileno()])
+        ports = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(1 + buckets.LISTENERS)]
+        fds = [each.fileno() for each in ports]
+        node = [sys.executable, "-m", "sandbox.node", checkout, ",".join(map(str, fds)), *tags]
+        subprocess.run(["unshare", *NAMESPACES, *node], stdin=node_end, pass_fds=fds)
     finally:
         clear_up(layout)
 

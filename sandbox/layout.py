@@ -58,10 +58,9 @@ class Layout:
     def ready(self) -> Path:
         return self.run / "ready"
 
-    @property
-    def kueue_wanted(self) -> Path:
-        return self.run / "kueue-wanted"
+    def wanted(self, part: str) -> Path:
+        """Asks the node to add a part that the demo does without."""
+        return self.run / f"{part}-wanted"
 
-    @property
-    def kueue_ready(self) -> Path:
-        return self.run / "kueue-ready"
+    def added(self, part: str) -> Path:
+        return self.run / f"{part}-ready"

@@ -18,6 +18,7 @@ from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 
 ALL_IMAGES = tuple(images.RECIPES)
+PARTS = {"kueue": controllers.kueue, "s3": programs.seaweedfs, "gcs": controllers.fake_gcs_server}
 
 
 def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
@@ -49,11 +50,18 @@ def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = Fa
             process.communicate()
 
 
-def add_kueue(layout: Layout) -> None:
-    """To a sandbox that is up. It then manages the JobSets that name a queue, and no others."""
-    controllers.kueue()
-    layout.kueue_wanted.touch()
-    wait_until(layout.kueue_ready.exists, f"Kueue to start. Its log is in {layout.logs}", seconds=300)
+def add(layout: Layout, *parts: str) -> None:
+    """To a sandbox that is up. Kueue then manages the JobSets that name a queue, and no others."""
+    side_by_side([PARTS[part] for part in parts])
+    for part in parts:
+        layout.wanted(part).touch()
+
+    def added() -> bool:
+        if not layout.ready.exists():
+            raise SandboxError(f"The sandbox has stopped. Its logs are in {layout.logs}.")
+        return all(layout.added(part).exists() for part in parts)
+
+    wait_until(added, f"{', '.join(parts)} to start. The logs are in {layout.logs}", seconds=300)
 
 
 def down(layout: Layout) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from sandbox import certificates, controllers, images, isolation, programs, relay
+from sandbox import buckets, certificates, controllers, images, isolation, programs, relay
 from sandbox.cache import progress, run, say
 from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
 from sandbox.layout import Layout
@@ -137,7 +137,16 @@ class Node:
     def install_kueue(self) -> None:
         self.install_controller("kueue", controllers.kueue(), self.components.kueue(), KUEUE_PORT)
         self.wait_for_default("Kueue's webhooks", "suspend", {"kueue.x-k8s.io/queue-name": "trial"})
-        self.layout.kueue_ready.touch()
+
+    def install_s3(self) -> None:
+        self.start(buckets.s3_command(self.layout), name="s3")
+        wait_until(buckets.make_s3_buckets, "SeaweedFS", every=0.2)
+        self.wait_for("S3", programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{buckets.S3_PORT}/public")
+
+    def install_gcs(self) -> None:
+        self.start(buckets.gcs_command(self.layout), name="gcs")
+        url = f"http://127.0.0.1:{buckets.Buckets.of(self.layout).gcs_port}/storage/v1/b/{buckets.BUCKET}"
+        self.wait_for("fake-gcs-server", programs.busybox(), "wget", "-qO-", url)
 
     def prepare_node(self) -> None:
         node = f"node/{isolation.NODE_NAME}"
@@ -150,13 +159,16 @@ class Node:
         self.wait_for("kube-proxy", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
 
     def serve(self) -> None:
-        """Collect orphans, as process 1 must, and add Kueue when asked, until one of our programs ends."""
+        """Collect orphans, as process 1 must, and add a part when asked, until one of our programs ends."""
+        parts = {"s3": self.install_s3, "gcs": self.install_gcs, "kueue": self.install_kueue}
         while True:
             pid, _ = os.waitpid(-1, os.WNOHANG)
             if pid in self.children:
                 self.fail(self.children[pid][0])
-            if self.layout.kueue_wanted.exists() and not self.layout.kueue_ready.exists():
-                self.install_kueue()
+            for part, install in parts.items():
+                if self.layout.wanted(part).exists() and not self.layout.added(part).exists():
+                    install()
+                    self.layout.added(part).touch()
             if not pid:
                 time.sleep(0.2)
 
@@ -166,10 +178,10 @@ def _end_with_keeper() -> None:
     os._exit(0)
 
 
-def main(checkout: str, listener_fd: str, *tags: str) -> None:
+def main(checkout: str, listener_fds: str, *tags: str) -> None:
     threading.Thread(target=_end_with_keeper, daemon=True).start()
     layout = Layout(Path(checkout))
-    listener = socket.socket(fileno=int(listener_fd))
+    listener, *for_buckets = (socket.socket(fileno=int(fd)) for fd in listener_fds.split(","))
     isolation.isolate_files(layout)
     isolation.isolate_network()
     addresses = ["127.0.0.1", isolation.NODE_ADDRESS, isolation.API_SERVICE_ADDRESS]
@@ -177,6 +189,7 @@ def main(checkout: str, listener_fd: str, *tags: str) -> None:
     certificates.write_kubeconfig(layout.run / "kubeconfig", layout.run, API_PORT)
     certificates.write_kubeconfig(layout.kubeconfig, layout.run, listener.getsockname()[1])
     relay.start(listener, API_PORT)
+    buckets.open_ports(layout, for_buckets)
     node = Node(layout)
     node.boot(list(tags))
     layout.ready.touch()

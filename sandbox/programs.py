@@ -19,6 +19,10 @@ def kubernetes() -> Path:
     )
 
 
+def seaweedfs() -> Path:
+    return conda.programs("seaweedfs", "seaweedfs==4.18")
+
+
 def runtime() -> Path:
     """A root folder with containerd, iptables and a static BusyBox, which conda-forge lacks."""
     packages = ("iptables", "busybox-static")
