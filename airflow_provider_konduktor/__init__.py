@@ -17,10 +17,13 @@ if TYPE_CHECKING:
         OOMKilled,
         QueueTimeout,
         ResultError,
+        SecretError,
         SpecError,
         StartupError,
+        StorageError,
     )
     from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
+    from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
     from airflow_provider_konduktor.operators.cluster import KonduktorCleanupOperator
     from airflow_provider_konduktor.operators.jobset import (
         JobSetDeleteOperator,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
         JobSetSuspendOperator,
     )
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+    from airflow_provider_konduktor.operators.secret import KonduktorSecretOperator
     from airflow_provider_konduktor.pipeline import konduktor_pipeline
     from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
@@ -48,11 +52,15 @@ __all__ = [
     "KonduktorError",
     "KonduktorHook",
     "KonduktorLaunchOperator",
+    "KonduktorSecretOperator",
+    "KonduktorStorageHook",
     "OOMKilled",
     "QueueTimeout",
     "ResultError",
+    "SecretError",
     "SpecError",
     "StartupError",
+    "StorageError",
     "konduktor_pipeline",
     "render",
 ]
@@ -66,6 +74,8 @@ _MODULES = {
     "JobSetTrigger": "triggers.jobset",
     "KonduktorHook": "hooks.konduktor",
     "KonduktorLaunchOperator": "operators.launch",
+    "KonduktorSecretOperator": "operators.secret",
+    "KonduktorStorageHook": "hooks.storage",
     "konduktor_pipeline": "pipeline",
     "render": "rendering",
 }

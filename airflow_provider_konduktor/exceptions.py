@@ -17,6 +17,14 @@ class ClusterError(KonduktorError):
     """The cluster could not be found or reached, or it refused a request."""
 
 
+class StorageError(KonduktorError):
+    """A bucket or a git repository could not be used."""
+
+
+class SecretError(KonduktorError):
+    """A secret that the task names is missing, or cannot be used."""
+
+
 class QueueTimeout(KonduktorError):
     """No rank got a node within `queue_timeout`."""
 

@@ -17,8 +17,8 @@ def _text(label: str, description: str, example: str) -> dict[str, Any]:
 CONNECTION_FIELDS = {
     "kubernetes_conn_id": _text(
         "Kubernetes connection",
-        "Take the credentials from this Kubernetes connection. Choose at most one of the first four "
-        "fields. With none, Airflow's own pod's credentials are used, or else its default kubeconfig.",
+        "Take the credentials from this Kubernetes connection. Choose at most one source of "
+        "credentials. With none, Airflow's own pod's credentials are used, or else its default kubeconfig.",
         "kubernetes_default",
     ),
     "in_cluster": _field("In cluster", "Use the service account of the pod that Airflow runs in.", "boolean"),
@@ -31,6 +31,16 @@ CONNECTION_FIELDS = {
         "This field drops line breaks, so paste JSON: kubectl config view --minify --flatten -o json",
         format="password",
     ),
+    "eks_cluster": _text("EKS cluster", "Its name or its ARN. No kubeconfig is then needed.", "training"),
+    "aws_conn_id": _text(
+        "AWS connection", "For the EKS cluster. By default, Airflow's own role.", "aws_default"
+    ),
+    "gke_cluster": _text(
+        "GKE cluster", "Its location and name. No kubeconfig is then needed.", "us-central1/training"
+    ),
+    "gcp_conn_id": _text(
+        "Google connection", "For the GKE cluster. By default, Airflow's own account.", "google_cloud_default"
+    ),
     "cluster_context": _text(
         "Context", "The kubeconfig's context. By default, its current one.", "kind-kind"
     ),
@@ -39,6 +49,16 @@ CONNECTION_FIELDS = {
     "image": _text("Default image", "For a task file that has no resources.image_id.", "python:3.12-slim"),
     "image_pull_auth": _text(
         "Image pull Secrets", "Names of Secrets in the namespace, separated by commas.", "registry-login"
+    ),
+    "bucket": _text("Bucket", "For large uploads, outputs and checkpoints.", "s3://models/konduktor"),
+    "storage_conn_id": _text(
+        "Storage connection", "An AWS or Google Cloud connection, for buckets.", "aws_default"
+    ),
+    "pod_credentials": _text(
+        "Pod credentials",
+        "Which keys a pod gets: those that the storage connection stores (connection, the default), the "
+        "worker's long-lived ones too (copy), or none (service_account).",
+        "service_account",
     ),
     "config": _text(
         "Configuration",
@@ -49,8 +69,13 @@ CONNECTION_FIELDS = {
 SETTINGS = {
     "helper_image": (
         "busybox:1.37-musl",
-        "The image whose /bin/busybox is copied into a pod that has a workdir or peers. It must be static.",
+        "The image whose /bin/busybox is copied into a pod that has files or peers. It must be static.",
     ),
+    "rclone_image": (
+        "rclone/rclone:1.73.3",
+        "The image whose static rclone is copied into a pod that uses a bucket.",
+    ),
+    "tailscale_image": ("tailscale/tailscale:stable", "The sidecar of a pod that joins a tailnet."),
     "installation_id": (
         "",
         "A name for this Airflow that no other one using the same namespaces has. It labels every object, "
@@ -58,7 +83,7 @@ SETTINGS = {
     ),
     "allowed_paths": (
         "",
-        "Folders, separated by commas, that a workdir may come from besides the DAG bundle and the git "
+        "Folders, separated by commas, that local files may come from besides the DAG bundle and the git "
         "repository that holds it.",
     ),
 }
@@ -82,8 +107,8 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-konduktor",
         "name": "Konduktor",
         "description": "Train models on Kubernetes with Konduktor task files and JobSets.",
-        "hooks": modules("hooks.konduktor"),
-        "operators": modules("operators.launch", "operators.jobset", "operators.cluster"),
+        "hooks": modules("hooks.konduktor", "hooks.storage"),
+        "operators": modules("operators.launch", "operators.jobset", "operators.cluster", "operators.secret"),
         "sensors": modules("sensors.jobset"),
         "triggers": modules("triggers.jobset"),
         "connection-types": [

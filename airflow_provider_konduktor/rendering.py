@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
-from airflow_provider_konduktor.manifests.pod import Site
+from airflow_provider_konduktor.manifests.supplies import Site
 from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.spec.source import Spec
@@ -48,6 +48,7 @@ def plan_of(
     context: Mapping[str, Any] | None,
     site: Site,
     defaults: Defaults,
+    secret_envs: Mapping[str, str] | None = None,
 ) -> Plan:
     """The plan for a spec that no operator holds."""
     templates = Templates(context or {})
@@ -59,6 +60,7 @@ def plan_of(
         templates=templates if templated else None,
         envs=renderer.argument(envs, "envs"),
         overrides=renderer.argument(overrides, "overrides"),
+        secret_envs=secret_envs,
         defaults=defaults,
     )
     return Plan(loaded, site)

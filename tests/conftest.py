@@ -7,13 +7,22 @@ import uuid
 import pytest
 
 from sandbox import airflow_home, lifecycle, support
+from sandbox.buckets import Buckets
 from sandbox.layout import Layout
 
 # Before Airflow is imported: no test may see a person's settings, connections or cluster.
 HOME = tempfile.TemporaryDirectory(prefix="konduktor-tests-")
-for name in [name for name in os.environ if name.startswith(("AIRFLOW", "KUBERNETES_SERVICE"))]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("AIRFLOW", "KUBERNETES_SERVICE", "AWS_", "GOOGLE_", "GIT_"))
+]:
     del os.environ[name]
 os.environ.update(airflow_home.offline(os.devnull), AIRFLOW_HOME=HOME.name)
+os.environ.update(
+    dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GIT_CONFIG_GLOBAL"), os.devnull)
+)
+os.environ["CLOUDSDK_CONFIG"] = HOME.name
 
 pytest_plugins = ["tests.support.left_out", "tests.support.post_mortem", "tests.support.side_by_side"]
 
@@ -38,11 +47,15 @@ def kube(sandbox):
 def connection(monkeypatch):
     """Makes a connection with the given extra, and returns its id."""
 
-    def make(conn_type="konduktor", **extra):
+    def make(conn_type="konduktor", login=None, password=None, extra=None, **fields):
         conn_id = f"c{uuid.uuid4().hex}"
-        monkeypatch.setenv(
-            f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps({"conn_type": conn_type, "extra": extra})
-        )
+        given = {
+            "conn_type": conn_type,
+            "login": login,
+            "password": password,
+            "extra": (extra or {}) | fields,
+        }
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(given))
         return conn_id
 
     return make
@@ -61,6 +74,43 @@ def launch(hook, kube):
     from tests.support.jobs import Job, task
 
     return lambda run, **keys: Job(hook, kube, hook.launch(task(run, **keys)))
+
+
+@pytest.fixture
+def s3(sandbox):
+    from tests.support.buckets import S3Place
+
+    lifecycle.add(Layout(), "s3")
+    return S3Place(Buckets.of(Layout()))
+
+
+@pytest.fixture
+def gcs(sandbox, monkeypatch):
+    from tests.support.buckets import GcsPlace
+
+    lifecycle.add(Layout(), "gcs")
+    place = GcsPlace(Buckets.of(Layout()))
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", place.endpoint)
+    return place
+
+
+@pytest.fixture
+def launcher(kube, connection):
+    """Makes a `launch` whose connection has the bucket `place`, if one is given, and these fields."""
+    from airflow_provider_konduktor import KonduktorHook
+    from tests.support.jobs import Job, task
+
+    def make(place=None, **fields):
+        if place:
+            fields = {"bucket": place.url, "storage_conn_id": connection(**place.connection)} | fields
+        hook = KonduktorHook(
+            connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace, **fields)
+        )
+        return lambda run, secret_envs=None, **keys: Job(
+            hook, kube, hook.launch(task(run, **keys), secret_envs=secret_envs)
+        )
+
+    return make
 
 
 def _airflow(sandbox, tmp_path_factory, **options):
@@ -101,7 +151,7 @@ def breakable(second_airflow):
 
 @pytest.fixture(scope="session")
 def kueue(sandbox):
-    lifecycle.add_kueue(Layout())
+    lifecycle.add(Layout(), "kueue")
 
 
 @pytest.fixture

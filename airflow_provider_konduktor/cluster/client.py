@@ -35,6 +35,8 @@ class Client:
     def __init__(self, access: Access) -> None:
         self._credentials = Credentials(access)
         self._roots = dict(ROOTS)
+        # For answers that are worth keeping for as long as the client is.
+        self.memory: dict[object, Any] = {}
         self._has_logged_in = False
         self._rejected_since: float | None = None
         self._requests = aiohttp.ClientSession()

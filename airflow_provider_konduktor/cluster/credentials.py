@@ -5,6 +5,7 @@ import io
 import os
 import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,15 @@ PLUGIN_SECONDS = 120
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """What a cloud says of its cluster. `authority` is in base64, and `token` gives one that is good now."""
+
+    server: str
+    authority: str | None
+    token: Callable[[], str]
+
+
+@dataclass(frozen=True)
 class Access:
     """Where credentials come from. With no source: the pod's own if there are any, else the kubeconfig."""
 
@@ -30,6 +40,7 @@ class Access:
     kube_config: str | None = field(default=None, repr=False)
     context: str | None = None
     verify_tls: bool = True
+    managed: Callable[[], Endpoint] | None = None
 
 
 def load_configuration(access: Access) -> tuple[Any, str, str | None]:
@@ -38,6 +49,9 @@ def load_configuration(access: Access) -> tuple[Any, str, str | None]:
     from kubernetes.config import incluster_config
 
     configuration = client.Configuration()
+    if access.managed:
+        _load_endpoint(access.managed(), configuration)
+        return configuration, "default", None
     unsaid = not (access.kube_config or access.kube_config_path or access.context)
     in_pod = (
         "KUBERNETES_SERVICE_HOST" in os.environ and Path(incluster_config.SERVICE_TOKEN_FILENAME).exists()
@@ -63,6 +77,27 @@ def load_configuration(access: Access) -> tuple[Any, str, str | None]:
     if not access.verify_tls:
         configuration.verify_ssl = False
     return configuration, namespace or "default", context
+
+
+def _load_endpoint(endpoint: Endpoint, configuration: Any) -> None:
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    cluster = {"server": endpoint.server} | (
+        {"certificate-authority-data": endpoint.authority} if endpoint.authority else {}
+    )
+    parts = {
+        "cluster": cluster,
+        "user": {"token": endpoint.token()},
+        "context": {"cluster": "own", "user": "own"},
+    }
+    kubeconfig = {f"{kind}s": [{"name": "own", kind: part}] for kind, part in parts.items()}
+    KubeConfigLoader(kubeconfig, active_context="own").load_and_set(configuration)
+
+    def refresh(each: Any) -> None:
+        # Releases of the client keep it under different keys.
+        each.api_key = dict.fromkeys(each.api_key, f"Bearer {endpoint.token()}")
+
+    configuration.refresh_api_key_hook = refresh
 
 
 @dataclass(frozen=True)
@@ -91,7 +126,8 @@ class Credentials:
             async with asyncio.timeout(PLUGIN_SECONDS):
                 return await self._get()
         except TimeoutError:
-            raise ClusterError(f"The kubeconfig's plugin gave no token in {PLUGIN_SECONDS} s.") from None
+            source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
+            raise ClusterError(f"{source} gave no token in {PLUGIN_SECONDS} s.") from None
 
     async def _get(self) -> tuple[Login, dict[str, str]]:
         async with self._lock:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 
 MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
@@ -24,6 +25,7 @@ class LogSource:
     container: str
     # The container has been restarted, and this is the log of the one before.
     previous: bool = False
+    hidden: Hidden | None = None
 
 
 class Cursor(NamedTuple):
@@ -139,6 +141,7 @@ async def read_log(
     params = {"follow": str(follow).lower()} | ({"sinceTime": cursor.stamp} if cursor.stamp else {})
     if tail is not None:
         params["tailLines"] = str(tail)
+    mask = await mask_for(client, source.hidden)
     splitter, resumer, first = LineSplitter(), Resumer(cursor), True
 
     def batches(raw: list[bytes]) -> Iterator[Batch]:
@@ -146,7 +149,7 @@ async def read_log(
         for at in range(0, len(raw), BATCH_LINES):
             if lines := resumer.fresh(raw[at : at + BATCH_LINES]):
                 unjoined, first = first and not resumer.joined, False
-                yield Batch(lines, resumer.cursor, resumer.first_stamp if unjoined else None)
+                yield Batch(list(map(mask, lines)), resumer.cursor, resumer.first_stamp if unjoined else None)
 
     async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:

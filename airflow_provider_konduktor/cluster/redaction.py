@@ -1,8 +1,10 @@
 """Keep a task's values out of a refusal that quotes them, as validation and admission policies do."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from airflow_provider_konduktor.manifests.conventions import variables
@@ -14,7 +16,7 @@ SHORTEST = 8
 WORD = re.compile(r"[\w+/=.-]+")
 # These hold the names of the job and its task, without which a refusal makes no sense.
 OUR_VARIABLES = re.compile(
-    r"(AIRFLOW_CTX|_KONDUKTOR)_.*|KONDUKTOR_(JOB_NAME|OUTPUT_DIR)|SKYPILOT_(TASK_ID|CLUSTER_INFO)|PLUTO_RUN_ID"
+    r"(AIRFLOW_CTX|_KONDUKTOR)_.*|KONDUKTOR_(JOB_NAME|OUTPUT_DIR|OUTPUT_URI|CHECKPOINT_URI)|SKYPILOT_(TASK_ID|CLUSTER_INFO)|PLUTO_RUN_ID"
 )
 
 
@@ -35,5 +37,10 @@ def _values(sent: Any) -> Iterator[str]:
         sent = {step["path"][1:]: step.get("value") for step in sent}
     scripts = (sent or {}).get("stringData", {})
     yield from (scripts[name] for name in ("run.sh", "setup.sh") if name in scripts)
+    for encoded in filter(None, (sent or {}).get("data", {}).values()):
+        yield encoded
+        # Not an archive, whose words would be many and mean nothing.
+        with suppress(UnicodeDecodeError):
+            yield base64.b64decode(encoded).decode()
     if "spec" in (sent or {}):
         yield from (value for name, value in variables(sent) if not OUR_VARIABLES.fullmatch(name))

@@ -15,12 +15,31 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.manifests.conventions import HELPER_IMAGE
-from airflow_provider_konduktor.manifests.pod import Site
+from airflow_provider_konduktor.hooks.clouds.aws import EksCluster
+from airflow_provider_konduktor.hooks.clouds.base import (
+    AWS_TYPE,
+    FROM_CONNECTION,
+    GCP_TYPE,
+    POD_CREDENTIALS,
+    CloudConnection,
+)
+from airflow_provider_konduktor.hooks.clouds.gcp import GkeCluster
+from airflow_provider_konduktor.manifests.conventions import HELPER_IMAGE, RCLONE_IMAGE, TAILSCALE_IMAGE
+from airflow_provider_konduktor.manifests.supplies import Site
 from airflow_provider_konduktor.provider_info import CONNECTION_FIELDS
+from airflow_provider_konduktor.spec.buckets import BucketUrl
 from airflow_provider_konduktor.spec.layers import Defaults
 
-SOURCES = ("kubernetes_conn_id", "in_cluster", "kube_config_path", "kube_config_secret", "kube_config")
+SOURCES = (
+    "kubernetes_conn_id",
+    "in_cluster",
+    "kube_config_path",
+    "kube_config_secret",
+    "kube_config",
+    "eks_cluster",
+    "gke_cluster",
+)
+LINKS = {"kubernetes_conn_id": "kubernetes", "aws_conn_id": AWS_TYPE, "gcp_conn_id": GCP_TYPE}
 SWITCHES = ("in_cluster", "disable_verify_ssl")
 
 
@@ -30,13 +49,20 @@ class Settings:
     namespace: str | None = None
     defaults: Defaults = field(default_factory=Defaults)
     pull_secrets: tuple[str, ...] = ()
+    storage_conn_id: str | None = None
+    pod_credentials: str = FROM_CONNECTION
 
     async def namespace_for(self, client: Client, chosen: str | None) -> str:
         return chosen or self.namespace or await client.default_namespace()
 
     def site(self, variables: Mapping[str, str] | None = None) -> Site:
-        helper_image = conf.get("konduktor", "helper_image", fallback="") or HELPER_IMAGE
-        return Site(self.pull_secrets, helper_image, variables or {}, installation_id())
+        usual = {
+            "helper_image": HELPER_IMAGE,
+            "rclone_image": RCLONE_IMAGE,
+            "tailscale_image": TAILSCALE_IMAGE,
+        }
+        images = {name: conf.get("konduktor", name, fallback="") or image for name, image in usual.items()}
+        return Site(self.pull_secrets, variables=variables or {}, installation=installation_id(), **images)
 
 
 def installation_id() -> str | None:
@@ -44,25 +70,30 @@ def installation_id() -> str | None:
 
 
 def load_settings(conn_id: str | None) -> Settings:
-    def fields_of(conn_id: str, types: tuple[str, ...]) -> dict[str, Any]:
-        with _must_exist(conn_id, types[0]):
-            return _fields(BaseHook.get_connection(conn_id), types)
+    def read(conn_id: str, conn_type: str) -> Connection:
+        with _must_exist(conn_id, conn_type):
+            return BaseHook.get_connection(conn_id)
 
-    fields = fields_of(conn_id, ("konduktor", "kubernetes")) if conn_id is not None else {}
-    linked = fields.get("kubernetes_conn_id")
-    return _settings((fields_of(linked, ("kubernetes",)) if linked else {}) | fields)
+    fields = _fields(read(conn_id, "konduktor"), ("konduktor", "kubernetes")) if conn_id is not None else {}
+    return _settings(fields, read(*link) if (link := _link(fields)) else None)
 
 
 async def aload_settings(conn_id: str | None) -> Settings:
     """For the triggerer, whose event loop must not block."""
 
-    async def fields_of(conn_id: str, types: tuple[str, ...]) -> dict[str, Any]:
-        with _must_exist(conn_id, types[0]):
-            return _fields(await BaseHook.aget_connection(conn_id), types)
+    async def read(conn_id: str, conn_type: str) -> Connection:
+        with _must_exist(conn_id, conn_type):
+            return await BaseHook.aget_connection(conn_id)
 
-    fields = await fields_of(conn_id, ("konduktor", "kubernetes")) if conn_id is not None else {}
-    linked = fields.get("kubernetes_conn_id")
-    return _settings((await fields_of(linked, ("kubernetes",)) if linked else {}) | fields)
+    fields = (
+        _fields(await read(conn_id, "konduktor"), ("konduktor", "kubernetes")) if conn_id is not None else {}
+    )
+    return _settings(fields, await read(*link) if (link := _link(fields)) else None)
+
+
+def _link(fields: dict[str, Any]) -> tuple[str, str] | None:
+    """The id and the type of the other connection that has the cluster's credentials."""
+    return next(((fields[key], conn_type) for key, conn_type in LINKS.items() if key in fields), None)
 
 
 @contextmanager
@@ -71,8 +102,11 @@ def _must_exist(conn_id: str, conn_type: str) -> Iterator[None]:
     try:
         yield
     except AirflowNotFoundException:
+        uses = (
+            "the worker's own credentials" if conn_type in (AWS_TYPE, GCP_TYPE) else "the default kubeconfig"
+        )
         raise ClusterError(
-            f"Airflow has no connection named {conn_id}. To make one that uses the default kubeconfig: "
+            f"Airflow has no connection named {conn_id}. To make one that uses {uses}: "
             f"airflow connections add {shlex.quote(conn_id)} --conn-type {conn_type}"
         ) from None
 
@@ -80,8 +114,7 @@ def _must_exist(conn_id: str, conn_type: str) -> Iterator[None]:
 def _fields(connection: Connection, types: tuple[str, ...]) -> dict[str, Any]:
     """The fields that are set. Whatever could quietly lead to the wrong cluster is an error."""
     name = f"The connection {connection.conn_id}"
-    if connection.conn_type not in types:
-        raise ClusterError(f"{name} has the type {connection.conn_type}. It must be {' or '.join(types)}.")
+    _check_type(connection, types)
     try:
         extra = json.loads(connection.extra or "{}").items()
     except (ValueError, AttributeError):
@@ -98,7 +131,46 @@ def _fields(connection: Connection, types: tuple[str, ...]) -> dict[str, Any]:
         _check_known(name, [*fields, *(["host"] if connection.host else [])])
     if len(sources := [key for key in SOURCES if key in fields]) > 1:
         raise ClusterError(f"{name} sets {' and '.join(sources)}. Keep one source of credentials.")
+    _check_values(name, fields)
     return fields
+
+
+def _check_type(connection: Connection, types: tuple[str, ...]) -> None:
+    if connection.conn_type not in types:
+        raise ClusterError(
+            f"The connection {connection.conn_id} has the type {connection.conn_type}. "
+            f"It must be {' or '.join(types)}."
+        )
+
+
+def _check_values(name: str, fields: dict[str, Any]) -> None:
+    for link, cluster in (("aws_conn_id", "eks_cluster"), ("gcp_conn_id", "gke_cluster")):
+        if link in fields and cluster not in fields:
+            raise ClusterError(
+                f"{name} sets {link}, which is for {cluster}. For a bucket, set storage_conn_id."
+            )
+    if fields.get("pod_credentials", FROM_CONNECTION) not in POD_CREDENTIALS:
+        raise ClusterError(f"{name} must have one of {', '.join(POD_CREDENTIALS)} as its pod_credentials.")
+    if "bucket" in fields:
+        try:
+            fields["bucket"] = BucketUrl.parse(fields["bucket"])
+        except ValueError as error:
+            raise ClusterError(f"{name} has a bucket that {error}.") from None
+
+
+def _managed(fields: dict[str, Any], linked: Connection | None) -> EksCluster | GkeCluster | None:
+    for key, conn_type, kind in (
+        ("eks_cluster", AWS_TYPE, EksCluster),
+        ("gke_cluster", GCP_TYPE, GkeCluster),
+    ):
+        if key in fields:
+            if linked:
+                _check_type(linked, (conn_type,))
+            return kind(
+                str(fields[key]).strip(),
+                CloudConnection.of(linked) if linked else CloudConnection("", conn_type),
+            )
+    return None
 
 
 def _check_known(name: str, keys: list[str]) -> None:
@@ -115,7 +187,9 @@ def _check_known(name: str, keys: list[str]) -> None:
             raise ClusterError(f"{name} sets {key}, which this version does not know. {remedy}")
 
 
-def _settings(fields: dict[str, Any]) -> Settings:
+def _settings(fields: dict[str, Any], linked: Connection | None) -> Settings:
+    if linked and "kubernetes_conn_id" in fields:
+        fields = _fields(linked, ("kubernetes",)) | fields
     text = fields.get("kube_config_secret") or fields.get("kube_config")
     access = Access(
         in_cluster="in_cluster" in fields,
@@ -123,9 +197,11 @@ def _settings(fields: dict[str, Any]) -> Settings:
         kube_config=json.dumps(text) if isinstance(text, dict) else text,
         context=fields.get("cluster_context"),
         verify_tls="disable_verify_ssl" not in fields,
+        managed=_managed(fields, linked),
     )
     pull_secrets = fields.get("image_pull_auth", ())
     if isinstance(pull_secrets, str):
         pull_secrets = pull_secrets.replace(",", " ").split()
-    defaults = Defaults(fields.get("image"), fields.get("queue"), fields.get("config"))
-    return Settings(access, fields.get("namespace"), defaults, tuple(pull_secrets))
+    defaults = Defaults(fields.get("image"), fields.get("queue"), fields.get("config"), fields.get("bucket"))
+    storage = fields.get("storage_conn_id"), fields.get("pod_credentials", FROM_CONNECTION)
+    return Settings(access, fields.get("namespace"), defaults, tuple(pull_secrets), *storage)

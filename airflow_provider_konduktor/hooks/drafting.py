@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.hooks.session import Session
+from airflow_provider_konduktor.hooks.supplying import gather
 from airflow_provider_konduktor.jobs.plan import Plan
 from airflow_provider_konduktor.jobs.survey import survey
 from airflow_provider_konduktor.manifests.conventions import Object
@@ -16,9 +17,12 @@ if TYPE_CHECKING:
     from airflow.sdk.types import Logger
 
 
-def objects_to_submit(session: Session, plan: Plan, identity: Identity, log: Logger) -> list[Object]:
+def objects_to_submit(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> list[Object]:
     _check_context(session, plan, log)
-    draft = plan.draft(identity, session.call(survey) if plan.needs_nodes else None)
+    supplies = gather(session, plan, identity.namespace, storage_conn_id, log)
+    draft = plan.draft(identity, supplies, session.call(survey) if plan.needs_nodes else None)
     for warning in draft.warnings:
         log.warning("%s", warning)
     for note in draft.notes:

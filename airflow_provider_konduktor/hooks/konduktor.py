@@ -70,13 +70,17 @@ class KonduktorHook(BaseHook):
         envs: Mapping[str, Any] | None = None,
         overrides: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
+        secret_envs: Mapping[str, str] | None = None,
         namespace: str | None = None,
+        storage_conn_id: str | None = None,
     ) -> JobRef:
-        """Start a new job at each call. The arguments are those of `render`."""
-        plan = plan_of(spec, envs, overrides, context, self._settings.site(), self._settings.defaults)
+        """Start a new job at each call. The arguments are those of `render` and of the operator."""
+        plan = plan_of(
+            spec, envs, overrides, context, self._settings.site(), self._settings.defaults, secret_envs
+        )
         with self._session(namespace or plan.namespace) as (session, namespace):
             identity = plan.identity(new_token(), namespace)
-            return session.call(submit, objects_to_submit(session, plan, identity, self.log))
+            return session.call(submit, objects_to_submit(session, plan, identity, storage_conn_id, self.log))
 
     def get_job(
         self, name: str, *, namespace: str | None = None, uid: str | None = None

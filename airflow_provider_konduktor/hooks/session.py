@@ -20,6 +20,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 # After SIGTERM, requests get this long to end: a create that is cut off may land after we have looked for it.
 GRACE_SECONDS = 1.5
+TOLD_TO_STOP = "The worker was told to stop."
 
 
 class Interrupted(KonduktorError):
@@ -42,6 +43,11 @@ class Session:
         """Make the present call, and any later one, raise Interrupted. Safe in a signal's handler."""
         self._interrupted_at = self._interrupted_at or time.monotonic()
         self._loop.call_soon_threadsafe(self._interruption.set)
+
+    def check(self) -> None:
+        """For long work on the calling thread."""
+        if self._interrupted_at:
+            raise Interrupted(TOLD_TO_STOP)
 
     def insist(self) -> None:
         """From now on no call is interrupted."""
@@ -92,7 +98,7 @@ class Session:
             if self._interrupted_at:
                 left = self._interrupted_at + grace - time.monotonic()
                 if left <= 0 or not (await asyncio.wait([work], timeout=left))[0]:
-                    raise Interrupted("The worker was told to stop.")
+                    raise Interrupted(TOLD_TO_STOP)
             return work.result()
         finally:
             work.cancel()

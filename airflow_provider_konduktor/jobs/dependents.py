@@ -11,7 +11,7 @@ from airflow_provider_konduktor.manifests.identity import OWNER_LABEL
 async def patch_if_ours(
     client: Client, kind: str, ref: JobRef, owner: str, steps: list[Object]
 ) -> Object | None:
-    """None if there is no such object, or it is not ours. The Role needs no right to read a Secret."""
+    """None if there is no such object, or it is not ours."""
     test = {"op": "test", "path": "/metadata/labels/" + OWNER_LABEL.replace("/", "~1"), "value": owner}
     try:
         return await client.patch(kind, ref.namespace, ref.name, [test, *steps])
@@ -32,12 +32,23 @@ async def own_dependents(client: Client, jobset: Object) -> set[str]:
             client, kind, JobRef(name, ref.namespace), owner, steps
         ):
             missing.add(name)
+    if any(name in needed for _, name in conventions.dependents(ref.name)):
+        await _discard(client, "Service", JobRef(conventions.pending_service(ref.name), ref.namespace), owner)
     return missing
 
 
 async def discard_dependents(client: Client, job: JobRef, owner: str) -> None:
     """Those that no JobSet owns."""
-    for kind, name in conventions.dependents(job.name):
-        item = await patch_if_ours(client, kind, JobRef(name, job.namespace), owner, [])
-        if item and not item["metadata"].get("ownerReferences"):
-            await client.delete(kind, job.namespace, name, item["metadata"]["uid"], "Background")
+    for kind, name in (*conventions.dependents(job.name), ("Service", conventions.pending_service(job.name))):
+        await _discard(client, kind, JobRef(name, job.namespace), owner)
+
+
+async def find_loose(client: Client, kind: str, ref: JobRef, owner: str) -> Object | None:
+    """Its metadata, if it is ours and has no owner."""
+    item = await patch_if_ours(client, kind, ref, owner, [])
+    return item["metadata"] if item and not item["metadata"].get("ownerReferences") else None
+
+
+async def _discard(client: Client, kind: str, ref: JobRef, owner: str) -> None:
+    if metadata := await find_loose(client, kind, ref, owner):
+        await client.delete(kind, ref.namespace, ref.name, metadata["uid"], "Background")

@@ -10,7 +10,15 @@ from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object, is_wrapped
 
 JOB_LABEL = "batch.kubernetes.io/job-name"
-STEPS = {"setup": " in setup", "barrier": " at the barrier", "files": " while unpacking the workdir"}
+STEPS = {
+    "bucket": " while checking that it can write its outputs",
+    "files": " while fetching its files",
+    "setup": " in setup",
+    "ssh": " while starting SSH",
+    "barrier": " at the barrier",
+    "checkpoint": " while restoring its checkpoint",
+    "outputs": " while uploading its outputs",
+}
 # A Job's clock starts a little before its pods are made.
 DEADLINE_SLACK_SECONDS = 5
 

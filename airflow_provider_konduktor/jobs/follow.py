@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
-from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.cluster.errors import ApiError, retrying
+from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs import last_lines
@@ -235,7 +236,10 @@ class _Follower:
         try:
             return Outcome(replace(job, result=await self._result(state)))
         except ValueError as cause:
-            return Outcome(job, Failure("ResultError", f"{job.name} completed, but its result.json {cause}."))
+            outputs = f" Its outputs are in {job.output_uri}." if job.output_uri else ""
+            return Outcome(
+                job, Failure("ResultError", f"{job.name} completed, but its result.json {cause}.{outputs}")
+            )
 
     async def _result(self, state: JobState) -> object:
         first = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
@@ -243,19 +247,32 @@ class _Follower:
             self.narrator.say("No finished pod of rank 0 is left, so there is no result to read.")
         if first is None or first.report is None:
             return None
-        frames = []
+        frames, source = [], first.log_source()
         if first.report.sha256:
             try:
-                source = first.log_source()
-                frames = await last_lines.tail(self._cluster, source, FRAME_SEARCH_LINES, PATIENCE_SECONDS)
+                whole = replace(source, hidden=None)
+                frames = await last_lines.tail(self._cluster, whole, FRAME_SEARCH_LINES, PATIENCE_SECONDS)
             except ApiError as error:
                 if error.status not in (400, 404):
                     raise  # The log is still there, so another try can read it.
                 raise ValueError(f"travels in rank 0's log, which cannot be read: {error}") from None
         result, notes = read_result(first.report, frames)
+        shown = await self._without_secrets(result, source.hidden)
+        if shown != result:
+            notes.add("result.json holds the value of a secret, which arrives as ***.")
         for note in sorted(notes):
             self.narrator.say(note)
-        return result
+        return shown
+
+    async def _without_secrets(self, result: object, hidden: Hidden | None) -> object:
+        if result is None:
+            return None
+        try:
+            return (await retrying(PATIENCE_SECONDS)(mask_for, self._cluster, hidden)).within(result)
+        except ApiError:
+            raise  # Another try can read them.
+        except ClusterError as error:
+            raise ValueError(f"cannot be shown: {str(error).rstrip('.')}") from None
 
 
 def _deleted(job: JobSummary) -> Outcome:

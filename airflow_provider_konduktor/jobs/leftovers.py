@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.jobs import stop
+from airflow_provider_konduktor.jobs.dependents import find_loose
+from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests import identity
-from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.conventions import Object, dependents, pending_service
 
 
 @dataclass
@@ -45,24 +47,36 @@ class Holding:
 
 
 async def holdings(cluster: Cluster, namespace: str, installation: str) -> tuple[list[Holding], list[str]]:
-    """Those with a live JobSet or a loose object, and why any kind of object could not be listed."""
+    """Those with a live JobSet or a loose object, and why any could not be looked for."""
     selector = f"{identity.INSTALLATION_LABEL}={identity.label_value(installation)},{identity.OWNER_LABEL}"
     found: defaultdict[str, Holding] = defaultdict(Holding)
-    refusals = []
-    # In the order of their creation, so that a job made meanwhile never seems to have lost its JobSet.
-    for kind in ("Secret", "Service"):
-        try:
-            items, _ = await cluster.list(kind, namespace, selector, metadata_only=True)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            refusals.append(f"{kind}s cannot be listed, so any that a crash left will stay. {error}")
-            continue
-        for metadata in (item["metadata"] for item in items if not item["metadata"].get("ownerReferences")):
-            found[metadata["labels"][identity.OWNER_LABEL]].loose.append((kind, metadata))
+    refusals: list[str] = []
+    # Before the JobSets, so that a job made meanwhile never seems to have lost its own.
+    try:
+        services, _ = await cluster.list("Service", namespace, selector, metadata_only=True)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        services, refusals = (
+            [],
+            [f"Services cannot be listed, so what a crash left with no owner stays. {error}"],
+        )
+    for metadata in (each["metadata"] for each in services if not each["metadata"].get("ownerReferences")):
+        owner = metadata["labels"][identity.OWNER_LABEL]
+        found[owner].loose += [*await _secrets_behind(cluster, metadata, owner), ("Service", metadata)]
     for jobset in (await cluster.list("JobSet", namespace, selector))[0]:
         found[jobset["metadata"]["labels"][identity.OWNER_LABEL]].jobset = jobset
     return [each for each in found.values() if each.origin and (each.is_live or each.loose)], refusals
+
+
+async def _secrets_behind(cluster: Cluster, service: Object, owner: str) -> list[tuple[str, Object]]:
+    """The loose ones of the job that this Service marks as pending, if it does."""
+    job = service["name"].rpartition("-")[0]
+    names = [
+        name for kind, name in dependents(job) if kind == "Secret" and service["name"] == pending_service(job)
+    ]
+    found = [await find_loose(cluster, "Secret", JobRef(name, service["namespace"]), owner) for name in names]
+    return [("Secret", metadata) for metadata in found if metadata]
 
 
 async def clear_away(cluster: Cluster, holding: Holding) -> None:

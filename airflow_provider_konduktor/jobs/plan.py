@@ -8,12 +8,15 @@ from airflow_provider_konduktor.manifests.identity import MAX_NAME, Identity, jo
 from airflow_provider_konduktor.manifests.job import Draft, manifest_draft, task_draft
 from airflow_provider_konduktor.manifests.placement.choice import ANY_NODE
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor.manifests.pod import Site
+from airflow_provider_konduktor.manifests.supplies import Site, Supplies
 from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
-from airflow_provider_konduktor.storage.workdir import pack_workdir
+from airflow_provider_konduktor.spec.secrets import SECRET
+from airflow_provider_konduktor.storage.shipping import Shipment
 
 # Stands for the random token in objects that are only shown.
 PREVIEW_TOKEN = "preview"
+# It passes for a label's value, an image's tag and a name.
+PLACEHOLDER = "known-at-run-time"
 
 
 def new_token() -> str:
@@ -21,11 +24,12 @@ def new_token() -> str:
 
 
 class Plan:
-    """A job's objects, but for its identity and the nodes that it may use.
+    """A job's objects, but for its identity, the nodes that it may use, and what only the network can give.
 
     Attributes:
         namespace: The one that a manifest names.
         needs_nodes: Whether what the cluster has would change the job's objects.
+        shipment: A task's local files.
     """
 
     def __init__(
@@ -34,7 +38,8 @@ class Plan:
         self.layers = loaded.layers
         self.namespace: str | None = None
         self.needs_nodes = False
-        self._loaded = loaded
+        self.loaded = loaded
+        self.shipment: Shipment | None = None
         self._site = site
         if isinstance(loaded, LoadedManifest):
             self.namespace = loaded.manifest.metadata.get("namespace")
@@ -43,7 +48,7 @@ class Plan:
             chooses = loaded.layers.last("accelerator_label") != ANY_NODE
             self.needs_nodes = chooses and loaded.task.resources.accelerators is not None
             self._name = loaded.task.name, MAX_NAME
-            self._workdir = pack_workdir(loaded, allowed_paths)
+            self.shipment = Shipment(loaded, allowed_paths)
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
         stem, longest = self._name
@@ -51,10 +56,26 @@ class Plan:
             job_name(stem, token, longest), namespace, token, origin or {}, self._site.installation
         )
 
-    def draft(self, identity: Identity, inventory: Inventory | None = None) -> Draft:
-        if isinstance(self._loaded, LoadedManifest):
-            draft = manifest_draft(self._loaded, identity)
+    @property
+    def resumes(self) -> bool:
+        return isinstance(self.loaded, LoadedTask) and self.loaded.task.resources.job_config.resume
+
+    def draft(
+        self, identity: Identity, supplies: Supplies | None = None, inventory: Inventory | None = None
+    ) -> Draft:
+        """With no `supplies`, the objects are only fit to be shown."""
+        supplies = supplies or self._stand_ins()
+        if isinstance(self.loaded, LoadedManifest):
+            draft = manifest_draft(self.loaded, identity, supplies)
         else:
-            draft = task_draft(self._loaded, identity, self._site, self._workdir, inventory or Inventory())
-        draft.warnings[:0] = self._loaded.warnings
+            draft = task_draft(self.loaded, identity, self._site, supplies, inventory or Inventory())
+        draft.warnings[:0] = self.loaded.warnings
+        draft.notes[:0] = self.shipment.notes if self.shipment else ()
         return draft
+
+    def _stand_ins(self) -> Supplies:
+        supplies = self.shipment.preview() if self.shipment else Supplies()
+        references = self.loaded.secret_envs
+        supplies.values = {name: PLACEHOLDER for name, each in references.items() if each.kind != SECRET}
+        supplies.offline = True
+        return supplies

@@ -7,9 +7,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from airflow_provider_konduktor.cluster.hiding import Hidden
 from airflow_provider_konduktor.cluster.logs import LogSource
 from airflow_provider_konduktor.jobs.report import Report
-from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX, Object
+from airflow_provider_konduktor.manifests.conventions import (
+    ATTEMPT_LABEL,
+    JOBSET_NAME_LABEL,
+    POD_INDEX,
+    Object,
+)
 
 JOBSET = "jobset.sigs.k8s.io/"
 OF_THE_DISK = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
@@ -170,7 +176,9 @@ class Rank:
 
     def log_source(self, container: str | None = None) -> LogSource:
         metadata = self.pod["metadata"]
-        return LogSource(metadata["namespace"], metadata["name"], container or self.main_container)
+        namespace, job = metadata["namespace"], metadata["labels"][JOBSET_NAME_LABEL]
+        hidden = Hidden.of(namespace, job, self.attempt, self.pod)
+        return LogSource(namespace, metadata["name"], container or self.main_container, hidden=hidden)
 
 
 def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:

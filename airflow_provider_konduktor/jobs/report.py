@@ -10,7 +10,7 @@ class Report:
 
     Attributes:
         exit: The user's own exit code, which the container's is not always.
-        step: start, files, setup, barrier or run.
+        step: How far it got, such as setup, barrier or run.
         how: "ended", or "stopped" if the cluster brought the rank down.
         first: The run's first event as rank 0 told it, such as "failed 3". Empty if it told none.
         value: The text of a small result.json.

@@ -18,7 +18,7 @@ from airflow_provider_konduktor.jobs.ranks import (
 )
 from airflow_provider_konduktor.jobs.record import Record, Span
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
-from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION
+from airflow_provider_konduktor.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
 from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
 
@@ -246,7 +246,15 @@ class JobState:
     def summary(self, now: float) -> JobSummary:
         ended = seconds(self.ending["lastTransitionTime"]) if self.ending else now
         ref, age = self.ref, max(round(ended - self.created_at), 0)
-        job = JobSummary(ref.name, ref.namespace, ref.uid, self.phase, self.size, self.restarts)
+        job = JobSummary(
+            ref.name,
+            ref.namespace,
+            ref.uid,
+            self.phase,
+            self.size,
+            self.restarts,
+            output_uri=self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION),
+        )
         if not (self._spans or self.record.until):
             # A job that has ended did run, though no pod is left to say when.
             return job if self.ending else replace(job, queued_seconds=age)

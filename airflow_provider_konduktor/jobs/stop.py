@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
+from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.dependents import discard_dependents
@@ -14,6 +16,8 @@ from airflow_provider_konduktor.jobs.view import JobView
 from airflow_provider_konduktor.manifests.conventions import Object, pod_specs
 
 MARGIN_SECONDS = 120
+# The delete comes first in importance, and SIGKILL may be near.
+SECRETS_SECONDS = 0.5
 
 
 async def delete(cluster: Cluster, ref: JobRef) -> None:
@@ -33,10 +37,20 @@ async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobRef 
 async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobRef | None:
     """With no `uid`, its creation may have been cut off, and have left objects that nothing owns."""
     cluster.trust_credentials()
-    stopped = await delete_unless_over(cluster, await find_own(cluster, ref, owner))
+    if jobset := await find_own(cluster, ref, owner):
+        await _learn_secrets(cluster, jobset)
+    stopped = await delete_unless_over(cluster, jobset)
     if ref.uid is None:
         await discard_dependents(cluster, ref, owner)
     return stopped
+
+
+async def _learn_secrets(cluster: Cluster, jobset: Object) -> None:
+    """They go with the JobSet, and its last lines cannot be shown without them."""
+    state, pod = JobState(jobset, ()), jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    with suppress(ClusterError, TimeoutError):
+        async with asyncio.timeout(SECRETS_SECONDS):
+            await mask_for(cluster, Hidden.of(state.ref.namespace, state.ref.name, state.restarts, pod))
 
 
 async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:

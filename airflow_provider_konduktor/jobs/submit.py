@@ -9,7 +9,7 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, 
 from airflow_provider_konduktor.jobs.dependents import discard_dependents, own_dependents, patch_if_ours
 from airflow_provider_konduktor.jobs.lookup import find_own
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.conventions import Object, pending_service
 from airflow_provider_konduktor.manifests.identity import OWNER_LABEL
 
 STRICT = {"fieldValidation": "Strict"}
@@ -20,6 +20,8 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
     *dependents, wanted = objects
     ref, owner = _address(wanted)
     try:
+        if dependents:
+            await _mark_as_pending(client, dependents[0], ref)
         for item in dependents:
             await _create_dependent(client, item)
         if not (jobset := await _create(client, wanted) or await find_own(client, ref, owner)):
@@ -39,6 +41,18 @@ async def repair(client: Client, jobset: Object, objects: list[Object], missing:
         if item["metadata"]["name"] in missing:
             await _create_dependent(client, item)
     return await own_dependents(client, jobset)
+
+
+async def _mark_as_pending(client: Client, first: Object, job: JobRef) -> None:
+    metadata = first["metadata"] | {"name": pending_service(job.name)}
+    try:
+        await _create(
+            client,
+            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}},
+        )
+    except ApiError as error:
+        if error.status != 403:  # A quota or a policy against Services is no reason to refuse the job.
+            raise
 
 
 async def _discard_unless_created(client: Client, ref: JobRef, owner: str) -> None:

@@ -13,9 +13,14 @@ JOBSET_API = manifest.JOBSET_API
 
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
-BARRIER_PORT = 29490
+CHECKPOINT_DIR = f"{HOME}/checkpoint"
+# In memory, and where Konduktor keeps the same things.
+PRIVATE_DIR = "/run/konduktor"
+BARRIER_PORT, SSH_PORT = 29490, 2222
 # Static, so that it runs in any image. The plain busybox tag needs its own C library.
 HELPER_IMAGE = "busybox:1.37-musl"
+RCLONE_IMAGE = "rclone/rclone:1.73.3"
+TAILSCALE_IMAGE = "tailscale/tailscale:stable"
 
 JOBSET_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
@@ -31,17 +36,27 @@ def scripts_secret(job: str) -> str:
     return f"{job}-scripts"
 
 
-def workdir_secret(job: str) -> str:
-    return f"{job}-workdir"
+def files_secret(job: str) -> str:
+    return f"{job}-files"
+
+
+def values_secret(job: str) -> str:
+    return f"{job}-secrets"
+
+
+def registry_secret(job: str) -> str:
+    return f"{job}-registry"
+
+
+def pending_service(job: str) -> str:
+    """It exists while the job's Secrets have no owner, so that cleanup can find them without a list."""
+    return f"{job}-pending"
 
 
 def dependents(job: str) -> list[tuple[str, str]]:
     """The kind and name of each object that a job may have beside its JobSet."""
-    return [
-        ("Secret", scripts_secret(job)),
-        ("Secret", workdir_secret(job)),
-        ("Service", barrier_service(job)),
-    ]
+    secrets = (scripts_secret, files_secret, values_secret, registry_secret)
+    return [*(("Secret", name(job)) for name in secrets), ("Service", barrier_service(job))]
 
 
 def pod_specs(jobset: Object) -> list[Object]:
@@ -51,13 +66,21 @@ def pod_specs(jobset: Object) -> list[Object]:
 
 def variables(jobset: Object) -> list[tuple[str, str]]:
     """The name and value of each variable that the JobSet sets to plain text."""
-    return [
-        (entry["name"], entry["value"])
-        for pod in pod_specs(jobset)
-        for container in (*pod.get("initContainers", ()), *pod.get("containers", ()))
-        for entry in container.get("env", ())
-        if "value" in entry
-    ]
+    return [(entry["name"], entry["value"]) for entry in _env_entries(jobset) if "value" in entry]
+
+
+def containers(pod: Object) -> list[Object]:
+    return [*pod.get("initContainers", ()), *pod.get("containers", ())]
+
+
+def _env_entries(jobset: Object) -> list[Object]:
+    return [entry for pod in pod_specs(jobset) for each in containers(pod) for entry in each.get("env", ())]
+
+
+def secret_keys(jobset: Object) -> set[tuple[str, str]]:
+    """The Secret and the key behind each variable that has one."""
+    sources = (entry.get("valueFrom", {}).get("secretKeyRef") for entry in _env_entries(jobset))
+    return {(each.get("name"), each.get("key")) for each in sources if each}
 
 
 def is_wrapped(jobset: Object) -> bool:
@@ -73,4 +96,6 @@ def needed_dependents(jobset: Object) -> set[str]:
     """The names of the Secrets and the Service that its pods cannot start without."""
     volumes = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
     names = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+    names |= {name for name, _ in secret_keys(jobset)}
+    names |= {each.get("name") for pod in pod_specs(jobset) for each in pod.get("imagePullSecrets", ())}
     return names | ({barrier_service(jobset["metadata"]["name"])} if has_barrier(jobset) else set())

@@ -14,6 +14,9 @@ INSTALLATION_LABEL = PREFIX + "installation"
 DETACHED_LABEL = PREFIX + "detached"
 STALL_ANNOTATION = PREFIX + "stall-seconds"
 RECORD_ANNOTATION = PREFIX + "record"
+OUTPUT_ANNOTATION = PREFIX + "output-uri"
+# On a pod: JSON with the keys of each Secret whose values are kept out of its log.
+HIDDEN_ANNOTATION = PREFIX + "hidden"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
 # What JobSet's webhook takes for a task of 100,000 pods.
 MAX_NAME = 41
@@ -54,6 +57,7 @@ class Identity:
         origin: The task instance: dag-id, task-id, run-id and map-index.
         installation: Which Airflow that task instance is in.
         detached: Whether the task ends without waiting for the job.
+        continues: The `lineage` of the earlier job whose work this one goes on with.
     """
 
     name: str
@@ -62,6 +66,12 @@ class Identity:
     origin: Mapping[str, str] = field(default_factory=dict)
     installation: str | None = None
     detached: bool = False
+    continues: str | None = None
+
+    @property
+    def lineage(self) -> str:
+        """The name of the first job of this work. Its checkpoints are kept under that."""
+        return self.continues or self.name
 
     @property
     def barrier_token(self) -> str:

@@ -5,21 +5,29 @@ import json
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from airflow_provider_konduktor.manifests import conventions, metadata
+from airflow_provider_konduktor.manifests import conventions, metadata, registry
+from airflow_provider_konduktor.manifests.bucket_mounts import mounts_part
+from airflow_provider_konduktor.manifests.buckets import buckets_part
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor.manifests.fabric import fabric_warnings
-from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.manifests.files import archives_data, files_part
+from airflow_provider_konduktor.manifests.identity import HIDDEN_ANNOTATION, Identity
 from airflow_provider_konduktor.manifests.jobset import jobset
 from airflow_provider_konduktor.manifests.own_jobset import own_jobset
+from airflow_provider_konduktor.manifests.parts import Part
 from airflow_provider_konduktor.manifests.placement.choice import place
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor.manifests.pod import Site, pod_spec
+from airflow_provider_konduktor.manifests.pod import pod_spec
+from airflow_provider_konduktor.manifests.remote_access import ssh_part, tailscale_part
+from airflow_provider_konduktor.manifests.secrets import marked_part, named_part
+from airflow_provider_konduktor.manifests.supplies import Site, Supplies
 from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
 from airflow_provider_konduktor.spec.tree import dig
 
-SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh")
+SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh")
 # A Secret holds 1 MiB, and our own scripts take their share.
 MAX_SCRIPT_BYTES = 1_000_000
+MAX_SECRET_BYTES = 1 << 20
 # Past 1.5 MiB the API server answers 500, which would be tried again for minutes.
 MAX_JOBSET_BYTES = 1 << 20
 
@@ -33,26 +41,42 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
 
 
-def manifest_draft(loaded: LoadedManifest, identity: Identity) -> Draft:
-    item = _checked(loaded, own_jobset(loaded, identity))
-    return Draft([item], warnings=fabric_warnings(item))
+def manifest_draft(loaded: LoadedManifest, identity: Identity, supplies: Supplies) -> Draft:
+    marked = marked_part(loaded, identity.name, supplies)
+    item = own_jobset(loaded, identity, marked.variables)
+    secrets = _secrets(loaded, identity, item, marked, supplies)
+    return Draft([*secrets, _checked(loaded, item)], warnings=fabric_warnings(item))
 
 
 def task_draft(
-    loaded: LoadedTask, identity: Identity, site: Site, workdir: bytes | None, inventory: Inventory
+    loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, inventory: Inventory
 ) -> Draft:
-    task, placement = loaded.task, None
-    draft = Draft(_dependents(loaded, identity, workdir))
+    task, job, placement, draft = loaded.task, identity.name, None, Draft([])
     if gpus := task.resources.accelerators:
         labels = metadata.for_jobset(loaded.layers, {"labels": task.resources.labels})["labels"]
         placement = place(gpus, inventory, loaded.layers, queued=QUEUE_LABEL in labels)
         draft.notes += placement.notes
         draft.warnings += placement.warnings
-    pod, notes = pod_spec(loaded, identity.name, site, placement)
-    draft.notes += notes
-    draft.objects.append(_checked(loaded, jobset(loaded, identity, pod)))
+    named, marked = named_part(loaded, supplies), marked_part(loaded, job, supplies)
+    asked = named.variables | task.envs | marked.variables
+    whole = Part.joined(
+        (
+            files_part(loaded, job, supplies),
+            buckets_part(loaded, identity, site, supplies, set(asked)),
+            mounts_part(loaded, site),
+            ssh_part(loaded, job),
+            tailscale_part(loaded, job, site),
+            named,
+            marked,
+        )
+    )
+    pod, notes = pod_spec(loaded, identity, site, placement, whole, asked)
+    draft.notes += notes + whole.notes
+    item = jobset(loaded, identity, pod, whole.annotations)
+    secrets = _secrets(loaded, identity, item, whole, supplies)
+    draft.objects = [*_dependents(loaded, identity, whole, supplies), *secrets, _checked(loaded, item)]
     if task.gang_size > 1:
-        draft.warnings += fabric_warnings(draft.objects[-1])
+        draft.warnings += fabric_warnings(item)
     return draft
 
 
@@ -68,7 +92,7 @@ def _checked(loaded: Loaded, item: Object) -> Object:
     claimed = {dig(each, "metadata", "name") for each in claims}
     for pod in conventions.pod_specs(item):
         volumes = claimed | {each["name"] for each in pod.get("volumes", ())}
-        for container in (*pod.get("initContainers", ()), *pod["containers"]):
+        for container in conventions.containers(pod):
             for mount in container.get("volumeMounts", ()):
                 if (name := mount.get("name", "with no name")) not in volumes:
                     where = f"{mount['mountPath']} in {container['name']}"
@@ -78,20 +102,26 @@ def _checked(loaded: Loaded, item: Object) -> Object:
     return item
 
 
-def _dependents(loaded: LoadedTask, identity: Identity, workdir: bytes | None) -> list[Object]:
-    def item(kind: str, name: str, **content: object) -> Object:
-        about = metadata.signed(metadata.for_dependents(loaded.layers), identity, name)
-        return {"apiVersion": "v1", "kind": kind, "metadata": about, **content}
+def _dependent(loaded: Loaded, identity: Identity, kind: str, name: str, **content: Object) -> Object:
+    size = sum(len(each.encode()) for each in content.get("stringData", {}).values())
+    size += sum(len(each) * 3 // 4 for each in content.get("data", {}).values())
+    if size > MAX_SECRET_BYTES:
+        raise loaded.error("", f"needs {size:,} bytes in its Secret {name}, and the limit is 1 MiB.")
+    about = metadata.signed(metadata.for_dependents(loaded.layers), identity, name)
+    return {"apiVersion": "v1", "kind": kind, "metadata": about, **content}
 
+
+def _dependents(loaded: LoadedTask, identity: Identity, whole: Part, supplies: Supplies) -> list[Object]:
     task, job = loaded.task, identity.name
     if (size := len((task.setup + task.run).encode())) > MAX_SCRIPT_BYTES:
         raise loaded.error("run", f"and setup hold {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}.")
-    scripts = {name: (files(__package__) / "scripts" / name).read_text() for name in SCRIPTS}
-    scripts |= {"setup.sh": task.setup, "run.sh": task.run, "token": identity.barrier_token}
-    objects = [item("Secret", conventions.scripts_secret(job), stringData=scripts)]
-    if workdir is not None:
-        packed = {"workdir.tar.gz": base64.b64encode(workdir).decode()}
-        objects.append(item("Secret", conventions.workdir_secret(job), data=packed))
+    scripts = {
+        name: (files(__package__) / "scripts" / name).read_text() for name in (*SCRIPTS, *whole.scripts)
+    }
+    scripts |= whole.texts | {"setup.sh": task.setup, "run.sh": task.run, "token": identity.barrier_token}
+    objects = [_dependent(loaded, identity, "Secret", conventions.scripts_secret(job), stringData=scripts)]
+    if data := archives_data(loaded, supplies):
+        objects.append(_dependent(loaded, identity, "Secret", conventions.files_secret(job), data=data))
     if task.gang_size > 1:
         # Its name resolves before any pod starts. A pod's own name would not, and DNS remembers a miss.
         barrier = {
@@ -99,5 +129,35 @@ def _dependents(loaded: LoadedTask, identity: Identity, workdir: bytes | None) -
             "ports": [{"name": "tcp-barrier", "port": conventions.BARRIER_PORT}],
             "publishNotReadyAddresses": True,
         }
-        objects.append(item("Service", conventions.barrier_service(job), spec=barrier))
+        objects.append(
+            _dependent(loaded, identity, "Service", conventions.barrier_service(job), spec=barrier)
+        )
+    return objects
+
+
+def _secrets(
+    loaded: Loaded, identity: Identity, item: Object, part: Part, supplies: Supplies
+) -> list[Object]:
+    """The Secrets of the job's values and of its registry's login. The JobSet `item` is changed to suit."""
+    name, objects = conventions.values_secret(identity.name), []
+    data = {key: base64.b64encode(value.encode()).decode() for key, value in part.values.items()}
+    known = {each: secret.get("data") or {} for each, secret in supplies.found.items()}
+    if supplies.offline:
+        known = {
+            each: {key: registry.STAND_IN for other, key in conventions.secret_keys(item) if other == each}
+            for each, _ in conventions.secret_keys(item)
+        }
+    if logins := registry.take_logins(item, known | {name: data}):
+        pull = conventions.registry_secret(identity.name)
+        objects.append(_dependent(loaded, identity, "Secret", pull, **registry.pull_secret(logins)))
+    used = conventions.secret_keys(item) | {(name, key) for key in part.key_files}
+    if data := {key: value for key, value in data.items() if (name, key) in used}:
+        objects.append(_dependent(loaded, identity, "Secret", name, data=data))
+    hidden: dict[str, list[str]] = {}
+    for secret, key in dict.fromkeys(part.hidden):
+        if (secret, key) in used or (secret != name and not key.startswith(registry.LOGIN_PREFIX)):
+            hidden.setdefault(secret, []).append(key)
+    for entry in item["spec"]["replicatedJobs"] if hidden else ():
+        on_pods = entry["template"]["spec"]["template"]["metadata"]
+        on_pods.setdefault("annotations", {})[HIDDEN_ANNOTATION] = json.dumps(hidden)
     return objects

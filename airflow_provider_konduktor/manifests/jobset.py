@@ -1,8 +1,9 @@
 """A task's JobSet: its one replicated job, and what restarts it."""
 
 from airflow_provider_konduktor.manifests import conventions, metadata
+from airflow_provider_konduktor.manifests.buckets import output_uri
 from airflow_provider_konduktor.manifests.conventions import GIVE_UP_CODE, RESTART_CODE, Object
-from airflow_provider_konduktor.manifests.identity import STALL_ANNOTATION, Identity
+from airflow_provider_konduktor.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION, Identity
 from airflow_provider_konduktor.manifests.merge import merged
 from airflow_provider_konduktor.manifests.volumes import claim_templates
 from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
@@ -14,13 +15,15 @@ DO_NOT_EVICT = {
 }
 
 
-def jobset(loaded: LoadedTask, identity: Identity, pod: Object) -> Object:
+def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dict[str, str]) -> Object:
     task, layers, resources = loaded.task, loaded.layers, loaded.task.resources
     own = {"labels": resources.labels | metadata.konduktor_labels(identity.name, resources.accelerators)}
     about = metadata.signed(metadata.for_jobset(layers, own), identity, identity.name)
     if stall := resources.job_config.stall_seconds:
         about["annotations"][STALL_ANNOTATION] = str(stall)
-    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT}, own)
+    if layers.bucket:
+        about["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
+    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT | annotations}, own)
     on_pods["labels"] = metadata.without_ours(on_pods["labels"]) | identity.labels
     free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
     job = {

@@ -2,11 +2,12 @@
 
 import copy
 import re
+from collections.abc import Mapping
 
 from airflow_provider_konduktor.manifests import metadata
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import Identity
-from airflow_provider_konduktor.manifests.variables import literal
+from airflow_provider_konduktor.manifests.variables import entries
 from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
 from airflow_provider_konduktor.spec.load import LoadedManifest
 from airflow_provider_konduktor.spec.manifest import JOBSET_API, TTL, containers
@@ -15,7 +16,7 @@ from airflow_provider_konduktor.spec.manifest import JOBSET_API, TTL, containers
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-def own_jobset(loaded: LoadedManifest, identity: Identity) -> Object:
+def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str, object]) -> Object:
     manifest, name = loaded.manifest, identity.name
     spec = copy.deepcopy(manifest.spec)
     given = {key: manifest.metadata.get(key, {}) for key in metadata.EMPTY}
@@ -35,13 +36,13 @@ def own_jobset(loaded: LoadedManifest, identity: Identity) -> Object:
     def renamed(host: re.Match[str]) -> str:
         return f"{name if host[1] else ''}{host[2]}{name}"
 
-    hosts = manifest.host_names
+    hosts, added = manifest.host_names, {**manifest.envs, **secrets}
     for _, container in containers(spec):
-        own = [each for each in container.get("env", ()) if each["name"] not in manifest.envs]
+        own = [each for each in container.get("env", ()) if each["name"] not in added]
         for each in own:
             if "value" in each:
                 each["value"] = hosts.sub(renamed, each["value"])
-        if manifest.envs:  # First, so that the manifest's own can refer to them.
-            container["env"] = [literal(*each) for each in manifest.envs.items()] + own
+        if added:  # First, so that the manifest's own can refer to them.
+            container["env"] = entries(added) + own
     about = metadata.signed(about, identity, name)
     return {"apiVersion": JOBSET_API, "kind": "JobSet", "metadata": about, "spec": spec}

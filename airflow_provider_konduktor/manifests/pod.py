@@ -2,89 +2,96 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from airflow_provider_konduktor.manifests import conventions, variables, volumes
+from airflow_provider_konduktor.manifests import variables, volumes
+from airflow_provider_konduktor.manifests.bucket_mounts import lend_credentials
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, HOME, Object
+from airflow_provider_konduktor.manifests.files import PLACES, add_places
+from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.merge import merged
+from airflow_provider_konduktor.manifests.parts import UNPRIVILEGED, Part, own_mount
 from airflow_provider_konduktor.manifests.placement.affinity import Placement
 from airflow_provider_konduktor.manifests.resources import (
     add_gpu_defaults,
     asked_resources,
     drop_lower_limits,
 )
+from airflow_provider_konduktor.manifests.supplies import Site
 from airflow_provider_konduktor.spec.config import IGNORED_ACCOUNTS, NO_ACCOUNT
+from airflow_provider_konduktor.spec.files import WORKDIR
 from airflow_provider_konduktor.spec.load import LoadedTask
-from airflow_provider_konduktor.spec.patches import HELPER
+from airflow_provider_konduktor.spec.patches import HELPER, MOUNTS, OUR_CONTAINERS, TAILSCALE
 
 TOOLS = f"{HOME}/state/tools"
 COPY_TOOLS = f"mkdir -p {TOOLS} && cp /bin/busybox {TOOLS} && {TOOLS}/busybox --install -s {TOOLS}"
-# Enough for the `restricted` Pod Security level, whatever the task's own container does.
-HELPER_SECURITY = {
-    "runAsNonRoot": True,
-    "runAsUser": 65534,
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
+SIDECAR = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "2Gi"}}
 GRACE = "terminationGracePeriodSeconds"
 GRACE_SECONDS = 300
 # The entrypoint ends a save that overruns by itself, since a SIGKILL would count as the job's own failure.
 LAST_WORD_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class Site:
-    """What the connection and Airflow add to a task's pods and objects."""
-
-    pull_secrets: tuple[str, ...] = ()
-    helper_image: str = conventions.HELPER_IMAGE
-    variables: Mapping[str, str] = field(default_factory=dict)
-    installation: str | None = None
-
-
 def pod_spec(
-    loaded: LoadedTask, name: str, site: Site, placement: Placement | None
+    loaded: LoadedTask,
+    identity: Identity,
+    site: Site,
+    placement: Placement | None,
+    part: Part,
+    own_variables: Mapping[str, object],
 ) -> tuple[Object, list[str]]:
     """The pod, and what the task log should say about choices that the file did not make."""
     task, device = loaded.task, placement.resource if placement else None
-    pod = copy.deepcopy(
-        merged(_defaults(loaded, name, site, device), *_patches(loaded), _asked(loaded, device))
+    added = {"volumeMounts": part.mounts, "name": CONTAINER}
+    layers = (
+        {"initContainers": part.containers, "containers": [added], "volumes": part.volumes},
+        *_patches(loaded),
+        _asked(loaded, device, own_variables),
     )
+    pod = copy.deepcopy(merged(_defaults(loaded, identity, site, device, part), *layers))
     notes = _make_sidecars(pod)
     [main] = pod["containers"]
     drop_lower_limits(main["resources"], task.resources)
     if placement and (gpus := task.resources.accelerators):
         notes += add_gpu_defaults(main["resources"], gpus.count)
         placement.apply(pod)
-    _settle_helper(pod, needed=bool(task.workdir or task.gang_size > 1))
+    needed = {each["name"] for each in part.containers} | (
+        {HELPER} if part.scripts or task.gang_size > 1 else set()
+    )
+    pod["initContainers"] = [
+        each for each in pod["initContainers"] if each["name"] in needed or each["name"] not in OUR_CONTAINERS
+    ]
+    lend_credentials(pod)
+    add_places(pod, loaded)
+    _give_amounts(pod)
     if not (pod.get("serviceAccountName") or pod.get("serviceAccount")):
         pod.setdefault("automountServiceAccountToken", False)
     if pod.get("hostNetwork"):  # The node's own DNS does not know the barrier's Service.
         pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     grace = task.resources.job_config.grace_seconds or max(pod[GRACE] - LAST_WORD_SECONDS, pod[GRACE] // 2, 1)
-    main["env"] += variables.for_entrypoint(loaded, name, grace, 1 + len(pod.get("initContainers", ())))
+    main["env"] += variables.for_entrypoint(
+        loaded, identity.name, grace, 1 + len(pod.get("initContainers", ()))
+    )
     return pod, notes
 
 
-def _defaults(loaded: LoadedTask, name: str, site: Site, device: str | None) -> Object:
-    task, mounted = loaded.task, volumes.own_volumes(loaded.task, name)
+def _defaults(loaded: LoadedTask, identity: Identity, site: Site, device: str | None, part: Part) -> Object:
+    task, mounted = loaded.task, volumes.own_volumes(identity.name, part.key_files)
     container = {
         "name": CONTAINER,
         "image": task.resources.image_id,
         "command": ["/bin/sh", f"{HOME}/job/entrypoint.sh"],
-        "env": variables.environment(task, name, site.variables),
+        "env": variables.environment(task, identity, {**site.variables, **part.variables}),
         "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in mounted.items()],
         "terminationMessagePath": variables.REPORT_PATH,
     }
-    if task.workdir:
-        container["workingDir"] = f"{HOME}/workdir"
+    if loaded.has_workdir:
+        container["workingDir"] = WORKDIR
     helper = {
         "name": HELPER,
         "image": site.helper_image,
         "command": ["/bin/sh", "-c", COPY_TOOLS],
-        "securityContext": HELPER_SECURITY,
-        "volumeMounts": [{"name": "konduktor-state", "mountPath": f"{HOME}/state"}],
+        "securityContext": UNPRIVILEGED,
+        "volumeMounts": [own_mount("state")],
     }
     spec: Object = {
         "restartPolicy": "Never",
@@ -117,13 +124,13 @@ def _patches(loaded: LoadedTask) -> list[Object]:
     return patches
 
 
-def _asked(loaded: LoadedTask, device: str | None) -> Object:
+def _asked(loaded: LoadedTask, device: str | None, own_variables: Mapping[str, object]) -> Object:
     task, resources = loaded.task, loaded.task.resources
     grace = resources.job_config.grace_seconds
     container = {
         "name": CONTAINER,
         "image": resources.image_id,
-        "env": [variables.literal(*each) for each in task.envs.items()],
+        "env": variables.entries(own_variables),
         "resources": asked_resources(resources, device),
         "ports": [{"containerPort": port} for port in resources.ports],
         "volumeMounts": volumes.claim_mounts(task),
@@ -147,7 +154,7 @@ def _make_sidecars(pod: Object) -> list[str]:
     ]
 
 
-def _settle_helper(pod: Object, needed: bool) -> None:
+def _give_amounts(pod: Object) -> None:
     # The task's own amounts cost nothing more, satisfy a quota, and keep the pod's quality of service.
     amounts = {
         bound: {
@@ -157,10 +164,10 @@ def _settle_helper(pod: Object, needed: bool) -> None:
         }
         for bound in ("requests", "limits")
     }
-    pod["initContainers"] = [
-        {"resources": amounts} | each if each["name"] == HELPER else each
-        for each in pod["initContainers"]
-        if needed or each["name"] != HELPER
-    ]
+    # A sidecar's are added to the task's, so it sets only those kinds that the task does.
+    little = {bound: {key: SIDECAR[bound][key] for key in keys} for bound, keys in amounts.items()}
+    for each in pod["initContainers"]:
+        if each["name"] in (*OUR_CONTAINERS, PLACES):
+            each.setdefault("resources", little if each["name"] in (MOUNTS, TAILSCALE) else amounts)
     if not pod["initContainers"]:
         del pod["initContainers"]

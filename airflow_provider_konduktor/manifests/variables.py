@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.metadata import USER
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.spec.task import Task
@@ -35,24 +36,24 @@ ATTEMPT = _field(f"metadata.labels['{conventions.ATTEMPT_LABEL}']")
 ADDRESS = _field("status.podIP")
 
 
-def environment(task: Task, name: str, context: Mapping[str, str]) -> list[Object]:
-    """The container's `env`. The task's own variables win over those that we give it."""
-    return _entries(_for_user_code(task, name) | dict(context) | task.envs)
+def environment(task: Task, identity: Identity, added: Mapping[str, object]) -> list[Object]:
+    """The container's `env`, before the task's own variables are laid over it."""
+    return entries(_for_user_code(task, identity.name, identity.lineage) | dict(added))
 
 
-def _entries(variables: Mapping[str, object]) -> list[Object]:
+def entries(variables: Mapping[str, object]) -> list[Object]:
     return [
-        {"name": key, "valueFrom": value} if isinstance(value, dict) else literal(key, value)
+        {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
         for key, value in variables.items()
     ]
 
 
-def literal(name: str, value: object) -> Object:
+def _literal(name: str, value: object) -> Object:
     # Kubernetes would expand $(NAME), and halve $$.
     return {"name": name, "value": escape_dollars(str(value))}
 
 
-def _for_user_code(task: Task, name: str) -> dict[str, object]:
+def _for_user_code(task: Task, name: str, lineage: str) -> dict[str, object]:
     accelerators = task.resources.accelerators
     gpus = accelerators.count if accelerators else 0
     cluster = {"cluster_name": name, "cloud": "Kubernetes", "region": None, "zone": None}
@@ -75,7 +76,7 @@ def _for_user_code(task: Task, name: str) -> dict[str, object]:
         "SKYPILOT_NUM_GPUS_PER_NODE": gpus,
         "SKYPILOT_SETUP_NODE_RANK": RANK,
         "SKYPILOT_SETUP_NUM_GPUS_PER_NODE": gpus,
-        "SKYPILOT_TASK_ID": name,
+        "SKYPILOT_TASK_ID": lineage,
         "SKYPILOT_INTERNAL_JOB_ID": 1,
         "SKYPILOT_USER": USER,
         "SKYPILOT_CLUSTER_INFO": json.dumps(cluster),
@@ -103,4 +104,4 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
         "_KONDUKTOR_REPORT": REPORT_PATH,
         "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - 128, MAX_INLINE_BYTES), 0),
     }
-    return _entries(variables)
+    return entries(variables)

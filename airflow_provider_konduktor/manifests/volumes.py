@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import HOME, Object
+from airflow_provider_konduktor.manifests.parts import KEYS_DIR
 from airflow_provider_konduktor.spec.task import Task
 from airflow_provider_konduktor.spec.volumes import Volume
 
 
-def own_volumes(task: Task, name: str) -> dict[str, Object]:
+def own_volumes(name: str, key_files: list[str]) -> dict[str, Object]:
     """Each volume, by where it is mounted. Empty ones are writable by any user."""
     volumes: dict[str, Object] = {
         f"{HOME}/job": {"name": "konduktor-job", "secret": {"secretName": conventions.scripts_secret(name)}},
@@ -16,10 +17,12 @@ def own_volumes(task: Task, name: str) -> dict[str, Object]:
         conventions.OUTPUT_DIR: {"name": "konduktor-output", "emptyDir": {}},
         "/dev/shm": {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
     }
-    if task.workdir:
-        packed = {"secretName": conventions.workdir_secret(name)}
-        volumes[f"{HOME}/files"] = {"name": "konduktor-files", "secret": packed}
-        volumes[f"{HOME}/workdir"] = {"name": "konduktor-workdir", "emptyDir": {}}
+    if key_files:
+        keys = {
+            "secretName": conventions.values_secret(name),
+            "items": [{"key": each, "path": each} for each in key_files],
+        }
+        volumes[KEYS_DIR] = {"name": "konduktor-keys", "secret": keys}
     return volumes
 
 

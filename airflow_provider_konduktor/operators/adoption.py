@@ -81,7 +81,7 @@ class Adoption:
         names = ", ".join(sorted(missing))
         try:
             plan = plan_run(self._operator, self._context, session.settings)
-            objects = plan.draft(self._identity(plan, ticket.namespace, ticket)).objects
+            objects = self._objects(session, plan, self._identity(plan, ticket.namespace, ticket))
             if still := session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
         except Interrupted:
@@ -98,9 +98,16 @@ class Adoption:
             session.call(discard_dependents, unfinished.ref, unfinished.owner)
             unfinished = None
         identity = self._identity(plan, namespace, unfinished)
-        objects = objects_to_submit(session, plan, identity, self._log)
+        objects = self._objects(session, plan, identity)
         tries, patience = self._context["ti"].max_tries, plan.layers.queue_timeout
-        ticket = Ticket(identity.token, identity.name, namespace, tries, queue_timeout=patience)
+        ticket = Ticket(
+            identity.token,
+            identity.name,
+            namespace,
+            tries,
+            queue_timeout=patience,
+            lineage=identity.continues,
+        )
         self.keep(ticket)
         ref = session.call(submit, objects)
         self.keep(replace(ticket, uid=ref.uid))
@@ -110,4 +117,17 @@ class Adoption:
     def _identity(self, plan: Plan, namespace: str, ticket: Ticket | None) -> Identity:
         identity = plan.identity(new_token(), namespace, origin_of(self._context))
         identity = replace(identity, detached=not self._operator.wait_for_completion)
-        return replace(identity, token=ticket.token, name=ticket.name) if ticket else identity
+        if ticket:
+            return replace(identity, token=ticket.token, name=ticket.name, continues=ticket.lineage)
+        return replace(identity, continues=self._unfinished_work() if plan.resumes else None)
+
+    def _unfinished_work(self) -> str | None:
+        """The lineage of the last try's job, unless the task succeeded with it."""
+        if (last := self.ticket) is None:
+            return None
+        waits = self._operator.wait_for_completion
+        succeeded = last.outcome and not last.outcome["failure"] if waits else last.uid and self.cleared
+        return None if succeeded else last.lineage or last.name
+
+    def _objects(self, session: Session, plan: Plan, identity: Identity) -> list[Object]:
+        return objects_to_submit(session, plan, identity, self._operator.storage_conn_id, self._log)

@@ -43,8 +43,11 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
             is the file, unless it is wrapped in `literal()`.
         envs: Added to the file's `envs`, always as text. Templated.
         overrides: Merged over the file, such as `{"num_nodes": 4}`. Templated.
+        secret_envs: For each variable, where its value is kept: `"variable:hf_token"`,
+            `"connection:db.password"`, or `"secret:name/key"` for a Kubernetes Secret.
         konduktor_conn_id: As for `KonduktorHook`.
         namespace: By default a manifest's, and then the connection's. Templated.
+        storage_conn_id: As for `KonduktorStorageHook`. By default the connection's.
         wait_for_completion: If false, return the job's name, namespace and uid at once.
         deferrable: Wait in the triggerer, where a job of days outlives any worker.
         queue_timeout: How long the job may go with no rank on a node. By default `provision_timeout`.
@@ -62,8 +65,10 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
         spec: Spec | LiteralValue | XComArg,
         envs: Mapping[str, Any] | str | XComArg | None = None,
         overrides: Mapping[str, Any] | str | XComArg | None = None,
+        secret_envs: Mapping[str, str] | None = None,
         konduktor_conn_id: str | None = DEFAULT_CONN_ID,
         namespace: str | None = None,
+        storage_conn_id: str | None = None,
         wait_for_completion: bool = True,
         deferrable: bool = True,
         queue_timeout: Seconds = None,
@@ -81,6 +86,8 @@ class KonduktorLaunchOperator(WokenBySigterm, BaseOperator):
         self.spec = spec
         self.envs = envs
         self.overrides = overrides
+        self.secret_envs = secret_envs
+        self.storage_conn_id = storage_conn_id
         self.konduktor_conn_id = konduktor_conn_id
         self.namespace = namespace
         self.wait_for_completion = wait_for_completion

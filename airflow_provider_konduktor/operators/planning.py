@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, Context
-from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time.context import context_to_airflow_vars
 
+from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.hooks.connection import Settings
+from airflow_provider_konduktor.hooks.references import hide
 from airflow_provider_konduktor.jobs.plan import Plan
+from airflow_provider_konduktor.manifests.registry import LOGIN_PREFIX
+from airflow_provider_konduktor.manifests.secrets import written_secrets
+from airflow_provider_konduktor.operators.places import allowed_paths, dag_folder
 from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask, load_spec
+from airflow_provider_konduktor.spec.source import Excerpt, is_yaml_text, read_spec
 from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.templating import Renderer, mapped_from_xcom, unwrap_spec
 
@@ -38,6 +43,20 @@ def render_arguments(
     for name in RENDERED_BY_US[1:]:
         if name not in final:
             setattr(operator, name, renderer.argument(getattr(operator, name), name))
+    _hide_written_secrets(operator, context)
+
+
+def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -> None:
+    """Before Airflow stores the rendered fields. A file's own text is not among those."""
+    spec, templated = unwrap_spec(operator.spec)
+    given = [spec, operator.overrides, {"envs": operator.envs}]
+    text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
+    if "secrets" in text or LOGIN_PREFIX in text:
+        with suppress(SpecError):  # It is raised again when the spec is loaded.
+            templates = templates_of(operator, context) if templated else None
+            given += (each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents)
+    for value in written_secrets(given):
+        hide(value)
 
 
 def load(
@@ -47,10 +66,11 @@ def load(
     spec, templated = unwrap_spec(arguments["spec"])
     return load_spec(
         spec,
-        folder=_dag_folder(operator),
+        folder=dag_folder(operator),
         templates=templates if templated else None,
         envs=arguments["envs"],
         overrides=arguments["overrides"],
+        secret_envs=operator.secret_envs,
         default_name=operator.task_id,
         defaults=defaults,
     )
@@ -66,27 +86,10 @@ def plan_run(operator: KonduktorLaunchOperator, context: Context, settings: Sett
         for warning in operator._pulls.warnings(operator):
             operator.log.warning("%s", warning)
     site = settings.site(context_to_airflow_vars(context, in_env_var_format=True))
-    return Plan(loaded, site, _allowed_paths(operator, context))
+    return Plan(loaded, site, allowed_paths(operator, context))
 
 
 def origin_of(context: Context) -> dict[str, str]:
     ti = context["ti"]
     mapped = {} if ti.map_index in (None, -1) else {"map-index": str(ti.map_index)}
     return {"dag-id": ti.dag_id, "task-id": ti.task_id, "run-id": ti.run_id} | mapped
-
-
-def _dag_folder(operator: KonduktorLaunchOperator) -> Path:
-    dag = operator.get_dag()
-    return Path(dag.folder).absolute() if dag else Path.cwd()
-
-
-def _allowed_paths(operator: KonduktorLaunchOperator, context: Context) -> list[Path]:
-    """A run's conf can choose the workdir, and must not be able to send out the worker's own files."""
-    # Under dag.test() there is no bundle.
-    bundle, folder = getattr(context["ti"], "bundle_instance", None), _dag_folder(operator).resolve()
-    roots = [folder, Path(bundle.path if bundle else conf.get("core", "dags_folder") or folder)]
-    repository = [path for path in (folder, *folder.parents) if (path / ".git").exists()][:1]
-    allowed = conf.get("konduktor", "allowed_paths", fallback="") or ""
-    return (
-        roots + repository + [Path(path.strip()).expanduser() for path in allowed.split(",") if path.strip()]
-    )

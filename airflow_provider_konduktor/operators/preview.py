@@ -13,16 +13,12 @@ from jinja2 import ChainableUndefined
 
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
-from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
-from airflow_provider_konduktor.manifests.job import SCRIPTS
+from airflow_provider_konduktor.jobs.plan import PLACEHOLDER, PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor.operators.planning import load, templates_of
 from airflow_provider_konduktor.templating import Renderer
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-
-# It passes for a label's value, an image's tag and a name.
-PLACEHOLDER = "known-at-run-time"
 
 
 class _AtRunTime(ChainableUndefined):
@@ -106,9 +102,9 @@ def _stand_in_context(operator: KonduktorLaunchOperator) -> dict[str, Any]:
 
 
 def _abridged(item: dict[str, Any]) -> dict[str, Any]:
-    """Without our own scripts and the packed workdir, which would bury the rest."""
+    """Without our own scripts and what is packed or secret, which would bury the rest."""
     for section in ("data", "stringData"):
         for key in item.get(section, ()):
-            if section == "data" or key in (*SCRIPTS, "token"):
+            if section == "data" or key not in ("setup.sh", "run.sh", "files", "mounts"):
                 item[section][key] = "(not shown)"
     return item

@@ -21,6 +21,7 @@ class Ticket:
         uid: Set once the JobSet is known to have been created, and to own its other objects.
         outcome: Set once the job has completed, before its JobSet is deleted.
         queue_timeout: The default for the operator's, since a try that adopts the job reads no file.
+        lineage: The name under which its checkpoints are kept, where that is not its own.
     """
 
     token: str
@@ -30,6 +31,7 @@ class Ticket:
     uid: str | None = None
     outcome: dict[str, Any] | None = None
     queue_timeout: float | None = None
+    lineage: str | None = None
 
     @classmethod
     def load(cls, context: Context) -> "Ticket | None":

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from airflow_provider_konduktor.spec import fields, patches
+from airflow_provider_konduktor.spec.buckets import GS, S3, Bucket, BucketUrl
 from airflow_provider_konduktor.spec.sections import Remark, Section
-from airflow_provider_konduktor.spec.shaping import unknown_fields
+from airflow_provider_konduktor.spec.shaping import shaped, unknown_fields
 from airflow_provider_konduktor.spec.tree import dig
 
 TTL_SECONDS = 7 * 24 * 3600
@@ -44,6 +45,17 @@ def _account(value: object) -> str:
 
 def _contexts(value: object) -> tuple[str, ...]:
     return () if value == "all" else tuple(map(fields.text, fields.listed(value)))
+
+
+def _bucket_prefix(value: object) -> str:
+    return str(value) if value in (f"{S3}://", f"{GS}://") else str(BucketUrl.parse(value))
+
+
+def _bucket_volume(value: object) -> dict[str, Any]:
+    volume = shaped({"name": "any"} | value if isinstance(value, dict) else value, "V1Volume")
+    if len(sources := volume.keys() - {"name"}) != 1:
+        raise ValueError("must have one source of a volume, such as csi or persistentVolumeClaim")
+    return {key: volume[key] for key in sources}
 
 
 def _shape(kind: str) -> WithJsonSchema:
@@ -96,15 +108,42 @@ class Kubernetes(Section):
         None, description="The node label that names the GPU, or none to leave the choice of node alone."
     )
 
+    bucket_volumes: dict[
+        Annotated[str, BeforeValidator(_bucket_prefix)],
+        Annotated[dict[str, Any], BeforeValidator(_bucket_volume), _shape("V1Volume")],
+    ] = Field({}, description="For mode: MOUNT. The volume that shows a bucket, or any of gs:// or s3://.")
+    privileged_mounts: fields.Switch | None = Field(
+        None, description="Whether a privileged rclone sidecar may mount a bucket that has no volume."
+    )
+
     def remarks(self) -> Iterator[Remark]:
         if self.remote_identity in IGNORED_ACCOUNTS:
-            yield ("remote_identity",), "is ignored: no credentials are copied. Name a service account."
+            yield ("remote_identity",), "is ignored: pod_credentials decides that. Name a service account."
         if self.jobset_config:
             for path, text in unknown_fields(self.jobset_config, "JobSetConfig"):
                 yield ("jobset_config", *path), text
         ttl = dig(self.jobset_config, "spec", "ttlSecondsAfterFinished")
         if ttl is not None and ttl < TTL_SECONDS:
             yield ("jobset_config", "spec", "ttlSecondsAfterFinished"), SHORT_TTL
+
+
+class Jobs(Section):
+    ignored = dict.fromkeys(("controller", "force_disable_cloud_bucket"), "there is no controller of jobs")
+
+    bucket: Bucket | None = Field(None, description="As the connection's bucket.")
+
+
+class Ssh(Section):
+    ignored = dict.fromkeys(
+        ("allowed_node_pools", "context_configs", "pod_config", "custom_metadata", "provision_timeout"),
+        "it is for SkyPilot's pools of machines",
+    )
+
+    enable: fields.Switch | None = Field(None, description="Let ranks, and people, log in to each rank.")
+
+
+class Tailscale(Section):
+    secret_name: fields.Name | None = Field(None, description="A Secret that has the key TS_AUTHKEY.")
 
 
 class Config(Section):
@@ -115,13 +154,13 @@ class Config(Section):
         | {
             "admin_policy": "no policy is run. Enforce it with an admission policy in the cluster",
             "apt": "a pod installs nothing",
-            "jobs": "this version uploads nothing to a bucket",
             "logs": "logs are read from the pods",
             "nvidia_gpus": "a pod cannot change a GPU's settings",
-            "ssh": "this version starts no SSH server. Use kubectl exec",
-            "tailscale": "this version joins no tailnet. Add Tailscale as a sidecar under pod_config",
         }
     )
     refused = {"hooks": "would never run. Put the commands in run, with a trap for SIGTERM"}
 
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
+    jobs: Jobs = Field(default_factory=Jobs)
+    ssh: Ssh = Field(default_factory=Ssh)
+    tailscale: Tailscale = Field(default_factory=Tailscale)

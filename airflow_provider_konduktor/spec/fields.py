@@ -12,6 +12,8 @@ from airflow_provider_konduktor.spec.text import as_text
 MAX_VARIABLE_BYTES = 131_071
 MAX_SECONDS = 10**9
 MAX_PORTS = 1000
+MAX_PATH = 4096
+TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
 RESERVED_PREFIXES = ("_KONDUKTOR_", "_k_")
 LABEL_PART = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 DNS_NAME = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -46,12 +48,27 @@ def text(value: Any) -> str:
     return result
 
 
+def one_line(value: Any) -> str:
+    """For a path or a URL."""
+    if len(line := text(value)) > MAX_PATH:
+        raise ValueError(f"is longer than the limit of {MAX_PATH:,} characters")
+    if re.search("[\1-\37]", line):
+        raise ValueError("holds a line break, a tab or another control character")
+    return line
+
+
+def boolean(value: Any) -> bool:
+    if (word := text(value).lower()) not in TRUE + FALSE:
+        raise ValueError(f'is "{value}". Give true or false')
+    return word in TRUE
+
+
 def listed(value: object) -> list[Any]:
     """For a key that takes one value or several."""
     return value if isinstance(value, list) else [value]
 
 
-def _variable_name(name: str) -> str:
+def variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
         raise ValueError("is not a variable name. Use letters, digits and _, with no digit first")
     if name.startswith(RESERVED_PREFIXES):
@@ -65,7 +82,7 @@ def _variable_value(value: object) -> str:
     return text(as_text(value))
 
 
-def _variables_fit(variables: dict[str, str]) -> dict[str, str]:
+def variables_fit(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if (size := len(f"{name}={value}".encode())) > MAX_VARIABLE_BYTES:
             raise ValueError(
@@ -158,12 +175,13 @@ def takes(*types: str) -> WithJsonSchema:
 
 Text = Annotated[str, BeforeValidator(text), takes(*SCALAR)]
 Filled = Annotated[Text, AfterValidator(_not_blank)]
+Switch = Annotated[bool, BeforeValidator(boolean), takes("boolean", "string")]
 Name = Annotated[str, BeforeValidator(object_name)]
 Image = Annotated[str, BeforeValidator(_image), takes("string", "object")]
 Ports = Annotated[tuple[int, ...], BeforeValidator(_ports), takes("integer", "string", "array")]
 Variables = Annotated[
-    dict[Annotated[str, AfterValidator(_variable_name)], Annotated[str, BeforeValidator(_variable_value)]],
-    AfterValidator(_variables_fit),
+    dict[Annotated[str, AfterValidator(variable_name)], Annotated[str, BeforeValidator(_variable_value)]],
+    AfterValidator(variables_fit),
     WithJsonSchema({"type": "object", "propertyNames": {"pattern": "^[A-Za-z_][A-Za-z0-9_]*$"}}),
 ]
 Labels = Annotated[

@@ -1,17 +1,20 @@
 """Where configuration comes from, and in which order."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.config import TTL_SECONDS, Kubernetes
+from airflow_provider_konduktor.spec.buckets import BucketUrl
+from airflow_provider_konduktor.spec.config import TTL_SECONDS, Config, Kubernetes
+from airflow_provider_konduktor.spec.files import is_within
 from airflow_provider_konduktor.spec.source import Excerpt, clean_text, read_file
 from airflow_provider_konduktor.spec.tree import Node, dig
 from airflow_provider_konduktor.spec.yaml_reader import Parsed
 
+T = TypeVar("T")
 USUAL_PLACE = "~/.konduktor/config.yaml"
 OF_THE_CONNECTION = "the connection's config"
 
@@ -23,6 +26,7 @@ class Defaults:
     image: str | None = None
     queue: str | None = None
     config: object = field(default=None, repr=False)
+    bucket: BucketUrl | None = None
 
 
 def read_config(given: object) -> Parsed:
@@ -44,16 +48,39 @@ def read_config(given: object) -> Parsed:
 
 @dataclass(frozen=True)
 class Layers:
-    """The `kubernetes` sections that apply to a job. A later one wins."""
+    """The configurations that apply to a job. A later one wins. A key is one of `kubernetes`."""
 
-    each: tuple[Kubernetes, ...] = ()
+    configs: tuple[Config, ...] = ()
+
+    @property
+    def each(self) -> list[Kubernetes]:
+        return [config.kubernetes for config in self.configs]
+
+    @property
+    def bucket(self) -> BucketUrl | None:
+        return _last(config.jobs.bucket for config in self.configs)
+
+    @property
+    def ssh(self) -> bool:
+        return bool(_last(config.ssh.enable for config in self.configs))
+
+    @property
+    def tailscale_secret(self) -> str | None:
+        return _last(config.tailscale.secret_name for config in self.configs)
+
+    def bucket_volume(self, url: BucketUrl) -> tuple[dict[str, Any], str] | None:
+        """The source of the volume that comes closest to `url`, and the path of `url` in it."""
+        volumes = {prefix: source for each in self.each for prefix, source in each.bucket_volumes.items()}
+        if prefix := max((each for each in volumes if is_within(str(url), each)), key=len, default=None):
+            return volumes[prefix], url.key if prefix.endswith("/") else str(url)[len(prefix) + 1 :]
+        return None
 
     def all(self, key: str, *path: str) -> list[Any]:
         found = (dig(getattr(layer, key), *path) for layer in self.each)
         return [value for value in found if value is not None]
 
     def last(self, key: str, *path: str) -> Any:
-        return next(reversed(self.all(key, *path)), None)
+        return _last(self.all(key, *path))
 
     @property
     def queue_timeout(self) -> int | None:
@@ -63,3 +90,7 @@ class Layers:
     def ttl(self, asked: int = 0) -> int:
         """Never shorter than ours, or an outage of Airflow could lose the job's outcome."""
         return max(TTL_SECONDS, asked, self.last("jobset_config", "spec", "ttlSecondsAfterFinished") or 0)
+
+
+def _last(values: Iterable[T | None]) -> T | None:
+    return next((each for each in reversed(list(values)) if each is not None), None)

@@ -1,28 +1,39 @@
 """Read a spec, lay the configuration under it and the operator's arguments over it, and check the whole."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec.alternatives import flattened
-from airflow_provider_konduktor.spec.config import Config, Kubernetes, Kueue
-from airflow_provider_konduktor.spec.fields import number
+from airflow_provider_konduktor.spec.config import Config, Jobs, Kubernetes, Kueue
+from airflow_provider_konduktor.spec.fields import listed, number
+from airflow_provider_konduktor.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
 from airflow_provider_konduktor.spec.manifest import Manifest
+from airflow_provider_konduktor.spec.needs import unmet_needs
 from airflow_provider_konduktor.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor.spec.patches import Containers
 from airflow_provider_konduktor.spec.problems import Findings, located
 from airflow_provider_konduktor.spec.resources import MAX_COMPLETIONS
+from airflow_provider_konduktor.spec.secrets import Reference, read_secret_envs
 from airflow_provider_konduktor.spec.sections import Remark, Section
 from airflow_provider_konduktor.spec.source import Spec, read_spec
+from airflow_provider_konduktor.spec.substitution import Substitution
 from airflow_provider_konduktor.spec.task import MAX_NODES, Task
 from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.spec.tree import KeyPath, Node, dig
 
 POD_CONFIG = ("kubernetes", "pod_config")
-NOT_FOR_MANIFESTS = (POD_CONFIG, ("kubernetes", "remote_identity"), ("kubernetes", "jobset_config", "spec"))
+NOT_FOR_MANIFESTS = (
+    POD_CONFIG,
+    ("kubernetes", "remote_identity"),
+    ("kubernetes", "jobset_config", "spec"),
+    ("ssh", "enable"),
+    ("tailscale",),
+)
 # In the order of Task.configs.
 CONFIGS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
 
@@ -32,16 +43,26 @@ class Loaded:
     tree: Node
     layers: Layers
     warnings: list[str]
+    secret_envs: dict[str, Reference]
 
-    def error(self, key: str, text: str) -> SpecError:
+    def error(self, key: str | KeyPath, text: str) -> SpecError:
         """An error about `key`, such as "resources.memory", that starts with its file and line."""
-        return SpecError(located(self.tree, tuple(filter(None, key.split("."))), text))
+        path = tuple(filter(None, key.split("."))) if isinstance(key, str) else key
+        return SpecError(located(self.tree, path, text))
 
 
 @dataclass(frozen=True)
 class LoadedTask(Loaded):
     task: Task
     folder: Path
+
+    @cached_property
+    def mounts(self) -> list[Mount]:
+        return self.task.mounts(self.layers.bucket)
+
+    @property
+    def has_workdir(self) -> bool:
+        return any(is_within(mount.target, WORKDIR) for mount in self.mounts)
 
     @property
     def max_restarts(self) -> int:
@@ -68,6 +89,7 @@ def load_spec(
     templates: Templates | None = None,
     envs: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    secret_envs: Mapping[str, str] | None = None,
     default_name: str = "job",
     defaults: Defaults | None = None,
 ) -> LoadedTask | LoadedManifest:
@@ -80,20 +102,34 @@ def load_spec(
     findings = Findings(parsed.duplicates)
     if not isinstance(spec, Mapping):
         findings.refuse(tree, _nested_variables(tree))
-    loader = _Loader(defaults or Defaults(), findings)
+    references = read_secret_envs(secret_envs)
+    loader = _Loader(defaults or Defaults(), findings, references)
     changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
     if _is_manifest(tree):
-        return loader.manifest(with_envs(tree.overridden(changes), added), default_name)
+        return loader.manifest(
+            _without_envs(with_envs(tree.overridden(changes), added), references), default_name
+        )
     pod_changes = take_pod_config(changes)
     tree = with_envs(flattened(tree).overridden(changes), added)
-    return loader.task(flattened(tree), pod_changes, default_name, folder)
+    secret_names = {*references, *_secret_names(tree)}
+    tree = _without_envs(flattened(tree), secret_names)
+    substitution = Substitution(tree.plain().get("envs"), secret_names)
+    findings.refuse(tree := substitution.applied(tree), substitution.problems)
+    return loader.task(tree, pod_changes, default_name, folder)
+
+
+def _secret_names(tree: Node) -> list[str]:
+    """Those under `secrets`, before that has been checked."""
+    given = (node := dig(tree.value, "secrets")) and node.plain()
+    return [name for each in listed(given) if isinstance(each, dict) for name in each]
 
 
 class _Loader:
-    def __init__(self, defaults: Defaults, findings: Findings) -> None:
+    def __init__(self, defaults: Defaults, findings: Findings, secret_envs: dict[str, Reference]) -> None:
+        self._secret_envs = secret_envs
         self._findings = findings
         self._containers = Containers()
-        self._layers: list[Kubernetes] = []
+        self._layers: list[Config] = []
         self._not_for_manifests: list[str] = []
         parsed = read_config(defaults.config)
         findings.problems += parsed.duplicates
@@ -101,16 +137,16 @@ class _Loader:
             data = tree.plain()
             self._name_containers(tree, data, POD_CONFIG)
             if config := findings.validated(Config, tree, data):
-                self._layers.append(config.kubernetes)
+                self._layers.append(config)
             self._not_for_manifests += (
                 located(tree, path, "is ignored: a manifest is submitted as it is.")
                 for path in NOT_FOR_MANIFESTS
                 if dig(data, *path)
             )
         self._containers.image = defaults.image or self._containers.image
-        self._layers.append(
-            Kubernetes.model_construct(kueue=Kueue.model_construct(local_queue_name=defaults.queue))
-        )
+        queue = Kubernetes.model_construct(kueue=Kueue.model_construct(local_queue_name=defaults.queue))
+        jobs = Jobs.model_construct(bucket=defaults.bucket)
+        self._layers.append(Config.model_construct(kubernetes=queue, jobs=jobs))
 
     def task(self, tree: Node, pod_changes: Node | None, name: str, folder: Path) -> LoadedTask:
         data, changes = tree.plain(), None
@@ -124,8 +160,10 @@ class _Loader:
         self._findings.raise_problems()
         assert task is not None
         configs = [*task.configs, *([changes.config] if changes else [])]
-        layers = Layers((*self._layers, *(config.kubernetes for config in configs)))
-        return LoadedTask(tree, layers, self._findings.warnings, task, folder)
+        layers = Layers((*self._layers, *configs))
+        self._findings.refuse(tree, unmet_needs(task, layers, self._secret_envs))
+        self._findings.raise_problems()
+        return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder)
 
     def manifest(self, tree: Node, name: str) -> LoadedManifest:
         manifest = self._findings.validated(Manifest, tree, tree.plain())
@@ -136,6 +174,7 @@ class _Loader:
             tree,
             Layers(tuple(self._layers)),
             self._findings.warnings + self._not_for_manifests,
+            self._secret_envs,
             manifest,
             name,
         )
@@ -182,6 +221,15 @@ def _nested_variables(tree: Node) -> Iterator[Remark]:
     for name, node in envs.value.items() if envs and isinstance(envs.value, dict) else ():
         if isinstance(node.value, dict | list):
             yield ("envs", name), "must be text. Check its indent, or quote it."
+
+
+def _without_envs(tree: Node, secret_names: Collection[str]) -> Node:
+    """A secret takes the place of a variable of that name, which may thus be left empty."""
+    envs = tree.value.get("envs")
+    if not (envs and isinstance(envs.value, dict)):
+        return tree
+    kept = {name: node for name, node in envs.value.items() if name not in secret_names}
+    return Node(tree.value | {"envs": Node(kept, envs.place)}, tree.place)
 
 
 def _with_defaults(data: dict[str, Any], name: str, image: object) -> dict[str, Any]:

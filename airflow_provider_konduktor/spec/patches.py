@@ -9,6 +9,9 @@ from airflow_provider_konduktor.spec.shaping import DELETE, shaped
 from airflow_provider_konduktor.spec.tree import KeyPath, dig
 
 CONTAINER, HELPER, REPLICATED_JOB = "konduktor-container", "konduktor-tools", "workers"
+# Our other init containers and sidecars. A pod_config may change those too.
+RCLONE, MOUNTS, TAILSCALE = "konduktor-rclone", "konduktor-mounts", "konduktor-tailscale"
+OUR_CONTAINERS = (HELPER, RCLONE, MOUNTS, TAILSCALE)
 # SkyPilot's name for the task's container.
 MAIN_NAMES = (None, CONTAINER, "ray-node")
 FIXED_IN_THE_CONTAINER = {
@@ -113,7 +116,7 @@ class Containers:
 
     def __init__(self) -> None:
         self.image: object = None
-        self._known: set[tuple[object, str]] = {("initContainers", HELPER)}
+        self._known: set[tuple[object, str]] = {("initContainers", name) for name in OUR_CONTAINERS}
 
     def name(self, config: Any) -> tuple[list[Remark], list[Remark]]:
         """Write in the name of the task's own container. Returns problems and warnings."""

@@ -10,11 +10,13 @@ from pydantic_core import ErrorDetails
 
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec.sections import Problems, Remark, Section, closest
-from airflow_provider_konduktor.spec.tree import KeyPath, Node, dotted
+from airflow_provider_konduktor.spec.tree import KeyPath, Node, dig, dotted
 
 S = TypeVar("S", bound=Section)
 MAX_LINES = 50
 MAX_LINE_LENGTH = 600
+# A key of one of these says little of where a stray key belongs.
+OF_ENTRIES = ("volumes", "file_mounts", "workdir")
 REMEDIES = {
     "run": "Give the command that the job runs.",
     "image_id": "Name a container image there, or as the connection's image.",
@@ -46,7 +48,7 @@ class Findings:
             section = model.model_validate(data)
         except ValidationError as error:
             details = error.errors(include_url=False, include_input=False)
-            self.refuse(tree, (remark for each in details for remark in _remarks(model, each)))
+            self.refuse(tree, (remark for each in details for remark in _remarks(model, tree, each)))
             return None
         self.warn(tree, section.warnings(data))
         return section
@@ -57,8 +59,15 @@ class Findings:
             raise SpecError("\n".join(self.problems[:MAX_LINES] + more))
 
 
-def _remarks(model: type[Section], details: ErrorDetails) -> Iterator[Remark]:
+def _as_written(tree: Node, path: KeyPath) -> KeyPath:
+    """Without the key that a shorthand stands for."""
+    is_short = path[-1:] == ("source",) and dig(tree.plain(), *path) is None
+    return path[:-1] if is_short else path
+
+
+def _remarks(model: type[Section], tree: Node, details: ErrorDetails) -> Iterator[Remark]:
     path = tuple(part for part in details["loc"] if part != "[key]")
+    path = _as_written(tree, path)
     match details["type"]:
         case "extra_forbidden":
             yield path, _unknown_key(model, path[:-1], str(path[-1]))
@@ -96,5 +105,7 @@ def _home_of(model: type[Section], key: str) -> KeyPath | None:
     for path, section in sections:
         if key in (keys := section.honoured()):
             return path
-        sections += [((*path, name), child) for name, child in keys.items() if child and name != "volumes"]
+        sections += [
+            ((*path, name), child) for name, child in keys.items() if child and name not in OF_ENTRIES
+        ]
     return None

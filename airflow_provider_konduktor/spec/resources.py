@@ -64,6 +64,8 @@ class JobConfig(Section):
     grace_seconds: Seconds | None = Field(None, description="How long a rank has after SIGTERM.")
     setup_seconds: Seconds = Field(3600, description="How long a ready rank waits for the others.")
     stall_seconds: Seconds | None = Field(None, description="Stop the job after this much silence.")
+    checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
+    resume: fields.Switch = Field(True, description="Whether a try goes on from the last one's checkpoint.")
 
 
 class JobRecovery(Section):

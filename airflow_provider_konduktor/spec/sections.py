@@ -87,6 +87,11 @@ class Section(BaseModel):
             key, value = field.alias or name, getattr(self, name)
             if key in given and isinstance(value, Section):
                 yield from (((key, *path), text) for path, text in value.warnings(given[key]))
+            elif key in given and isinstance(value, dict):
+                # By position, since a key may have been tidied.
+                for (entry, data), each in zip(given[key].items(), value.values(), strict=False):
+                    if isinstance(each, Section):
+                        yield from (((key, entry, *path), text) for path, text in each.warnings(data))
 
 
 def _section_in(annotation: Any) -> type[Section] | None:

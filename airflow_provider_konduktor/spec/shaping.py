@@ -13,7 +13,6 @@ DELETE = "$patch"
 MAX_PROBLEMS = 51
 QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.A)
 HOMES = ("spec", "template", "containers", "securityContext", "failurePolicy", "metadata")
-TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
 
 
 def shaped(value: Any, kind: str, patch: bool = False) -> Any:
@@ -143,12 +142,6 @@ def _integer(value: Any) -> int:
     return int(text)
 
 
-def _boolean(value: Any) -> bool:
-    if (text := _text(value).lower()) not in TRUE + FALSE:
-        raise ValueError(f'is "{value}". Give true or false')
-    return text in TRUE
-
-
 def _guessed(value: Any) -> Any:
     """For a field whose type is not known."""
     if isinstance(value, dict):
@@ -165,7 +158,7 @@ SCALARS: dict[str, Callable[[Any], Any]] = {
     "str": _text,
     "datetime": _text,
     "int": _integer,
-    "bool": _boolean,
+    "bool": lambda value: fields.boolean(_text(value)),
     "object": _guessed,
     shapes.EXPANDED: _expanded,
     shapes.QUANTITY: _quantity,

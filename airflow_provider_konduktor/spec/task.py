@@ -1,21 +1,20 @@
 """The task file's top-level keys."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import Field, PlainValidator
 
+from airflow_provider_konduktor.spec.buckets import S3, BucketUrl
 from airflow_provider_konduktor.spec.config import Config
-from airflow_provider_konduktor.spec.fields import Filled, Text, Variables, whole_number
+from airflow_provider_konduktor.spec.fields import Filled, Text, Variables, takes, whole_number
+from airflow_provider_konduktor.spec.files import FileMounts, Mount, Workdir
 from airflow_provider_konduktor.spec.resources import Resources
+from airflow_provider_konduktor.spec.secrets import Secrets
 from airflow_provider_konduktor.spec.sections import Section
 from airflow_provider_konduktor.spec.volumes import Volumes
 
 MAX_NODES = 1024
 SERVING = "describes a server, and this version runs only jobs. Deploy it some other way, or remove the key"
-SECRETS = (
-    "is not supported by this version. Put them in a Kubernetes Secret, and name that under "
-    "config.kubernetes.pod_config, in the container's envFrom"
-)
 
 
 class Experimental(Section):
@@ -27,10 +26,7 @@ class Task(Section):
         "event_callback": "use the operator's on_success_callback and on_failure_callback"
     }
     refused = {
-        "file_mounts": "is not supported by this version. Put local files in the workdir, fetch a bucket's "
-        "in setup, or mount a PersistentVolumeClaim under volumes",
-        "secrets": SECRETS,
-        "managed_secrets": SECRETS,
+        "managed_secrets": "are kept by a SkyPilot server. Use secrets, or the operator's secret_envs",
         "service": SERVING,
         "serving": SERVING,
         "pool": "describes SkyPilot's standing workers, and each job here gets pods of its own. Remove it",
@@ -42,18 +38,21 @@ class Task(Section):
     run: Filled = Field(description="Shell that runs on every rank once all have set up.")
     num_nodes: Annotated[int, whole_number(1, MAX_NODES)] = Field(1, description="The number of ranks.")
     envs: Variables = Field({}, description="Variables. A value is the text as typed.")
-    workdir: Filled | None = Field(None, description="A folder that every pod gets, and starts in.")
+    secrets: Annotated[Secrets, PlainValidator(Secrets.parse), takes("object", "array")] = Field(
+        default_factory=Secrets, description="Variables that travel in a Secret, or the names of Secrets."
+    )
+    workdir: Workdir | None = Field(None, description="A folder that every pod gets, and starts in.")
+    file_mounts: FileMounts = Field({}, description="A source for each path in the pod.")
     resources: Resources = Field(description="What each rank runs on.")
     volumes: Volumes = Field({}, description="A PersistentVolumeClaim for each path to mount one at.")
     config: Config | None = Field(None, description="Settings as in config.yaml, for this task.")
     experimental: Experimental | None = None
 
-    @field_validator("workdir", mode="before")
-    @classmethod
-    def _is_local(cls, workdir: Any) -> Any:
-        if isinstance(workdir, dict) and "url" in workdir:
-            raise ValueError("is a git repository, which this version does not clone. Clone it in setup")
-        return workdir
+    def mounts(self, bucket: BucketUrl | None) -> list[Mount]:
+        """With the workdir first. A bucket that has only a name is in the same store as `bucket`."""
+        scheme = bucket.scheme if bucket else S3
+        others = (each for path, entry in self.file_mounts.items() for each in entry.mounts(path, scheme))
+        return [*([self.workdir.mount] if self.workdir else []), *others]
 
     @property
     def configs(self) -> list[Config]:

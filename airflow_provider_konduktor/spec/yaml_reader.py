@@ -93,10 +93,9 @@ class _Reader:
         place = self.place(event.start_mark.line)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), place, depth)
+        # Neither a tag nor an alias is quoted, since it may be a password that lacks its quotes.
         if (tag := getattr(event, "tag", None)) and tag not in TAGS:
-            raise SpecError(
-                f"{place}: the YAML tag {tag} is not supported. Quote a value that starts with !."
-            )
+            raise SpecError(f"{place}: a YAML tag is not supported here. Quote a value that starts with !.")
         parts, characters, deepest, self._deepest = self._parts, self._characters, self._deepest, depth
         self._parts += 1
         check_size(depth, self._parts, place)
@@ -121,7 +120,10 @@ class _Reader:
 
     def _alias(self, name: str, place: str, depth: int) -> Node:
         if (anchor := self._anchors.get(name)) is None:
-            raise SpecError(f"{place}: *{name} names no anchor that is complete above it.")
+            raise SpecError(
+                f"{place}: this alias names no anchor that is complete above it. "
+                "Quote a value that starts with *."
+            )
         self._parts += anchor.parts
         self._characters += anchor.characters
         self._deepest = max(self._deepest, depth + anchor.height)

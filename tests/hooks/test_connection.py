@@ -55,7 +55,12 @@ def test_a_missing_connection_never_falls_back_and_shows_how_to_make_it(load):
         ("postgres", {}, "has the type postgres. It must be konduktor or kubernetes."),
         ("konduktor", {"kube_config_pth": "/k"}, "Did you mean kube_config_path?"),
         ("konduktor", {"kube_config": "text"}, "Did you mean kube_config_secret?"),
-        ("konduktor", {"eks_cluster": "prod"}, "sets eks_cluster, which this version does not know."),
+        ("konduktor", {"aks_cluster": "prod"}, "sets aks_cluster, which this version does not know."),
+        ("konduktor", {"eks_cluster": "prod", "in_cluster": True}, "sets in_cluster and eks_cluster."),
+        ("konduktor", {"aws_conn_id": "aws"}, "sets aws_conn_id, which is for eks_cluster."),
+        ("konduktor", {"gke_cluster": "a/b", "gcp_conn_id": "none"}, "Airflow has no connection named none."),
+        ("konduktor", {"bucket": "models"}, "has a bucket that must start with s3:// or gs://."),
+        ("konduktor", {"pod_credentials": "all"}, "one of connection, copy, service_account"),
         (
             "konduktor",
             {"in_cluster": True, "kube_config_path": "/k"},

@@ -91,7 +91,9 @@ def test_the_documented_role_is_enough(kube, connection, token, queue, tmp_path)
     hook = as_user(kube, connection, {"token": token})
     hook._log = Mock()
     for keys in ({}, queue.keys() | {"cpus": "5m+"}):
-        name = hook.launch(task(f"echo hi; {HOLD}", num_nodes=2, workdir=str(tmp_path), **keys)).name
+        name = hook.launch(
+            task(f"echo hi; {HOLD}", num_nodes=2, workdir=str(tmp_path), secrets={"A": "hidden"}, **keys)
+        ).name
         hook.suspend(name)
         hook.resume(name)
         job = Job(hook, kube, hook.get_job(name).ref)

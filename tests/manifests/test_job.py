@@ -62,9 +62,11 @@ def test_labels_reach_the_jobset_and_its_pods_but_cannot_replace_ours():
 
 
 def test_the_jobset_comes_last_and_all_else_is_among_its_known_dependents(tmp_path):
-    *dependents, jobset = render(task("true", num_nodes=2, workdir=str(tmp_path)))
+    secrets = {"A": "a", "SKYPILOT_DOCKER_USERNAME": "u", "SKYPILOT_DOCKER_PASSWORD": "p"}
+    *dependents, jobset = render(task("true", num_nodes=2, workdir=str(tmp_path), secrets=secrets))
     found = [(item["kind"], item["metadata"]["name"]) for item in dependents]
-    assert found == conventions.dependents(jobset["metadata"]["name"])
+    assert sorted(found) == sorted(conventions.dependents(jobset["metadata"]["name"]))
+    assert {name for _, name in found} <= conventions.needed_dependents(jobset)
 
 
 def test_the_manifest_hardly_grows_with_the_number_of_nodes():

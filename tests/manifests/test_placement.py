@@ -135,7 +135,7 @@ def own_sandbox(sandbox, tmp_path_factory):
     """Nodes and flavors belong to no namespace, so in the shared sandbox they would steer other jobs."""
     layout = Layout(tmp_path_factory.mktemp("placement"))
     with lifecycle.running(layout, [images.PAUSE, "busybox:1.37"]):
-        lifecycle.add_kueue(layout)
+        lifecycle.add(layout, "kueue")
         kube = Kube(layout.kubeconfig)
         kube.tokens = accounts(kube)
         yield kube

@@ -62,15 +62,20 @@ def test_it_clears_away_what_ended_tasks_left_and_nothing_else(breakable, kube, 
         cleanup = breakable.start(dag_id, kube).task("cleanup")
         assert cleanup.wait() == "success"
         done = cleanup.xcoms()
-        assert (set(done["stopped"]), done["removed"]) == (orphans, [f"Secret {loose['name']}"])
+        assert (set(done["stopped"]), done["removed"]) == (
+            orphans,
+            [f"Secret {loose['name']}", f"Service {loose['name'].replace('-scripts', '-pending')}"],
+        )
         assert live(kube) == left
         assert (loose["name"] in kube.names("secrets")) == (dag_id == "cleanup_dry")
     assert left == others | {job_of(task) for task in (waiting, elsewhere, detached)}
     cause = f"its task mapped_once.train[0] of the run {mapped.run_id} has the state failed"
     assert f"Stopped {job_of(marked)}, because {cause}." in cleanup.log()
 
+    assert not [path for method, path in proxy.requests if method == "GET" and "/secrets?" in path]
+
     waiting.mark("success")
-    proxy.answer = lambda request: status(403, "no") if request.path.endswith("/secrets") else None
+    proxy.answer = lambda request: status(403, "no") if request.path.endswith("/services") else None
     cleanup = breakable.start("cleanup", kube).task("cleanup")
     assert (cleanup.wait(), cleanup.xcoms()["stopped"]) == ("success", [job_of(waiting)])
-    cleanup.wait_for_line("Secrets cannot be listed")
+    cleanup.wait_for_line("Services cannot be listed")

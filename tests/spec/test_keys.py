@@ -102,12 +102,7 @@ secrets: []
         ("  ephemeral_storage: 4x", '4: resources.ephemeral_storage is "4x". Give GiB'),
         ("max_restarts: 1", "4: max_restarts is in the wrong place. It belongs under resources.job_config."),
         ("pod_config: {}", "4: pod_config is in the wrong place. It belongs under config.kubernetes."),
-        ("file_mounts: {/a: ./b}", "4: file_mounts is not supported by this version. Put local files in"),
-        (
-            "secrets: {TOKEN: }",
-            "4: secrets is not supported by this version. Put them in a Kubernetes Secret",
-        ),
-        ("workdir: {url: a}", "4: workdir is a git repository, which this version does not clone."),
+        ("managed_secrets: [TOKEN]", "4: managed_secrets are kept by a SkyPilot server. Use secrets"),
         ("service: {replicas: 1}", "4: service describes a server"),
         ("serving: {min_replicas: 1}", "4: serving describes a server"),
         ("pool: {workers: 1}", "4: pool describes SkyPilot's standing workers"),

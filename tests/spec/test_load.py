@@ -79,9 +79,9 @@ def test_none_in_overrides_removes_a_key(load):
         ("setup: 'open", "5: not valid YAML: while scanning a quoted scalar"),
         ("setup: \x07", "4: not valid YAML: the character U+0007 is not allowed."),
         ('setup: "\\UFFFFFFFF"', "4: not valid YAML: "),
-        ("setup: !Ref x", "4: the YAML tag !Ref is not supported."),
-        ("setup: *missing", "4: *missing names no anchor"),
-        ("envs: &self {A: *self}", "4: *self names no anchor"),
+        ("setup: !Ref x", "4: a YAML tag is not supported here."),
+        ("setup: *missing", "4: this alias names no anchor"),
+        ("envs: &self {A: *self}", "4: this alias names no anchor"),
         (
             "---\nrun: second",
             "5: a second YAML document. To run each in turn as a task of its own, "

@@ -13,6 +13,8 @@ import httpx
 import psutil
 
 from sandbox import SandboxError, airflow_home
+from sandbox.buckets import Buckets
+from sandbox.layout import Layout
 from sandbox.waiting import wait_until
 from tests.support.postgres import CONFINED, reserved_port, running_postgres
 from tests.support.proxy import running_proxy
@@ -100,6 +102,7 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
             "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
         }
+        own |= airflow_home.with_a_bucket(Buckets.of(Layout()), {"kube_config_path": str(kubeconfig)})
         airflow_home.migrate(own)
         scheduler = Service(home, "scheduler", own, "scheduler", "--skip-serve-logs")
         triggerers = [

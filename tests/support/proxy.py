@@ -60,7 +60,7 @@ class Proxy:
         """Those that the server has answered."""
         return [each.path.rpartition("/")[2] for each in self._open(is_watch) if id(each) in self._closing]
 
-    async def start(self):
+    async def start(self, tls):
         self._login, _ = await Credentials(Access(kube_config_path=str(self._kubeconfig))).get()
         self._session = aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0)
@@ -69,8 +69,9 @@ class Proxy:
             web.Server(self._handle, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.config = kubeconfig_for(self._runner.addresses[0][1])
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.port = self._runner.addresses[0][1]
+        self.config = kubeconfig_for(self.port)
 
     async def stop(self):
         await self._runner.cleanup()
@@ -98,7 +99,10 @@ class Proxy:
             self._muted.discard(id(request))
 
     async def _send(self, request, body, hold):
-        headers = {"Content-Type": request.content_type, "Accept": request.headers.get("Accept", "*/*")}
+        headers = {
+            "Content-Type": request.headers.get("Content-Type", "application/json"),
+            "Accept": request.headers.get("Accept", "*/*"),
+        }
         url, options = URL(self._login.server + request.raw_path, encoded=True), self._login.options
         if hold == "before":
             await self._wait_for_release(request)
@@ -161,10 +165,10 @@ def is_watch(request):
 
 
 @contextmanager
-def running_proxy(kubeconfig):
+def running_proxy(kubeconfig, tls=None):
     with start_blocking_portal() as portal:
         proxy = Proxy(portal, kubeconfig)
-        portal.call(proxy.start)
+        portal.call(proxy.start, tls)
         try:
             yield proxy
         finally:

@@ -32,5 +32,5 @@ def pytest_itemcollected(item):
 
 
 def pytest_collection_modifyitems(items):
-    """From cold, Kueue takes minutes to build, and the longest groups must not stand still for it."""
-    items.sort(key=lambda item: "kueue" in item.fixturenames)
+    """From cold, these take minutes to build, and the longest groups must not stand still for that."""
+    items.sort(key=lambda item: not {"kueue", "gcs"}.isdisjoint(item.fixturenames))

@@ -6,6 +6,7 @@
 #   join     DETAIL is its address. It hears "wait" until "go NONCE ADDRESS,...", and says "ok".
 #   stopped  DETAIL is the nonce, or "-" before "go", which withdraws the rank.
 #   failed   DETAIL is the nonce. Both hear "first VERB RANK": the first such event of this run.
+#   outlast  DETAIL is the nonce. It hears "stay" while rank 0 lives, with "doomed" after such an event.
 # Anything else hears "no". A resume keeps the attempt number, so only the nonce tells runs apart.
 
 home=${0%/job/*}
@@ -45,6 +46,7 @@ answer() {
     case $verb in
         join) admit ;;
         stopped | failed) hear ;;
+        outlast) keep_company ;;
         *) false ;;
     esac 2>/dev/null || echo no
 }
@@ -70,6 +72,13 @@ hear() {
         read -r member _ <"$state/joined/$caller" && [ "$member" = "$pod" ] && rm "$state/joined/$caller"
         echo "first none"
     fi
+}
+
+keep_company() {
+    read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ] || return
+    while if [ -L "$state/first" ]; then echo stay doomed; else echo stay; fi; do
+        read -r -t 1 _ <>"$state/gate"
+    done
 }
 
 # Prints the run's first event. Only the first link is ever made.
@@ -151,6 +160,7 @@ call() {
 talk() {
     echo "$token $_KONDUKTOR_ATTEMPT $1 $rank $_KONDUKTOR_POD $2"
     patience=3
+    [ "$1" != outlast ] || : >"$state/connected"
     while read -r -t "$patience" reply detail; do
         case $reply in
             wait)
@@ -159,6 +169,11 @@ talk() {
                 tick
                 [ "$now" -lt "$deadline" ] || return
                 ;;
+            stay)
+                patience=30
+                [ -z "$detail" ] || : >"$state/doomed"
+                ;;
+            no) rm -f "$state/connected" && break ;;
             go) put roster "$detail" && echo ok && return ;;
             first) put heard "$detail" && return ;;
             *) break ;;
@@ -184,6 +199,18 @@ join() {
         # Spread wider in a larger job, since nc's queue of callers is short.
         usleep $((50000 + RANDOM * (5 + size / 8)))
     done
+}
+
+# Returns once rank 0 has gone, and fails if the run is lost. One call that fails may be the network's fault.
+outlast() {
+    read -r nonce addresses <"$state/roster"
+    misses=0
+    while [ "$misses" -lt 2 ]; do
+        call "${addresses%%,*}" outlast "$nonce"
+        if rm "$state/connected" 2>/dev/null; then misses=0; else misses=$((misses + 1)); fi
+        sleep 0.2
+    done
+    [ ! -e "$state/doomed" ] || ! sleep 10
 }
 
 # Tells rank 0 that this rank has stopped or failed, and leaves its answer in the file `heard`.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Process 1 of a rank: the files, `setup`, the barrier, `run`, and a report of how it ended.
+# Process 1 of a rank: the files, `setup`, the barrier, `run`, the outputs, and a report of how it ended.
 # It runs in the user's image, so it is POSIX sh, and its common path needs nothing else.
 # Its own names start with _k_, because assigning to a name would change a user's variable of that name.
 
@@ -12,6 +12,8 @@ _k_child=
 _k_server=
 _k_code=
 _k_first=
+_k_met=
+_k_killed=
 
 # The JobSet restarts for free on the first code, and fails for good on the second.
 _k_restart=213
@@ -21,6 +23,8 @@ _k_give_up=214
 . "$_k_home/job/processes.sh"
 # shellcheck source=report.sh
 . "$_k_home/job/report.sh"
+# shellcheck source=extras.sh
+. "$_k_home/job/extras.sh"
 
 # The runtime would otherwise be free to reorder a traceback and the lines before it.
 exec 2>&1
@@ -37,11 +41,6 @@ _k_tool() (
 
 _k_in_gang() {
     [ "$_KONDUKTOR_GANG_SIZE" -gt 1 ]
-}
-
-# Replaces the calling subshell, so that its process id is the barrier's.
-_k_barrier() {
-    PATH=$_k_tools exec "$_k_tools/sh" "$_k_home/job/barrier.sh" "$@"
 }
 
 # In the background, because a shell holds back its traps until a foreground command ends.
@@ -67,20 +66,24 @@ _k_user_script() {
 # Kubernetes would call a rank that saved and left politely Completed, so a stopped rank never exits 0.
 _k_stop() {
     trap '' TERM
+    _k_tick
+    _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
     _k_write_report stopped
     # Rank 0 hears first, so that peers which die of this rank's absence know why.
-    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_step$_k_code" = run ]; }; then
-        (_k_barrier tell stopped)
+    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_met$_k_code" = yes ]; }; then
+        (_k_script barrier tell stopped)
     fi
+    _k_before_sigterm
     _k_end_processes
     if [ -n "$_k_child" ] && [ -z "$_k_code" ]; then
         wait "$_k_child"
         _k_code=$?
     fi
     if [ "$_k_step" = barrier ] && [ "$_KONDUKTOR_RANK" != 0 ]; then
-        (_k_barrier tell stopped)
+        (_k_script barrier tell stopped)
     fi
     _k_write_report stopped
+    _k_save_at_stop
     exit "$_k_restart"
 }
 
@@ -95,12 +98,13 @@ _k_end() {
 
 # One rank's end brings down the others. Only the first of them may decide what happens to the job.
 _k_yield_to_first() {
-    _k_await _k_barrier tell failed
+    _k_await _k_script barrier tell failed
     [ ! -e "$_k_state/heard" ] || read -r _k_first <"$_k_state/heard"
     case $_k_first in
         "failed $_KONDUKTOR_RANK") ;;
         stopped*)
             _k_say "run failed after rank ${_k_first#* } was told to stop, so this is a disruption"
+            [ -z "$_k_saving" ] || _k_stop
             _k_write_report stopped
             exit "$_k_restart"
             ;;
@@ -112,12 +116,12 @@ _k_yield_to_first() {
 _k_meet() {
     _k_step=barrier
     if [ "$_KONDUKTOR_RANK" = 0 ]; then
-        _k_await _k_barrier gather
+        _k_await _k_script barrier gather
     else
-        _k_await _k_barrier join
+        _k_await _k_script barrier join
     fi
     case $? in
-        0) read -r _ _k_addresses <"$_k_state/roster" ;;
+        0) read -r _ _k_addresses <"$_k_state/roster" && _k_met=yes ;;
         3) _k_stop ;;
         *) _k_end 1 ;;
     esac
@@ -171,16 +175,13 @@ if [ -d "$_k_tools" ] && ! "$_k_tools/sh" -c :; then
     _k_end 1
 fi
 
-if [ -e "$_k_home/files/workdir.tar.gz" ]; then
-    _k_step=files
-    _k_tool tar -xzof "$_k_home/files/workdir.tar.gz" -C "$_k_home/workdir" || _k_end 1
-fi
-
 if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
-    (_k_barrier prepare) || _k_end 1
-    _k_barrier serve &
+    (_k_script barrier prepare) || _k_end 1
+    _k_script barrier serve &
     _k_server=$!
 fi
+
+_k_before_setup
 
 if [ -s "$_k_home/job/setup.sh" ]; then
     _k_step=setup
@@ -188,16 +189,27 @@ if [ -s "$_k_home/job/setup.sh" ]; then
     _k_await _k_user_script setup || _k_end $?
 fi
 
+# After setup, which may install it.
+_k_extra ssh ssh start
+
 _k_addresses=$_KONDUKTOR_ADDRESS
 if _k_in_gang; then
     _k_meet
 fi
 
-_k_step=run
 _k_export_for_run
+_k_before_run
+_k_step=run
 _k_await _k_user_script run
-_k_code=$?
-if [ "$_k_code" != 0 ] && _k_in_gang; then
+_k_ending=$?
+if [ "$_k_ending" = 0 ] && _k_waits_for_rank_0; then
+    _k_await _k_script barrier outlast || _k_stop
+fi
+_k_code=$_k_ending
+_k_stop_saving
+if [ "$_k_code" = 0 ]; then
+    _k_after_run
+elif _k_in_gang; then
     _k_yield_to_first
 fi
 _k_end "$_k_code"

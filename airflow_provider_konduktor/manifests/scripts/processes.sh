@@ -17,7 +17,7 @@ _k_among() {
     case " $2 " in *" $1 "*) ;; *) return 1 ;; esac
 }
 
-# Brings _k_family up to date: our living descendants, except the barrier's server.
+# Brings _k_family up to date: our living descendants, except the barrier's server and the saver.
 _k_find_family() {
     _k_before=$_k_family
     _k_family=
@@ -29,7 +29,7 @@ _k_find_family() {
         _k_before=$_k_family
         for _k_pid in /proc/[0-9]*; do
             _k_pid=${_k_pid#/proc/}
-            _k_among "$_k_pid" "$$ $_k_server $_k_family" && continue
+            _k_among "$_k_pid" "$$ $_k_server $_k_saver $_k_family" && continue
             _k_inspect "$_k_pid" && _k_among "$_k_parent" "$$ $_k_family" && _k_family="$_k_family $_k_pid"
         done
     done
@@ -57,14 +57,13 @@ _k_end_processes() {
     _k_told=
     _k_shells=
     _k_find_family
-    _k_tick
-    _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
     while [ -n "$_k_family" ]; do
         _k_tick
         if [ "$_k_now" -gt "$_k_deadline" ]; then
             _k_say "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
             # shellcheck disable=SC2086 # A list of process ids.
             kill -KILL $_k_family 2>/dev/null
+            _k_killed=killed
             return
         fi
         _k_next=

@@ -1,0 +1,43 @@
+"""Fetch the values that Airflow keeps, and have Airflow mask them."""
+
+import json
+
+from airflow.sdk import BaseHook, Variable
+from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.log import mask_secret
+
+from airflow_provider_konduktor.cluster.hiding import forms_of
+from airflow_provider_konduktor.exceptions import SecretError
+from airflow_provider_konduktor.spec.secrets import VARIABLE, Reference
+from airflow_provider_konduktor.spec.text import as_text
+from airflow_provider_konduktor.spec.tree import dig
+
+
+def hide(value: str) -> str:
+    if forms := sorted(set(forms_of(value))):
+        mask_secret([*forms])
+    return value
+
+
+def fetch(reference: Reference, where: str) -> str:
+    """Airflow reports an outage of its secrets backend as a missing value, so the error is one to retry."""
+    if reference.kind == VARIABLE:
+        if (value := Variable.get(reference.name, default=None)) is None:
+            raise SecretError(f"{where} needs the Airflow variable {reference.name}, and there is none.")
+        return hide(as_text(value))
+    try:
+        connection = BaseHook.get_connection(reference.name)
+    except AirflowNotFoundException:
+        raise SecretError(f"{where} needs the connection {reference.name}, and there is none.") from None
+    field, _, key = reference.key.partition(".")
+    value = getattr(connection, field)
+    if key:
+        try:
+            value = dig(json.loads(value or "{}"), key)
+        except ValueError:
+            value = None
+    if value in (None, ""):
+        raise SecretError(
+            f"{where} needs the {reference.key} of the connection {reference.name}, which has none."
+        )
+    return hide(as_text(value))

@@ -1,0 +1,74 @@
+"""Ways into a running pod: SSH, and a tailnet."""
+
+from airflow_provider_konduktor.manifests import conventions, variables
+from airflow_provider_konduktor.manifests.conventions import PRIVATE_DIR
+from airflow_provider_konduktor.manifests.parts import UNPRIVILEGED, Part
+from airflow_provider_konduktor.manifests.secrets import TAILSCALE_KEY
+from airflow_provider_konduktor.manifests.supplies import Site
+from airflow_provider_konduktor.spec.load import LoadedTask
+from airflow_provider_konduktor.spec.patches import TAILSCALE
+
+
+def ssh_part(loaded: LoadedTask, job: str) -> Part:
+    part, gpus = Part(), loaded.task.resources.accelerators
+    if not loaded.layers.ssh:
+        return part
+    for name in ("ssh-key", "ssh-host-key"):
+        private, part.texts[f"{name}.pub"] = _key_pair()
+        part.keep_as_file(job, name, private)
+    hostfile = f"{PRIVATE_DIR}/ssh/hostfile"
+    part.variables = {
+        "KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
+        "KONDUKTOR_HOSTFILE": hostfile,
+        # Open MPI 4 and 5.
+        "OMPI_MCA_orte_default_hostfile": hostfile,
+        "PRTE_MCA_prte_default_hostfile": hostfile,
+        "_KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
+        "_KONDUKTOR_SLOTS": gpus.count if gpus else 1,
+    }
+    part.scripts += ["ssh.sh", "login.sh", "command.sh"]
+    part.mount_private()
+    return part
+
+
+def _key_pair() -> tuple[str, str]:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import (
+        Encoding,
+        NoEncryption,
+        PrivateFormat,
+        PublicFormat,
+    )
+
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    return private.decode(), key.public_key().public_bytes(
+        Encoding.OpenSSH, PublicFormat.OpenSSH
+    ).decode() + "\n"
+
+
+def tailscale_part(loaded: LoadedTask, job: str, site: Site) -> Part:
+    part = Part()
+    if not (secret := loaded.layers.tailscale_secret):
+        return part
+    settings = {
+        "RANK": variables.RANK,
+        "TS_AUTHKEY": part.borrow(secret, TAILSCALE_KEY),
+        # It needs no capability, and passes each connection on to the same port of the pod.
+        "TS_USERSPACE": "true",
+        # Or it would keep its state in a Secret, for which the pod has no token.
+        "TS_KUBE_SECRET": "",
+        "TS_SOCKET": "/tmp/tailscaled.sock",
+    }
+    part.containers.append(
+        {
+            "name": TAILSCALE,
+            "image": site.tailscale_image,
+            "restartPolicy": "Always",
+            "securityContext": UNPRIVILEGED,
+            "env": [*variables.entries(settings), {"name": "TS_HOSTNAME", "value": f"{job}-$(RANK)"}],
+        }
+    )
+    login = "" if loaded.layers.ssh else " To log in to one, set ssh.enable too."
+    part.notes.append(f"Each rank joins the tailnet as {job}-<rank>.{login}")
+    return part

@@ -1,0 +1,104 @@
+# shellcheck shell=sh disable=SC2154 # entrypoint.sh sets the names.
+# The entrypoint's steps that only some jobs have. A job has the scripts of those that it needs.
+
+_k_saver=
+_k_saving=
+
+_k_has() {
+    [ -e "$_k_home/job/$1.sh" ]
+}
+
+# Replaces the calling subshell with one of our scripts, in the helper image's BusyBox.
+_k_script() {
+    _k_name=$1
+    shift
+    PATH=$_k_tools exec "$_k_tools/sh" "$_k_home/job/$_k_name.sh" "$@"
+}
+
+# Runs the script $2, if the job has it, as the step $1. If that fails, so does the rank.
+_k_extra() {
+    _k_has "$2" || return 0
+    _k_step=$1
+    shift
+    _k_await _k_script "$@" || _k_end 1
+}
+
+_k_before_setup() {
+    export _KONDUKTOR_PATH="$PATH"
+    if _k_has command; then
+        export PATH="$_k_state/bin:$PATH"
+    fi
+    if [ -e "$_k_state/rclone" ]; then
+        _k_tool mkdir "$_k_state/bin" || _k_end 1
+        _k_tool cp "$_k_home/job/command.sh" "$_k_state/bin/rclone" || _k_end 1
+        _k_tool chmod 755 "$_k_state/bin/rclone" || _k_end 1
+    fi
+    _k_extra bucket outputs prove
+    if [ "$_KONDUKTOR_RANK" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
+        _k_extra bucket outputs clear_earlier
+    fi
+    _k_extra files mounts check
+    _k_extra files secrets
+    _k_extra files files fetch
+}
+
+_k_before_run() {
+    _k_extra checkpoint checkpoint restore
+    _k_extra ssh ssh introduce "$_k_addresses"
+    if _k_has ssh; then
+        (umask 077 && export _KONDUKTOR_FOLDER="$PWD" && export -p >/run/konduktor/ssh/.variables) || _k_end 1
+        _k_tool mv /run/konduktor/ssh/.variables /run/konduktor/ssh/variables || _k_end 1
+    fi
+    if _k_has checkpoint; then
+        _k_saving=yes
+        _k_start_saver watch
+    fi
+}
+
+# In a session of its own, so that one signal ends it and its rclone.
+_k_start_saver() {
+    PATH=$_k_tools "$_k_tools/setsid" "$_k_tools/sh" "$_k_home/job/checkpoint.sh" "$1" &
+    _k_saver=$!
+}
+
+_k_stop_saver() {
+    [ -n "$_k_saver" ] || return 0
+    kill -s KILL -- "$_k_saver" "-$_k_saver" 2>/dev/null
+    wait "$_k_saver" 2>/dev/null
+    _k_saver=
+}
+
+# A trainer that has crashed may have left half a checkpoint, and that would never change again.
+_k_stop_saving() {
+    [ -n "$_k_saver" ] || return 0
+    _k_stop_saver
+    (_k_script checkpoint note_end)
+}
+
+_k_before_sigterm() {
+    [ -n "$_k_saver" ] || return 0
+    _k_stop_saver
+    (_k_script checkpoint settle)
+    _k_start_saver guard
+}
+
+# Kubernetes kills the pod 10 s after the deadline, and that would count as the job's own failure.
+_k_save_at_stop() {
+    [ -n "$_k_saving" ] || return 0
+    _k_stop_saver
+    _k_tick
+    PATH=$_k_tools "$_k_tools/timeout" -s KILL $((_k_deadline + 6 > _k_now ? _k_deadline + 6 - _k_now : 1)) \
+        "$_k_tools/sh" "$_k_home/job/checkpoint.sh" finish "${_k_killed:-$_k_code}" ||
+        _k_say "the checkpoint's upload did not end within job_config.grace_seconds, so the one before it stands"
+}
+
+# Rank 0 may still need this rank's sshd, and its outputs go first.
+_k_waits_for_rank_0() {
+    _k_in_gang && [ "$_KONDUKTOR_RANK" != 0 ] || return
+    _k_has ssh || { _k_has outputs && [ -n "$(_k_tool ls -A "$_k_home/output")" ]; }
+}
+
+_k_after_run() {
+    _k_extra outputs mounts flush
+    _k_extra outputs outputs upload
+}

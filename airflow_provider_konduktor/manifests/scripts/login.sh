@@ -1,0 +1,16 @@
+#!/bin/sh
+# What sshd runs for each login: the caller's command or a shell, with the variables and the folder of `run`.
+
+[ "$SSH_ORIGINAL_COMMAND" != konduktor-is-ready ] || exit 0
+# Another rank's `run` may start a moment before this one's.
+until [ -e /run/konduktor/ssh/variables ]; do
+    "${0%/job/*}/state/tools/sleep" 0.1
+done
+_k_terminal=$TERM
+# shellcheck disable=SC1091 # The entrypoint writes it.
+. /run/konduktor/ssh/variables
+[ -z "$_k_terminal" ] || export TERM="$_k_terminal"
+cd "$_KONDUKTOR_FOLDER" || exit
+_k_shell=$(command -v bash) || _k_shell=/bin/sh
+[ -n "$SSH_ORIGINAL_COMMAND" ] || exec "$_k_shell"
+exec "$_k_shell" -c "$SSH_ORIGINAL_COMMAND"

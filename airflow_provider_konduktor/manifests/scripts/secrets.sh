@@ -1,0 +1,25 @@
+#!/bin/sh
+# Copies the files of the task's Secrets to memory, for its user alone. This runs in the helper's BusyBox.
+set -e
+umask 077
+home=${0%/job/*}
+private=/run/konduktor
+
+for secret in "$home"/default-secrets/*; do
+    [ -d "$secret" ] || continue
+    target=$private/expanded-default-secrets/${secret##*/}
+    mkdir -p "$target"
+    # The kubelet keeps the real files there, and shows links to them.
+    cp -R "$secret/..data/." "$target"
+    if [ -f "$target/payload.zip" ]; then
+        rm "$target/payload.zip"
+        unzip -qo "$secret/payload.zip" -d "$target"
+    fi
+    chmod -R go= "$target"
+done
+
+if [ -e "$home/git-ssh-secret/gitkey" ]; then
+    mkdir -p "$private/git-ssh-secret"
+    # ssh refuses a key that has Windows's line ends, or none last.
+    { tr -d '\r' <"$home/git-ssh-secret/gitkey" && echo; } >"$private/git-ssh-secret/gitkey"
+fi

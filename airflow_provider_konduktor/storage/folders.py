@@ -1,0 +1,101 @@
+"""Walk a local folder as git would, leaving out what its ignore files name."""
+
+import os
+import re
+import subprocess
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+LEFT_BEHIND = (".git", "__pycache__")
+# If the folder has either, git's own are not read, so that a job can have a file that git must not.
+OWN_IGNORE_FILES = (".skyignore", ".konduktorignore")
+GIT_IGNORE = ".gitignore"
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """One line of an ignore file, for the paths under `base`."""
+
+    base: str
+    pattern: re.Pattern[str]
+    ignores: bool
+    only_folders: bool
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        found = self.pattern.search(_bytewise(os.fsencode(path[len(self.base) :])))
+        # pathspec marks a match of a folder further up with a group, and that folder had its own verdict.
+        return bool(found and not found.lastgroup and (is_folder or not self.only_folders))
+
+
+def _bytewise(data: bytes) -> str:
+    """git's ? and [ ] match one byte, and not one character."""
+    return data.decode("ascii", "surrogateescape")
+
+
+def _rules(file: Path, base: Path) -> Iterator[_Rule]:
+    if file.is_symlink() or not file.is_file():
+        return
+    for line in _bytewise(file.read_bytes().removeprefix(BOM_UTF8)).replace("\r\n", "\n").split("\n"):
+        line = re.sub(r"(?<!\\) +$", "", line)
+        with suppress(ValueError, re.error):  # git passes over such a line too.
+            for each in GitIgnoreSpec.from_lines([line.removesuffix("/")]).patterns:
+                if each.regex and each.include is not None:
+                    pattern = re.compile(each.regex.pattern, re.S)
+                    yield _Rule(f"{str(base).rstrip('/')}/", pattern, each.include, line.endswith("/"))
+
+
+class Folder:
+    """`with_gitignore` is false for a clone, all of whose files are tracked."""
+
+    def __init__(self, root: Path, with_gitignore: bool = True) -> None:
+        self.root = root
+        self.ignored: set[Path] = set()
+        own = [name for name in OWN_IGNORE_FILES if (root / name).is_file()]
+        self.ignore_files = own or [GIT_IGNORE] * with_gitignore
+
+    def walk(self) -> Iterator[Path]:
+        """Files, folders and links. A link is never followed, so nothing outside the folder is read."""
+        return self._walk(self.root, list(self._rules_from_above()), False)
+
+    def _walk(self, folder: Path, rules: list[_Rule], all_ignored: bool) -> Iterator[Path]:
+        rules = rules + [rule for name in self.ignore_files for rule in _rules(folder / name, folder)]
+        for path in sorted(folder.iterdir()):
+            is_folder = path.is_dir() and not path.is_symlink()
+            if path.name in LEFT_BEHIND or not (is_folder or path.is_symlink() or path.is_file()):
+                continue
+            verdicts = (rule.ignores for rule in reversed(rules) if rule.matches(str(path), is_folder))
+            if (ignored := all_ignored or next(verdicts, False)) and path not in self._tracked:
+                self.ignored.add(path)
+                continue
+            yield path
+            if is_folder:
+                yield from self._walk(path, rules, ignored)
+
+    def _rules_from_above(self) -> Iterator[_Rule]:
+        if self._repository:
+            yield from _rules(self._repository / ".git/info/exclude", self._repository)
+            for folder in reversed(self.root.parents):
+                if folder.is_relative_to(self._repository):
+                    yield from _rules(folder / GIT_IGNORE, folder)
+
+    @cached_property
+    def _repository(self) -> Path | None:
+        found = (each for each in (self.root, *self.root.parents) if os.path.lexists(each / ".git"))
+        return next(found, None) if self.ignore_files == [GIT_IGNORE] else None
+
+    @cached_property
+    def _tracked(self) -> set[Path]:
+        """git ignores no file that it tracks. With the folders that they are in."""
+        names = b""
+        if self._repository:
+            command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+            with suppress(OSError):  # The worker may have no git.
+                names = subprocess.run(command, cwd=self.root, capture_output=True).stdout
+        files = [Path(os.fsdecode(name)) for name in names.split(b"\0") if name]
+        return {self.root / each for file in files for each in (file, *file.parents)}

@@ -1,0 +1,132 @@
+"""A stopped rank comes back to a whole checkpoint, or to none."""
+
+import pytest
+
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD
+
+SAVED = "konduktor: saved a checkpoint"
+SHOW = 'cd $KONDUKTOR_CHECKPOINT_DIR; [ $RESTART_ATTEMPT = 0 ] || { grep -r . * | sed "s/^/has /"; exit; }\n'
+
+
+def restored(job, rank=0):
+    return sorted(line[4:] for line in job.log(rank, attempt=1) if line.startswith("has "))
+
+
+def wait_for_saves(job, count):
+    wait_until(lambda: job.log(0).count(SAVED) >= count, f"{count} saves")
+
+
+def test_only_a_folder_at_rest_is_saved_and_the_log_says_when_none_is(launcher, s3, kube):
+    run = f"""{SHOW}
+        mkdir step-1; echo whole > 'step-1/a b'; ln -s 'step-1/a b' last; {HOLD}
+        rm -r step-1 last; exec 3> model; echo half >&3; echo writing; sleep 600
+    """
+    job = launcher(s3)(run, job_config={"checkpoint_seconds": 1, "grace_seconds": 9})
+    wait_for_saves(job, 1)
+    job.release(0)
+    cause = "/konduktor/checkpoint/model is open for writing"
+    wait_until(
+        lambda: any("warning: no checkpoint has been saved" in line and cause in line for line in job.log(0)),
+        "a warning",
+    )
+    kube.evict(job.pod_name(0))
+    assert job.wait().restarts == 1
+    assert restored(job) == ["last:whole", "step-1/a b:whole"]
+    [said] = [line for line in job.log(0, attempt=1) if line.startswith("konduktor:")]
+    assert said.startswith("konduktor: resuming from the checkpoint of 20")
+    assert said.endswith(f" UTC in {s3.url}/checkpoints/{job.name}")
+
+
+ANSWERS = {
+    "it saves": ("trap 'echo new > model; exit 143' TERM", "model:new"),
+    "it was at rest, and does not answer": ("echo new > model", "model:new"),
+    "it is killed after the grace period": ("trap 'echo half > model; sleep 600' TERM", "model:old"),
+    "its writer is killed": (
+        "trap 'timeout -s KILL 2 sh -c \"exec > model; echo half; exec sleep 9\"; exit 1' TERM",
+        "model:old",
+    ),
+    "it never rests": ("(while echo half >> model; do sleep 0.05; done) &", "model:old"),
+}
+
+
+@pytest.mark.parametrize(("answer", "expected"), ANSWERS.values(), ids=ANSWERS)
+def test_the_save_after_sigterm_counts_only_if_it_is_whole(launcher, s3, kube, answer, expected):
+    """The first stop leaves "old", and no periodic save comes in the test's time."""
+    run = f"""
+        cd $KONDUKTOR_CHECKPOINT_DIR
+        case $RESTART_ATTEMPT in
+            0) echo old > model ;;
+            1) {answer}
+               ;;
+            *) grep -H . *; exit ;;
+        esac
+        echo ready; while :; do sleep 0.2; done
+    """
+    job = launcher(s3)(run, job_config={"checkpoint_seconds": 3600, "grace_seconds": 15})
+    for attempt in range(2):
+        job.wait_for_line("ready", 0, attempt)
+        kube.evict(job.pod_name(0, attempt))
+    assert job.wait().restarts == 2
+    assert job.log(0, attempt=2)[-1] == expected
+
+
+def test_shards_are_restored_to_every_rank_and_only_as_one_set(launcher, s3, kube):
+    run = f"""{SHOW}
+        step() {{ rm -f step-*; echo $1 > step-$1-of-$RANK; echo $RANK > own; }}
+        step 1; {HOLD}; rm /konduktor/output/go
+        step 2; {HOLD}
+        step 3; [ $RANK = 0 ] || exec 3>> own; echo third; sleep 600
+    """
+    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 2, "grace_seconds": 6})
+    rounds = f"checkpoints/{job.name}/konduktor"
+
+    def kept():
+        return sorted(name.rpartition("/")[2] for name in s3.names(f"{rounds}/data") if "step" in name)
+
+    wait_for_saves(job, 1)
+    for rank in range(2):
+        job.release(rank)
+    wait_until(lambda: kept() == ["step-2-of-0", "step-2-of-1"], "the first step to be pruned")
+    for rank in (1, 0):
+        job.release(rank)
+        job.wait_for_line("third", rank)
+    wait_until(lambda: "step-3-of-0" in kept(), "rank 0's share of the third step")
+    kube.evict(job.pod_name(1))
+    job.wait()
+    for rank in range(2):
+        assert restored(job, rank) == [f"own:{rank}", "step-2-of-0:2", "step-2-of-1:2"]
+
+
+def test_rank_0s_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_comes_back(launcher, s3, kube):
+    """As with DistributedDataParallel. Rank 1 holds a copy of each file that rank 0 later replaces."""
+    run = f"""
+        cd $KONDUKTOR_CHECKPOINT_DIR
+        [ $RESTART_ATTEMPT != 2 ] || {{ grep -H . *; exit; }}
+        [ $RANK != 0 ] || {{ rm -f *; echo $RESTART_ATTEMPT | tee model > step-$RESTART_ATTEMPT; sleep 3; }}
+        [ $RANK = 0 ] || trap 'echo stopping; {HOLD}; exit' TERM
+        echo ready; {HOLD}; exit 1
+    """
+    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 4})
+    for attempt in range(2):
+        names = [job.pod_name(rank, attempt) for rank in range(2)]
+        for rank in range(2):
+            job.wait_for_line("ready", rank, attempt)
+        kube.evict(names[1])
+        wait_until(lambda: "stopping" in kube.log(names[1]), "rank 1 to get SIGTERM")  # noqa: B023
+        for name in names:
+            kube("exec", name, "--", "touch", "/konduktor/output/go", check=False)
+    assert job.wait().restarts == 2
+    assert job.log(1, attempt=2)[-2:] == ["model:1", "step-1:1"]
+
+
+def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):
+    job = launcher(s3)(f"{SHOW}echo 1 > a; echo 2 > b; sleep 600", job_config={"checkpoint_seconds": 1})
+    wait_until(
+        lambda: len(s3.names(f"checkpoints/{job.name}/konduktor/data")) == 2 and SAVED in job.log(0), "a save"
+    )
+    s3.remove(next(name for name in s3.names() if name.endswith("/b")))
+    kube.evict(job.pod_name(0))
+    failure = job.failure()
+    assert "while restoring its checkpoint" in failure.summary
+    assert "files are missing from" in str(failure)

@@ -1,0 +1,59 @@
+import json
+
+from airflow_provider_konduktor import ResultError
+from tests.support.jobs import HOLD
+
+
+def test_every_ranks_files_go_to_one_place_and_none_is_lost_to_a_namesake(launcher, s3):
+    run = """
+        cd $KONDUKTOR_OUTPUT_DIR; mkdir shards; echo $RANK > "shards/$RANK é"; echo same > same
+        echo $RANK > log
+        echo "{\\"rank\\": $RANK}" > result.json; ln -s /etc/group link; ln -s nothing dangling
+    """
+    done = launcher(s3)(run, num_nodes=2).wait()
+    assert done.result == {"rank": 0}
+    assert s3.texts(done.output_uri) == {
+        "shards/0 é": "0\n",
+        "shards/1 é": "1\n",
+        "same": "same\n",
+        "log": "0\n",
+        "rank-1/log": "1\n",
+        "link": "root:x:0:\n",
+        "result.json": '{"rank": 0}\n',
+    }
+
+
+def test_a_restart_leaves_nothing_of_the_attempt_before(launcher, s3):
+    run = """
+        [ $RANK = 0 ] || exit 0
+        [ $RESTART_ATTEMPT = 1 ] || { echo old | rclone -q rcat $KONDUKTOR_OUTPUT_URI/stale; exit 1; }
+        echo new > $KONDUKTOR_OUTPUT_DIR/model
+    """
+    done = launcher(s3)(run, job_config={"max_restarts": 1}).wait()
+    assert (done.restarts, s3.texts(done.output_uri)) == (1, {"model": "new\n"})
+
+
+def test_a_job_that_cannot_write_its_outputs_fails_before_it_runs(launcher, s3, connection):
+    reader = connection(**s3.buckets.aws_connection("reader"))
+    failure = launcher(s3, storage_conn_id=reader)("echo ran", setup="echo set up").failure()
+    assert "while checking that it can write its outputs" in failure.summary
+    assert f"this pod cannot write to {s3.url}/outputs/" in failure.last_lines[-1]
+    assert "AccessDenied" in str(failure)
+    assert not {"ran", "set up"} & set(failure.last_lines)
+
+
+def test_a_failed_upload_fails_the_job(launcher, s3):
+    run = f"echo model > $KONDUKTOR_OUTPUT_DIR/model; chmod 0 $KONDUKTOR_OUTPUT_DIR/model; echo ready; {HOLD}"
+    job = launcher(s3)(run, image_id="sandbox.invalid/busybox-nonroot:1", envs={"RCLONE_RETRIES": 1})
+    job.wait_for_line("ready", 0)
+    job.release(0)
+    failure = job.failure()
+    assert "ended with exit code 1 while uploading its outputs" in failure.summary
+    assert "model" in str(failure)
+
+
+def test_a_result_that_is_too_large_says_where_the_outputs_are(launcher, s3):
+    job = launcher(s3)("printf '\"%060000d\"' 1 > $KONDUKTOR_OUTPUT_DIR/result.json")
+    uri = f"{s3.url}/outputs/{job.name}"
+    assert f"the limit is 49,152. Its outputs are in {uri}." in str(job.failure(ResultError))
+    assert len(json.loads(s3.texts(uri)["result.json"])) == 60_000

@@ -1,0 +1,211 @@
+"""KonduktorSecretOperator, and the jobs that name its Secrets."""
+
+import base64
+import json
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import pytest
+from airflow.sdk import DAG
+
+from airflow_provider_konduktor import (
+    ClusterError,
+    KonduktorHook,
+    KonduktorSecretOperator,
+    SecretError,
+    SpecError,
+)
+from tests.support.jobs import HOLD, Job, driver_and_workers, pod_config, pod_of, task
+from tests.support.proxy import status
+
+NONROOT = "sandbox.invalid/busybox-nonroot:1"
+
+
+@pytest.fixture
+def write(hook, tmp_path):
+    dag = DAG("secrets")
+    dag.fileloc = str(tmp_path / "dag.py")
+
+    def write(name, data, kind="env"):
+        arguments = {"name": name, "data": data, "kind": kind, "konduktor_conn_id": hook.konduktor_conn_id}
+        operator = KonduktorSecretOperator(task_id="write", **arguments)
+        operator.get_dag = lambda: dag
+        return operator.execute({"ti": None})
+
+    return write
+
+
+def data_of(kube, name):
+    data = kube.request("GET", "secrets", name).json().get("data", {})
+    return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+
+def test_many_writers_of_one_new_secret_lose_no_key(write, kube, monkeypatch):
+    for index in range(24):
+        monkeypatch.setenv(f"AIRFLOW_VAR_V{index}", f"value-{index}")
+    with ThreadPoolExecutor(24) as pool:
+        answers = list(
+            pool.map(lambda index: write("shared", {f"K{index}": f"variable:v{index}"}), range(24))
+        )
+    assert answers == [{"name": "shared", "namespace": kube.namespace}] * 24
+    write("shared", {"K0": None, "K1": "variable:v2"})
+    assert data_of(kube, "shared") == {f"K{index}": f"value-{index}" for index in range(2, 24)} | {
+        "K1": "value-2"
+    }
+
+
+def test_a_job_gets_the_three_kinds_that_it_names_and_no_other(write, launch, kube, tmp_path, connection):
+    (tmp_path / "keys/deep").mkdir(parents=True)
+    for name, text in (("token", "from a file\n"), ("keys/deep/a b", "zipped\n"), ("key", "git\r\nkey")):
+        (tmp_path / name).write_bytes(text.encode())
+    db = connection("generic", password="pa$$word")
+    write("variables", {"A": "file:token", "B": f"connection:{db}.password", "C": "file:token"})
+    write("files", {"token.txt": "file:token", "payload.zip": "file:keys"}, "default")
+    write("git", {"gitkey": "file:key"}, "git-ssh")
+    write("unnamed", {"D": "file:token"})
+    run = """
+        echo "$A|$B|$C|$D|$E"; cd $KONDUKTOR_DEFAULT_SECRETS; cat files/token.txt 'files/deep/a b'; ls . files
+        set -- $GIT_SSH_COMMAND; stat -c '%a %u' $3 files/token.txt; cat $3
+    """
+    job = launch(run, secrets=["variables", "files", "git", {"E": 1.5}], envs={"C": "mine"}, image_id=NONROOT)
+    job.wait()
+    assert job.log(0) == [
+        "from a file|pa$$word|mine||1.5",
+        *("from a file", "zipped", ".:", "files", "", "files:", "deep", "token.txt"),
+        *("600 4321", "600 4321", "git", "key"),
+    ]
+    assert job.hook.logs(job.name)[:2] == ["***|***|mine||1.5", "***"]
+    job.hook.delete(job.name)
+    assert kube.names("secrets") == ["files", "git", "unnamed", "variables"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "kind", "message"),
+    [
+        ("a", {"A": "hunter2-canary"}, "env", 'data.A must say where the value is kept, such as "variable:'),
+        ("a", {"a-b": "file:token"}, "env", "data has a key that cannot name a variable"),
+        ("a", {"A": "file:/etc/passwd"}, "env", "data.A is /etc/passwd, which is outside the DAG bundle"),
+        ("a", {"a": "file:."}, "default", "data.a is a folder. Give it as the key payload.zip"),
+        ("a", {"a": "file:large"}, "default", "data.a is over the limit of a Secret, 1 MiB"),
+        ("a", {"id_rsa": "file:token"}, "git-ssh", "has one key, gitkey"),
+        ("theirs", {"A": "file:token"}, "env", "The Secret theirs exists and is not one of Konduktor's"),
+        (
+            "ours",
+            {"a": "file:token"},
+            "default",
+            "The Secret ours exists and is of the kind env, not default",
+        ),
+    ],
+)
+def test_what_is_wrong_is_named_and_nothing_is_changed(write, kube, tmp_path, name, data, kind, message):
+    (tmp_path / "token").write_text("text")
+    (tmp_path / "large").write_bytes(bytes(2**20 + 1))
+    kube.request("POST", "secrets", body={"metadata": {"name": "theirs"}})
+    write("ours", {"B": "file:token"})
+    with pytest.raises(SpecError) as caught:
+        write(name, data, kind)
+    assert (message in str(caught.value), "canary" in str(caught.value)) == (True, False), caught.value
+    assert {each: data_of(kube, each) for each in kube.names("secrets")} == {
+        "theirs": {},
+        "ours": {"B": "text"},
+    }
+
+
+def test_a_missing_secret_is_named_before_anything_is_made(hook, kube, connection):
+    kube.request("POST", "secrets", body={"metadata": {"name": "theirs"}, "stringData": {"a": "1"}})
+    db = connection("generic")
+    for reference, message in {
+        "variable:none": "secret_envs.A needs the Airflow variable none, and there is none.",
+        "connection:none.password": "secret_envs.A needs the connection none, and there is none.",
+        f"connection:{db}.extra.k": f"needs the extra.k of the connection {db}, which has none.",
+        "secret:none/a": f"There is no Secret {kube.namespace}/none.",
+        "secret:theirs/b": "/theirs has no key b. It has a.",
+    }.items():
+        with pytest.raises(SecretError) as caught:
+            hook.launch(task("true"), secret_envs={"A": reference})
+        assert message in str(caught.value)
+    assert kube.names("jobsets,secrets,services") == ["theirs"]
+
+
+def login_of(kube, job):
+    config = json.loads(data_of(kube, f"{job}-registry")[".dockerconfigjson"])
+    return {server: base64.b64decode(each["auth"]).decode() for server, each in config["auths"].items()}
+
+
+def test_a_registrys_login_from_any_source_is_a_pull_secret_and_never_reaches_the_pod(
+    launcher, kube, monkeypatch
+):
+    user, password = "SKYPILOT_DOCKER_USERNAME", "SKYPILOT_DOCKER_PASSWORD"
+    monkeypatch.setenv("AIRFLOW_VAR_REGISTRY", "pa$$word")
+    kube.request(
+        "POST", "secrets", body={"metadata": {"name": "login"}, "stringData": {password: "pa$$word"}}
+    )
+    sources = [
+        {"envs": {user: "robot", password: "pa$$word"}},
+        {"secrets": {password: "pa$$word"}},
+        {"secrets": ["login"]},
+        {"secret_envs": {password: "variable:registry"}},
+        {"secret_envs": {password: f"secret:login/{password}"}},
+        pod_config(containers=[{"envFrom": [{"secretRef": {"name": "login"}}]}]),
+    ]
+    launch = launcher(image_pull_auth="theirs")
+    jobs = [
+        launch("env | grep 'SKYPILOT_DOCKER.*=.'; true", **{"envs": {user: "robot"}} | each)
+        for each in sources
+    ]
+    for job in jobs:
+        job.wait()
+        assert job.log(0) == []
+        assert job.pod(0)["spec"]["imagePullSecrets"] == [
+            {"name": "theirs"},
+            {"name": f"{job.name}-registry"},
+        ]
+        assert login_of(kube, job.name) == {"https://index.docker.io/v1/": "robot:pa$$word"}
+    assert "pa$" not in str(kube.get("jobsets,pods"))
+    owned = [
+        each["metadata"].get("ownerReferences")
+        for each in kube.get("secrets")
+        if each["metadata"]["name"] != "login"
+    ]
+    assert [len(each) for each in owned] == [1] * 2 * len(sources)
+
+
+def test_a_manifest_gets_secret_envs_and_a_login_and_no_secret_is_ever_listed(
+    kube, proxy, connection, monkeypatch
+):
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "canary-token")
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    hook._log = Mock()
+    secret_envs = {"TOKEN": "variable:token", "SKYPILOT_DOCKER_PASSWORD": "variable:token"}
+    manifest = driver_and_workers("theirs", 'echo "$TOKEN ${#TOKEN} [$SKYPILOT_DOCKER_PASSWORD]"', HOLD)
+    job = Job(
+        hook, kube, hook.launch(manifest, envs={"SKYPILOT_DOCKER_USERNAME": "u"}, secret_envs=secret_envs)
+    )
+    job.wait()
+    assert hook.logs(job.name) == ["*** 12 []"]
+    assert pod_of(kube.get("jobsets")[0], 1)["imagePullSecrets"] == [{"name": f"{job.name}-registry"}]
+
+    proxy.answer = lambda request: (
+        status(403, "it cannot get resource secrets") if "/secrets/" in request.path else None
+    )
+    with pytest.raises(ClusterError, match="Add that permission to Airflow's Role"):
+        hook.logs(job.name)
+    hook.delete(job.name)
+    kube.wait_until_empty()
+    assert not [
+        path
+        for method, path in proxy.requests
+        if method == "GET" and path.partition("?")[0].endswith("/secrets")
+    ]
+
+
+def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, connection):
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    quoted = f"denied: canary-token {base64.b64encode(b'canary-token').decode()}"
+    secrets = iter([None, status(403, quoted)])
+    proxy.answer = lambda request: (
+        next(secrets) if (request.method, request.path[-8:]) == ("POST", "/secrets") else None
+    )
+    with pytest.raises(ClusterError, match=r"denied: \*\*\* \*\*\*$"):
+        hook.launch(task("true", secrets={"TOKEN": "canary-token"}))
+    assert kube.names("secrets,services") == []

@@ -1,0 +1,62 @@
+"""Ignore files, with git itself as the judge."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from airflow_provider_konduktor.storage.folders import Folder
+
+NAMES = ["a", "b", "a.x", "b.y", "#c", "!d", "e f", "g ", "é", "h\ni"]
+PARTS = ["a", "b", "*", "**", "*.x", "?.y", "[ab]", "[!a]", "a*", "\\#c", "\\!d", "e f", "g\\ ", "h*", "é"]
+
+
+def git(folder, *arguments):
+    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True).stdout
+
+
+def make(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(text.encode())
+
+
+def sent(root):
+    return sorted(str(path.relative_to(root)) for path in Folder(root).walk() if not path.is_dir())
+
+
+def test_random_rules_at_three_levels_leave_what_git_does(tmp_path):
+    folders = ["", "a/", "b/", "a/a/", "a/b/", "b/a.x/", "a/a/b/"]
+    paths = [folder + name for folder in folders for name in NAMES if f"{folder}{name}/" not in folders]
+    make(tmp_path, dict.fromkeys(paths, ""))
+    git(tmp_path, "init")
+    draw = random.Random(1)
+
+    def rule():
+        middle = "/".join(draw.choices(PARTS, k=draw.choice([1, 1, 2, 3])))
+        return "".join(
+            (draw.choice(["", "", "!"]), draw.choice(["", "", "/"]), middle, draw.choice(["", "", "/", " "]))
+        )
+
+    for _ in range(300):
+        files = (".git/info/exclude", ".gitignore", "a/.gitignore")
+        rules = {name: draw.choice(["\n", "\r\n"]).join(rule() for _ in range(3)) for name in files}
+        make(tmp_path, rules)
+        kept = git(tmp_path, "ls-files", "-z", "--others", "--exclude-standard").split(b"\0")[:-1]
+        assert set(sent(tmp_path)) ^ set(map(os.fsdecode, kept)) == set(), rules
+
+
+def test_the_repositorys_rules_reach_a_folder_in_it_but_spare_what_git_tracks(tmp_path):
+    files = {f"code/{name}": "" for name in ("train.py", "a.log", "kept.log", "out/old", "out/tracked")}
+    make(tmp_path, files | {".gitignore": "*.log\nout/\ncode/\n"})
+    git(tmp_path, "init")
+    git(tmp_path, "add", "--force", "code/kept.log", "code/out/tracked")
+    assert sent(tmp_path / "code") == ["kept.log", "out/tracked", "train.py"]
+
+
+@pytest.mark.parametrize("own", [".konduktorignore", ".skyignore"])
+def test_a_tools_own_file_takes_the_place_of_gits(tmp_path, own):
+    rules = {own: "\ufeff.*\r\n*.bin\r\n!small.bin\r\n", ".gitignore": "data\n", f"sub/{own}": "note\n"}
+    make(tmp_path, rules | dict.fromkeys(("data", "big.bin", "small.bin", "sub/note", "note"), ""))
+    assert sent(tmp_path) == ["data", "note", "small.bin"]

@@ -1,0 +1,122 @@
+"""A git workdir."""
+
+import base64
+import os
+import subprocess
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from airflow_provider_konduktor import StorageError
+from airflow_provider_konduktor.spec.files import Repository
+from airflow_provider_konduktor.storage.git import GitLogin, clone
+from tests.support.jobs import HOLD
+from tests.support.web import serving
+
+
+def git(folder, *arguments):
+    who = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    return subprocess.check_output(["git", *who, *arguments], cwd=folder, text=True).strip()
+
+
+def commit(folder, text):
+    (folder / "version").write_text(f"{text}\n")
+    git(folder, "add", "--force", ".")
+    git(folder, "commit", "--quiet", "--message", text)
+    return git(folder, "rev-parse", "HEAD")
+
+
+@pytest.fixture
+def origin(tmp_path):
+    (folder := tmp_path / "origin").mkdir()
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    (folder / ".gitignore").write_text("version\n")
+    commit(folder, "first")
+    git(folder, "tag", "--annotate", "--message=v1", "1.10")
+    commit(folder, "second")
+    return folder
+
+
+@pytest.fixture
+def server(origin):
+    """git's own HTTP server, behind a token."""
+
+    class Git(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if (
+                self.headers["Authorization"]
+                != "Basic " + base64.b64encode(b"x-access-token:canary").decode()
+            ):
+                self.wfile.write(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm=git\r\n\r\n")
+                return
+            path, _, query = self.path.partition("?")
+            env = {
+                "GIT_PROJECT_ROOT": str(origin.parent),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "PATH": os.environ["PATH"],
+            }
+            env |= {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command}
+            env |= {"CONTENT_TYPE": self.headers["Content-Type"] or "", "GIT_PROTOCOL": "version=2"}
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            answer = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True).stdout
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
+        do_POST = do_GET  # noqa: N815
+
+    with serving(Git) as url:
+        yield f"{url}/origin"
+
+
+def cloned(tmp_path, url, ref=None, **login):
+    (folder := tmp_path / f"clone-{len(list(tmp_path.iterdir()))}").mkdir()
+    found = clone(Repository(str(url), ref), folder, GitLogin(**login), lambda: None)
+    return found, (folder / "version").read_text().strip()
+
+
+def test_a_ref_is_a_branch_a_tag_or_a_commit_by_any_length_of_its_name(origin, server, tmp_path):
+    first, second = git(origin, "rev-parse", "HEAD~", "HEAD").split()
+    found = [
+        cloned(tmp_path, server, ref, token="canary\n") for ref in (None, "main", "1.10", first, first[:8])
+    ]
+    assert found == [(second, "second")] * 2 + [(first, "first")] * 3
+
+
+def test_a_failure_names_the_ref_and_the_repository_and_no_credential(server, tmp_path):
+    with pytest.raises(
+        StorageError, match=f"Cannot fetch gone of {server}. git says: .*couldn't find remote ref"
+    ):
+        cloned(tmp_path, server, "gone", token="canary")
+    with pytest.raises(StorageError, match="Authentication failed") as caught:
+        cloned(tmp_path, server.replace("://", "://user:wrong-canary@"))
+    assert "canary" not in str(caught.value)
+    with pytest.raises(StorageError, match="transport 'ext' not allowed"):
+        cloned(tmp_path, f"ext::touch {tmp_path}/ran")
+
+
+def test_the_jobs_git_key_is_given_to_ssh_in_a_private_file(origin, tmp_path, monkeypatch):
+    (tmp_path / "ssh.sh").write_text(f"""
+        while [ "$1" != -i ]; do shift; done
+        (stat -c %a "$2"; cat "$2") > {tmp_path}/seen
+        exec git-upload-pack {origin}
+    """)
+    monkeypatch.setenv("GIT_SSH_COMMAND", f"sh {tmp_path}/ssh.sh")
+    monkeypatch.setenv("GIT_SSH_VARIANT", "ssh")
+    assert cloned(tmp_path, "git@example.invalid:ml.git", ssh_key="the\r\nkey")[1] == "second"
+    assert (tmp_path / "seen").read_text() == "600\nthe\nkey\n"
+
+
+def test_every_rank_and_every_restart_has_the_commit_of_the_launch(origin, server, launcher, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_GIT", "canary")
+    at_launch = git(origin, "rev-parse", "HEAD")
+    job = launcher()(
+        f"[ $RESTART_ATTEMPT = 1 ] || {{ {HOLD}; exit 1; }}\n"
+        "echo $KONDUKTOR_GIT_COMMIT $(cat version) $(ls -A)",
+        workdir={"url": server, "ref": "main"},
+        secret_envs={"GIT_TOKEN": "variable:git"},
+        num_nodes=2,
+        job_config={"max_restarts": 1},
+    )
+    commit(origin, "third")
+    job.release(0)
+    job.wait()
+    assert [job.log(rank, attempt=1) for rank in range(2)] == [[f"{at_launch} second .gitignore version"]] * 2

@@ -1,0 +1,34 @@
+"""Small servers on loopback that stand in for a cloud's."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def answering(answer):
+    """`answer(request, body)` gives a status, and text or what becomes JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            code, content = answer(self, self.rfile.read(int(self.headers["Content-Length"] or 0)).decode())
+            self.send_response(code)
+            self.end_headers()
+            self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
+
+        do_POST = do_GET  # noqa: N815
+
+        def log_message(self, *_):
+            pass
+
+    return serving(Handler)
