@@ -1,0 +1,96 @@
+"""Launch a job with a workdir of 1 GiB twice, on the sandbox. Each launch has a process of its own."""
+
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox import airflow_home, lifecycle
+from sandbox.buckets import BUCKET, Buckets
+from sandbox.layout import PROJECT, Layout
+
+RESULT = "The result:"
+# The pod is not what is measured.
+HELD = {"kubernetes": {"jobset_config": {"spec": {"suspend": True}}}}
+
+
+@dataclass
+class Launch:
+    """`extra_megabytes` is the peak over what the process had with the provider imported, but not boto3."""
+
+    seconds: float
+    extra_megabytes: float
+    writes: int
+    log: list[str]
+    stored: object = None
+
+
+def _megabytes(field: str) -> float:
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def launch(workdir: str) -> None:
+    from airflow_provider_konduktor import KonduktorHook
+
+    hook, log, writes = KonduktorHook("konduktor_bucket"), [], []
+
+    class Log(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.name.startswith("urllib3"):
+                writes.extend(re.findall('"PUT ', record.getMessage()))
+            else:
+                log.append(record.getMessage())
+
+    hook._log = logging.getLogger("launch")
+    for logger in (hook._log, logging.getLogger("urllib3.connectionpool")):
+        logger.handlers, logger.propagate = [Log()], False
+        logger.setLevel(logging.DEBUG)
+    before, began = _megabytes("VmRSS"), time.perf_counter()
+    job = hook.launch(
+        {"run": "true", "workdir": workdir, "resources": {"image_id": "busybox:1.37"}, "config": HELD}
+    )
+    print(RESULT, json.dumps([time.perf_counter() - began, _megabytes("VmHWM") - before, len(writes), log]))
+    hook.delete(job.name)
+
+
+def measure(
+    buckets: Buckets, bucket: str, kubeconfig: Path, namespace: str, stored: Callable[[], object] = dict
+) -> list[Launch]:
+    with tempfile.TemporaryDirectory() as folder:
+        (workdir := Path(folder, "workdir")).mkdir()
+        for name, mebibytes in [("weights", 768), *((f"shard-{index}", 1) for index in range(256))]:
+            with (workdir / name).open("wb") as file:
+                file.writelines(os.urandom(1 << 20) for _ in range(mebibytes))
+        cluster = {"kube_config_path": str(kubeconfig), "namespace": namespace, "bucket": bucket}
+        own = airflow_home.with_a_bucket(buckets, cluster) | airflow_home.offline(kubeconfig)
+        env, launches = airflow_home.environment(own | {"AIRFLOW_HOME": folder}), []
+        for _ in range(2):
+            output = subprocess.check_output(
+                [sys.executable, "-m", "benchmarks.upload", workdir], env=env, cwd=PROJECT, text=True
+            )
+            line = output.partition(RESULT)[2].splitlines()[0]
+            launches.append(Launch(*json.loads(line), stored()))
+        return launches
+
+
+def main() -> None:
+    with lifecycle.running(layout := Layout()):
+        lifecycle.add(layout, "s3")
+        launches = measure(
+            Buckets.of(layout), f"s3://{BUCKET}/{uuid.uuid4().hex}", layout.kubeconfig, "default"
+        )
+    print(f"{'A workdir of 1 GiB':28}{'Seconds':>8}{'Extra MB':>10}{'Writes':>8}")
+    for name, each in zip(("first launch", "second launch"), launches, strict=True):
+        print(f"{name:28}{each.seconds:8.1f}{each.extra_megabytes:10.0f}{each.writes:8}")
+
+
+if __name__ == "__main__":
+    launch(sys.argv[1]) if sys.argv[1:] else main()

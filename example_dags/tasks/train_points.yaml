@@ -1,0 +1,17 @@
+name: points
+workdir: points
+
+file_mounts:
+  /data: $DATA
+
+resources:
+  image_id: python:3.12-slim
+  job_config:
+    checkpoint_seconds: 2    # minutes, for a real model
+
+envs:
+  DATA:
+  EPOCHS: "{{ params.epochs }}"
+  PAUSE: "{{ params.pause }}"
+
+run: python train.py
