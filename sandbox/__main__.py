@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
-from sandbox import SandboxError, airflow_home, conda, lifecycle, programs, support
+from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support
 from sandbox.buckets import Buckets
 from sandbox.cache import say
 from sandbox.layout import PROJECT, Layout
@@ -19,6 +19,7 @@ QUIET = {
         "airflow.models=WARNING airflow.sdk=WARNING airflow.serialization=WARNING"
     ),
 }
+DEMO_IMAGES = (images.PAUSE, images.PYTORCH, "busybox:1.37-musl")
 ELSEWHERE = """\
 To run the demo on a cluster that has the JobSet controller, name its context in your kubeconfig:
     make demo CONTEXT=<context>
@@ -26,7 +27,7 @@ The README has the commands for a cluster on a laptop."""
 
 
 def up(layout: Layout) -> int:
-    own = _prepare(layout)
+    own = _prepare(layout, lifecycle.ALL_IMAGES)
     with lifecycle.running(layout, keep=True):
         lifecycle.add(layout, *lifecycle.PARTS)
         own |= airflow_home.with_a_bucket(Buckets.of(layout), {"kube_config_path": str(layout.kubeconfig)})
@@ -46,8 +47,8 @@ def demo(layout: Layout, context: str) -> int:
         own = _airflow(layout, {"cluster_context": context})
         airflow_home.migrate(own)
         return _run_demo(own)
-    own = _prepare(layout)
-    with lifecycle.running(layout):
+    own = _prepare(layout, DEMO_IMAGES)
+    with lifecycle.running(layout, DEMO_IMAGES):
         return _run_demo(own)
 
 
@@ -61,14 +62,14 @@ def _airflow(layout: Layout, connection: dict[str, str]) -> dict[str, str]:
     return airflow_home.variables(layout.home / "airflow", PROJECT / "example_dags", connection)
 
 
-def _prepare(layout: Layout) -> dict[str, str]:
+def _prepare(layout: Layout, tags: tuple[str, ...]) -> dict[str, str]:
     """Install the sandbox and Airflow's database side by side. Returns the variables for using both."""
     if reason := support.why_not():
         raise SandboxError(f"The sandbox cannot run here: {reason}.\n{ELSEWHERE}")
     own = _airflow(layout, {"kube_config_path": str(layout.kubeconfig)}) | airflow_home.offline(
         layout.kubeconfig
     )
-    lifecycle.install(lifecycle.ALL_IMAGES, partial(airflow_home.migrate, own))
+    lifecycle.install(tags, partial(airflow_home.migrate, own))
     return own
 
 
