@@ -13,7 +13,8 @@ from tests.support.jobs import Pods
 HALF_WRITE = """
     for each in /proc/[0-9]*; do grep -qs '^python$' $each/comm && kill -STOP ${each#/proc/}; done
     cd /konduktor/checkpoint
-    setsid sh -c 'exec > state.json; printf "{\\"epoch\\": 99"; exec sleep 600' < /dev/null > /dev/null 2>&1 &
+    exec < /dev/null > /dev/null 2>&1
+    /konduktor/state/tools/setsid sh -c 'exec > state.json; printf "{\\"epoch\\": 99"; exec sleep 600' &
     until grep -q '99$' state.json; do sleep 0.1; done
 """
 
@@ -45,7 +46,7 @@ def test_it_resumes_from_its_last_whole_checkpoint_and_hands_on_its_model(kube, 
     assert code == 0, output
     assert "is not saved at the stop, so the last whole checkpoint stands" in output
     assert "[rank 0] konduktor: resuming from the checkpoint of" in output
-    first, second = map(int, re.findall(r"Starting after epoch (\d+)", output))
+    first, second = map(int, re.findall(r"\[rank 0\] Starting after epoch (\d+)", output))
     assert (first, second % 5) == (0, 0)
     assert 5 <= second <= reached < 30
     assert float(re.search(r"The model places ([\d.]+)% of the held-out points", output)[1]) > 97

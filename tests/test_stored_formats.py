@@ -1,5 +1,7 @@
 """What an upgrade finds in Airflow and in the cluster. Add to these, and never change them."""
 
+import json
+
 from airflow_provider_konduktor import render
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.jobs.events import Bookmark, Progress
@@ -49,3 +51,21 @@ def test_a_jobs_limits_and_its_installation_are_on_its_objects():
     assert metadata["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] == "60"
     labels = Identity("a", "ml", "t", installation="prod", detached=True).labels
     assert (labels[OURS + "installation"], labels[OURS + "detached"]) == ("prod", "true")
+
+
+def test_a_ticket_names_the_work_that_its_job_goes_on_with():
+    stored = {"token": "t", "name": "b", "namespace": "ml", "max_tries": 2}
+    assert Ticket.load({"task_state_store": {"konduktor.job": stored}}).lineage is None
+    assert Ticket.load({"task_state_store": {"konduktor.job": stored | {"lineage": "a"}}}).lineage == "a"
+
+
+def test_a_jobs_places_in_the_bucket_and_its_secrets_are_on_its_objects():
+    spec = task("true") | {"secrets": {"TOKEN": "value"}, "config": {"jobs": {"bucket": "s3://b/k"}}}
+    *dependents, jobset = render(spec)
+    name = jobset["metadata"]["name"]
+    pod = jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    variables = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+    assert [each["metadata"]["name"] for each in dependents] == [f"{name}-scripts", f"{name}-secrets"]
+    assert jobset["metadata"]["annotations"][OURS + "output-uri"] == f"s3://b/k/outputs/{name}"
+    assert variables["KONDUKTOR_CHECKPOINT_URI"] == f"s3://b/k/checkpoints/{name}"
+    assert json.loads(pod["metadata"]["annotations"][OURS + "hidden"]) == {f"{name}-secrets": ["TOKEN"]}

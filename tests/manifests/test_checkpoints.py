@@ -130,3 +130,22 @@ def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):
     failure = job.failure()
     assert "while restoring its checkpoint" in failure.summary
     assert "files are missing from" in str(failure)
+
+
+def test_the_stored_layout_opens(launcher, s3):
+    """What an upgrade finds in the bucket. The later round lacks one rank's mark."""
+    setup = """
+        put() { printf "$2" | rclone -q rcat $KONDUKTOR_CHECKPOINT_URI/konduktor/$1; }
+        old=000001-0000000600-aaaa new=000001-0000001200-aaaa
+        put data/$old-0/model whole; put rounds/$old/0_2_$old-0_1_c0de_e4f5_1798000000
+        put data/$old-1/shard whole; put rounds/$old/1_2_$old-1_1_c0de_e4f5_1798000000
+        put data/$new-0/model later; put rounds/$new/0_2_$new-0_1_c0de_e4f5_1798000600
+    """
+    job = launcher(s3)(
+        "cd $KONDUKTOR_CHECKPOINT_DIR; grep -H . *", setup=setup, job_config={"checkpoint_seconds": 600}
+    )
+    job.wait()
+    resuming, warning, *found = job.log(0)
+    assert "resuming from the checkpoint of 2026-12-23 04:26:40 UTC" in resuming
+    assert "the code and envs and num_nodes changed" in warning
+    assert found == ["model:whole", "shard:whole"]
