@@ -1,12 +1,15 @@
 """A stopped rank comes back to a whole checkpoint, or to none."""
 
+import subprocess
+
 import pytest
 
+from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
 
 SAVED = "konduktor: saved a checkpoint"
-SHOW = 'cd $KONDUKTOR_CHECKPOINT_DIR; [ $RESTART_ATTEMPT = 0 ] || { grep -r . * | sed "s/^/has /"; exit; }\n'
+SHOW = 'cd $KONDUKTOR_CHECKPOINT_DIR; [ $RESTART_ATTEMPT = 0 ] || { grep -rH . * | sed "s/^/has /"; exit; }\n'
 
 
 def restored(job, rank=0):
@@ -46,6 +49,7 @@ ANSWERS = {
         "trap 'timeout -s KILL 2 sh -c \"exec > model; echo half; exec sleep 9\"; exit 1' TERM",
         "model:old",
     ),
+    "its save fails": ("trap 'echo half > model; exit 1' TERM", "model:old"),
     "it never rests": ("(while echo half >> model; do sleep 0.05; done) &", "model:old"),
 }
 
@@ -132,20 +136,77 @@ def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):
     assert "files are missing from" in str(failure)
 
 
+# What an upgrade finds in the bucket. The later round lacks one rank's mark.
+STORED = """
+    put() { printf "$2" | rclone -q rcat $KONDUKTOR_CHECKPOINT_URI/konduktor/$1; }
+    old=000001-0000000600-aaaa new=000001-0000001200-aaaa
+    put data/$old-0/model whole; put rounds/$old/0_2_$old-0_1_c0de_e4f5_1798000000
+    put data/$old-1/shard whole; put rounds/$old/1_2_$old-1_1_c0de_e4f5_1798000000
+    put data/$new-0/model later; put rounds/$new/0_2_$new-0_1_c0de_e4f5_1798000600
+"""
+
+
 def test_the_stored_layout_opens(launcher, s3):
-    """What an upgrade finds in the bucket. The later round lacks one rank's mark."""
-    setup = """
-        put() { printf "$2" | rclone -q rcat $KONDUKTOR_CHECKPOINT_URI/konduktor/$1; }
-        old=000001-0000000600-aaaa new=000001-0000001200-aaaa
-        put data/$old-0/model whole; put rounds/$old/0_2_$old-0_1_c0de_e4f5_1798000000
-        put data/$old-1/shard whole; put rounds/$old/1_2_$old-1_1_c0de_e4f5_1798000000
-        put data/$new-0/model later; put rounds/$new/0_2_$new-0_1_c0de_e4f5_1798000600
-    """
     job = launcher(s3)(
-        "cd $KONDUKTOR_CHECKPOINT_DIR; grep -H . *", setup=setup, job_config={"checkpoint_seconds": 600}
+        "cd $KONDUKTOR_CHECKPOINT_DIR; grep -H . *", setup=STORED, job_config={"checkpoint_seconds": 600}
     )
     job.wait()
     resuming, warning, *found = job.log(0)
     assert "resuming from the checkpoint of 2026-12-23 04:26:40 UTC" in resuming
     assert "the code and envs and num_nodes changed" in warning
     assert found == ["model:whole", "shard:whole"]
+
+
+def test_a_listing_that_fails_removes_no_checkpoint(launcher, s3):
+    """The third listing is that of the first round. The last full one names the data of an earlier one."""
+    setup = f"""
+        [ $RANK = 0 ] || exit 0
+        {STORED}
+        for rank in 0 1; do put rounds/000001-0000000900-aaaa/${{rank}}_2_$old-${{rank}}_1_c0de_e4f5_1; done
+        cd /konduktor/state/rclone; mv rclone real
+        echo '#!/bin/sh
+            case "$*" in *lsf*/rounds) echo >> /tmp/calls; [ $(wc -l < /tmp/calls) != 3 ] || exit 1 ;; esac
+            exec /konduktor/state/rclone/real "$@"' > rclone; chmod +x rclone
+    """
+    run = "[ $RANK != 0 ] || until [ $(wc -l < /tmp/calls) -gt 8 ]; do sleep 0.2; done"
+    job = launcher(s3)(run, setup=setup, num_nodes=2, job_config={"checkpoint_seconds": 1})
+    job.wait()
+    assert [*s3.texts(f"{s3.url}/checkpoints/{job.name}/konduktor/data").values()].count("whole") == 2
+
+
+def test_a_shard_from_before_a_stop_is_not_restored_with_one_from_after_it(launcher, s3, kube):
+    run = f"""{SHOW}
+        [ $RANK = 0 ] || trap 'echo 2 > shard-1; exit' TERM
+        echo 1 > shard-$RANK; while :; do sleep 0.2; done
+    """
+    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 2})
+    wait_until(
+        lambda: {name[-7:] for name in s3.names() if "/data/" in name} == {"shard-0", "shard-1"},
+        "both shards",
+    )
+    wait_for_saves(job, 1)
+    kube.evict(job.pod_name(1))
+    job.wait()
+    assert "2\n" in s3.texts(f"{s3.url}/checkpoints/{job.name}/konduktor/data").values()
+    assert restored(job) == ["shard-0:1", "shard-1:1"]
+
+
+def test_saves_go_on_after_a_peers_run_has_ended(launcher, s3, kube):
+    run = f"""
+        [ $RANK = 0 ] || exit 0
+        {SHOW}{HOLD}; echo 1 > model; trap 'echo 2 > model; exit 0' TERM; while :; do sleep 0.2; done
+    """
+    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 2})
+    job.release(0)
+    wait_for_saves(job, 1)
+    kube.evict(job.pod_name(0))
+    job.wait()
+    assert restored(job) == ["model:2"]
+
+
+@pytest.mark.parametrize(("unsaved", "at"), [(0, 615), (1200, 615), (1201, 630), (3600, 720), (10**6, 1080)])
+def test_tries_thin_out_while_no_save_counts(unsaved, at):
+    script = PROJECT / "airflow_provider_konduktor/manifests/scripts/checkpoint.sh"
+    command = ["bash", script, "eval", f"choose_moment 601 {unsaved}; echo $due $at"]
+    env = {"_KONDUKTOR_CHECKPOINT_SECONDS": "600", "PATH": "/usr/bin:/bin"}
+    assert subprocess.check_output(command, env=env, text=True) == f"600 {at}\n"

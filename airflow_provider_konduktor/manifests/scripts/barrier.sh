@@ -6,7 +6,7 @@
 #   join     DETAIL is its address. It hears "wait" until "go NONCE ADDRESS,...", and says "ok".
 #   stopped  DETAIL is the nonce, or "-" before "go", which withdraws the rank.
 #   failed   DETAIL is the nonce. Both hear "first VERB RANK": the first such event of this run.
-#   outlast  DETAIL is the nonce. It hears "stay" while rank 0 lives, with "doomed" after such an event.
+#   outlast  DETAIL is the nonce. It hears "stay" while rank 0 lives, with "VERB RANK" after such an event.
 # Anything else hears "no". A resume keeps the attempt number, so only the nonce tells runs apart.
 
 home=${0%/job/*}
@@ -76,7 +76,7 @@ hear() {
 
 keep_company() {
     read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ] || return
-    while if [ -L "$state/first" ]; then echo stay doomed; else echo stay; fi; do
+    while echo "stay $(readlink "$state/first")"; do
         read -r -t 1 _ <>"$state/gate"
     done
 }
@@ -171,7 +171,7 @@ talk() {
                 ;;
             stay)
                 patience=30
-                [ -z "$detail" ] || : >"$state/doomed"
+                [ "${detail%% *}" != stopped ] || : >"$state/doomed"
                 ;;
             no) rm -f "$state/connected" && break ;;
             go) put roster "$detail" && echo ok && return ;;
@@ -201,7 +201,7 @@ join() {
     done
 }
 
-# Returns once rank 0 has gone, and fails if the run is lost. One call that fails may be the network's fault.
+# Returns once rank 0 has gone, and fails if the run was stopped. One call that fails may be the network's fault.
 outlast() {
     read -r nonce addresses <"$state/roster"
     misses=0
@@ -218,6 +218,8 @@ tell() {
     if [ "$rank" = 0 ]; then
         [ "$1" = failed ] || : >"$state/closed"
         put heard "$(record "$1 0")"
+        # Those that outlast it must hear before it has gone.
+        yes '' 2>/dev/null | head -n "$size" 1<>"$state/gate"
         return
     fi
     nonce=- addresses=$_KONDUKTOR_BARRIER_HOST

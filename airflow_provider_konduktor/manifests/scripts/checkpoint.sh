@@ -84,17 +84,25 @@ take_round() {
     is_done "$due"
 }
 
-# Every rank takes its rounds at the same moments.
+# Sets `at` to the next moment for a round, from $1 seconds on, and `due` to the start of its period. Every
+# rank has the same moments. They thin out over the $2 seconds in which none has counted, since each leaves marks.
+choose_moment() {
+    gap=$step
+    while [ $((gap * 40)) -lt $(($2 - period)) ] && [ $((gap * 2)) -le "$period" ]; do
+        gap=$((gap * 2))
+    done
+    due=$(($1 / period * period))
+    at=$((due + ($1 - due + gap - 1) / gap * gap))
+    [ "$at" -lt $((due + period)) ] || at=$((due + period)) due=$at
+}
+
 watch() {
     name_round 0
     next=$period said='' told=0 since=0
     read_rounds && said=$(best_marks | cut -d ' ' -f 3)
     while clock; do
         at=$(((now - began + 99) / 100))
-        [ "$at" -gt "$next" ] || at=$next
-        due=$((at / period * period))
-        at=$((due + (at - due + step - 1) / step * step))
-        [ "$at" -lt $((due + period)) ] || at=$((due + period)) due=$at
+        choose_moment $((at > next ? at : next)) $((at - since))
         sleep "$(awk -v left=$((began + at * 100 - now)) 'BEGIN { printf "%.2f", left / 100 }')"
         next=$((at + 1))
         # A rank that is quicker than the others hears only at its next look that a round is full.
@@ -144,6 +152,7 @@ guard() {
 # Once the trainer has gone. $1 is run's exit code, or "killed".
 finish() {
     look_for_a_cut
+    own_entries "$work/last" >"$work/before" 2>/dev/null
     if [ -e "$work/unsettled" ]; then
         read -r cause <"$work/unsettled"
     elif is_as_listed "$work/last"; then
@@ -152,15 +161,28 @@ finish() {
         cause="run was killed after it had changed $folder"
     elif [ "$1" != 0 ] && [ -e "$work/cut" ]; then
         cause="a process ended while it was writing $(cat "$work/cut")"
+    elif [ "$1" != 0 ] && [ "$1" != 143 ]; then
+        cause="run ended with exit code $1 after it had changed $folder"
     else
         cause=
     fi
-    name_round 9999999999
-    if [ -z "$cause" ] && listing >"$work/last" && save "$round" "$work/last"; then
+    if [ -z "$cause" ] && listing >"$work/last" && save_last; then
         [ ! -s "$work/own" ] || say "saved this rank's checkpoint folder at the stop"
     else
         say "the checkpoint folder is not saved at the stop, so the last whole checkpoint stands: $cause"
     fi
+}
+
+# Shards from before the stop and shards written in answer to it are of different steps, so each kind has a
+# round of its own. A rank with no files suits both.
+save_last() {
+    if own_entries "$work/last" | cmp -s - "$work/before"; then
+        name_round 9999999998
+        save "$round" "$work/last" || return
+        [ ! -s "$work/own" ] || return 0
+    fi
+    name_round 9999999999
+    save "$round" "$work/last"
 }
 
 "$@"

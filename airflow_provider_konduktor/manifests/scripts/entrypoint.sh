@@ -74,7 +74,7 @@ _k_stop() {
         (_k_script barrier tell stopped)
     fi
     _k_before_sigterm
-    _k_end_processes
+    _k_end_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
     if [ -n "$_k_child" ] && [ -z "$_k_code" ]; then
         wait "$_k_child"
         _k_code=$?

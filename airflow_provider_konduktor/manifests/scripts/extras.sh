@@ -92,13 +92,19 @@ _k_save_at_stop() {
         _k_say "the checkpoint's upload did not end within job_config.grace_seconds, so the one before it stands"
 }
 
-# Rank 0 may still need this rank's sshd, and its outputs go first.
+# Rank 0 may still need this rank's sshd or its share of a checkpoint, and its outputs go first.
 _k_waits_for_rank_0() {
     _k_in_gang && [ "$_KONDUKTOR_RANK" != 0 ] || return
-    _k_has ssh || { _k_has outputs && [ -n "$(_k_tool ls -A "$_k_home/output")" ]; }
+    _k_has ssh || _k_has checkpoint || { _k_has outputs && [ -n "$(_k_tool ls -A "$_k_home/output")" ]; }
 }
 
 _k_after_run() {
+    # A logger that was left behind would keep a file changing, or open on a mount, for ever.
+    if _k_has mounts || _k_has outputs; then
+        _k_tick
+        _k_deadline=$((_k_now + 5))
+        _k_end_processes
+    fi
     _k_extra outputs mounts flush
     _k_extra outputs outputs upload
 }

@@ -52,6 +52,7 @@ _k_tick() {
 
 # SIGTERM goes to the commands that the script started, and not to their own children: torchrun passes it
 # on itself, and a data loader's worker that died would break the save. A child gets it if its parent ends.
+# What is left at _k_deadline is killed, and $1 is then said.
 _k_end_processes() {
     _k_family=$_k_child
     _k_told=
@@ -60,7 +61,7 @@ _k_end_processes() {
     while [ -n "$_k_family" ]; do
         _k_tick
         if [ "$_k_now" -gt "$_k_deadline" ]; then
-            _k_say "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
+            [ -z "$1" ] || _k_say "$1"
             # shellcheck disable=SC2086 # A list of process ids.
             kill -KILL $_k_family 2>/dev/null
             _k_killed=killed

@@ -8,7 +8,9 @@
 
 # Sets `full`, the last round that every rank has marked, and `best`, the last such round that has a file.
 read_rounds() {
-    rclone lsf -R --files-only --fast-list "$place/rounds" >"$work/rounds" || return
+    rclone lsf -R --files-only --fast-list "$place/rounds" >"$work/rounds.new" || return
+    # prune would take what a failed listing lacks for unwanted.
+    mv "$work/rounds.new" "$work/rounds" || return
     read -r full best <<END
 $(sort "$work/rounds" | awk -F '[/_]' '
     !seen[$1, $2]++ { files[$1] += $5; if (++ranks[$1] == $3) { full = $1; if (files[$1]) best = $1 } }
@@ -66,6 +68,7 @@ prune() {
     cut -d / -f 1 "$work/rounds" | awk -v full="$full" -v best="$best" '
         $0 < full && $0 != best && !seen[$0]++ { print "/rounds/" $0 "/**" }' >"$work/old"
     best_marks | cut -d ' ' -f 3 >"$work/needed"
+    [ -z "$best" ] || [ -s "$work/needed" ] || return
     rclone lsf --dirs-only "$place/data" | tr -d / | awk -v full="$full" '
         FILENAME != "-" { needed[$0]; next }
         $0 < full && !($0 in needed) { print "/data/" $0 "/**" }' "$work/needed" - >>"$work/old"
