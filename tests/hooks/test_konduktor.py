@@ -1,6 +1,7 @@
 """KonduktorHook, against the sandbox."""
 
 import base64
+import itertools
 import json
 import sys
 from unittest.mock import Mock
@@ -166,17 +167,15 @@ def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused_at_once(kube
 
 
 def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy):
-    answered = set()
+    lose = itertools.cycle([True, False])
 
     def first_of_each(request):
-        first = request.method == "POST" and request.path not in answered
-        answered.add(request.path)
-        return first
+        return request.method == "POST" and next(lose)
 
     proxy.lose_reply = first_of_each
     hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     ref = hook.launch(task("true", num_nodes=2))
-    assert [method for method, _ in proxy.requests].count("POST") == 6
+    assert [method for method, _ in proxy.requests].count("POST") == 8
     assert kube.names("jobsets") == [ref.name]
     assert hook.wait(ref.name, timeout=120).state == "Completed"
     assert {item["metadata"]["ownerReferences"][0]["uid"] for item in kube.get("secrets,services")} == {

@@ -136,7 +136,7 @@ def test_an_init_container_that_fails_is_streamed_and_named(kube, start):
 
 
 def test_the_wait_ends_with_the_jobset_though_a_worker_goes_on_talking(kube, start):
-    manifest = driver_and_workers("theirs", HOLD, "while :; do echo more; sleep 0.01; done")
+    manifest = driver_and_workers("theirs", HOLD, "while :; do echo more; sleep 0.01; done & wait")
     workers = manifest["spec"]["replicatedJobs"][1]["template"]["spec"]
     workers["template"]["spec"]["terminationGracePeriodSeconds"] = 3600
     follower = start(JobRef.of(kube.create(manifest)), ranks={1})

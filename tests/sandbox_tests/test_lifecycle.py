@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from sandbox import cgroups, isolation, lifecycle
+from sandbox.buckets import Buckets
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 from tests.support.kube import Kube
@@ -109,7 +110,9 @@ def test_it_has_no_route_out_and_listens_to_the_host_on_loopback_alone(sandbox):
     listening = {
         each.laddr for each in psutil.net_connections() if each.pid in ours and each.status == "LISTEN"
     }
-    assert listening == {("127.0.0.1", urlsplit(sandbox.config()["clusters"][0]["cluster"]["server"]).port)}
+    api, stores = urlsplit(sandbox.config()["clusters"][0]["cluster"]["server"]), Buckets.of(Layout())
+    ports = (api.port, stores.s3_port, stores.gcs_port, stores.token_port)
+    assert listening == {("127.0.0.1", port) for port in ports}
 
 
 def test_its_node_offers_8_gpus(sandbox):

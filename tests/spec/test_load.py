@@ -197,7 +197,7 @@ CLEAN = "name: café\nrun: |\n  echo one\n  echo two\nresources:\n  image_id: a\
     ],
 )
 def test_a_file_as_an_editor_saves_it_gives_the_clean_result(load, saved):
-    assert load(saved).model_dump(exclude={"config"}) == load(CLEAN).model_dump(exclude={"config"})
+    assert dict(load(saved), config=None) == dict(load(CLEAN), config=None)
 
 
 def test_a_tab_or_an_unusual_line_separator_inside_a_script_stays(load):
