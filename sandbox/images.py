@@ -51,7 +51,12 @@ RECIPES = {
     "rclone/rclone:1.73.3": Recipe("fuse", ("rclone==1.73.3",)),
     # It joins no tailnet. It shows what it was given, and ends on SIGTERM as the real one does.
     "tailscale/tailscale:stable": Recipe(
-        "busybox", command=("sh", "-c", "trap exit TERM; env | grep ^TS_; sleep 2147483647 & wait")
+        "busybox",
+        command=(
+            "sh",
+            "-c",
+            "trap exit TERM; env | grep -e ^TS_ -e ^KUBERNETES_SERVICE_HOST; sleep 2147483647 & wait",
+        ),
     ),
     OPENSSH: Recipe("openssh", ("openmpi=5",)),
     "sandbox.invalid/busybox-nonroot:1": Recipe("busybox", user="4321:4321"),

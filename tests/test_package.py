@@ -46,3 +46,9 @@ def test_the_sandbox_has_a_stand_in_for_each_image_that_an_example_names():
     named = {image for file in files for image in re.findall(r"image(?:_id)?: (\S+)", file.read_text())}
     assert named
     assert named <= set(images.RECIPES)
+
+
+def test_a_dry_run_takes_a_source_that_only_a_run_knows(capsys):
+    dag = runpy.run_path(str(PROJECT / "example_dags/train_from_a_bucket.py"))["train"].get_dag()
+    dag.get_task("evaluate").dry_run()
+    assert "# Shown without /model, whose source only a run knows." in capsys.readouterr().out

@@ -46,6 +46,8 @@ def gather(
         read_secrets, namespace, list(named_secrets(loaded)), registry.possible_sources(loaded)
     )
     if not (isinstance(loaded, LoadedTask) and plan.shipment):
+        if storage_conn_id:
+            log.warning("storage_conn_id is ignored for a manifest. Give it keys with secret_envs.")
         return supplies
     storage = KonduktorStorageHook(storage_conn_id or session.settings.storage_conn_id)
     if schemes_of(loaded) or storage_conn_id:

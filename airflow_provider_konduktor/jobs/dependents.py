@@ -21,20 +21,22 @@ async def patch_if_ours(
         return None
 
 
-async def own_dependents(client: Client, jobset: Object) -> set[str]:
-    """Make the JobSet their owner, so that they go when it does. Returns the names of any that it lacks."""
+async def own_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
+    """Make the JobSet their owner, so that they go when it does. Returns the names of any that it lacks.
+
+    An earlier try may have made some that the JobSet does not use. It takes those too.
+    """
     ref, missing = JobRef.of(jobset), set()
     reference = {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "name": ref.name, "uid": ref.uid}
     steps = [{"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}]
     owner, needed = jobset["metadata"]["labels"][OWNER_LABEL], conventions.needed_dependents(jobset)
-    for kind, name in conventions.dependents(ref.name):
-        if name in needed and not await patch_if_ours(
-            client, kind, JobRef(name, ref.namespace), owner, steps
-        ):
+    sought = [each for each in conventions.dependents(ref.name) if each[1] in needed or not first_try]
+    for kind, name in sought:
+        if not await patch_if_ours(client, kind, JobRef(name, ref.namespace), owner, steps):
             missing.add(name)
-    if any(name in needed for _, name in conventions.dependents(ref.name)):
+    if sought:
         await _discard(client, "Service", JobRef(conventions.pending_service(ref.name), ref.namespace), owner)
-    return missing
+    return missing & needed
 
 
 async def discard_dependents(client: Client, job: JobRef, owner: str) -> None:

@@ -8,7 +8,8 @@ from airflow_provider_konduktor.cluster.errors import retrying
 from airflow_provider_konduktor.cluster.logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.ranks import Rank
-from airflow_provider_konduktor.jobs.result import FRAME, FRAME_SEARCH_LINES, without_frames
+from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, without_frames
+from airflow_provider_konduktor.manifests.conventions import FRAME
 
 LAST_LINES = 30
 LINE_LENGTH = 1000

@@ -8,15 +8,13 @@ from airflow_provider_konduktor.manifests.identity import MAX_NAME, Identity, jo
 from airflow_provider_konduktor.manifests.job import Draft, manifest_draft, task_draft
 from airflow_provider_konduktor.manifests.placement.choice import ANY_NODE
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor.manifests.supplies import Site, Supplies
+from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER, Site, Supplies
 from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
 from airflow_provider_konduktor.spec.secrets import SECRET
 from airflow_provider_konduktor.storage.shipping import Shipment
 
 # Stands for the random token in objects that are only shown.
 PREVIEW_TOKEN = "preview"
-# It passes for a label's value, an image's tag and a name.
-PLACEHOLDER = "known-at-run-time"
 
 
 def new_token() -> str:

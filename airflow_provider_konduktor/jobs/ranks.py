@@ -177,7 +177,7 @@ class Rank:
     def log_source(self, container: str | None = None) -> LogSource:
         metadata = self.pod["metadata"]
         namespace, job = metadata["namespace"], metadata["labels"][JOBSET_NAME_LABEL]
-        hidden = Hidden.of(namespace, job, self.attempt, self.pod)
+        hidden = Hidden.of(namespace, job, self.pod)
         return LogSource(namespace, metadata["name"], container or self.main_container, hidden=hidden)
 
 

@@ -8,10 +8,10 @@ import re
 from typing import Any
 
 from airflow_provider_konduktor.jobs.report import Report
+from airflow_provider_konduktor.manifests.conventions import FRAME
 from airflow_provider_konduktor.spec.tree import MAX_DEPTH
 
 MAX_RESULT_BYTES = 48 * 1024
-FRAME = "::konduktor-result::"
 # A full result is about 860 frames. The rest is room for the lines of a process left in the background.
 FRAME_SEARCH_LINES = 5000
 # Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.

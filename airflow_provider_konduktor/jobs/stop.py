@@ -47,10 +47,10 @@ async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobRef | None:
 
 async def _learn_secrets(cluster: Cluster, jobset: Object) -> None:
     """They go with the JobSet, and its last lines cannot be shown without them."""
-    state, pod = JobState(jobset, ()), jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    ref, pod = JobRef.of(jobset), jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
     with suppress(ClusterError, TimeoutError):
         async with asyncio.timeout(SECRETS_SECONDS):
-            await mask_for(cluster, Hidden.of(state.ref.namespace, state.ref.name, state.restarts, pod))
+            await mask_for(cluster, Hidden.of(ref.namespace, ref.name, pod))
 
 
 async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:

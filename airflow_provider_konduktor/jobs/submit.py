@@ -20,8 +20,7 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
     *dependents, wanted = objects
     ref, owner = _address(wanted)
     try:
-        if dependents:
-            await _mark_as_pending(client, dependents[0], ref)
+        first_try = not dependents or await _mark_as_pending(client, dependents[0], ref)
         for item in dependents:
             await _create_dependent(client, item)
         if not (jobset := await _create(client, wanted) or await find_own(client, ref, owner)):
@@ -31,7 +30,7 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
             with suppress(ClusterError):  # The first refusal is the one to report.
                 await _discard_unless_created(client, ref, owner)
         raise
-    await own_dependents(client, jobset)
+    await own_dependents(client, jobset, first_try)
     return JobRef.of(jobset)
 
 
@@ -43,16 +42,16 @@ async def repair(client: Client, jobset: Object, objects: list[Object], missing:
     return await own_dependents(client, jobset)
 
 
-async def _mark_as_pending(client: Client, first: Object, job: JobRef) -> None:
+async def _mark_as_pending(client: Client, first: Object, job: JobRef) -> bool:
+    """Returns whether the mark is new."""
     metadata = first["metadata"] | {"name": pending_service(job.name)}
+    mark = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
     try:
-        await _create(
-            client,
-            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}},
-        )
+        return bool(await _create(client, mark))
     except ApiError as error:
         if error.status != 403:  # A quota or a policy against Services is no reason to refuse the job.
             raise
+        return False
 
 
 async def _discard_unless_created(client: Client, ref: JobRef, owner: str) -> None:

@@ -71,7 +71,10 @@ def _s3(part: Part, access: PodAccess, job: str, own_variables: set[str]) -> dic
         "FORCE_PATH_STYLE": access.virtual_hosts and "false",
         "ENV_AUTH": not (access.keys or access.anonymous) and "true",
         "NO_CHECK_BUCKET": "true",
+        "USE_MULTIPART_ETAG": "false",
     }
+    # With KMS, an ETag is no MD5, which rclone takes for damage. The store itself checks an upload's MD5.
+    part.variables["RCLONE_IGNORE_CHECKSUM"] = "true"
     for_others: dict[str, object] = {
         "AWS_ENDPOINT_URL_S3": access.endpoint,
         "AWS_DEFAULT_REGION": access.region,

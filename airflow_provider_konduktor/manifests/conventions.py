@@ -14,6 +14,8 @@ JOBSET_API = manifest.JOBSET_API
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
 CHECKPOINT_DIR = f"{HOME}/checkpoint"
+# Begins each line of a result that travels in the log.
+FRAME = "::konduktor-result::"
 # In memory, and where Konduktor keeps the same things.
 PRIVATE_DIR = "/run/konduktor"
 BARRIER_PORT, SSH_PORT = 29490, 2222

@@ -9,10 +9,12 @@ from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import HOME, Object
 from airflow_provider_konduktor.manifests.parts import Part
 from airflow_provider_konduktor.manifests.supplies import Supplies
+from airflow_provider_konduktor.spec.buckets import BucketUrl
 from airflow_provider_konduktor.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor.spec.load import LoadedTask
 
 PLACES = "konduktor-places"
+COMMIT = "KONDUKTOR_GIT_COMMIT"
 # Too large to copy, or the container runtime adds to them.
 SYSTEM_FOLDER = re.compile("/(s?bin|etc|home|lib(64)?|opt|root|run|usr(/lib|/local)?|var)")
 WRITTEN_IN_PLACE = ("~", "/tmp", "/dev", "/proc", "/sys")
@@ -28,6 +30,10 @@ def files_part(loaded: LoadedTask, job: str, supplies: Supplies) -> Part:
     if lines := list(_lines(loaded, supplies)):
         part.scripts += ["files.sh", "rclone.sh"]
         part.texts["files"] = "".join(lines)
+    for index, mount in _listed(loaded):
+        if isinstance(mount.source, BucketUrl):
+            names = (re.sub(r"[][*?{}\\]", r"\\\g<0>", each) for each in loaded.covered(mount))
+            part.texts[f"covered-{index}"] = "".join(f"/{each}\n/{each}/**\n" for each in names)
     if loaded.has_workdir:
         part.mount(WORKDIR, "konduktor-workdir", {"emptyDir": {}})
     if supplies.archives:
@@ -35,7 +41,7 @@ def files_part(loaded: LoadedTask, job: str, supplies: Supplies) -> Part:
             f"{HOME}/files", "konduktor-files", {"secret": {"secretName": conventions.files_secret(job)}}
         )
     if supplies.commit:
-        part.variables["KONDUKTOR_GIT_COMMIT"] = supplies.commit
+        part.variables[COMMIT] = supplies.commit
     return part
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
 
@@ -22,6 +23,7 @@ from airflow_provider_konduktor.manifests.remote_access import ssh_part, tailsca
 from airflow_provider_konduktor.manifests.secrets import marked_part, named_part
 from airflow_provider_konduktor.manifests.supplies import Site, Supplies
 from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
+from airflow_provider_konduktor.spec.patches import CONTAINER
 from airflow_provider_konduktor.spec.tree import dig
 
 SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh")
@@ -58,11 +60,12 @@ def task_draft(
         draft.notes += placement.notes
         draft.warnings += placement.warnings
     named, marked = named_part(loaded, supplies), marked_part(loaded, job, supplies)
-    asked = named.variables | task.envs | marked.variables
+    envs = {name: value for name, value in task.envs.items() if value or name not in named.variables}
+    asked = named.variables | envs | marked.variables
     whole = Part.joined(
         (
             files_part(loaded, job, supplies),
-            buckets_part(loaded, identity, site, supplies, set(asked)),
+            buckets_part(loaded, identity, site, supplies, {*asked, *_patched_variables(loaded, supplies)}),
             mounts_part(loaded, site),
             ssh_part(loaded, job),
             tailscale_part(loaded, job, site),
@@ -78,6 +81,16 @@ def task_draft(
     if task.gang_size > 1:
         draft.warnings += fabric_warnings(item)
     return draft
+
+
+def _patched_variables(loaded: LoadedTask, supplies: Supplies) -> Iterator[str]:
+    """The names of those that a pod_config gives the task's container, but for a ConfigMap's."""
+    for pod in loaded.layers.all("pod_config", "spec"):
+        for main in (each for each in pod.get("containers", ()) if each["name"] == CONTAINER):
+            yield from (each["name"] for each in main.get("env", ()))
+            for source in main.get("envFrom", ()):
+                keys = dig(supplies.found, dig(source, "secretRef", "name"), "data") or ()
+                yield from (source.get("prefix", "") + key for key in keys)
 
 
 def _checked(loaded: Loaded, item: Object) -> Object:

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from airflow_provider_konduktor.exceptions import SecretError
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.files import PLACES
 from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest
+from airflow_provider_konduktor.spec.patches import CONTAINER
 from airflow_provider_konduktor.spec.tree import dig
 
 LOGIN_PREFIX = "SKYPILOT_DOCKER_"
@@ -34,12 +36,17 @@ def possible_sources(loaded: Loaded) -> set[str]:
 def take_logins(jobset: Object, secrets: Mapping[str, Mapping[str, str]]) -> dict[str, Object]:
     """Changes the JobSet. Returns the logins by registry. `secrets` has the data of each Secret known."""
     logins: dict[str, Object] = {}
+    guessed: set[str] = set()
     for pod in conventions.pod_specs(jobset):
-        own = dict(login for each in conventions.containers(pod) if (login := _take(each, secrets)))
+        own = dict(login for each in conventions.containers(pod) if (login := _take(each, secrets, guessed)))
         if own:
             name = conventions.registry_secret(jobset["metadata"]["name"])
             pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), {"name": name}]
         logins |= own
+    if len(guessed) > 1:  # One registry's password would be sent to another.
+        raise SecretError(
+            f"The job's images come from {' and '.join(sorted(guessed))}. Set {LOGIN_PREFIX}SERVER."
+        )
     return logins
 
 
@@ -55,7 +62,10 @@ def _entries(container: Object) -> list[Object]:
     return [each for each in container.get("env", ()) if each["name"].startswith(LOGIN_PREFIX)]
 
 
-def _take(container: Object, secrets: Mapping[str, Mapping[str, str]]) -> tuple[str, Object] | None:
+def _take(
+    container: Object, secrets: Mapping[str, Mapping[str, str]], guessed: set[str]
+) -> tuple[str, Object] | None:
+    """A registry that only the image names is added to `guessed`."""
     imported = dict(_imported(container, secrets))
     given = imported | {each["name"]: _value(each, secrets) for each in _entries(container)}
     if not given:
@@ -67,16 +77,15 @@ def _take(container: Object, secrets: Mapping[str, Mapping[str, str]]) -> tuple[
     if bool(user) != bool(password):
         raise SecretError(f"A registry's login needs both {LOGIN_PREFIX}USERNAME and {LOGIN_PREFIX}PASSWORD.")
     server = re.sub(r"^https?://|/(v[12]/?)?$", "", server.strip())
-    if host := HOST.match(container["image"]):
-        server = server or host[1]
-    elif server and not server.endswith(DOCKER_HUB):  # SkyPilot's files may name the registry only here.
-        container["image"] = f"{server}/{container['image']}"
+    host = HOST.match(container["image"])
+    if not host and server and not server.endswith(DOCKER_HUB) and container["name"] in (CONTAINER, PLACES):
+        container["image"] = f"{server}/{container['image']}"  # SkyPilot's files may name it only here.
     if not user:  # With ECR, SkyPilot leaves both empty, and the node's own role pulls.
         return None
+    if not server:
+        guessed.add(server := host[1] if host else DOCKER_HUB)
     auth = base64.b64encode(f"{user.strip()}:{password.strip()}".encode()).decode()
-    return ("https://index.docker.io/v1/" if (server or DOCKER_HUB).endswith(DOCKER_HUB) else server), {
-        "auth": auth
-    }
+    return "https://index.docker.io/v1/" if server.endswith(DOCKER_HUB) else server, {"auth": auth}
 
 
 def _imported(container: Object, secrets: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str]]:

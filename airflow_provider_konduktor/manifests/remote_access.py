@@ -14,8 +14,9 @@ def ssh_part(loaded: LoadedTask, job: str) -> Part:
     if not loaded.layers.ssh:
         return part
     for name in ("ssh-key", "ssh-host-key"):
-        private, part.texts[f"{name}.pub"] = _key_pair()
-        part.keep_as_file(job, name, private)
+        # In one Secret, so that a repair cannot part them.
+        for key, text in zip((name, f"{name}.pub"), _key_pair(), strict=True):
+            part.keep_as_file(job, key, text)
     hostfile = f"{PRIVATE_DIR}/ssh/hostfile"
     part.variables = {
         "KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
@@ -56,7 +57,8 @@ def tailscale_part(loaded: LoadedTask, job: str, site: Site) -> Part:
         "TS_AUTHKEY": part.borrow(secret, TAILSCALE_KEY),
         # It needs no capability, and passes each connection on to the same port of the pod.
         "TS_USERSPACE": "true",
-        # Or it would keep its state in a Secret, for which the pod has no token.
+        # Or it would ask for a token, which the pod lacks, to keep its state in a Secret.
+        "KUBERNETES_SERVICE_HOST": "",
         "TS_KUBE_SECRET": "",
         "TS_SOCKET": "/tmp/tailscaled.sock",
     }

@@ -7,6 +7,9 @@ from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.spec.files import Mount
 
+# For what only a run knows. It passes for a label's value, an image's tag and a name.
+PLACEHOLDER = "known-at-run-time"
+
 
 @dataclass(frozen=True)
 class Site:

@@ -17,7 +17,8 @@ from airflow_provider_konduktor.jobs.outcome import DELETED, FAILED, JobRef
 from airflow_provider_konduktor.jobs.plan import Plan, new_token
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.submit import repair, submit
-from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.conventions import Object, variables
+from airflow_provider_konduktor.manifests.files import COMMIT
 from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.operators.planning import origin_of, plan_run
 from airflow_provider_konduktor.operators.ticket import Ticket
@@ -81,6 +82,8 @@ class Adoption:
         names = ", ".join(sorted(missing))
         try:
             plan = plan_run(self._operator, self._context, session.settings)
+            if plan.shipment:
+                plan.shipment.limit_to_repair(dict(variables(jobset)).get(COMMIT))
             objects = self._objects(session, plan, self._identity(plan, ticket.namespace, ticket))
             if still := session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")

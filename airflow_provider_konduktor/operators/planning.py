@@ -39,11 +39,13 @@ def render_arguments(
 ) -> None:
     renderer = Renderer(templates_of(operator, context), context)
     final = {name for name in RENDERED_BY_US if mapped_from_xcom(operator, context, name, resolved_ids)}
-    operator.spec = renderer.spec(operator.spec, from_xcom="spec" in final)
-    for name in RENDERED_BY_US[1:]:
-        if name not in final:
-            setattr(operator, name, renderer.argument(getattr(operator, name), name))
-    _hide_written_secrets(operator, context)
+    try:
+        operator.spec = renderer.spec(operator.spec, from_xcom="spec" in final)
+        for name in RENDERED_BY_US[1:]:
+            if name not in final:
+                setattr(operator, name, renderer.argument(getattr(operator, name), name))
+    finally:
+        _hide_written_secrets(operator, context)
 
 
 def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -> None:
@@ -52,9 +54,12 @@ def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -
     given = [spec, operator.overrides, {"envs": operator.envs}]
     text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
     if "secrets" in text or LOGIN_PREFIX in text:
-        with suppress(SpecError):  # It is raised again when the spec is loaded.
-            templates = templates_of(operator, context) if templated else None
-            given += (each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents)
+        # As typed too, since a template that fails leaves the text as it is.
+        for templates in (None, templates_of(operator, context))[: 1 + templated]:
+            with suppress(SpecError):  # It is raised again when the spec is loaded.
+                given += (
+                    each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents
+                )
     for value in written_secrets(given):
         hide(value)
 

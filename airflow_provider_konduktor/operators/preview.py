@@ -13,7 +13,8 @@ from jinja2 import ChainableUndefined
 
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
-from airflow_provider_konduktor.jobs.plan import PLACEHOLDER, PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER
 from airflow_provider_konduktor.operators.planning import load, templates_of
 from airflow_provider_konduktor.templating import Renderer
 

@@ -94,9 +94,9 @@ def _store(value: object) -> str:
 
 
 def _bucket_name(value: object) -> str:
-    return str(BucketUrl.parse(f"{S3}://{fields.text(value).partition('://')[2] or value}")).partition("://")[
-        2
-    ]
+    if "://" in (name := fields.text(value)):
+        raise ValueError("is a URL. Give it as the source")
+    return str(BucketUrl.parse(f"{S3}://{name}")).removeprefix(f"{S3}://")
 
 
 def _git_word(value: object) -> str:

@@ -60,6 +60,12 @@ class LoadedTask(Loaded):
     def mounts(self) -> list[Mount]:
         return self.task.mounts(self.layers.bucket)
 
+    def covered(self, mount: Mount) -> list[str]:
+        """The paths in a copy where a bucket or a claim is mounted, to which it must not be written."""
+        targets = (*self.task.volumes, *(each.target for each in self.mounts if each.live))
+        inside = f"{mount.target}/"
+        return [each.removeprefix(inside) for each in targets if each.startswith(inside) and not mount.live]
+
     @property
     def has_workdir(self) -> bool:
         return any(is_within(mount.target, WORKDIR) for mount in self.mounts)

@@ -5,7 +5,7 @@ import os
 import stat
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from airflow_provider_konduktor.exceptions import StorageError
@@ -21,15 +21,17 @@ ANY_TIME = 946_684_800
 
 
 class Source:
-    """What one local path holds. `path` has no link in it."""
+    """What one local path holds. `path` has no link in it. The paths `without`, in it, are left out."""
 
-    def __init__(self, path: Path, with_gitignore: bool = True) -> None:
+    def __init__(self, path: Path, with_gitignore: bool = True, without: Iterable[str] = ()) -> None:
         about = path.stat()
         self.folder = Folder(path, with_gitignore) if stat.S_ISDIR(about.st_mode) else None
         if not (self.folder or stat.S_ISREG(about.st_mode)):
             raise OSError(0, "Neither a file nor a folder", str(path))
         self.file_mode = None if self.folder else about.st_mode & 0o777
         paths = list(self.folder.walk()) if self.folder else [path]
+        for name in without:
+            paths = [each for each in paths if not each.is_relative_to(path / name)]
         self.names = {each: str(each.relative_to(path if self.folder else path.parent)) for each in paths}
         self.sizes = {each: about.st_size for each in paths if stat.S_ISREG((about := each.lstat()).st_mode)}
         self.size = sum(self.sizes.values())

@@ -39,7 +39,7 @@ def _bytewise(data: bytes) -> str:
 
 
 def _rules(file: Path, base: Path) -> Iterator[_Rule]:
-    if file.is_symlink() or not file.is_file():
+    if (file.is_symlink() and file.name == GIT_IGNORE) or not file.is_file():
         return
     for line in _bytewise(file.read_bytes().removeprefix(BOM_UTF8)).replace("\r\n", "\n").split("\n"):
         line = re.sub(r"(?<!\\) +$", "", line)
@@ -56,8 +56,8 @@ class Folder:
     def __init__(self, root: Path, with_gitignore: bool = True) -> None:
         self.root = root
         self.ignored: set[Path] = set()
-        own = [name for name in OWN_IGNORE_FILES if (root / name).is_file()]
-        self.ignore_files = own or [GIT_IGNORE] * with_gitignore
+        self.own_files = [name for name in OWN_IGNORE_FILES if (root / name).is_file()]
+        self.ignore_files = self.own_files or [GIT_IGNORE] * with_gitignore
 
     def walk(self) -> Iterator[Path]:
         """Files, folders and links. A link is never followed, so nothing outside the folder is read."""
@@ -74,7 +74,11 @@ class Folder:
                 self.ignored.add(path)
                 continue
             yield path
-            if is_folder:
+            if is_folder and self.ignore_files == [GIT_IGNORE] and os.path.lexists(path / ".git"):
+                # A submodule has only its own rules.
+                yield from (inner := Folder(path)).walk()
+                self.ignored |= inner.ignored
+            elif is_folder:
                 yield from self._walk(path, rules, ignored)
 
     def _rules_from_above(self) -> Iterator[_Rule]:
@@ -94,7 +98,8 @@ class Folder:
         """git ignores no file that it tracks. With the folders that they are in."""
         names = b""
         if self._repository:
-            command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+            # A checkout often belongs to the user that syncs it.
+            command = ["git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*", "ls-files", "-z"]
             with suppress(OSError):  # The worker may have no git.
                 names = subprocess.run(command, cwd=self.root, capture_output=True).stdout
         files = [Path(os.fsdecode(name)) for name in names.split(b"\0") if name]

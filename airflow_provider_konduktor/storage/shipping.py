@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from airflow_provider_konduktor.manifests.buckets import UPLOADS
-from airflow_provider_konduktor.manifests.supplies import Archive, Supplies
+from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER, Archive, Supplies
 from airflow_provider_konduktor.spec.buckets import BucketUrl
 from airflow_provider_konduktor.spec.files import Mount, Repository
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.storage import copying, git
 from airflow_provider_konduktor.storage.archive import OWN_PARTS_BYTES, Source
+from airflow_provider_konduktor.storage.folders import OWN_IGNORE_FILES
 from airflow_provider_konduktor.storage.store import Log, Store, Transfers, size_text
 
 # A Secret holds 1 MiB.
@@ -55,7 +56,9 @@ class Shipment:
         self._repository: Repository | None = None
         for mount in loaded.mounts:
             with self._reading(mount):
-                if isinstance(mount.source, str):
+                if isinstance(mount.source, str) and PLACEHOLDER in mount.source and allowed is None:
+                    self.notes.append(f"Shown without {_name(mount)}, whose source only a run knows.")
+                elif isinstance(mount.source, str):
                     self._add(mount, allowed_path(mount.source, loaded.folder, allowed))
                 elif isinstance(repository := mount.source, Repository):
                     if path := git.local_path(repository):
@@ -68,6 +71,12 @@ class Shipment:
         large = {mount: Archive("", source.file_mode) for mount, source in self._copied().items()}
         cloned = {self._loaded.mounts[0]: Archive("")} if self._repository else {}
         return Supplies(cloned | large | self._packed)
+
+    def limit_to_repair(self, commit: str | None) -> None:
+        """A job that runs has its commit already, and may have written to its mounts."""
+        self._sources = self._copied()
+        if self._repository and commit:
+            self._repository = replace(self._repository, ref=commit)
 
     def send(self, carrier: Carrier) -> Supplies:
         supplies, transfers = Supplies(), Transfers(carrier.log, carrier.check)
@@ -93,11 +102,16 @@ class Shipment:
         return supplies
 
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
-        self._sources[mount] = source = Source(path, with_gitignore)
+        self._sources[mount] = source = Source(path, with_gitignore, self._loaded.covered(mount))
         if (folder := source.folder) is None:
             if mount.key == ("workdir",) or (mount.live and len(self._entry(mount)) == 1):
                 raise NotADirectoryError(0, "Not a directory", str(path))
-        elif ignored := sorted(str(each.relative_to(path)) for each in folder.ignored):
+            return
+        beside = (self._loaded.folder / name for name in OWN_IGNORE_FILES)
+        unread = (each for each in (*beside, *source.names) if each.name in OWN_IGNORE_FILES)
+        if not folder.own_files and (file := next((each for each in unread if each.is_file()), None)):
+            self.notes.append(f"{file} is not read for {_name(mount)}, which has no such file at its top.")
+        if ignored := sorted(str(each.relative_to(path)) for each in folder.ignored):
             some = ", ".join(ignored[:5]) + (f" and {len(ignored) - 5:,} more" if ignored[5:] else "")
             self.notes.append(f"Left out of {_name(mount)}, by {' and '.join(folder.ignore_files)}: {some}.")
 

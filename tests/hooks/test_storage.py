@@ -8,7 +8,7 @@ import pytest
 
 from airflow_provider_konduktor import KonduktorStorageHook, SpecError, StorageError
 from tests.support.buckets import service_account_key
-from tests.support.jobs import pod_of
+from tests.support.jobs import pod_config, pod_of
 from tests.support.web import answering
 
 LATER = "2099-01-01T00:00:00Z"
@@ -205,3 +205,26 @@ def test_the_workers_keys_reach_a_pod_only_with_copy_and_only_a_job_that_uses_a_
     assert [name for name in kube.names("secrets") if name.endswith("-secrets")] == [f"{copied.name}-secrets"]
     [plain] = kube.get("jobsets", f"--field-selector=metadata.name={unconcerned.name}")
     assert "initContainers" not in pod_of(plain)
+
+
+def test_the_workers_keys_travel_with_the_workers_endpoint(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "writer")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.buckets.secrets["writer"])
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    access = KonduktorStorageHook()._cloud("s3").pod_access("copy")
+    assert (access.keys[0], access.endpoint, access.region) == ("writer", None, "eu-west-1")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url := s3.connection["extra"]["endpoint_url"])
+    assert KonduktorStorageHook()._cloud("s3").pod_access("copy").endpoint == url
+
+
+def test_keys_from_a_pod_config_are_not_mixed_with_ours(launcher, s3, kube):
+    kube("create", "secret", "generic", "own", "--from-literal=AWS_ACCESS_KEY_ID=theirs")
+    given = (
+        {"envFrom": [{"secretRef": {"name": "own"}}]},
+        {"env": [{"name": "AWS_PROFILE", "value": "theirs"}]},
+    )
+    run = "env | grep ^AWS_ | grep -v METADATA"
+    jobs = [launcher(s3)(run, **pod_config(containers=[each])) for each in given]
+    for job in jobs:
+        job.wait()
+    assert [job.log(0) for job in jobs] == [["AWS_ACCESS_KEY_ID=theirs"], ["AWS_PROFILE=theirs"]]

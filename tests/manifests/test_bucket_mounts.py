@@ -51,6 +51,26 @@ def test_the_sidecars_mount_shows_the_bucket_and_its_last_write_arrives_before_t
     assert len(s3.names("live")) == 3
 
 
+@pytest.mark.parametrize("in_a_bucket", [False, True])
+def test_a_workdir_is_not_written_to_a_mount_in_it_and_a_logger_holds_nothing_up(
+    launcher, s3, tmp_path, in_a_bucket
+):
+    for name in ("a [1]/set", "b/a [1]/set"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("sample\n")
+        s3.put(f"code/{name}", b"sample\n")
+    s3.put("live/set", b"real\n")
+    job = launcher(s3, bucket=None)(
+        "cat a*/set b/*/set; cd a*; exec > log; echo logged; trap '' TERM; sleep 600 &",
+        workdir=f"{s3.url}/code" if in_a_bucket else str(tmp_path),
+        file_mounts={"a [1]": {"source": f"{s3.url}/live"}},
+        config=SIDECAR,
+    )
+    job.wait()
+    assert job.log(0) == ["real", "sample"]
+    assert s3.texts(f"{s3.url}/live") == {"set": "real\n", "log": "logged\n"}
+
+
 def test_a_bucket_that_cannot_be_listed_or_written_fails_the_job(launcher, s3, connection):
     launch = launcher(storage_conn_id=connection(**s3.buckets.aws_connection("reader")))
     unlisted, unwritten = (

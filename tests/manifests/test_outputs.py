@@ -1,7 +1,13 @@
 import json
+import subprocess
+from http.server import BaseHTTPRequestHandler
 
-from airflow_provider_konduktor import ResultError
-from tests.support.jobs import HOLD
+import pytest
+
+from airflow_provider_konduktor import ResultError, render
+from sandbox import conda
+from tests.support.jobs import HOLD, pod_of, task
+from tests.support.web import serving
 
 
 def test_every_ranks_files_go_to_one_place_and_none_is_lost_to_a_namesake(launcher, s3):
@@ -57,3 +63,29 @@ def test_a_result_that_is_too_large_says_where_the_outputs_are(launcher, s3):
     uri = f"{s3.url}/outputs/{job.name}"
     assert f"the limit is 49,152. Its outputs are in {uri}." in str(job.failure(ResultError))
     assert len(json.loads(s3.texts(uri)["result.json"])) == 60_000
+
+
+@pytest.mark.usefixtures("sandbox")
+def test_rclone_takes_a_store_whose_etags_are_no_checksums(tmp_path):
+    """As a bucket that KMS encrypts has them."""
+
+    class Store(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            self.send_response(200)
+            self.send_header("ETag", f'"{"0" * 32}"')
+            self.send_header("Content-Length", "5" if self.command == "HEAD" else "0")
+            self.end_headers()
+
+        do_PUT = do_HEAD  # noqa: N815
+
+    [main] = pod_of(render(task("a", config={"jobs": {"bucket": "s3://b"}}))[-1])["containers"]
+    env = {each["name"]: each["value"] for each in main["env"] if each["name"].startswith("RCLONE_")}
+    env["RCLONE_CONFIG_S3_USE_UNSIGNED_PAYLOAD"] = "true"  # As it is over HTTPS.
+    (tmp_path / "model").write_text("model")
+    rclone = conda.programs("rclone", "rclone==1.73.3") / "bin/rclone"
+    with serving(Store) as url:
+        env |= {"RCLONE_CONFIG_S3_ENDPOINT": url, "RCLONE_CONFIG_S3_ENV_AUTH": "false", "HOME": str(tmp_path)}
+        command = [rclone, "copyto", "--no-check-dest", "--retries=1", tmp_path / "model", "s3://b/model"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

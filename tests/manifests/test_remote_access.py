@@ -23,9 +23,11 @@ def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, 
         ssh rank-1 'echo "$RANK $(id -u) $PWD $ODD $MASTER_ADDR"'
         ssh $KONDUKTOR_JOB_NAME-workers-0-1 'exit 7' || echo $?
         echo sent > file; scp -q file rank-1:/tmp/file; ssh rank-1 cat /tmp/file
+        [ $(ssh rank-1 umask) = $(umask) ]
         cat $KONDUKTOR_HOSTFILE
+        # Open MPI warns when its child wins a harmless race to call setpgid.
         mpirun --allow-run-as-root --bind-to none \\
-            -n 2 sh -c 'echo "mpi $OMPI_COMM_WORLD_RANK on $RANK"' | sort
+            -n 2 sh -c 'echo "mpi $OMPI_COMM_WORLD_RANK on $RANK"' 2>&1 | grep -v 'Warning: setpgid' | sort
     """
     security = {"runAsUser": user}
     job = launch(
@@ -88,6 +90,7 @@ def test_tailscale_gets_its_settings_and_ends_with_the_job(launch, kube):
     job.release(0)
     job.wait()
     assert sorted(kube("logs", job.pod_name(0), "--container=konduktor-tailscale").split()) == [
+        "KUBERNETES_SERVICE_HOST=",
         "TS_AUTHKEY=tskey-auth-1",
         f"TS_HOSTNAME={job.name}-0",
         "TS_KUBE_SECRET=",

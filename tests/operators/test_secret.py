@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
@@ -14,7 +15,12 @@ from airflow_provider_konduktor import (
     KonduktorSecretOperator,
     SecretError,
     SpecError,
+    render,
 )
+from airflow_provider_konduktor.hooks.connection import load_settings
+from airflow_provider_konduktor.hooks.session import open_session
+from airflow_provider_konduktor.jobs.submit import submit
+from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, driver_and_workers, pod_config, pod_of, task
 from tests.support.proxy import status
 
@@ -67,14 +73,16 @@ def test_a_job_gets_the_three_kinds_that_it_names_and_no_other(write, launch, ku
         echo "$A|$B|$C|$D|$E"; cd $KONDUKTOR_DEFAULT_SECRETS; cat files/token.txt 'files/deep/a b'; ls . files
         set -- $GIT_SSH_COMMAND; stat -c '%a %u' $3 files/token.txt; cat $3
     """
-    job = launch(run, secrets=["variables", "files", "git", {"E": 1.5}], envs={"C": "mine"}, image_id=NONROOT)
+    job = launch(
+        run, secrets=["variables", "files", "git", {"E": 1.5}], envs={"A": "", "C": "mine"}, image_id=NONROOT
+    )
     job.wait()
     assert job.log(0) == [
         "from a file|pa$$word|mine||1.5",
         *("from a file", "zipped", ".:", "files", "", "files:", "deep", "token.txt"),
         *("600 4321", "600 4321", "git", "key"),
     ]
-    assert job.hook.logs(job.name)[:2] == ["***|***|mine||1.5", "***"]
+    assert job.hook.logs(job.name)[:3] == ["***|***|mine||1.5", "***", "***"]
     job.hook.delete(job.name)
     assert kube.names("secrets") == ["files", "git", "unnamed", "variables"]
 
@@ -209,3 +217,57 @@ def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, connection
     with pytest.raises(ClusterError, match=r"denied: \*\*\* \*\*\*$"):
         hook.launch(task("true", secrets={"TOKEN": "canary-token"}))
     assert kube.names("secrets,services") == []
+
+
+def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch, kube, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_OLD", "canary-old")
+    monkeypatch.setenv("AIRFLOW_VAR_NEW", "canary-new")
+    write("shared", {"TOKEN": "variable:old"})
+    job = launch(f"echo $TOKEN; {HOLD}", secrets=["shared"], job_config={"completions": 2})
+    job.hook._log = log = Mock()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(job.hook.wait, job.name, log_ranks="all")
+        wait_until(lambda: "***" in str(log.mock_calls), "the first pod's line")
+        write("shared", {"TOKEN": "variable:new"})
+        for rank in range(2):
+            job.release(rank)
+        waiting.result()
+    assert job.log(1) == ["canary-new"]
+    assert (str(log.mock_calls).count("***") >= 2, "canary" in str(log.mock_calls)) == (True, False)
+
+
+def test_a_secrets_ordinary_word_spoils_neither_a_results_keys_nor_its_frames(launch):
+    run = """printf '%3000s{"train_loss": 1, "train": "a train"}' "" > $KONDUKTOR_OUTPUT_DIR/result.json"""
+    job = launch(run, secrets={"A": "train", "B": "konduktor"})
+    assert job.wait().result == {"train_loss": 1, "***": "a ***"}
+    assert job.hook.logs(job.name) == []
+
+
+def test_a_login_renames_only_a_task_files_image_and_goes_to_one_registry():
+    login = {"SKYPILOT_DOCKER_USERNAME": "u", "SKYPILOT_DOCKER_PASSWORD": "p"}
+    server, manifest = {"SKYPILOT_DOCKER_SERVER": "r.example"}, driver_and_workers("a", "a", "a")
+    pod_of(manifest, 1)["containers"][0]["image"] = "r.example/trainer"
+
+    def images(spec, envs):
+        return re.findall(r"'image': '([^']*)'", str(render(spec, envs=envs)[-1]))
+
+    assert images(task("a", image_id="trainer"), login | server) == ["r.example/trainer"]
+    assert images(manifest, login | server) == ["busybox:1.37", "r.example/trainer"]
+    with pytest.raises(SecretError, match=r"from docker\.io and r\.example\. Set SKYPILOT_DOCKER_SERVER"):
+        images(manifest, login)
+
+
+def test_a_secret_that_only_an_unfinished_try_needed_goes_with_the_job(hook, kube):
+    first, second = (render(task("true", secrets=each)) for each in ({"A": "value"}, {}))
+    for item in (*first, *second):
+        item["metadata"]["namespace"] = kube.namespace
+    name = second[-1]["metadata"]["name"]
+    mark = {"metadata": first[0]["metadata"] | {"name": f"{name}-pending"}, "spec": {"clusterIP": "None"}}
+    kube.request("POST", "services", body=mark).raise_for_status()
+    kube.request("POST", "secrets", body=first[1]).raise_for_status()
+    with open_session(load_settings(hook.konduktor_conn_id)) as session:
+        session.call(submit, second)
+    assert kube.names("secrets") == [f"{name}-scripts", f"{name}-secrets"]
+    assert f"{name}-pending" not in kube.names("services")
+    hook.delete(name)
+    kube.wait_until_empty()

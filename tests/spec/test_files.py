@@ -44,6 +44,7 @@ file_mounts:
 @pytest.mark.parametrize(
     ("addition", "message"),
     [
+        ("file_mounts: {/a: {name: 'gs://b'}}", "file_mounts./a.name is a URL. Give it as the source."),
         ("file_mounts: {/a/: b}", "file_mounts./a/ is not a path in the pod."),
         ("file_mounts: {../a: b}", "file_mounts.../a is not a path in the pod."),
         ("file_mounts: {/konduktor/job: b}", "is where the pod keeps its own files."),

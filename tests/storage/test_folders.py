@@ -60,3 +60,19 @@ def test_a_tools_own_file_takes_the_place_of_gits(tmp_path, own):
     rules = {own: "\ufeff.*\r\n*.bin\r\n!small.bin\r\n", ".gitignore": "data\n", f"sub/{own}": "note\n"}
     make(tmp_path, rules | dict.fromkeys(("data", "big.bin", "small.bin", "sub/note", "note"), ""))
     assert sent(tmp_path) == ["data", "note", "small.bin"]
+
+
+def test_a_tools_own_file_may_be_a_link(tmp_path):
+    make(tmp_path, {".gitignore": ".*\n", ".env": "", "a": ""})
+    (tmp_path / ".skyignore").symlink_to(".gitignore")
+    assert sent(tmp_path) == ["a"]
+
+
+def test_a_submodule_has_its_own_rules_and_a_checkout_may_be_anothers(tmp_path, monkeypatch):
+    rules = {".gitignore": "*.json\nlib/\n", "sub/.gitignore": "*.log\n"}
+    make(tmp_path, rules | dict.fromkeys(("a.json", "b.json", "sub/c.json", "sub/lib/d", "sub/e.log"), ""))
+    for folder in (tmp_path / "sub", tmp_path):
+        git(folder, "init")
+    git(tmp_path, "add", "--force", "a.json")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert sent(tmp_path) == [".gitignore", "a.json", "sub/.gitignore", "sub/c.json", "sub/lib/d"]

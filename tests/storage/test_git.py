@@ -4,13 +4,16 @@ import base64
 import os
 import subprocess
 from http.server import BaseHTTPRequestHandler
+from unittest.mock import Mock
 
 import pytest
 
 from airflow_provider_konduktor import StorageError
 from airflow_provider_konduktor.spec.files import Repository
+from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.storage.git import GitLogin, clone
-from tests.support.jobs import HOLD
+from airflow_provider_konduktor.storage.shipping import Carrier, Shipment
+from tests.support.jobs import HOLD, task
 from tests.support.web import serving
 
 
@@ -120,3 +123,21 @@ def test_every_rank_and_every_restart_has_the_commit_of_the_launch(origin, serve
     job.release(0)
     job.wait()
     assert [job.log(rank, attempt=1) for rank in range(2)] == [[f"{at_launch} second .gitignore version"]] * 2
+
+
+def test_a_repair_has_the_jobs_own_commit_and_writes_to_no_mount(origin, tmp_path):
+    (tmp_path / "seed").mkdir()
+    spec = task(
+        "a",
+        workdir={"url": str(origin), "ref": "main"},
+        file_mounts={"/m": {"name": "b", "store": "s3", "source": "seed"}},
+        config={"kubernetes": {"privileged_mounts": True}},
+    )
+    shipment, first, store = (
+        Shipment(load_spec(spec, folder=tmp_path), None),
+        git(origin, "rev-parse", "1.10^{}"),
+        Mock(),
+    )
+    shipment.limit_to_repair(first)
+    assert shipment.send(Carrier(store, Mock())).commit == first
+    store.assert_not_called()

@@ -136,3 +136,15 @@ def test_a_gibibyte_uploads_in_little_memory_and_a_second_launch_uploads_nothing
     assert second.writes == 0 < first.writes
     for name in first.stored:
         s3.remove(f"uploads/{name}")
+
+
+@pytest.mark.parametrize("place", [".", "code/sub"])
+def test_an_ignore_file_that_is_not_read_is_named(tmp_path, place):
+    (tmp_path / "code/sub").mkdir(parents=True)
+    (file := tmp_path / place / ".konduktorignore").touch()
+    loaded = load_spec({"run": "a", "workdir": "code", "resources": {"image_id": "a"}}, folder=tmp_path)
+    assert Shipment(loaded, None).notes == [
+        f"{file} is not read for the workdir, which has no such file at its top."
+    ]
+    (tmp_path / "code/.konduktorignore").touch()
+    assert Shipment(loaded, None).notes == []

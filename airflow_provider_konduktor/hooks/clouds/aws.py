@@ -1,6 +1,7 @@
 """S3 and EKS."""
 
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Aws:
         self._hook = _hook(connection, StorageError)
         with self._trying("use AWS"):
             self._settings = self._hook.conn_config
-        self._endpoint: str | None = self._settings.get_service_endpoint_url("s3")
+            self._endpoint, self._region = self._place()
         self._options = self._settings.extra_config.get("config_kwargs") or {}
         self._is_anonymous = self._options.get("signature_version") == "unsigned"
 
@@ -86,7 +87,7 @@ class Aws:
             keys,
             self._is_anonymous,
             settings.extra_config.get("pod_endpoint_url") or self._endpoint,
-            settings.region_name,
+            self._region,
             (self._options.get("s3") or {}).get("addressing_style") == "virtual",
             settings.verify is not False,
             authority,
@@ -136,6 +137,19 @@ class Aws:
             self._client: Any = self._session.client("s3", config=config.merge(self._hook.config), **options)
         self._transfer = TransferConfig(max_concurrency=3)
         return self
+
+    def _place(self) -> tuple[str | None, str | None]:
+        """The store, unless it is Amazon's own, and the region. A profile or a variable may give either."""
+        import boto3
+        from botocore import UNSIGNED
+        from botocore.config import Config
+
+        settings = self._settings
+        session = boto3.Session(profile_name=settings.profile_name, region_name=settings.region_name)
+        if not (url := settings.get_service_endpoint_url("s3")):
+            url = session.client("s3", config=Config(signature_version=UNSIGNED)).meta.endpoint_url
+            url = None if re.search(r"//s3[\w.-]*\.amazonaws\.com(\.cn)?$", url) else url
+        return url, session.region_name
 
     @cached_property
     def _session(self) -> Any:

@@ -69,7 +69,7 @@ fetch_one() {
     esac && case $kind in
         folder) archive | tar -xomf - -C "$target" ;;
         file) archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
-        prefix) transfer copy --create-empty-src-dirs "$remote" "$target" ;;
+        prefix) transfer copy --create-empty-src-dirs --exclude-from "$home/job/covered-$number" "$remote" "$target" ;;
         object) transfer copyto --inplace --ignore-times "$remote" "$target" ;;
         link) ln -s "$source" "$target" ;;
     esac && return

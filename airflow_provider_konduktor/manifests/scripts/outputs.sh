@@ -43,10 +43,17 @@ upload() {
     say "uploaded the outputs to $place"
 }
 
+compare() {
+    transfer check --copy-links --one-way --differ "$state/differing" "$@" "$folder" "$place" >/dev/null
+}
+
 # Rank 0 has ended, so its files are there. One of ours by the same name goes beside it.
 keep_differing() {
-    transfer check --copy-links --one-way --exclude=/result.json --differ "$state/differing" "$folder" "$place" \
-        >/dev/null && return
+    compare --exclude=/result.json && return
+    [ -s "$state/differing" ] || return
+    # An encrypted object's checksum is not that of its content.
+    mv "$state/differing" "$state/suspects"
+    compare --download --files-from-raw "$state/suspects" && return
     [ -s "$state/differing" ] || return
     say "another rank wrote $(head -n 1 "$state/differing") too, so this rank's goes under $place/rank-$rank"
     send copy --files-from-raw "$state/differing" "$folder" "$place/rank-$rank"

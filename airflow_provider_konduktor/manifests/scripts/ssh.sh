@@ -1,6 +1,7 @@
 #!/bin/sh
 # Starts the image's own sshd, and tells its ssh how to reach each rank. This runs in the helper's BusyBox.
 
+given_umask=$(umask)
 umask 077
 home=${0%/job/*}
 ssh=/run/konduktor/ssh
@@ -30,13 +31,15 @@ start() {
         ln -s "$path" "$ssh/real/$name" && cp "$home/job/command.sh" "$home/state/bin/$name" &&
             chmod 755 "$home/state/bin/$name" || return
     done
-    cat "$home/keys/ssh-key" >"$ssh/key" && cat "$home/keys/ssh-host-key" >"$ssh/host-key" || return
-    echo "$job $(cat "$home/job/ssh-host-key.pub")" >"$ssh/known_hosts"
+    for name in key key.pub host-key host-key.pub; do
+        cat "$home/keys/ssh-$name" >"$ssh/$name" || return
+    done
+    echo "$job $(cat "$ssh/host-key.pub")" >"$ssh/known_hosts"
     describe_server >"$ssh/sshd_config"
     describe_rank self 127.0.0.1 >"$ssh/config"
     # As root, sshd does not start without one of these.
     (umask 022 && mkdir -p /run/sshd /var/empty) 2>/dev/null
-    "$sshd" -D -f "$ssh/sshd_config" -E "$ssh/log" &
+    (umask "$given_umask" && exec "$sshd" -D -f "$ssh/sshd_config" -E "$ssh/log") &
     until nc 127.0.0.1 "$port" -e true 2>/dev/null; do
         [ -e "/proc/$!/exe" ] || break
         sleep 0.05
@@ -51,7 +54,7 @@ describe_server() {
     cat <<END
 Port $port
 HostKey $ssh/host-key
-AuthorizedKeysFile $home/job/ssh-key.pub
+AuthorizedKeysFile $ssh/key.pub
 AuthenticationMethods publickey
 PermitRootLogin prohibit-password
 StrictModes no
