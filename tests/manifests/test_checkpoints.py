@@ -1,6 +1,9 @@
 """A stopped rank comes back to a whole checkpoint, or to none."""
 
+import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -102,26 +105,51 @@ def test_shards_are_restored_to_every_rank_and_only_as_one_set(launcher, s3, kub
         assert restored(job, rank) == [f"own:{rank}", "step-2-of-0:2", "step-2-of-1:2"]
 
 
-def test_rank_0s_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_comes_back(launcher, s3, kube):
-    """As with DistributedDataParallel. Rank 1 holds a copy of each file that rank 0 later replaces."""
+def test_a_ranks_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_comes_back(launcher, s3, kube):
+    """The others hold a copy of each file that rank 2 later replaces."""
     run = f"""
         cd $KONDUKTOR_CHECKPOINT_DIR
         [ $RESTART_ATTEMPT != 2 ] || {{ grep -H . *; exit; }}
-        [ $RANK != 0 ] || {{ rm -f *; echo $RESTART_ATTEMPT | tee model > step-$RESTART_ATTEMPT; sleep 3; }}
-        [ $RANK = 0 ] || trap 'echo stopping; {HOLD}; exit' TERM
+        [ $RANK != 2 ] || {{ rm -f *; echo $RESTART_ATTEMPT | tee model > step-$RESTART_ATTEMPT; sleep 3; }}
+        [ $RANK = 2 ] || trap 'echo stopping; {HOLD}; exit' TERM
         echo ready; {HOLD}; exit 1
     """
-    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 4})
+    job = launcher(s3)(run, num_nodes=3, job_config={"checkpoint_seconds": 4})
     for attempt in range(2):
-        names = [job.pod_name(rank, attempt) for rank in range(2)]
-        for rank in range(2):
+        names = [job.pod_name(rank, attempt) for rank in range(3)]
+        for rank in range(3):
             job.wait_for_line("ready", rank, attempt)
         kube.evict(names[1])
-        wait_until(lambda: "stopping" in kube.log(names[1]), "rank 1 to get SIGTERM")  # noqa: B023
-        for name in names:
+        for name in names[:2]:
+            wait_until(lambda: "stopping" in kube.log(name), "ranks 0 and 1 to get SIGTERM")  # noqa: B023
+        kube("exec", names[2], "--", "touch", "/konduktor/output/go", check=False)
+        mark = re.compile(f"rounds/0*{attempt + 1}-9999999998-[^/]*/2_")
+        wait_until(lambda: mark.search(str(s3.names())), "rank 2's last save")  # noqa: B023
+        for name in names[:2]:
             kube("exec", name, "--", "touch", "/konduktor/output/go", check=False)
     assert job.wait().restarts == 2
     assert job.log(1, attempt=2)[-2:] == ["model:1", "step-1:1"]
+
+
+def test_rank_0_saves_when_another_rank_is_evicted_and_that_one_is_named(launcher, s3, kube):
+    run = f"""{SHOW}
+        [ $RANK != 0 ] || trap 'echo saved > model; exit 0' TERM
+        [ $RANK = 0 ] || trap '{HOLD}; exit' TERM
+        echo ready; while :; do sleep 0.2; done
+    """
+    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 3600})
+    for rank in range(2):
+        job.wait_for_line("ready", rank)
+    job.hook._log = log = Mock()
+    with ThreadPoolExecutor(1) as pool:
+        waiting, name = pool.submit(job.wait), job.pod_name(1)
+        wait_until(lambda: "ranks are running" in str(log.mock_calls), "the wait to begin")
+        kube.evict(name)
+        wait_until(lambda: any(each.endswith("/model") for each in s3.names()), "rank 0's save")
+        kube("exec", name, "--", "touch", "/konduktor/output/go", check=False)
+        assert waiting.result().restarts == 1
+    assert restored(job, 1) == ["model:saved"]
+    assert "rank 1 on node sandbox was disrupted" in str(log.mock_calls)
 
 
 def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):

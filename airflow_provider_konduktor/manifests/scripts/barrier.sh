@@ -36,6 +36,7 @@ prepare() {
 }
 
 serve() {
+    export entrypoint="$1"
     exec nc -ll -p "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" answer
 }
 
@@ -67,7 +68,10 @@ admit() {
 
 hear() {
     if read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ]; then
-        echo "first $(record "$verb $caller")"
+        first=$(record "$verb $caller")
+        # Rank 0 most often does the saving, and would else just die of the caller's absence.
+        [ "$first" != "stopped $caller" ] || [ ! -e "$home/job/checkpoint.sh" ] || kill -TERM "$entrypoint"
+        echo "first $first"
     else
         read -r member _ <"$state/joined/$caller" && [ "$member" = "$pod" ] && rm "$state/joined/$caller"
         echo "first none"

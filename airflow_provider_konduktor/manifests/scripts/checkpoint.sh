@@ -162,12 +162,12 @@ finish() {
     elif [ "$1" != 0 ] && [ -e "$work/cut" ]; then
         cause="a process ended while it was writing $(cat "$work/cut")"
     elif [ "$1" != 0 ] && [ "$1" != 143 ]; then
-        cause="run ended with exit code $1 after it had changed $folder"
+        cause="run ended with exit code $1 after it had changed $folder. If that is torchrun's, start it without exec"
     else
         cause=
     fi
     if [ -z "$cause" ] && listing >"$work/last" && save_last; then
-        [ ! -s "$work/own" ] || say "saved this rank's checkpoint folder at the stop"
+        [ ! -s "$work/own" ] || say "saved this rank's checkpoint folder at the stop$unchanged"
     else
         say "the checkpoint folder is not saved at the stop, so the last whole checkpoint stands: $cause"
     fi
@@ -176,7 +176,9 @@ finish() {
 # Shards from before the stop and shards written in answer to it are of different steps, so each kind has a
 # round of its own. A rank with no files suits both.
 save_last() {
+    unchanged=
     if own_entries "$work/last" | cmp -s - "$work/before"; then
+        unchanged=". It has not changed since the stop came"
         name_round 9999999998
         save "$round" "$work/last" || return
         [ ! -s "$work/own" ] || return 0

@@ -72,6 +72,7 @@ _k_stop() {
     # Rank 0 hears first, so that peers which die of this rank's absence know why.
     if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_met$_k_code" = yes ]; }; then
         (_k_script barrier tell stopped)
+        [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first <"$_k_state/heard"
     fi
     _k_before_sigterm
     _k_end_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
@@ -177,7 +178,7 @@ fi
 
 if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
     (_k_script barrier prepare) || _k_end 1
-    _k_script barrier serve &
+    _k_script barrier serve $$ &
     _k_server=$!
 fi
 
