@@ -59,9 +59,14 @@ class KonduktorStorageHook(BaseHook):
         source, url = Path(path), _url(uri)
         with failing_as(StorageError, f"upload {source}"):
             if source.is_dir():
-                files = {
-                    each: url / each.relative_to(source).as_posix() for each in copying.files_under(source)
-                }
+                paths = copying.files_under(source)
+                files = {each: url / each.relative_to(source).as_posix() for each in paths}
+                if links := sorted(
+                    str(each) for each in source.rglob("*") if each.is_symlink() and each not in files
+                ):
+                    self.log.warning("Left out, as links to no file in the folder: %s.", ", ".join(links[:5]))
+                if not files:
+                    raise StorageError(f"{source} has no file to upload.")
             else:
                 files = {source: (url := url / source.name if uri.endswith("/") or not url.key else url)}
             size = copying.upload(self._store(url.scheme), files, url, Transfers(self.log))
@@ -69,12 +74,14 @@ class KonduktorStorageHook(BaseHook):
         return str(url)
 
     def download(self, uri: str, path: str | os.PathLike[str]) -> Path:
-        """An object to the file `path`, or into it if that is a folder. A prefix to the folder `path`.
+        """An object to the file `path`, or into it if that is a folder or ends in /. A prefix to that folder.
 
         Returns that file or folder.
         """
         url = _url(uri)
         with failing_as(StorageError, f"download {url}"):
+            if os.fspath(path).endswith("/"):
+                Path(path).mkdir(parents=True, exist_ok=True)
             return copying.download(self._store(url.scheme), url, Path(path), Transfers(self.log))
 
     @property

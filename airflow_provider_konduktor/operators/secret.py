@@ -56,3 +56,9 @@ class KonduktorSecretOperator(BaseOperator):
         from airflow_provider_konduktor.operators.secret_data import write
 
         return write(self, context)
+
+    def dry_run(self) -> None:
+        """Check `data` and read its files. It fetches no value, and needs no cluster."""
+        from airflow_provider_konduktor.operators.secret_data import values_of
+
+        self.log.info("It would write %s.", ", ".join(values_of(self, None, lambda *_: "")))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,7 @@ from airflow_provider_konduktor.storage.shipping import allowed_path
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.secret import KonduktorSecretOperator
 
+Fetch = Callable[[Reference, str], str]
 TOO_LARGE = "is over the limit of a Secret, 1 MiB"
 
 
@@ -42,11 +43,7 @@ def write(operator: KonduktorSecretOperator, context: Context) -> dict[str, str]
         name = object_name(operator.name)
     except ValueError as error:
         raise SpecError(f"name {error}.") from None
-    if not (isinstance(operator.data, Mapping) and operator.data):
-        raise SpecError('data must be a dict with a key, such as {"HF_TOKEN": "variable:hf_token"}.')
-    values = {key: _value(operator, context, str(key), given) for key, given in operator.data.items()}
-    if sum(len(each or b"") for each in values.values()) > MAX_SECRET_BYTES:
-        raise SpecError(f"data {TOO_LARGE}.")
+    values = values_of(operator, allowed_paths(operator, context), fetch)
     with open_session(load_settings(operator.konduktor_conn_id)) as session:
         namespace = session.namespace(operator.namespace)
         made = session.call(write_secret, namespace, name, operator.kind, values)
@@ -56,12 +53,24 @@ def write(operator: KonduktorSecretOperator, context: Context) -> dict[str, str]
     return {"name": name, "namespace": namespace}
 
 
-def _value(operator: KonduktorSecretOperator, context: Context, key: str, given: object) -> bytes | None:
+def values_of(
+    operator: KonduktorSecretOperator, allowed: list[Path] | None, get: Fetch
+) -> dict[str, bytes | None]:
+    if not (isinstance(operator.data, Mapping) and operator.data):
+        raise SpecError('data must be a dict with a key, such as {"HF_TOKEN": "variable:hf_token"}.')
+    values = {key: _value(operator, allowed, get, str(key), given) for key, given in operator.data.items()}
+    if sum(len(each or b"") for each in values.values()) > MAX_SECRET_BYTES:
+        raise SpecError(f"data {TOO_LARGE}.")
+    return values
+
+
+def _value(
+    operator: KonduktorSecretOperator, allowed: list[Path] | None, get: Fetch, key: str, given: object
+) -> bytes | None:
     kind, where = operator.kind, f"data.{key}"
     if not re.fullmatch(SECRET_KEY, key, re.A) or (kind == ENV and not is_variable(key)):
-        raise SpecError(
-            f"data has a key that cannot name a {'variable' if kind == ENV else 'file in a Secret'}."
-        )
+        what = "variable" if kind == ENV else "file in a Secret"
+        raise SpecError(f"data has a key that cannot name a {what}: {key[:20]!r}. Use letters, digits and _.")
     if kind == GIT_SSH and key != GIT_KEY:
         raise SpecError(
             f'A {GIT_SSH} Secret has one key, {GIT_KEY}, as in {{"{GIT_KEY}": "variable:deploy_key"}}.'
@@ -71,10 +80,10 @@ def _value(operator: KonduktorSecretOperator, context: Context, key: str, given:
     reference = Reference.parse(given, where, (VARIABLE, CONNECTION, FILE))
     try:
         if reference.kind == FILE:
-            path = allowed_path(reference.name, dag_folder(operator), allowed_paths(operator, context))
+            path = allowed_path(reference.name, dag_folder(operator), allowed)
             value = _zipped(path) if kind == FILES and key == ZIP_KEY and path.is_dir() else _read(path)
         else:
-            value = fetch(reference, where).encode()
+            value = get(reference, where).encode()
         if kind == ENV:  # An editor ends a file with a line break, which would spoil a token.
             text = value.decode(errors="surrogateescape")
             value = check_value(key, text.rstrip("\r\n") if reference.kind == FILE else text).encode()

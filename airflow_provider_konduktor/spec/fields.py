@@ -147,7 +147,7 @@ def _not_blank(value: str) -> str:
 def object_name(value: object) -> str:
     name = text(value)
     if len(name) > 253 or not re.fullmatch(rf"{DNS_NAME}(\.{DNS_NAME})*", name):
-        raise ValueError(f'is "{name}". Give the name of an object: small letters, digits, - and .')
+        raise ValueError(f'is "{name}". Give the name of an object: small letters, digits, "-" and "."')
     return name
 
 

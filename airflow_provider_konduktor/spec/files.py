@@ -52,8 +52,10 @@ def target_of(given: str) -> str:
     path = fields.one_line(given)
     if "://" in path:
         raise ValueError("is a URL. Put the path in the pod first, and its source after the colon")
-    if not path or path.endswith("/") or ":" in path or ".." in path.split("/") or re.match("~[^/]", path):
-        raise ValueError("is not a path in the pod. Give one such as /data, ~/data or data, with no / last")
+    if path.endswith("/") and path.strip("/"):
+        raise ValueError("ends in /. Remove that, and for a file add its name")
+    if not path or ":" in path or ".." in path.split("/") or re.match("~[^/]", path):
+        raise ValueError("is not a path in the pod. Give one such as /data, ~/data or data")
     path = re.sub(r"^~/(sky|konduktor)_workdir(?=/|$)", WORKDIR, posixpath.normpath(path))
     if path.startswith("~"):
         return path
@@ -115,6 +117,12 @@ class Workdir(Section):
     ref: Annotated[str, BeforeValidator(_git_word), fields.takes(*fields.SCALAR)] | None = Field(
         None, description="A branch, a tag or a commit. By default, the repository's HEAD."
     )
+
+    @classmethod
+    def given(cls, data: Any) -> Any:
+        """A repository's address is never a folder's."""
+        is_git = isinstance(data, str) and re.fullmatch(r"(https?|ssh|git)://\S+\.git/?|git@\S+:\S+", data)
+        return super().given({"url": data} if is_git else data)
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:

@@ -121,6 +121,7 @@ def load_spec(
     tree = _without_envs(flattened(tree), secret_names)
     substitution = Substitution(tree.plain().get("envs"), secret_names)
     findings.refuse(tree := substitution.applied(tree), substitution.problems)
+    findings.warn(tree, substitution.warnings)
     return loader.task(tree, pod_changes, default_name, folder)
 
 

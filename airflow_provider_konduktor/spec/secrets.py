@@ -19,6 +19,8 @@ FORMS = {
     SECRET: ("secret:name/key", rf"(?P<name>[a-z0-9][a-z0-9.-]*)/(?P<key>{SECRET_KEY})"),
     FILE: ("file:path", r"(?P<name>\S.*)(?P<key>)"),
 }
+CONNECTION_FIELDS = "password, login, host, schema, port and extra.<key>"
+NEITHER = "is neither the name of a Secret nor NAME: value. For what Airflow keeps, use secret_envs."
 MAX_SECRETS = 100
 
 
@@ -33,7 +35,8 @@ class Reference:
         kind, _, rest = str(text).partition(":")
         if kind not in kinds or not (found := re.fullmatch(FORMS[kind][1], rest, re.A)):
             examples = " or ".join(f'"{FORMS[each][0]}"' for each in kinds)
-            raise SpecError(f"{where} must say where the value is kept, such as {examples}.")
+            fields_hint = f" A connection has {CONNECTION_FIELDS}." if kind == CONNECTION else ""
+            raise SpecError(f"{where} must say where the value is kept, such as {examples}.{fields_hint}")
         return cls(kind, found["name"], found["key"])
 
 
@@ -81,7 +84,7 @@ class Secrets:
             except Problems as error:
                 problems += (((*at, *path), text) for path, text in error.found)
             except ValueError:
-                problems.append((at, "is neither the name of a Secret nor NAME: value."))
+                problems.append((at, NEITHER))
         Problems.raise_any(problems)
         return cls(values, tuple(dict.fromkeys(names)))
 
@@ -94,6 +97,8 @@ def _values(given: dict[str, object]) -> dict[str, str | None]:
         try:
             path = (fields.variable_name(name),)
             values[name] = None if value is None else check_value(name, value)
+            if re.match(f"({VARIABLE}|{CONNECTION}|{SECRET}):", str(value)):
+                raise ValueError("would be that very text. Give a reference in the operator's secret_envs")
         except ValueError as error:
             problems.append((path, f"{error}." if path else f"has a key that {error}."))
     Problems.raise_any(problems)

@@ -11,13 +11,15 @@ from airflow_provider_konduktor.spec.tree import KeyPath, Node, dig
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.A)
 # Far more than the paths of any task that is within the limits.
 MAX_ADDED = 100 * MAX_PATH
+MAX_WARNINGS = 20
 
 
 class Substitution:
-    """One pass, from the task's `envs` alone. An unknown name stays as it is written."""
+    """One pass, from the task's `envs` alone. An unknown name stays as it is written, with a warning."""
 
     def __init__(self, envs: object, secret_names: Collection[str]) -> None:
         self.problems: list[Remark] = []
+        self.warnings: list[Remark] = []
         self._envs = envs
         self._secret_names = secret_names
         self._added = 0
@@ -45,7 +47,11 @@ class Substitution:
         def value_of(found: re.Match[str]) -> str:
             if (name := found[1] or found[2]) in self._secret_names:
                 self.problems.append((path, f"uses the secret {name}, which logs would show. Use envs."))
-            if (value := dig(self._envs, name)) is None or self._added > MAX_ADDED:
+            if (value := dig(self._envs, name)) in (None, "") and len(self.warnings) < MAX_WARNINGS:
+                remedy = "Write ~ for it" if name == "HOME" else "Only envs are put in"
+                unknown = f"has ${name}, which stays as it is written. {remedy}."
+                self.warnings.append((path, unknown if value is None else f"has ${name}, which is empty."))
+            if value is None or self._added > MAX_ADDED:
                 return found[0]
             self._added += len(value := as_text(value))
             if self._added > MAX_ADDED:

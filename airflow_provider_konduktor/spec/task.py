@@ -1,5 +1,6 @@
 """The task file's top-level keys."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field, PlainValidator
@@ -10,7 +11,7 @@ from airflow_provider_konduktor.spec.fields import Filled, Text, Variables, take
 from airflow_provider_konduktor.spec.files import FileMounts, Mount, Workdir
 from airflow_provider_konduktor.spec.resources import Resources
 from airflow_provider_konduktor.spec.secrets import Secrets
-from airflow_provider_konduktor.spec.sections import Section
+from airflow_provider_konduktor.spec.sections import Remark, Section
 from airflow_provider_konduktor.spec.volumes import Volumes
 
 MAX_NODES = 1024
@@ -47,6 +48,11 @@ class Task(Section):
     volumes: Volumes = Field({}, description="A PersistentVolumeClaim for each path to mount one at.")
     config: Config | None = Field(None, description="Settings as in config.yaml, for this task.")
     experimental: Experimental | None = None
+
+    def remarks(self) -> Iterator[Remark]:
+        name, saves = "KONDUKTOR_CHECKPOINT_DIR", self.resources.job_config.checkpoint_seconds
+        if name in self.run and not (saves or name in self.envs):
+            yield ("run",), f"uses {name}, which is set only with resources.job_config.checkpoint_seconds."
 
     def mounts(self, bucket: BucketUrl | None) -> list[Mount]:
         """With the workdir first. A bucket that has only a name is in the same store as `bucket`."""

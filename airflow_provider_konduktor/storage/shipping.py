@@ -159,7 +159,7 @@ def _too_large(sources: dict[Mount, Source]) -> str:
     return (
         f"does not fit: the local files hold {sum(size for size, _ in files):,} bytes, and with no bucket "
         f"the limit is {MAX_PACKED_BYTES:,} once compressed. Give the connection a bucket, or list files in "
-        f".konduktorignore. The largest: {largest}."
+        f".gitignore or in .konduktorignore, which takes its place. The largest: {largest}."
     )
 
 

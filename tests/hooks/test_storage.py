@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -24,7 +25,9 @@ def test_files_and_folders_go_up_and_come_down(s3, gcs, store, connection, tmp_p
     (tmp_path / "in/large").write_text("x" * 20_000_000)
     (tmp_path / "outside").write_text("outside")
     (tmp_path / "in/link").symlink_to("../outside")
+    hook._log = log = Mock()
     assert hook.upload(tmp_path / "in", f"{place.url}/set/") == f"{place.url}/set"
+    assert log.warning.call_args.args[1] == str(tmp_path / "in/link")
     assert hook.upload(tmp_path / "outside", f"{place.url}/set-2/") == f"{place.url}/set-2/outside"
     assert place.names() == ["set-2/outside", "set/deep/é #?", "set/large"]
 
@@ -34,6 +37,10 @@ def test_files_and_folders_go_up_and_come_down(s3, gcs, store, connection, tmp_p
     }
     assert files == {"deep/é #?": 3, "large": 20_000_000}
     assert hook.download(f"{place.url}/set-2/outside", folder).read_text() == "outside"
+    assert hook.download(f"{place.url}/set-2/outside", f"{tmp_path}/new/") == tmp_path / "new/outside"
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(StorageError, match="has no file to upload"):
+        hook.upload(tmp_path / "empty", place.url)
     with pytest.raises(StorageError, match=f"There is no object at {place.url}/se, and none under it."):
         hook.download(f"{place.url}/se", folder)
 

@@ -110,6 +110,7 @@ def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher
 def test_a_source_that_is_missing_or_tampered_with_fails_the_job_by_name(launcher, s3, tmp_path, kube):
     launch = launcher(s3)
     missing = launch("echo ran", file_mounts={"/data": f"{s3.url}/nothing"})
+    no_bucket = launch("echo ran", workdir="s3://no-such-bucket/code")
     (tmp_path / "weights").write_bytes(os.urandom(2_000_000))
     gate = {"config": {"kubernetes": {"jobset_config": {"spec": {"suspend": True}}}}}
     changed = launch("echo ran", workdir=str(tmp_path), **gate)
@@ -117,6 +118,7 @@ def test_a_source_that_is_missing_or_tampered_with_fails_the_job_by_name(launche
     s3.put(f"uploads/{part}", b"something else")
     changed.hook.resume(changed.name)
     assert f"cannot read {s3.url}/nothing, for /data: there is no such object" in str(missing.failure())
+    assert "for /konduktor/workdir: there is no such bucket" in str(no_bucket.failure())
     failure = changed.failure()
     assert "while fetching its files" in failure.summary
     assert f"{part} is missing or has been changed" in str(failure)
@@ -131,7 +133,8 @@ def test_a_pod_with_no_credentials_reads_a_public_bucket_and_no_other(launcher, 
     reads, refused = (launch(run, workdir=place.url) for place in (public, s3))
     assert reads.wait().output_uri is None
     assert reads.log(0)[-2:] == ["open to all", "[]"]
-    assert f"cannot read {s3.url}, for /konduktor/workdir" in str(refused.failure())
+    assert f"cannot read {s3.url}, for /konduktor/workdir" in (said := str(refused.failure()))
+    assert said.partition("for /konduktor/workdir:")[2].strip()
 
 
 def test_a_pod_with_everything_but_a_privileged_mount_is_admitted_as_restricted(launcher, s3, kube, tmp_path):

@@ -271,3 +271,9 @@ def test_a_secret_that_only_an_unfinished_try_needed_goes_with_the_job(hook, kub
     assert f"{name}-pending" not in kube.names("services")
     hook.delete(name)
     kube.wait_until_empty()
+
+
+def test_a_dry_run_checks_the_data_and_fetches_nothing():
+    KonduktorSecretOperator(task_id="t", name="{{ ds }}", data={"A": "variable:none"}).dry_run()
+    with pytest.raises(SpecError, match="A connection has password, login"):
+        KonduktorSecretOperator(task_id="t", name="a", data={"A": "connection:db.pasword"}).dry_run()

@@ -35,6 +35,7 @@ file_mounts:
     ]
     assert found.mounts[0].source.ref == "1.10"
     assert found.warnings == [
+        "task.yaml:7: file_mounts../a//b has $UNKNOWN, which stays as it is written. Only envs are put in.",
         "task.yaml:10: file_mounts./e.persistent is ignored: no bucket is ever made or deleted.",
         "task.yaml:11: file_mounts./f.name is ignored: the pod gets the source itself, "
         "and that bucket gets nothing.",
@@ -45,7 +46,8 @@ file_mounts:
     ("addition", "message"),
     [
         ("file_mounts: {/a: {name: 'gs://b'}}", "file_mounts./a.name is a URL. Give it as the source."),
-        ("file_mounts: {/a/: b}", "file_mounts./a/ is not a path in the pod."),
+        ("file_mounts: {/a/: b}", "file_mounts./a/ ends in /. Remove that"),
+        ("secrets: {A: 'variable:a'}", "secrets.A would be that very text."),
         ("file_mounts: {../a: b}", "file_mounts.../a is not a path in the pod."),
         ("file_mounts: {/konduktor/job: b}", "is where the pod keeps its own files."),
         ("file_mounts: {'s3://a': b}", "is a URL. Put the path in the pod first"),
@@ -132,3 +134,14 @@ def test_a_login_may_name_the_images_registry(image, server, user, pulled, secre
 def test_half_a_login_is_refused():
     with pytest.raises(SecretError, match="needs both SKYPILOT_DOCKER_USERNAME and SKYPILOT_DOCKER_PASSWORD"):
         render(task("true", envs={"SKYPILOT_DOCKER_USERNAME": "u"}))
+
+
+def test_what_is_likely_a_mistake_gets_a_warning(loaded):
+    text = "run: ls $KONDUKTOR_CHECKPOINT_DIR\nresources: {image_id: a}\nenvs: {E: ''}\n"
+    found = loaded(text + "file_mounts: {$HOME/a: s3://b/$E}\nworkdir: git@example.com:a/b.git")
+    assert found.task.workdir.url == "git@example.com:a/b.git"
+    assert [each.split(" ", 2)[2] for each in found.warnings] == [
+        "has $HOME, which stays as it is written. Write ~ for it.",
+        "has $E, which is empty.",
+        "uses KONDUKTOR_CHECKPOINT_DIR, which is set only with resources.job_config.checkpoint_seconds.",
+    ]

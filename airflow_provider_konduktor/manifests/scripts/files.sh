@@ -25,11 +25,15 @@ look_up() {
 }
 
 look_at() {
-    about=$(ask --quiet lsjson --stat "$remote") || return
+    if ! about=$(ask lsjson --stat "$remote" 2>&1); then
+        echo "$about" | sed -n '$s/.*Failed to lsjson[^:]*: //; $s/^directory not found$/there is no such bucket/; $p'
+        return 1
+    fi
     case $about in *'"IsDir": false'*) echo object && return ;; esac
     # rclone calls any missing path an empty folder. It may not live to see head end its listing.
     if [ -z "$(ask --quiet lsf "$remote" | head -n 1)" ]; then
         echo "there is no such object, and none under that prefix"
+        case $source in *[*?]*) echo "A source cannot be a pattern" ;; esac
         return 1
     fi
     echo prefix
@@ -63,9 +67,13 @@ fetch_one() {
     case $target in \~*) target=$HOME${target#\~} ;; esac
     label=$target
     [ "$kind" != bucket ] || look_up || return
+    if [ "$kind" != folder ] && [ "$kind" != prefix ] && [ -d "$target" ]; then
+        say "$target is a folder already. Give a target inside it"
+        return 1
+    fi
     case $kind in
         folder | prefix) mkdir -p "$target" ;;
-        *) mkdir -p "${target%/*}/" && { [ ! -d "$target" ] || ! say "$target is a folder already"; } ;;
+        *) mkdir -p "${target%/*}/" ;;
     esac && case $kind in
         folder) archive | tar -xomf - -C "$target" ;;
         file) archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
