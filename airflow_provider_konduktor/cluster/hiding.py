@@ -47,10 +47,9 @@ class Hidden:
 class Mask:
     """`pod_uids` are the pods for which the values have been read."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         self.pod_uids: set[str] = set()
         self._forms: list[str] = []
-        self.add(values)
 
     def add(self, values: Iterable[str]) -> None:
         forms = {form for value in values for form in forms_of(value)}

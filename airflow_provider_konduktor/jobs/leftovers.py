@@ -57,10 +57,8 @@ async def holdings(cluster: Cluster, namespace: str, installation: str) -> tuple
     except ApiError as error:
         if error.status != 403:
             raise
-        services, refusals = (
-            [],
-            [f"Services cannot be listed, so what a crash left with no owner stays. {error}"],
-        )
+        services = []
+        refusals.append(f"Services cannot be listed, so what a crash left with no owner stays. {error}")
     for metadata in (each["metadata"] for each in services if not each["metadata"].get("ownerReferences")):
         owner = metadata["labels"][identity.OWNER_LABEL]
         found[owner].loose += [*await _secrets_behind(cluster, metadata, owner), ("Service", metadata)]
@@ -72,9 +70,9 @@ async def holdings(cluster: Cluster, namespace: str, installation: str) -> tuple
 async def _secrets_behind(cluster: Cluster, service: Object, owner: str) -> list[tuple[str, Object]]:
     """The loose ones of the job that this Service marks as pending, if it does."""
     job = service["name"].rpartition("-")[0]
-    names = [
-        name for kind, name in dependents(job) if kind == "Secret" and service["name"] == pending_service(job)
-    ]
+    if service["name"] != pending_service(job):
+        return []
+    names = [name for kind, name in dependents(job) if kind == "Secret"]
     found = [await find_loose(cluster, "Secret", JobRef(name, service["namespace"]), owner) for name in names]
     return [("Secret", metadata) for metadata in found if metadata]
 

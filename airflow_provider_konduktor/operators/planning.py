@@ -55,7 +55,7 @@ def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -
     text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
     if "secrets" in text or LOGIN_PREFIX in text:
         # As typed too, since a template that fails leaves the text as it is.
-        for templates in (None, templates_of(operator, context))[: 1 + templated]:
+        for templates in (None, templates_of(operator, context)) if templated else (None,):
             with suppress(SpecError):  # It is raised again when the spec is loaded.
                 given += (
                     each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents
