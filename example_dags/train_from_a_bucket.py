@@ -12,7 +12,7 @@ from airflow.sdk import DAG, task
 
 from airflow_provider_konduktor import KonduktorLaunchOperator
 
-PARAMS = {"data": "s3://sandbox/points", "storage_conn_id": "sandbox_s3", "epochs": 40, "pause": 0.5}
+PARAMS = {"data": "s3://sandbox/points", "storage_conn_id": "sandbox_s3", "epochs": 20, "pause": 2}
 
 with DAG("train_from_a_bucket", params=PARAMS, default_args={"konduktor_conn_id": "konduktor_bucket"}):
 

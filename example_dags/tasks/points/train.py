@@ -17,7 +17,8 @@ for epoch in range(state["epoch"] + 1, int(os.environ["EPOCHS"]) + 1):
     for x, y, label in rows:
         miss = label - 1 / (1 + math.exp(-(weights[0] * x + weights[1] * y + weights[2])))
         weights = [weight + 0.01 * miss * each for weight, each in zip(weights, (x, y, 1), strict=True)]
-    time.sleep(float(os.environ["PAUSE"]))  # Time enough to evict the pod and see what happens.
+    # A checkpoint is saved only if it rests until its upload has ended, and a real epoch takes that long.
+    time.sleep(float(os.environ["PAUSE"]))
     print(f"Epoch {epoch}")
     if epoch % 5 == 0:
         checkpoint.write_text(json.dumps({"epoch": epoch, "weights": weights}))
