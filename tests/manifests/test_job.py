@@ -96,6 +96,8 @@ def test_scripts_too_long_for_a_secret_are_refused():
         render(task("x" * 1_000_000, setup="x"))
 
 
-def test_the_documented_helper_image_is_the_one_used():
-    [helper] = template(render(task("true", num_nodes=2)))["spec"]["initContainers"]
-    assert helper["image"] == SETTINGS["helper_image"][0]
+def test_the_documented_images_are_the_ones_used():
+    config = {"jobs": {"bucket": "s3://b"}, "tailscale": {"secret_name": "tailnet"}}
+    helpers = template(render(task("true", config=config)))["spec"]["initContainers"]
+    documented = {default for name, (default, _) in SETTINGS.items() if name.endswith("_image")}
+    assert {each["image"] for each in helpers} == documented

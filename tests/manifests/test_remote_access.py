@@ -1,12 +1,16 @@
 import os
 import re
 import subprocess
+from base64 import b64decode
+from itertools import product
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key, load_ssh_public_key
 
+from airflow_provider_konduktor import render
 from sandbox import images
 from sandbox.layout import PROJECT
-from tests.support.jobs import HOLD, pod_config
+from tests.support.jobs import HOLD, pod_config, task
 
 SSH = {"ssh": {"enable": True}}
 
@@ -73,6 +77,18 @@ def test_a_person_gets_in_by_the_documented_commands_and_only_with_the_key(launc
     assert (
         "Permission denied (publickey)" in log_in(script.replace("data.ssh-key", "data.ssh-host-key")).stderr
     )
+
+
+def test_whichever_secret_a_repair_makes_anew_the_keys_still_pair():
+    def secrets():
+        return [each for each in render(task("true", config=SSH)) if each["kind"] == "Secret"]
+
+    for mixed in product(*zip(secrets(), secrets(), strict=True)):
+        files = {key: b64decode(text) for each in mixed for key, text in each.get("data", {}).items()}
+        files |= {key: text.encode() for each in mixed for key, text in each.get("stringData", {}).items()}
+        for name in ("ssh-key", "ssh-host-key"):
+            private = load_ssh_private_key(files[name], None)
+            assert private.public_key() == load_ssh_public_key(files[f"{name}.pub"])
 
 
 def test_an_image_without_sshd_is_told_so(launch):

@@ -8,10 +8,12 @@ from unittest.mock import Mock
 
 import pytest
 from airflow.sdk import DAG
+from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_provider_konduktor import (
     ClusterError,
     KonduktorHook,
+    KonduktorLaunchOperator,
     KonduktorSecretOperator,
     SecretError,
     SpecError,
@@ -277,3 +279,18 @@ def test_a_dry_run_checks_the_data_and_fetches_nothing():
     KonduktorSecretOperator(task_id="t", name="{{ ds }}", data={"A": "variable:none"}).dry_run()
     with pytest.raises(SpecError, match="A connection has password, login"):
         KonduktorSecretOperator(task_id="t", name="a", data={"A": "connection:db.pasword"}).dry_run()
+
+
+@pytest.mark.parametrize("where", ["text", "dict", "overrides", "envs"])
+def test_a_typed_secret_is_hidden_even_if_a_template_fails(where):
+    value, broken = f"canary-in-{where}", "{{ no_such_name }}"
+    arguments = {
+        "text": {"spec": f'secrets: {{A: {value}}}\nrun: "{broken}"\n'},
+        "dict": {"spec": {"secrets": {"A": value}, "run": broken}},
+        "overrides": {"spec": {"run": broken}, "overrides": {"secrets": {"A": value}}},
+        "envs": {"spec": {"run": broken}, "envs": {"SKYPILOT_DOCKER_PASSWORD": value}},
+    }[where]
+    operator = KonduktorLaunchOperator(task_id="t", namespace=broken, **arguments)
+    operator.render_template_fields({})
+    assert "no_such_name" in str(operator._rendering_error)
+    assert redact(value) == "***"
