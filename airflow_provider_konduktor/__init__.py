@@ -1,4 +1,4 @@
-"""Train models on Kubernetes from Apache Airflow.
+"""Train and serve models on Kubernetes from Apache Airflow.
 
 Airflow imports this package whenever it looks for providers, so each name loads on first use.
 """
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         OOMKilled,
         QueueTimeout,
         ResultError,
+        RolloutFailed,
         SecretError,
         SpecError,
         StartupError,
@@ -32,13 +33,19 @@ if TYPE_CHECKING:
     )
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
     from airflow_provider_konduktor.operators.secret import KonduktorSecretOperator
+    from airflow_provider_konduktor.operators.serve import (
+        KonduktorServeDeleteOperator,
+        KonduktorServeOperator,
+    )
     from airflow_provider_konduktor.pipeline import konduktor_pipeline
     from airflow_provider_konduktor.rendering import render
+    from airflow_provider_konduktor.sensors.deployment import DeploymentSensor
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
     from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 __all__ = [
     "ClusterError",
+    "DeploymentSensor",
     "JobDisrupted",
     "JobFailed",
     "JobSetDeleteOperator",
@@ -53,10 +60,13 @@ __all__ = [
     "KonduktorHook",
     "KonduktorLaunchOperator",
     "KonduktorSecretOperator",
+    "KonduktorServeDeleteOperator",
+    "KonduktorServeOperator",
     "KonduktorStorageHook",
     "OOMKilled",
     "QueueTimeout",
     "ResultError",
+    "RolloutFailed",
     "SecretError",
     "SpecError",
     "StartupError",
@@ -66,6 +76,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "DeploymentSensor": "sensors.deployment",
     "JobSetDeleteOperator": "operators.jobset",
     "JobSetResumeOperator": "operators.jobset",
     "JobSetSensor": "sensors.jobset",
@@ -75,6 +86,8 @@ _MODULES = {
     "KonduktorHook": "hooks.konduktor",
     "KonduktorLaunchOperator": "operators.launch",
     "KonduktorSecretOperator": "operators.secret",
+    "KonduktorServeDeleteOperator": "operators.serve",
+    "KonduktorServeOperator": "operators.serve",
     "KonduktorStorageHook": "hooks.storage",
     "konduktor_pipeline": "pipeline",
     "render": "rendering",

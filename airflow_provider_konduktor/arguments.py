@@ -29,10 +29,10 @@ def chosen_ranks(ranks: LogRanks) -> Container[int]:
     return range(sys.maxsize) if checked == "all" else frozenset(checked)
 
 
-def check_name(name: object) -> str:
-    """Once it is rendered. An empty one would mean every JobSet in the namespace."""
+def check_name(name: object, kind: str = "JobSet") -> str:
+    """Once it is rendered. An empty one would mean every one in the namespace."""
     if not (isinstance(name, str) and name.strip()):
-        raise SpecError(f"name must be a JobSet's name, not {name!r}.")
+        raise SpecError(f"name must be a {kind}'s name, not {name!r}.")
     return name
 
 

@@ -64,9 +64,7 @@ class JobFailed(KonduktorError):
         self.last_lines = list(last_lines)
 
     def __str__(self) -> str:
-        if not self.last_lines:
-            return self.summary
-        return "\n    ".join([f"{self.summary} Its last lines:", *self.last_lines])
+        return _with_lines(self.summary, "Its last lines:", self.last_lines)
 
 
 class OOMKilled(JobFailed):
@@ -83,3 +81,37 @@ class JobTimeout(JobFailed):
 
 class JobStalled(JobFailed):
     """No rank printed anything for `job_config.stall_seconds`."""
+
+
+class RolloutFailed(KonduktorError):
+    """A new version of a server did not come to serve.
+
+    Attributes:
+        summary: The cause, and what serves now, in one line.
+        reason: The cause in a word, such as CrashLoopBackOff, OOMKilled, ErrImagePull or Timeout.
+        pod: The new pod that showed it, if one did.
+        last_lines: The end of that pod's log.
+        rolled_back: Whether the Deployment was put back as it was before.
+    """
+
+    def __init__(
+        self,
+        summary: str,
+        reason: str = "",
+        pod: str | None = None,
+        last_lines: Sequence[str] = (),
+        rolled_back: bool = False,
+    ) -> None:
+        super().__init__(summary)
+        self.summary = summary
+        self.reason = reason
+        self.pod = pod
+        self.last_lines = list(last_lines)
+        self.rolled_back = rolled_back
+
+    def __str__(self) -> str:
+        return _with_lines(self.summary, "The new pod's last lines:", self.last_lines)
+
+
+def _with_lines(summary: str, heading: str, lines: Sequence[str]) -> str:
+    return "\n    ".join([f"{summary} {heading}", *lines]) if lines else summary

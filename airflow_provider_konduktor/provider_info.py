@@ -108,9 +108,11 @@ def get_provider_info() -> dict[str, Any]:
         "name": "Konduktor",
         "description": "Train models on Kubernetes with Konduktor task files and JobSets.",
         "hooks": modules("hooks.konduktor", "hooks.storage"),
-        "operators": modules("operators.launch", "operators.jobset", "operators.cluster", "operators.secret"),
-        "sensors": modules("sensors.jobset"),
-        "triggers": modules("triggers.jobset"),
+        "operators": modules(
+            "operators.launch", "operators.jobset", "operators.cluster", "operators.secret", "operators.serve"
+        ),
+        "sensors": modules("sensors.jobset", "sensors.deployment"),
+        "triggers": modules("triggers.jobset", "triggers.deployment"),
         "connection-types": [
             {
                 "connection-type": "konduktor",

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor.manifests.supplies import Site
+from airflow_provider_konduktor.serving.plan import plan_for
 from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.spec.source import Spec
@@ -23,7 +24,7 @@ def render(
     overrides: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """The objects that a launch would create, with the JobSet last. Its warnings are logged.
+    """The objects that a run would create, with the JobSet or the Deployment last. Its warnings are logged.
 
     Args:
         spec: A path (absolute, or relative to the current folder), YAML text, or a dict.
@@ -49,6 +50,7 @@ def plan_of(
     site: Site,
     defaults: Defaults,
     secret_envs: Mapping[str, str] | None = None,
+    serves: bool | None = None,
 ) -> Plan:
     """The plan for a spec that no operator holds."""
     templates = Templates(context or {})
@@ -62,5 +64,6 @@ def plan_of(
         overrides=renderer.argument(overrides, "overrides"),
         secret_envs=secret_envs,
         defaults=defaults,
+        serves=serves,
     )
-    return Plan(loaded, site)
+    return plan_for(loaded, site)

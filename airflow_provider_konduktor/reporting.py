@@ -1,4 +1,4 @@
-"""What a task shows of a job: its log and its XComs. Both are the same whether or not it defers."""
+"""What a task shows of a job or a rollout: its log and its XComs. They are the same if it defers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from airflow.sdk import Context
 from airflow_provider_konduktor.jobs.diagnosis import duration
 from airflow_provider_konduktor.jobs.events import Event, Note, Output
 from airflow_provider_konduktor.jobs.outcome import Failure, Outcome
+from airflow_provider_konduktor.serving.outcome import DeploymentSummary, Ending
 
 if TYPE_CHECKING:
     from airflow.sdk.types import Logger
@@ -60,6 +61,26 @@ def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> 
                     "The result's key %r cannot name an XCom. Read it from the XCom result.", key[:80]
                 )
     return asdict(job) | {"map_index": ti.map_index}
+
+
+def conclude_rollout(log: Logger, context: Context, ending: Ending) -> dict[str, Any]:
+    """The task's return value, or its error."""
+    if ending.failure:
+        if getattr(context["task"], "do_xcom_push", True):
+            context["ti"].xcom_push("failure", asdict(ending.failure))
+        raise ending.failure.error()
+    served = ending.deployment
+    where = f" at {served.endpoint}" if served.endpoint else ""
+    count = "1 replica" if served.replicas == 1 else f"{served.replicas} replicas"
+    log.info("Revision %s of %s serves%s, with %s.", served.revision, served.name, where, count)
+    return returned(served)
+
+
+def returned(served: DeploymentSummary) -> dict[str, Any]:
+    return {
+        key: getattr(served, key)
+        for key in ("name", "namespace", "endpoint", "revision", "replicas", "metadata")
+    }
 
 
 def _can_name_xcom(key: str) -> bool:

@@ -77,6 +77,13 @@ def launch(hook, kube):
 
 
 @pytest.fixture
+def site(hook, kube):
+    from tests.support.servers import Site
+
+    return Site(kube, hook.konduktor_conn_id)
+
+
+@pytest.fixture
 def s3(sandbox):
     from tests.support.buckets import S3Place
 

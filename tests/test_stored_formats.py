@@ -1,6 +1,11 @@
 """What an upgrade finds in Airflow and in the cluster. Add to these, and never change them."""
 
+import asyncio
+import base64
 import json
+import zlib
+from dataclasses import asdict
+from unittest.mock import AsyncMock, Mock
 
 from airflow_provider_konduktor import render
 from airflow_provider_konduktor.cluster.logs import Cursor
@@ -9,7 +14,12 @@ from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
 from airflow_provider_konduktor.jobs.record import Record
 from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.operators.ticket import Ticket
+from airflow_provider_konduktor.serving.dependents import read_packet
+from airflow_provider_konduktor.serving.plan import rollout_id
+from airflow_provider_konduktor.serving.record import Record as ServerRecord
+from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.jobs import task
+from tests.support.servers import server
 
 OURS = "airflow-provider-konduktor/"
 
@@ -69,3 +79,54 @@ def test_a_jobs_places_in_the_bucket_and_its_secrets_are_on_its_objects():
     assert jobset["metadata"]["annotations"][OURS + "output-uri"] == f"s3://b/k/outputs/{name}"
     assert variables["KONDUKTOR_CHECKPOINT_URI"] == f"s3://b/k/checkpoints/{name}"
     assert json.loads(pod["metadata"]["annotations"][OURS + "hidden"]) == {f"{name}-secrets": ["TOKEN"]}
+
+
+def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
+    stored = {
+        "good": {"id": "a", "metadata": {"accuracy": 0.9}, "objects": [["Service", "web"]]},
+        "new": {
+            "id": "b",
+            "terms": {"timeout": 60, "rollback": False, "by": "run"},
+            "started_at": 5,
+            "template": "t",
+            "later": 1,
+        },
+        "verdicts": [{"id": "a", "at": 3, "revision": 2}],
+        "trash": ["web-c-scripts"],
+    }
+    deployment = {
+        "metadata": {"name": "web", "namespace": "ml", "annotations": {OURS + "rollout": json.dumps(stored)}}
+    }
+    record = ServerRecord.of(deployment)
+    assert (record.under_way.terms.timeout, record.verdict("a").revision, record.objects) == (
+        60,
+        2,
+        {("Service", "web")},
+    )
+    del stored["new"]["later"]
+    assert json.loads(record.annotation[OURS + "rollout"]) == stored
+
+    packet = {"stems": {"digest": "web-b"}, "others": [], "before": None, "sets_count": True}
+    packed = base64.b64encode(zlib.compress(json.dumps(packet | {"later": 1}).encode()))
+    client = Mock(find=AsyncMock(return_value={"data": {"packet.json.z": packed}}))
+    assert asdict(asyncio.run(read_packet(client, deployment, record.new))) == packet
+    client.find.assert_awaited_once_with("Secret", "ml", "web-b-rollout")
+
+
+def test_a_servers_names_its_selector_and_its_trigger_stay():
+    *dependents, deployment = render(server(serving={"min_replicas": 1, "max_replicas": 2}))
+    stem = deployment["spec"]["template"]["metadata"]["annotations"][OURS + "secrets"]
+    assert [each["metadata"]["name"] for each in dependents] == [f"{stem}-scripts", "web", "web-hpa"]
+    assert deployment["spec"]["selector"] == {"matchLabels": {OURS + "server": "web"}}
+    assert rollout_id("token") == "df9b5d8efb"
+    stored = {
+        "name": "web",
+        "namespace": "ml",
+        "konduktor_conn_id": "c",
+        "min_seconds": 10,
+        "rollout": "b",
+        "owns_rollout": True,
+        "until_gone": False,
+    }
+    path = "airflow_provider_konduktor.triggers.deployment.DeploymentTrigger"
+    assert DeploymentTrigger(**stored).serialize() == (path, stored)

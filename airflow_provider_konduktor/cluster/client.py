@@ -1,6 +1,7 @@
 """Requests to the API server, as plain JSON."""
 
 import json
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -13,11 +14,15 @@ from airflow_provider_konduktor.cluster.credentials import Access, Credentials, 
 from airflow_provider_konduktor.cluster.errors import ApiError, refusal, retrying
 from airflow_provider_konduktor.cluster.redaction import redacted
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.manifests.conventions import JOBSET_API, Object
+from airflow_provider_konduktor.manifests.conventions import AIBRIX_API, JOBSET_API, Object
 
-ROOTS = {"JobSet": f"/apis/{JOBSET_API}"} | dict.fromkeys(
-    ("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"
-)
+ROOTS = {
+    "JobSet": f"/apis/{JOBSET_API}",
+    "HorizontalPodAutoscaler": "/apis/autoscaling/v2",
+    "PodAutoscaler": f"/apis/{AIBRIX_API}",
+    **dict.fromkeys(("Deployment", "ReplicaSet"), "/apis/apps/v1"),
+    **dict.fromkeys(("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"),
+}
 # Kueue's releases serve different versions, so the server is asked which.
 GROUPS = dict.fromkeys(("ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
 IN_NO_NAMESPACE = ("Node", "ResourceFlavor")
@@ -29,6 +34,8 @@ PAGE_SIZE = 500
 METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
+APPLY_PATCH = {"Content-Type": "application/apply-patch+yaml"}
+FIELD_MANAGER = "airflow-provider-konduktor"
 
 
 class Client:
@@ -39,7 +46,7 @@ class Client:
         self.memory: dict[object, Any] = {}
         self._has_logged_in = False
         self._rejected_since: float | None = None
-        self._requests = aiohttp.ClientSession()
+        self._requests = aiohttp.ClientSession(json_serialize=_serialize)
         # Watches and logs hold their connections for long, and must never starve a delete.
         self._streams = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
@@ -133,8 +140,15 @@ class Client:
             "PATCH", await self.path(kind, namespace, name), patch, None, patience, headers
         )
 
-    async def delete(self, kind: str, namespace: str, name: str, uid: str, propagation: str) -> None:
-        """Delete that very object. One that has gone, or been replaced, is no error."""
+    async def apply(self, item: Object, dry_run: bool = False) -> Object:
+        """Server-side. A resourceVersion or a uid in its metadata is a precondition, which fails with 409."""
+        path = await self.path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
+        params = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}
+        params |= {"dryRun": "All"} if dry_run else {}
+        return await self.request("PATCH", path, item, params, None, APPLY_PATCH)
+
+    async def delete(self, kind: str, namespace: str, name: str, uid: str | None, propagation: str) -> None:
+        """With a `uid`, that very object. One that has gone, or been replaced, is no error."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": propagation}
         try:
             await self.request("DELETE", await self.path(kind, namespace, name), options)
@@ -200,6 +214,13 @@ class Client:
         if self._has_logged_in and time.monotonic() - self._rejected_since < PATIENCE_SECONDS:
             return ApiError(str(error))
         return error
+
+
+def _serialize(body: object) -> str:
+    """JSON that is YAML too, as an apply must be. YAML has no surrogate pairs, and no raw control codes."""
+    return re.sub(
+        "[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(body, ensure_ascii=False)
+    )
 
 
 def parse(data: bytes) -> Object:

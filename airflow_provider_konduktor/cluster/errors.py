@@ -41,6 +41,9 @@ def refusal(request: str, status: int, text: str, retry_after: str, of_jobset: b
     if status == HTTPStatus.FORBIDDEN and '"system:anonymous"' in message:
         # The official loader goes on without a token when an exec plugin fails.
         return ApiError(f"{told}. The kubeconfig gave no credentials.", HTTPStatus.UNAUTHORIZED)
+    if "failed to create typed patch object" in message:
+        # An apply of a list with one key twice. The server calls that its own fault, which would be retried.
+        return ApiError(told, HTTPStatus.UNPROCESSABLE_ENTITY)
     if status == HTTPStatus.FORBIDDEN and " cannot " in message and " resource " in message:
         told = f"{told.rstrip('.')}.{ROLE_REMEDY}"
     return ApiError(told, status, int(retry_after) if retry_after.isdigit() else 0)

@@ -1,7 +1,8 @@
-"""The last step before a launch: fit a plan to the cluster, and tell the log what was chosen."""
+"""The last step before a launch or a rollout: fit a plan to the cluster, and tell the log what was chosen."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor.cluster.client import Client
@@ -11,7 +12,14 @@ from airflow_provider_konduktor.hooks.supplying import gather
 from airflow_provider_konduktor.jobs.plan import Plan
 from airflow_provider_konduktor.jobs.survey import survey
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.drafts import Draft
 from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.manifests.placement.inventory import Inventory
+from airflow_provider_konduktor.manifests.servers.autoscalers import suits_aibrix
+from airflow_provider_konduktor.manifests.supplies import Supplies
+from airflow_provider_konduktor.serving.begin import Goods
+from airflow_provider_konduktor.serving.lookup import has_aibrix
+from airflow_provider_konduktor.spec.load import LoadedTask
 
 if TYPE_CHECKING:
     from airflow.sdk.types import Logger
@@ -20,14 +28,36 @@ if TYPE_CHECKING:
 def objects_to_submit(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> list[Object]:
+    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    return _told(plan.draft(identity, supplies, inventory), log).objects
+
+
+def goods_to_serve(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> Goods:
+    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    if isinstance(plan.loaded, LoadedTask) and suits_aibrix(plan.loaded.task):
+        supplies.has_aibrix = session.call(has_aibrix)
+    _told(plan.draft(identity, supplies, inventory), log)
+    return Goods(
+        lambda stem: plan.draft(replace(identity, name=stem), supplies, inventory).objects, supplies.found
+    )
+
+
+def _fitted(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> tuple[Supplies, Inventory | None]:
     _check_context(session, plan, log)
     supplies = gather(session, plan, identity.namespace, storage_conn_id, log)
-    draft = plan.draft(identity, supplies, session.call(survey) if plan.needs_nodes else None)
+    return supplies, session.call(survey) if plan.needs_nodes else None
+
+
+def _told(draft: Draft, log: Logger) -> Draft:
     for warning in draft.warnings:
         log.warning("%s", warning)
     for note in draft.notes:
         log.info("%s", note)
-    return draft.objects
+    return draft
 
 
 def _check_context(session: Session, plan: Plan, log: Logger) -> None:

@@ -1,4 +1,4 @@
-"""The connection to a cluster, and a few verbs for jobs on it."""
+"""The connection to a cluster, and a few verbs for what runs on it."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -27,6 +27,8 @@ from airflow_provider_konduktor.jobs.plan import new_token
 from airflow_provider_konduktor.jobs.submit import submit
 from airflow_provider_konduktor.rendering import plan_of
 from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.serving.lookup import summary_of
+from airflow_provider_konduktor.serving.outcome import DeploymentSummary, RolloutRef
 from airflow_provider_konduktor.spec.source import Spec
 
 
@@ -76,7 +78,14 @@ class KonduktorHook(BaseHook):
     ) -> JobRef:
         """Start a new job at each call. The arguments are those of `render` and of the operator."""
         plan = plan_of(
-            spec, envs, overrides, context, self._settings.site(), self._settings.defaults, secret_envs
+            spec,
+            envs,
+            overrides,
+            context,
+            self._settings.site(),
+            self._settings.defaults,
+            secret_envs,
+            serves=False,
         )
         with self._session(namespace or plan.namespace) as (session, namespace):
             identity = plan.identity(new_token(), namespace)
@@ -151,6 +160,11 @@ class KonduktorHook(BaseHook):
                 self.log.info("%s is deleted, and its pods are gone.", name)
             else:
                 self.log.info("There is no JobSet %s/%s to delete.", namespace, name)
+
+    def get_deployment(self, name: str, *, namespace: str | None = None) -> DeploymentSummary | None:
+        """Any Deployment's present state, or None if there is none."""
+        with self._session(namespace) as (session, namespace):
+            return session.call(summary_of, RolloutRef(name, namespace))
 
     @cached_property
     def _settings(self) -> Settings:

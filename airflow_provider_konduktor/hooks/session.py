@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
@@ -15,6 +15,8 @@ from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.events import Event
 from airflow_provider_konduktor.jobs.follow import Following, follow
 from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
+from airflow_provider_konduktor.serving import follow as rollouts
+from airflow_provider_konduktor.serving.outcome import Ending, RolloutRef
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -71,10 +73,20 @@ class Session:
         return self.call(self.settings.namespace_for, chosen)
 
     def follow(self, ref: JobRef, how: Following, on_event: Callable[[Event], None]) -> Outcome | None:
+        return self._relay(follow(self._cluster, ref, how), Outcome, on_event)
+
+    def follow_rollout(
+        self, ref: RolloutRef, how: rollouts.Following, on_event: Callable[[Event], None]
+    ) -> Ending | None:
+        return self._relay(rollouts.follow(self._cluster, ref, how), Ending, on_event)
+
+    def _relay(
+        self, events: AsyncGenerator[Any, None], last: type[T], on_event: Callable[[Event], None]
+    ) -> T | None:
         """`on_event` runs on the calling thread, and may therefore call Airflow."""
-        with self._portal.wrap_async_context_manager(_pumped(follow(self._cluster, ref, how))) as take:
+        with self._portal.wrap_async_context_manager(_pumped(events)) as take:
             while event := self._run(take, grace=0):
-                if isinstance(event, Outcome):
+                if isinstance(event, last):
                     return event
                 on_event(event)
         return None

@@ -67,10 +67,10 @@ def _all(state: JobState) -> Iterator[Complaint]:
 def _latest(state: JobState) -> list[Object]:
     """The last event of each object and reason, unless it is from before the present run."""
     began = max(state.created_at, state.switched_at - 1, state.record.until)
-    events = sorted((event for event in state.warnings if _time(event) >= began), key=_time)
+    events = sorted((event for event in state.warnings if time_of(event) >= began), key=time_of)
     return list({(event["involvedObject"].get("uid"), event["reason"]): event for event in events}.values())
 
 
-def _time(event: Object) -> float:
+def time_of(event: Object) -> float:
     stamp = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
     return seconds(stamp or event["metadata"]["creationTimestamp"])

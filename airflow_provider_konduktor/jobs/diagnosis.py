@@ -17,6 +17,7 @@ STEPS = {
     "ssh": " while starting SSH",
     "barrier": " at the barrier",
     "checkpoint": " while restoring its checkpoint",
+    "smoke": " at its smoke request",
     "outputs": " while uploading its outputs",
 }
 # A Job's clock starts a little before its pods are made.
@@ -126,7 +127,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
         cause = verdict or "no cause was seen"
         return Failure("JobFailed", f"{lead} {cause}. Its failed pod is gone, and its log with it.")
     first = found[0]
-    kind, cause = _cause(first)
+    kind, cause = cause_of(first)
     rank = first.rank
     who = f"rank {rank.number}"
     if rank.main_container != CONTAINER:
@@ -165,7 +166,8 @@ def _deadline_reached(state: JobState, found: list[Casualty]) -> int | None:
     return None
 
 
-def _cause(casualty: Casualty) -> tuple[str, str]:
+def cause_of(casualty: Casualty) -> tuple[str, str]:
+    """The name of its error, and words that follow the rank's."""
     rank, ending, code = casualty.rank, casualty.ending, casualty.exit_code
     if ending.get("reason") == "OOMKilled":
         return "OOMKilled", f"ran out of memory{_memory_limit(casualty)}{_after(ending)}. Raise its memory."

@@ -67,14 +67,14 @@ async def follow(cluster: Cluster, ref: JobRef, how: Following) -> AsyncGenerato
                 for news in follower.narrator.take():
                     yield news
                 if not (streams.closing and streams.is_drained):
-                    await _sleep(wake, math.inf if streams.closing else follower.wake_at)
+                    await sleep_until(wake, math.inf if streams.closing else follower.wake_at)
         if follower.outcome:
             yield replace(follower.outcome, last_lines=await follower.last_lines(follower.outcome))
     finally:
         await streams.cancel()
 
 
-async def _sleep(wake: asyncio.Event, until: float) -> None:
+async def sleep_until(wake: asyncio.Event, until: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(until - time.time() if math.isfinite(until) else None):
             await wake.wait()

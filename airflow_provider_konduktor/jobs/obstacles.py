@@ -44,7 +44,7 @@ def next_change(state: JobState, now: float) -> float | None:
 
 
 def can_never_start(state: JobState) -> bool:
-    waits = (reason for rank in state.ranks for reason, _ in _waits(rank))
+    waits = (reason for rank in state.ranks for reason, _ in waits_of(rank))
     return any(reason in HOPELESS_WAITS for reason in waits) or any(
         each.hopeless for each in complaints(state)
     )
@@ -117,7 +117,7 @@ def _of_ranks(state: JobState) -> dict[str, str]:
             cause = scheduled.get("message") or scheduled.get("reason", "")
             key = key_of(cause.partition(" preemption:")[0])
             found.setdefault(key, f"Rank {rank.number} has no node: {cause}")
-        for reason, message in _waits(rank):
+        for reason, message in waits_of(rank):
             # The kubelet swings between these two for as long as a pull fails.
             key = "ErrImagePull" if reason == "ImagePullBackOff" else reason
             found.setdefault(key, f"Rank {rank.number} cannot start: {reason}: {message}")
@@ -144,7 +144,7 @@ def _of_containers(rank: Rank) -> dict[str, str]:
     return found
 
 
-def _waits(rank: Rank) -> list[tuple[str, str]]:
+def waits_of(rank: Rank) -> list[tuple[str, str]]:
     waits = (container["state"].get("waiting", {}) for container in rank.containers)
     return [
         (wait["reason"], wait.get("message", ""))

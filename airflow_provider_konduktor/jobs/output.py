@@ -1,7 +1,7 @@
 """Stream the logs of chosen ranks into one bounded queue."""
 
 import asyncio
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.logs import Cursor
@@ -16,18 +16,24 @@ class LogStreams:
     """A reader for each started container of `ranks`. Sets `wake` whenever there is news."""
 
     def __init__(
-        self, client: Client, ranks: Container[int], cursors: Mapping[str, Cursor], wake: asyncio.Event
+        self,
+        client: Client,
+        ranks: Container[int],
+        cursors: Mapping[str, Cursor],
+        wake: asyncio.Event,
+        noun: str = Rank.noun,
     ) -> None:
         self.closing = False
         self._client = client
         self._ranks = ranks
+        self._noun = noun
         self._cursors = dict(cursors)
         self._wake = wake
         self._queue: asyncio.Queue[Output | Note] = asyncio.Queue(QUEUED_BATCHES)
         self._losses: list[Output | Note] = []
         self._readers: dict[str, Reader] = {}
 
-    def update(self, ranks: list[Rank]) -> None:
+    def update(self, ranks: Iterable[Rank]) -> None:
         for rank in ranks:
             if rank.number not in self._ranks:
                 continue
@@ -58,7 +64,7 @@ class LogStreams:
         """Of the logs that an earlier follower had begun, and whose pods are no more."""
         for key, cursor in self._cursors.items():
             if not cursor.done:
-                label = f"rank {key.partition('/')[0]}"
+                label = f"{self._noun} {key.partition('/')[0]}"
                 text = (
                     f"A pod of {label} went while nobody followed it, so the end of its log may be missing."
                 )

@@ -4,12 +4,13 @@ import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from airflow_provider_konduktor.manifests.drafts import Draft
 from airflow_provider_konduktor.manifests.identity import MAX_NAME, Identity, job_name
-from airflow_provider_konduktor.manifests.job import Draft, manifest_draft, task_draft
+from airflow_provider_konduktor.manifests.job import manifest_draft, task_draft
 from airflow_provider_konduktor.manifests.placement.choice import ANY_NODE
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER, Site, Supplies
-from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
+from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
 from airflow_provider_konduktor.spec.secrets import SECRET
 from airflow_provider_konduktor.storage.shipping import Shipment
 
@@ -30,9 +31,7 @@ class Plan:
         shipment: A task's local files.
     """
 
-    def __init__(
-        self, loaded: LoadedTask | LoadedManifest, site: Site, allowed_paths: Sequence[Path] | None = None
-    ) -> None:
+    def __init__(self, loaded: Loaded, site: Site, allowed_paths: Sequence[Path] | None = None) -> None:
         self.layers = loaded.layers
         self.namespace: str | None = None
         self.needs_nodes = False
@@ -42,7 +41,7 @@ class Plan:
         if isinstance(loaded, LoadedManifest):
             self.namespace = loaded.manifest.metadata.get("namespace")
             self._name = loaded.name, loaded.manifest.longest_name
-        else:
+        elif isinstance(loaded, LoadedTask):
             chooses = loaded.layers.last("accelerator_label") != ANY_NODE
             self.needs_nodes = chooses and loaded.task.resources.accelerators is not None
             self._name = loaded.task.name, MAX_NAME
@@ -62,14 +61,16 @@ class Plan:
         self, identity: Identity, supplies: Supplies | None = None, inventory: Inventory | None = None
     ) -> Draft:
         """With no `supplies`, the objects are only fit to be shown."""
-        supplies = supplies or self._stand_ins()
-        if isinstance(self.loaded, LoadedManifest):
-            draft = manifest_draft(self.loaded, identity, supplies)
-        else:
-            draft = task_draft(self.loaded, identity, self._site, supplies, inventory or Inventory())
+        draft = self._draft(identity, supplies or self._stand_ins(), inventory or Inventory())
         draft.warnings[:0] = self.loaded.warnings
         draft.notes[:0] = self.shipment.notes if self.shipment else ()
         return draft
+
+    def _draft(self, identity: Identity, supplies: Supplies, inventory: Inventory) -> Draft:
+        if isinstance(self.loaded, LoadedTask):
+            return task_draft(self.loaded, identity, self._site, supplies, inventory)
+        assert isinstance(self.loaded, LoadedManifest)
+        return manifest_draft(self.loaded, identity, supplies)
 
     def _stand_ins(self) -> Supplies:
         supplies = self.shipment.preview() if self.shipment else Supplies()

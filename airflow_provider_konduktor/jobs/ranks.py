@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import ClassVar
 
 from airflow_provider_konduktor.cluster.hiding import Hidden
 from airflow_provider_konduktor.cluster.logs import LogSource
@@ -92,6 +93,7 @@ class Rank:
     number: int
     pod: Object
     gone: bool
+    noun: ClassVar[str] = "rank"
 
     @property
     def uid(self) -> str:
@@ -174,10 +176,15 @@ class Rank:
     def report(self) -> Report | None:
         return Report.parse(self.main_ending.get("message", ""))
 
+    @property
+    def stem(self) -> str:
+        """How the names of its own Secrets begin."""
+        return str(self.pod["metadata"]["labels"][JOBSET_NAME_LABEL])
+
     def log_source(self, container: str | None = None) -> LogSource:
         metadata = self.pod["metadata"]
-        namespace, job = metadata["namespace"], metadata["labels"][JOBSET_NAME_LABEL]
-        hidden = Hidden.of(namespace, job, self.pod)
+        namespace = metadata["namespace"]
+        hidden = Hidden.of(namespace, self.stem, self.pod)
         return LogSource(namespace, metadata["name"], container or self.main_container, hidden=hidden)
 
 

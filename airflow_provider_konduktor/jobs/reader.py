@@ -38,7 +38,9 @@ class Reader:
     ) -> None:
         self.rank = rank
         self.source = rank.log_source(container)
-        self.label = f"rank {rank.number}" + ("" if container == rank.main_container else f" {container}")
+        self.label = f"{rank.noun} {rank.number}" + (
+            "" if container == rank.main_container else f" {container}"
+        )
         self.cursor = cursor
         self.recent: deque[str] = deque(maxlen=LAST_LINES)
         self.ended = False
@@ -90,7 +92,7 @@ class Reader:
             await asyncio.wait(finishing, timeout=LAST_READ_SECONDS)
         for reader in earlier:
             if reader.rank.uid != self.rank.uid and not reader.task.done():
-                reader.label = f"rank {self.rank.number}, old pod {reader.source.pod}"
+                reader.label = f"{self.rank.noun} {self.rank.number}, old pod {reader.source.pod}"
         try:
             await self._follow()
             # A stream can end early and cleanly, so only a plain read shows that nothing is left.

@@ -58,6 +58,8 @@ def buckets_part(
     if access and not access.verify_tls:
         part.variables["RCLONE_NO_CHECK_CERTIFICATE"] = "true"
     if bucket := loaded.layers.bucket:
+        part.variables["_KONDUKTOR_UPLOADS"] = str(bucket / UPLOADS)
+    if bucket and not loaded.task.server:
         _add_places(part, loaded, identity, supplies, bucket)
     return part
 
@@ -115,7 +117,6 @@ def _add_places(
         "KONDUKTOR_OUTPUT_URI": outputs,
         "KONDUKTOR_CHECKPOINT_URI": checkpoints,
         "_KONDUKTOR_OUTPUTS": outputs,
-        "_KONDUKTOR_UPLOADS": str(bucket / UPLOADS),
     }
     if loaded.task.completions > loaded.task.num_nodes:
         part.variables["_KONDUKTOR_QUEUE"] = "yes"

@@ -10,6 +10,7 @@ Object = dict[str, Any]
 CONTAINER, REPLICATED_JOB = patches.CONTAINER, patches.REPLICATED_JOB
 RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
 JOBSET_API = manifest.JOBSET_API
+AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
 
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
@@ -61,9 +62,15 @@ def dependents(job: str) -> list[tuple[str, str]]:
     return [*(("Secret", name(job)) for name in secrets), ("Service", barrier_service(job))]
 
 
-def pod_specs(jobset: Object) -> list[Object]:
-    jobs = jobset["spec"].get("replicatedJobs", ())
-    return [job["template"]["spec"]["template"].get("spec", {}) for job in jobs]
+def pod_templates(item: Object) -> list[Object]:
+    """Of a JobSet or a Deployment."""
+    if "template" in item["spec"]:
+        return [item["spec"]["template"]]
+    return [job["template"]["spec"]["template"] for job in item["spec"].get("replicatedJobs", ())]
+
+
+def pod_specs(item: Object) -> list[Object]:
+    return [template.get("spec", {}) for template in pod_templates(item)]
 
 
 def variables(jobset: Object) -> list[tuple[str, str]]:

@@ -17,6 +17,12 @@ RECORD_ANNOTATION = PREFIX + "record"
 OUTPUT_ANNOTATION = PREFIX + "output-uri"
 # On a pod: JSON with the keys of each Secret whose values are kept out of its log.
 HIDDEN_ANNOTATION = PREFIX + "hidden"
+# On each object of a server, and on its pods: the Deployment's name.
+SERVER_LABEL = PREFIX + "server"
+# On a Deployment: JSON with the version that serves, and the rollout under way.
+ROLLOUT_ANNOTATION = PREFIX + "rollout"
+# On a server's pod: how the names of its Secrets begin. It changes when their content does.
+STEM_ANNOTATION = PREFIX + "secrets"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
 # What JobSet's webhook takes for a task of 100,000 pods.
 MAX_NAME = 41
@@ -50,7 +56,7 @@ def label_value(text: str) -> str:
 
 @dataclass(frozen=True)
 class Identity:
-    """One job's identity.
+    """The identity of one job, or of one version of a server.
 
     Attributes:
         token: Random, and kept by whoever launched the job. It never goes to the cluster as it is.
@@ -58,6 +64,7 @@ class Identity:
         installation: Which Airflow that task instance is in.
         detached: Whether the task ends without waiting for the job.
         continues: The `lineage` of the earlier job whose work this one goes on with.
+        server: For a server, its name. `name` is then only the stem of its Secrets' names.
     """
 
     name: str
@@ -67,6 +74,7 @@ class Identity:
     installation: str | None = None
     detached: bool = False
     continues: str | None = None
+    server: str | None = None
 
     @property
     def lineage(self) -> str:
@@ -84,7 +92,8 @@ class Identity:
             origin[INSTALLATION_LABEL] = label_value(self.installation)
         if self.detached:
             origin[DETACHED_LABEL] = "true"
-        return MANAGED_BY | {OWNER_LABEL: owner_of(self.token)} | origin
+        whose = {SERVER_LABEL: self.server} if self.server else {OWNER_LABEL: owner_of(self.token)}
+        return MANAGED_BY | whose | origin
 
     @property
     def annotations(self) -> dict[str, str]:

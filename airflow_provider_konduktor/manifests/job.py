@@ -1,176 +1,60 @@
 """All the objects of one job."""
 
-import base64
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from importlib.resources import files
-
-from airflow_provider_konduktor.manifests import conventions, metadata, registry
-from airflow_provider_konduktor.manifests.bucket_mounts import mounts_part
-from airflow_provider_konduktor.manifests.buckets import buckets_part
+from airflow_provider_konduktor.manifests import conventions, metadata
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor.manifests.drafts import (
+    Draft,
+    checked,
+    dependent,
+    file_secrets,
+    task_parts,
+    value_secrets,
+)
 from airflow_provider_konduktor.manifests.fabric import fabric_warnings
-from airflow_provider_konduktor.manifests.files import archives_data, files_part
-from airflow_provider_konduktor.manifests.identity import HIDDEN_ANNOTATION, Identity
+from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.jobset import jobset
 from airflow_provider_konduktor.manifests.own_jobset import own_jobset
-from airflow_provider_konduktor.manifests.parts import Part
-from airflow_provider_konduktor.manifests.placement.choice import place
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.pod import pod_spec
 from airflow_provider_konduktor.manifests.remote_access import ssh_part, tailscale_part
-from airflow_provider_konduktor.manifests.secrets import marked_part, named_part
+from airflow_provider_konduktor.manifests.secrets import marked_part
 from airflow_provider_konduktor.manifests.supplies import Site, Supplies
-from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest, LoadedTask
-from airflow_provider_konduktor.spec.patches import CONTAINER
-from airflow_provider_konduktor.spec.tree import dig
-
-SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh")
-# A Secret holds 1 MiB, and our own scripts take their share.
-MAX_SCRIPT_BYTES = 1_000_000
-MAX_SECRET_BYTES = 1 << 20
-# Past 1.5 MiB the API server answers 500, which would be tried again for minutes.
-MAX_JOBSET_BYTES = 1 << 20
-
-
-@dataclass
-class Draft:
-    """The objects in the order of their creation, so the JobSet is last, and what the log says of them."""
-
-    objects: list[Object]
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask
 
 
 def manifest_draft(loaded: LoadedManifest, identity: Identity, supplies: Supplies) -> Draft:
     marked = marked_part(loaded, identity.name, supplies)
     item = own_jobset(loaded, identity, marked.variables)
-    secrets = _secrets(loaded, identity, item, marked, supplies)
-    return Draft([*secrets, _checked(loaded, item)], warnings=fabric_warnings(item))
+    secrets = value_secrets(loaded, identity, item, marked, supplies)
+    return Draft([*secrets, checked(loaded, item)], warnings=fabric_warnings(item))
 
 
 def task_draft(
     loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, inventory: Inventory
 ) -> Draft:
-    task, job, placement, draft = loaded.task, identity.name, None, Draft([])
-    if gpus := task.resources.accelerators:
-        labels = metadata.for_jobset(loaded.layers, {"labels": task.resources.labels})["labels"]
-        placement = place(gpus, inventory, loaded.layers, queued=QUEUE_LABEL in labels)
-        draft.notes += placement.notes
-        draft.warnings += placement.warnings
-    named, marked = named_part(loaded, supplies), marked_part(loaded, job, supplies)
-    envs = {name: value for name, value in task.envs.items() if value or name not in named.variables}
-    asked = named.variables | envs | marked.variables
-    whole = Part.joined(
-        (
-            files_part(loaded, job, supplies),
-            buckets_part(loaded, identity, site, supplies, {*asked, *_patched_variables(loaded, supplies)}),
-            mounts_part(loaded, site),
-            ssh_part(loaded, job),
-            tailscale_part(loaded, job, site),
-            named,
-            marked,
-        )
-    )
+    task, job, draft = loaded.task, identity.name, Draft([])
+    labels = metadata.for_jobset(loaded.layers, {"labels": task.resources.labels})["labels"]
+    placement = draft.place(loaded, inventory, queued=QUEUE_LABEL in labels)
+    access = (ssh_part(loaded, job), tailscale_part(loaded, job, site))
+    whole, asked = task_parts(loaded, identity, site, supplies, access)
+    whole.texts["token"] = identity.barrier_token
     pod, notes = pod_spec(loaded, identity, site, placement, whole, asked)
     draft.notes += notes + whole.notes
     item = jobset(loaded, identity, pod, whole.annotations)
-    secrets = _secrets(loaded, identity, item, whole, supplies)
-    draft.objects = [*_dependents(loaded, identity, whole, supplies), *secrets, _checked(loaded, item)]
-    if task.gang_size > 1:
+    secrets = value_secrets(loaded, identity, item, whole, supplies)
+    barrier = [_barrier(loaded, identity)] if task.gang_size > 1 else []
+    files = file_secrets(loaded, identity, whole, supplies)
+    draft.objects = [*files, *barrier, *secrets, checked(loaded, item)]
+    if barrier:
         draft.warnings += fabric_warnings(item)
     return draft
 
 
-def _patched_variables(loaded: LoadedTask, supplies: Supplies) -> Iterator[str]:
-    """The names of those that a pod_config gives the task's container, but for a ConfigMap's."""
-    for pod in loaded.layers.all("pod_config", "spec"):
-        for main in (each for each in pod.get("containers", ()) if each["name"] == CONTAINER):
-            yield from (each["name"] for each in main.get("env", ()))
-            for source in main.get("envFrom", ()):
-                keys = dig(supplies.found, dig(source, "secretRef", "name"), "data") or ()
-                yield from (source.get("prefix", "") + key for key in keys)
-
-
-def _checked(loaded: Loaded, item: Object) -> Object:
-    """For what shows only once every layer is merged."""
-    if (size := len(json.dumps(item, ensure_ascii=False).encode())) > MAX_JOBSET_BYTES:
-        raise loaded.error(
-            "", f"makes a JobSet of {size:,} bytes, and the limit is 1 MiB. Put long text in a file."
-        )
-    claims = (
-        each for policy in item["spec"].get("volumeClaimPolicies", ()) for each in policy.get("templates", ())
-    )
-    claimed = {dig(each, "metadata", "name") for each in claims}
-    for pod in conventions.pod_specs(item):
-        volumes = claimed | {each["name"] for each in pod.get("volumes", ())}
-        for container in conventions.containers(pod):
-            for mount in container.get("volumeMounts", ()):
-                if (name := mount.get("name", "with no name")) not in volumes:
-                    where = f"{mount['mountPath']} in {container['name']}"
-                    raise loaded.error(
-                        "", f"mounts the volume {name} at {where}. Add it to the pod's volumes."
-                    )
-    return item
-
-
-def _dependent(loaded: Loaded, identity: Identity, kind: str, name: str, **content: Object) -> Object:
-    size = sum(len(each.encode()) for each in content.get("stringData", {}).values())
-    size += sum(len(each) * 3 // 4 for each in content.get("data", {}).values())
-    if size > MAX_SECRET_BYTES:
-        raise loaded.error("", f"needs {size:,} bytes in its Secret {name}, and the limit is 1 MiB.")
-    about = metadata.signed(metadata.for_dependents(loaded.layers), identity, name)
-    return {"apiVersion": "v1", "kind": kind, "metadata": about, **content}
-
-
-def _dependents(loaded: LoadedTask, identity: Identity, whole: Part, supplies: Supplies) -> list[Object]:
-    task, job = loaded.task, identity.name
-    if (size := len((task.setup + task.run).encode())) > MAX_SCRIPT_BYTES:
-        raise loaded.error("run", f"and setup hold {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}.")
-    scripts = {
-        name: (files(__package__) / "scripts" / name).read_text() for name in (*SCRIPTS, *whole.scripts)
+def _barrier(loaded: LoadedTask, identity: Identity) -> Object:
+    """Its name resolves before any pod starts. A pod's own name would not, and DNS remembers a miss."""
+    spec = {
+        "selector": {conventions.JOBSET_NAME_LABEL: identity.name, conventions.POD_INDEX: "0"},
+        "ports": [{"name": "tcp-barrier", "port": conventions.BARRIER_PORT}],
+        "publishNotReadyAddresses": True,
     }
-    scripts |= whole.texts | {"setup.sh": task.setup, "run.sh": task.run, "token": identity.barrier_token}
-    objects = [_dependent(loaded, identity, "Secret", conventions.scripts_secret(job), stringData=scripts)]
-    if data := archives_data(loaded, supplies):
-        objects.append(_dependent(loaded, identity, "Secret", conventions.files_secret(job), data=data))
-    if task.gang_size > 1:
-        # Its name resolves before any pod starts. A pod's own name would not, and DNS remembers a miss.
-        barrier = {
-            "selector": {conventions.JOBSET_NAME_LABEL: job, conventions.POD_INDEX: "0"},
-            "ports": [{"name": "tcp-barrier", "port": conventions.BARRIER_PORT}],
-            "publishNotReadyAddresses": True,
-        }
-        objects.append(
-            _dependent(loaded, identity, "Service", conventions.barrier_service(job), spec=barrier)
-        )
-    return objects
-
-
-def _secrets(
-    loaded: Loaded, identity: Identity, item: Object, part: Part, supplies: Supplies
-) -> list[Object]:
-    """The Secrets of the job's values and of its registry's login. The JobSet `item` is changed to suit."""
-    name, objects = conventions.values_secret(identity.name), []
-    data = {key: base64.b64encode(value.encode()).decode() for key, value in part.values.items()}
-    known = {each: secret.get("data") or {} for each, secret in supplies.found.items()}
-    if supplies.offline:
-        known = {
-            each: {key: registry.STAND_IN for other, key in conventions.secret_keys(item) if other == each}
-            for each, _ in conventions.secret_keys(item)
-        }
-    if logins := registry.take_logins(item, known | {name: data}):
-        pull = conventions.registry_secret(identity.name)
-        objects.append(_dependent(loaded, identity, "Secret", pull, **registry.pull_secret(logins)))
-    used = conventions.secret_keys(item) | {(name, key) for key in part.key_files}
-    if data := {key: value for key, value in data.items() if (name, key) in used}:
-        objects.append(_dependent(loaded, identity, "Secret", name, data=data))
-    hidden: dict[str, list[str]] = {}
-    for secret, key in dict.fromkeys(part.hidden):
-        if (secret, key) in used or (secret != name and not key.startswith(registry.LOGIN_PREFIX)):
-            hidden.setdefault(secret, []).append(key)
-    for entry in item["spec"]["replicatedJobs"] if hidden else ():
-        on_pods = entry["template"]["spec"]["template"]["metadata"]
-        on_pods.setdefault("annotations", {})[HIDDEN_ANNOTATION] = json.dumps(hidden)
-    return objects
+    return dependent(loaded, identity, "Service", conventions.barrier_service(identity.name), spec=spec)

@@ -12,6 +12,8 @@ from airflow_provider_konduktor.spec.layers import Layers
 USER = "airflow"
 KUEUE = "kueue.x-k8s.io/"
 KUEUE_LIMIT_LABEL = KUEUE + "max-exec-time-seconds"
+# What `kubectl get` prints has this, with the manifest as it once was.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 EMPTY: Object = {"labels": {}, "annotations": {}}
 
 

@@ -7,13 +7,10 @@ from collections.abc import Mapping
 from airflow_provider_konduktor.manifests import metadata
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import Identity
-from airflow_provider_konduktor.manifests.variables import entries
+from airflow_provider_konduktor.manifests.variables import add_first
 from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
 from airflow_provider_konduktor.spec.load import LoadedManifest
 from airflow_provider_konduktor.spec.manifest import JOBSET_API, TTL, containers
-
-# What `kubectl get` prints has this, with the manifest under its old name.
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str, object]) -> Object:
@@ -22,7 +19,7 @@ def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str,
     given = {key: manifest.metadata.get(key, {}) for key in metadata.EMPTY}
     about = metadata.for_jobset(loaded.layers, given)
     about["labels"] = metadata.konduktor_labels(name, None) | about["labels"] | {"trainy.ai/job-name": name}
-    about["annotations"].pop(LAST_APPLIED, None)
+    about["annotations"].pop(metadata.LAST_APPLIED, None)
     spec[TTL] = loaded.layers.ttl(spec.get(TTL, 0))
     spec.get("network", {}).pop("subdomain", None)
     for entry in spec["replicatedJobs"]:
@@ -38,11 +35,10 @@ def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str,
 
     hosts, added = manifest.host_names, {**manifest.envs, **secrets}
     for _, container in containers(spec):
-        own = [each for each in container.get("env", ()) if each["name"] not in added]
-        for each in own:
+        for each in container.get("env", ()):
             if "value" in each:
                 each["value"] = hosts.sub(renamed, each["value"])
-        if added:  # First, so that the manifest's own can refer to them.
-            container["env"] = entries(added) + own
+        if added:
+            add_first(container, added)
     about = metadata.signed(about, identity, name)
     return {"apiVersion": JOBSET_API, "kind": "JobSet", "metadata": about, "spec": spec}

@@ -9,7 +9,7 @@ from airflow_provider_konduktor.exceptions import SecretError
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.files import PLACES
-from airflow_provider_konduktor.spec.load import Loaded, LoadedManifest
+from airflow_provider_konduktor.spec.load import Loaded, LoadedDeployment, LoadedManifest
 from airflow_provider_konduktor.spec.patches import CONTAINER
 from airflow_provider_konduktor.spec.tree import dig
 
@@ -24,6 +24,8 @@ def possible_sources(loaded: Loaded) -> set[str]:
     """The names of the Secrets that a manifest or a pod_config may take a part of a login from."""
     if isinstance(loaded, LoadedManifest):
         pods = conventions.pod_specs({"spec": loaded.manifest.spec})
+    elif isinstance(loaded, LoadedDeployment):
+        pods = conventions.pod_specs({"spec": loaded.deployment.spec})
     else:
         pods = loaded.layers.all("pod_config", "spec")
     names = set()
@@ -33,14 +35,13 @@ def possible_sources(loaded: Loaded) -> set[str]:
     return names - {None}
 
 
-def take_logins(jobset: Object, secrets: Mapping[str, Mapping[str, str]]) -> dict[str, Object]:
-    """Changes the JobSet. Returns the logins by registry. `secrets` has the data of each Secret known."""
+def take_logins(item: Object, secrets: Mapping[str, Mapping[str, str]], name: str) -> dict[str, Object]:
+    """Gives `item` the pull Secret `name`. Returns the logins by registry. `secrets` has Secrets' data."""
     logins: dict[str, Object] = {}
     guessed: set[str] = set()
-    for pod in conventions.pod_specs(jobset):
+    for pod in conventions.pod_specs(item):
         own = dict(login for each in conventions.containers(pod) if (login := _take(each, secrets, guessed)))
         if own:
-            name = conventions.registry_secret(jobset["metadata"]["name"])
             pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), {"name": name}]
         logins |= own
     if len(guessed) > 1:  # One registry's password would be sent to another.

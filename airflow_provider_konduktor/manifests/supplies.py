@@ -67,6 +67,7 @@ class Supplies:
         commit: That of a git workdir.
         values: Those of `secret_envs` that Airflow keeps.
         found: The cluster's Secrets that the job names.
+        has_aibrix: Whether the cluster has AIBrix's PodAutoscaler.
         offline: Nothing was asked of the cluster or of Airflow, since the objects are only to be shown.
     """
 
@@ -75,4 +76,5 @@ class Supplies:
     access: PodAccess | None = None
     values: dict[str, str] = field(default_factory=dict, repr=False)
     found: dict[str, Object] = field(default_factory=dict, repr=False)
+    has_aibrix: bool = False
     offline: bool = False

@@ -38,13 +38,30 @@ ADDRESS = _field("status.podIP")
 
 def environment(task: Task, identity: Identity, added: Mapping[str, object]) -> list[Object]:
     """The container's `env`, before the task's own variables are laid over it."""
+    if task.server:
+        own = _for_user_code(task, task.name, task.name) | {
+            "SKYPILOT_SERVE_REPLICA_ID": _field("metadata.name")
+        }
+        return entries(_as_a_replica(own) | dict(added))
     return entries(_for_user_code(task, identity.name, identity.lineage) | dict(added))
+
+
+def _as_a_replica(variables: Mapping[str, object]) -> dict[str, object]:
+    """A server's pod is rank 0 of its one attempt, and has no labels that say so."""
+    return {name: 0 if value in (RANK, ATTEMPT) else value for name, value in variables.items()}
 
 
 def entries(variables: Mapping[str, object]) -> list[Object]:
     return [
         {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
         for key, value in variables.items()
+    ]
+
+
+def add_first(container: Object, added: Mapping[str, object]) -> None:
+    """To a manifest's container, whose own variables may then refer to them."""
+    container["env"] = entries(added) + [
+        each for each in container.get("env", ()) if each["name"] not in added
     ]
 
 
@@ -104,4 +121,4 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
         "_KONDUKTOR_REPORT": REPORT_PATH,
         "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - 128, MAX_INLINE_BYTES), 0),
     }
-    return entries(variables)
+    return entries(_as_a_replica(variables) if task.server else variables)

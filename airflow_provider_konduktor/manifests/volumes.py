@@ -41,9 +41,14 @@ def claim_mounts(task: Task) -> list[Object]:
 
 
 def claim_volumes(task: Task) -> list[Object]:
-    """Those that exist already. The JobSet controller adds the others."""
+    """Those that exist already. The JobSet controller adds a job's others. A server's are each pod's own."""
     claims = {name: volume.name for name, _, volume in _named(task) if volume.name}
-    return [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()]
+    volumes = [
+        {"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()
+    ]
+    for each in claim_templates(task) if task.server else ():
+        volumes.append({"name": each["metadata"].pop("name"), "ephemeral": {"volumeClaimTemplate": each}})
+    return volumes
 
 
 def claim_templates(task: Task) -> list[Object]:

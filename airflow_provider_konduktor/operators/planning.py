@@ -16,39 +16,38 @@ from airflow_provider_konduktor.jobs.plan import Plan
 from airflow_provider_konduktor.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor.manifests.secrets import written_secrets
 from airflow_provider_konduktor.operators.places import allowed_paths, dag_folder
+from airflow_provider_konduktor.serving.plan import plan_for
 from airflow_provider_konduktor.spec.layers import Defaults
-from airflow_provider_konduktor.spec.load import LoadedManifest, LoadedTask, load_spec
+from airflow_provider_konduktor.spec.load import Loaded, load_spec
 from airflow_provider_konduktor.spec.source import Excerpt, is_yaml_text, read_spec
 from airflow_provider_konduktor.spec.templates import Templates
 from airflow_provider_konduktor.templating import Renderer, mapped_from_xcom, unwrap_spec
 
 if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-
-RENDERED_BY_US = ("spec", "envs", "overrides", "namespace")
+    from airflow_provider_konduktor.operators.base import SpecOperator
 
 
-def templates_of(operator: KonduktorLaunchOperator, context: Mapping[str, Any]) -> Templates:
+def templates_of(operator: SpecOperator, context: Mapping[str, Any]) -> Templates:
     """With the DAG's macros and filters. Never its native rendering: a value is always text."""
     environment = (operator.get_dag() or DAG("unassigned")).get_template_env(force_sandboxed=True)
     return Templates(context, environment, operator._pulls)
 
 
-def render_arguments(
-    operator: KonduktorLaunchOperator, context: Context, resolved_ids: Collection[int]
-) -> None:
+def render_arguments(operator: SpecOperator, context: Context, resolved_ids: Collection[int]) -> None:
     renderer = Renderer(templates_of(operator, context), context)
-    final = {name for name in RENDERED_BY_US if mapped_from_xcom(operator, context, name, resolved_ids)}
+    final = {
+        name for name in operator._rendered_by_us if mapped_from_xcom(operator, context, name, resolved_ids)
+    }
     try:
         operator.spec = renderer.spec(operator.spec, from_xcom="spec" in final)
-        for name in RENDERED_BY_US[1:]:
+        for name in operator._rendered_by_us[1:]:
             if name not in final:
                 setattr(operator, name, renderer.argument(getattr(operator, name), name))
     finally:
         _hide_written_secrets(operator, context)
 
 
-def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -> None:
+def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
     """Before Airflow stores the rendered fields. A file's own text is not among those."""
     spec, templated = unwrap_spec(operator.spec)
     given = [spec, operator.overrides, {"envs": operator.envs}]
@@ -65,8 +64,8 @@ def _hide_written_secrets(operator: KonduktorLaunchOperator, context: Context) -
 
 
 def load(
-    operator: KonduktorLaunchOperator, arguments: Mapping[str, Any], templates: Templates, defaults: Defaults
-) -> LoadedTask | LoadedManifest:
+    operator: SpecOperator, arguments: Mapping[str, Any], templates: Templates, defaults: Defaults
+) -> Loaded:
     """`arguments` holds spec, envs and overrides, already rendered."""
     spec, templated = unwrap_spec(arguments["spec"])
     return load_spec(
@@ -78,20 +77,22 @@ def load(
         secret_envs=operator.secret_envs,
         default_name=operator.task_id,
         defaults=defaults,
+        serves=operator._serves,
     )
 
 
-def plan_run(operator: KonduktorLaunchOperator, context: Context, settings: Settings) -> Plan:
+def plan_run(operator: SpecOperator, context: Context, settings: Settings) -> Plan:
     try:
         if operator._rendering_error:
             raise operator._rendering_error
-        arguments = {name: getattr(operator, name) for name in RENDERED_BY_US}
+        arguments = {name: getattr(operator, name) for name in operator._rendered_by_us}
         loaded = load(operator, arguments, templates_of(operator, context), settings.defaults)
     finally:  # A pull that came too soon is the likeliest cause of an error here.
         for warning in operator._pulls.warnings(operator):
             operator.log.warning("%s", warning)
-    site = settings.site(context_to_airflow_vars(context, in_env_var_format=True))
-    return Plan(loaded, site, allowed_paths(operator, context))
+    # A server's pods would restart for each run that they were told of.
+    site = settings.site({} if operator._serves else context_to_airflow_vars(context, in_env_var_format=True))
+    return plan_for(loaded, site, allowed_paths(operator, context))
 
 
 def origin_of(context: Context) -> dict[str, str]:

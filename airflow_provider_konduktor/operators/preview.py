@@ -13,13 +13,14 @@ from jinja2 import ChainableUndefined
 
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
-from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN
 from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER
 from airflow_provider_konduktor.operators.planning import load, templates_of
+from airflow_provider_konduktor.serving.plan import plan_for
 from airflow_provider_konduktor.templating import Renderer
 
 if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+    from airflow_provider_konduktor.operators.base import SpecOperator
 
 
 class _AtRunTime(ChainableUndefined):
@@ -53,7 +54,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
 
 
-def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
+def preview(operator: SpecOperator, given: Mapping[str, Any]) -> str:
     notes = []
     try:
         settings = load_settings(operator.konduktor_conn_id)
@@ -70,7 +71,7 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
             if arguments[name] == PLACEHOLDER:
                 arguments[name] = None
                 notes.append(f"Shown without {name}, which only a run knows.")
-        plan = Plan(load(operator, arguments, templates, settings.defaults), settings.site())
+        plan = plan_for(load(operator, arguments, templates, settings.defaults), settings.site())
     except SpecError as error:
         if PLACEHOLDER not in (text := str(error).replace(_AtRunTime.__name__, PLACEHOLDER)):
             raise
@@ -85,7 +86,7 @@ def preview(operator: KonduktorLaunchOperator, given: Mapping[str, Any]) -> str:
     return comments + str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
-def _stand_in_context(operator: KonduktorLaunchOperator) -> dict[str, Any]:
+def _stand_in_context(operator: SpecOperator) -> dict[str, Any]:
     dag, now = operator.get_dag(), timezone.coerce_datetime(timezone.utcnow())
     params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
     return {

@@ -16,7 +16,7 @@ from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.references import fetch
 from airflow_provider_konduktor.hooks.session import open_session
 from airflow_provider_konduktor.jobs.secrets import write_secret
-from airflow_provider_konduktor.manifests.job import MAX_SECRET_BYTES
+from airflow_provider_konduktor.manifests.drafts import MAX_SECRET_BYTES
 from airflow_provider_konduktor.manifests.secrets import ENV, FILES, GIT_KEY, GIT_SSH, ZIP_KEY, is_variable
 from airflow_provider_konduktor.operators.places import allowed_paths, dag_folder
 from airflow_provider_konduktor.spec.fields import object_name

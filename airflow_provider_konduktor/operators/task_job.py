@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,8 @@ from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.operators import fate
 from airflow_provider_konduktor.operators.adoption import Adoption
 from airflow_provider_konduktor.reporting import conclude, log_event, log_last_lines
-from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger, deferral_timeout
+from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
+from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
@@ -113,12 +113,6 @@ class TaskJob:
         )
         trigger._bookmark(self._context["ti"]).open_wait()
         return trigger
-
-    def time_left(self) -> timedelta | None:
-        """Airflow does not apply execution_timeout to a deferral. Its scheduler does apply this."""
-        if not (limit := self._operator.execution_timeout):
-            return None
-        return deferral_timeout(self._context["ti"].start_date + limit - datetime.now(UTC))
 
     def follow(self, ref: JobRef) -> Outcome:
         operator = self._operator

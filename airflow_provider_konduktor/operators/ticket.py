@@ -1,4 +1,4 @@
-"""What the task state store holds of a task's job."""
+"""What the task state store holds of a task's job or rollout."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,29 +1,36 @@
-"""A sensor's look at a JobSet, which goes on from where its last look stopped."""
+"""A sensor's look at a JobSet or a Deployment, which goes on from where its last look stopped."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
 from airflow_provider_konduktor.arguments import chosen_ranks
 from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.hooks.session import open_session
+from airflow_provider_konduktor.hooks.session import Session, open_session
 from airflow_provider_konduktor.jobs.events import Bookmark, Event
 from airflow_provider_konduktor.jobs.follow import Following
 from airflow_provider_konduktor.jobs.lookup import find_jobset
 from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.reporting import log_event
-from airflow_provider_konduktor.triggers.jobset import HANDOVER_SECONDS, JobSetTrigger
+from airflow_provider_konduktor.serving import follow as rollouts
+from airflow_provider_konduktor.serving.outcome import Ending, RolloutRef
+from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
+from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
+from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 if TYPE_CHECKING:
+    from airflow_provider_konduktor.sensors.base import FollowingSensor
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
 
 STORE_KEY = "konduktor.sensor"
 
 
-def trigger_unless_over(sensor: JobSetSensor) -> JobSetTrigger | None:
+def jobset_trigger(sensor: JobSetSensor) -> JobSetTrigger | None:
     """None if there is nothing left to wait for."""
     with open_session(load_settings(sensor.konduktor_conn_id)) as session:
         ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
@@ -43,23 +50,54 @@ def trigger_unless_over(sensor: JobSetSensor) -> JobSetTrigger | None:
     )
 
 
-def look(sensor: JobSetSensor, context: Context) -> Outcome | None:
-    """Follow the JobSet until the sensor's timeout, or in reschedule mode for no time at all."""
+def deployment_trigger(sensor: FollowingSensor, context: Context) -> DeploymentTrigger | None:
+    """Likewise."""
+    with _looking(sensor, context) as look:
+        ref = RolloutRef(sensor.name, look.namespace)
+        if look.session.follow_rollout(ref, rollouts.Following(seconds=0), look.on_event):
+            return None
+    trigger = DeploymentTrigger(
+        ref.name, ref.namespace, sensor.konduktor_conn_id, min_seconds=HANDOVER_SECONDS
+    )
+    # So that a trigger which starts after a rollback does not take the old version for the new.
+    trigger.go_on_from(look.bookmark, context["ti"])
+    return trigger
+
+
+def at_jobset(sensor: JobSetSensor, context: Context) -> Outcome | None:
+    with _looking(sensor, context) as look:
+        how = Following(chosen_ranks(sensor.log_ranks), seconds=look.seconds, bookmark=look.bookmark)
+        return look.session.follow(JobRef(sensor.name, look.namespace, sensor.uid), how, look.on_event)
+
+
+def at_deployment(sensor: FollowingSensor, context: Context) -> Ending | None:
+    with _looking(sensor, context) as look:
+        how = rollouts.Following(seconds=look.seconds, bookmark=look.bookmark)
+        return look.session.follow_rollout(RolloutRef(sensor.name, look.namespace), how, look.on_event)
+
+
+class _Look:
+    """It lasts until the sensor's timeout, or in reschedule mode for no time at all."""
+
+    def __init__(self, sensor: FollowingSensor, session: Session, bookmark: Bookmark) -> None:
+        self.session = session
+        self.bookmark = bookmark
+        self.namespace = session.namespace(sensor.namespace)
+        self.seconds = 0 if sensor.reschedule else sensor.timeout
+        self._log = sensor.log
+
+    def on_event(self, event: Event) -> None:
+        log_event(self._log, event)
+        self.bookmark.advance(event)
+
+
+@contextmanager
+def _looking(sensor: FollowingSensor, context: Context) -> Iterator[_Look]:
     store, this_try = context["task_state_store"], str(context["ti"].id)
     kept: Any = store.get(STORE_KEY)
     # The store outlives a retry and a Clear, and each of those starts a new log.
     bookmark = Bookmark.from_json(kept if kept and kept["try"] == this_try else {})
-
-    def on_event(event: Event) -> None:
-        log_event(sensor.log, event)
-        bookmark.advance(event)
-
-    seconds = 0 if sensor.reschedule else sensor.timeout
-    how = Following(chosen_ranks(sensor.log_ranks), seconds=seconds, bookmark=bookmark)
-    with open_session(load_settings(sensor.konduktor_conn_id)) as session:
-        ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
-        with sensor._waking(session.interrupt):
-            outcome = session.follow(ref, how, on_event)
-    if outcome is None:
+    with open_session(load_settings(sensor.konduktor_conn_id)) as session, sensor._waking(session.interrupt):
+        yield _Look(sensor, session, bookmark)
+    if sensor.reschedule:
         store.set(STORE_KEY, bookmark.to_json() | {"try": this_try})
-    return outcome

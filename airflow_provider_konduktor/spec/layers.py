@@ -51,6 +51,12 @@ class Layers:
     """The configurations that apply to a job. A later one wins. A key is one of `kubernetes`."""
 
     configs: tuple[Config, ...] = ()
+    # How many come from the connection or the configuration file, and not from the task.
+    inherited: int = 0
+
+    @property
+    def own(self) -> "Layers":
+        return Layers(self.configs[self.inherited :])
 
     @property
     def each(self) -> list[Kubernetes]:

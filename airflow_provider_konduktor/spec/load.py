@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.spec import kinds, servers
 from airflow_provider_konduktor.spec.alternatives import flattened
 from airflow_provider_konduktor.spec.config import Config, Jobs, Kubernetes, Kueue
+from airflow_provider_konduktor.spec.deployment import DEPLOYMENT, Document, mismatches
 from airflow_provider_konduktor.spec.fields import listed, number
 from airflow_provider_konduktor.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
@@ -84,6 +86,12 @@ class LoadedManifest(Loaded):
     name: str
 
 
+@dataclass(frozen=True)
+class LoadedDeployment(Loaded):
+    deployment: Document
+    companions: list[Document]
+
+
 class _Overrides(Section):
     config: Config
 
@@ -98,25 +106,34 @@ def load_spec(
     secret_envs: Mapping[str, str] | None = None,
     default_name: str = "job",
     defaults: Defaults | None = None,
-) -> LoadedTask | LoadedManifest:
-    """`envs` wins over `overrides`, which wins over the file. With no `templates`, Jinja is off."""
+    serves: bool | None = None,
+) -> Loaded:
+    """`envs` wins over `overrides`, which wins over the file. With no `templates`, Jinja is off.
+
+    `serves` says whether the spec must be a server or a job.
+    """
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
             raise SpecError(f"{argument}= must be a dict, not {type(value).__name__}.")
     parsed, folder = read_spec(spec, folder, templates)
-    tree = _only_document(parsed.documents)
+    tree, companions = kinds.main_document(parsed.documents)
     findings = Findings(parsed.duplicates)
     if not isinstance(spec, Mapping):
         findings.refuse(tree, _nested_variables(tree))
     references = read_secret_envs(secret_envs)
     loader = _Loader(defaults or Defaults(), findings, references)
     changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
-    if _is_manifest(tree):
-        return loader.manifest(
-            _without_envs(with_envs(tree.overridden(changes), added), references), default_name
+    if kind := kinds.kind_of(tree):
+        kinds.check_purpose(tree, serves)
+        tree = _without_envs(with_envs(tree.overridden(changes), added), references)
+        if kinds.kind_of(tree) != kind:
+            raise SpecError(f"overrides= cannot change the kind of a manifest, which is {kind}.")
+        return (
+            loader.deployment(tree, companions) if kind == DEPLOYMENT else loader.manifest(tree, default_name)
         )
     pod_changes = take_pod_config(changes)
     tree = with_envs(flattened(tree).overridden(changes), added)
+    kinds.check_purpose(tree, serves)
     secret_names = {*references, *_secret_names(tree)}
     tree = _without_envs(flattened(tree), secret_names)
     substitution = Substitution(tree.plain().get("envs"), secret_names)
@@ -162,12 +179,20 @@ class _Loader:
         if pod_changes:
             self._name_containers(pod_changes, given := pod_changes.plain(), ("config", *POD_CONFIG))
             changes = self._findings.validated(_Overrides, pod_changes, given)
+        if kinds.server_key(tree) and data.get("name") is None:
+            name = "unnamed"
+            self._findings.refuse(
+                tree, [(("name",), "is required: each run updates the server of that name.")]
+            )
         task = self._findings.validated(Task, tree, _with_defaults(data, name, self._containers.image))
         self._findings.refuse(tree, _too_few_completions(data))
         self._findings.raise_problems()
         assert task is not None
         configs = [*task.configs, *([changes.config] if changes else [])]
-        layers = Layers((*self._layers, *configs))
+        layers = Layers((*self._layers, *configs), inherited=len(self._layers))
+        if server := task.server:
+            self._findings.refuse(tree, servers.problems(task, server))
+            self._findings.warn(tree, servers.warnings(task, layers))
         self._findings.refuse(tree, unmet_needs(task, layers, self._secret_envs))
         self._findings.raise_problems()
         return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder)
@@ -186,40 +211,27 @@ class _Loader:
             name,
         )
 
+    def deployment(self, tree: Node, others: list[Node]) -> LoadedDeployment:
+        findings = self._findings
+        read = [findings.validated(Document, each, each.plain()) for each in (tree, *others)]
+        findings.raise_problems()
+        deployment, *companions = filter(None, read)
+        for index, (node, each) in enumerate(zip(others, companions, strict=True)):
+            findings.refuse(node, mismatches(each, deployment))
+            if any((other.kind, other.name) == (each.kind, each.name) for other in companions[:index]):
+                findings.refuse(
+                    node, [(("metadata", "name"), f"is that of another {each.kind} in the file.")]
+                )
+        findings.raise_problems()
+        layers, warnings = Layers(tuple(self._layers), len(self._layers)), findings.warnings
+        return LoadedDeployment(
+            tree, layers, warnings + self._not_for_manifests, self._secret_envs, deployment, companions
+        )
+
     def _name_containers(self, tree: Node, data: Any, path: KeyPath) -> None:
         problems, warnings = self._containers.name(dig(data, *path))
         self._findings.refuse(tree, (((*path, *within), text) for within, text in problems))
         self._findings.warn(tree, (((*path, *within), text) for within, text in warnings))
-
-
-def _only_document(documents: list[Node]) -> Node:
-    tree, *others = documents
-    if others and any(map(_has_kind, documents)):
-        raise SpecError(
-            f"{others[0].place}: a second YAML document, and a spec holds one JobSet. Create any other "
-            "object beforehand, or chain several JobSets with konduktor_pipeline()."
-        )
-    if others:
-        raise SpecError(
-            f"{others[0].place}: a second YAML document. To run each in turn as a task of its own, pass the "
-            "file to konduktor_pipeline()."
-        )
-    if not isinstance(tree.value, dict):
-        raise SpecError(f"{tree.place}: a task file is a map of keys, such as run: and resources:.")
-    return tree
-
-
-def _has_kind(tree: Node) -> bool:
-    return dig(tree.value, "kind") is not None
-
-
-def _is_manifest(tree: Node) -> bool:
-    if _has_kind(tree) and (kind := tree.value["kind"].plain()) != "JobSet":
-        remedy = "A spec is a task file, which has no kind, or a manifest with kind: JobSet."
-        raise SpecError(located(tree, ("kind",), f'is "{kind}". {remedy}'))
-    if "apiVersion" in tree.value and not _has_kind(tree):
-        raise SpecError(located(tree, ("kind",), "is required in a manifest. Add kind: JobSet."))
-    return _has_kind(tree)
 
 
 def _nested_variables(tree: Node) -> Iterator[Remark]:

@@ -16,7 +16,7 @@ S = TypeVar("S", bound=Section)
 MAX_LINES = 50
 MAX_LINE_LENGTH = 600
 # A key of one of these says little of where a stray key belongs.
-OF_ENTRIES = ("volumes", "file_mounts", "workdir")
+OF_ENTRIES = ("volumes", "file_mounts", "workdir", "service")
 REMEDIES = {
     "run": "Give the command that the job runs.",
     "image_id": "Name a container image there, or as the connection's image.",

@@ -55,6 +55,7 @@ NARROWER = {
     "V1PodSpec": {"nodeSelector": LABELS},
     "V1Container": {"command": f"list[{EXPANDED}]", "args": f"list[{EXPANDED}]"},
     "V1EnvVar": {"value": EXPANDED},
+    "V1LabelSelector": {"matchLabels": LABELS},
     "V1EmptyDirVolumeSource": {"sizeLimit": QUANTITY},
     "V1ResourceRequirements": dict.fromkeys(("limits", "requests"), f"dict[str, {QUANTITY}]"),
 }
@@ -69,6 +70,7 @@ REQUIRED = REQUIRED_IN_A_PATCH | {
     "JobSetSpec": ("replicatedJobs",),
     "JobSetReplicatedJob": ("name", "template"),
     "JobSetDependency": ("name", "status"),
+    "V1DeploymentSpec": ("selector", "template"),
     "V1JobTemplateSpec": ("spec",),
     "V1JobSpec": ("template",),
     "V1PodTemplateSpec": ("spec",),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, PlainValidator
 
+from airflow_provider_konduktor.spec import vllm
 from airflow_provider_konduktor.spec.buckets import S3, BucketUrl
 from airflow_provider_konduktor.spec.config import Config
 from airflow_provider_konduktor.spec.fields import Filled, Text, Variables, takes, whole_number
@@ -12,10 +13,11 @@ from airflow_provider_konduktor.spec.files import FileMounts, Mount, Workdir
 from airflow_provider_konduktor.spec.resources import Resources
 from airflow_provider_konduktor.spec.secrets import Secrets
 from airflow_provider_konduktor.spec.sections import Remark, Section
+from airflow_provider_konduktor.spec.serving import DEFAULT_PORT, Serving
+from airflow_provider_konduktor.spec.sky_service import SkyService
 from airflow_provider_konduktor.spec.volumes import Volumes
 
 MAX_NODES = 1024
-SERVING = "describes a server, and this version runs only jobs. Deploy it some other way, or remove the key"
 
 
 class Experimental(Section):
@@ -28,13 +30,13 @@ class Task(Section):
     }
     refused = {
         "managed_secrets": "are kept by a SkyPilot server. Use secrets, or the operator's secret_envs",
-        "service": SERVING,
-        "serving": SERVING,
         "pool": "describes SkyPilot's standing workers, and each job here gets pods of its own. Remove it",
         "api_server_access": "needs a SkyPilot server, and there is none. Remove it, and launch from the DAG",
     }
 
-    name: Filled = Field(description="The stem of the JobSet's name. By default, the task id.")
+    name: Filled = Field(
+        description="A server's name, or the stem of a job's. For a job, by default the task id."
+    )
     setup: Text = Field("", description="Shell that runs on every rank first.")
     run: Filled = Field(description="Shell that runs on every rank once all have set up.")
     num_nodes: Annotated[int, whole_number(1, MAX_NODES)] = Field(1, description="The number of ranks.")
@@ -48,6 +50,8 @@ class Task(Section):
     volumes: Volumes = Field({}, description="A PersistentVolumeClaim for each path to mount one at.")
     config: Config | None = Field(None, description="Settings as in config.yaml, for this task.")
     experimental: Experimental | None = None
+    serving: Serving | None = Field(None, description="Makes it a server, for KonduktorServeOperator.")
+    service: SkyService | None = Field(None, description="SkyPilot's form of serving.")
 
     def remarks(self) -> Iterator[Remark]:
         name, saves = "KONDUKTOR_CHECKPOINT_DIR", self.resources.job_config.checkpoint_seconds
@@ -59,6 +63,17 @@ class Task(Section):
         scheme = bucket.scheme if bucket else S3
         others = (each for path, entry in self.file_mounts.items() for each in entry.mounts(path, scheme))
         return [*([self.workdir.mount] if self.workdir else []), *others]
+
+    @property
+    def server(self) -> Serving | None:
+        return self.serving or (self.service.as_serving() if self.service else None)
+
+    @property
+    def port(self) -> int:
+        """That of a server."""
+        declared = self.resources.ports[0] if len(self.resources.ports) == 1 else None
+        given = self.server.ports if self.server else None
+        return given or vllm.port_in(self.run) or declared or DEFAULT_PORT
 
     @property
     def configs(self) -> list[Config]:

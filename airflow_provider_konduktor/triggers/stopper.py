@@ -1,4 +1,4 @@
-"""Stop a deferred task's job from the triggerer, when and only when that task is done with it."""
+"""Stop a deferred task's job or rollout from the triggerer, when and only when that task is done with it."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_konduktor import task_states
-from airflow_provider_konduktor.arguments import chosen_ranks
-from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.jobs import lookup, stop
+from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.reporting import log_last_lines
 from airflow_provider_konduktor.triggers.clears import until_stateless
 from airflow_provider_konduktor.triggers.supervisor import ask, logs_written
 
 if TYPE_CHECKING:
-    from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+    from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
 PARTING_SECONDS = 25
 # The event loop keeps only weak references to its tasks.
@@ -26,7 +24,7 @@ _running: set[asyncio.Task[None]] = set()
 
 
 class Stopper:
-    def __init__(self, trigger: JobSetTrigger) -> None:
+    def __init__(self, trigger: FollowingTrigger) -> None:
         self.cleared = False
         self._trigger = trigger
         self._stops: list[asyncio.Task[None]] = []
@@ -35,15 +33,10 @@ class Stopper:
         """Returns the last lines of the ranks that were not streamed."""
         trigger = self._trigger
         try:
-            async with trigger._connect() as (cluster, ref):
-                if stopped := await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref)):
-                    trigger.log.info("Stopped %s, because %s.", ref.name, reason)
-                    return await lookup.parting_lines(cluster, stopped, chosen_ranks(trigger.log_ranks))
-        except ClusterError as error:
-            trigger.log.error(
-                "%s may still run. KonduktorCleanupOperator would stop it. %s", trigger.name, error
-            )
-        return {}
+            return await trigger._stop(reason)
+        except KonduktorError as error:
+            trigger.log.error("%s %s %s", trigger.name, trigger._if_not_stopped, error)
+            return {}
 
     async def when_cleared(self) -> None:
         while (ti := self._trigger.task_instance) and not self.cleared:

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from airflow_provider_konduktor import ClusterError, KonduktorHook
+from airflow_provider_konduktor import ClusterError, KonduktorHook, KonduktorServeDeleteOperator
 from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, task
+from tests.support.servers import CRASH, Site
 
 
 def test_the_verbs_launch_look_at_and_delete_a_job(hook, launch, kube):
@@ -107,6 +108,16 @@ def test_the_documented_role_is_enough(kube, connection, token, queue, tmp_path)
     kube.wait_until_empty()
     assert "[rank 1] hi" in str(hook.log.mock_calls)
     assert "answered 403" not in str(hook.log.mock_calls)
+
+
+def test_the_documented_role_is_enough_to_serve(kube, connection, token):
+    site = Site(kube, as_user(kube, connection, {"token": token}).konduktor_conn_id)
+    scaled = {"min_replicas": 1, "max_replicas": 2, "service_type": "LoadBalancer"}
+    assert site.task("one", serving=scaled, startup_timeout=None, wait_for_completion=False).run()
+    assert site.task("two", CRASH).failure().last_lines == ["no such model"]
+    assert site.deploy("three")["replicas"] == site.hook.get_deployment("web").ready_replicas == 1
+    KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id).execute({})
+    assert kube.names("deployments,horizontalpodautoscalers,pods,secrets,services") == []
 
 
 def test_a_refused_job_names_the_permission_and_leaves_nothing(kube, connection, token):

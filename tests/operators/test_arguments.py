@@ -88,7 +88,10 @@ from airflow.sdk import DAG
 before = set(sys.modules)
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
 from airflow_provider_konduktor import JobSetDeleteOperator, KonduktorCleanupOperator
+from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, KonduktorServeOperator
 with DAG("d"):
+    KonduktorServeOperator(task_id="v", spec="missing.yaml") >> DeploymentSensor(task_id="w", name="n")
+    KonduktorServeDeleteOperator(task_id="x", name="n")
     JobSetDeleteOperator(task_id="d", name="n") >> KonduktorCleanupOperator(task_id="c")
     KonduktorLaunchOperator(task_id="t", spec="missing.yaml") >> JobSetSensor(task_id="s", name="n")
 heavy = ("kubernetes", "aiohttp", "airflow_provider_konduktor.spec", "airflow_provider_konduktor.jobs")

@@ -283,7 +283,7 @@ def test_a_dry_run_checks_the_data_and_fetches_nothing():
 
 @pytest.mark.parametrize("where", ["text", "dict", "overrides", "envs"])
 def test_a_typed_secret_is_hidden_even_if_a_template_fails(where):
-    value, broken = f"canary-in-{where}", "{{ no_such_name }}"
+    value, broken = f"only-typed-in-{where}", "{{ no_such_name }}"
     arguments = {
         "text": {"spec": f'secrets: {{A: {value}}}\nrun: "{broken}"\n'},
         "dict": {"spec": {"secrets": {"A": value}, "run": broken}},

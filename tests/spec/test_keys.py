@@ -103,8 +103,6 @@ secrets: []
         ("max_restarts: 1", "4: max_restarts is in the wrong place. It belongs under resources.job_config."),
         ("pod_config: {}", "4: pod_config is in the wrong place. It belongs under config.kubernetes."),
         ("managed_secrets: [TOKEN]", "4: managed_secrets are kept by a SkyPilot server. Use secrets"),
-        ("service: {replicas: 1}", "4: service describes a server"),
-        ("serving: {min_replicas: 1}", "4: serving describes a server"),
         ("pool: {workers: 1}", "4: pool describes SkyPilot's standing workers"),
         ("api_server_access: true", "4: api_server_access needs a SkyPilot server"),
         ("volumes:\n  ~/data: a", "5: volumes.~/data is not a path to mount at."),

@@ -20,6 +20,8 @@ from sandbox.waiting import wait_until
 ROOTS = {
     "jobsets": "/apis/jobset.x-k8s.io/v1alpha2",
     "jobs": "/apis/batch/v1",
+    "horizontalpodautoscalers": "/apis/autoscaling/v2",
+    **dict.fromkeys(("deployments", "replicasets"), "/apis/apps/v1"),
     "workloads": "/apis/kueue.x-k8s.io/v1beta2",
     **dict.fromkeys(
         ("persistentvolumeclaims", "events", "pods", "secrets", "services", "serviceaccounts"), "/api/v1"
@@ -169,5 +171,6 @@ class Kube:
             for pod in kube.get("pods", "--field-selector=status.phase=Running"):
                 if pod["metadata"].get("deletionGracePeriodSeconds", 0) > 1:
                     kube("exec", pod["metadata"]["name"], "--", "sh", "-c", "kill -9 -1", check=False)
+            kube.request("DELETE", "deployments")
             kube.request("DELETE", "pods", gracePeriodSeconds=1)
             kube.request("DELETE", "jobsets")

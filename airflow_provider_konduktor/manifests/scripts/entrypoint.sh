@@ -85,6 +85,7 @@ _k_stop() {
     fi
     _k_write_report stopped
     _k_save_at_stop
+    [ -z "$_KONDUKTOR_SERVES" ] || exit 0
     exit "$_k_restart"
 }
 

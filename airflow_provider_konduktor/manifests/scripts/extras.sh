@@ -29,9 +29,14 @@ _k_before_setup() {
         export PATH="$_k_state/bin:$PATH"
     fi
     if [ -e "$_k_state/rclone" ]; then
-        _k_tool mkdir "$_k_state/bin" || _k_end 1
+        _k_tool mkdir -p "$_k_state/bin" || _k_end 1
         _k_tool cp "$_k_home/job/command.sh" "$_k_state/bin/rclone" || _k_end 1
         _k_tool chmod 755 "$_k_state/bin/rclone" || _k_end 1
+    fi
+    # A server's container restarts in the same pod, and its setup must find what it found the first time.
+    if [ -n "$_KONDUKTOR_SCRATCH" ]; then
+        _k_tool chmod -R u+rwX "$_KONDUKTOR_SCRATCH" 2>/dev/null
+        _k_tool find "$_KONDUKTOR_SCRATCH" -xdev -mindepth 1 -delete
     fi
     _k_extra bucket outputs prove
     if [ "$_KONDUKTOR_RANK" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
@@ -52,6 +57,10 @@ _k_before_run() {
     if _k_has checkpoint; then
         _k_saving=yes
         _k_start_saver watch
+    fi
+    if _k_has smoke; then
+        trap '_k_step=smoke && _k_end 1' USR1
+        _k_script smoke $$ &
     fi
 }
 

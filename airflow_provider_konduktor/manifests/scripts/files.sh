@@ -76,10 +76,11 @@ fetch_one() {
         *) mkdir -p "${target%/*}/" ;;
     esac && case $kind in
         folder) archive | tar -xomf - -C "$target" ;;
-        file) archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
+        file) { [ ! -f "$target" ] || [ -w "$target" ] || chmod u+w "$target"; } &&
+            archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
         prefix) transfer copy --create-empty-src-dirs --exclude-from "$home/job/covered-$number" "$remote" "$target" ;;
         object) transfer copyto --inplace --ignore-times "$remote" "$target" ;;
-        link) ln -s "$source" "$target" ;;
+        link) ln -sfn "$source" "$target" ;;
     esac && return
     say "could not fill $target, as the user $(id -u)"
     return 1

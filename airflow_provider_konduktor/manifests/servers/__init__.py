@@ -1,0 +1,1 @@
+"""A server's objects: its Deployment, Service and autoscaler."""

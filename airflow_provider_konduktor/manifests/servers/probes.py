@@ -1,0 +1,98 @@
+"""How a server's pod starts, shows that it is ready and alive, and leaves."""
+
+import math
+import re
+
+from airflow_provider_konduktor.manifests.conventions import Object, containers
+from airflow_provider_konduktor.manifests.files import PLACES
+from airflow_provider_konduktor.manifests.pod import GRACE, TOOLS
+from airflow_provider_konduktor.manifests.variables import REPORT_PATH, entries
+from airflow_provider_konduktor.spec.files import WORKDIR, is_within
+from airflow_provider_konduktor.spec.serving import Serving, Smoke
+from airflow_provider_konduktor.spec.substitution import VARIABLE
+from airflow_provider_konduktor.spec.text import escape_dollars
+
+# By name, so that one Service reaches old and new pods whose ports differ.
+PORT_NAME = "serve"
+HANDLERS = {"exec", "httpGet", "tcpSocket", "grpc"}
+READY_EVERY, ALIVE_EVERY = 5, 10
+# What scripts/smoke.sh writes. The termination log is the one file that is sure to be new after a restart.
+PASSED = "smoke passed"
+
+
+def make_server(pod: Object, server: Serving, port: int, path: str | None) -> None:
+    """Changes a task's pod. What a pod_config says of a probe or a hook stands."""
+    [main] = pod["containers"]
+    pod["restartPolicy"] = "Always"
+    others = [each for each in main.get("ports", ()) if each.get("containerPort") != port or _is_udp(each)]
+    main["ports"] = [{"name": PORT_NAME, "containerPort": port}, *others]
+    for kind, probe in _probes(server, path).items():
+        given = main.get(kind, {})
+        main[kind] = {
+            key: each for key, each in probe.items() if not (key in HANDLERS and HANDLERS & set(given))
+        }
+        main[kind] |= given
+    if server.drain_seconds and "preStop" not in main.get("lifecycle", {}):
+        # Nodes and load balancers hear late that a pod is leaving, and send it requests until then.
+        main.setdefault("lifecycle", {})["preStop"] = {"sleep": {"seconds": server.drain_seconds}}
+        pod[GRACE] += server.drain_seconds
+    own = {"_KONDUKTOR_SERVES": port, "_KONDUKTOR_SCRATCH": WORKDIR if _has_own_workdir(pod) else ""}
+    main["env"] += entries(own)
+    if server.smoke:
+        main["env"] += _smoke_variables(server.smoke, path, {each["name"] for each in main["env"]})
+        timing = {key: each for key, each in main["startupProbe"].items() if key not in HANDLERS}
+        main["startupProbe"] = timing | {"exec": {"command": [f"{TOOLS}/grep", "-q", PASSED, REPORT_PATH]}}
+
+
+def _is_udp(port: Object) -> bool:
+    return bool(port.get("protocol", "TCP") != "TCP")
+
+
+def _probes(server: Serving, path: str | None) -> dict[str, Object]:
+    """No probe has an initial delay. The others wait for the first, which asks each second."""
+    limits = server.probe
+    ask = {"httpGet": {"path": path, "port": PORT_NAME}} if path else {"tcpSocket": {"port": PORT_NAME}}
+    timing = {"startupProbe": (1, limits.startup_seconds), "readinessProbe": (READY_EVERY, 3)}
+    if limits.liveness_seconds:
+        timing["livenessProbe"] = (ALIVE_EVERY, math.ceil(limits.liveness_seconds / ALIVE_EVERY))
+    return {
+        kind: ask
+        | {"periodSeconds": every, "failureThreshold": tries, "timeoutSeconds": limits.timeout_seconds}
+        for kind, (every, tries) in timing.items()
+    }
+
+
+def _has_own_workdir(pod: Object) -> bool:
+    """Whether a restart may empty it: nothing is mounted in it, and no other container writes to it."""
+    name = "konduktor-workdir"
+    inside = [each for each in pod["containers"][0]["volumeMounts"] if is_within(each["mountPath"], WORKDIR)]
+    users = [
+        each["name"]
+        for each in containers(pod)
+        if each["name"] != PLACES and any(mount.get("name") == name for mount in each.get("volumeMounts", ()))
+    ]
+    is_scratch = any(each["name"] == name and "emptyDir" in each for each in pod["volumes"])
+    return is_scratch and [each.get("name") for each in inside] == [name] and len(users) == 1
+
+
+def _smoke_variables(smoke: Smoke, probe_path: str | None, known: set[str]) -> list[Object]:
+    def filled(text: str) -> str:
+        """The kubelet puts in the task's variables, so that no secret's value is in the Deployment."""
+
+        def reference(found: re.Match[str]) -> str:
+            name = found[1] or found[2]
+            return f"$({name})" if name in known else escape_dollars(found[0])
+
+        return re.sub(rf"{VARIABLE.pattern}|\$", reference, text, flags=re.A)
+
+    headers = smoke.headers
+    if smoke.body is not None and "content-type" not in map(str.lower, headers):
+        headers = headers | {"Content-Type": "application/json"}
+    texts = {
+        "PATH": escape_dollars(smoke.path),
+        "AFTER": escape_dollars(probe_path or ""),
+        "SECONDS": str(smoke.timeout_seconds),
+        "HEADERS": "".join(f"{name}: {filled(value)}\n" for name, value in headers.items()),
+        "EXPECT": filled(smoke.expect or ""),
+    } | ({} if smoke.body is None else {"BODY": filled(smoke.body)})
+    return [{"name": f"_KONDUKTOR_SMOKE_{key}", "value": text} for key, text in texts.items()]

@@ -1,0 +1,229 @@
+"""The rollout of a task instance, as one try of it sees it: wait its turn, begin or adopt, and follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowSkipException, AirflowTaskTerminated, TaskDeferred
+
+from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.hooks.connection import load_settings
+from airflow_provider_konduktor.hooks.drafting import goods_to_serve
+from airflow_provider_konduktor.hooks.session import Session, open_session
+from airflow_provider_konduktor.jobs.events import Bookmark, Event
+from airflow_provider_konduktor.jobs.plan import new_token
+from airflow_provider_konduktor.operators import fate
+from airflow_provider_konduktor.operators.planning import origin_of, plan_run
+from airflow_provider_konduktor.operators.ticket import Ticket
+from airflow_provider_konduktor.reporting import conclude_rollout, log_event, returned
+from airflow_provider_konduktor.serving import lookup, settle
+from airflow_provider_konduktor.serving.begin import Answer, Step, Wish, begin, objection
+from airflow_provider_konduktor.serving.follow import Following
+from airflow_provider_konduktor.serving.outcome import NO_CONTACT, DeploymentSummary, Ending, RolloutRef
+from airflow_provider_konduktor.serving.plan import ServerPlan, rollout_id
+from airflow_provider_konduktor.serving.record import Record, Terms
+from airflow_provider_konduktor.serving.scores import checked_metadata
+from airflow_provider_konduktor.spec.load import LoadedTask
+from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
+from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.operators.serve import KonduktorServeOperator
+
+
+@contextmanager
+def task_rollout(operator: KonduktorServeOperator, context: Context) -> Iterator[TaskRollout]:
+    """However the block ends, the rollout goes on only if something will come to follow it."""
+    with ExitStack() as stack:
+        rollout = TaskRollout(operator, context, stack)
+        try:
+            yield rollout
+        except (TaskDeferred, AirflowSkipException):
+            raise
+        except BaseException as error:
+            rollout.abandon(error)
+            raise
+
+
+class TaskRollout:
+    def __init__(self, operator: KonduktorServeOperator, context: Context, stack: ExitStack) -> None:
+        self._operator = operator
+        self._context = context
+        self._stack = stack
+        self._log = operator.log
+        self._ticket = Ticket.load(context)
+        self._settled = False
+
+    @cached_property
+    def _session(self) -> Session:
+        """Opened on first use, so that an ending is reported even if the connection cannot be read."""
+        session = self._stack.enter_context(open_session(load_settings(self._operator.konduktor_conn_id)))
+        self._stack.enter_context(self._operator._waking(session.interrupt))
+        return session
+
+    @property
+    def _own(self) -> RolloutRef | None:
+        """The one rollout that this task instance may have begun, wherever a try was cut off."""
+        ticket = self._ticket
+        return RolloutRef(ticket.name, ticket.namespace, rollout_id(ticket.token)) if ticket else None
+
+    @property
+    def _was_cleared(self) -> bool:
+        return self._ticket is not None and self._ticket.max_tries != self._context["ti"].max_tries
+
+    def deploy(self) -> dict[str, Any]:
+        while not (ref := self._adopt()):
+            wish, answer = self._begin()
+            ref = wish.ref
+            if answer.step is Step.NO_BETTER:
+                raise AirflowSkipException(answer.note)
+            if answer.note:
+                self._log.info("%s", answer.note)
+            if answer.step is Step.UNCHANGED:
+                return self._finish(Ending(self._summary(ref)))
+            if answer.step is Step.BEGUN:
+                self._log.info("Rolling out the Deployment %s/%s.", ref.namespace, ref.name)
+                break
+            self._after_turn(self._wait(replace(ref, rollout=answer.rollout), is_own=False))
+        # A worker hears of it only at its next heartbeat, and a task that had deferred by then never would.
+        if reason := fate.ended_from_outside(fate.own_state(self._context)):
+            raise AirflowTaskTerminated(reason)
+        if self._operator.wait_for_completion:
+            return self._finish(self._wait(ref, is_own=True))
+        new = self._record(ref).new
+        summary = self._summary(ref)
+        return returned(replace(summary, metadata=new.metadata) if new and new.id == ref.rollout else summary)
+
+    def resume(self, event: dict[str, Any]) -> dict[str, Any]:
+        ending = Ending.from_json(event)
+        if self._own and ending.rollout == self._own.rollout:
+            return self._finish(ending)
+        self._after_turn(ending)
+        return self.deploy()
+
+    def finish_if_served(self) -> dict[str, Any] | None:
+        """After a deferral that failed or timed out. A rollout that has succeeded meanwhile is reported."""
+        if self._was_cleared or not (ref := self._own):
+            return None
+        if not (verdict := self._record(ref).verdict(ref.rollout)) or verdict.failure:
+            return None
+        ending = self._session.follow_rollout(ref, Following(is_own=True, seconds=0), lambda event: None)
+        return self._finish(ending) if ending else None
+
+    def abandon(self, error: BaseException) -> None:
+        """The try is ending with `error`."""
+        if (
+            self._settled
+            or not (ref := self._own)
+            or not (reason := fate.reason_to_stop(error, self._context))
+        ):
+            return
+        try:
+            self._session.insist()
+            self._withdraw(ref, reason)
+        except KonduktorError as trouble:  # The cause of the stop is the one to report.
+            self._log.error("%s %s %s", ref.name, DeploymentTrigger._if_not_stopped, trouble)
+
+    def _adopt(self) -> RolloutRef | None:
+        """The rollout of an earlier try, unless it failed or never began, or the task was cleared."""
+        if not (ref := self._own):
+            return None
+        record = self._record(ref)
+        verdict, is_under_way = (
+            record.verdict(ref.rollout),
+            record.under_way and record.under_way.id == ref.rollout,
+        )
+        if self._was_cleared:
+            self._withdraw(ref, task_states.CLEARED)
+        elif is_under_way or (verdict and not verdict.failure):
+            self._log.info("Adopting the rollout of %s/%s, from an earlier try.", ref.namespace, ref.name)
+            return ref
+        return None
+
+    def _begin(self) -> tuple[Wish, Answer]:
+        operator, session, ti = self._operator, self._session, self._context["ti"]
+        plan = plan_run(operator, self._context, session.settings)
+        assert isinstance(plan, ServerPlan)
+        token, goals = new_token(), operator.only_if_better or {}
+        ref = RolloutRef(
+            plan.name, session.namespace(operator.namespace or plan.namespace), rollout_id(token)
+        )
+        terms = Terms(
+            timeout=operator.startup_timeout,
+            queue_timeout=plan.layers.own.queue_timeout,
+            rollback=operator.rollback,
+            by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
+        )
+        wish = Wish(
+            ref,
+            plan.identity(token, ref.namespace, origin_of(self._context)),
+            terms,
+            checked_metadata(operator.metadata, goals),
+            goals,
+            operator.take_over,
+            operator.wait_for_completion,
+            keeps_selector=isinstance(plan.loaded, LoadedTask),
+        )
+        if answer := session.call(objection, wish):
+            return wish, answer
+        goods = goods_to_serve(session, plan, wish.identity, operator.storage_conn_id, self._log)
+        earlier = self._own
+        self._ticket = Ticket(token, ref.name, ref.namespace, ti.max_tries)
+        self._ticket.save(self._context)
+        answer = session.call(begin, wish, goods)
+        if earlier:  # Only now can no request of that try still land.
+            session.call(settle.discard_unused, earlier)
+        return wish, answer
+
+    def _wait(self, ref: RolloutRef, is_own: bool) -> Ending:
+        """It defers, unless the first look ends the wait."""
+        operator, bookmark = self._operator, Bookmark()
+
+        def on_event(event: Event) -> None:
+            log_event(self._log, event)
+            bookmark.advance(event)
+
+        how = Following(is_own, until_gone=ref.rollout is None, seconds=0 if operator.deferrable else None)
+        if ending := self._session.follow_rollout(ref, how, on_event):
+            return ending
+        trigger = DeploymentTrigger(
+            ref.name,
+            ref.namespace,
+            operator.konduktor_conn_id,
+            rollout=ref.rollout,
+            owns_rollout=is_own,
+            until_gone=how.until_gone,
+            min_seconds=HANDOVER_SECONDS,
+        )
+        trigger.go_on_from(bookmark, self._context["ti"])
+        timeout = operator._time_left(self._context)
+        raise TaskDeferred(trigger=trigger, method_name="execute_complete", timeout=timeout)
+
+    def _after_turn(self, ending: Ending) -> None:
+        if ending.failure and ending.failure.reason == NO_CONTACT:
+            raise ending.failure.error()
+        if ending.rollout:
+            self._log.info(
+                "That rollout has ended. %s", ending.failure.summary if ending.failure else "It serves."
+            )
+
+    def _finish(self, ending: Ending) -> dict[str, Any]:
+        self._settled = not (ending.failure and ending.failure.reason == NO_CONTACT)
+        return conclude_rollout(self._log, self._context, ending)
+
+    def _withdraw(self, ref: RolloutRef, reason: str) -> None:
+        if ended := self._session.call(settle.withdraw, ref, reason):
+            self._log.info("%s", ended.summary)
+
+    def _record(self, ref: RolloutRef) -> Record:
+        state = self._session.call(lookup.read, ref)
+        return state.record if state else Record()
+
+    def _summary(self, ref: RolloutRef) -> DeploymentSummary:
+        return self._session.call(lookup.summary_of, ref) or DeploymentSummary(ref.name, ref.namespace)

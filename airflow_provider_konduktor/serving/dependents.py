@@ -1,0 +1,135 @@
+"""A server's Secrets, Service and autoscaler. The Deployment owns each from its birth."""
+
+import base64
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from airflow_provider_konduktor.cluster.client import FIELD_MANAGER, Client
+from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.jobs.outcome import known_keys
+from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.identity import SERVER_LABEL
+from airflow_provider_konduktor.manifests.merge import merged
+from airflow_provider_konduktor.serving.plan import stem_of
+from airflow_provider_konduktor.serving.record import Address, Version
+from airflow_provider_konduktor.spec.tree import dig
+
+PACKET_KEY = "packet.json.z"
+# No object has it, so an apply under it can only create.
+NO_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Packet:
+    """What it takes to finish or undo a rollout with no task file at hand. It is kept in a Secret.
+
+    Attributes:
+        stems: For a digest of some Secrets' content, how the names begin of those that have it.
+        others: The Services and the autoscaler.
+        before: The Deployment as it was while the last good version served.
+        sets_count: Whether the rollout sets the count of replicas.
+    """
+
+    stems: dict[str, str]
+    others: list[Object]
+    before: Object | None
+    sets_count: bool
+
+    @property
+    def data(self) -> dict[str, str]:
+        return {PACKET_KEY: base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()}
+
+
+def packet_name(name: str, rollout: str) -> str:
+    return f"{stem_of(name, rollout)}-rollout"
+
+
+def possible_secrets(name: str, rollout: str) -> list[str]:
+    own = (each for kind, each in conventions.dependents(stem_of(name, rollout)) if kind == "Secret")
+    return [*own, packet_name(name, rollout)]
+
+
+async def read_packet(client: Client, deployment: Object, version: Version | None) -> Packet | None:
+    about = deployment["metadata"]
+    if not (version and version.id):
+        return None
+    secret = await client.find("Secret", about["namespace"], packet_name(about["name"], version.id))
+    if (packed := dig(secret, "data", PACKET_KEY)) is None:
+        return None
+    return Packet(**known_keys(Packet, json.loads(zlib.decompress(base64.b64decode(packed)))))
+
+
+def address_of(item: Object) -> Address:
+    return item["kind"], item["metadata"]["name"]
+
+
+def is_ours(item: Object, deployment: Object) -> bool:
+    return bool(dig(item, "metadata", "labels", SERVER_LABEL) == deployment["metadata"]["name"])
+
+
+def owned(item: Object, deployment: Object) -> Object:
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment"}
+    owner |= {key: deployment["metadata"][key] for key in ("name", "uid")}
+    return item | {"metadata": item["metadata"] | {"ownerReferences": [owner]}}
+
+
+async def apply(client: Client, item: Object, dry_run: bool = False) -> Object:
+    try:
+        return await client.apply(item, dry_run)
+    except ApiError as error:
+        if error.status in (400, 413, 422):
+            raise SpecError(
+                f"The cluster does not accept the {' '.join(address_of(item))}. {error}"
+            ) from None
+        raise
+
+
+async def apply_over(client: Client, item: Object, live: Object | None, dry_run: bool = False) -> Object:
+    """Only if the object is still as `live` has it. Else the server answers 409."""
+    about = live["metadata"] if live else {"resourceVersion": NO_VERSION}
+    conditions = {key: about[key] for key in ("resourceVersion", "uid") if key in about}
+    return await apply(client, item | {"metadata": item["metadata"] | conditions}, dry_run)
+
+
+async def take_fields(client: Client, kind: str, live: Object) -> Object:
+    """Become the manager of all that was written to it, so that an apply removes what our spec lacks."""
+    about = live["metadata"]
+    written = [each for each in about.get("managedFields", ()) if not each.get("subresource")]
+    if not written:
+        return live
+    fields = merged({}, *(each["fieldsV1"] for each in written))
+    ours = written[0] | {"manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
+    entries = [ours, *(each for each in about["managedFields"] if each not in written)]
+    patch = {"metadata": {"resourceVersion": about["resourceVersion"], "managedFields": entries}}
+    return await client.patch(kind, about["namespace"], about["name"], patch)
+
+
+async def find_all(client: Client, namespace: str, addresses: Iterable[Address]) -> dict[Address, Object]:
+    """Those that exist, but for Secrets."""
+    sought = sorted(each for each in set(addresses) if each[0] != "Secret")
+    return {each: item for each in sought if (item := await client.find(each[0], namespace, each[1]))}
+
+
+async def converge(
+    client: Client, deployment: Object, wanted: list[Object], found: dict[Address, Object]
+) -> None:
+    """Remove those of `found` that are ours and not wanted, and apply the wanted."""
+    for (kind, name), live in found.items():
+        if is_ours(live, deployment) and (kind, name) not in map(address_of, wanted):
+            await client.delete(
+                kind, live["metadata"]["namespace"], name, live["metadata"]["uid"], "Background"
+            )
+    for item in wanted:
+        if (there := found.get(address_of(item))) and not is_ours(there, deployment):
+            there = await take_fields(client, item["kind"], there)
+        await apply_over(client, owned(item, deployment), there)
+
+
+async def delete_secrets(client: Client, namespace: str, names: Iterable[str]) -> None:
+    """Each name holds a rollout's random id, so it is no one else's."""
+    for name in names:
+        await client.delete("Secret", namespace, name, None, "Background")

@@ -1,0 +1,77 @@
+"""What is said about a Deployment. These travel as JSON, in trigger events."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, RolloutFailed
+from airflow_provider_konduktor.jobs.outcome import known_keys
+
+# The reason of a failure that is the wait's own, and says nothing of the rollout.
+NO_CONTACT = "ClusterError"
+
+
+@dataclass(frozen=True)
+class RolloutRef:
+    """With no `rollout`, whichever version the Deployment has."""
+
+    name: str
+    namespace: str
+    rollout: str | None = None
+
+
+@dataclass(frozen=True)
+class DeploymentSummary:
+    """A Deployment, ours or not.
+
+    Attributes:
+        endpoint: The URL of its Service. None if it has none, or that has no address yet.
+        revision: Kubernetes's number for the pods' present template.
+        replicas: How many pods it is meant to have.
+        metadata: That of the version which serves.
+        ready_replicas: How many pods, of any version, take requests.
+        rolled_out: Whether all its pods are of the present template, and ready.
+    """
+
+    name: str
+    namespace: str
+    endpoint: str | None = None
+    revision: int | None = None
+    replicas: int = 0
+    metadata: dict[str, Any] = field(default_factory=dict)
+    ready_replicas: int = 0
+    rolled_out: bool = False
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The attributes of RolloutFailed."""
+
+    summary: str
+    reason: str
+    pod: str | None = None
+    last_lines: list[str] = field(default_factory=list)
+    rolled_back: bool = False
+
+    def error(self) -> KonduktorError:
+        return ClusterError(self.summary) if self.reason == NO_CONTACT else RolloutFailed(**asdict(self))
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a wait for a rollout ended."""
+
+    deployment: DeploymentSummary
+    rollout: str | None = None
+    failure: Setback | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.deployment) | {
+            "rollout": self.rollout,
+            "failure": self.failure and asdict(self.failure),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Ending":
+        failure = data["failure"] and Setback(**known_keys(Setback, data["failure"]))
+        return cls(DeploymentSummary(**known_keys(DeploymentSummary, data)), data.get("rollout"), failure)

@@ -1,0 +1,159 @@
+"""What our triggers share: a place in the log that survives a failover, and an eye on their task."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any, ClassVar, TypeVar
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
+from airflow_provider_konduktor.cluster.pool import Cluster, connect
+from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.hooks.connection import Settings, aload_settings
+from airflow_provider_konduktor.jobs.outcome import Outcome
+from airflow_provider_konduktor.reporting import log_event
+from airflow_provider_konduktor.serving.outcome import Ending
+from airflow_provider_konduktor.triggers import erasure
+from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
+from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
+from airflow_provider_konduktor.triggers.stopper import Stopper
+from airflow_provider_konduktor.triggers.supervisor import logs_written
+
+Verdict = Outcome | Ending
+T = TypeVar("T")
+# Airflow 3.3 fails a task that resumes before the scheduler has heard that its last worker exited, and
+# that worker's supervisor often takes 5 s to notice (apache/airflow#72716).
+HANDOVER_SECONDS = 10
+# A trigger that another triggerer has taken is cancelled well within this. If not, it is ours again.
+DISPLACED_SECONDS = 20
+# A triggerer that shuts down no longer hears answers, but still acts on what it is sent.
+SHUTDOWN_SECONDS = 3
+RECONNECT_SECONDS = 30
+
+
+def deferral_timeout(left: timedelta) -> timedelta:
+    """A timeout resumes the task too, so it must not come before the handover is done."""
+    return max(left, timedelta(seconds=HANDOVER_SECONDS))
+
+
+class FollowingTrigger(BaseTrigger):
+    """Follows one thing in the cluster, prints its events, and fires once.
+
+    Attributes:
+        _stored: The arguments that Airflow stores, as plain text.
+        _if_not_stopped: Follows the name, in the error for a stop that failed.
+        _owns: What it follows ends when its task does.
+    """
+
+    _stored: ClassVar[tuple[str, ...]]
+    _if_not_stopped: ClassVar[str]
+
+    def __init__(
+        self, name: str, namespace: str | None, konduktor_conn_id: str | None, min_seconds: float, owns: bool
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.name = name
+        self.namespace = namespace
+        self.konduktor_conn_id = konduktor_conn_id
+        self.min_seconds = min_seconds
+        self._owns = owns
+        self._subject = f"{namespace}/{name}"
+        self._taken_away = self._has_printed = False
+        self._stopper = Stopper(self)
+        self._settings: Settings | None = None
+
+    @abstractmethod
+    async def _see_it_through(self, saved: SavedBookmark) -> Verdict: ...
+
+    @abstractmethod
+    async def _stop(self, reason: str) -> dict[str, list[str]]:
+        """Returns last lines that were not streamed."""
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        names = ("name", "namespace", "konduktor_conn_id", "min_seconds", *self._stored)
+        return f"{type(self).__module__}.{type(self).__qualname__}", {
+            name: getattr(self, name) for name in names
+        }
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        earliest = time.monotonic() + self.min_seconds
+        if (ti := self.task_instance) and erasure.was_erased(ti):
+            self.log.warning("%s", erasure.ERASED_NOTICE)
+        guard = asyncio.create_task(self._stopper.when_cleared()) if self._owns else None
+        try:
+            outcome = None
+            while outcome is None:
+                outcome = await self._take_a_turn()
+            await asyncio.sleep(earliest - time.monotonic())
+            if ti:
+                await logs_written()
+            if self._stopper.cleared:
+                # No task waits for an event, so Airflow would start the trigger again, and wipe its log.
+                await asyncio.Future()
+        except asyncio.CancelledError as cancellation:
+            self._taken_away = bool(cancellation.args)
+            raise
+        finally:
+            if guard:
+                guard.cancel()
+            if ti and self._has_printed:
+                erasure.remember(ti)
+        yield TriggerEvent(outcome.to_json())
+
+    async def cleanup(self) -> None:
+        if self._owns and self._taken_away:
+            await self._stopper.part()
+
+    async def _take_a_turn(self) -> Verdict | None:
+        """None if another triggerer took over."""
+        saved = self._bookmark(self.task_instance)
+        try:
+            return await keeping_the_reason(self._see_it_through(saved))
+        except Displaced:
+            await saved.close(save=False)
+            await asyncio.sleep(DISPLACED_SECONDS)
+            return None
+        except asyncio.CancelledError as cancellation:
+            with suppress(TimeoutError, Displaced):
+                async with asyncio.timeout(SHUTDOWN_SECONDS):
+                    await saved.close(save=not cancellation.args)
+            raise
+        except Exception:
+            with suppress(Displaced):
+                await keeping_the_reason(saved.end_wait())
+            raise
+        finally:
+            await saved.close(save=False)
+
+    async def _show(self, events: AsyncGenerator[Any, None], last: type[T], saved: SavedBookmark) -> T:
+        async with aclosing(events):
+            while not isinstance(event := await anext(events), last):
+                await saved.before_showing(event)
+                log_event(self.log, event)
+                saved.shown(event)
+                self._has_printed = True
+            return event
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[tuple[Cluster, str]]:
+        """The connection worked for the worker that made the job, so here it may only need some time."""
+        give_up_at = time.monotonic() + PATIENCE_SECONDS * self._owns
+        while self._settings is None:
+            try:
+                self._settings = await aload_settings(self.konduktor_conn_id)
+            except ClusterError as error:
+                if time.monotonic() >= give_up_at:
+                    raise
+                self.log.warning("Trying again for up to %g s. %s", PATIENCE_SECONDS, error)
+                await asyncio.sleep(RECONNECT_SECONDS)
+        async with connect(self._settings.access) as cluster:
+            if self._owns:
+                cluster.trust_credentials()
+            yield cluster, await self._settings.namespace_for(cluster, self.namespace)
+
+    def _bookmark(self, ti: Any) -> SavedBookmark:
+        return SavedBookmark(ti, self._subject, self.log)

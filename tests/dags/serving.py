@@ -1,0 +1,35 @@
+"""DAGs that serve, through the proxy. A run's conf gives the namespace, the version and the command."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, task
+
+from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, KonduktorServeOperator
+
+WHERE = {"konduktor_conn_id": "proxied", "namespace": "{{ dag_run.conf.namespace }}"}
+SERVER = {
+    "task_id": "serve",
+    "spec": "tasks/server.yaml",
+    "metadata": {"version": "{{ dag_run.conf.version }}"},
+    # The tests deploy a first version themselves, as another DAG.
+    "take_over": True,
+    **WHERE,
+}
+
+for mode, deferrable in (("deferred", True), ("worker", False)):
+    with DAG(f"serve_{mode}"):
+        KonduktorServeOperator(deferrable=deferrable, retries=1, retry_delay=timedelta(0), **SERVER)
+
+with DAG("serve_briefly"):
+    KonduktorServeOperator(execution_timeout=timedelta(seconds=30), **SERVER)
+
+with DAG("serve_for_a_while"):
+
+    @task
+    def use():
+        raise RuntimeError("The teardown must run all the same.")
+
+    serve = KonduktorServeOperator(wait_for_completion=False, **SERVER)
+    sense = DeploymentSensor(task_id="sense", name=serve.output["name"], deferrable=True, **WHERE)
+    delete = KonduktorServeDeleteOperator(task_id="delete", name="web", **WHERE)
+    serve >> sense >> use() >> delete.as_teardown(setups=serve)

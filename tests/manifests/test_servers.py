@@ -1,0 +1,205 @@
+"""A server's objects, and what its pod does."""
+
+import json
+
+import pytest
+
+from airflow_provider_konduktor import KonduktorServeOperator, SpecError, render
+from sandbox.waiting import wait_until
+from tests.support.jobs import pod_config
+from tests.support.servers import SERVE, server
+
+SCALED = {"min_replicas": 1, "max_replicas": 4}
+QUEUE = "kueue.x-k8s.io/queue-name"
+MODULE = "python3 -m vllm.entrypoints.openai.api_server"
+
+
+def objects(*given, **keys):
+    return {each["kind"]: each for each in render(server(*given, **keys))}
+
+
+def container(found):
+    return found["Deployment"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_the_probes_allow_an_hour_to_load_and_add_no_delay():
+    main = container(objects(serving={"probe": "/ready"}))
+    start, ready, alive = (main[f"{kind}Probe"] for kind in ("startup", "readiness", "liveness"))
+    assert (start["periodSeconds"], start["failureThreshold"]) == (1, 3600)
+    assert alive["periodSeconds"] * alive["failureThreshold"] == 300
+    for probe in (start, ready, alive):
+        assert (probe["httpGet"]["path"], "initialDelaySeconds" in probe) == ("/ready", False)
+
+
+def test_the_probes_can_be_tuned_or_replaced():
+    theirs = pod_config(
+        containers=[{"readinessProbe": {"exec": {"command": ["true"]}}, "startupProbe": {"periodSeconds": 2}}]
+    )
+    main = container(objects(serving={"probe": {"startup_seconds": 60, "liveness_seconds": 0}}, **theirs))
+    assert main["startupProbe"] == {
+        "tcpSocket": {"port": "serve"},
+        "periodSeconds": 2,
+        "failureThreshold": 60,
+        "timeoutSeconds": 10,
+    }
+    assert (
+        "exec" in main["readinessProbe"],
+        "tcpSocket" in main["readinessProbe"],
+        "livenessProbe" in main,
+    ) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("run", "port", "script"),
+    [
+        (
+            f"{MODULE} --model m",
+            9000,
+            f"{MODULE} --served-model-name web --host 0.0.0.0 --port 9000 --model m",
+        ),
+        (
+            f"{MODULE} \\\n --port 81 --host=::",
+            None,
+            f"{MODULE} --served-model-name web \\\n --port 81 --host=::",
+        ),
+        (f"# {MODULE}\nexec vllm serve m --port=81", None, None),
+    ],
+)
+def test_vllm_is_known_however_it_is_started(run, port, script):
+    found = objects(run, {"ports": port})
+    assert found["Secret"]["stringData"]["run.sh"] == (script or run)
+    assert container(found)["readinessProbe"]["httpGet"]["path"] == "/health"
+    for each in (found["Service"], found["Deployment"], found["Deployment"]["spec"]["template"]):
+        assert each["metadata"]["labels"]["model.aibrix.ai/port"] == str(port or 81)
+
+
+def test_what_only_looks_like_vllm_is_not_and_a_wrong_port_is_told(caplog):
+    assert "aibrix" not in json.dumps(
+        objects("# vllm serve\npip install vllm server; my-vllm serve")["Deployment"]
+    )
+    with pytest.raises(SpecError, match="starts vLLM on port 81, and the file serves 82"):
+        objects("vllm serve m --port 81", {"ports": 82})
+    objects("vllm serve m", {"ports": 82})
+    assert "listens on 8000 unless it gets --port 82" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("serving", "keys", "target", "warning"),
+    [
+        ({}, {"cpus": 1}, {"averageUtilization": 50}, None),
+        ({"metric": "memory", "target": 80}, {"memory": 1}, {"averageUtilization": 80}, None),
+        ({"metric": "queue_size", "target": 2.5}, {"accelerators": "L4"}, {"averageValue": "2.5"}, None),
+        ({}, {"accelerators": "L4"}, {"averageUtilization": 50}, "use GPUs and scale on CPU"),
+        ({}, {}, {"averageUtilization": 50}, "cannot scale on cpu, since konduktor-container requests none"),
+    ],
+)
+def test_the_real_api_server_accepts_each_autoscaler(sandbox, caplog, serving, keys, target, warning):
+    found = objects(serving=SCALED | serving, volumes={"/cache": {"size": 1}}, **keys)
+    [metric] = found["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert target.items() <= metric[metric["type"].lower()]["target"].items()
+    assert "replicas" not in found["Deployment"]["spec"]
+    assert all(map(sandbox.accepts, found.values()))
+    assert [warning in each for each in caplog.messages if "scale on" in each] == [True] * bool(warning)
+
+
+def test_an_external_autoscaler_gets_the_count_to_itself():
+    found = objects(serving={"min_replicas": 2, "autoscaler": "external"})
+    assert ("HorizontalPodAutoscaler" in found, "replicas" in found["Deployment"]["spec"]) == (False, False)
+
+
+def test_it_joins_only_a_queue_that_its_own_file_names(connection, capsys):
+    inherited = {
+        "kubernetes": {
+            "kueue": {"local_queue_name": "jobs"},
+            "custom_metadata": {"labels": {QUEUE: "jobs", "team": "ml"}},
+        }
+    }
+    conn_id = connection(queue="jobs", config=inherited)
+
+    def shown(**keys):
+        KonduktorServeOperator(task_id="t", spec=server(**keys), konduktor_conn_id=conn_id).dry_run()
+        return capsys.readouterr().out
+
+    plain = shown(labels={"maxRunDurationSeconds": 60})
+    assert ("kueue" in plain, "maxRunDurationSeconds:" in plain, "team: ml" in plain) == (False, False, True)
+    assert shown(labels={QUEUE: "serving"}).count(f"{QUEUE}: serving") == 1
+    assert f"{QUEUE}: own" in shown(config={"kubernetes": {"kueue": {"local_queue_name": "own"}}})
+
+
+ECHO = """
+import http.server, os
+class Echo(http.server.BaseHTTPRequestHandler):
+    loading = [1, 2]
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.send_response(503 if self.loading and self.loading.pop() else 200 if "Authorization" in self.headers else 401)
+        self.end_headers()
+        self.wfile.write(f"{self.headers.get_all('Content-Type')} {self.headers['Authorization']} {body}".encode())
+http.server.HTTPServer(("", 8000), Echo).serve_forever()
+"""
+
+
+def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
+    keys = {"image_id": "python:3.12-slim", "secrets": {"KEY": "the-api-key"}, "envs": {"ECHO": ECHO}}
+    smoke = {
+        "path": "/v1",
+        "body": {"model": "$VERSION", "n": "7", "text": "$(VERSION) $$ $NONE `id`"},
+        "headers": {"Authorization": "Bearer ${KEY}"},
+        "expect": """['application/json'] Bearer $KEY {"model": "m", "n": 7, "text": "$(VERSION) $$ $NONE `id`"}""",
+    }
+    task = site.task("m", 'python -c "$ECHO"', {"smoke": smoke}, keys)
+    task.run()
+    assert "[replica 0] konduktor: the smoke request passed" in task.log
+    assert "the-api-key" not in json.dumps(site.deployment())
+    error = site.task("m", 'python -c "$ECHO"', {"smoke": smoke | {"headers": {}}}, keys).failure()
+    assert (error.reason, "401" in error.last_lines[-1]) == ("SmokeFailed", True), error
+
+
+def test_a_container_that_restarts_sets_up_as_it_did_at_first(site, s3, connection, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
+    (tmp_path / "model").write_text("weights")
+    (tmp_path / "model").chmod(0o444)
+    keys = {
+        "image_id": "sandbox.invalid/busybox-nonroot:1",
+        "workdir": str(tmp_path),
+        "file_mounts": {"/data/model": str(tmp_path / "model")},
+        "setup": "mkdir clone && touch clone/file && chmod 555 clone",
+        "config": {"jobs": {"bucket": s3.url}},
+    }
+    once = "[ -e /dev/shm/crashed ] || { touch /dev/shm/crashed; exit 9; }"
+    task = site.task(
+        "",
+        f'{once}; VERSION="$(cat model /data/model)"; {SERVE}',
+        keys=keys,
+        storage_conn_id=connection(**s3.connection),
+    )
+    task.run()
+    site.wait_for_answer("weightsweights")
+    [pod] = wait_until(site.pods, "the pod")
+    assert pod["status"]["containerStatuses"][0]["restartCount"] == 1
+    assert not {"AIRFLOW_CTX_DAG_RUN_ID", "KONDUKTOR_OUTPUT_URI"} & {
+        each["name"] for each in pod["spec"]["containers"][0]["env"]
+    }
+
+
+def test_a_workdir_is_never_emptied_where_data_is_mounted_in_it(tmp_path):
+    def scratch(**keys):
+        variables = container(objects(workdir=str(tmp_path), **keys))["env"]
+        return next(each["value"] for each in variables if each["name"] == "_KONDUKTOR_SCRATCH")
+
+    assert scratch() == "/konduktor/workdir"
+    assert scratch(volumes={"/konduktor/workdir/data": "claim"}) == ""
+    assert (
+        scratch(
+            **pod_config(volumes=[{"name": "konduktor-workdir", "persistentVolumeClaim": {"claimName": "a"}}])
+        )
+        == ""
+    )
+    assert (
+        scratch(
+            **pod_config(
+                containers=[{"volumeMounts": [{"name": "shared-memory", "mountPath": "/konduktor/workdir"}]}]
+            )
+        )
+        == ""
+    )

@@ -1,0 +1,129 @@
+"""Serving under a real scheduler, with workers and triggerers that die and people who end tasks."""
+
+import pytest
+
+from sandbox.waiting import wait_until
+from tests.support.servers import CRASH, HELD, SERVE, Site
+
+
+@pytest.fixture
+def each_site(sandbox, connection):
+    def run(scenario, cases):
+        def in_a_site(kube, case):
+            conn_id = connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace)
+            scenario(Site(kube, conn_id), case)
+
+        sandbox.each_in_its_own(in_a_site, cases)
+
+    return run
+
+
+def start(airflow, dag_id, site, version="new", run=HELD):
+    return airflow.start(dag_id, site.kube, version=version, run=run).task("serve")
+
+
+def test_ending_a_task_rolls_its_version_back(proxied, each_site):
+    reasons = {
+        "marked": "the task was marked failed",
+        "cleared": "the task was cleared",
+        "late": "execution_timeout has passed",
+    }
+
+    def scenario(site, case):
+        dag_id, how = case
+        site.deploy("good", metadata={"version": "good"})
+        pods, secrets = site.pod_names(), site.kube.names("secrets")
+        task = start(proxied, dag_id, site)
+        if how != "late":
+            task.wait_for_line("[replica 0] loading")
+            task.mark("failed") if how == "marked" else task.clear()
+        line = task.wait_for_line(f"The rollout of web was ended, because {reasons[how]}.")
+        assert line.endswith("the version before goes on serving.")
+        if how == "cleared":
+            task.wait_for_line("[replica 0] loading", attempt=2)
+            site.release()
+            assert task.wait(attempt=2) == "success"
+            site.wait_for_answer("new")
+        else:
+            assert task.wait() == "failed"
+            wait_until(
+                lambda: (site.pod_names(), site.kube.names("secrets")) == (pods, secrets), "the rollback"
+            )
+            assert site.hook.get_deployment("web").metadata == {"version": "good"}
+
+    proxied.wait_for_triggerers()
+    cases = [
+        ("serve_deferred", "marked"),
+        ("serve_worker", "marked"),
+        ("serve_deferred", "cleared"),
+        ("serve_briefly", "late"),
+    ]
+    each_site(scenario, cases)
+
+
+def test_a_worker_killed_at_any_write_leaves_one_rollout_and_nothing_loose(proxied, each_site):
+    # The claim, a Secret, the rollout itself, and its verdict.
+    points, targets, counts = (
+        [("deployments", 1), ("secrets", 2), ("deployments", 2), ("deployments", 4)],
+        {},
+        {},
+    )
+
+    def hold(request):
+        parts = request.path.split("/")
+        if request.method != "PATCH" or "dryRun" in request.query or parts[-3] not in targets:
+            return None
+        counts[parts[-3], parts[-2]] = count = counts.get((parts[-3], parts[-2]), 0) + 1
+        return "after" if (parts[-2], count) == targets[parts[-3]] else None
+
+    def scenario(site, point):
+        targets[site.kube.namespace] = point
+        task = start(proxied, "serve_worker", site, run=SERVE)
+        wait_until(
+            lambda: any(site.kube.namespace in each.path for each in proxied.proxy.held), f"{point}", 300
+        )
+        task.kill_worker()
+        assert task.wait(attempt=2) == "success"
+        assert task.xcoms()["metadata"] == {"version": "new"}
+        site.wait_for_answer("new")
+        assert len(site.kube.names("secrets")) == 2
+        assert len([each for each in site.kube.get("events") if each["reason"] == "SuccessfulCreate"]) == 1
+
+    proxied.proxy.hold = hold
+    each_site(scenario, points)
+
+
+def test_deferred_runs_take_turns_across_a_triggerers_death(breakable, site):
+    first = start(breakable, "serve_deferred", site, "first")
+    first.wait_for_line("[replica 0] loading")
+    first.wait_for("deferred")
+    second = start(breakable, "serve_deferred", site, "second", CRASH)
+    second.wait_for("deferred")
+    breakable.crash(lost := first.triggerer())
+    first.triggerer(other_than=lost)
+    site.release()
+    assert first.wait() == "success"
+    assert first.xcoms()["return_value"] == {
+        "name": "web",
+        "namespace": site.kube.namespace,
+        "endpoint": f"http://web.{site.kube.namespace}.svc:8000",
+        "revision": 1,
+        "replicas": 1,
+        "metadata": {"version": "first"},
+    }
+    error = second.error()
+    assert error.startswith("RolloutFailed: The rollout of web failed: the pod web-")
+    assert error.endswith("The new pod's last lines:\n    no such model")
+    assert second.wait(attempt=2) == "failed"
+    assert second.xcoms()["failure"]["reason"] == "CrashLoopBackOff"
+    site.wait_for_answer("first")
+
+
+def test_a_sensor_waits_for_the_rollout_and_a_teardown_removes_the_server(airflow, site):
+    run = start(airflow, "serve_for_a_while", site).run
+    run.task("sense").wait_for("deferred")
+    site.release()
+    assert run.wait() == "failed"
+    assert run.task("sense").xcoms()["metadata"] == {"version": "new"}
+    assert run.task("delete").wait() == "success"
+    assert site.kube.names("deployments,pods,secrets,services") == []

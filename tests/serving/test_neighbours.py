@@ -1,0 +1,215 @@
+"""A server among other people's objects: manifests, takeovers, autoscalers and load balancers."""
+
+import pytest
+import yaml
+
+from airflow_provider_konduktor import (
+    DeploymentSensor,
+    KonduktorServeDeleteOperator,
+    RolloutFailed,
+    SpecError,
+)
+from airflow_provider_konduktor.hooks.connection import load_settings
+from airflow_provider_konduktor.hooks.session import open_session
+from airflow_provider_konduktor.jobs.leftovers import holdings
+from sandbox.waiting import wait_until
+from tests.support.servers import CRASH, SERVE, Task, manifest, service
+
+SCALED = {"min_replicas": 1, "max_replicas": 3}
+SMALL = {"cpus": "10m+"}
+
+
+def sense(site, **arguments):
+    sensor, task = (
+        DeploymentSensor(task_id="wait", name="web", konduktor_conn_id=site.conn_id, **arguments),
+        Task(None, None),
+    )
+    return sensor.poke({"ti": task.ti, "task": sensor, "task_state_store": task.store})
+
+
+def test_a_manifest_is_served_with_its_service_and_rolled_back(site, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "a-secret-token")
+
+    def task(deployment, *others, **arguments):
+        text = yaml.safe_dump_all([*others, deployment])
+        return Task(site.conn_id, text, secret_envs={"TOKEN": "variable:token"}, **arguments)
+
+    first = task(manifest("one"), service("front"), envs={"VERSION": "from envs"}).run()
+    assert first["endpoint"] == f"http://front.{site.kube.namespace}.svc:80"
+    site.wait_for_answer("from envs", first["endpoint"])
+    assert site.shell(site.pod_names()[0], "echo $TOKEN") == "a-secret-token"
+    versions = site.versions()
+    assert task(manifest("one"), service("front"), envs={"VERSION": "from envs"}).run() == first
+    assert site.versions() == versions
+
+    bad = manifest("two")
+    container = bad["spec"]["template"]["spec"]["containers"][0]
+    container["command"][2] = f"echo $TOKEN; {CRASH}"
+    assert task(bad, service("other")).failure().last_lines == ["***", "no such model"]
+    assert site.kube.names("services") == ["front"]
+    container["env"] *= 2
+    with pytest.raises(SpecError, match="duplicate entries"):
+        task(bad).run()
+
+    recreated = manifest("three")
+    recreated["spec"]["strategy"] = {"type": "Recreate"}
+    task(recreated, service("other")).run()
+    assert site.kube.names("services") == ["other"]
+    site.wait_for_answer("three")
+
+
+def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
+    site.kube.create(service())
+    with pytest.raises(SpecError, match="A Service named web exists, and is not this server's"):
+        site.deploy("ours")
+    site.kube.create(manifest("theirs"))
+    assert sense(site).xcom_value == {
+        "name": "web",
+        "namespace": site.kube.namespace,
+        "endpoint": f"http://web.{site.kube.namespace}.svc:80",
+        "revision": 1,
+        "replicas": 1,
+        "metadata": {},
+    }
+    theirs, versions = site.pod_names(), site.versions()
+    delete = KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id)
+    for attempt in (lambda: site.deploy("ours"), lambda: delete.execute({})):
+        with pytest.raises(SpecError, match="was not made by this provider"):
+            attempt()
+    assert site.versions() == versions
+
+    assert site.task("ours", CRASH, take_over=True).failure().rolled_back
+    wait_until(lambda: site.pod_names() == theirs, "the rollback")
+    assert site.versions()["services", "web"] == versions["services", "web"]
+    with pytest.raises(SpecError, match="was not made by this provider"):
+        site.deploy("ours")
+
+    endpoint = site.deploy("ours", take_over=True)["endpoint"]
+    site.wait_for_answer("ours", endpoint)
+    assert [each["name"] for each in site.deployment()["spec"]["template"]["spec"]["containers"]] == [
+        "konduktor-container"
+    ]
+    assert [each["port"] for each in site.kube.get("services")[0]["spec"]["ports"]] == [8000]
+    with pytest.raises(SpecError, match="belongs to the DAG retrain"):
+        site.deploy("ours", dag_id="other")
+    pods = site.pod_names()
+    site.deploy("ours", dag_id="other", take_over=True)
+    site.deploy("ours", dag_id="other")
+    assert site.pod_names() == pods
+
+
+def test_another_airflow_is_refused_and_cleanup_leaves_a_server_alone(site, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__INSTALLATION_ID", "staging")
+    site.deploy("one")
+    with open_session(load_settings(site.conn_id)) as session:
+        assert session.call(holdings, site.kube.namespace, "staging") == ([], [])
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__INSTALLATION_ID", "production")
+    with pytest.raises(SpecError, match="another Airflow, whose installation_id is staging"):
+        site.deploy("two")
+
+
+def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
+    assert site.deploy("one", serving=SCALED, keys=SMALL)["replicas"] == 1
+    [hpa] = site.kube.get("horizontalpodautoscalers")
+    assert (hpa["metadata"]["name"], hpa["spec"]["minReplicas"], hpa["spec"]["maxReplicas"]) == (
+        "web-hpa",
+        1,
+        3,
+    )
+    # The sandbox has no metrics. The real controller still raises the count to a minimum.
+    site.kube.patch("hpa", "web-hpa", {"spec": {"minReplicas": 2}})
+    wait_until(lambda: site.deployment()["spec"]["replicas"] == 2, "the autoscaler")
+    with site.kube.history("deployments") as changes:
+        assert site.deploy("two", serving=SCALED, keys=SMALL)["replicas"] == 2
+        site.task("bad", serving=SCALED, keys={"cpus": "4000+"}, startup_timeout=1).failure()
+        site.deploy("two", serving={"autoscaler": "external"}, keys=SMALL)
+    assert {each["object"]["spec"]["replicas"] for each in changes} == {2}
+    assert site.kube.names("horizontalpodautoscalers") == []
+    assert site.deploy("two", keys=SMALL)["replicas"] == 1
+
+
+def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
+    # Only the port is vLLM's. The CRD is a stand-in that takes any spec, and no controller reads it.
+    run = f"true || vllm serve model; mkdir -p /tmp/www; touch /tmp/www/health; {SERVE}"
+    without = site.task("one", run, SCALED, SMALL)
+    without.run()
+    assert without.wait_for_line("No PodAutoscaler of AIBrix was found")
+    assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    crd = {
+        "group": "autoscaling.aibrix.ai",
+        "scope": "Namespaced",
+        "names": {"plural": "podautoscalers", "kind": "PodAutoscaler"},
+        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+    }
+    name, pods = "podautoscalers.autoscaling.aibrix.ai", site.pod_names()
+    site.kube.post(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {"metadata": {"name": name}, "spec": crd}
+    )
+    try:
+        wait_until(
+            lambda: (
+                "PodAutoscaler" in site.kube("get", "--raw=/apis/autoscaling.aibrix.ai/v1alpha1", check=False)
+            ),
+            "the CRD",
+        )
+        site.deploy("one", run, SCALED, SMALL)
+        [scaler] = site.kube.get_all(
+            f"/apis/autoscaling.aibrix.ai/v1alpha1/namespaces/{site.kube.namespace}/podautoscalers"
+        )
+    finally:
+        site.kube("delete", "crd", name)
+    [source] = scaler["spec"]["metricsSources"]
+    assert (source["targetMetric"], source["targetValue"], source["port"]) == (
+        "kv_cache_usage_perc",
+        "0.5",
+        "8000",
+    )
+    assert (site.kube.names("horizontalpodautoscalers"), site.pod_names()) == ([], pods)
+    assert site.pods()[0]["metadata"]["labels"]["model.aibrix.ai/name"] == "web"
+    # With its CRD gone, there is nothing left of it to delete.
+    site.deploy("one", run, keys=SMALL)
+
+
+def test_it_waits_for_the_address_of_a_load_balancer_and_finds_that_of_a_node_port(site):
+    endpoint = site.deploy("one", serving={"service_type": "NodePort"})["endpoint"]
+    assert endpoint.endswith(f":{site.kube.get('services')[0]['spec']['ports'][0]['nodePort']}")
+    site.wait_for_answer("one", endpoint)
+    balanced = {"service_type": "LoadBalancer"}
+    error = site.task("one", serving=balanced, startup_timeout=1).failure()
+    assert (error.reason, error.rolled_back) == ("NoAddress", False)
+    task = site.task("one", serving=balanced)
+    waiting = task.start()
+    task.wait_for_line("Waiting for the address of the Service web")
+    ingress = {"loadBalancer": {"ingress": [{"hostname": "web.test.invalid"}]}}
+    site.kube.patch("service", "web", {"status": ingress}, "--subresource=status")
+    assert waiting.result(60)["endpoint"] == "http://web.test.invalid:8000"
+    assert site.deploy("one")["endpoint"].endswith(".svc:8000")
+
+
+def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next_run(site):
+    assert not sense(site, mode="reschedule").is_done
+    begun = site.deploy("one", metadata={"n": 1}, wait_for_completion=False)
+    assert (begun["endpoint"], begun["metadata"]) == (f"http://web.{site.kube.namespace}.svc:8000", {"n": 1})
+    assert sense(site).xcom_value == begun | {"revision": 1}
+    good = site.pod_names()
+    site.deploy("two", CRASH, metadata={"n": 2}, wait_for_completion=False)
+    with pytest.raises(RolloutFailed, match="no such model") as caught:
+        sense(site)
+    assert (caught.value.rolled_back, len(site.pod_names())) == (False, 2)
+    site.deploy("one", metadata={"n": 1})
+    wait_until(lambda: site.pod_names() == good, "the rollback")
+    assert len(site.kube.names("secrets")) == 2
+
+
+def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
+    site.kube.create(manifest("one"))
+    assert sense(site).is_done
+    never_ready = manifest("two", port=1)
+    site.kube.patch("deployment", "web", {"spec": never_ready["spec"]})
+    assert not sense(site, mode="reschedule").is_done
+    found = site.hook.get_deployment("web")
+    assert (found.ready_replicas, found.rolled_out) == (1, False)
+    site.kube.patch("deployment", "web", {"spec": {"progressDeadlineSeconds": 1}})
+    with pytest.raises(RolloutFailed, match=r"has timed out progressing\. 0 of 1 new pods are ready"):
+        sense(site)

@@ -1,0 +1,252 @@
+"""A server's life on the real cluster: deploy, change, fail, and go."""
+
+import itertools
+import json
+
+import pytest
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_konduktor import KonduktorServeDeleteOperator, RolloutFailed, SpecError
+from airflow_provider_konduktor.serving import diagnosis
+from sandbox.waiting import wait_until
+from tests.support.jobs import pod_config
+from tests.support.servers import CRASH, HELD, SERVE, TOO_MANY_CPUS, Task, server
+
+BETTER = {"only_if_better": {"accuracy": "higher"}}
+
+
+def delete(site):
+    KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id).execute({})
+
+
+def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
+    serving = {"min_replicas": 2, "probe": "/", "drain_seconds": 10, "smoke": {"path": "/", "expect": "good"}}
+    first = site.deploy("good 1", serving=serving, metadata={"accuracy": 0.8})
+    assert first == {
+        "name": "web",
+        "namespace": site.kube.namespace,
+        "endpoint": f"http://web.{site.kube.namespace}.svc:8000",
+        "revision": 1,
+        "replicas": 2,
+        "metadata": {"accuracy": 0.8},
+    }
+    with site.client(first["endpoint"]) as answers:
+        assert site.deploy("good 2", serving=serving, metadata={"accuracy": 0.9})["revision"] == 2
+        good = site.pod_names()
+        # It would pass its probe, and the Service would move to another port.
+        wrong = site.task(
+            "bad", SERVE.replace("8000", "9000"), serving | {"ports": 9000}, metadata={"accuracy": 1}
+        )
+        error = wrong.failure()
+        crash = site.task("good 3", CRASH, serving).failure()
+        wait_until(lambda: set(site.kube.names("pods")) == {*good, "client"}, "every other pod to go")
+    assert set(answers) == {"good 1", "good 2"}
+    assert (error.reason, error.rolled_back) == ("SmokeFailed", True)
+    assert (
+        "konduktor: the smoke request to / failed: the answer lacks good. It begins: bad" in error.last_lines
+    )
+    assert (crash.reason, crash.last_lines) == ("CrashLoopBackOff", ["no such model"])
+    assert "ended with exit code 3" in crash.summary
+    assert crash.summary.endswith("It is rolled back, and the version before goes on serving.")
+    assert site.hook.get_deployment("web").metadata == {"accuracy": 0.9}
+
+
+def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_path, monkeypatch):
+    site.kube("create", "secret", "generic", "shared", "--from-literal=SHARED=first-shared")
+    site.kube("create", "serviceaccount", "reader")
+    (tmp_path / "model").write_text("one \U0001f600")
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "first-token")
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
+    keys = {"workdir": str(tmp_path), "secrets": ["shared"], "cpus": "10m+"} | pod_config(
+        serviceAccountName="reader"
+    )
+    run = f'VERSION="$(cat model) $TOKEN $SHARED $VERSION"; {SERVE}'
+
+    def deploy(**arguments):
+        references = {"TOKEN": "variable:token"}
+        return site.deploy(
+            "\U0001f680\x85",
+            run,
+            {"max_replicas": 2, "min_replicas": 1, "probe": "/"},
+            keys,
+            secret_envs=references,
+            **arguments,
+        )
+
+    first, pods, versions = deploy(), site.pod_names(), site.versions()
+    assert (deploy(), site.versions(), site.pod_names()) == (first, versions, pods)
+    assert deploy(metadata={"note": "same pods"}) == first | {"metadata": {"note": "same pods"}}
+    assert site.pod_names() == pods
+    changes = (
+        lambda: (tmp_path / "model").write_text("two"),
+        lambda: monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "second-token"),
+        lambda: site.kube.patch("secret", "shared", {"stringData": {"SHARED": "second-shared"}}),
+    )
+    for revision, change in enumerate(changes, 2):
+        change()
+        assert deploy()["revision"] == revision
+    site.wait_for_answer("two second-token second-shared \U0001f680")
+    assert "second-token" not in json.dumps(site.kube.get("deployments,replicasets,pods"))
+    assert len(site.kube.names("secrets")) == 5
+
+    site.deploy("plain")
+    assert sorted(each.rpartition("-")[2] for each in site.kube.names("secrets")) == [
+        "rollout",
+        "scripts",
+        "shared",
+    ]
+    assert site.kube.names("horizontalpodautoscalers") == []
+    assert "serviceAccountName" not in site.deployment()["spec"]["template"]["spec"]
+    for _ in range(2):
+        delete(site)
+        assert site.kube.names("deployments,pods,services,secrets") == ["shared"]
+    assert site.hook.get_deployment("web") is None
+
+
+def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secrets(
+    site, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
+    # A port of the node stands for the one GPU.
+    keys = {"workdir": str(tmp_path)} | pod_config(
+        containers=[{"ports": [{"containerPort": 1, "hostPort": 28471}]}]
+    )
+    run = f'echo "key $KEY"; [ "$(cat model)" != broken ] || exit 4; VERSION="$(cat model) $KEY"; {SERVE}'
+
+    def task(model, rollout, **arguments):
+        (tmp_path / "model").write_text(model)
+        return site.task(
+            "", run, {"rollout": rollout}, keys | {"secrets": {"KEY": f"key-of-{model}"}}, **arguments
+        )
+
+    task("one", "surge").run()
+    [first] = site.pod_names()
+    stuck = task("two", "surge")
+    waiting = stuck.start()
+    assert "set serving.rollout to replace" in stuck.wait_for_line("has no node")
+    stuck.operator.on_kill()
+    assert "told to stop" in str(waiting.exception(60))
+    wait_until(lambda: site.pod_names() == [first], "the rollback")
+
+    assert task("two", "replace", metadata={"model": 2}).run()["metadata"] == {"model": 2}
+    error = task("broken", "replace", metadata={"model": 3}).failure()
+    assert error.last_lines == ["key ***"]
+    assert error.summary.endswith("the version before serves again once its pods are ready.")
+    site.wait_for_answer("two key-of-two")
+    assert site.hook.get_deployment("web").metadata == {"model": 2}
+    assert len(site.kube.names("secrets")) == 4
+
+
+def test_each_way_to_fail_is_named_and_leaves_the_good_pod_alone(site, monkeypatch):
+    monkeypatch.setattr(diagnosis, "STUCK_SECONDS", 1)
+    site.deploy("good")
+    pods, secrets = site.pod_names(), site.kube.names("secrets")
+    unplaced = {"cpus": TOO_MANY_CPUS}
+    cases = (
+        ("ErrImagePull", "cannot start: ErrImagePull", {"keys": {"image_id": "sandbox.invalid/missing:1"}}),
+        ("Timeout", "within startup_timeout (2s). 0 of 1 new pods", {"keys": unplaced, "startup_timeout": 2}),
+        (
+            "Timeout",
+            "Insufficient cpu",
+            {"keys": unplaced | {"config": {"kubernetes": {"provision_timeout": 3}}}},
+        ),
+        ("CrashLoopBackOff", "a server must keep running", {"run": "true"}),
+        (
+            "CrashLoopBackOff",
+            "was stopped for failing a probe",
+            {"run": "sleep 600", "serving": {"probe": {"startup_seconds": 2}}},
+        ),
+    )
+    for reason, cause, arguments in cases:
+        error = (task := site.task("bad", **arguments)).failure()
+        assert (error.reason, error.rolled_back, cause in error.summary) == (reason, True, True), error
+        assert task.xcoms["failure"]["summary"] == error.summary
+        assert site.kube.names("secrets") == secrets
+    wait_until(lambda: site.pod_names() == pods, "the bad pods to go")
+
+
+def test_a_first_version_that_fails_is_removed_unless_rollback_is_off(site):
+    never = {
+        "keys": pod_config(containers=[{"image": "absent:1", "imagePullPolicy": "Never"}])
+        | {"image_id": "absent:1"}
+    }
+    assert "so its Deployment is removed" in site.task("bad", **never).failure().summary
+    site.kube.wait_until_empty()
+
+    assert not site.task("bad", **never, rollback=False).failure().rolled_back
+    site.deploy("good", metadata={"accuracy": 0.5}, **BETTER)
+    good = site.pod_names()
+    assert not site.task("bad", **never, rollback=False, metadata={"accuracy": 1}).failure().rolled_back
+    assert len(site.pod_names()) == 2
+    # It must beat what serves, and goes back to that, not to what was left.
+    assert site.task("bad too", **never, metadata={"accuracy": 0.6}, **BETTER).failure().rolled_back
+    wait_until(lambda: site.pod_names() == good, "the rollback")
+    assert site.hook.get_deployment("web").metadata == {"accuracy": 0.5}
+
+
+def test_runs_take_turns_and_none_brings_back_a_worse_model(site):
+    old = site.task("old", metadata={"accuracy": 0.7}, **BETTER, retries=1)
+    old.run()
+    best = site.task("best", HELD, metadata={"accuracy": 0.95}, **BETTER)
+    first = best.start()
+    best.wait_for_line("[replica 0] loading")
+    others = [
+        site.task("better", metadata={"accuracy": "0.9"}, **BETTER),
+        site.task("crashing", CRASH, metadata={"accuracy": 0.99}, **BETTER),
+    ]
+    better, crashing = (each.start() for each in others)
+    for each in others:
+        assert best.ti.run_id in each.wait_for_line("has not ended. Waiting for it.")
+    assert (first.done(), site.hook.get_deployment("web").metadata) == (False, {"accuracy": 0.7})
+    site.release()
+    assert first.result(120)["metadata"] == {"accuracy": 0.95}
+    assert isinstance(crashing.exception(120), RolloutFailed)
+    assert "accuracy is 0.9 against 0.95" in str(better.exception(120))
+
+    # A retry, whose worker had died after the rollout, reports it. A Clear compares afresh.
+    assert old.run()["metadata"] == {"accuracy": 0.7}
+    old.ti.max_tries += 1
+    with pytest.raises(AirflowSkipException, match=r"web is left as it is: accuracy is 0\.7 against 0\.95"):
+        old.run()
+    site.wait_for_answer("best")
+
+
+def test_of_runs_that_find_no_deployment_at_once_the_best_is_left_serving(site):
+    tasks = [site.task(f"model {n}", metadata={"accuracy": n}, **BETTER) for n in range(4)]
+    errors = [each.exception(240) for each in [task.start() for task in tasks]]
+    assert errors[-1] is None
+    assert all(each is None or isinstance(each, AirflowSkipException) for each in errors), errors
+    site.wait_for_answer("model 3")
+    assert len(site.kube.names("secrets")) == 2
+
+
+def test_an_edit_by_hand_during_a_rollout_is_not_undone(site):
+    site.deploy("one")
+    task = site.task("two", keys={"cpus": TOO_MANY_CPUS})
+    waiting = task.start()
+    task.wait_for_line("has no node")
+    site.kube("set", "resources", "deployment/web", "--requests=cpu=10m")
+    error = waiting.exception(120)
+    assert (error.reason, error.rolled_back) == ("Replaced", False)
+    site.wait_for_answer("two")
+
+
+def test_a_reply_that_is_lost_at_any_write_changes_nothing(site, proxy, connection):
+    conn_id = connection(kube_config_secret=proxy.config, namespace=site.kube.namespace)
+    count = itertools.count()
+    proxy.lose_reply = lambda request: request.method != "GET" and next(count) % 2 == 0
+    for revision in (1, 2):
+        assert Task(conn_id, server(f"VERSION={revision}; {SERVE}")).run()["revision"] == revision
+    error = Task(conn_id, server(cpus=TOO_MANY_CPUS), startup_timeout=1).failure()
+    assert (error.reason, error.rolled_back) == ("Timeout", True)
+    site.wait_for_answer("2")
+    assert len(site.kube.names("secrets")) == 2
+
+
+def test_what_the_cluster_refuses_changes_nothing(site):
+    with pytest.raises(SpecError, match="does not accept the Service web"):
+        site.deploy(
+            "one",
+            serving={"service_annotations": {"service.beta.kubernetes.io/load-balancer-source-ranges": "x"}},
+        )
+    assert site.kube.names("deployments,secrets,services") == []

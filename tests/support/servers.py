@@ -1,0 +1,182 @@
+"""Servers for tests, and the operator on a worker of the test's own."""
+
+import threading
+import uuid
+from concurrent.futures import Future
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from airflow_provider_konduktor import KonduktorHook, KonduktorServeOperator, RolloutFailed
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD, task
+
+SERVE = 'mkdir -p /tmp/www; echo "$VERSION" >/tmp/www/index.html; exec busybox httpd -f -p 8000 -h /tmp/www'
+CRASH = "echo 'no such model'; exit 3"
+HELD = f"echo loading; {HOLD}; {SERVE}"
+# A pod that asks for it finds no node.
+TOO_MANY_CPUS = "4000+"
+
+
+def server(run=SERVE, serving=None, **keys):
+    return task(run, **{"name": "web", "serving": {"drain_seconds": 0} | (serving or {})} | keys)
+
+
+def manifest(version, name="web", port=8000):
+    """A Deployment as a team would write it."""
+    container = {
+        "name": "theirs",
+        "image": "busybox:1.37",
+        "command": ["sh", "-c", SERVE],
+        "env": [{"name": "VERSION", "value": version}],
+        "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
+    }
+    pod = {"containers": [container], "terminationGracePeriodSeconds": 1}
+    spec = {
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+    }
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def service(name="web", app="web"):
+    spec = {"selector": {"app": app}, "ports": [{"port": 80, "targetPort": 8000}]}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+
+
+class Store(dict):
+    def set(self, key, value, retention=None):
+        self[key] = value
+
+
+class Task:
+    """One task instance. Each call of `run` is a try."""
+
+    def __init__(self, conn_id, spec, dag_id="retrain", retries=0, **arguments):
+        self.arguments = {"spec": spec, "konduktor_conn_id": conn_id, "deferrable": False} | arguments
+        self.log, self.xcoms = [], {}
+        ids = {"dag_id": dag_id, "task_id": "serve", "run_id": uuid.uuid4().hex, "map_index": -1, "id": 1}
+        self.ti = SimpleNamespace(**ids, try_number=0, max_tries=retries, xcom_push=self.xcoms.__setitem__)
+        self.store = Store()
+
+    def run(self):
+        self.ti.try_number += 1
+
+        def write(text, *values):
+            self.log.append(text % values)
+
+        class Logged(KonduktorServeOperator):
+            log = Mock(info=write, warning=write, error=write)
+
+        self.operator = Logged(task_id="serve", **self.arguments)
+        return self.operator.execute({"ti": self.ti, "task": self.operator, "task_state_store": self.store})
+
+    def start(self):
+        future = Future()
+
+        def run():
+            try:
+                future.set_result(self.run())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def failure(self):
+        with pytest.raises(RolloutFailed) as caught:
+            self.run()
+        return caught.value
+
+    def wait_for_line(self, part):
+        return wait_until(
+            lambda: next((each for each in self.log if part in each), None), f"{part!r} in {self.log}"
+        )
+
+
+class Site:
+    """The test's namespace, with a connection to it."""
+
+    def __init__(self, kube, conn_id):
+        self.kube = kube
+        self.conn_id = conn_id
+        self.hook = KonduktorHook(conn_id)
+
+    def task(self, version, run=SERVE, serving=None, keys=None, **arguments):
+        spec = server(run, serving, **keys or {})
+        return Task(self.conn_id, spec, envs={"VERSION": version}, **arguments)
+
+    def deploy(self, *given, **arguments):
+        return self.task(*given, **arguments).run()
+
+    def deployment(self):
+        [found] = self.kube.get("deployments")
+        return found
+
+    def pods(self):
+        return [
+            each
+            for each in self.kube.get("pods")
+            if "deletionTimestamp" not in each["metadata"]
+            and "pod-template-hash" in each["metadata"].get("labels", {})
+        ]
+
+    def pod_names(self):
+        return sorted(each["metadata"]["name"] for each in self.pods())
+
+    def versions(self):
+        """Of each object, so that any write shows."""
+        kinds = ("deployments", "secrets", "services", "horizontalpodautoscalers")
+        found = ((kind, each["metadata"]) for kind in kinds for each in self.kube.get(kind))
+        return {
+            (kind, about["name"]): about.get("generation", about["resourceVersion"]) for kind, about in found
+        }
+
+    def shell(self, pod, script):
+        return self.kube("exec", pod, "--", "sh", "-c", script, check=False).strip()
+
+    def release(self):
+        """Let the pod that is HELD go on."""
+
+        def held():
+            running = (each for each in self.pods() if each["status"]["phase"] == "Running")
+            return next(
+                (each for each in running if not each["status"]["containerStatuses"][0]["ready"]), None
+            )
+
+        self.shell(wait_until(held, "a pod that loads")["metadata"]["name"], "touch /konduktor/output/go")
+
+    def wait_for_answer(self, text, url="http://127.0.0.1:8000"):
+        """From each pod that is not on its way out."""
+
+        def answers():
+            return {self.shell(name, f"busybox wget -qO- {url}") for name in self.pod_names()}
+
+        wait_until(lambda: answers() == {text}, f"the answer {text}", every=0.5)
+
+    @contextmanager
+    def client(self, url):
+        """A list that, after the block, holds the answer to each request that a pod sent meanwhile."""
+        loop = f"while :; do busybox timeout 30 busybox wget -qO- {url} || echo FAILED; sleep 0.05; done"
+        container = {
+            "name": "main",
+            "image": "busybox:1.37",
+            "command": ["sh", "-c", f"until busybox wget -qO- {url} 2>/dev/null; do sleep 0.2; done; {loop}"],
+        }
+        pod = {
+            "metadata": {"name": "client"},
+            "spec": {"containers": [container], "terminationGracePeriodSeconds": 1},
+        }
+        self.kube.request("POST", "pods", body=pod)
+        wait_until(
+            lambda: (
+                self.kube.request("GET", "pods", "client").json()["status"]["phase"] == "Running"
+                and self.kube.log("client")
+            ),
+            "the client",
+        )
+        answers = []
+        yield answers
+        answers += self.kube.log("client").splitlines()

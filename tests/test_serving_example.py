@@ -1,0 +1,47 @@
+"""example_dags/retrain_and_serve.py, for three weeks."""
+
+import json
+import subprocess
+
+from sandbox import airflow_home
+from sandbox.layout import PROJECT
+
+
+def test_it_serves_a_new_model_only_if_that_is_better_and_gets_a_right_prediction(site, kube, s3, tmp_path):
+    cluster = {"kube_config_path": str(kube.kubeconfig), "namespace": kube.namespace}
+    own = airflow_home.variables(tmp_path, PROJECT / "example_dags", {}) | airflow_home.with_a_bucket(
+        s3.buckets, cluster
+    )
+    airflow_home.migrate(own)
+
+    def week(day, samples):
+        command = [
+            airflow_home.BIN / "airflow",
+            "dags",
+            "test",
+            "retrain_and_serve",
+            f"2026-01-{day}",
+            "--conf",
+            json.dumps({"samples": samples}),
+        ]
+        done = subprocess.run(
+            command,
+            env=airflow_home.environment(own),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout
+        return done.stdout, site.hook.get_deployment("line")
+
+    _, weak = week("04", 10)
+    log, strong = week("11", 2000)
+    assert weak.metadata["accuracy"] < 0.97 < strong.metadata["accuracy"]
+    assert (weak.revision, strong.revision, strong.ready_replicas) == (1, 2, 2)
+    assert '[rank 0] {"above": true}' in log
+    log, unchanged = week("18", 10)
+    assert f"line is left as it is: accuracy is {weak.metadata['accuracy']} against" in log
+    assert unchanged == strong
+    # Just under the line, where the weak model is wrong.
+    ask = f"import urllib.request as web; print(web.urlopen('{strong.endpoint}/predict?x=0&y=0.2').read().decode())"
+    assert json.loads(kube("exec", "deployment/line", "--", "python", "-c", ask)) == {"above": False}
