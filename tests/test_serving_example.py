@@ -34,14 +34,14 @@ def test_it_serves_a_new_model_only_if_that_is_better_and_gets_a_right_predictio
         assert done.returncode == 0, done.stdout
         return done.stdout, site.hook.get_deployment("line")
 
-    _, weak = week("04", 10)
+    _, weak = week("04", 3)
     log, strong = week("11", 2000)
     assert weak.metadata["accuracy"] < 0.97 < strong.metadata["accuracy"]
     assert (weak.revision, strong.revision, strong.ready_replicas) == (1, 2, 2)
     assert '[rank 0] {"above": true}' in log
-    log, unchanged = week("18", 10)
+    log, unchanged = week("18", 3)
     assert f"line is left as it is: accuracy is {weak.metadata['accuracy']} against" in log
     assert unchanged == strong
-    # Just under the line, where the weak model is wrong.
-    ask = f"import urllib.request as web; print(web.urlopen('{strong.endpoint}/predict?x=0&y=0.2').read().decode())"
+    url = f"{strong.endpoint}/predict?x=0&y=0.2"  # Just under the line.
+    ask = f"import urllib.request as web; print(web.urlopen('{url}').read().decode())"
     assert json.loads(kube("exec", "deployment/line", "--", "python", "-c", ask)) == {"above": False}

@@ -12,6 +12,8 @@ from airflow_provider_konduktor.spec import shapes
 from airflow_provider_konduktor.spec.config import Config, Kubernetes
 from airflow_provider_konduktor.spec.resources import Autostop, JobConfig, JobRecovery, Resources
 from airflow_provider_konduktor.spec.schema import schema_text
+from airflow_provider_konduktor.spec.serving import Probe, Serving
+from airflow_provider_konduktor.spec.sky_service import ReadinessProbe, ReplicaPolicy, SkyService
 from airflow_provider_konduktor.spec.task import Task
 from sandbox.layout import PROJECT
 
@@ -138,12 +140,19 @@ def test_the_task_files_in_the_docs_are_taken(page, tmp_path, monkeypatch):
         )
 
 
+def test_the_servers_in_the_docs_are_taken_by_the_schema_and_the_real_api_server(sandbox, validator):
+    whole, smoke = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/serving.md").read_text(), re.S)
+    assert validator.is_valid(yaml.safe_load(whole) | yaml.safe_load(smoke))
+    assert all(map(sandbox.accepts, render(whole, overrides=yaml.safe_load(smoke))))
+
+
 def test_the_docs_name_every_key():
     docs = "".join(
         (PROJECT / "docs" / f"{page}.md").read_text()
-        for page in ("task-file", "configuration", "differences")
+        for page in ("task-file", "configuration", "differences", "serving")
     )
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", docs))))
     sections = (Task, Resources, JobConfig, JobRecovery, Autostop, Kubernetes)
+    sections += (Serving, Probe, SkyService, ReadinessProbe, ReplicaPolicy)
     keys = {key for each in sections for key in (*each.honoured(), *each.ignored, *each.refused)}
     assert (keys | Config.refused.keys()) - named == set()

@@ -118,7 +118,7 @@ def test_it_joins_only_a_queue_that_its_own_file_names(connection, capsys):
 
     def shown(**keys):
         KonduktorServeOperator(task_id="t", spec=server(**keys), konduktor_conn_id=conn_id).dry_run()
-        return capsys.readouterr().out
+        return capsys.readouterr().out.rpartition("\n---\n")[2]
 
     plain = shown(labels={"maxRunDurationSeconds": 60})
     assert ("kueue" in plain, "maxRunDurationSeconds:" in plain, "team: ml" in plain) == (False, False, True)
@@ -132,9 +132,10 @@ class Echo(http.server.BaseHTTPRequestHandler):
     loading = [1, 2]
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        self.send_response(503 if self.loading and self.loading.pop() else 200 if "Authorization" in self.headers else 401)
+        key, kinds = self.headers["Authorization"], self.headers.get_all("Content-Type")
+        self.send_response(503 if self.loading and self.loading.pop() else 200 if key else 401)
         self.end_headers()
-        self.wfile.write(f"{self.headers.get_all('Content-Type')} {self.headers['Authorization']} {body}".encode())
+        self.wfile.write(f"{kinds} {key} {body}".encode())
 http.server.HTTPServer(("", 8000), Echo).serve_forever()
 """
 
@@ -145,7 +146,8 @@ def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
         "path": "/v1",
         "body": {"model": "$VERSION", "n": "7", "text": "$(VERSION) $$ $NONE `id`"},
         "headers": {"Authorization": "Bearer ${KEY}"},
-        "expect": """['application/json'] Bearer $KEY {"model": "m", "n": 7, "text": "$(VERSION) $$ $NONE `id`"}""",
+        "expect": "['application/json'] Bearer $KEY "
+        '{"model": "m", "n": 7, "text": "$(VERSION) $$ $NONE `id`"}',
     }
     task = site.task("m", 'python -c "$ECHO"', {"smoke": smoke}, keys)
     task.run()

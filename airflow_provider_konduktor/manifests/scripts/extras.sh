@@ -23,6 +23,17 @@ _k_extra() {
     _k_await _k_script "$@" || _k_end 1
 }
 
+# A server's container restarts in the same pod, and its setup must find what it found the first time.
+_k_empty_workdir() {
+    [ -n "$_KONDUKTOR_SCRATCH" ] || return 0
+    # A webhook may have mounted something in it.
+    if [ -e "$_k_state/started" ] && ! _k_tool grep -q " $_KONDUKTOR_SCRATCH/" /proc/self/mountinfo; then
+        _k_tool chmod -R u+rwX "$_KONDUKTOR_SCRATCH" 2>/dev/null
+        _k_tool find "$_KONDUKTOR_SCRATCH" -mindepth 1 -maxdepth 1 -exec rm -rf {} +
+    fi
+    : >"$_k_state/started"
+}
+
 _k_before_setup() {
     export _KONDUKTOR_PATH="$PATH"
     if _k_has command; then
@@ -33,11 +44,7 @@ _k_before_setup() {
         _k_tool cp "$_k_home/job/command.sh" "$_k_state/bin/rclone" || _k_end 1
         _k_tool chmod 755 "$_k_state/bin/rclone" || _k_end 1
     fi
-    # A server's container restarts in the same pod, and its setup must find what it found the first time.
-    if [ -n "$_KONDUKTOR_SCRATCH" ]; then
-        _k_tool chmod -R u+rwX "$_KONDUKTOR_SCRATCH" 2>/dev/null
-        _k_tool find "$_KONDUKTOR_SCRATCH" -xdev -mindepth 1 -delete
-    fi
+    _k_empty_workdir
     _k_extra bucket outputs prove
     if [ "$_KONDUKTOR_RANK" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
         _k_extra bucket outputs clear_earlier
