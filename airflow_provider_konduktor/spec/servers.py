@@ -32,7 +32,7 @@ def problems(task: Task, server: Serving) -> Iterator[Remark]:
         yield (
             ("num_nodes",),
             f"is {task.num_nodes}, but a Deployment's pods start and stop one by one, so a replica is one "
-            f"node. For more copies set {key}'s replicas. A model that spans nodes needs a LeaderWorkerSet.",
+            f"node. For more copies, raise the replicas. A model that spans nodes needs a LeaderWorkerSet.",
         )
     if resources.job_config.checkpoint_seconds:
         yield (*JOB_CONFIG, "checkpoint_seconds"), "is for jobs, and a server saves nothing. Remove it."

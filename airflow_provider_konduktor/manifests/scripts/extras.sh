@@ -28,7 +28,7 @@ _k_empty_workdir() {
     [ -n "$_KONDUKTOR_SCRATCH" ] || return 0
     # A webhook may have mounted something in it.
     if [ -e "$_k_state/started" ] && ! _k_tool grep -q " $_KONDUKTOR_SCRATCH/" /proc/self/mountinfo; then
-        _k_tool chmod -R u+rwX "$_KONDUKTOR_SCRATCH" 2>/dev/null
+        _k_tool find "$_KONDUKTOR_SCRATCH" -mindepth 1 -type d ! -perm -700 -exec chmod u+rwx {} \;
         _k_tool find "$_KONDUKTOR_SCRATCH" -mindepth 1 -maxdepth 1 -exec rm -rf {} +
     fi
     : >"$_k_state/started"
