@@ -26,7 +26,13 @@ def main_document(documents: list[Node]) -> tuple[Node, list[Node]]:
                 )
         return deployment, companions
     tree, *others = documents
-    if others and any(map(kind_of, documents)):
+    manifests = [each for each in documents if kind_of(each)]
+    if manifests and JOBSET not in map(kind_of, manifests):
+        # A Service may be right, so the one that was meant to be a Deployment is named first.
+        odd = min(manifests, key=lambda each: kind_of(each) in KINDS)
+        remedy = "A spec is a task file, which has no kind, or a manifest with kind: JobSet or Deployment."
+        raise SpecError(located(odd, ("kind",), f'is "{kind_of(odd)}". {remedy}'))
+    if others and manifests:
         raise SpecError(
             f"{others[0].place}: a second YAML document, and a spec holds one JobSet. Create any other "
             "object beforehand, or chain several JobSets with konduktor_pipeline()."
@@ -38,10 +44,7 @@ def main_document(documents: list[Node]) -> tuple[Node, list[Node]]:
         )
     if not isinstance(tree.value, dict):
         raise SpecError(f"{tree.place}: a task file is a map of keys, such as run: and resources:.")
-    if (kind := kind_of(tree)) not in (None, JOBSET):
-        remedy = "A spec is a task file, which has no kind, or a manifest with kind: JobSet or Deployment."
-        raise SpecError(located(tree, ("kind",), f'is "{kind}". {remedy}'))
-    if "apiVersion" in tree.value and not kind:
+    if "apiVersion" in tree.value and not manifests:
         raise SpecError(
             located(tree, ("kind",), "is required in a manifest. Add kind: JobSet or Deployment.")
         )

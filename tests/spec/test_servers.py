@@ -94,6 +94,11 @@ service:
     [
         (lambda documents: documents.append(manifest("two")), "a spec holds one Deployment"),
         (lambda documents: documents.append({"kind": "ConfigMap"}), "Create any other object beforehand"),
+        (lambda documents: documents[0].update(kind="deployment"), 'kind is "deployment". A spec is'),
+        (
+            lambda documents: documents.append(documents.pop(0) | {"kind": "StatefulSet"}),
+            'kind is "StatefulSet". A spec is',
+        ),
         (lambda documents: documents.append(service()), "is that of another Service in the file"),
         (lambda documents: documents[0]["metadata"].clear(), "metadata.name is required"),
         (lambda documents: documents[0]["spec"].update(paused=True), "would keep it from rolling out"),
