@@ -153,7 +153,7 @@ class Components:
         config = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             **self._controller(KUEUE_PORT),
-            "integrations": {"frameworks": ["jobset.x-k8s.io/jobset"]},
+            "integrations": {"frameworks": ["jobset.x-k8s.io/jobset", "deployment", "pod"]},
             "featureGates": {"VisibilityOnDemand": False},
         }
         # It insists on a certificate at a fixed path, so it gets an /etc of its own.

@@ -20,7 +20,7 @@ QUICK = ("-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-b
 # Lines to leave out of Kueue: other kinds of job, ProvisioningRequests and the visibility server.
 # None would run here, and they need modules that not every Go proxy serves.
 KUEUE_CUTS = {
-    "pkg/controller/jobs/jobs.go": r'\t_ "(?!.*/jobset").*\n',
+    "pkg/controller/jobs/jobs.go": r'\t_ "(?!.*/(jobset|deployment|pod)").*\n',
     "pkg/controller/jobframework/validation.go": r".*\b(kfmpi|kftrainer|kftraining|awv1beta2|rayv1)\b.*\n",
     "cmd/kueue/main.go": (
         r"\tif .*(provisioning\.|VisibilityOnDemand).*\n(.*\n)+?\t}\n"

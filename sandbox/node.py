@@ -22,6 +22,12 @@ from sandbox.waiting import wait_until
 
 GPUS = 8
 KUEUE_GROUPS = ("kueue.x-k8s.io", "jobset.x-k8s.io")
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+# For each controller, the built-in kinds that its webhooks see, if they have these labels.
+HOOKED = {
+    "jobset": {"pods": ["jobset.sigs.k8s.io/jobset-name"]},
+    "kueue": {"pods": [QUEUE_LABEL, "pod-template-hash"], "deployments": [QUEUE_LABEL]},
+}
 
 
 class Node:
@@ -106,21 +112,22 @@ class Node:
             configuration["metadata"]["name"] = name
             # Kueue also has one for each other kind of job, which it is not set to manage here.
             configuration["webhooks"] = [
-                self.local_webhook(hook, port)
+                self.local_webhook(hook, port, labels)
                 for hook in configuration["webhooks"]
-                if name == "jobset" or hook["rules"][0]["apiGroups"][0] in KUEUE_GROUPS
+                if (labels := HOOKED[name].get(hook["rules"][0]["resources"][0]))
+                or hook["rules"][0]["apiGroups"][0] in KUEUE_GROUPS
             ]
         objects = yaml.safe_dump_all(configurations)
         run("kubectl", "create", "--validate=false", "-f-", env=self.env, stdin=objects)
 
-    def local_webhook(self, hook: dict[str, Any], port: int) -> dict[str, Any]:
+    def local_webhook(self, hook: dict[str, Any], port: int, labels: list[str] | None) -> dict[str, Any]:
         hook["clientConfig"] = {
             "url": f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}",
             "caBundle": certificates.encoded(self.layout.run / "ca.crt"),
         }
-        if hook["rules"][0]["resources"] == ["pods"]:
-            own_pods = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
-            hook["objectSelector"] = {"matchExpressions": [own_pods]}
+        if labels:
+            terms = [{"key": each, "operator": "Exists"} for each in labels]
+            hook["objectSelector"] = {"matchExpressions": terms}
         return hook
 
     def wait_for_default(self, what: str, field: str, labels: dict[str, str]) -> None:
@@ -136,7 +143,7 @@ class Node:
 
     def install_kueue(self) -> None:
         self.install_controller("kueue", controllers.kueue(), self.components.kueue(), KUEUE_PORT)
-        self.wait_for_default("Kueue's webhooks", "suspend", {"kueue.x-k8s.io/queue-name": "trial"})
+        self.wait_for_default("Kueue's webhooks", "suspend", {QUEUE_LABEL: "trial"})
 
     def install_s3(self) -> None:
         self.start(buckets.s3_command(self.layout), name="s3")

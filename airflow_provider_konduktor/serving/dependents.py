@@ -81,7 +81,8 @@ async def apply(client: Client, item: Object, dry_run: bool = False) -> Object:
     try:
         return await client.apply(item, dry_run)
     except ApiError as error:
-        if error.status in (400, 413, 422):
+        # A webhook chooses its own status.
+        if error.status in (400, 413, 422) or "denied the request" in str(error):
             raise SpecError(
                 f"The cluster does not accept the {' '.join(address_of(item))}. {error}"
             ) from None

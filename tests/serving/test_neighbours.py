@@ -213,3 +213,30 @@ def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
     site.kube.patch("deployment", "web", {"spec": {"progressDeadlineSeconds": 1}})
     with pytest.raises(RolloutFailed, match=r"has timed out progressing\. 0 of 1 new pods are ready"):
         sense(site)
+
+
+def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
+    def task(version, run=SERVE, rollout="surge"):
+        return site.task(version, run, {"rollout": rollout}, queue.keys())
+
+    first = task("one").run()
+    pods, versions = site.pod_names(), site.versions()
+    assert len(site.kube.get("workloads")) == 1
+    # Kueue's webhook has added to the template, which is neither a change nor an edit by hand.
+    assert (task("one").run(), site.versions(), site.pod_names()) == (first, versions, pods)
+
+    held = task("two")
+    waiting = held.start()
+    assert "set serving.rollout to replace" in held.wait_for_line("held back by kueue.x-k8s.io/admission")
+    queue.change(queue.quota("20m"))
+    assert waiting.result(120)["revision"] == 2
+    good = site.pod_names()
+    assert task("three", CRASH).failure().rolled_back
+    wait_until(lambda: site.pod_names() == good, "the rollback")
+
+    # Kueue lets no Deployment with ready pods leave its queue.
+    with pytest.raises(SpecError, match="queue-name"):
+        site.deploy("four")
+    site.wait_for_answer("two")
+    KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id).execute({})
+    assert site.kube.names("pods") == []
