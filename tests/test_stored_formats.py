@@ -106,7 +106,14 @@ def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
     del stored["new"]["later"]
     assert json.loads(record.annotation[OURS + "rollout"]) == stored
 
-    packet = {"stems": {"digest": "web-b"}, "others": [], "before": None, "sets_count": True}
+    packet = {
+        "stems": {"digest": "web-b"},
+        "others": [],
+        "before": None,
+        "count": 2,
+        "placements": {"digest": None},
+        "managers": [],
+    }
     packed = base64.b64encode(zlib.compress(json.dumps(packet | {"later": 1}).encode()))
     client = Mock(find=AsyncMock(return_value={"data": {"packet.json.z": packed}}))
     assert asdict(asyncio.run(read_packet(client, deployment, record.new))) == packet

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor.cluster.client import Client
@@ -17,8 +18,8 @@ from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.servers.autoscalers import suits_aibrix
 from airflow_provider_konduktor.manifests.supplies import Supplies
-from airflow_provider_konduktor.serving.begin import Goods
 from airflow_provider_konduktor.serving.lookup import has_aibrix
+from airflow_provider_konduktor.serving.wish import Goods
 from airflow_provider_konduktor.spec.load import LoadedTask
 
 if TYPE_CHECKING:
@@ -39,9 +40,11 @@ def goods_to_serve(
     if isinstance(plan.loaded, LoadedTask) and suits_aibrix(plan.loaded.task):
         supplies.has_aibrix = session.call(has_aibrix)
     _told(plan.draft(identity, supplies, inventory), log)
-    return Goods(
-        lambda stem: plan.draft(replace(identity, name=stem), supplies, inventory).objects, supplies.found
-    )
+
+    def objects(inventory: Inventory | None, stem: str) -> list[Object]:
+        return plan.draft(replace(identity, name=stem), supplies, inventory).objects
+
+    return Goods(partial(objects, inventory), partial(objects, None), supplies.found)
 
 
 def _fitted(

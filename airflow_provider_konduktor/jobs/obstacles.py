@@ -12,6 +12,8 @@ KUEUE_SECONDS = 10
 STUCK_SECONDS = 30
 ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 HOPELESS_WAITS = ("InvalidImageName", "ErrImageNeverPull")
+# The kubelet's message is what the hook printed, which may hold a secret.
+HOOK_OUTPUT = "`kubectl describe pod` shows what the hook printed."
 
 
 def obstacles(state: JobState, now: float) -> dict[str, str]:
@@ -147,7 +149,7 @@ def _of_containers(rank: Rank) -> dict[str, str]:
 def waits_of(rank: Rank) -> list[tuple[str, str]]:
     waits = (container["state"].get("waiting", {}) for container in rank.containers)
     return [
-        (wait["reason"], wait.get("message", ""))
+        (wait["reason"], HOOK_OUTPUT if wait["reason"].endswith("HookError") else wait.get("message", ""))
         for wait in waits
         if wait.get("reason") and wait["reason"] not in ORDINARY_WAITS
     ]

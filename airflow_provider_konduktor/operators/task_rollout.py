@@ -23,12 +23,14 @@ from airflow_provider_konduktor.operators.planning import origin_of, plan_run
 from airflow_provider_konduktor.operators.ticket import Ticket
 from airflow_provider_konduktor.reporting import conclude_rollout, log_event, returned
 from airflow_provider_konduktor.serving import lookup, settle
-from airflow_provider_konduktor.serving.begin import Answer, Step, Wish, begin, objection
+from airflow_provider_konduktor.serving.begin import begin
 from airflow_provider_konduktor.serving.follow import Following
 from airflow_provider_konduktor.serving.outcome import NO_CONTACT, DeploymentSummary, Ending, RolloutRef
 from airflow_provider_konduktor.serving.plan import ServerPlan, rollout_id
 from airflow_provider_konduktor.serving.record import Record, Terms
 from airflow_provider_konduktor.serving.scores import checked_metadata
+from airflow_provider_konduktor.serving.turn import first_look
+from airflow_provider_konduktor.serving.wish import Answer, Step, Wish
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
@@ -85,6 +87,8 @@ class TaskRollout:
                 raise AirflowSkipException(answer.note)
             if answer.note:
                 self._log.info("%s", answer.note)
+            for warning in answer.warnings:
+                self._log.warning("%s", warning)
             if answer.step is Step.UNCHANGED:
                 return self._finish(Ending(self._summary(ref)))
             if answer.step is Step.BEGUN:
@@ -96,6 +100,7 @@ class TaskRollout:
             raise AirflowTaskTerminated(reason)
         if self._operator.wait_for_completion:
             return self._finish(self._wait(ref, is_own=True))
+        self._session.call(settle.converge_early, ref)
         new = self._record(ref).new
         summary = self._summary(ref)
         return returned(replace(summary, metadata=new.metadata) if new and new.id == ref.rollout else summary)
@@ -158,6 +163,7 @@ class TaskRollout:
             timeout=operator.startup_timeout,
             queue_timeout=plan.layers.own.queue_timeout,
             rollback=operator.rollback,
+            take_over=operator.take_over,
             by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
         )
         wish = Wish(
@@ -166,17 +172,16 @@ class TaskRollout:
             terms,
             checked_metadata(operator.metadata, goals),
             goals,
-            operator.take_over,
-            operator.wait_for_completion,
             keeps_selector=isinstance(plan.loaded, LoadedTask),
         )
-        if answer := session.call(objection, wish):
+        earlier, answer = self._own, session.call(first_look, wish)
+        if answer and answer.step is Step.ANOTHERS_TURN:
             return wish, answer
-        goods = goods_to_serve(session, plan, wish.identity, operator.storage_conn_id, self._log)
-        earlier = self._own
-        self._ticket = Ticket(token, ref.name, ref.namespace, ti.max_tries)
-        self._ticket.save(self._context)
-        answer = session.call(begin, wish, goods)
+        if not answer:
+            goods = goods_to_serve(session, plan, wish.identity, operator.storage_conn_id, self._log)
+            self._ticket = Ticket(token, ref.name, ref.namespace, ti.max_tries)
+            self._ticket.save(self._context)
+            answer = session.call(begin, wish, goods)
         if earlier:  # Only now can no request of that try still land.
             session.call(settle.discard_unused, earlier)
         return wish, answer
@@ -218,8 +223,8 @@ class TaskRollout:
         return conclude_rollout(self._log, self._context, ending)
 
     def _withdraw(self, ref: RolloutRef, reason: str) -> None:
-        if ended := self._session.call(settle.withdraw, ref, reason):
-            self._log.info("%s", ended.summary)
+        if told := self._session.call(settle.withdraw, ref, reason):
+            self._log.info("%s", told)
 
     def _record(self, ref: RolloutRef) -> Record:
         state = self._session.call(lookup.read, ref)

@@ -4,23 +4,24 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
-from airflow_provider_konduktor.cluster.client import FIELD_MANAGER, Client
+from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.jobs.outcome import known_keys
 from airflow_provider_konduktor.manifests import conventions
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import SERVER_LABEL
-from airflow_provider_konduktor.manifests.merge import merged
 from airflow_provider_konduktor.serving.plan import stem_of
 from airflow_provider_konduktor.serving.record import Address, Version
+from airflow_provider_konduktor.serving.takeover import take_fields
 from airflow_provider_konduktor.spec.tree import dig
 
 PACKET_KEY = "packet.json.z"
 # No object has it, so an apply under it can only create.
 NO_VERSION = "1"
+TAKE_OVER = "It is left as it is. Choose another name, or pass take_over=True once."
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,17 @@ class Packet:
         stems: For a digest of some Secrets' content, how the names begin of those that have it.
         others: The Services and the autoscaler.
         before: The Deployment as it was while the last good version served.
-        sets_count: Whether the rollout sets the count of replicas.
+        count: That of the replicas, unless it is an autoscaler's.
+        placements: For a digest of the pod without its choice of nodes, the affinity that was chosen.
+        managers: Those of the fields of a Deployment that is taken over.
     """
 
     stems: dict[str, str]
     others: list[Object]
     before: Object | None
-    sets_count: bool
+    count: int | None
+    placements: dict[str, Object | None] = field(default_factory=dict)
+    managers: list[Object] = field(default_factory=list)
 
     @property
     def data(self) -> dict[str, str]:
@@ -49,8 +54,11 @@ def packet_name(name: str, rollout: str) -> str:
 
 
 def possible_secrets(name: str, rollout: str) -> list[str]:
-    own = (each for kind, each in conventions.dependents(stem_of(name, rollout)) if kind == "Secret")
-    return [*own, packet_name(name, rollout)]
+    return [*secrets_of(stem_of(name, rollout)), packet_name(name, rollout)]
+
+
+def secrets_of(stem: str) -> list[str]:
+    return [each for kind, each in conventions.dependents(stem) if kind == "Secret"]
 
 
 async def read_packet(client: Client, deployment: Object, version: Version | None) -> Packet | None:
@@ -96,29 +104,39 @@ async def apply_over(client: Client, item: Object, live: Object | None, dry_run:
     return await apply(client, item | {"metadata": item["metadata"] | conditions}, dry_run)
 
 
-async def take_fields(client: Client, kind: str, live: Object) -> Object:
-    """Become the manager of all that was written to it, so that an apply removes what our spec lacks."""
-    about = live["metadata"]
-    written = [each for each in about.get("managedFields", ()) if not each.get("subresource")]
-    if not written:
-        return live
-    fields = merged({}, *(each["fieldsV1"] for each in written))
-    ours = written[0] | {"manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
-    entries = [ours, *(each for each in about["managedFields"] if each not in written)]
-    patch = {"metadata": {"resourceVersion": about["resourceVersion"], "managedFields": entries}}
-    return await client.patch(kind, about["namespace"], about["name"], patch)
-
-
 async def find_all(client: Client, namespace: str, addresses: Iterable[Address]) -> dict[Address, Object]:
     """Those that exist, but for Secrets."""
     sought = sorted(each for each in set(addresses) if each[0] != "Secret")
     return {each: item for each in sought if (item := await client.find(each[0], namespace, each[1]))}
 
 
+def describe_leaving(item: Object) -> str:
+    held = "".join(
+        f", and is held by the finalizer {each}" for each in item["metadata"].get("finalizers", ())[:1]
+    )
+    return f"The {' '.join(address_of(item))} is being deleted{held}."
+
+
+def check_free(
+    deployment: Object, wanted: list[Object], found: dict[Address, Object], take_over: bool
+) -> None:
+    for kind, name in filter(found.__contains__, map(address_of, wanted)):
+        live = found[kind, name]
+        if not (take_over or is_ours(live, deployment)):
+            raise SpecError(f"A {kind} named {name} exists, and is not this server's. {TAKE_OVER}")
+        if "deletionTimestamp" in live["metadata"]:
+            raise SpecError(f"{describe_leaving(live)} Deploy again once it has gone.")
+
+
 async def converge(
-    client: Client, deployment: Object, wanted: list[Object], found: dict[Address, Object]
+    client: Client,
+    deployment: Object,
+    wanted: list[Object],
+    found: dict[Address, Object],
+    take_over: bool = False,
 ) -> None:
     """Remove those of `found` that are ours and not wanted, and apply the wanted."""
+    check_free(deployment, wanted, found, take_over)
     for (kind, name), live in found.items():
         if is_ours(live, deployment) and (kind, name) not in map(address_of, wanted):
             await client.delete(

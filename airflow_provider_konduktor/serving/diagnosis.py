@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from airflow_provider_konduktor.cluster.client import Client
+from airflow_provider_konduktor.cluster.hiding import mask_for
 from airflow_provider_konduktor.cluster.redaction import redacted
+from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.complaints import HOPELESS, INCIDENTAL, PASSES_AT_ONCE, key_of, time_of
 from airflow_provider_konduktor.jobs.diagnosis import Casualty, cause_of, duration
 from airflow_provider_konduktor.jobs.obstacles import HOPELESS_WAITS, waits_of
@@ -61,7 +64,7 @@ class Diagnosis:
     def obstacles(self) -> dict[str, str]:
         """A sentence for each thing in the way, by a key that stays the same while that thing does."""
         found: dict[str, str] = {}
-        if self._state.deployment["spec"].get("paused"):
+        if self._state.deployment["spec"].get("paused") and not self._state.record.claimed_by:
             found["paused"] = "It is paused, until `kubectl rollout resume`."
         if refusal := self._refusal():
             found[key_of(refusal)] = f"Its pods cannot be created: {refusal}"
@@ -115,22 +118,13 @@ class Diagnosis:
                 yield Fault(0 if hopeless else since + STUCK_SECONDS, reason, cause, replica)
 
     def _crash_loops(self, replica: Replica) -> Iterator[Fault]:
-        """One crash may be bad luck. After a second the kubelet backs off, so this state is seen."""
-        sidecars = {
-            each["name"] for each in replica.pod["spec"].get("initContainers", ()) if "restartPolicy" in each
-        }
-        lasting = sidecars | {each["name"] for each in replica.pod["spec"]["containers"]}
-        for status in replica.containers:
+        for status in replica.crash_loops:
             name, ending = status["name"], ending_of(status)
-            is_down = "running" not in status["state"] and (ending.get("exitCode") or name in lasting)
-            if ending and is_down and status.get("restartCount"):
-                reason = "OOMKilled" if ending.get("reason") == "OOMKilled" else CRASH_LOOP
-                if replica.report and replica.report.step == "smoke":
-                    reason = "SmokeFailed"
-                cause = f"the pod {replica.name} on node {replica.node} {self._crash(replica, name, ending)}"
-                yield Fault(
-                    0, reason, f"{cause} It has ended {status['restartCount'] + 1} times.", replica, name
-                )
+            reason = "OOMKilled" if ending.get("reason") == "OOMKilled" else CRASH_LOOP
+            if replica.report and replica.report.step == "smoke":
+                reason = "SmokeFailed"
+            cause = f"the pod {replica.name} on node {replica.node} {self._crash(replica, name, ending)}"
+            yield Fault(0, reason, f"{cause} It has ended {status['restartCount'] + 1} times.", replica, name)
 
     def _crash(self, replica: Replica, container: str, ending: Object) -> str:
         casualty, probe = Casualty(replica, container, ending), self._warnings.get((replica.uid, "Unhealthy"))
@@ -148,10 +142,13 @@ class Diagnosis:
             if state.is_observed and progress.get("reason") == "ProgressDeadlineExceeded":
                 yield Fault(0, progress["reason"], f"{progress['message']} {self.describe_wait()}", first)
             return
+        if state.has_served:
+            return
         if limit := rollout.terms.timeout:
             # Afresh for each pod that gets ready, since they may load one after another. But one may flap.
             since = max([rollout.started_at, *(each.ready_at or 0 for each in state.new_pods)])
-            at = min(since + limit, rollout.started_at + limit * max(state.replicas, 1))
+            each_pod = limit + state.deployment["spec"].get("minReadySeconds", 0)
+            at = min(since + each_pod, rollout.started_at + each_pod * max(state.replicas, 1))
             cause = (
                 f"its pods were not ready within startup_timeout ({duration(limit)}). {self.describe_wait()}"
             )
@@ -180,6 +177,19 @@ class Diagnosis:
 
     def _safe(self, message: str) -> str:
         return " ".join(redacted(message, self._state.deployment).replace("\0", "").split())
+
+
+async def shown_warnings(client: Client, state: DeploymentState, warnings: Iterable[Object]) -> list[Object]:
+    """Those about new pods. The kubelet quotes what a probe printed, which may hold a secret."""
+    pods, shown = {each.uid: each for each in state.new_pods if each.ready_at is None}, []
+    for event in warnings:
+        if replica := pods.get(event["involvedObject"].get("uid")):
+            try:
+                message = (await mask_for(client, replica.log_source().hidden))(event.get("message", ""))
+            except ClusterError:
+                message = "Its message is not shown, since the pod's secrets could not be read to hide them."
+            shown.append(event | {"message": message})
+    return shown
 
 
 def _waits(replica: Replica) -> list[tuple[str, str]]:

@@ -17,14 +17,15 @@ from airflow_provider_konduktor.jobs.reminder import Reminder
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.serving import settle
 from airflow_provider_konduktor.serving.alarm import SERVICES, Alarm
-from airflow_provider_konduktor.serving.diagnosis import Diagnosis, Fault
-from airflow_provider_konduktor.serving.lookup import endpoint_of, read
+from airflow_provider_konduktor.serving.diagnosis import Diagnosis, Fault, shown_warnings
+from airflow_provider_konduktor.serving.lookup import endpoint_of, leaving, read
 from airflow_provider_konduktor.serving.outcome import DeploymentSummary, Ending, RolloutRef, Setback
 from airflow_provider_konduktor.serving.record import Rollout, Verdict
 from airflow_provider_konduktor.serving.state import DeploymentState, Replica
 
 FIRST_REMINDER_SECONDS = 300
 WAITING = "waiting"
+WHO_REMOVES = "A run that waits its turn removes a first version that fails, and its log then has the cause."
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Following:
 
     Attributes:
         is_own: The rollout is the follower's own, so a new pod's log is streamed and an address awaited.
-        until_gone: Wait only for a Deployment that is being deleted to go.
+        until_gone: Wait only for a Deployment or its Service, which is being deleted, to go.
         seconds: How long to follow. After that the events end with no Ending. 0 takes one look.
         bookmark: Where an earlier follower stopped.
     """
@@ -113,16 +114,14 @@ class _Follower:
     async def _look_at(self, state: DeploymentState | None) -> None:
         ref = self._ref
         if self._how.until_gone:
-            if not (state and state.is_leaving):
+            if not (going := await leaving(self._cluster, ref, state, math.inf)):
                 self._end(None)
+            for item in (each for each in going if each["kind"] == SERVICES.kind):
+                self._alarm.subscribe(SERVICES, item["metadata"]["name"])
         elif state and not state.is_leaving:
             await self._look_at_present(state)
         elif ref.rollout or self._told.uid:
-            self._end(
-                None,
-                self._seen
-                or Setback(f"The Deployment {ref.name} was deleted before it had rolled out.", "Deleted"),
-            )
+            self._lost("Deleted", f"The Deployment {ref.name} was deleted before it had rolled out.")
         else:
             self._tell({"absent": f"There is no Deployment {ref.namespace}/{ref.name}. Waiting for it."})
 
@@ -131,18 +130,12 @@ class _Follower:
         if verdict := state.record.verdict(own or self._told.uid):
             await self._report(state, verdict)
         elif own and not (rollout and rollout.id == own):
-            self._end(
-                None,
-                self._seen
-                or Setback(
-                    f"{state.name} has been replaced, and no longer tells of this rollout.", "Replaced"
-                ),
-            )
+            self._lost("Replaced", f"{state.name} has been replaced, and no longer tells of this rollout.")
         elif rollout and own and state.was_edited:
             await self._fail(
                 state, Fault(0, "Replaced", "its template is no longer the one that was applied.")
             )
-        elif not state.rolled_out:
+        elif not (state.has_served if own else state.rolled_out):
             await self._wait(state, rollout)
         elif own:
             self._stream(state, rollout)
@@ -151,7 +144,8 @@ class _Follower:
             await self._await_address(state, state.summary(), math.inf)
 
     async def _wait(self, state: DeploymentState, rollout: Rollout | None) -> None:
-        diagnosis, now = Diagnosis(state, self._alarm.warnings.values()), time.time()
+        warnings = await shown_warnings(self._cluster, state, list(self._alarm.warnings.values()))
+        diagnosis, now = Diagnosis(state, warnings), time.time()
         self._stream(state, rollout)
         fault = diagnosis.next_fault(rollout, self._sightings, now)
         if fault and fault.at <= now:
@@ -249,6 +243,9 @@ class _Follower:
         if (progress := Progress(subject or self._told.uid, None, tuple(facts))) != self._told:
             self._news.append(progress)
             self._told = progress
+
+    def _lost(self, reason: str, summary: str) -> None:
+        self._end(None, self._seen or Setback(f"{summary} {WHO_REMOVES}", reason))
 
     def _end(self, summary: DeploymentSummary | None, failure: Setback | None = None) -> None:
         ref = self._ref

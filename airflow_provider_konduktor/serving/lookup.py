@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from airflow_provider_konduktor.cluster.client import ROOTS, Client
 from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.manifests.identity import SERVER_LABEL
 from airflow_provider_konduktor.manifests.servers.autoscalers import POD_AUTOSCALER
 from airflow_provider_konduktor.serving.outcome import DeploymentSummary, RolloutRef
 from airflow_provider_konduktor.serving.state import DeploymentState, Replica, is_owned
@@ -20,6 +21,15 @@ async def read(client: Client, ref: RolloutRef, patience: float | None = None) -
     sets, _ = await client.list("ReplicaSet", ref.namespace, selector, patience)
     pods, _ = await client.list("Pod", ref.namespace, selector, patience)
     return DeploymentState(deployment, [each for each in sets if is_owned(each, deployment)], pods)
+
+
+async def leaving(
+    client: Client, ref: RolloutRef, state: DeploymentState | None, patience: float | None = None
+) -> list[Object]:
+    """What is being deleted of a server. A cloud takes minutes to let a load balancer's Service go."""
+    services, _ = await client.list("Service", ref.namespace, f"{SERVER_LABEL}={ref.name}", patience)
+    found = [*([state.deployment] if state else ()), *(each | {"kind": "Service"} for each in services)]
+    return [each for each in found if "deletionTimestamp" in each["metadata"]]
 
 
 def _selector_text(selector: Object) -> str:

@@ -23,6 +23,7 @@ class Terms(BaseModel):
     timeout: float | None = None
     queue_timeout: float | None = None
     rollback: bool = True
+    take_over: bool = False
     by: str = ""
 
 
@@ -35,12 +36,13 @@ class Version(BaseModel):
 
 
 class Rollout(Version):
-    """`template` is a digest of the pods' template as the cluster stored it."""
+    """`template` is a digest of the pods' template as the cluster stored it, and `replaces` of the last."""
 
     id: str
     terms: Terms = Terms()
     started_at: float = 0
     template: str | None = None
+    replaces: str | None = None
 
 
 class Verdict(BaseModel):
@@ -96,6 +98,10 @@ class Record(BaseModel):
     @property
     def objects(self) -> set[Address]:
         return {address for each in (self.good, self.new) if each for address in each.objects}
+
+    @property
+    def has_autoscaler(self) -> bool:
+        return any(kind.endswith("Autoscaler") for kind, _ in self.objects)
 
     def verdict(self, rollout: str | None) -> Verdict | None:
         return next((each for each in self.verdicts if each.id == rollout), None)

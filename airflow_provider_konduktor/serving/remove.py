@@ -27,9 +27,8 @@ async def remove(cluster: Cluster, ref: RolloutRef) -> bool:
         await dependents.converge(
             cluster, live, [], await dependents.find_all(cluster, ref.namespace, record.objects)
         )
-        await dependents.delete_secrets(
-            cluster, ref.namespace, (name for kind, name in record.objects if kind == "Secret")
-        )
+        secrets = [name for kind, name in record.objects if kind == "Secret"]
+        await dependents.delete_secrets(cluster, ref.namespace, [*secrets, *record.trash])
     pods, _ = await cluster.list("Pod", ref.namespace, HASH_LABEL)
     await _wait_for(cluster, ref, [each for each in pods if ref.name in deployments_of(each)])
     return live is not None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,13 +10,15 @@ import tenacity
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError
+from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.manifests.conventions import Object
-from airflow_provider_konduktor.serving import dependents
+from airflow_provider_konduktor.serving import dependents, takeover
 from airflow_provider_konduktor.serving.dependents import Packet, address_of
 from airflow_provider_konduktor.serving.lookup import read
 from airflow_provider_konduktor.serving.outcome import RolloutRef, Setback
 from airflow_provider_konduktor.serving.record import Record, Rollout, Verdict, Version
 from airflow_provider_konduktor.serving.state import DeploymentState
+from airflow_provider_konduktor.spec.tree import dig
 
 T = TypeVar("T")
 # Each is a write that another writer won. Most often that is the controller, with a new status.
@@ -49,32 +52,48 @@ async def as_it_is_now(client: Client, state: DeploymentState) -> Object:
     return live
 
 
-async def write_record(client: Client, live: Object, record: Record) -> Object:
+async def write_record(client: Client, live: Object, record: Record, spec: Object | None = None) -> Object:
     about = live["metadata"]
     patch = {"metadata": {"resourceVersion": about["resourceVersion"], "annotations": record.annotation}}
-    return await client.patch("Deployment", about["namespace"], about["name"], patch)
+    return await client.patch("Deployment", about["namespace"], about["name"], patch | {"spec": spec or {}})
 
 
-async def converge(client: Client, state: DeploymentState, wanted: list[Object]) -> None:
+async def converge(client: Client, state: DeploymentState, wanted: list[Object], take_over: bool) -> None:
     found = await dependents.find_all(
         client, state.namespace, {*state.record.objects, *map(address_of, wanted)}
     )
     # After those were read, so that a follower which stalls here cannot undo what a later run applies.
     await as_it_is_now(client, state)
-    await dependents.converge(client, state.deployment, wanted, found)
+    await dependents.converge(client, state.deployment, wanted, found, take_over)
 
 
-async def keep(client: Client, ref: RolloutRef) -> None:
-    """The Service and the autoscaler change only now, so a bad version never touches them."""
+async def converge_early(client: Client, ref: RolloutRef) -> None:
+    """For a rollout that no one will be following when its pods are ready."""
 
     async def attempt() -> None:
         state = await read(client, ref)
-        if not (state and (new := _under_way(state, ref)) and state.rolled_out):
+        if not (state and (new := _under_way(state, ref))):
             return
-        objects = set(new.objects)
         if packet := await dependents.read_packet(client, state.deployment, new):
-            await converge(client, state, packet.others)
+            await converge(client, state, packet.others, new.terms.take_over)
+
+    await racing(attempt)
+
+
+async def keep(client: Client, ref: RolloutRef) -> bool:
+    """If it has come to serve. The Service and the autoscaler change only now, so no bad version does it."""
+
+    async def attempt() -> bool:
+        state = await read(client, ref)
+        if not (state and (new := _under_way(state, ref)) and state.has_served) or state.was_edited:
+            return False
+        objects, spec = set(new.objects), {}
+        if packet := await dependents.read_packet(client, state.deployment, new):
+            await converge(client, state, packet.others, new.terms.take_over)
             objects = {each for each in objects if each[0] == "Secret"} | set(map(address_of, packet.others))
+            # The last version's autoscaler has had a hand in it until now.
+            if packet.count is not None and state.record.has_autoscaler:
+                spec = {"replicas": packet.count}
         verdict = Verdict(
             id=new.id,
             at=time.time(),
@@ -85,9 +104,10 @@ async def keep(client: Client, ref: RolloutRef) -> None:
         record = state.record.ended(
             verdict, Version(id=new.id, metadata=new.metadata, objects=sorted(objects))
         )
-        await write_record(client, await as_it_is_now(client, state), record)
+        await write_record(client, await as_it_is_now(client, state), record, spec)
+        return True
 
-    await racing(attempt)
+    return await racing(attempt)
 
 
 async def give_up(client: Client, ref: RolloutRef, setback: Setback) -> Setback | None:
@@ -116,44 +136,56 @@ async def tidy(client: Client, ref: RolloutRef) -> None:
     """What is left to do once the rollout's verdict is written, whoever wrote it."""
 
     async def attempt() -> None:
-        if not (live := await client.find("Deployment", ref.namespace, ref.name)):
+        if not (state := await read(client, ref)):
             return
-        record = (state := DeploymentState(live)).record
-        await dependents.delete_secrets(client, ref.namespace, record.trash)
+        record = state.record
+        await discard(client, state, record.trash)
         latest = record.verdicts[0] if record.verdicts and not record.new else None
         if latest and latest.id == ref.rollout and latest.rolled_back and record.good:
-            packet = await dependents.read_packet(client, live, record.good)
+            packet = await dependents.read_packet(client, state.deployment, record.good)
             if packet or not record.good.id:
-                await converge(client, state, packet.others if packet else [])
+                # The rollout's failure is the one to report. The next run meets this one again.
+                with suppress(SpecError):
+                    await converge(client, state, packet.others if packet else [], take_over=False)
 
     await racing(attempt)
 
 
-async def withdraw(client: Client, ref: RolloutRef, reason: str) -> Setback | None:
-    """For a task that ends before its rollout has, or before it has even begun."""
+async def withdraw(client: Client, ref: RolloutRef, reason: str) -> str | None:
+    """For a task that ends before its rollout has a verdict, or has even begun. Says what became of it."""
     assert ref.rollout is not None
     client.trust_credentials()
-    ended = await give_up(
-        client, ref, Setback(f"The rollout of {ref.name} was ended, because {reason}.", "Cancelled")
-    )
+    told = None
+    with suppress(SpecError):
+        if await keep(client, ref):
+            told = f"The rollout of {ref.name} is kept, although {reason}: it had already come to serve."
+    cancelled = Setback(f"The rollout of {ref.name} was ended, because {reason}.", "Cancelled")
+    if not told and (ended := await give_up(client, ref, cancelled)):
+        told = ended.summary
     await tidy(client, ref)
     await discard_unused(client, ref)
-    return ended
+    return told
 
 
 async def discard_unused(client: Client, ref: RolloutRef) -> None:
     """What a rollout made, and no version needs."""
 
     async def attempt() -> None:
-        if not (ref.rollout and (live := await client.find("Deployment", ref.namespace, ref.name))):
+        if not (ref.rollout and (state := await read(client, ref))):
             return
-        if (state := DeploymentState(live)).record.claimed_by == ref.rollout:
+        if state.record.claimed_by == ref.rollout:
             await _remove_first(client, state)
         names = dependents.possible_secrets(ref.name, ref.rollout)
-        unused = [name for name in names if ("Secret", name) not in state.record.objects]
-        await dependents.delete_secrets(client, ref.namespace, unused)
+        await discard(client, state, [name for name in names if ("Secret", name) not in state.record.objects])
 
     await racing(attempt)
+
+
+async def discard(client: Client, state: DeploymentState, secrets: list[str]) -> set[str]:
+    """Returns those that are spared, for pods of a failed version that serve until others are ready."""
+    spared = {name for stem in state.stems_in_use for name in dependents.secrets_of(stem) if name in secrets}
+    await dependents.delete_secrets(client, state.namespace, (each for each in secrets if each not in spared))
+    return spared
 
 
 def _under_way(state: DeploymentState, ref: RolloutRef) -> Rollout | None:
@@ -193,10 +225,20 @@ async def _roll_back(
     )
     record = state.record.ended(_verdict(new, told), good)
     live = await as_it_is_now(client, state)
-    spec = before["spec"] | ({} if packet.sets_count else {"replicas": live["spec"]["replicas"]})
+    spec = before["spec"] | ({"replicas": live["spec"]["replicas"]} if packet.count is None else {})
+    if _has_displaced(state):  # A surge back would wait for ever for the places that its pods hold.
+        spec["strategy"] = live["spec"]["strategy"]
     about = before["metadata"] | {"annotations": before["metadata"]["annotations"] | record.annotation}
     await dependents.apply_over(client, before | {"metadata": about, "spec": spec}, live)
+    await racing(lambda: takeover.give_fields_back(client, live, packet.managers))
     return told
+
+
+def _has_displaced(state: DeploymentState) -> bool:
+    """Whether old pods may have had to go before new ones were ready."""
+    old = sum(each["spec"]["replicas"] for each in state.replica_sets if each is not state.new_set)
+    allowed = dig(state.deployment, "spec", "strategy", "rollingUpdate", "maxUnavailable") not in (0, "0%")
+    return allowed and (old < state.replicas or not state.is_observed)
 
 
 async def _remove_first(client: Client, state: DeploymentState) -> None:

@@ -28,9 +28,9 @@ def _template(item: Object, *without: str) -> object:
     return template["spec"], [{key: each[key] for key in each.keys() - set(without)} for each in about]
 
 
-def template_digest(deployment: Object) -> str:
-    """`kubectl rollout restart` leaves it as it is."""
-    return digest(_template(deployment, RESTARTED_AT))
+def template_digest(item: Object) -> str:
+    """The same for a Deployment and its ReplicaSet. `kubectl rollout restart` leaves it as it is."""
+    return digest(_template(item, RESTARTED_AT, HASH_LABEL))
 
 
 def is_owned(item: Object, owner: Object) -> bool:
@@ -65,6 +65,21 @@ class Replica(Rank):
     def ready_at(self) -> float | None:
         ready = condition(self.pod, "Ready")
         return seconds(ready["lastTransitionTime"]) if ready.get("status") == "True" else None
+
+    @property
+    def crash_loops(self) -> list[Object]:
+        """Statuses of containers that are down for the second time. One crash may be bad luck."""
+        spec = self.pod["spec"]
+        sidecars = (each for each in spec.get("initContainers", ()) if "restartPolicy" in each)
+        lasting = {each["name"] for each in (*sidecars, *spec["containers"])}
+        return [
+            each
+            for each in self.containers
+            if each.get("restartCount")
+            and "running" not in each["state"]
+            and (ending := ending_of(each))
+            and (ending.get("exitCode") or each["name"] in lasting)
+        ]
 
 
 def ending_of(status: Object) -> Object:
@@ -146,16 +161,50 @@ class DeploymentState:
         )
 
     @property
+    def has_served(self) -> bool:
+        """Rolled out now, or at some time since the latest rollout began. Pods get evicted."""
+        is_broken = not self.new_ready and any(each.crash_loops for each in self.new_pods)
+        return self.rolled_out or (self._was_complete and not is_broken)
+
+    @property
+    def _was_complete(self) -> bool:
+        """The controller leaves this condition alone until pods of another template appear."""
+        progress, new = condition(self.deployment, "Progressing"), self.record.new
+        if not (new and self.new_set and progress.get("reason") == "NewReplicaSetAvailable"):
+            return False
+        has_new_template = new.replaces != template_digest(self.deployment)
+        is_fresh = has_new_template or seconds(progress["lastUpdateTime"]) > new.started_at
+        return (
+            self.is_observed and is_fresh and f'"{self.new_set["metadata"]["name"]}"' in progress["message"]
+        )
+
+    @property
     def was_edited(self) -> bool:
         """Something else has changed the pods' template since the latest rollout began."""
         new = self.record.new
         return new is not None and new.template not in (None, template_digest(self.deployment))
 
     @property
+    def new_serves(self) -> bool:
+        """Whether the latest rollout's version has taken over. An edit by hand leaves it that version."""
+        if not (new := self.record.new):
+            return False
+        if not self.was_edited:
+            return self.has_served
+        ready = {template_digest(each) for each in self.replica_sets if dig(each, "status", "readyReplicas")}
+        return bool(ready) and new.replaces not in ready
+
+    @property
+    def stems_in_use(self) -> set[str]:
+        """Of the Secrets that pods which still take requests would need in order to restart."""
+        pods = (Replica(0, each, False) for each in self.pods)
+        return {each.stem for each in pods if each.ready_at and not each.leaving}
+
+    @property
     def metadata(self) -> dict[str, Any]:
         """That of the version which serves."""
         record = self.record
-        version = record.new if record.new and self.rolled_out and not self.was_edited else record.good
+        version = record.new if self.new_serves else record.good
         return version.metadata if version else {}
 
     def summary(self, endpoint: str | None = None) -> DeploymentSummary:

@@ -29,7 +29,7 @@ class DeploymentTrigger(FollowingTrigger):
         konduktor_conn_id: As for `KonduktorHook`.
         rollout: The id of one of ours, which is then kept or rolled back. Without it, nothing is changed.
         owns_rollout: Stream a new pod's log, and roll back if a person ends or clears the deferred task.
-        until_gone: Wait only for a Deployment that is being deleted to go.
+        until_gone: Wait only for a Deployment or its Service, which is being deleted, to go.
         min_seconds: Fire no sooner than this after starting.
     """
 
@@ -76,8 +76,6 @@ class DeploymentTrigger(FollowingTrigger):
 
     async def _stop(self, reason: str) -> dict[str, list[str]]:
         async with self._connect() as (cluster, namespace):
-            if ended := await settle.withdraw(
-                cluster, RolloutRef(self.name, namespace, self.rollout), reason
-            ):
-                self.log.info("%s", ended.summary)
+            if told := await settle.withdraw(cluster, RolloutRef(self.name, namespace, self.rollout), reason):
+                self.log.info("%s", told)
         return {}

@@ -1,30 +1,23 @@
 """A server among other people's objects: manifests, takeovers, autoscalers and load balancers."""
 
+import json
+
 import pytest
 import yaml
 
 from airflow_provider_konduktor import (
-    DeploymentSensor,
-    KonduktorServeDeleteOperator,
     RolloutFailed,
     SpecError,
 )
 from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.session import open_session
 from airflow_provider_konduktor.jobs.leftovers import holdings
+from airflow_provider_konduktor.manifests.metadata import LAST_APPLIED
 from sandbox.waiting import wait_until
-from tests.support.servers import CRASH, SERVE, Task, manifest, service
+from tests.support.servers import CRASH, HELD, SERVE, Task, manifest, service
 
 SCALED = {"min_replicas": 1, "max_replicas": 3}
 SMALL = {"cpus": "10m+"}
-
-
-def sense(site, **arguments):
-    sensor, task = (
-        DeploymentSensor(task_id="wait", name="web", konduktor_conn_id=site.conn_id, **arguments),
-        Task(None, None),
-    )
-    return sensor.poke({"ti": task.ti, "task": sensor, "task_state_store": task.store})
 
 
 def test_a_manifest_is_served_with_its_service_and_rolled_back(site, monkeypatch):
@@ -57,13 +50,29 @@ def test_a_manifest_is_served_with_its_service_and_rolled_back(site, monkeypatch
     assert site.kube.names("services") == ["other"]
     site.wait_for_answer("three")
 
+    moved = yaml.safe_load(yaml.safe_dump([manifest("four"), service("other")]).replace("8000", "9000"))
+    (moving := task(*moved)).run()
+    assert "Requests may fail" in moving.wait_for_line("The Service other does not fit the new pods' port")
+
 
 def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
     site.kube.create(service())
     with pytest.raises(SpecError, match="A Service named web exists, and is not this server's"):
         site.deploy("ours")
-    site.kube.create(manifest("theirs"))
-    assert sense(site).xcom_value == {
+    uid = site.kube("create", "configmap", "app", "--output=jsonpath={.metadata.uid}")
+    about = {
+        "name": "web",
+        "finalizers": ["test.invalid/keep"],
+        "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "app", "uid": uid}],
+    }
+    site.kube("apply", "--filename=-", stdin=json.dumps(manifest("theirs") | {"metadata": about}))
+
+    def ties():
+        live = site.kube.request("GET", "deployments", "web").json()["metadata"]
+        managers = {each["manager"] for each in live["managedFields"]}
+        return live["finalizers"], live["ownerReferences"], live["annotations"].get(LAST_APPLIED), managers
+
+    assert site.sense().xcom_value == {
         "name": "web",
         "namespace": site.kube.namespace,
         "endpoint": f"http://web.{site.kube.namespace}.svc:80",
@@ -72,20 +81,27 @@ def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
         "metadata": {},
     }
     theirs, versions = site.pod_names(), site.versions()
-    delete = KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id)
-    for attempt in (lambda: site.deploy("ours"), lambda: delete.execute({})):
+    for attempt in (lambda: site.deploy("ours"), site.delete):
         with pytest.raises(SpecError, match="was not made by this provider"):
             attempt()
     assert site.versions() == versions
 
+    before = ties()
+    other = manifest("ours", "other") | {"metadata": {"name": "web"}}
+    with pytest.raises(SpecError, match="field is immutable"):
+        Task(site.conn_id, yaml.safe_dump(other), take_over=True).run()
+    assert ties() == before
     assert site.task("ours", CRASH, take_over=True).failure().rolled_back
     wait_until(lambda: site.pod_names() == theirs, "the rollback")
+    assert ties() == before
     assert site.versions()["services", "web"] == versions["services", "web"]
     with pytest.raises(SpecError, match="was not made by this provider"):
         site.deploy("ours")
 
     endpoint = site.deploy("ours", take_over=True)["endpoint"]
     site.wait_for_answer("ours", endpoint)
+    assert ties()[:3] == (*before[:2], None)
+    site.kube.patch("deployment", "web", {"metadata": {"finalizers": None}})
     assert [each["name"] for each in site.deployment()["spec"]["template"]["spec"]["containers"]] == [
         "konduktor-container"
     ]
@@ -126,6 +142,44 @@ def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
     assert {each["object"]["spec"]["replicas"] for each in changes} == {2}
     assert site.kube.names("horizontalpodautoscalers") == []
     assert site.deploy("two", keys=SMALL)["replicas"] == 1
+
+
+def test_a_fixed_count_holds_although_the_last_autoscaler_moved_it(site):
+    site.deploy("one", serving=SCALED, keys=SMALL)
+    waiting = (task := site.task("two", HELD, keys=SMALL)).start()
+    task.wait_for_line("[replica 0] loading")
+    site.kube("scale", "deployment/web", "--replicas=2")  # As it would under load.
+
+    def is_done():
+        for name in site.pod_names():
+            site.shell(name, "touch /konduktor/output/go")
+        return waiting.done()
+
+    wait_until(is_done, "the rollout", every=0.5)
+    assert (waiting.result()["replicas"], site.deployment()["spec"]["replicas"]) == (1, 1)
+
+
+def test_an_object_that_someone_makes_during_a_rollout_is_not_taken_over(site):
+    site.deploy("one", keys=SMALL)
+    waiting = (task := site.task("two", HELD, SCALED, SMALL)).start()
+    task.wait_for_line("[replica 0] loading")
+    site.kube("autoscale", "deployment/web", "--name=web-hpa", "--max=7")
+    site.release()
+    error = waiting.exception(120)
+    assert (error.reason, error.rolled_back) == ("Refused", True)
+    assert "named web-hpa exists, and is not this server's" in error.summary
+    assert site.kube.get("horizontalpodautoscalers")[0]["spec"]["maxReplicas"] == 7
+    site.wait_for_answer("one")
+
+
+def test_a_deploy_waits_for_a_service_that_is_still_being_deleted(site):
+    site.deploy("one")
+    site.kube.patch("service", "web", {"metadata": {"finalizers": ["test.invalid/balancer"]}})
+    site.delete()
+    waiting = (task := site.task("two")).start()
+    task.wait_for_line("The Service web is being deleted, and is held by the finalizer test.invalid/balancer")
+    site.kube.patch("service", "web", {"metadata": {"finalizers": None}})
+    site.wait_for_answer("two", waiting.result(120)["endpoint"])
 
 
 def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
@@ -187,32 +241,17 @@ def test_it_waits_for_the_address_of_a_load_balancer_and_finds_that_of_a_node_po
     assert site.deploy("one")["endpoint"].endswith(".svc:8000")
 
 
-def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next_run(site):
-    assert not sense(site, mode="reschedule").is_done
-    begun = site.deploy("one", metadata={"n": 1}, wait_for_completion=False)
-    assert (begun["endpoint"], begun["metadata"]) == (f"http://web.{site.kube.namespace}.svc:8000", {"n": 1})
-    assert sense(site).xcom_value == begun | {"revision": 1}
-    good = site.pod_names()
-    site.deploy("two", CRASH, metadata={"n": 2}, wait_for_completion=False)
-    with pytest.raises(RolloutFailed, match="no such model") as caught:
-        sense(site)
-    assert (caught.value.rolled_back, len(site.pod_names())) == (False, 2)
-    site.deploy("one", metadata={"n": 1})
-    wait_until(lambda: site.pod_names() == good, "the rollback")
-    assert len(site.kube.names("secrets")) == 2
-
-
 def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
     site.kube.create(manifest("one"))
-    assert sense(site).is_done
+    assert site.sense().is_done
     never_ready = manifest("two", port=1)
     site.kube.patch("deployment", "web", {"spec": never_ready["spec"]})
-    assert not sense(site, mode="reschedule").is_done
+    assert not site.sense(mode="reschedule").is_done
     found = site.hook.get_deployment("web")
     assert (found.ready_replicas, found.rolled_out) == (1, False)
     site.kube.patch("deployment", "web", {"spec": {"progressDeadlineSeconds": 1}})
     with pytest.raises(RolloutFailed, match=r"has timed out progressing\. 0 of 1 new pods are ready"):
-        sense(site)
+        site.sense()
 
 
 def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
@@ -238,5 +277,5 @@ def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
     with pytest.raises(SpecError, match="queue-name"):
         site.deploy("four")
     site.wait_for_answer("two")
-    KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id).execute({})
+    site.delete()
     assert site.kube.names("pods") == []

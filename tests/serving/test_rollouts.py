@@ -2,21 +2,18 @@
 
 import itertools
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
-from airflow_provider_konduktor import KonduktorServeDeleteOperator, RolloutFailed, SpecError
+from airflow_provider_konduktor import RolloutFailed, SpecError
+from airflow_provider_konduktor.hooks import drafting
+from airflow_provider_konduktor.manifests.placement.inventory import Inventory, Machine
 from airflow_provider_konduktor.serving import diagnosis
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
-from tests.support.servers import CRASH, HELD, SERVE, TOO_MANY_CPUS, Task, server
-
-BETTER = {"only_if_better": {"accuracy": "higher"}}
-
-
-def delete(site):
-    KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=site.conn_id).execute({})
+from tests.support.servers import BETTER, CRASH, HELD, SERVE, TOO_MANY_CPUS, Task, server
 
 
 def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
@@ -98,7 +95,7 @@ def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_pat
     assert site.kube.names("horizontalpodautoscalers") == []
     assert "serviceAccountName" not in site.deployment()["spec"]["template"]["spec"]
     for _ in range(2):
-        delete(site)
+        site.delete()
         assert site.kube.names("deployments,pods,services,secrets") == ["shared"]
     assert site.hook.get_deployment("web") is None
 
@@ -129,6 +126,8 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
     wait_until(lambda: site.pod_names() == [first], "the rollback")
 
     assert task("two", "replace", metadata={"model": 2}).run()["metadata"] == {"model": 2}
+    # The way back needs no spare GPU either, though this version asks for one.
+    task("two", "surge", metadata={"model": 2}).run()
     error = task("broken", "replace", metadata={"model": 3}).failure()
     assert error.last_lines == ["key ***"]
     assert error.summary.endswith("the version before serves again once its pods are ready.")
@@ -221,14 +220,70 @@ def test_of_runs_that_find_no_deployment_at_once_the_best_is_left_serving(site):
 
 
 def test_an_edit_by_hand_during_a_rollout_is_not_undone(site):
-    site.deploy("one")
-    task = site.task("two", keys={"cpus": TOO_MANY_CPUS})
+    site.deploy("one", metadata={"accuracy": 0.5})
+    task = site.task("two", keys={"cpus": TOO_MANY_CPUS}, metadata={"accuracy": 0.9})
     waiting = task.start()
     task.wait_for_line("has no node")
     site.kube("set", "resources", "deployment/web", "--requests=cpu=10m")
     error = waiting.exception(120)
     assert (error.reason, error.rolled_back) == ("Replaced", False)
     site.wait_for_answer("two")
+    wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the edit to roll out")
+    with pytest.raises(AirflowSkipException, match=r"0\.7 against 0\.9"):
+        site.deploy("three", metadata={"accuracy": 0.7}, **BETTER)
+
+
+def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
+    def deploy(version, *products):
+        nodes = [Machine({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
+        monkeypatch.setattr(drafting, "survey", AsyncMock(return_value=Inventory(nodes)))
+        # A count of none needs no such node.
+        serving = {"autoscaler": "external"}
+        site.deploy(version, serving=serving, keys={"accelerators": "H100:1"})
+        return json.dumps(site.deployment()["spec"]["template"])
+
+    site.deploy("none", serving={"autoscaler": "external"}, wait_for_completion=False)
+    site.kube("scale", "deployment/web", "--replicas=0")
+    first = deploy("one", "NVIDIA-H100-FIRST")
+    assert "NVIDIA-H100-FIRST" in first
+    assert deploy("one") == deploy("one", "NVIDIA-H100-SECOND") == first
+    assert "NVIDIA-H100-SECOND" in deploy("two", "NVIDIA-H100-SECOND")
+
+
+def test_what_a_probe_prints_is_shown_without_secrets(site):
+    probe = {"exec": {"command": ["sh", "-c", 'echo "no login with $KEY"; exit 1']}, "tcpSocket": None}
+    keys = pod_config(containers=[{"startupProbe": probe}]) | {"secrets": {"KEY": "a-secret-key"}}
+    task = site.task("one", "sleep 600", {"probe": {"startup_seconds": 3}}, keys, rollback=False)
+    assert "no login with ***" in task.failure().summary
+    assert "a-secret-key" not in json.dumps([task.log, task.xcoms, site.deployment()])
+
+
+def test_a_rollback_from_half_way_spares_the_secrets_of_pods_that_still_serve(site):
+    serving = {"min_replicas": 2}
+    site.deploy("one", serving=serving)
+    good = set(site.kube.names("secrets"))
+
+    def allow(pods):
+        site.kube.patch("resourcequota", "q", {"spec": {"hard": {"pods": pods}}})
+        wait_until(
+            lambda: site.kube.get("resourcequotas")[0]["status"].get("hard") == {"pods": pods}, "quota"
+        )
+
+    site.kube("create", "quota", "q", "--hard=pods=3")
+    allow("3")
+    waiting = (task := site.task("two", HELD, serving)).start()
+    task.wait_for_line("[replica 0] loading")
+    allow("1")  # Neither version can get another pod, so the new one must go on.
+    site.release()
+    task.wait_for_line("Its pods cannot be created")
+    task.operator.on_kill()
+    assert "told to stop" in str(waiting.exception(60))
+    [spared] = set(site.kube.names("secrets")) - good
+    assert spared.endswith("-scripts")
+    site.kube("delete", "resourcequota", "q")
+    site.wait_for_answer("one")
+    site.deploy("one", serving=serving)
+    assert set(site.kube.names("secrets")) == good
 
 
 def test_a_reply_that_is_lost_at_any_write_changes_nothing(site, proxy, connection):

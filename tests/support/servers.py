@@ -9,7 +9,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from airflow_provider_konduktor import KonduktorHook, KonduktorServeOperator, RolloutFailed
+from airflow_provider_konduktor import (
+    DeploymentSensor,
+    KonduktorHook,
+    KonduktorServeDeleteOperator,
+    KonduktorServeOperator,
+    RolloutFailed,
+)
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, task
 
@@ -18,6 +24,7 @@ CRASH = "echo 'no such model'; exit 3"
 HELD = f"echo loading; {HOLD}; {SERVE}"
 # A pod that asks for it finds no node.
 TOO_MANY_CPUS = "4000+"
+BETTER = {"only_if_better": {"accuracy": "higher"}}
 
 
 def server(run=SERVE, serving=None, **keys):
@@ -147,6 +154,14 @@ class Site:
             )
 
         self.shell(wait_until(held, "a pod that loads")["metadata"]["name"], "touch /konduktor/output/go")
+
+    def sense(self, **arguments):
+        sensor = DeploymentSensor(task_id="wait", name="web", konduktor_conn_id=self.conn_id, **arguments)
+        task = Task(None, None)
+        return sensor.poke({"ti": task.ti, "task": sensor, "task_state_store": task.store})
+
+    def delete(self):
+        KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=self.conn_id).execute({})
 
     def wait_for_answer(self, text, url="http://127.0.0.1:8000"):
         """From each pod that is not on its way out."""

@@ -1,0 +1,87 @@
+"""Rollouts that no task follows to their end."""
+
+import pytest
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_konduktor import ClusterError, RolloutFailed
+from airflow_provider_konduktor.operators import fate
+from airflow_provider_konduktor.serving import begin, settle
+from sandbox.waiting import wait_until
+from tests.support.servers import BETTER, CRASH, HELD, TOO_MANY_CPUS
+
+
+def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next_run(site):
+    assert not site.sense(mode="reschedule").is_done
+    begun = site.deploy("one", metadata={"n": 1}, wait_for_completion=False)
+    assert (begun["endpoint"], begun["metadata"]) == (f"http://web.{site.kube.namespace}.svc:8000", {"n": 1})
+    assert site.sense().xcom_value == begun | {"revision": 1}
+    good = site.pod_names()
+    site.deploy("two", CRASH, metadata={"n": 2}, wait_for_completion=False)
+    with pytest.raises(RolloutFailed, match="no such model") as caught:
+        site.sense()
+    assert (caught.value.rolled_back, len(site.pod_names())) == (False, 2)
+    site.deploy("one", metadata={"n": 1})
+    wait_until(lambda: site.pod_names() == good, "the rollback")
+    assert len(site.kube.names("secrets")) == 2
+
+
+def test_one_that_came_to_serve_is_kept_although_its_pod_is_loading_again(site):
+    site.deploy("best", HELD, metadata={"accuracy": 0.9}, wait_for_completion=False, startup_timeout=1)
+    site.release()
+    wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")
+    site.kube("delete", "pod", *site.pod_names())
+    wait_until(lambda: not site.hook.get_deployment("web").ready_replicas, "the pod to be missed")
+    assert not site.sense(mode="reschedule").is_done
+    with pytest.raises(AirflowSkipException, match=r"0\.5 against 0\.9"):
+        site.deploy("worse", metadata={"accuracy": 0.5}, **BETTER)
+    site.release()
+    site.wait_for_answer("best")
+
+
+def test_a_first_version_that_never_served_is_not_taken_for_one_that_did(site):
+    site.deploy("one", keys={"cpus": TOO_MANY_CPUS}, wait_for_completion=False, startup_timeout=1)
+    (task := site.task("two")).run()
+    assert "so its Deployment is removed" in task.wait_for_line("That rollout has ended")
+
+
+def test_a_clear_does_not_take_down_what_came_to_serve(site):
+    (task := site.task("one", wait_for_completion=False)).run()
+    wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")
+    pods = site.pod_names()
+    task.ti.max_tries += 1
+    task.run()
+    assert task.wait_for_line("is kept, although the task was cleared")
+    assert site.pod_names() == pods
+
+
+@pytest.fixture
+def cut_off(monkeypatch):
+    """Runs a try that ends at a function as a killed worker's would, with nothing undone."""
+
+    def fail(*arguments, **keywords):
+        raise ClusterError("cut off")
+
+    def run(task, owner, function):
+        with monkeypatch.context() as patch:
+            patch.setattr(fate, "reason_to_stop", lambda *arguments: None)
+            patch.setattr(owner, function, fail)
+            with pytest.raises(ClusterError, match="cut off"):
+                task.run()
+
+    return run
+
+
+def test_a_retry_finishes_what_a_try_that_was_cut_off_left(site, cut_off):
+    arguments = {"serving": {"min_replicas": 1, "max_replicas": 2}, "keys": {"cpus": "10m+"}, "retries": 1}
+    detached = site.task("one", **arguments, wait_for_completion=False)
+    cut_off(detached, settle, "converge_early")
+    detached.run()
+    assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
+
+    beaten = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
+    cut_off(beaten, begin._Attempt, "_last_good")
+    site.deploy("one", **arguments, metadata={"accuracy": 0.9})
+    assert len(site.kube.names("secrets")) == 3
+    with pytest.raises(AirflowSkipException):
+        beaten.run()
+    assert len(site.kube.names("secrets")) == 2
