@@ -37,7 +37,14 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
         if how != "late":
             task.wait_for_line("[replica 0] loading")
             task.mark("failed") if how == "marked" else task.clear()
-        line = task.wait_for_line(f"The rollout of web was ended, because {reasons[how]}.")
+        told = f"The rollout of web was ended, because {reasons[how]}."
+        # After a Clear, the trigger and the next try race to do it.
+        [line] = wait_until(
+            lambda: [each for each in (*task.log(1), *task.log(2)) if each.startswith(told)],
+            told,
+            240,
+            every=0.5,
+        )
         assert line.endswith("the version before goes on serving.")
         if how == "cleared":
             task.wait_for_line("[replica 0] loading", attempt=2)
