@@ -245,7 +245,8 @@ class _Follower:
             self._told = progress
 
     def _lost(self, reason: str, summary: str) -> None:
-        self._end(None, self._seen or Setback(f"{summary} {WHO_REMOVES}", reason))
+        told = f"{summary} {WHO_REMOVES}" if self._how.is_own else summary
+        self._end(None, self._seen or Setback(told, reason))
 
     def _end(self, summary: DeploymentSummary | None, failure: Setback | None = None) -> None:
         ref = self._ref

@@ -233,6 +233,15 @@ def test_an_edit_by_hand_during_a_rollout_is_not_undone(site):
         site.deploy("three", metadata={"accuracy": 0.7}, **BETTER)
 
 
+def test_a_rollout_whose_deployment_is_deleted_says_so(site):
+    waiting = (task := site.task("one", keys={"cpus": TOO_MANY_CPUS})).start()
+    task.wait_for_line("has no node")
+    site.delete()
+    error = waiting.exception(120)
+    assert (error.reason, error.rolled_back) == ("Deleted", False)
+    assert "removes a first version that fails, and its log then has the cause" in error.summary
+
+
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
         nodes = [Machine({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
