@@ -55,6 +55,12 @@ class KonduktorServeOperator(SpecOperator):
             raise ValueError(
                 f'only_if_better must give "higher" or "lower" for keys of metadata, not {only_if_better!r}.'
             )
+        # Else it would show only once the model had been trained. A key may be a template.
+        if isinstance(known := {} if metadata is None else metadata, Mapping) and "{" not in str([*known]):
+            for key in goals.keys() - known.keys():
+                raise ValueError(
+                    f"only_if_better compares {key!r}, and metadata has only the keys {[*known]}."
+                )
         self.rollback = rollback
         self.metadata = metadata
         self.only_if_better = only_if_better

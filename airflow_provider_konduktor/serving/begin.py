@@ -1,5 +1,7 @@
 """Begin a rollout, unless it is another's turn, the new version is no better, or nothing would change."""
 
+from collections.abc import Iterator
+
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.jobs.ranks import seconds
@@ -76,6 +78,10 @@ class _Attempt:
         secrets = [each for each in objects if each["kind"] == "Secret"]
         others = [each for each in objects if each["kind"] != "Secret"]
         found = await self._check(others)
+        warnings = [
+            *self._gaps(found, others, deployment),
+            *scores.doubts(wish.metadata, state.metadata, wish.goals),
+        ]
         trial = await self._apply(deployment, record, dry_run=True)
         spared = await settle.discard(client, state, record.trash)
         for item in secrets:
@@ -93,11 +99,17 @@ class _Attempt:
         for item in others:  # Pods may need their Service in order to get ready.
             if item["kind"] == "Service" and address_of(item) not in found:
                 await apply_over(client, owned(item, state.deployment), None)
-        applied = await self._apply(deployment, after)
+        await self._apply(deployment, after)
         await settle.discard(client, state, after.trash)
-        figures = scores.compare(wish.metadata, state.metadata, wish.goals)[1] if good else ""
-        gaps = routes.gaps(found, others, applied) if state.count("readyReplicas") else []
-        return Answer(Step.BEGUN, figures and f"It is better: {figures}.", warnings=gaps)
+        figures = scores.compare(wish.metadata, state.metadata, wish.goals)[1]
+        return Answer(Step.BEGUN, figures and f"It is better: {figures}.", warnings=warnings if good else [])
+
+    def _gaps(self, found: dict[Address, Object], others: list[Object], deployment: Object) -> Iterator[str]:
+        live = self._state.deployment
+        old, new = (each["spec"]["template"] for each in (live, self._fitted(deployment, live, Record())))
+        for item in others if self._state.count("readyReplicas") else ():
+            if item["kind"] == "Service" and (there := found.get(address_of(item))):
+                yield from routes.check(there, item, old, new)
 
     def _hold_place(self, deployment: Object, stem: str, good: Packet | None) -> dict[str, Object | None]:
         """The affinity comes from today's nodes. Pods that serve must not restart when those change."""

@@ -169,6 +169,8 @@ class Diagnosis:
             probe = self._safe(self._warnings.get((replica.uid, "Unhealthy"), ""))
             if probe and "statuscode" not in probe:
                 told.append(f"The pod {replica.name} is not ready: {probe}")
+            if "connection refused" in probe.lower():
+                told.append("If it has loaded, check that it listens on that port, and on 0.0.0.0")
         return " ".join(f"{each.rstrip('.')}." for each in told)
 
     def _refusal(self) -> str:

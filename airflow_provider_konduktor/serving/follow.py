@@ -157,7 +157,11 @@ class _Follower:
             for each in self._streamed.values()
             if each.node and not each.gone
         }
-        facts = ({count: count} if state.new_ready else {}) | first | diagnosis.obstacles()
+        facts = (
+            ({count: count} if state.new_ready or not self._how.is_own else {})
+            | first
+            | diagnosis.obstacles()
+        )
         self._tell(facts, rollout.id if rollout else state.deployment["metadata"]["uid"])
         since = rollout.started_at if rollout else self._sightings.since(WAITING, True, now)
         if since and self._reminder.is_due(since, now):

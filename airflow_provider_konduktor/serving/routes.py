@@ -1,35 +1,40 @@
-"""Whether a Service, which changes only once a rollout has succeeded, reaches the new pods until then."""
+"""Whether a Service, which changes only once a rollout has succeeded, reaches the pods before and after."""
 
-from airflow_provider_konduktor.manifests.conventions import Object, containers
-from airflow_provider_konduktor.serving.record import Address
-from airflow_provider_konduktor.spec.tree import dig
+from collections.abc import Iterator
+
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.spec.deployment import known_ports
 
 
-def gaps(found: dict[Address, Object], wanted: list[Object], deployment: Object) -> list[str]:
-    """A warning for each Service that does not."""
-    template, told = deployment["spec"]["template"], []
-    ports = (port for each in containers(template["spec"]) for port in each.get("ports", ()))
-    named = {each["name"]: each["containerPort"] for each in ports if "name" in each}
-    for service in (each for each in wanted if each["kind"] == "Service"):
-        name = service["metadata"]["name"]
-        if not (selector := dig(found.get(("Service", name)), "spec", "selector")):
-            continue
-        now, then = _targets(found["Service", name], named), _targets(service, named)
-        if not selector.items() <= template["metadata"]["labels"].items():
-            cause, remedy = "labels", "Keep the labels that it selects for one more rollout"
-        elif any(now[port] != then[port] for port in now.keys() & then.keys()):
-            cause, remedy = "port", "To avoid that, give targetPort the name of the container's port"
-        else:
-            continue
-        told.append(
-            f"The Service {name} does not fit the new pods' {cause}, and changes only once all are ready. "
-            f"Requests may fail until then. {remedy}."
+def check(live: Object, wanted: Object, old: Object, new: Object) -> Iterator[str]:
+    """`old` and `new` are the pods' templates. Warns of a passing gap, and refuses a lasting one."""
+    name, was_known, known = wanted["metadata"]["name"], known_ports(old), known_ports(new)
+    if not _selects(live, old):
+        return
+    before, after, gap = _targets(live), _targets(wanted), None
+    for port in before.keys() & after.keys():
+        now, then = (known.get(each[port], each[port]) for each in (before, after))
+        if now in known and then not in known:
+            raise SpecError(
+                f"The Service {name} would move from the pods' port {now} to {then}, which no container "
+                "lists or probes. If one listens there, add it to that container's ports."
+            )
+        if now != then and (before[port] in was_known or not was_known):
+            gap = "port", "To avoid that, give targetPort a port's name, and keep that name"
+    if not _selects(live, new):
+        gap = "labels", "Keep the labels that it selects for one more rollout"
+    if gap:
+        yield (
+            f"The Service {name} does not fit the new pods' {gap[0]}, and changes only once all are ready. "
+            f"Requests may fail until then. {gap[1]}."
         )
-    return told
 
 
-def _targets(service: Object, named: dict[str, int]) -> dict[int, int | str]:
-    targets = {
-        each["port"]: each.get("targetPort", each["port"]) for each in service["spec"].get("ports", ())
-    }
-    return {port: named.get(each, each) for port, each in targets.items()}
+def _selects(service: Object, template: Object) -> bool:
+    selector = service["spec"].get("selector")
+    return bool(selector and selector.items() <= template["metadata"].get("labels", {}).items())
+
+
+def _targets(service: Object) -> dict[int, int | str]:
+    return {each["port"]: each.get("targetPort", each["port"]) for each in service["spec"].get("ports", ())}

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airflow_provider_konduktor.exceptions import SpecError
@@ -50,11 +50,20 @@ def compare(new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[s
     gains, words = [], []
     for key, way in goals.items():
         ours, theirs = _score(new[key]), _score(serving.get(key))
-        if ours is None or theirs is None:
-            words.append(f"{key} is {new[key]}, and the version that serves has none")
-        else:
+        if ours is not None and theirs is not None:
             gains.append(ours - theirs if way == "higher" else theirs - ours)
             words.append(
                 f"{key} is {new[key]} against {serving[key]} for the version that serves ({way} is better)"
             )
     return not gains or min(gains) >= 0 < max(gains), "; ".join(words)
+
+
+def doubts(new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[str, str]) -> Iterator[str]:
+    for key in goals:
+        if _score(serving.get(key)) is None:
+            yield f"{key} is not compared, since the version that serves has none."
+    if lost := [key for key, value in serving.items() if key not in new and _score(value) is not None]:
+        yield (
+            f"metadata lacks {', '.join(lost)}, unlike the version that serves, "
+            "so a later only_if_better cannot compare that."
+        )

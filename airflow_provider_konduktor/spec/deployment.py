@@ -18,6 +18,7 @@ KINDS = {
     SERVICE: ("v1", "V1ServiceSpec"),
     HPA: ("autoscaling/v2", "V2HorizontalPodAutoscalerSpec"),
 }
+PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 class Document(Section):
@@ -75,3 +76,42 @@ def mismatches(companion: Document, deployment: Document) -> Iterator[Remark]:
         yield ("metadata", "namespace"), "must be the Deployment's. Make them the same, or remove it."
     if companion.kind == HPA and dig(companion.spec, "scaleTargetRef", "name") != deployment.name:
         yield ("spec", "scaleTargetRef", "name"), f"must be {deployment.name}, the Deployment in this file."
+    if companion.kind == SERVICE and (selector := companion.spec.get("selector")):
+        template = deployment.spec["template"]
+        labels = dig(template, "metadata", "labels") or {}
+        for key in (key for key, value in selector.items() if labels.get(key) != value):
+            yield (
+                ("spec", "selector", key),
+                "is not so on the Deployment's pods, so none would get a request.",
+            )
+        yield from _stray_targets(companion, template, str, "names no port of the Deployment's containers.")
+
+
+def doubts(companion: Document, deployment: Document) -> Iterator[Remark]:
+    """A container need not list the ports that it listens on."""
+    template = deployment.spec["template"]
+    if companion.kind == SERVICE and companion.spec.get("selector") and known_ports(template):
+        text = "leads to a port that no container lists or probes. Check that one listens on it."
+        yield from _stray_targets(companion, template, int, text)
+
+
+def _stray_targets(service: Document, template: dict[str, Any], form: type, text: str) -> Iterator[Remark]:
+    for index, port in enumerate(service.spec.get("ports", ())):
+        key = "targetPort" if "targetPort" in port else "port"
+        if isinstance(port.get(key), form) and port[key] not in known_ports(template):
+            yield ("spec", "ports", index, key), text
+
+
+def known_ports(template: dict[str, Any]) -> dict[str | int, int]:
+    """Those that a pod lists or probes, by name and by number."""
+    found: dict[str | int, int] = {}
+    pod = template.get("spec", {})
+    for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
+        probed = (
+            dig(container, probe, how, "port") for probe in PROBES for how in ("httpGet", "tcpSocket", "grpc")
+        )
+        found |= {each: each for each in probed if isinstance(each, int)}
+        for port in (each for each in container.get("ports", ()) if "containerPort" in each):
+            number = port["containerPort"]
+            found |= {number: number, port.get("name", number): number}
+    return found

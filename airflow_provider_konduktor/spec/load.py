@@ -10,7 +10,7 @@ from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.spec import kinds, servers
 from airflow_provider_konduktor.spec.alternatives import flattened
 from airflow_provider_konduktor.spec.config import Config, Jobs, Kubernetes, Kueue
-from airflow_provider_konduktor.spec.deployment import DEPLOYMENT, Document, mismatches
+from airflow_provider_konduktor.spec.deployment import DEPLOYMENT, Document, doubts, mismatches
 from airflow_provider_konduktor.spec.fields import listed, number
 from airflow_provider_konduktor.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
@@ -218,6 +218,7 @@ class _Loader:
         deployment, *companions = filter(None, read)
         for index, (node, each) in enumerate(zip(others, companions, strict=True)):
             findings.refuse(node, mismatches(each, deployment))
+            findings.warn(node, doubts(each, deployment))
             if any((other.kind, other.name) == (each.kind, each.name) for other in companions[:index]):
                 findings.refuse(
                     node, [(("metadata", "name"), f"is that of another {each.kind} in the file.")]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from airflow_provider_konduktor import KonduktorServeOperator, SpecError, render
+from airflow_provider_konduktor.serving import follow
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import SERVE, server
@@ -155,6 +156,25 @@ def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
     assert "the-api-key" not in json.dumps(site.deployment())
     error = site.task("m", 'python -c "$ECHO"', {"smoke": smoke | {"headers": {}}}, keys).failure()
     assert (error.reason, "401" in error.last_lines[-1]) == ("SmokeFailed", True), error
+
+
+@pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
+def test_a_wrong_path_or_address_is_named(site, smoke):
+    lost = site.task("v", serving={"probe": "/healthz"} | smoke)
+    waiting = lost.start()
+    assert "is not ready" in lost.wait_for_line("statuscode: 404")
+    lost.operator.on_kill()
+    assert "told to stop" in str(waiting.exception(60))
+
+
+@pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
+def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch):
+    monkeypatch.setattr(follow, "FIRST_REMINDER_SECONDS", 1)
+    local = site.task("v", SERVE.replace("8000", "127.0.0.1:8000"), smoke)
+    waiting = local.start()
+    assert ":8000: " in local.wait_for_line("check that it listens on that port, and on 0.0.0.0")
+    local.operator.on_kill()
+    assert "told to stop" in str(waiting.exception(60))
 
 
 def test_a_container_that_restarts_sets_up_as_it_did_at_first(site, s3, connection, tmp_path, monkeypatch):

@@ -2,11 +2,12 @@
 
 import pytest
 
+from airflow_provider_konduktor import SpecError
 from airflow_provider_konduktor.jobs.obstacles import waits_of
 from airflow_provider_konduktor.jobs.sightings import Sightings
+from airflow_provider_konduktor.serving import routes
 from airflow_provider_konduktor.serving.diagnosis import Diagnosis
 from airflow_provider_konduktor.serving.record import Record, Rollout, Terms
-from airflow_provider_konduktor.serving.routes import gaps
 from airflow_provider_konduktor.serving.state import DeploymentState, Replica, template_digest
 from tests.support.servers import manifest, service
 
@@ -19,25 +20,28 @@ def test_the_time_that_a_pod_must_stay_ready_is_not_taken_from_startup_timeout(m
     assert Diagnosis(DeploymentState(deployment), []).next_fault(rollout, Sightings(), 1001).at == due
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "app", "misfit"),
-    [
-        (8000, 8000, "web", None),
-        ("http", "http", "web", None),
-        (9000, "http", "web", None),
-        (8000, "http", "web", "port"),
-        ("gone", "http", "web", "port"),
-        (9000, 9000, "earlier", "labels"),
-    ],
-)
-def test_a_service_that_would_miss_the_new_pods_is_warned_of(old, new, app, misfit):
-    deployment, live, wanted = manifest("one"), service(app=app), service()
-    deployment["spec"]["template"]["spec"]["containers"][0]["ports"] = [
-        {"name": "http", "containerPort": 9000}
-    ]
-    live["spec"]["ports"][0]["targetPort"], wanted["spec"]["ports"][0]["targetPort"] = old, new
-    told = [each.partition(",")[0] for each in gaps({("Service", "web"): live}, [wanted], deployment)]
-    assert told == ([f"The Service web does not fit the new pods' {misfit}"] if misfit else [])
+def routed(before, after, old_port=8000, new_app="web"):
+    """The warnings, where the new pods' port "http" is 9000."""
+    old, new = (
+        manifest("v", app, port)["spec"]["template"] for app, port in (("web", old_port), (new_app, 9000))
+    )
+    for template, port in ((old, old_port), (new, 9000)):
+        template["spec"]["containers"][0]["ports"] = [{"name": "http", "containerPort": port}]
+    live, wanted = service(), service(app=new_app)
+    live["spec"]["ports"][0]["targetPort"], wanted["spec"]["ports"][0]["targetPort"] = before, after
+    return [each.partition(",")[0].rpartition(" ")[2] for each in routes.check(live, wanted, old, new)]
+
+
+def test_a_service_that_would_miss_the_new_pods_for_a_while_is_warned_of():
+    assert routed("http", "http") == routed(9000, "http", old_port=9000) == []
+    assert routed(8000, "http") == routed(8000, 9000) == ["port"]
+    assert routed("http", "http", new_app="other") == ["labels"]
+    assert routed(9999, "http") == []  # It mends a mistake.
+
+
+def test_a_service_that_would_leave_a_working_port_for_an_unknown_one_is_refused():
+    with pytest.raises(SpecError, match="from the pods' port 9000 to 9999"):
+        routed("http", 9999)
 
 
 @pytest.mark.parametrize(

@@ -247,6 +247,7 @@ def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
     never_ready = manifest("two", port=1)
     site.kube.patch("deployment", "web", {"spec": never_ready["spec"]})
     assert not site.sense(mode="reschedule").is_done
+    assert "0 of 1 new pods are ready." in site.sensed
     found = site.hook.get_deployment("web")
     assert (found.ready_replicas, found.rolled_out) == (1, False)
     site.kube.patch("deployment", "web", {"spec": {"progressDeadlineSeconds": 1}})

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError
-from airflow_provider_konduktor.serving.scores import checked_metadata, compare
+from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError, render
+from airflow_provider_konduktor.serving.scores import checked_metadata, compare, doubts
 from tests.support.jobs import driver_and_workers, task
 from tests.support.servers import manifest, server, service
 
@@ -105,6 +105,14 @@ service:
         (lambda documents: documents[0]["spec"].update(replica=2), 'Did you mean "replicas"'),
         (lambda documents: documents[0]["spec"].pop("selector"), "spec.selector is required"),
         (lambda documents: documents[1]["metadata"].update(namespace="a"), "must be the Deployment's"),
+        (
+            lambda documents: documents[1].update(service(app="wbe")),
+            "selector.app is not so on the Deployment's",
+        ),
+        (
+            lambda documents: documents[1]["spec"]["ports"][0].update(targetPort="http"),
+            "targetPort names no port",
+        ),
         (lambda documents: documents[1].update(apiVersion="v2"), 'apiVersion is "v2". Give v1.'),
     ],
 )
@@ -144,3 +152,22 @@ def test_metadata_that_cannot_be_compared_or_kept_is_refused(metadata):
 def test_a_goal_is_checked_as_the_dag_is_parsed():
     with pytest.raises(ValueError, match='"higher" or "lower"'):
         KonduktorServeOperator(task_id="t", spec="a.yaml", only_if_better={"accuracy": "max"})
+    for metadata in (None, {"accuracy": "{{ 1 }}"}):
+        with pytest.raises(ValueError, match="compares 'acuracy', and metadata has only"):
+            KonduktorServeOperator(
+                task_id="t", spec="a.yaml", metadata=metadata, only_if_better={"acuracy": "higher"}
+            )
+
+
+def test_a_score_that_is_dropped_or_cannot_be_compared_is_warned_of():
+    goals = {"accuracy": "higher"}
+    assert not [*doubts({"accuracy": 1}, {"accuracy": 0.8, "note": "text"}, goals)]
+    assert "metadata lacks accuracy" in next(doubts({}, {"accuracy": 0.8}, {}))
+    assert "accuracy is not compared" in next(doubts({"accuracy": 0.1}, {}, goals))
+    assert compare({"accuracy": 0.1}, {}, goals) == (True, "")
+
+
+def test_a_service_that_leads_to_an_unknown_port_is_warned_of(caplog):
+    for port, warned in ((8000, False), (9000, True)):
+        render(yaml.safe_dump_all([manifest("one", port=port), service()]))
+        assert ("targetPort leads to a port that no container lists" in caplog.text) == warned

@@ -156,7 +156,12 @@ class Site:
         self.shell(wait_until(held, "a pod that loads")["metadata"]["name"], "touch /konduktor/output/go")
 
     def sense(self, **arguments):
-        sensor = DeploymentSensor(task_id="wait", name="web", konduktor_conn_id=self.conn_id, **arguments)
+        self.sensed = []
+
+        class Logged(DeploymentSensor):
+            log = Mock(info=lambda text, *values: self.sensed.append(text % values))
+
+        sensor = Logged(task_id="wait", name="web", konduktor_conn_id=self.conn_id, **arguments)
         task = Task(None, None)
         return sensor.poke({"ti": task.ti, "task": sensor, "task_state_store": task.store})
 

@@ -3,7 +3,7 @@
 import math
 import re
 
-from airflow_provider_konduktor.manifests.conventions import Object, containers
+from airflow_provider_konduktor.manifests.conventions import HOME, Object, containers
 from airflow_provider_konduktor.manifests.files import PLACES
 from airflow_provider_konduktor.manifests.pod import GRACE, TOOLS
 from airflow_provider_konduktor.manifests.variables import REPORT_PATH, entries
@@ -18,6 +18,10 @@ HANDLERS = {"exec", "httpGet", "tcpSocket", "grpc"}
 READY_EVERY, ALIVE_EVERY = 5, 10
 # What scripts/smoke.sh writes. The termination log is the one file that is sure to be new after a restart.
 PASSED = "smoke passed"
+# A probe that fails has its output put in an event.
+HAS_PASSED = (
+    f"{TOOLS}/grep -q '{PASSED}' {REPORT_PATH} || {{ {TOOLS}/cat {HOME}/state/waiting 2>/dev/null; exit 1; }}"
+)
 
 
 def make_server(pod: Object, server: Serving, port: int, path: str | None) -> None:
@@ -41,7 +45,7 @@ def make_server(pod: Object, server: Serving, port: int, path: str | None) -> No
     if server.smoke:
         main["env"] += _smoke_variables(server.smoke, path, {each["name"] for each in main["env"]})
         timing = {key: each for key, each in main["startupProbe"].items() if key not in HANDLERS}
-        main["startupProbe"] = timing | {"exec": {"command": [f"{TOOLS}/grep", "-q", PASSED, REPORT_PATH]}}
+        main["startupProbe"] = timing | {"exec": {"command": [f"{TOOLS}/sh", "-c", HAS_PASSED]}}
 
 
 def _is_udp(port: Object) -> bool:
