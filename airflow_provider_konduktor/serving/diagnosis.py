@@ -149,6 +149,8 @@ class Diagnosis:
             since = max([rollout.started_at, *(each.ready_at or 0 for each in state.new_pods)])
             each_pod = limit + state.deployment["spec"].get("minReadySeconds", 0)
             at = min(since + each_pod, rollout.started_at + each_pod * max(state.replicas, 1))
+            if state.new_ready >= state.replicas:  # They were in time. Only the controller has yet to say so.
+                at += STUCK_SECONDS
             cause = (
                 f"its pods were not ready within startup_timeout ({duration(limit)}). {self.describe_wait()}"
             )

@@ -20,6 +20,19 @@ def test_the_time_that_a_pod_must_stay_ready_is_not_taken_from_startup_timeout(m
     assert Diagnosis(DeploymentState(deployment), []).next_fault(rollout, Sightings(), 1001).at == due
 
 
+def test_pods_that_were_ready_in_time_do_not_fail_for_a_slow_controller():
+    rollout, deployment = Rollout(id="a", terms=Terms(timeout=1), started_at=1000), manifest("one")
+    deployment["metadata"] |= {"generation": 2, "annotations": Record(new=rollout).annotation}
+    replica_set = {"metadata": {"uid": "set"}, "spec": deployment["spec"]}
+    then = "1970-01-01T00:00:00Z"
+    pod = {
+        "metadata": {"name": "p", "creationTimestamp": then, "ownerReferences": [{"uid": "set"}]},
+        "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": then}]},
+    }
+    state = DeploymentState(deployment, [replica_set], [pod])
+    assert Diagnosis(state, []).next_fault(rollout, Sightings(), 1002).at == 1091
+
+
 def routed(before, after, old_port=8000, new_app="web"):
     """The warnings, where the new pods' port "http" is 9000."""
     old, new = (
