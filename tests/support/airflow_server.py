@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import threading
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -138,6 +139,7 @@ class Airflow:
         self.proxy = proxy
         self.scheduler = scheduler
         self.triggerers = triggerers
+        self._starting = threading.Lock()
 
     def workers(self, ti_id=""):
         """The processes that run tasks, found among those that the tests started."""
@@ -191,7 +193,9 @@ class Airflow:
         )
         run_id = run_id or f"manual__2026-01-01T00:00:00+00:00_{uuid.uuid4().hex[:8]}"
         body = {"dag_run_id": run_id, "logical_date": None, "conf": {"namespace": kube.namespace, **conf}}
-        self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+        # Two at once can break SQLAlchemy's first look at the TaskInstance class, and the server answers 500.
+        with self._starting:
+            self.api("POST", f"/dags/{dag_id}/dagRuns", body)
         return Run(self, dag_id, run_id)
 
 
@@ -325,6 +329,9 @@ class Task:
         return log[log.index("Task failed with exception") + 1]
 
     def clear(self):
+        # Airflow never runs a task that is cleared just as the scheduler ends its run.
+        if self.record()["state"] in ENDED:
+            self.run.wait()
         body = {
             "dry_run": False,
             "only_failed": False,
