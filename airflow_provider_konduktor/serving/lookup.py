@@ -8,6 +8,7 @@ from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import SERVER_LABEL
 from airflow_provider_konduktor.manifests.servers.autoscalers import POD_AUTOSCALER
 from airflow_provider_konduktor.serving.outcome import DeploymentSummary, RolloutRef
+from airflow_provider_konduktor.serving.routes import selects
 from airflow_provider_konduktor.serving.state import DeploymentState, Replica, is_owned
 from airflow_provider_konduktor.spec.tree import dig
 
@@ -50,11 +51,9 @@ class Endpoint:
 
 async def endpoint_of(client: Client, state: DeploymentState, patience: float | None = None) -> Endpoint:
     """That of the Service with the Deployment's name, or else of another that selects its pods."""
-    labels = dig(state.deployment, "spec", "template", "metadata", "labels") or {}
 
     def suits(service: Object | None) -> bool:
-        selector = dig(service, "spec", "selector")
-        return bool(selector and selector.items() <= labels.items() and dig(service, "spec", "ports"))
+        return bool(selects(service, state.deployment["spec"]["template"]) and dig(service, "spec", "ports"))
 
     service = await client.find("Service", state.namespace, state.name, patience)
     if not suits(service) or dig(service, "spec", "clusterIP") == "None":

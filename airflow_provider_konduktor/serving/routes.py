@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.spec.deployment import known_ports
+from airflow_provider_konduktor.spec.tree import dig
 
 
 def check(live: Object, wanted: Object, old: Object, new: Object) -> Iterator[str]:
     """`old` and `new` are the pods' templates. Warns of a passing gap, and refuses a lasting one."""
     name, was_known, known = wanted["metadata"]["name"], known_ports(old), known_ports(new)
-    if not _selects(live, old):
+    if not selects(live, old):
         return
     before, after, gap = _targets(live), _targets(wanted), None
     for port in before.keys() & after.keys():
@@ -22,7 +23,7 @@ def check(live: Object, wanted: Object, old: Object, new: Object) -> Iterator[st
             )
         if now != then and (before[port] in was_known or not was_known):
             gap = "port", "To avoid that, give targetPort a port's name, and keep that name"
-    if not _selects(live, new):
+    if not selects(live, new):
         gap = "labels", "Keep the labels that it selects for one more rollout"
     if gap:
         yield (
@@ -31,9 +32,9 @@ def check(live: Object, wanted: Object, old: Object, new: Object) -> Iterator[st
         )
 
 
-def _selects(service: Object, template: Object) -> bool:
-    selector = service["spec"].get("selector")
-    return bool(selector and selector.items() <= template["metadata"].get("labels", {}).items())
+def selects(service: Object | None, template: Object) -> bool:
+    selector = dig(service, "spec", "selector")
+    return bool(selector and selector.items() <= (dig(template, "metadata", "labels") or {}).items())
 
 
 def _targets(service: Object) -> dict[int, int | str]:

@@ -34,9 +34,11 @@ async def take_fields(client: Client, kind: str, live: Object) -> Object:
 
 async def give_fields_back(client: Client, deployment: Object, managers: list[Object]) -> None:
     """Else its owners' next server-side apply would conflict with ours."""
+    if not managers:
+        return
     about = deployment["metadata"]
     live = await client.find("Deployment", about["namespace"], about["name"])
-    if managers and live and not dag_of(live):
+    if live and not dag_of(live):
         await _set_managers(client, "Deployment", live, managers)
 
 
