@@ -116,13 +116,13 @@ def _base(kind: str) -> Path:
 
 
 def _add_busybox(root: Path) -> None:
-    (root / "bin").mkdir(exist_ok=True)
-    busybox = shutil.copy(programs.busybox(), root / "bin")
-    for applet in set(run(busybox, "--list").split()):
+    _copy(programs.busybox().parent, root, "busybox", "bin/busybox")
+    for applet in set(run(programs.busybox(), "--list").split()):
         if not (root / "bin" / applet).exists():
             (root / "bin" / applet).symlink_to("busybox")
 
 
 def _copy(source: Path, root: Path, origin: str, target: str) -> None:
     (root / target).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(source / origin, root / target)
+    # Not from this process: another step's new command would hold the copy open, so it could not run.
+    run("cp", "--preserve=mode", source / origin, root / target)

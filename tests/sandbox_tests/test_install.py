@@ -1,6 +1,9 @@
+import subprocess
+from contextlib import ExitStack
+
 import pytest
 
-from sandbox import SandboxError, programs
+from sandbox import SandboxError, images, programs
 from sandbox.cache import run, side_by_side
 from sandbox.waiting import wait_until
 
@@ -10,6 +13,33 @@ def test_an_install_shares_no_file_with_another():
     """Installs run side by side, and a new link to a file fails the tar that is reading it."""
     files = [path for path in (programs.kubernetes() / "bin").iterdir() if not path.is_symlink()]
     assert {path.stat().st_nlink for path in files} == {1}
+
+
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.parametrize(
+    "install",
+    [
+        images._add_busybox,
+        lambda root: images._copy(programs.busybox().parent, root, "busybox", "bin/busybox"),
+    ],
+    ids=["busybox", "any"],
+)
+def test_a_program_runs_though_another_step_started_a_command_as_it_was_copied(
+    install, tmp_path, monkeypatch
+):
+    """A new process holds all our files until its exec, and Linux runs none that is open for writing."""
+    plain_open = open
+
+    def open_as_a_command_starts(*arguments, **options):
+        file = plain_open(*arguments, **options)
+        commands.enter_context(subprocess.Popen("cat", stdin=subprocess.PIPE, pass_fds=[file.fileno()]))
+        return file
+
+    with ExitStack() as commands:
+        with monkeypatch.context() as patch:
+            patch.setattr("builtins.open", open_as_a_command_starts)
+            install(tmp_path)
+        assert run(tmp_path / "bin" / "busybox", "echo", "it runs") == "it runs\n"
 
 
 def test_after_ctrl_c_no_step_starts_another_command():
