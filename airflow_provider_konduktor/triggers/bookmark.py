@@ -56,9 +56,11 @@ class SavedBookmark:
 
     def open_wait(self) -> None:
         """On the worker that defers, so that a trigger can tell a wait that is new from one that is over."""
-        value = self._value(self.bookmark.to_json(), exact=True) | {"holder": None}
         with suppress(Exception):  # The trigger makes one, or says why it cannot.
-            task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=value))
+            task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=self.opening()))
+
+    def opening(self) -> dict[str, Any]:
+        return self._value(self.bookmark.to_json(), exact=True) | {"holder": None}
 
     async def claim(self, opened: bool = False) -> None:
         """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""

@@ -1,6 +1,7 @@
 """A real Airflow on loopback: API server, DAG processor, scheduler and triggerers."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import psutil
 
 from sandbox import SandboxError, airflow_home
 from sandbox.buckets import Buckets
-from sandbox.layout import Layout
+from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 from tests.support.postgres import CONFINED, reserved_port, running_postgres
 from tests.support.proxy import running_proxy
@@ -69,7 +70,7 @@ class Triggerer(Service):
     def __init__(self, home, name, variables, apart):
         variables = variables | {
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "service_name.get",
-            "PYTHONPATH": str(DAGS),
+            "PYTHONPATH": os.pathsep.join(map(str, (DAGS, PROJECT))),
         }
         self.logs = home / (f"{name}-logs" if apart else "logs")
         if apart:
@@ -80,14 +81,14 @@ class Triggerer(Service):
 
 
 @contextmanager
-def running_airflow(home, kubeconfig, two_triggerers=False):
+def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=()):
     """Its connection `proxied` goes through its own proxy."""
     with ExitStack() as stack:
         port, database_port = (stack.enter_context(reserved_port()) for _ in range(2))
         database = stack.enter_context(running_postgres(home, database_port))
         proxy = stack.enter_context(running_proxy(kubeconfig))
         proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config}}
-        own = airflow_home.variables(home, DAGS, {"kube_config_path": str(kubeconfig)}) | {
+        own = airflow_home.variables(home, dags, {"kube_config_path": str(kubeconfig)}) | {
             "AIRFLOW_CONN_PROXIED": json.dumps(proxied),
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
@@ -104,6 +105,7 @@ def running_airflow(home, kubeconfig, two_triggerers=False):
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
         }
         own |= airflow_home.with_a_bucket(Buckets.of(Layout()), {"kube_config_path": str(kubeconfig)})
+        own.update(settings)
         airflow_home.migrate(own)
         scheduler = Service(home, "scheduler", own, "scheduler", "--skip-serve-logs")
         triggerers = [
@@ -267,7 +269,7 @@ class Task:
 
     def entries(self, attempt=1, source="*"):
         """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*")."""
-        lines = [line for file in self._files(attempt, source) for line in file.read_bytes().splitlines(True)]
+        lines = [line for file in self.files(attempt, source) for line in file.read_bytes().splitlines(True)]
         return [
             (_time(entry), message)
             for entry in sorted((json.loads(line) for line in lines if line.endswith(b"\n")), key=_time)
@@ -280,7 +282,7 @@ class Task:
     def log(self, attempt=1, source="*"):
         return [message for _, message in self.entries(attempt, source)]
 
-    def _files(self, attempt, source):
+    def files(self, attempt=1, source="*"):
         run, index = self.run, f"map_index={self._map_index}" if self._map_index >= 0 else ""
         within = Path(f"dag_id={run.dag_id}", f"run_id={run.run_id}", f"task_id={self._task_id}", index)
         folders = (logs / within for logs in run.airflow.home.glob("*logs"))

@@ -12,6 +12,8 @@ from airflow_provider_konduktor.jobs.outcome import JobRef
 from sandbox.waiting import wait_until
 from tests.support.jobs import driver_and_workers
 
+NOBODY = "example.com/nobody"
+
 
 class Follower:
     def __init__(self, keep):
@@ -88,10 +90,11 @@ def followers(default_config):
 
 def unmanaged(kube, name):
     """The controller leaves it alone, so it has no pods and the test can finish it."""
-    return JobRef.of(kube.create(driver_and_workers(name, "true", "true", managedBy="example.com/nobody")))
+    jobset = driver_and_workers(name, "true", "true", managedBy=NOBODY)
+    return JobRef.of(kube.request("POST", "jobsets", body=jobset).json())
 
 
 def complete(kube, name):
     done = {"type": "Completed", "status": "True", "reason": "Done", "message": ""}
-    status = {"conditions": [done | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
-    kube.patch("jobset", name, {"status": status}, "--subresource=status")
+    done["lastTransitionTime"] = "2026-01-01T00:00:00Z"
+    kube.patch_status("jobsets", name, {"conditions": [done]})

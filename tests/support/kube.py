@@ -89,6 +89,13 @@ class Kube:
         assert response.is_success, response.text
         return response.json()
 
+    def patch_status(self, kind, name, status):
+        path = f"{ROOTS[kind]}/namespaces/{self.namespace}/{kind}/{name}/status"
+        response = _client(self.kubeconfig.read_text()).patch(
+            path, json={"status": status}, headers={"Content-Type": "application/merge-patch+json"}
+        )
+        assert response.is_success, response.text
+
     def get_all(self, path):
         return _client(self.kubeconfig.read_text()).get(path).raise_for_status().json()["items"]
 
@@ -110,6 +117,12 @@ class Kube:
 
     def config(self):
         return yaml.safe_load(self.kubeconfig.read_text())
+
+    def config_as(self, user):
+        """The text of a kubeconfig with that `user` entry."""
+        config = self.config()
+        config["users"][0]["user"] = user
+        return json.dumps(config)
 
     def wait_until_empty(self):
         wait_until(lambda: not self.names("jobsets,pods,secrets,services"), "the job's objects to go")

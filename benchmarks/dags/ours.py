@@ -1,0 +1,13 @@
+"""Each side has a file of its own, so that no task pays for another's imports."""
+
+from airflow.sdk import DAG
+
+from airflow_provider_konduktor import KonduktorLaunchOperator
+
+SPEC = {"run": "{{ dag_run.conf.run }}", "resources": {"image_id": "busybox:1.37"}}
+
+for mode, deferrable in (("worker", False), ("deferred", True)):
+    with DAG(f"ours_{mode}"):
+        KonduktorLaunchOperator(
+            task_id="train", spec=SPEC, namespace="{{ dag_run.conf.namespace }}", deferrable=deferrable
+        )
