@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # Airflow's UI folds a log at these, but only at the start of a line.
 GROUP_MARKERS = ("::group::", "::endgroup::")
+# So many lines at once share one record, since Airflow spends far more on a record than on its text.
+BURST_LINES = 50
 MAX_XCOM_KEY = 512
 
 
@@ -26,8 +29,20 @@ def log_event(log: Logger, event: Event) -> None:
     if isinstance(event, Note):
         log.info("%s", event.text)
     elif isinstance(event, Output):
-        for line in event.lines:
-            log.info("%s", line if line.startswith(GROUP_MARKERS) else f"[{event.label}] {line}")
+        for record in _records(event):
+            log.info("%s", record)
+
+
+def _records(output: Output) -> Iterator[str]:
+    prefix = f"[{output.label}] "
+    between = f"\n{prefix}"
+    for are_markers, group in groupby(output.lines, lambda line: line.startswith(GROUP_MARKERS)):
+        if are_markers:
+            yield from group
+        elif len(output.lines) < BURST_LINES:
+            yield from (prefix + line for line in group)
+        else:
+            yield prefix + between.join(group)
 
 
 def log_last_lines(log: Logger, lines: Mapping[str, list[str]], failure: Failure | None = None) -> None:

@@ -1,6 +1,7 @@
 """Read a container's log in whole lines, and resume it where it stopped."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,8 +14,10 @@ MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
 # A quiet job looks like a dead connection, so a silent stream is opened afresh.
 SILENCE_SECONDS = 120
-# Few enough that printing one batch holds up nothing else.
-BATCH_LINES = 100
+# Timestamps included. Little enough that printing one batch holds up nothing else.
+BATCH_BYTES = 1 << 16
+# The kubelet sends each line by itself. Between reads, the lines of a burst get this long to gather.
+GATHER_SECONDS = 0.02
 SECOND = len("2026-01-01T00:00:00")
 
 
@@ -80,7 +83,7 @@ class Resumer:
     """Drops the lines that come again because the API server drops the fraction from sinceTime.
 
     Attributes:
-        joined: Whether a line came again, which shows that none is missing before the fresh ones.
+        joined: Whether the cursor's own line came again, so that none is missing before the fresh ones.
         first_stamp: That of the first fresh line.
         complaint: What the kubelet itself said last, if no line of the container's came after it.
     """
@@ -91,11 +94,11 @@ class Resumer:
         self.first_stamp: str | None = None
         self.complaint: str | None = None
         self._repeats = cursor.lines
-        self._before_own_line = True
+        # Lines from before the cursor's own. They are repeats only if that one follows.
+        self._doubted: list[tuple[str, str]] = []
 
     def fresh(self, lines: list[bytes]) -> list[str]:
-        latest, count, _ = self.cursor
-        texts = []
+        news: list[tuple[str, str]] = []
         for line in lines:
             # Last lines go into Airflow's database, and PostgreSQL refuses a NUL.
             whole = line.decode(errors="replace").replace("\0", "\ufffd")
@@ -105,20 +108,42 @@ class Resumer:
             if self.complaint is not None:
                 continue
             # The count misses the end of a line that a rotation split, which now comes as a line of its own.
-            if stamp <= latest and (self._repeats > 0 or self._before_own_line):
-                self._repeats -= 1
-                self._before_own_line &= stamp < latest
-                self.joined = True
+            if news or self.first_stamp or stamp > self.cursor.stamp or (self.joined and self._repeats <= 0):
+                news.append((stamp, text))
             else:
-                self._repeats, self._before_own_line = 0, False
-                if stamp[:SECOND] > latest[:SECOND]:
-                    count = 0
-                count += stamp[:SECOND] >= latest[:SECOND]
-                latest = max(latest, stamp)
-                self.first_stamp = self.first_stamp or stamp
-                texts.append(text)
+                self._repeats -= 1
+                self.joined |= stamp == self.cursor.stamp
+                self._doubted.append((stamp, text))
+        if self.joined:
+            self._doubted.clear()
+        return self.rest() + self._advance(news) if news else []
+
+    def rest(self) -> list[str]:
+        """Those that were no repeats: a rotated log's new file can begin just before its old one ends."""
+        if self._doubted:
+            self.cursor = Cursor()
+        doubted, self._doubted = self._doubted, []
+        return self._advance(doubted)
+
+    def _advance(self, lines: list[tuple[str, str]]) -> list[str]:
+        latest, count, _ = self.cursor
+        for stamp, _ in lines:
+            if stamp[:SECOND] > latest[:SECOND]:
+                count = 0
+            count += stamp[:SECOND] >= latest[:SECOND]
+            latest = max(latest, stamp)
+            self.first_stamp = self.first_stamp or stamp
         self.cursor = Cursor(latest, count)
-        return texts
+        return [text for _, text in lines]
+
+
+def _in_batches(lines: list[bytes]) -> Iterator[list[bytes]]:
+    first = size = 0
+    for at, line in enumerate(lines):
+        if (size := size + len(line)) > BATCH_BYTES and at > first:
+            yield lines[first:at]
+            first, size = at, len(line)
+    yield lines[first:]
 
 
 def _is_stamp(text: str) -> bool:
@@ -144,19 +169,23 @@ async def read_log(
     mask = await mask_for(client, source.hidden)
     splitter, resumer, first = LineSplitter(), Resumer(cursor), True
 
-    def batches(raw: list[bytes]) -> Iterator[Batch]:
+    def batches(found: Iterable[list[str]]) -> Iterator[Batch]:
         nonlocal first
-        for at in range(0, len(raw), BATCH_LINES):
-            if lines := resumer.fresh(raw[at : at + BATCH_LINES]):
-                unjoined, first = first and not resumer.joined, False
-                yield Batch(list(map(mask, lines)), resumer.cursor, resumer.first_stamp if unjoined else None)
+        for lines in filter(None, found):
+            unjoined, first = first and not resumer.joined, False
+            yield Batch(list(map(mask, lines)), resumer.cursor, resumer.first_stamp if unjoined else None)
 
     async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:
-            for batch in batches(splitter.feed(chunk)):
+            for batch in batches(map(resumer.fresh, _in_batches(splitter.feed(chunk)))):
                 yield batch
+                await asyncio.sleep(0)  # What is buffered comes with no wait, and would hold the loop.
+            if follow and len(chunk) < BATCH_BYTES / 8:
+                await asyncio.sleep(GATHER_SECONDS)
     rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
-    for batch in batches(rest):
+    last = resumer.fresh(rest)
+    # A stream that is followed can end early, before the cursor's own line.
+    for batch in batches([last if follow or resumer.complaint else last + resumer.rest()]):
         yield batch
     if resumer.complaint:
         raise ApiError(f"The kubelet cannot give the log of {source.pod}: {resumer.complaint}", 400)

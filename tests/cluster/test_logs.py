@@ -1,6 +1,17 @@
+import asyncio
+from unittest.mock import AsyncMock, Mock
+
 import pytest
 
-from airflow_provider_konduktor.cluster.logs import MAX_LINE_BYTES, Cursor, LineSplitter, Resumer
+from airflow_provider_konduktor.cluster.logs import (
+    BATCH_BYTES,
+    MAX_LINE_BYTES,
+    Cursor,
+    LineSplitter,
+    LogSource,
+    Resumer,
+    read_log,
+)
 
 
 def line(second, nanos, text):
@@ -24,6 +35,18 @@ def test_lines_after_a_rotation_are_not_taken_for_repeats():
     first = Resumer(Cursor())
     first.fresh(LOG[:3])
     assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
+
+
+@pytest.mark.parametrize("later", [[], ["z"]], ids=["and no more", "and later lines"])
+def test_a_new_file_that_begins_before_the_old_one_ended_comes_whole_and_once(later):
+    first = Resumer(Cursor())
+    first.fresh(LOG[:4])
+    new_file = [line(2, 4, "x"), line(2, 6, "y"), *(line(2, 11, text) for text in later)]
+    second = Resumer(first.cursor)
+    seen = [text for each in new_file for text in second.fresh([each])] + second.rest()
+    assert (seen, second.joined) == (["x", "y", *later], False)
+    third = Resumer(second.cursor)
+    assert (third.fresh(new_file) + third.rest(), third.joined) == ([], True)
 
 
 def test_the_end_of_a_line_that_a_rotation_split_makes_no_other_line_repeat():
@@ -61,3 +84,35 @@ def test_a_huge_line_is_cut_and_marked_and_the_next_is_whole():
         b"x" * MAX_LINE_BYTES + b" [the rest of this line was cut at 1 MiB]",
         b"next",
     )
+
+
+def read(lines, cursor=Cursor(), follow=False):  # noqa: B008
+    """The batches of a log that is all in one chunk, and for each the turns of the loop until then."""
+
+    async def stream(*_):
+        yield b"\n".join(lines) + b"\n"
+
+    async def scenario():
+        def turn():
+            turns.append(asyncio.get_running_loop().call_soon(turn))
+
+        turns, client = [], Mock(path=AsyncMock(return_value=""), stream=stream)
+        turn()
+        batches = read_log(client, LogSource("space", "pod", "main"), cursor, follow=follow)
+        return [(batch, len(turns)) async for batch in batches]
+
+    return asyncio.run(scenario())
+
+
+def test_a_flood_comes_in_bounded_batches_with_a_turn_of_the_loop_after_each():
+    texts = [str(number) * (number % 40) for number in range(10_000)]
+    batches, turns = zip(*read([line(1, at, text) for at, text in enumerate(texts)]), strict=True)
+    assert [text for batch in batches for text in batch.lines] == texts
+    assert max(len("".join(batch.lines)) for batch in batches) < BATCH_BYTES
+    assert 10 < len(set(turns)) == len(batches) < 30
+
+
+@pytest.mark.parametrize(("follow", "expected"), [(False, [["a"]]), (True, [])])
+def test_only_a_plain_read_shows_that_the_cursors_own_line_is_not_to_come(follow, expected):
+    found = read([line(2, 1, "a")], Cursor(line(2, 9, "").decode().strip(), 2), follow)
+    assert [batch.lines for batch, _ in found if batch.unjoined_at] == expected

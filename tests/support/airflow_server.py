@@ -268,13 +268,16 @@ class Task:
         }
 
     def entries(self, attempt=1, source="*"):
-        """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*")."""
+        """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*").
+
+        Each line of a burst counts as a message.
+        """
         lines = [line for file in self.files(attempt, source) for line in file.read_bytes().splitlines(True)]
         return [
             (_time(entry), message)
             for entry in sorted((json.loads(line) for line in lines if line.endswith(b"\n")), key=_time)
             for message in (
-                entry["event"],
+                *(entry["event"].split("\n") if entry["event"].startswith("[rank ") else [entry["event"]]),
                 *(f"{error['exc_type']}: {error['exc_value']}" for error in entry.get("error_detail", ())),
             )
         ]
