@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -39,8 +39,8 @@ FIELD_MANAGER = "airflow-provider-konduktor"
 
 
 class Client:
-    def __init__(self, access: Access) -> None:
-        self._credentials = Credentials(access)
+    def __init__(self, access: Access, credentials: Credentials | None = None) -> None:
+        self._credentials = credentials or Credentials(access)
         self._roots = dict(ROOTS)
         # For answers that are worth keeping for as long as the client is.
         self.memory: dict[object, Any] = {}
@@ -113,11 +113,13 @@ class Client:
         patience: float | None = None,
         fields: str = "",
         metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
+        keep: Callable[[Object], Object] = lambda item: item,
     ) -> tuple[list[Object], str]:
-        """Every page's objects, and the version to watch from."""
+        """What to `keep` of every page's objects, and the version to watch from."""
         items: list[Object] = []
         path, headers = await self.path(kind, namespace, "", patience), METADATA_ONLY if metadata_only else {}
-        params = {"limit": PAGE_SIZE, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
+        params = {"limit": page_size, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
             try:
                 page = await self.request("GET", path, None, params, patience, headers)
@@ -126,7 +128,7 @@ class Client:
                     raise
                 items, params["continue"] = [], ""
                 continue
-            items += page["items"] or []
+            items += map(keep, page["items"] or ())
             params["continue"] = page["metadata"].get("continue")
             if not params["continue"]:
                 return items, page["metadata"]["resourceVersion"]

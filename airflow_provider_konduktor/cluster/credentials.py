@@ -7,19 +7,25 @@ import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import yaml
+from anyio import to_thread
 
+from airflow_provider_konduktor.cluster.locks import lock_for
 from airflow_provider_konduktor.exceptions import ClusterError
 
 ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # The loader renews a token five minutes before it expires, if it is asked. Asking may run a plugin.
 ASK_AGAIN_SECONDS = 60
 PLUGIN_SECONDS = 120
+
+# Not on the loop's own few threads: a plugin that hangs would use them up, and a triggerer fires on them.
+_apart = partial(to_thread.run_sync, abandon_on_cancel=True)
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,6 @@ class Credentials:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._lock = asyncio.Lock()
         self._login: Login | None = None
         self._headers: dict[str, str] = {}
         self._ask_at = 0.0
@@ -130,12 +135,12 @@ class Credentials:
             raise ClusterError(f"{source} gave no token in {PLUGIN_SECONDS} s.") from None
 
     async def _get(self) -> tuple[Login, dict[str, str]]:
-        async with self._lock:
+        async with lock_for(self):
             if self._login is None:
-                self._login, self._ask_at = await asyncio.to_thread(_log_in, self._access), 0.0
+                self._login, self._ask_at = await _apart(_log_in, self._access), 0.0
             login = self._login
             if time.monotonic() >= self._ask_at:
-                settings = await asyncio.to_thread(login.configuration.auth_settings)
+                settings = await _apart(login.configuration.auth_settings)
                 self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
                 self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
             return login, self._headers

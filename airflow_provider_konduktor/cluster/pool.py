@@ -2,23 +2,32 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 
 from airflow_provider_konduktor.cluster.client import Client
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.watch import SharedWatch, Subject
+from airflow_provider_konduktor.cluster.credentials import Access, Credentials
+from airflow_provider_konduktor.cluster.watch import SharedWatch, Subject, Waiter
 
 
 class Cluster(Client):
-    def __init__(self, access: Access) -> None:
-        super().__init__(access)
+    """One that is not `shared` has one waiter, so the server is asked to send only what that waits for."""
+
+    def __init__(self, access: Access, credentials: Credentials | None = None, shared: bool = True) -> None:
+        super().__init__(access, credentials)
         self.users = 0
+        self._shared = shared
         self._watches: dict[tuple[Subject, str], SharedWatch] = {}
 
     def watch(self, subject: Subject, namespace: str) -> SharedWatch:
         if (subject, namespace) not in self._watches:
             self._watches[subject, namespace] = SharedWatch(self, subject, namespace)
         return self._watches[subject, namespace]
+
+    def subscribe(
+        self, subject: Subject, namespace: str, key: str, waiter: Waiter
+    ) -> AbstractContextManager[None]:
+        watch = self.watch(subject if self._shared else subject.narrowed(key), namespace)
+        return watch.subscribe(key, waiter)
 
 
 _clusters: dict[tuple[asyncio.AbstractEventLoop, Access], Cluster] = {}
@@ -38,3 +47,12 @@ async def connect(access: Access) -> AsyncIterator[Cluster]:
         if not cluster.users:
             del _clusters[key]
             await cluster.close()
+
+
+@asynccontextmanager
+async def connect_alone(access: Access, credentials: Credentials | None = None) -> AsyncIterator[Cluster]:
+    cluster = Cluster(access, credentials, shared=False)
+    try:
+        yield cluster
+    finally:
+        await cluster.close()

@@ -7,8 +7,9 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from typing import Any, Protocol
 
 from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS, Client, parse
 from airflow_provider_konduktor.cluster.errors import ApiError, retrying
@@ -16,16 +17,33 @@ from airflow_provider_konduktor.manifests.conventions import Object
 
 # The server ends each watch after this long, which is the only way to tell a quiet one from a dead one.
 WATCH_SECONDS = 60
+# Few enough that parsing a page holds up nothing else.
+PAGE_SIZE = 100
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What to watch. A waiter subscribes by one of an object's `keys`."""
+    """What to watch. A waiter subscribes by one of an object's `keys`.
+
+    `only` gives the selectors for one key, where the server can tell its objects apart.
+    """
 
     kind: str
     keys: Callable[[Object], Iterable[str]]
     labels: str = ""
     fields: str = ""
+    only: Callable[[str], dict[str, Any]] | None = None
+
+    @classmethod
+    def by_name(cls, kind: str) -> "Subject":
+        return cls(
+            kind,
+            lambda item: [item["metadata"]["name"]],
+            only=lambda name: {"fields": f"metadata.name={name}"},
+        )
+
+    def narrowed(self, key: str) -> "Subject":
+        return replace(self, **self.only(key)) if self.only else self
 
 
 class Waiter(Protocol):
@@ -48,6 +66,7 @@ class SharedWatch:
         self._namespace = namespace
         self._waiters: dict[str, list[Waiter]] = {}
         self._uids: defaultdict[str, set[str]] = defaultdict(set)
+        self._latest: Object = {}
         self._version: str | None = None
         self._in_touch = False
         self._forgiven_until = -math.inf
@@ -58,10 +77,7 @@ class SharedWatch:
     def subscribe(self, key: str, waiter: Waiter) -> Iterator[None]:
         """A late waiter gets the present state first. The watch ends with its last waiter."""
         if self._task is None or self._task.done():
-            self.items.clear()
-            self._uids.clear()
-            self._version, self._in_touch, self._trouble = None, False, None
-            self._forgiven_until = -math.inf
+            self._forget()
             # An empty context, or whatever the watch logs would go to its first waiter's task.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         self._waiters.setdefault(key, []).append(waiter)
@@ -80,6 +96,13 @@ class SharedWatch:
             if not self._waiters and self._task:
                 self._task.cancel()
                 self._task = None
+                self._forget()
+
+    def _forget(self) -> None:
+        self.items.clear()
+        self._uids.clear()
+        self._version, self._in_touch, self._trouble = None, False, None
+        self._forgiven_until = -math.inf
 
     async def _run(self) -> None:
         try:
@@ -110,7 +133,13 @@ class SharedWatch:
     async def _list(self) -> None:
         subject = self._subject
         items, self._version = await self._client.list(
-            self._kind, self._namespace, subject.labels, patience=0, fields=subject.fields
+            self._kind,
+            self._namespace,
+            subject.labels,
+            patience=0,
+            fields=subject.fields,
+            page_size=PAGE_SIZE,
+            keep=self._compact,
         )
         for uid in self.items.keys() - {item["metadata"]["uid"] for item in items}:
             self._publish(self.items[uid], gone=True)
@@ -146,10 +175,16 @@ class SharedWatch:
             raise ApiError(f"The watch of {self._kind}s ended: {item.get('message')}", item.get("code", 500))
         self._version = item["metadata"]["resourceVersion"]
         if event["type"] != "BOOKMARK":
-            self._publish(item, gone=event["type"] == "DELETED")
+            self._publish(self._compact(item), gone=event["type"] == "DELETED")
+
+    def _compact(self, item: Object) -> Object:
+        """The jobs of a sweep are much alike, and so are the pods of a job."""
+        item["metadata"].pop("managedFields", None)
+        compact: Object = sharing(item, self.items.get(item["metadata"]["uid"], self._latest))
+        self._latest = compact
+        return compact
 
     def _publish(self, item: Object, gone: bool) -> None:
-        item["metadata"].pop("managedFields", None)
         uid = item["metadata"]["uid"]
         if old := self.items.pop(uid, None):
             for key in self._subject.keys(old):
@@ -162,7 +197,10 @@ class SharedWatch:
             if not gone:
                 self._uids[key].add(uid)
             for waiter in self._waiters.get(key, ()):
-                waiter.seen(self._kind, item, gone)
+                try:
+                    waiter.seen(self._kind, item, gone)
+                except Exception as error:  # It must end no wait but its own.
+                    waiter.out_of_touch(self._kind, error, for_good=True)
 
     def _gain_touch(self) -> None:
         if not self._in_touch:
@@ -177,6 +215,18 @@ class SharedWatch:
 
     def _everyone(self) -> list[Waiter]:
         return [waiter for waiters in self._waiters.values() for waiter in waiters]
+
+
+def sharing(new: Any, model: Any) -> Any:
+    """`new`, made of `model`'s own parts wherever they are equal. Neither may be changed afterwards."""
+    if new == model:
+        return model
+    if isinstance(new, dict) and isinstance(model, dict):
+        keys = model if model.keys() == new.keys() else new
+        return {key: sharing(new[key], model.get(key)) for key in keys}
+    if isinstance(new, list) and isinstance(model, list):
+        return list(map(sharing, new, chain(model, repeat(None))))
+    return new
 
 
 async def _next_unless_broken(chunks: AsyncIterator[bytes]) -> bytes:

@@ -15,7 +15,7 @@ from airflow_provider_konduktor.arguments import (
     check_seconds,
     chosen_ranks,
 )
-from airflow_provider_konduktor.cluster.credentials import load_configuration
+from airflow_provider_konduktor.cluster.credentials import Credentials, load_configuration
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.hooks.drafting import objects_to_submit
@@ -170,7 +170,11 @@ class KonduktorHook(BaseHook):
     def _settings(self) -> Settings:
         return load_settings(self.konduktor_conn_id)
 
+    @cached_property
+    def _credentials(self) -> Credentials:
+        return Credentials(self._settings.access)
+
     @contextmanager
     def _session(self, namespace: str | None) -> Iterator[tuple[Session, str]]:
-        with open_session(self._settings) as session:
+        with open_session(self._settings, self._credentials) as session:
             yield session, session.namespace(namespace)

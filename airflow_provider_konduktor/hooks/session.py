@@ -8,8 +8,9 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from airflow_provider_konduktor.cluster.credentials import Credentials
 from airflow_provider_konduktor.cluster.errors import ApiError
-from airflow_provider_konduktor.cluster.pool import Cluster, connect
+from airflow_provider_konduktor.cluster.pool import Cluster, connect_alone
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.events import Event
@@ -148,9 +149,10 @@ async def _pumped(items: AsyncGenerator[T, None]) -> AsyncIterator[Callable[[], 
 
 
 @contextmanager
-def open_session(settings: Settings) -> Iterator[Session]:
+def open_session(settings: Settings, credentials: Credentials | None = None) -> Iterator[Session]:
+    """With the `credentials` of an earlier session, their plugin need not run again."""
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(connect(settings.access)) as cluster,
+        portal.wrap_async_context_manager(connect_alone(settings.access, credentials)) as cluster,
     ):
         yield Session(portal, cluster, settings)

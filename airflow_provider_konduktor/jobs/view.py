@@ -2,12 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.cluster.watch import Subject
 from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor.jobs.complaints import IN_THE_STATUS
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
 from airflow_provider_konduktor.jobs.ranks import belongs, updated
@@ -15,8 +17,8 @@ from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
 
 
-def _by_label(kind: str, label: str) -> Subject:
-    return Subject(kind, lambda item: [item["metadata"]["labels"][label]], labels=label)
+def _label(name: str) -> Callable[[Object], list[str]]:
+    return lambda item: [item["metadata"]["labels"][name]]
 
 
 def _stems(event: Object) -> list[str]:
@@ -25,11 +27,18 @@ def _stems(event: Object) -> list[str]:
     return ["-".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-JOBSETS = Subject("JobSet", lambda jobset: [jobset["metadata"]["name"]])
-PODS = _by_label("Pod", JOBSET_NAME_LABEL)
-# These only explain, so a job is followed even where they cannot be read.
-WORKLOADS = _by_label("Workload", JOB_UID_LABEL)
-WARNINGS = Subject("Event", _stems, fields="type=Warning")
+JOBSETS = Subject.by_name("JobSet")
+PODS = Subject(
+    "Pod",
+    _label(JOBSET_NAME_LABEL),
+    labels=JOBSET_NAME_LABEL,
+    only=lambda name: {"labels": f"{JOBSET_NAME_LABEL}={name}"},
+)
+# These only explain, so a job is followed even where they cannot be read. Its place in a queue needs all.
+WORKLOADS = Subject("Workload", _label(JOB_UID_LABEL), labels=JOB_UID_LABEL)
+ALL_WARNINGS = Subject("Event", _stems, fields="type=Warning")
+# Those that are left out are also most of what other people's pods cause.
+WARNINGS = replace(ALL_WARNINGS, fields=",reason!=".join((ALL_WARNINGS.fields, *IN_THE_STATUS)))
 WORKLOAD_PATIENCE_SECONDS = 5
 
 
@@ -78,9 +87,7 @@ class JobView:
 
     def _subscribe(self, subject: Subject, key: str) -> None:
         self._awaited.add(subject.kind)
-        self._subscriptions.enter_context(
-            self._cluster.watch(subject, self.ref.namespace).subscribe(key, self)
-        )
+        self._subscriptions.enter_context(self._cluster.subscribe(subject, self.ref.namespace, key, self))
 
     @property
     def is_current(self) -> bool:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.cluster.watch import Subject
-from airflow_provider_konduktor.jobs.view import WARNINGS
+from airflow_provider_konduktor.jobs.view import ALL_WARNINGS
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.serving.outcome import RolloutRef
 from airflow_provider_konduktor.serving.state import HASH_LABEL
@@ -21,11 +21,7 @@ def deployments_of(pod: Object) -> list[str]:
     return [each["name"].removesuffix(suffix) for each in pod["metadata"].get("ownerReferences", ())]
 
 
-def _names(item: Object) -> list[str]:
-    return [item["metadata"]["name"]]
-
-
-DEPLOYMENTS, SERVICES = Subject("Deployment", _names), Subject("Service", _names)
+DEPLOYMENTS, SERVICES = Subject.by_name("Deployment"), Subject.by_name("Service")
 PODS = Subject("Pod", deployments_of, labels=HASH_LABEL)
 
 
@@ -56,15 +52,16 @@ class Alarm:
         with self._subscriptions:
             self.subscribe(DEPLOYMENTS, self._ref.name)
             self.subscribe(PODS, self._ref.name)
-            self.subscribe(WARNINGS, self._ref.name)
+            self.subscribe(ALL_WARNINGS, self._ref.name)
             yield
 
     def subscribe(self, subject: Subject, key: str) -> None:
         if (subject, key) not in self._subscribed:
             self._subscribed.add((subject, key))
             self._awaited.add(subject.kind)
-            watch = self._cluster.watch(subject, self._ref.namespace)
-            self._subscriptions.enter_context(watch.subscribe(key, self))
+            self._subscriptions.enter_context(
+                self._cluster.subscribe(subject, self._ref.namespace, key, self)
+            )
 
     @property
     def is_current(self) -> bool:
@@ -74,11 +71,11 @@ class Alarm:
         return not self._awaited
 
     def seen(self, kind: str, item: Object, gone: bool) -> None:
-        if (kept := {PODS.kind: self.pods, WARNINGS.kind: self.warnings}.get(kind)) is not None:
+        if (kept := {PODS.kind: self.pods, ALL_WARNINGS.kind: self.warnings}.get(kind)) is not None:
             kept[item["metadata"]["uid"]] = item
             if gone:
                 del kept[item["metadata"]["uid"]]
-        if kind != WARNINGS.kind or item["involvedObject"].get("uid") in self.pods:
+        if kind != ALL_WARNINGS.kind or item["involvedObject"].get("uid") in self.pods:
             self._ring()
 
     def in_touch(self, kind: str) -> None:
@@ -88,7 +85,7 @@ class Alarm:
         self._ring()
 
     def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
-        if kind == WARNINGS.kind:
+        if kind == ALL_WARNINGS.kind:
             self._awaited.discard(kind)
         else:
             self._awaited.add(kind)

@@ -11,8 +11,10 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook, KonduktorServeDeleteOperator
+from airflow_provider_konduktor.cluster import credentials
 from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
+from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Job, task
 from tests.support.servers import CRASH, Site
 
@@ -84,9 +86,7 @@ def token(kube):
 
 
 def as_user(kube, connection, user):
-    config = kube.config()
-    config["users"][0]["user"] = user
-    return KonduktorHook(connection(kube_config_secret=json.dumps(config), namespace=kube.namespace))
+    return KonduktorHook(connection(kube_config_secret=kube.config_as(user), namespace=kube.namespace))
 
 
 def test_the_documented_role_is_enough(kube, connection, token, queue, tmp_path):
@@ -129,25 +129,45 @@ def test_a_refused_job_names_the_permission_and_leaves_nothing(kube, connection,
     assert kube.names("secrets,services") == []
 
 
-def test_a_rejected_token_makes_the_plugin_run_once_more(kube, connection, token, tmp_path):
+def plugin(runs, token):
+    """A kubeconfig's user. Each run adds an x to the file `runs`. `token` is shell, and may look at that."""
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "%s"}})
+    script = f"printf '{answer}' {token}; printf x >> {runs}"
+    return {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script]}}
+
+
+def test_the_plugin_runs_once_for_all_of_a_hooks_verbs(kube, connection, token, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "ASK_AGAIN_SECONDS", 0)
+    hook = as_user(kube, connection, plugin(runs := tmp_path / "runs", token))
+    job = Job(hook, kube, hook.launch(task("echo hello")))
+    job.wait()
+    assert (hook.logs(job.name), len(hook.list_jobs())) == (["hello"], 1)
+    hook.delete(job.name)
+    assert runs.read_text() == "x"
+
+
+def test_a_rejected_token_makes_the_plugin_run_once_more_for_all_waiters(kube, token, start, tmp_path):
     runs = tmp_path / "runs"
-    plugin = f"""
-import json, pathlib
-version = "client.authentication.k8s.io/v1"
-runs = pathlib.Path({str(runs)!r})
-status = {{"token": {token!r} if runs.exists() else "expired"}}
-runs.open("a").write("x")
-print(json.dumps({{"apiVersion": version, "kind": "ExecCredential", "status": status}}))
-"""
-    user = {
-        "exec": {
-            "apiVersion": "client.authentication.k8s.io/v1",
-            "command": sys.executable,
-            "args": ["-c", plugin],
-        }
-    }
-    as_user(kube, connection, user).launch(task("true", num_nodes=2))
+    config = kube.config_as(plugin(runs, f"$([ -e {runs} ] && echo {token} || echo expired)"))
+    refs = [unmanaged(kube, f"job-{number}") for number in range(10)]
+    followers = [start(ref, config) for ref in refs]
+    for ref, follower in zip(refs, followers, strict=True):
+        complete(kube, ref.name)
+        assert follower.outcome().failure is None
     assert runs.read_text() == "xx"
+
+
+def test_a_connection_gets_nothing_from_anothers_watch_of_the_same_namespace(kube, token, start):
+    kube("create", "serviceaccount", "stranger")
+    ref = unmanaged(kube, "job")
+    allowed = start(ref, kube.config_as({"token": token}))
+    wait_until(lambda: allowed.bookmark.progress.attempt == 0, "the first to see the job")
+    stranger = start(ref, kube.config_as({"token": kube("create", "token", "stranger").strip()}))
+    with pytest.raises(ClusterError, match=f"serviceaccount:{kube.namespace}:stranger.* cannot list"):
+        stranger.outcome()
+    complete(kube, "job")
+    assert allowed.outcome().failure is None
 
 
 @pytest.mark.parametrize("chosen", [True, False])

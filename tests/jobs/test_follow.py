@@ -4,37 +4,10 @@ import pytest
 
 from airflow_provider_konduktor import ClusterError
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
-from airflow_provider_konduktor.jobs.events import Progress
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers
-
-
-def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
-    kube, proxy, start, monkeypatch
-):
-    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
-    refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
-    followers = [start(ref) for ref in refs]
-    wait_until(
-        lambda: all(each.of(Progress) for each in followers) and len(proxy.watches()) == 3, "all to wait"
-    )
-    for ref, follower in zip(refs, followers, strict=True):
-        assert sorted(proxy.watches()) == ["events", "jobsets", "pods"]
-        complete(kube, ref.name)
-        assert follower.outcome().job.state == "Completed"
-    # A list and a watch of each kind, and one last look at each job's pods.
-    assert len(proxy.requests) == 6 + len(refs)
-    wait_until(lambda: not proxy.watches(), "the watches to end")
-
-
-def test_a_late_waiter_sees_the_present_state(kube, start):
-    waiting, done = unmanaged(kube, "waiting"), unmanaged(kube, "done")
-    first = start(waiting)
-    wait_until(lambda: first.of(Progress), "the watch to start")
-    complete(kube, "done")
-    assert start(done).outcome().failure is None
 
 
 def test_a_job_that_ends_during_an_outage_is_seen_afterwards(kube, proxy, start):

@@ -1,0 +1,171 @@
+"""What waiters on one event loop share, and what they must not. Costs are counted, never timed."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import pytest
+
+from airflow_provider_konduktor.cluster import watch
+from airflow_provider_konduktor.cluster.credentials import Access
+from airflow_provider_konduktor.cluster.pool import connect
+from airflow_provider_konduktor.jobs import stop
+from airflow_provider_konduktor.jobs.events import Output, Progress
+from airflow_provider_konduktor.jobs.follow import Following, follow
+from airflow_provider_konduktor.jobs.view import JobView
+from sandbox.waiting import wait_until
+from tests.support.following import complete, unmanaged
+from tests.support.jobs import HOLD
+from tests.support.neighbours import make_noise
+from tests.support.proxy import is_log
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """Every object that the server sends to a watch."""
+    items, compact = [], watch.SharedWatch._compact
+
+    def noting(self, item):
+        items.append(kept := compact(self, item))
+        return kept
+
+    monkeypatch.setattr(watch.SharedWatch, "_compact", noting)
+    return items
+
+
+def names(items):
+    return {item["metadata"]["name"] for item in items}
+
+
+def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
+    kube, proxy, start, monkeypatch
+):
+    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
+    refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
+    followers = [start(ref) for ref in refs]
+    wait_until(
+        lambda: all(each.of(Progress) for each in followers) and len(proxy.watches()) == 3, "all to wait"
+    )
+    for ref, follower in zip(refs, followers, strict=True):
+        assert sorted(proxy.watches()) == ["events", "jobsets", "pods"]
+        complete(kube, ref.name)
+        assert follower.outcome().job.state == "Completed"
+    # A list and a watch of each kind, and one last look at each job's pods.
+    assert len(proxy.requests) == 6 + len(refs)
+    wait_until(lambda: not proxy.watches(), "the watches to end")
+
+
+def test_a_late_waiter_sees_the_present_state(kube, start):
+    waiting, done = unmanaged(kube, "waiting"), unmanaged(kube, "done")
+    first = start(waiting)
+    wait_until(lambda: first.of(Progress), "the watch to start")
+    complete(kube, "done")
+    assert start(done).outcome().failure is None
+
+
+def test_a_waiter_that_takes_no_more_events_holds_up_no_other(launch, kube, proxy, start):
+    async def stop_listening():
+        async with (
+            connect(Access(kube_config=proxy.config)) as cluster,
+            aclosing(follow(cluster, talker.ref, Following({0}))) as events,
+        ):
+            while not (isinstance(event := await anext(events), Output) and event.lines):
+                pass
+            heard.append(event)
+            await asyncio.Future()
+
+    talker, heard = launch(f"seq 100000; echo done; {HOLD}"), []
+    other = start(unmanaged(kube, "other"))
+    slow = other.portal.start_task_soon(stop_listening)
+    talker.wait_for_line("done", 0)
+    wait_until(lambda: heard, "the slow one's first lines")
+    complete(kube, "other")
+    assert other.outcome().failure is None
+    assert proxy.watches().count("jobsets") == 1
+    assert slow.cancel()
+
+
+def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, monkeypatch):
+    def seen(self, kind, item, gone):
+        if self.ref.name == "failing":
+            raise ZeroDivisionError
+        usual(self, kind, item, gone)
+
+    failing, other = (start(unmanaged(kube, name)) for name in ("failing", "other"))
+    wait_until(lambda: all(each.bookmark.progress.attempt == 0 for each in (failing, other)), "both to look")
+    usual = JobView.seen
+    monkeypatch.setattr(JobView, "seen", seen)
+    complete(kube, "failing")
+    with pytest.raises(ZeroDivisionError):
+        failing.outcome()
+    complete(kube, "other")
+    assert other.outcome().failure is None
+
+
+def test_300_open_log_streams_leave_a_delete_its_connection(launch, kube, proxy, start):
+    async def delete():
+        async with connect(Access(kube_config=proxy.config)) as cluster:
+            assert cluster.users == 301
+            await stop.delete(cluster, doomed)
+
+    # Before the kubelet, which may have only 128 inotify instances.
+    proxy.hold = lambda request: is_log(request) and "before"
+    job, doomed = launch(HOLD), unmanaged(kube, "doomed")
+    job.pod(0)
+    followers = [start(job.ref, ranks={0}) for _ in range(300)]
+    wait_until(lambda: len(proxy.held) == 300, "the streams to open")
+    followers[0].portal.call(delete)
+    assert sum(map(is_log, list(proxy.open.values()))) == 300
+    wait_until(lambda: kube.names("jobsets") == [job.name], "the other JobSet to go")
+
+
+def test_the_server_keeps_other_peoples_pods_and_events_to_itself(kube, proxy, start, received):
+    make_noise(kube, "before")
+    follower = start(unmanaged(kube, "ours"))
+    wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
+    make_noise(kube, "after")
+    last = {"metadata": {"name": "last"}, "type": "Warning", "reason": "FailedMount"}
+    kube.request("POST", "events", body=last | {"involvedObject": {"namespace": kube.namespace}})
+    wait_until(lambda: "last" in names(received), "a warning that might be ours")
+    complete(kube, "ours")
+    follower.outcome()
+    assert names(received) == {"ours", "last"}
+
+
+def test_a_worker_is_sent_no_other_jobset_nor_its_pods(launch, received):
+    launch(HOLD).pod(0)
+    job = launch("true")
+    job.wait()
+    others = {name for name in names(received) if not name.startswith(job.name)}
+    assert job.name in names(received)
+    assert others <= names(item for item in received if "involvedObject" in item)
+
+
+def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, start, received):
+    def parts(value):
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return {id(value)}.union(*map(parts, inner))
+
+    held = {"kubernetes": {"jobset_config": {"spec": {"managedBy": "example.com/nobody"}}}}
+    jobs = [launch("true", envs={"RATE": str(rate)}, config=held) for rate in range(5)]
+    follower = start(jobs[0].ref)
+    wait_until(lambda: follower.bookmark.progress.attempt == 0, "the list")
+    stored = kube.get("jobsets")
+    for each in stored:
+        del each["metadata"]["managedFields"]
+    assert received == stored
+    assert len(parts(received)) < 2 * len(parts(received[0]))
+
+
+@pytest.mark.parametrize(
+    ("new", "model"),
+    [
+        ({"a": [1, {"b": 2}], "c": None}, {"a": [1], "d": 3}),
+        ({"a": [[], {}]}, {"a": [{}, [], 5]}),
+        ({"a": None}, {"b": None}),
+        ({"b": 1, "a": "x"}, {"a": {"x": 1}, "b": [1]}),
+    ],
+)
+def test_sharing_parts_changes_neither_object(new, model):
+    before = json.dumps([new, model], sort_keys=True)
+    assert json.dumps([watch.sharing(new, model), model], sort_keys=True) == before
