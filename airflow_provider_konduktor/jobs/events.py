@@ -10,9 +10,10 @@ from airflow_provider_konduktor.jobs.outcome import Outcome
 
 @dataclass(frozen=True)
 class Note:
-    """A sentence about the job, for a person."""
+    """A sentence about the job, for a person. A reminder says only that nothing has changed."""
 
     text: str
+    is_reminder: bool = False
 
 
 @dataclass(frozen=True)

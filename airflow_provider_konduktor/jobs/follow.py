@@ -174,7 +174,7 @@ class _Follower:
             self.wake_at = min(self.wake_at, deadline.at)
         news = await self._silence.check(state, self._streams.heard_at, now)
         if isinstance(news, Note):
-            self.narrator.say(news.text)
+            self.narrator.say(news.text, news.is_reminder)
             return None
         return news
 

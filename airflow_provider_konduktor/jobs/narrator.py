@@ -40,8 +40,8 @@ class Narrator:
             self._told = progress
         return news
 
-    def say(self, text: str) -> None:
-        self._news.append(Note(text))
+    def say(self, text: str, is_reminder: bool = False) -> None:
+        self._news.append(Note(text, is_reminder))
 
     def tell_of_contact(self) -> None:
         if self._troubled != bool(trouble := self._view.trouble):
@@ -86,7 +86,8 @@ class Narrator:
         seen_since = self._sightings.since("waiting", state.phase != RUNNING, now)
         since = seen_since and (state.waiting_since or seen_since)
         if self._reminder.is_due(since, now) and since:
-            self.say(f"Still waiting after {duration(now - since)}. {self._standing(state, now)}".strip())
+            told = f"Still waiting after {duration(now - since)}. {self._standing(state, now)}"
+            self.say(told.strip(), is_reminder=True)
             self._reminder.postpone(now)
         self.wake_at = min(self._reminder.at, next_change(state, now) or math.inf)
 

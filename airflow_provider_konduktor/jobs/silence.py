@@ -42,7 +42,7 @@ class Silence:
             if now >= self._heard_at + limit:
                 cause = f"no rank printed anything for {length} (job_config.stall_seconds is {limit})"
                 return Failure("JobStalled", f"{state.ref.name} failed: {cause}.")
-            news = Note(f"No rank has printed anything for {length}.")
+            news = Note(f"No rank has printed anything for {length}.", is_reminder=True)
             self._reminder.postpone(now)
         self.wake_at = max(min(self._reminder.at, self._heard_at + limit), self._ask_at)
         return news

@@ -165,9 +165,8 @@ class _Follower:
         self._tell(facts, rollout.id if rollout else state.deployment["metadata"]["uid"])
         since = rollout.started_at if rollout else self._sightings.since(WAITING, True, now)
         if since and self._reminder.is_due(since, now):
-            self._news.append(
-                Note(f"Still waiting, after {duration(now - since)}. {diagnosis.describe_wait()}")
-            )
+            told = f"Still waiting, after {duration(now - since)}. {diagnosis.describe_wait()}"
+            self._news.append(Note(told, is_reminder=True))
             self._reminder.postpone(now)
         self.wake_at = min(self.wake_at, self._reminder.at, fault.at if fault else math.inf)
 

@@ -13,13 +13,14 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
 from airflow_provider_konduktor.cluster.pool import Cluster, connect
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.hooks.connection import Settings, aload_settings
+from airflow_provider_konduktor.hooks.connection import Settings
 from airflow_provider_konduktor.jobs.outcome import Outcome
 from airflow_provider_konduktor.reporting import log_event
 from airflow_provider_konduktor.serving.outcome import Ending
 from airflow_provider_konduktor.triggers import erasure
 from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
 from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
+from airflow_provider_konduktor.triggers.settings import settings_since
 from airflow_provider_konduktor.triggers.stopper import Stopper
 from airflow_provider_konduktor.triggers.supervisor import logs_written
 
@@ -63,6 +64,7 @@ class FollowingTrigger(BaseTrigger):
         self._owns = owns
         self._subject = f"{namespace}/{name}"
         self._taken_away = self._has_printed = False
+        self._made_at = self._logged_at = time.monotonic()
         self._stopper = Stopper(self)
         self._settings: Settings | None = None
 
@@ -83,6 +85,7 @@ class FollowingTrigger(BaseTrigger):
         earliest = time.monotonic() + self.min_seconds
         if (ti := self.task_instance) and erasure.was_erased(ti):
             self.log.warning("%s", erasure.ERASED_NOTICE)
+        self._logged_at = time.monotonic()
         guard = asyncio.create_task(self._stopper.when_cleared()) if self._owns else None
         try:
             outcome = None
@@ -90,7 +93,7 @@ class FollowingTrigger(BaseTrigger):
                 outcome = await self._take_a_turn()
             await asyncio.sleep(earliest - time.monotonic())
             if ti:
-                await logs_written()
+                await logs_written(self._logged_at)
             if self._stopper.cleared:
                 # No task waits for an event, so Airflow would start the trigger again, and wipe its log.
                 await asyncio.Future()
@@ -135,7 +138,7 @@ class FollowingTrigger(BaseTrigger):
                 await saved.before_showing(event)
                 log_event(self.log, event)
                 saved.shown(event)
-                self._has_printed = True
+                self._has_printed, self._logged_at = True, time.monotonic()
             return event
 
     @asynccontextmanager
@@ -144,7 +147,7 @@ class FollowingTrigger(BaseTrigger):
         give_up_at = time.monotonic() + PATIENCE_SECONDS * self._owns
         while self._settings is None:
             try:
-                self._settings = await aload_settings(self.konduktor_conn_id)
+                self._settings = await settings_since(self._made_at, self.konduktor_conn_id)
             except ClusterError as error:
                 if time.monotonic() >= give_up_at:
                     raise

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.sdk.execution_time import comms, task_runner
 
-from airflow_provider_konduktor.jobs.events import Bookmark, Event, Output
+from airflow_provider_konduktor.jobs.events import Bookmark, Event, Note, Output
 from airflow_provider_konduktor.jobs.outcome import Outcome
 from airflow_provider_konduktor.triggers import supervisor
 
@@ -64,10 +64,13 @@ class SavedBookmark:
 
     async def claim(self, opened: bool = False) -> None:
         """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
-        found = await self._read()
+        settled_at = time.monotonic() + SETTLE_SECONDS
+        await _lull()
+        is_early, found = time.monotonic() <= settled_at, await self._read()
         # Held or gone, it may show that this triggerer has lost the trigger.
-        if found["holder"] if found else opened and self._ti:
+        if is_early and (found["holder"] if found else opened and self._ti):
             await asyncio.sleep(SETTLE_SECONDS)
+            await _lull()
             found = await self._read() or found
         if found:
             self.bookmark = Bookmark.from_json(found)
@@ -91,12 +94,17 @@ class SavedBookmark:
         """Raises Displaced in a triggerer that stalled, and would now print what another has."""
         if not self._ti:
             return
-        await supervisor.room_for_logs()
         async with self._lock:
-            await self._confirm()
+            # A reminder is said again and again in any case, so a thousand that are due ask nothing.
+            guarded = not (isinstance(event, Note) and event.is_reminder)
             overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
-            if isinstance(event, Output) and event.lines and (self._exact or overdue):
-                await self._save(exact=False)
+            saves = isinstance(event, Output) and event.lines and (self._exact or overdue)
+            if saves or (guarded and self._lease_is_over):
+                await _lull()
+                await (self._save(exact=False) if saves else self._confirm())
+            await supervisor.room_for_logs()
+            if guarded:
+                await self._confirm()  # Again, if that was a long wait.
 
     def shown(self, event: Event) -> None:
         self.bookmark.advance(event)
@@ -105,13 +113,13 @@ class SavedBookmark:
         printed = isinstance(event, Output) and event.lines
         if self._ti and printed and self._shown_at - self._confirmed_at > HELD_UP_SECONDS:
             self._log.info("%s", HELD_UP_NOTICE)
-        if self._ti and (self._saver is None or self._saver.done()):
+        if self._is_behind and (self._saver is None or self._saver.done()):
             self._saver = asyncio.create_task(self._save_once_quiet())
 
     async def close(self, save: bool) -> None:
         if self._saver:
             self._saver.cancel()
-        if save and self._ti and not (self._exact and self._stored == self.bookmark.to_json()):
+        if save and self._is_behind:
             await self._save(exact=True)
 
     async def keep_verdict(self, outcome: Outcome) -> None:
@@ -120,9 +128,18 @@ class SavedBookmark:
         if self._ti:
             await self._save(exact=True)
 
+    @property
+    def _is_behind(self) -> bool:
+        return bool(self._ti) and not (self._exact and self._stored == self.bookmark.to_json())
+
+    @property
+    def _lease_is_over(self) -> bool:
+        return time.monotonic() - self._confirmed_at > LEASE_SECONDS
+
     async def _save_once_quiet(self) -> None:
         while (left := self._shown_at + SAVE_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110 (a time, not a poll)
             await asyncio.sleep(left)
+        await _lull()
         async with self._lock:
             with suppress(Displaced):
                 await self._save(exact=True)
@@ -135,7 +152,7 @@ class SavedBookmark:
         await self._write(place, exact)
 
     async def _confirm(self) -> None:
-        if time.monotonic() - self._confirmed_at > LEASE_SECONDS:
+        if self._lease_is_over:
             found = await self._read()
             if found is None:
                 # The wait may be over, and a write would open it again.
@@ -178,6 +195,10 @@ class SavedBookmark:
                 )
             self._has_warned = True
             return None
+
+
+async def _lull() -> None:
+    await supervisor.lull(LEASE_SECONDS, SETTLE_SECONDS)
 
 
 def _address(ti: Any) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class Stopper:
         except KonduktorError as error:
             trigger.log.error("%s %s %s", trigger.name, trigger._if_not_stopped, error)
             return {}
+        finally:
+            trigger._logged_at = time.monotonic()
 
     async def when_cleared(self) -> None:
         while (ti := self._trigger.task_instance) and not self.cleared:

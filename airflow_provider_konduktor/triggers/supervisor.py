@@ -1,7 +1,8 @@
 """The triggerer's supervisor: the process that answers triggers' questions and writes their logs.
 
-It reads log lines from a socket, a little in each turn of its loop, and answers on another. So it can be
-seconds behind, and what it reads of a trigger after that has ended never reaches the task's log.
+In each turn of its loop it asks the database several things, reads a little from a socket of log lines,
+and answers one question on another. So it can be seconds behind, and what it reads of a trigger after
+that has ended never reaches the task's log.
 """
 
 import asyncio
@@ -10,18 +11,46 @@ import fcntl
 import math
 import struct
 import termios
+import time
 from typing import Any
 
 import structlog
 from airflow.sdk.execution_time import comms, task_runner
 
+from airflow_provider_konduktor.cluster.locks import lock_for
+
 BYTES_A_TURN = 4096
 # What a socket holds, unless the system has been tuned. A write to a full one blocks every trigger.
 SOCKET_BYTES = 212_992
+# The rest holds any one batch of lines.
+BUSY_BYTES = SOCKET_BYTES // 4
+
+
+_questions: set[asyncio.Future[None]] = set()
+# All that was logged before this time is in its file.
+_written_until = -math.inf
 
 
 async def ask(message: Any) -> Any:
-    return await task_runner.SUPERVISOR_COMMS.asend(message)
+    _questions.add(answered := asyncio.get_running_loop().create_future())
+    try:
+        return await task_runner.SUPERVISOR_COMMS.asend(message)
+    finally:
+        _questions.discard(answered)
+        answered.set_result(None)
+
+
+async def lull(stall: float, settle: float) -> None:
+    """Wait in line until no question of ours is open, so that no event and no stop waits behind a thousand.
+
+    If an answer takes over `stall` seconds, Airflow gets `settle` more to cancel the triggers that it lost.
+    """
+    async with lock_for(lull):
+        while _questions:
+            began = time.monotonic()
+            await asyncio.wait(_questions)
+            if time.monotonic() - began > stall:
+                await asyncio.sleep(settle)
 
 
 class _Turns:
@@ -40,21 +69,33 @@ class _Turns:
     @classmethod
     async def _ask(cls) -> None:
         try:
-            await ask(comms.MaskSecret(value=None))  # The one request that changes and reads nothing.
+            # The one request that changes and reads nothing.
+            await task_runner.SUPERVISOR_COMMS.asend(comms.MaskSecret(value=None))
         finally:
             cls.count += 1
 
 
-async def logs_written() -> None:
-    """Return once all that has been logged so far is in its file."""
-    goal = _Turns.count + math.ceil((_unread_bytes() or SOCKET_BYTES) / BYTES_A_TURN) + 1
-    while _Turns.count < goal and _unread_bytes() != 0:
-        await _Turns.next()
+async def logs_written(until: float = math.inf) -> None:
+    """Return once all that has been logged so far, or by the time `until`, is in its file."""
+    global _written_until
+    if until >= _written_until:
+        began = time.monotonic()
+        await _read_down_to(0)
+        _written_until = max(_written_until, began)
 
 
 async def room_for_logs() -> None:
-    if (_unread_bytes() or 0) > SOCKET_BYTES / 4:
-        await logs_written()
+    """Each trigger gets its turn, and must log before it awaits anything else."""
+    async with lock_for(room_for_logs):
+        if (_unread_bytes() or 0) > BUSY_BYTES:
+            await _read_down_to(BUSY_BYTES)
+
+
+async def _read_down_to(unread: int) -> None:
+    """Or until as much has been read as there is now, since others may keep writing."""
+    goal = _Turns.count + math.ceil((_unread_bytes() or SOCKET_BYTES) / BYTES_A_TURN) + 1
+    while _Turns.count < goal and ((left := _unread_bytes()) is None or left > unread):
+        await _Turns.next()
 
 
 def _unread_bytes() -> int | None:

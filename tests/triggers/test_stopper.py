@@ -10,6 +10,7 @@ import pytest
 from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor import JobSetTrigger
+from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.jobs.events import Output
 from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobSummary, Outcome
 from airflow_provider_konduktor.task_states import CLEARED, TIMED_OUT
@@ -17,6 +18,7 @@ from airflow_provider_konduktor.triggers import bookmark, stopper
 from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1, try_number=1)
+LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 1))
 NEXT_TRY = SimpleNamespace(**vars(TI) | {"id": "next"})
 LOST_SIGHT = Outcome(JobSummary("job", "space", "uid", UNKNOWN), Failure("ClusterError", "no answer"))
 
@@ -145,7 +147,7 @@ def test_a_triggerer_that_wakes_does_not_open_a_wait_that_is_over(supervisor, mo
         monkeypatch.setattr(bookmark.asyncio, "sleep", cancelled_if_long)
         monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 3)
         with pytest.raises(asyncio.CancelledError):
-            await (saved.claim(opened=True) if step == "start" else saved.before_showing(Mock(Output)))
+            await (saved.claim(opened=True) if step == "start" else saved.before_showing(LINE))
         return await saved.wait_is_open()
 
     async def cancelled_if_long(seconds):

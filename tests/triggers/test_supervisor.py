@@ -1,0 +1,173 @@
+"""What many triggers ask of a triggerer's supervisor, which does one small thing in each turn."""
+
+import asyncio
+import json
+import socket
+from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import structlog
+from airflow.sdk.execution_time import comms, task_runner
+
+from airflow_provider_konduktor import JobSetTrigger
+from airflow_provider_konduktor.cluster.logs import Cursor
+from airflow_provider_konduktor.jobs.events import Note, Output
+from airflow_provider_konduktor.reporting import BURST_LINES, log_event
+from airflow_provider_konduktor.triggers import bookmark, settings, supervisor
+from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
+from tests.support.following import complete, unmanaged
+
+
+class Supervisor:
+    """It has a real socket for logs. A write that would block a triggerer's loop raises here."""
+
+    def __init__(self, io, other_end):
+        self.io, self._other_end = io, other_end
+        self.asked, self.xcoms, self.written = Counter(), {}, b""
+        self.open = self.most_open = 0
+        self._turn = asyncio.Lock()
+
+    def send(self, message):
+        if isinstance(message, comms.SetXCom):
+            self.xcoms[message.map_index] = message.value
+        return SimpleNamespace(value=self.xcoms.get(getattr(message, "map_index", None)))
+
+    async def asend(self, message):
+        self.asked[type(message).__name__] += 1
+        self.open += 1
+        self.most_open = max(self.most_open, self.open)
+        try:
+            async with self._turn:
+                await asyncio.sleep(0)
+                with suppress(BlockingIOError):
+                    self.written += self._other_end.recv(supervisor.BYTES_A_TURN)
+                return self.send(message)
+        finally:
+            self.open -= 1
+
+    def info(self, _, text):
+        record = json.dumps({"event": text, "context": "x" * 300}).encode() + b"\n"
+        assert self.io.send(record) == len(record)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    io, other_end = socket.socketpair()
+    with io, other_end:
+        io.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, supervisor.SOCKET_BYTES // 2)  # Linux doubles it.
+        for each in (io, other_end):
+            each.setblocking(False)
+        monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", made := Supervisor(io, other_end), raising=False)
+        monkeypatch.setattr(
+            supervisor, "structlog", Mock(structlog, get_config=lambda: {"logger_factory": made})
+        )
+        yield made
+
+
+def ti(index):
+    names = {"dag_id": "dag", "run_id": "run", "task_id": "task"}
+    return SimpleNamespace(id=f"try-{index}", map_index=index, try_number=1, **names)
+
+
+async def claimed(index):
+    await (saved := SavedBookmark(ti(index), "job", Mock())).claim()
+    return saved
+
+
+async def show(saved, log, event):
+    await saved.before_showing(event)
+    log_event(log, event)
+    saved.shown(event)
+
+
+@pytest.mark.parametrize("restarted", [False, True], ids=["new", "after a restart"])
+def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkeypatch, restarted):
+    async def scenario():
+        for _ in range(1 + restarted):
+            await asyncio.gather(*map(claimed, range(1000)))
+
+    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
+    asyncio.run(scenario())
+    assert fake.asked == dict.fromkeys(("GetXCom", "SetXCom"), 1000 * (1 + restarted))
+    assert fake.most_open <= 2
+
+
+def test_after_a_stall_those_in_line_wait_until_airflow_has_cancelled_them(fake, monkeypatch):
+    async def scenario():
+        first = asyncio.create_task(supervisor.ask(None))
+        await asyncio.sleep(0)
+        second = asyncio.create_task(claimed(1))
+        await first
+        await asyncio.wait([second], timeout=0.2)
+        return second.cancel()
+
+    async def answer(message):
+        await asyncio.sleep(0.01)
+        clock.now += 30
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(supervisor, "time", clock)
+    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 3600)
+    fake.asend = answer
+    assert asyncio.run(scenario())
+
+
+def test_a_reminder_asks_nothing(fake):
+    async def scenario():
+        saved = await claimed(0)
+        saved._confirmed_at -= 3600
+        fake.asked.clear()
+        await show(saved, Mock(), Note("Still waiting.", is_reminder=True))
+        return dict(fake.asked), saved._saver
+
+    assert asyncio.run(scenario()) == ({}, None)
+
+
+@pytest.mark.parametrize(("count", "length"), [(BURST_LINES - 1, 1300), (1500, 10)], ids=["singly", "joined"])
+@pytest.mark.sandbox  # For Linux, which tells how full a socket is.
+def test_triggers_that_all_flood_take_turns_and_never_fill_the_socket(fake, count, length):
+    async def flood(index):
+        saved = await claimed(index)
+        for batch in range(3):
+            await show(saved, fake, Output(str(index), ["y" * length] * count, "log", Cursor(str(batch))))
+        await saved.close(save=True)
+
+    async def scenario():
+        await asyncio.gather(*map(flood, range(20)))
+
+    asyncio.run(scenario())
+    assert fake.written.count(b"] y") == 20 * 3 * count
+
+
+@pytest.mark.sandbox
+def test_a_trigger_whose_lines_are_written_does_not_wait_for_anothers(fake):
+    async def scenario():
+        logged_at = supervisor.time.monotonic()
+        await supervisor.logs_written()
+        fake.info("%s", "another's")
+        await supervisor.logs_written(logged_at)
+        before = fake.written
+        await supervisor.logs_written(supervisor.time.monotonic())
+        return before, b"another's" in fake.written
+
+    assert asyncio.run(scenario()) == (b"", True)
+
+
+def test_triggers_that_start_together_read_their_connection_once_and_a_later_one_reads_it_again(
+    hook, kube, monkeypatch
+):
+    def make(ref):
+        return JobSetTrigger(ref.name, ref.namespace, hook.konduktor_conn_id, uid=ref.uid)
+
+    async def states(triggers):
+        events = await asyncio.gather(*(anext(each.run()) for each in triggers))
+        return {event.payload["state"] for event in events}
+
+    monkeypatch.setattr(settings, "aload_settings", load := Mock(wraps=settings.aload_settings))
+    ref = unmanaged(kube, "job")
+    complete(kube, "job")
+    assert (asyncio.run(states([make(ref) for _ in range(20)])), load.call_count) == ({"Completed"}, 1)
+    assert (asyncio.run(states([make(ref)])), load.call_count) == ({"Completed"}, 2)
