@@ -6,12 +6,12 @@ BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/manifests/scripts
 INSTALLED := .venv/.installed
 
-.PHONY: demo test unit soak bench lint up down pins schema
+.PHONY: demo test unit soak bench compiled lint up down pins schema
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
 
-test: lint ## Every check and every test.
+test: lint compiled ## Every check and every test.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
 
 unit: lint ## The checks and tests that need no cluster and no root.
@@ -20,9 +20,12 @@ unit: lint ## The checks and tests that need no cluster and no root.
 soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
-bench: $(INSTALLED) ## What it costs to refuse input that is over a limit, and to upload a large workdir.
-	$(BIN)/python -m benchmarks.limits
-	$(BIN)/python -m benchmarks.upload
+bench: compiled ## Every published figure, in about an hour. ONLY= names some benchmarks of docs/performance.md.
+	@$(BIN)/python -m benchmarks $(ONLY)
+
+# As pip does for a wheel. Where PYTHONDONTWRITEBYTECODE is set, each task would else compile it all again.
+compiled: $(INSTALLED)
+	@$(BIN)/python -m compileall -q airflow_provider_konduktor
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

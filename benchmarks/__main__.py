@@ -10,8 +10,10 @@ from benchmarks.figures import HEAD
 from sandbox import airflow_home, lifecycle
 from sandbox.layout import Layout
 
-WITHOUT_A_CLUSTER = ("parsing", "manifest_size")
-NAMES = (*WITHOUT_A_CLUSTER, "short_job", "barrier", "log_lines", "neighbours", "triggerer", "event_loop")
+WITHOUT_A_CLUSTER = ("parsing", "manifest_size", "limits")
+# With 10,000 JobSets last, since the API server stays large after them.
+ON_THE_SANDBOX = ("upload", "short_job", "barrier", "log_lines", "neighbours", "triggerer", "event_loop")
+NAMES = (*WITHOUT_A_CLUSTER, *ON_THE_SANDBOX)
 
 
 def main(names: list[str]) -> None:
@@ -23,7 +25,7 @@ def main(names: list[str]) -> None:
         own = airflow_home.environment(airflow_home.offline(Layout().kubeconfig) | {"AIRFLOW_HOME": home})
         os.environ.clear()
         os.environ.update(own)
-        if set(names) - set(WITHOUT_A_CLUSTER):
+        if set(names) & set(ON_THE_SANDBOX):
             stack.enter_context(lifecycle.running(Layout()))
         print(HEAD, flush=True)
         for name in names:
@@ -34,4 +36,5 @@ def main(names: list[str]) -> None:
         sys.exit(f"Short of the goal: {'; '.join(missed)}.")
 
 
-main(sys.argv[1:] or list(NAMES))
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(NAMES))

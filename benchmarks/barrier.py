@@ -12,7 +12,7 @@ from sandbox.waiting import wait_until
 from tests.support.jobs import pod_of, task
 from tests.support.kube import Kube
 
-RUNS = 3
+RUNS = 5
 RANKS = 4
 # Both are the time since the node booted: when process 1 started, in ticks, and now, in seconds.
 RUN = "echo times $(cut -d ' ' -f 22 /proc/1/stat) $(cut -d ' ' -f 1 /proc/uptime)"
@@ -44,9 +44,7 @@ def _meet(kube: Kube, late: bool, by_name: bool) -> float:
         pod_of(jobset)["containers"][0]["command"] = ["sh", "-c", BY_NAME.replace("$", "$$")]
     if late:
         pod_of(jobset)["schedulingGates"] = [{"name": "example.com/held"}]
-    for item in (*others, jobset):
-        item["metadata"]["namespace"] = kube.namespace
-        kube.request("POST", f"{item['kind'].lower()}s", body=item)
+    stage.create(kube, [*others, jobset])
     if late:
         _start_rank_0_last(kube)
     wait_until(lambda: kube.get("jobsets")[0].get("status", {}).get("terminalState"), "the job", every=1)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from airflow_provider_konduktor.triggers.bookmark import XCOM_KEY
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks.sweeps import Trigger
-from tests.support.airflow_server import Airflow, Run
+from tests.support.airflow_server import Airflow
 from tests.support.kube import Kube
 
 DEFER = """
@@ -26,7 +26,7 @@ select id, dag_id, run_id, 'train', %s, %s, %s, now() from dag_run where run_id 
 """
 
 
-def defer(airflow: Airflow, kube: Kube, triggers: list[Trigger]) -> Run:
+def defer(airflow: Airflow, kube: Kube, triggers: list[Trigger]) -> None:
     """As the map indexes of one task, whose DAG is paused. The triggerer finds them all at once."""
     run, statements, values = airflow.start("rows", kube), [], []
     for index, (path, arguments) in enumerate(triggers):
@@ -38,4 +38,3 @@ def defer(airflow: Airflow, kube: Kube, triggers: list[Trigger]) -> Run:
             opened = JobSetTrigger(**arguments)._bookmark(ti).opening()
             values += [index, XCOM_KEY, json.dumps(opened), run.run_id]
     airflow.database(";".join(statements), *values)
-    return run

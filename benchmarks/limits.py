@@ -4,7 +4,9 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 
+from benchmarks.figures import Figure
 from tests.support.oversized import CASES
 
 MAX_SECONDS, MAX_MEGABYTES = 1, 200
@@ -24,19 +26,14 @@ def measure(case: str) -> None:
         sys.exit(f"{case} was not refused.")
 
 
-def main() -> bool:
-    print(f"{'Input':28}{'Seconds':>8}{'Peak MB, with Airflow':>24}")
-    within = True
-    for case in CASES:
-        answer = subprocess.check_output([sys.executable, "-m", "benchmarks.limits", case], text=True)
-        seconds, megabytes = map(float, answer.split()[-2:])
-        print(f"{case:28}{seconds:8.2f}{megabytes:24.0f}")
-        within &= seconds < MAX_SECONDS and megabytes < MAX_MEGABYTES
-    return within
+def figures() -> Iterator[Figure]:
+    command = [sys.executable, "-m", "benchmarks.limits"]
+    answers = [subprocess.check_output([*command, case], text=True).split()[-2:] for case in CASES]
+    seconds, megabytes = zip(*(map(float, each) for each in answers), strict=True)
+    name = f"Refusing each of {len(CASES)} task files that are over a limit"
+    yield Figure(name, "s", seconds, goal=MAX_SECONDS)
+    yield Figure(f"{name}: peak memory, with Airflow", "MB", megabytes, goal=MAX_MEGABYTES)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        measure(sys.argv[1])
-    elif not main():
-        sys.exit(f"A refusal took over {MAX_SECONDS} s or {MAX_MEGABYTES} MB.")
+    measure(sys.argv[1])

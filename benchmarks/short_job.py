@@ -13,7 +13,7 @@ from benchmarks.figures import Figure
 from tests.support.jobs import task
 from tests.support.kube import Kube
 
-RUNS = 2
+RUNS = 9
 RUN = "sleep 3"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from airflow_provider_konduktor.jobs.outcome import JobRef
 from sandbox import airflow_home, lifecycle
 from sandbox.layout import Layout
 from tests.support.airflow_server import Airflow, Task, running_airflow
@@ -19,6 +20,14 @@ IMAGE = "busybox:1.37"
 def namespace() -> Iterator[Kube]:
     with lifecycle.running(layout := Layout()), Kube(layout.kubeconfig).fresh_namespace() as kube:
         yield kube
+
+
+def create(kube: Kube, objects: list[dict]) -> JobRef:
+    """Those that `render` gives."""
+    for item in objects:
+        item["metadata"]["namespace"] = kube.namespace
+        made = kube.request("POST", f"{item['kind'].lower()}s", body=item).json()
+    return JobRef.of(made)
 
 
 def connections(kubeconfig: Path) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """1,000 deferred tasks in a real triggerer."""
 
+import re
 import time
 from collections.abc import Iterator
 
+from airflow_provider_konduktor.jobs.ranks import seconds
 from benchmarks import meters, stage
 from benchmarks.deferrals import defer
 from benchmarks.event_loop import FEW, PEER
@@ -10,10 +12,10 @@ from benchmarks.figures import Figure
 from benchmarks.probes import Idle
 from benchmarks.sweeps import PeerSweep, Sweep
 from sandbox.waiting import wait_until
-from tests.support.airflow_server import Airflow, Run
+from tests.support.airflow_server import Airflow
 
-# For each side, a count of the waits that are under way.
-LOOKED = "select count(*) from xcom where value ->> 'uid' is not null"
+# Our waits that have seen their job, and have stored that.
+LOOKED = "select count(*) from xcom where value ->> 'attempt' is not null"
 
 
 def figures() -> Iterator[Figure]:
@@ -35,7 +37,7 @@ def _measure(kind: type[Sweep] | None) -> dict[str, list[float]]:
         stage.airflow(kube, stage.connections(account.kubeconfig)) as airflow,
     ):
         sweep = kind and kind(kube, FEW)
-        run = defer(airflow, kube, sweep.triggers if sweep else [Idle().serialize()] * FEW)
+        defer(airflow, kube, sweep.triggers if sweep else [Idle().serialize()] * FEW)
         began = time.monotonic()
         wait_until(lambda: _started(airflow, kind), "the triggers to start", 1800, every=1)
         found["start"] = [time.monotonic() - began]
@@ -45,7 +47,8 @@ def _measure(kind: type[Sweep] | None) -> dict[str, list[float]]:
         )
         if sweep:
             finished = sweep.finish_some()
-            found["delay"] = [1000 * (_fired_at(run, index) - at) for index, at in finished.items()]
+            wait_until(lambda: _fired(airflow).keys() == finished.keys(), "the events", 900, every=5)
+            found["delay"] = [1000 * (at - finished[index]) for index, at in _fired(airflow).items()]
             sweep.remove()
     return found
 
@@ -57,9 +60,11 @@ def _started(airflow: Airflow, kind: type[Sweep] | None) -> bool:
     return sum(sign in file.read_bytes() for file in (airflow.home / "logs").rglob("*.trigger.*")) == FEW
 
 
-def _fired_at(run: Run, index: int) -> float:
-    """Airflow may lose its own line about the event, if it has closed the task's log by then."""
-    task = run.task(map_index=index)
-    return wait_until(
-        lambda: next((at for at, text in task.entries() if text == "Trigger fired event"), None), "the event"
-    )
+def _fired(airflow: Airflow) -> dict[int, float]:
+    """By index. Airflow notes an event in the task's log or, if it has closed that by then, in its own."""
+    files = [airflow.triggerers[0].output, *(airflow.home / "logs").rglob("*.trigger.*")]
+    lines = (line for file in files for line in file.read_text().splitlines() if "Trigger fired" in line)
+    return {
+        int(re.search(r"/train/(\d+)/", line)[1]): seconds(re.search(r"\d{4}-[\d-]+T[\d:.]+Z", line)[0])
+        for line in lines
+    }

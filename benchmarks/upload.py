@@ -9,10 +9,11 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.figures import Figure
 from sandbox import airflow_home, lifecycle
 from sandbox.buckets import BUCKET, Buckets
 from sandbox.layout import PROJECT, Layout
@@ -81,16 +82,18 @@ def measure(
         return launches
 
 
-def main() -> None:
+def figures() -> Iterator[Figure]:
     with lifecycle.running(layout := Layout()):
         lifecycle.add(layout, "s3")
         launches = measure(
             Buckets.of(layout), f"s3://{BUCKET}/{uuid.uuid4().hex}", layout.kubeconfig, "default"
         )
-    print(f"{'A workdir of 1 GiB':28}{'Seconds':>8}{'Extra MB':>10}{'Writes':>8}")
-    for name, each in zip(("first launch", "second launch"), launches, strict=True):
-        print(f"{name:28}{each.seconds:8.1f}{each.extra_megabytes:10.0f}{each.writes:8}")
+    first, second = launches
+    measures = {"seconds": ("time", "s"), "extra_megabytes": ("extra memory", "MB"), "writes": ("writes", "")}
+    for key, (name, unit) in measures.items():
+        ours, peer = ([getattr(each, key)] for each in (second, first))
+        yield Figure(f"Launching a workdir of 1 GiB again: {name}", unit, ours, "Its first launch", peer)
 
 
 if __name__ == "__main__":
-    launch(sys.argv[1]) if sys.argv[1:] else main()
+    launch(sys.argv[1])

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -78,20 +78,24 @@ async def _wait(folder: Path) -> None:
         import_module(lazy)
     began, before = time.monotonic(), psutil.Process().memory_info().rss
     async with asyncio.TaskGroup() as group:
-        triggers = [kind(**arguments) for _, arguments in stored]
-        for index, trigger in enumerate(triggers):
+        looks = []
+        for index, (_, arguments) in enumerate(stored):
+            looks.append(_look_of(trigger := kind(**arguments)))
             group.create_task(run(index, trigger))
             await asyncio.sleep(0)
-        for trigger in triggers:
-            while not _has_looked(trigger):  # noqa: ASYNC110
+        for has_looked in looks:
+            while not has_looked():  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
         note("started", [time.monotonic() - began, (psutil.Process().memory_info().rss - before) / 1024])
 
 
-def _has_looked(trigger: Any) -> bool:
-    if hasattr(trigger, "hook"):
-        return trigger.hook._cached_kube_client is not None
-    return trigger._has_printed
+def _look_of(trigger: Any) -> Callable[[], bool]:
+    """Whether it has looked at its job."""
+    if not hasattr(trigger, "_bookmark"):
+        return lambda: trigger.hook._cached_kube_client is not None
+    saved = trigger._bookmark(None)
+    trigger._bookmark = lambda ti: saved
+    return lambda: saved.bookmark.progress.attempt is not None
 
 
 if __name__ == "__main__":
