@@ -36,12 +36,12 @@ class Sweep:
         self.triggers = [self._trigger(each["name"], each["uid"]) for each in self._made]
 
     def finish_some(self) -> dict[int, float]:
-        """By index, the time just before the request that completed the job."""
+        """By index, when the API server answered the request that completed the job."""
         times = {}
         for index in random.sample(range(len(self._made)), FINISHED):
             time.sleep(FINISHING_SECONDS / FINISHED)
-            times[index] = time.time()
             self._finish(self._made[index]["name"])
+            times[index] = time.time()
         return times
 
     def remove(self) -> None:
