@@ -99,9 +99,11 @@ class SavedBookmark:
             guarded = not (isinstance(event, Note) and event.is_reminder)
             overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
             saves = isinstance(event, Output) and event.lines and (self._exact or overdue)
-            if saves or (guarded and self._lease_is_over):
+            if saves:
+                await self._save(exact=False, in_line=True)
+            elif guarded and self._lease_is_over:
                 await _lull()
-                await (self._save(exact=False) if saves else self._confirm())
+                await self._confirm()
             await supervisor.room_for_logs()
             if guarded:
                 await self._confirm()  # Again, if that was a long wait.
@@ -137,17 +139,19 @@ class SavedBookmark:
         return time.monotonic() - self._confirmed_at > LEASE_SECONDS
 
     async def _save_once_quiet(self) -> None:
-        while (left := self._shown_at + SAVE_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110 (a time, not a poll)
-            await asyncio.sleep(left)
-        await _lull()
-        async with self._lock:
-            with suppress(Displaced):
-                await self._save(exact=True)
+        with suppress(Displaced):
+            while self._is_behind:
+                await asyncio.sleep(self._shown_at + SAVE_SECONDS - time.monotonic())
+                async with self._lock:
+                    if time.monotonic() >= self._shown_at + SAVE_SECONDS:
+                        await self._save(exact=True, in_line=True)
 
-    async def _save(self, exact: bool) -> None:
+    async def _save(self, exact: bool, in_line: bool = False) -> None:
         """A stored place must never be ahead of the log's file."""
         if self._stored != (place := self.bookmark.to_json()):
             await supervisor.logs_written()
+        if in_line:
+            await _lull()
         await self._confirm()
         await self._write(place, exact)
 

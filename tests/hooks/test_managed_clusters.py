@@ -92,7 +92,7 @@ def test_eks_is_found_by_name_or_arn_and_each_token_is_signed_afresh(front, kube
         job = by_name.launch(task("sleep 1"))
         tokens.clear()
         assert by_name.wait(job.name).state == "Completed"
-        assert (len(tokens) > 1, len(lookups)) == (True, 2)
+        assert (len(tokens) > 1, len(lookups)) == (True, 1)
         assert "Credential=AKID/" in lookups[0]
         arn = "arn:aws:eks:eu-west-1:123456789012:cluster/training"
         assert hook(arn).test_connection()[0]

@@ -14,7 +14,7 @@ from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor import JobSetTrigger
 from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.events import Note, Output
+from airflow_provider_konduktor.jobs.events import Note, Output, Progress
 from airflow_provider_konduktor.reporting import BURST_LINES, log_event
 from airflow_provider_konduktor.triggers import bookmark, settings, supervisor
 from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
@@ -95,6 +95,21 @@ def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkey
     assert fake.most_open <= 2
 
 
+@pytest.mark.sandbox  # For Linux, which tells how full a socket is.
+def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, monkeypatch):
+    async def scenario():
+        bookmarks = await asyncio.gather(*map(claimed, range(30)))
+        for saved in bookmarks:
+            fake.info("%s", "running")
+            saved.shown(Progress("uid", 0, ("running",)))
+        await asyncio.gather(*(saved._saver for saved in bookmarks))
+
+    monkeypatch.setattr(bookmark, "SAVE_SECONDS", 0)
+    asyncio.run(scenario())
+    assert [each["said"] for each in fake.xcoms.values()] == [["running"]] * 30
+    assert fake.most_open <= 2
+
+
 def test_after_a_stall_those_in_line_wait_until_airflow_has_cancelled_them(fake, monkeypatch):
     async def scenario():
         first = asyncio.create_task(supervisor.ask(None))
@@ -127,7 +142,7 @@ def test_a_reminder_asks_nothing(fake):
 
 
 @pytest.mark.parametrize(("count", "length"), [(BURST_LINES - 1, 1300), (1500, 10)], ids=["singly", "joined"])
-@pytest.mark.sandbox  # For Linux, which tells how full a socket is.
+@pytest.mark.sandbox
 def test_triggers_that_all_flood_take_turns_and_never_fill_the_socket(fake, count, length):
     async def flood(index):
         saved = await claimed(index)
