@@ -5,13 +5,15 @@ SEED ?= 1
 BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/manifests/scripts
 INSTALLED := .venv/.installed
+# Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit soak bench compiled lint up down pins schema
+.PHONY: demo test unit soak bench lint up down pins schema
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
 
-test: lint compiled ## Every check and every test.
+test: lint ## Every check and every test.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
 
 unit: lint ## The checks and tests that need no cluster and no root.
@@ -20,12 +22,8 @@ unit: lint ## The checks and tests that need no cluster and no root.
 soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
-bench: compiled ## Every published figure, in about an hour. ONLY= names some benchmarks of docs/performance.md.
+bench: $(INSTALLED) ## Every published figure, in over an hour. ONLY= names some benchmarks of docs/performance.md.
 	@$(BIN)/python -m benchmarks $(ONLY)
-
-# As pip does for a wheel. Where PYTHONDONTWRITEBYTECODE is set, each task would else compile it all again.
-compiled: $(INSTALLED)
-	@$(BIN)/python -m compileall -q airflow_provider_konduktor
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -51,5 +49,5 @@ $(BIN)/uv:
 
 $(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/uv
 	@echo "Installing Airflow and the Python tools into .venv ..."
-	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt --editable .
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt --editable .
 	@touch $@

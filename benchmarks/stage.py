@@ -8,7 +8,7 @@ from pathlib import Path
 
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from sandbox import airflow_home, lifecycle
-from sandbox.layout import Layout
+from sandbox.layout import PROJECT, Layout
 from tests.support.airflow_server import Airflow, Task, running_airflow
 from tests.support.kube import Kube
 
@@ -41,7 +41,8 @@ def connections(kubeconfig: Path) -> dict[str, str]:
 
 @contextmanager
 def airflow(kube: Kube, settings: Mapping[str, str] | None = None) -> Iterator[Airflow]:
-    own = connections(kube.kubeconfig) | airflow_home.offline(kube.kubeconfig) | dict(settings or {})
+    own = connections(kube.kubeconfig) | airflow_home.offline(kube.kubeconfig) | {"PYTHONPATH": str(PROJECT)}
+    own |= settings or {}
     with (
         tempfile.TemporaryDirectory(prefix="konduktor-bench-") as home,
         running_airflow(Path(home), kube.kubeconfig, dags=DAGS, settings=own) as server,

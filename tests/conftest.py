@@ -8,7 +8,7 @@ import pytest
 
 from sandbox import airflow_home, lifecycle, support
 from sandbox.buckets import Buckets
-from sandbox.layout import Layout
+from sandbox.layout import PROJECT, Layout
 
 # Before Airflow is imported: no test may see a person's settings, connections or cluster.
 HOME = tempfile.TemporaryDirectory(prefix="konduktor-tests-")
@@ -123,7 +123,10 @@ def launcher(kube, connection):
 def _airflow(sandbox, tmp_path_factory, **options):
     from tests.support.airflow_server import running_airflow
 
-    return running_airflow(tmp_path_factory.mktemp("airflow"), sandbox.kubeconfig, **options)
+    settings = {"PYTHONPATH": str(PROJECT / "tests" / "support" / "site")}
+    return running_airflow(
+        tmp_path_factory.mktemp("airflow"), sandbox.kubeconfig, settings=settings, **options
+    )
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ import psutil
 
 from sandbox import SandboxError, airflow_home
 from sandbox.buckets import Buckets
-from sandbox.layout import PROJECT, Layout
+from sandbox.layout import Layout
 from sandbox.waiting import wait_until
 from tests.support.postgres import CONFINED, reserved_port, running_postgres
 from tests.support.proxy import running_proxy
@@ -70,7 +70,7 @@ class Triggerer(Service):
     def __init__(self, home, name, variables, apart):
         variables = variables | {
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "service_name.get",
-            "PYTHONPATH": os.pathsep.join(map(str, (DAGS, PROJECT))),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(DAGS), variables.get("PYTHONPATH")))),
         }
         self.logs = home / (f"{name}-logs" if apart else "logs")
         if apart:
@@ -130,11 +130,12 @@ def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=
         )
         # The workers' API builds its routes at its first request, which takes longer than a worker waits.
         client.get("/execution/health", timeout=400).raise_for_status()
-        yield Airflow(home, client, database, proxy, scheduler, triggerers)
+        yield Airflow(home, client, database, proxy, scheduler, triggerers, stack.close)
 
 
 class Airflow:
-    def __init__(self, home, client, database, proxy, scheduler, triggerers):
+    def __init__(self, home, client, database, proxy, scheduler, triggerers, shut_down):
+        self.shut_down = shut_down
         self.database = database
         self.home = home
         self.client = client

@@ -34,3 +34,12 @@ def pytest_itemcollected(item):
 def pytest_collection_modifyitems(items):
     """From cold, these take minutes to build, and the longest groups must not stand still for that."""
     items.sort(key=lambda item: not {"kueue", "gcs"}.isdisjoint(item.fixturenames))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """A process runs a group without a break. After that, its Airflow would only take CPU from the rest."""
+    if hasattr(item.config, "workerinput") and nextitem:
+        for name in ("second_airflow", "airflow"):
+            if name in item.funcargs and name not in nextitem.fixturenames:
+                item.funcargs[name].shut_down()
