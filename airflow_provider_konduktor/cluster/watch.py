@@ -5,16 +5,17 @@ import contextvars
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS, Client, parse
 from airflow_provider_konduktor.cluster.errors import ApiError, retrying
 from airflow_provider_konduktor.manifests.conventions import Object
 
+T = TypeVar("T")
 # The server ends each watch after this long, which is the only way to tell a quiet one from a dead one.
 WATCH_SECONDS = 60
 # Few enough that parsing a page holds up nothing else.
@@ -59,13 +60,14 @@ class Waiter(Protocol):
 
 class SharedWatch:
     def __init__(self, client: Client, subject: Subject, namespace: str) -> None:
-        self.items: dict[str, Object] = {}
+        self._items: dict[str, Object] = {}
         self._client = client
         self._subject = subject
         self._kind = subject.kind
         self._namespace = namespace
         self._waiters: dict[str, list[Waiter]] = {}
         self._uids: defaultdict[str, set[str]] = defaultdict(set)
+        self._digests: dict[object, Any] = {}
         self._latest: Object = {}
         self._version: str | None = None
         self._in_touch = False
@@ -83,7 +85,7 @@ class SharedWatch:
         self._waiters.setdefault(key, []).append(waiter)
         try:
             for uid in self._uids.get(key, ()):
-                waiter.seen(self._kind, self.items[uid], gone=False)
+                waiter.seen(self._kind, self._items[uid], gone=False)
             if self._in_touch:
                 waiter.in_touch(self._kind)
             elif self._trouble:
@@ -98,8 +100,16 @@ class SharedWatch:
                 self._task = None
                 self._forget()
 
+    def digest(self, make: Callable[[Collection[Object]], T]) -> T:
+        """What `make` gives for all the objects, kept until one of them changes."""
+        if make not in self._digests:
+            self._digests[make] = make(self._items.values())
+        made: T = self._digests[make]
+        return made
+
     def _forget(self) -> None:
-        self.items.clear()
+        self._digests.clear()
+        self._items.clear()
         self._uids.clear()
         self._version, self._in_touch, self._trouble = None, False, None
         self._forgiven_until = -math.inf
@@ -141,8 +151,8 @@ class SharedWatch:
             page_size=PAGE_SIZE,
             keep=self._compact,
         )
-        for uid in self.items.keys() - {item["metadata"]["uid"] for item in items}:
-            self._publish(self.items[uid], gone=True)
+        for uid in self._items.keys() - {item["metadata"]["uid"] for item in items}:
+            self._publish(self._items[uid], gone=True)
         for item in items:
             self._publish(item, gone=False)
         self._gain_touch()
@@ -180,19 +190,20 @@ class SharedWatch:
     def _compact(self, item: Object) -> Object:
         """The jobs of a sweep are much alike, and so are the pods of a job."""
         item["metadata"].pop("managedFields", None)
-        compact: Object = sharing(item, self.items.get(item["metadata"]["uid"], self._latest))
+        compact: Object = sharing(item, self._items.get(item["metadata"]["uid"], self._latest))
         self._latest = compact
         return compact
 
     def _publish(self, item: Object, gone: bool) -> None:
+        self._digests.clear()
         uid = item["metadata"]["uid"]
-        if old := self.items.pop(uid, None):
+        if old := self._items.pop(uid, None):
             for key in self._subject.keys(old):
                 self._uids[key].discard(uid)
                 if not self._uids[key]:
                     del self._uids[key]
         if not gone:
-            self.items[uid] = item
+            self._items[uid] = item
         for key in self._subject.keys(item):
             if not gone:
                 self._uids[key].add(uid)

@@ -98,7 +98,7 @@ class Narrator:
     def _standing(self, state: JobState, now: float) -> str:
         workload = state.workload
         if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
-            count = workload.ahead(state.all_workloads)
+            count = state.lines.ahead_of(workload)
             ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
             return f"{ahead} ahead of it in the queue {workload.queue}."
         return describe_wait(state, now)

@@ -97,7 +97,7 @@ def _of_silence(state: JobState, workload: Workload, now: float) -> dict[str, st
     """For a job that Kueue has not looked at."""
     if workload.refusal:
         return {}
-    if twin := workload.refused_twin(state.all_workloads):
+    if twin := state.lines.refused_twin(workload):
         source = f"It said so of {twin.item['metadata']['name']}, which asks for the same."
         return {key_of(twin.refusal): f"Kueue has not admitted it: {twin.refusal}. {source}"}
     has_answer = condition(workload.item, "QuotaReserved") or not workload.active

@@ -1,8 +1,11 @@
 """What Kueue's Workload says about a job."""
 
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from airflow_provider_konduktor.jobs.ranks import condition, seconds
 from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
@@ -96,18 +99,6 @@ class Workload:
         # Any reason that is not known here may pass.
         return bool(ruled_out) and not rest.strip(",;. ")
 
-    def ahead(self, others: Iterable[Object]) -> int:
-        """How many wait before it in its own LocalQueue, in Kueue's order: by priority, and then by age."""
-        return sum(each._place < self._place for each in self._in_line(others))
-
-    def refused_twin(self, others: Iterable[Object]) -> "Workload | None":
-        """From 0.18, Kueue passes in silence over a job that asks for the same as one that it has refused."""
-        twins = (each for each in self._in_line(others) if each.refusal and each._request == self._request)
-        return min(twins, key=lambda each: each._place, default=None) if self._waits else None
-
-    def _in_line(self, others: Iterable[Object]) -> Iterator["Workload"]:
-        return (each for each in map(Workload, others) if each.queue == self.queue and each._waits)
-
     @property
     def _request(self) -> list[object]:
         """What Kueue's answer depends on."""
@@ -126,3 +117,34 @@ class Workload:
     @property
     def _place(self) -> tuple[int, float]:
         return -self.item["spec"].get("priority", 0), self.created_at
+
+
+class Lines:
+    """Who waits in each LocalQueue of a namespace, in Kueue's order: by priority, and then by age.
+
+    They are sorted when first needed, and once for all waiters.
+    """
+
+    def __init__(self, workloads: Collection[Object] = ()) -> None:
+        self._workloads = workloads
+
+    def ahead_of(self, workload: Workload) -> int:
+        return bisect_left(self._waiting[workload.queue], workload._place, key=lambda each: each._place)
+
+    def refused_twin(self, workload: Workload) -> Workload | None:
+        """From 0.18, Kueue passes in silence over a job that asks for the same as one that it has refused."""
+        twins = (each for each in self._refused[workload.queue] if each._request == workload._request)
+        return next(twins, None) if workload._waits else None
+
+    @cached_property
+    def _waiting(self) -> defaultdict[str, list[Workload]]:
+        lines = defaultdict(list)
+        waiting = (each for each in map(Workload, self._workloads) if each._waits)
+        for each in sorted(waiting, key=lambda each: each._place):
+            lines[each.queue].append(each)
+        return lines
+
+    @cached_property
+    def _refused(self) -> defaultdict[str, list[Workload]]:
+        refused = {queue: [each for each in line if each.refusal] for queue, line in self._waiting.items()}
+        return defaultdict(list, refused)

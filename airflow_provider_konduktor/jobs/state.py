@@ -1,12 +1,12 @@
 """A job's state, as a pure function of the objects last seen."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, JobRef, JobSummary
-from airflow_provider_konduktor.jobs.queue import Workload
+from airflow_provider_konduktor.jobs.queue import Lines, Workload
 from airflow_provider_konduktor.jobs.ranks import (
     Group,
     Rank,
@@ -30,7 +30,7 @@ class JobState:
     """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed.
 
     `workloads` is None where they are not watched or cannot be read. `warnings` are Events.
-    `all_workloads` are those of every job in the namespace.
+    `lines` have the Workloads of every job in the namespace.
     """
 
     def __init__(
@@ -40,11 +40,11 @@ class JobState:
         gone: bool = False,
         workloads: Iterable[Object] | None = None,
         warnings: Iterable[Object] = (),
-        all_workloads: Collection[Object] = (),
+        lines: Lines | None = None,
     ) -> None:
         self.workload = Workload.latest(workloads or ())
         self.workloads_known = workloads is not None
-        self.all_workloads = all_workloads
+        self.lines = lines or Lines()
         self.warnings = list(warnings)
         self.jobset = jobset
         self.ref = JobRef.of(jobset)

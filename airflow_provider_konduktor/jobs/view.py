@@ -11,7 +11,7 @@ from airflow_provider_konduktor.cluster.watch import Subject
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.complaints import IN_THE_STATUS
 from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, may_be_queued
+from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, Lines, may_be_queued
 from airflow_provider_konduktor.jobs.ranks import belongs, updated
 from airflow_provider_konduktor.jobs.state import PENDING, JobState
 from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, Object
@@ -112,8 +112,8 @@ class JobView:
         readable = WORKLOADS.kind in self._extras.keys() - self.unreadable.keys() - self._awaited
         workloads = self._extras[WORKLOADS.kind].values() if readable else None
         warnings = self._extras.get(WARNINGS.kind, {}).values()
-        everyones = self._cluster.watch(WORKLOADS, self.ref.namespace).items.values() if readable else ()
-        return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings, everyones)
+        lines = self._cluster.watch(WORKLOADS, self.ref.namespace).digest(Lines) if readable else None
+        return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings, lines)
 
     async def refresh_jobset(self) -> None:
         """Ask the server, since a watch may lag, or may have gone silent."""

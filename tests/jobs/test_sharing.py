@@ -3,16 +3,19 @@
 import asyncio
 import json
 from contextlib import aclosing
+from unittest.mock import Mock
 
 import pytest
 
 from airflow_provider_konduktor.cluster import watch
 from airflow_provider_konduktor.cluster.credentials import Access
 from airflow_provider_konduktor.cluster.pool import connect
+from airflow_provider_konduktor.jobs import queue as queue_module
 from airflow_provider_konduktor.jobs import stop
 from airflow_provider_konduktor.jobs.events import Output, Progress
 from airflow_provider_konduktor.jobs.follow import Following, follow
-from airflow_provider_konduktor.jobs.view import JobView
+from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, Lines, Workload
+from airflow_provider_konduktor.jobs.view import WORKLOADS, JobView
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD
@@ -169,3 +172,22 @@ def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, star
 def test_sharing_parts_changes_neither_object(new, model):
     before = json.dumps([new, model], sort_keys=True)
     assert json.dumps([watch.sharing(new, model), model], sort_keys=True) == before
+
+
+def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(monkeypatch):
+    def workload(number, priority=0):
+        about = {"uid": str(number), "labels": {JOB_UID_LABEL: str(number)}}
+        about["creationTimestamp"] = f"2026-01-01T00:{number // 60:02}:{number % 60:02}Z"
+        return {"metadata": about, "spec": {"queueName": "main", "priority": priority}}
+
+    def places():
+        return [shared.digest(Lines).ahead_of(Workload(item)) for item in items]
+
+    shared, items = watch.SharedWatch(None, WORKLOADS, "space"), [workload(number) for number in range(1000)]
+    for item in reversed(items):
+        shared._publish(item, gone=False)
+    monkeypatch.setattr(queue_module, "seconds", counted := Mock(wraps=queue_module.seconds))
+    assert places() == list(range(1000))
+    assert counted.call_count < 15 * 1000
+    shared._publish(workload(1000, priority=1), gone=False)
+    assert places() == list(range(1, 1001))
