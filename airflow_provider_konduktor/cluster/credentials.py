@@ -2,10 +2,12 @@
 
 import asyncio
 import io
+import math
 import os
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -125,25 +127,29 @@ class Credentials:
         self._login: Login | None = None
         self._headers: dict[str, str] = {}
         self._ask_at = 0.0
+        self._gave_up_at = -math.inf
 
     async def get(self) -> tuple[Login, dict[str, str]]:
-        try:
-            async with asyncio.timeout(PLUGIN_SECONDS):
-                return await self._get()
-        except TimeoutError:
-            source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
-            raise ClusterError(f"{source} gave no token in {PLUGIN_SECONDS} s.") from None
+        asked_at = time.monotonic()
+        async with lock_for(self):
+            # A run that hangs fails all who waited for it, or each would leave one more behind.
+            if asked_at > self._gave_up_at:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(PLUGIN_SECONDS):
+                        return await self._get()
+                self._gave_up_at = time.monotonic()
+        source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
+        raise ClusterError(f"{source} gave no token in {PLUGIN_SECONDS} s.")
 
     async def _get(self) -> tuple[Login, dict[str, str]]:
-        async with lock_for(self):
-            if self._login is None:
-                self._login, self._ask_at = await _apart(_log_in, self._access), 0.0
-            login = self._login
-            if time.monotonic() >= self._ask_at:
-                settings = await _apart(login.configuration.auth_settings)
-                self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
-                self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
-            return login, self._headers
+        if self._login is None:
+            self._login, self._ask_at = await _apart(_log_in, self._access), 0.0
+        login = self._login
+        if time.monotonic() >= self._ask_at:
+            settings = await _apart(login.configuration.auth_settings)
+            self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
+            self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
+        return login, self._headers
 
     def reject(self, login: Login) -> None:
         """Load afresh next time. Many requests may report the same login, and it is loaded once."""

@@ -2,23 +2,25 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-from airflow_provider_konduktor import ClusterError
 from airflow_provider_konduktor.cluster import credentials
 
 
-def test_a_source_that_hangs_takes_none_of_the_threads_on_which_a_triggerer_fires(monkeypatch):
+def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_that_fire_events(monkeypatch):
+    def hang():
+        runs.release()
+        never.wait()
+
     async def scenario():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        own = credentials.Credentials(credentials.Access(managed=hang))
         try:
-            with pytest.raises(ClusterError, match="gave no token"):
-                await credentials.Credentials(credentials.Access(managed=never.wait)).get()
+            errors = await asyncio.gather(*(own.get() for _ in range(20)), return_exceptions=True)
             async with asyncio.timeout(60):
-                return await asyncio.to_thread(never.is_set)
+                await asyncio.to_thread(runs.acquire)
+            return set(map(str, errors)), runs.acquire(blocking=False)
         finally:
             never.set()
 
-    never = threading.Event()
+    never, runs = threading.Event(), threading.Semaphore(0)
     monkeypatch.setattr(credentials, "PLUGIN_SECONDS", 0.1)
-    assert asyncio.run(scenario()) is False
+    assert asyncio.run(scenario()) == ({"The cloud gave no token in 0.1 s."}, False)
