@@ -16,6 +16,8 @@ CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
 SILENCE_SECONDS = 120
 # Timestamps included. Little enough that printing one batch holds up nothing else.
 BATCH_BYTES = 1 << 16
+# A line that folds the log takes a record of its own, and so does what follows it.
+FOLD_BYTES = BATCH_BYTES // 25
 # The kubelet sends each line by itself. Between reads, the lines of a burst get this long to gather.
 GATHER_SECONDS = 0.02
 SECOND = len("2026-01-01T00:00:00")
@@ -125,6 +127,13 @@ class Resumer:
         doubted, self._doubted = self._doubted, []
         return self._advance(doubted)
 
+    def check_end(self, pod: str) -> None:
+        if self.complaint:
+            raise ApiError(f"The kubelet cannot give the log of {pod}: {self.complaint}", 400)
+        if self._doubted:
+            # Only a plain read shows that the cursor's own line is not to come.
+            raise ApiError(f"The stream of the log of {pod} ended early.")
+
     def _advance(self, lines: list[tuple[str, str]]) -> list[str]:
         latest, count, _ = self.cursor
         for stamp, _ in lines:
@@ -140,9 +149,10 @@ class Resumer:
 def _in_batches(lines: list[bytes]) -> Iterator[list[bytes]]:
     first = size = 0
     for at, line in enumerate(lines):
-        if (size := size + len(line)) > BATCH_BYTES and at > first:
+        weight = len(line) + FOLD_BYTES * (b"Z ::" in line)
+        if (size := size + weight) > BATCH_BYTES and at > first:
             yield lines[first:at]
-            first, size = at, len(line)
+            first, size = at, weight
     yield lines[first:]
 
 
@@ -184,11 +194,9 @@ async def read_log(
                 await asyncio.sleep(GATHER_SECONDS)
     rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
     last = resumer.fresh(rest)
-    # A stream that is followed can end early, before the cursor's own line.
     for batch in batches([last if follow or resumer.complaint else last + resumer.rest()]):
         yield batch
-    if resumer.complaint:
-        raise ApiError(f"The kubelet cannot give the log of {source.pod}: {resumer.complaint}", 400)
+    resumer.check_end(source.pod)
     if first and cursor.stamp and not (follow or resumer.joined):
         yield Batch([], cursor, cursor.stamp)
 

@@ -170,7 +170,8 @@ class Reader:
         self._read_to_the_end &= not batch.lines
         if (begins := batch.unjoined_at) and self.cursor.stamp and not self._read_to_the_end:
             gap = f"was rotated while it was not being read. Lines after {self.cursor.stamp[:19]}Z"
-            await self._put(Note(f"The log of {self.label} {gap} may be missing."))
+            overlap = ", or a few may repeat" * (bool(batch.lines) and begins < self.cursor.stamp)
+            await self._put(Note(f"The log of {self.label} {gap} may be missing{overlap}."))
         elif begins and not self.cursor.stamp and seconds(begins) > self._whole_if_begun_by:
             gap = f"begins at {begins[:19]}Z. If the node has rotated it, earlier lines are missing"
             await self._put(Note(f"The log of {self.label} {gap}."))

@@ -3,6 +3,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from airflow_provider_konduktor.cluster.errors import ApiError
 from airflow_provider_konduktor.cluster.logs import (
     BATCH_BYTES,
     MAX_LINE_BYTES,
@@ -112,7 +113,14 @@ def test_a_flood_comes_in_bounded_batches_with_a_turn_of_the_loop_after_each():
     assert 10 < len(set(turns)) == len(batches) < 30
 
 
-@pytest.mark.parametrize(("follow", "expected"), [(False, [["a"]]), (True, [])])
-def test_only_a_plain_read_shows_that_the_cursors_own_line_is_not_to_come(follow, expected):
-    found = read([line(2, 1, "a")], Cursor(line(2, 9, "").decode().strip(), 2), follow)
-    assert [batch.lines for batch, _ in found if batch.unjoined_at] == expected
+def test_a_batch_of_folds_makes_few_records():
+    batches = read([line(1, at, "::group::step") for at in range(1000)])
+    assert sum(len(batch.lines) for batch, _ in batches) == 1000
+    assert max(len(batch.lines) for batch, _ in batches) <= 25
+
+
+def test_only_a_plain_read_shows_that_the_cursors_own_line_is_not_to_come():
+    log, cursor = [line(2, 1, "a")], Cursor(line(2, 9, "").decode().strip(), 2)
+    assert [batch.lines for batch, _ in read(log, cursor) if batch.unjoined_at] == [["a"]]
+    with pytest.raises(ApiError, match="ended early"):
+        read(log, cursor, follow=True)
