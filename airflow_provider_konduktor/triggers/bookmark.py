@@ -64,14 +64,18 @@ class SavedBookmark:
 
     async def claim(self, opened: bool = False) -> None:
         """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
-        settled_at = time.monotonic() + SETTLE_SECONDS
-        await _lull()
-        is_early, found = time.monotonic() <= settled_at, await self._read()
-        # Held or gone, it may show that this triggerer has lost the trigger.
-        if is_early and (found["holder"] if found else opened and self._ti):
+        found = None
+        settled: object = None
+        while True:
+            await supervisor.lull()
+            latest = await self._read()
+            found = latest or found
+            # Held or gone, it may show that this triggerer has lost the trigger, even while it was in line.
+            doubt = latest["holder"] if latest else opened and bool(self._ti)
+            if not doubt or doubt == settled:
+                break
+            settled = doubt
             await asyncio.sleep(SETTLE_SECONDS)
-            await _lull()
-            found = await self._read() or found
         if found:
             self.bookmark = Bookmark.from_json(found)
             self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
@@ -92,21 +96,20 @@ class SavedBookmark:
 
     async def before_showing(self, event: Event) -> None:
         """Raises Displaced in a triggerer that stalled, and would now print what another has."""
-        if not self._ti:
+        has_lines = isinstance(event, Output) and bool(event.lines)
+        if not self._ti or not (has_lines or isinstance(event, Note)):
             return
+        # A reminder is said again and again in any case, so a thousand that are due ask nothing.
+        guarded = not (isinstance(event, Note) and event.is_reminder)
         async with self._lock:
-            # A reminder is said again and again in any case, so a thousand that are due ask nothing.
-            guarded = not (isinstance(event, Note) and event.is_reminder)
-            overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
-            saves = isinstance(event, Output) and event.lines and (self._exact or overdue)
-            if saves:
+            if has_lines and (self._exact or time.monotonic() - self._saved_at > SAVE_SECONDS):
                 await self._save(exact=False, in_line=True)
             elif guarded and self._lease_is_over:
-                await _lull()
+                await supervisor.lull()
                 await self._confirm()
-            await supervisor.room_for_logs()
-            if guarded:
-                await self._confirm()  # Again, if that was a long wait.
+            async with supervisor.room_for_logs():
+                if guarded:
+                    await self._confirm()  # Again, if that was a long wait.
 
     def shown(self, event: Event) -> None:
         self.bookmark.advance(event)
@@ -151,7 +154,7 @@ class SavedBookmark:
         if self._stored != (place := self.bookmark.to_json()):
             await supervisor.logs_written()
         if in_line:
-            await _lull()
+            await supervisor.lull()
         await self._confirm()
         await self._write(place, exact)
 
@@ -199,10 +202,6 @@ class SavedBookmark:
                 )
             self._has_warned = True
             return None
-
-
-async def _lull() -> None:
-    await supervisor.lull(LEASE_SECONDS, SETTLE_SECONDS)
 
 
 def _address(ti: Any) -> dict[str, Any]:

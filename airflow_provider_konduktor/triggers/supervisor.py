@@ -12,6 +12,8 @@ import math
 import struct
 import termios
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import structlog
@@ -40,17 +42,11 @@ async def ask(message: Any) -> Any:
         answered.set_result(None)
 
 
-async def lull(stall: float, settle: float) -> None:
-    """Wait in line until no question of ours is open, so that no event and no stop waits behind a thousand.
-
-    If an answer takes over `stall` seconds, Airflow gets `settle` more to cancel the triggers that it lost.
-    """
+async def lull() -> None:
+    """Wait in line until no question of ours is open. Airflow's own, and a stop, then wait behind few."""
     async with lock_for(lull):
         while _questions:
-            began = time.monotonic()
             await asyncio.wait(_questions)
-            if time.monotonic() - began > stall:
-                await asyncio.sleep(settle)
 
 
 class _Turns:
@@ -84,11 +80,13 @@ async def logs_written(until: float = math.inf) -> None:
         _written_until = max(_written_until, began)
 
 
-async def room_for_logs() -> None:
-    """Each trigger gets its turn, and must log before it awaits anything else."""
+@asynccontextmanager
+async def room_for_logs() -> AsyncIterator[None]:
+    """Each trigger gets its turn. After the block, it must log before it awaits anything else."""
     async with lock_for(room_for_logs):
         if (_unread_bytes() or 0) > BUSY_BYTES:
             await _read_down_to(BUSY_BYTES)
+        yield
 
 
 async def _read_down_to(unread: int) -> None:

@@ -91,7 +91,8 @@ def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkey
 
     monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
     asyncio.run(scenario())
-    assert fake.asked == dict.fromkeys(("GetXCom", "SetXCom"), 1000 * (1 + restarted))
+    # One that finds a predecessor reads again, once Airflow has had time to cancel it.
+    assert fake.asked == {"GetXCom": 1000 + 2000 * restarted, "SetXCom": 1000 + 1000 * restarted}
     assert fake.most_open <= 2
 
 
@@ -110,24 +111,37 @@ def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, m
     assert fake.most_open <= 2
 
 
-def test_after_a_stall_those_in_line_wait_until_airflow_has_cancelled_them(fake, monkeypatch):
+@pytest.mark.parametrize("meanwhile", [{"holder": "successor"}, None], ids=["taken over", "over"])
+def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claims(
+    fake, monkeypatch, meanwhile
+):
+    async def settle(seconds):
+        if not seconds:
+            return
+        pauses.append(seconds)
+        if len(pauses) == 2:
+            raise asyncio.CancelledError
+        fake.xcoms[0] = meanwhile and fake.xcoms[0] | meanwhile
+
+    asyncio.run(claimed(0))
+    pauses = []
+    monkeypatch.setattr(bookmark.asyncio, "sleep", settle)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(SavedBookmark(ti(0), "job", Mock()).claim(opened=True))
+    assert fake.asked["SetXCom"] == 1
+
+
+@pytest.mark.parametrize("event", [Progress("uid", 0, ()), Output("rank 0", [], "log", Cursor(done=True))])
+def test_what_prints_nothing_waits_for_nobody(fake, event):
     async def scenario():
-        first = asyncio.create_task(supervisor.ask(None))
-        await asyncio.sleep(0)
-        second = asyncio.create_task(claimed(1))
-        await first
-        await asyncio.wait([second], timeout=0.2)
-        return second.cancel()
+        saved = await claimed(0)
+        saved._confirmed_at -= 3600
+        fake.asked.clear()
+        async with asyncio.timeout(60), saved._lock, supervisor.room_for_logs():
+            await saved.before_showing(event)
 
-    async def answer(message):
-        await asyncio.sleep(0.01)
-        clock.now += 30
-
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(supervisor, "time", clock)
-    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 3600)
-    fake.asend = answer
-    assert asyncio.run(scenario())
+    asyncio.run(scenario())
+    assert not fake.asked
 
 
 def test_a_reminder_asks_nothing(fake):
@@ -143,7 +157,10 @@ def test_a_reminder_asks_nothing(fake):
 
 @pytest.mark.parametrize(("count", "length"), [(BURST_LINES - 1, 1300), (1500, 10)], ids=["singly", "joined"])
 @pytest.mark.sandbox
-def test_triggers_that_all_flood_take_turns_and_never_fill_the_socket(fake, count, length):
+@pytest.mark.parametrize("late", [False, True], ids=["soon", "after their leases"])
+def test_triggers_that_all_flood_never_fill_the_socket(fake, monkeypatch, count, length, late):
+    monkeypatch.setattr(SavedBookmark, "_lease_is_over", late)
+
     async def flood(index):
         saved = await claimed(index)
         for batch in range(3):
