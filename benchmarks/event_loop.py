@@ -16,6 +16,7 @@ def figures() -> Iterator[Figure]:
     peer = _measure(PeerSweep, FEW, starts=1)
     few, many = (_measure(Sweep, count, STARTS) for count in (FEW, MANY))
     yield Figure("1,000 waits: completion to event", "ms", few["delay"], PEER, peer["delay"], goal=1 / 100)
+    yield Figure("The same, from the sending of the request", "ms", few["whole"], PEER, peer["whole"])
     yield Figure("1,000 waits: CPU in an idle minute", "ms", few["cpu"], PEER, peer["cpu"], goal=1 / 20)
     yield Figure("1,000 waits: requests in an idle minute", "", few["requests"], PEER, peer["requests"])
     for name, unit, key, goal in (
@@ -38,6 +39,6 @@ def _measure(kind: type[Sweep], count: int, starts: int) -> dict[str, list[float
                 found["memory"].append(waiters.kibibytes / count)
                 if not left:
                     found["cpu"], found["requests"] = meters.each_minute(waiters.cpu, account.requests)
-                    found["delay"] = waiters.delays(sweep.finish_some())
+                    found |= sweep.finish_some(waiters.fired)
         sweep.remove()
     return found

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 
 from benchmarks import stage
 from benchmarks.deferrals import defer
@@ -26,9 +25,9 @@ def figures() -> Iterator[Figure]:
         for _ in range(RUNS):
             for dag_id in ("ours_worker", "pod_worker", "ours_deferred", "pod_deferred"):
                 task, _ = stage.run(airflow, kube, dag_id, run=RUN)
-                first, last, whole, others = _read(task)
-                times[dag_id].append((last - first) * LINES / whole)
-                lost[dag_id].append(LINES - whole + others)
+                first, last, found = _read(task)
+                times[dag_id].append((last - first) * LINES / len(found))
+                lost[dag_id].append(lost_or_repeated(found))
                 if dag_id == "ours_deferred":
                     seconds = [map(float, line.split()) for line in probe.read_text().splitlines()]
                     stalls.append(max(stall for at, stall in seconds if first - 2 < at < last + 1))
@@ -40,13 +39,15 @@ def figures() -> Iterator[Figure]:
     yield Figure("A million lines, deferred: the event loop's longest stall", "ms", stalls, goal=100)
 
 
-def _read(task: Task) -> tuple[float, float, int, int]:
-    """When the first line and the last were logged, how many came in order, and how many others."""
+def _read(task: Task) -> tuple[float, float, list[int]]:
+    """When the first line and the last were logged, and the number of each."""
     records = [(at, text) for at, text in task.entries() if PREFIX.match(text)]
     for file in task.files():
         file.unlink()
     # Without the line feeds, since a rotation can split a line in two.
     text = "".join(PREFIX.sub("", text) for _, text in records).replace("\n", "")
-    found = list(map(int, re.findall(r"step (\d+) loss 0\.6931", text)))
-    whole = sum(after > before for before, after in pairwise([0, *found]))
-    return records[0][0], records[-1][0], whole, len(found) - whole
+    return records[0][0], records[-1][0], list(map(int, re.findall(r"step (\d+) loss 0\.6931", text)))
+
+
+def lost_or_repeated(found: list[int], printed: int = LINES) -> int:
+    return (printed - len(set(found))) + (len(found) - len(set(found)))

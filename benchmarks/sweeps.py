@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks import stage
+from sandbox.waiting import wait_until
 from tests.support.following import NOBODY, complete
 from tests.support.jobs import task
 from tests.support.kube import Kube
@@ -35,14 +37,22 @@ class Sweep:
             self._made = list(pool.map(self._create, range(count)))
         self.triggers = [self._trigger(each["name"], each["uid"]) for each in self._made]
 
-    def finish_some(self) -> dict[int, float]:
-        """By index, when the API server answered the request that completed the job."""
+    def finish_some(self, fired: Callable[[], dict[int, float]]) -> dict[str, list[float]]:
+        """`fired` gives the time of each event so far, by index. Returns the milliseconds until each.
+
+        `delay` is from the answer to the request that completed the job, and `whole` from its sending.
+        """
         times = {}
         for index in random.sample(range(len(self._made)), FINISHED):
             time.sleep(FINISHING_SECONDS / FINISHED)
+            sent = time.time()
             self._finish(self._made[index]["name"])
-            times[index] = time.time()
-        return times
+            times[index] = {"whole": sent, "delay": time.time()}
+        events = wait_until(lambda: (found := fired()).keys() == times.keys() and found, "the events", 900, 5)
+        return {
+            key: [1000 * (at - times[index][key]) for index, at in events.items()]
+            for key in ("delay", "whole")
+        }
 
     def remove(self) -> None:
         """One by one, since the server gives a request only a minute."""

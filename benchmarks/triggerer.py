@@ -22,11 +22,12 @@ def figures() -> Iterator[Figure]:
     nothing, ours, peer = (_measure(kind) for kind in (None, Sweep, PeerSweep))
     name = "1,000 in a triggerer"
     yield Figure(f"{name}: completion to event", "ms", ours["delay"], PEER, peer["delay"], goal=1 / 100)
+    yield Figure("The same, from the sending of the request", "ms", ours["whole"], PEER, peer["whole"])
     yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], PEER, peer["cpu"], goal=1 / 20)
     idle = "1,000 triggers that do nothing"
     yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], idle, nothing["cpu"])
     yield Figure(f"{name}: requests in an idle minute", "", ours["requests"], PEER, peer["requests"])
-    yield Figure(f"{name}: until all have started", "s", ours["start"], PEER, peer["start"])
+    yield Figure(f"{name}: until all have stored their place", "s", ours["start"])
 
 
 def _measure(kind: type[Sweep] | None) -> dict[str, list[float]]:
@@ -46,9 +47,7 @@ def _measure(kind: type[Sweep] | None) -> dict[str, list[float]]:
             lambda: meters.cpu_milliseconds(*pids), account.requests
         )
         if sweep:
-            finished = sweep.finish_some()
-            wait_until(lambda: _fired(airflow).keys() == finished.keys(), "the events", 900, every=5)
-            found["delay"] = [1000 * (at - finished[index]) for index, at in _fired(airflow).items()]
+            found |= sweep.finish_some(lambda: _fired(airflow))
             sweep.remove()
     return found
 

@@ -37,11 +37,8 @@ class Waiters:
         assert self.process.poll() is None, "The waiters have ended."
         return dict(json.loads(line) for line in self.notes.read_text().splitlines(True) if line[-1] == "\n")
 
-    def delays(self, finished: dict[int, float]) -> list[float]:
-        """In milliseconds, until each event."""
-        wait_until(lambda: self.read().keys() >= finished.keys(), "the events", 600, every=1)
-        fired = self.read()
-        return [1000 * (fired[index] - at) for index, at in finished.items()]
+    def fired(self) -> dict[int, float]:
+        return {index: at for index, at in self.read().items() if isinstance(index, int)}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 
 import benchmarks
-from benchmarks import manifest_size, parsing
+from benchmarks import log_lines, manifest_size, parsing
 from benchmarks.figures import Figure
 
 
@@ -51,3 +51,8 @@ print(*set(sys.modules) - before)
 )
 def test_a_row_has_the_median_the_spread_and_whether_the_goal_holds(figure, row):
     assert figure.row() == row
+
+
+@pytest.mark.parametrize(("found", "count"), [([1, 2, 3], 0), ([1, 2, 1, 2, 3], 2), ([1, 1, 3], 2), ([3], 2)])
+def test_a_repeated_line_makes_up_for_no_lost_one(found, count):
+    assert log_lines.lost_or_repeated(found, 3) == count
