@@ -42,7 +42,8 @@ def connections(kubeconfig: Path) -> dict[str, str]:
 @contextmanager
 def airflow(kube: Kube, settings: Mapping[str, str] | None = None) -> Iterator[Airflow]:
     own = connections(kube.kubeconfig) | airflow_home.offline(kube.kubeconfig) | {"PYTHONPATH": str(PROJECT)}
-    own |= settings or {}
+    # `KubernetesPodOperator`'s trigger fails if this is set beside a connection that names a file.
+    own |= {"KUBECONFIG": ""} | dict(settings or {})
     with (
         tempfile.TemporaryDirectory(prefix="konduktor-bench-") as home,
         running_airflow(Path(home), kube.kubeconfig, dags=DAGS, settings=own) as server,
@@ -55,6 +56,9 @@ def run(server: Airflow, kube: Kube, dag_id: str, /, **conf: object) -> tuple[Ta
     """Run the DAG's one task. Returns it, and the seconds from its start to its end by Airflow's record."""
     task = server.start(dag_id, kube, **conf).task()
     assert task.wait(seconds=3600) == "success", "\n".join(line[:300] for line in task.log()[-40:])
+    # The peer's worker takes over from a trigger that fails, and then its time is not a deferred task's.
+    failed = any(b'"error_detail"' in file.read_bytes() for file in task.files(source=".trigger.*"))
+    assert not failed, "\n".join(line[:300] for line in task.log(source=".trigger.*")[-40:])
     query = "select extract(epoch from end_date - start_date) from task_instance where run_id = %s"
     [(seconds,)] = server.database(query, task.run.run_id)
     return task, float(seconds)
