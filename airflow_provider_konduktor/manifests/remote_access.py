@@ -24,6 +24,8 @@ def ssh_part(loaded: LoadedTask, job: str) -> Part:
         # Open MPI 4 and 5.
         "OMPI_MCA_orte_default_hostfile": hostfile,
         "PRTE_MCA_prte_default_hostfile": hostfile,
+        # If Open MPI 5 forks on threads, it can miss a short process's end and hang (openpmix/prrte#2713).
+        "PRTE_MCA_odls_base_max_threads": 0,
         "_KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
         "_KONDUKTOR_SLOTS": gpus.count if gpus else 1,
     }

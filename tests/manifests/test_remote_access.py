@@ -23,22 +23,24 @@ def with_ssh(**spec):
 def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, tmp_path, user):
     run = """
         [ $RANK = 0 ] || exit 0
-        set -e
+        set -eo pipefail
         ssh rank-1 'echo "$RANK $(id -u) $PWD $ODD $MASTER_ADDR"'
         ssh $KONDUKTOR_JOB_NAME-workers-0-1 'exit 7' || echo $?
         echo sent > file; scp -q file rank-1:/tmp/file; ssh rank-1 cat /tmp/file
         [ $(ssh rank-1 umask) = $(umask) ]
         cat $KONDUKTOR_HOSTFILE
-        # Open MPI warns when its child wins a harmless race to call setpgid.
-        mpirun --allow-run-as-root --bind-to none \\
-            -n 2 sh -c 'echo "mpi $OMPI_COMM_WORLD_RANK on $RANK"' 2>&1 | grep -v 'Warning: setpgid' | sort
+        # Open MPI complains if it passes stdin to a job that has ended, or if its child calls setpgid first.
+        mpirun --allow-run-as-root --bind-to none --stdin none -n 2 sh -c "$ON_EACH" 2>&1 |
+            grep -v 'Warning: setpgid' | sort
     """
+    # Open MPI's daemon would have 16 threads that fork, and could then miss the end of so short a process.
+    on_each = '[ $(ls /proc/$PPID/task | wc -l) -lt 16 ] && echo "mpi $OMPI_COMM_WORLD_RANK on $RANK"'
     security = {"runAsUser": user}
     job = launch(
         run,
         num_nodes=2,
         workdir=str(tmp_path),
-        envs={"ODD": 'it\'s "$x"'},
+        envs={"ODD": 'it\'s "$x"', "ON_EACH": on_each},
         **with_ssh(securityContext=security),
     )
     first, second = (job.pod(rank)["status"]["podIP"] for rank in range(2))
