@@ -24,10 +24,17 @@ SILENT = [
 
 
 class Cluster:
+    """Its nodes have names and a taint of their own, since pods may outlast `clear`.
+
+    The Job controller may replace a pod before it hears that the Job has gone, and no kubelet ends that one.
+    """
+
     def __init__(self, kube, connection):
         self.kube = kube
         self._connection = connection
         self._made = []
+        self._mark = uuid.uuid4().hex[:8]
+        self._taint = {"key": "test.invalid/owner", "value": self._mark, "effect": "NoSchedule"}
 
     def add(self, path, name, **content):
         metadata = {"name": name, "labels": content.pop("labels", {})}
@@ -49,10 +56,10 @@ class Cluster:
         }
         self.add(
             "/api/v1/nodes",
-            name,
+            f"{name}.{self._mark}",
             labels=labels,
             status=status,
-            spec={"taints": [{"key": resource, "effect": "NoSchedule"}]},
+            spec={"taints": [{"key": resource, "effect": "NoSchedule"}, self._taint]},
         )
 
     def queue(self, flavors):
@@ -80,7 +87,7 @@ class Cluster:
         config["users"][0]["user"] = {"token": self.kube.tokens[account]}
         hook = KonduktorHook(self._connection(kube_config_secret=config, namespace=self.kube.namespace))
         hook._log = self._log = Mock()
-        settings = pod_config(tolerations=SILENT, **pod or {})
+        settings = pod_config(tolerations=[*SILENT, self._taint], **pod or {})
         settings["config"]["kubernetes"] |= kubernetes or {}
         return hook.launch(
             task("true", accelerators=accelerators, cpus="10m+", memory="1Mi+", **settings, **keys)
@@ -94,7 +101,7 @@ class Cluster:
         """The node, "" once the scheduler has found none, or None before that."""
         for pod in self.kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={ref.name}"):
             if pod["status"].get("conditions"):
-                return pod["spec"].get("nodeName", "")
+                return pod["spec"].get("nodeName", "").removesuffix(f".{self._mark}")
         return None
 
     def node_of(self, ref):
@@ -110,6 +117,9 @@ class Cluster:
         for kind in ("jobs", "workloads"):
             self.kube.request("DELETE", kind, propagationPolicy="Background")
         self.kube.request("DELETE", "pods", gracePeriodSeconds=0)
+        self.remove_own()
+
+    def remove_own(self):
         for path in reversed(self._made):
             self.kube.delete(path)
         wait_until(lambda: not self.kube.get_all(f"/apis/{API}/resourceflavors"), "the flavors to go")
@@ -340,3 +350,13 @@ def test_one_karpenter_node_does_not_rule_out_a_pool_that_another_autoscaler_add
     assert cluster.node_of(ref) == "right"
     cluster.launch("H100", pod={"nodeSelector": {KARPENTER: "l4"}})
     assert cluster.warnings == "pod_config's nodeSelector names another GPU than H100:1. Remove one."
+
+
+def test_pods_that_another_test_left_take_no_gpu_from_this_one(cluster, connection):
+    earlier = Cluster(cluster.kube, connection)
+    earlier.node("right", {SKY: "h100"})
+    assert earlier.node_of(earlier.launch("H100:8")) == "right"
+    assert earlier.waits(earlier.launch("H100:8"))
+    earlier.remove_own()
+    cluster.node("right", {SKY: "h100"})
+    assert cluster.node_of(cluster.launch("H100:8")) == "right"

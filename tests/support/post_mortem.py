@@ -13,7 +13,8 @@ LAST_EVENTS = 40
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if call.when == "call" and report.failed and (kube := item.funcargs.get("kube")):
+    kube = item.funcargs.get("kube") or item.funcargs.get("own_sandbox")
+    if call.when == "call" and report.failed and kube:
         report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
     return report
 
