@@ -2,16 +2,20 @@ PYTHON ?= python3
 UV_VERSION := 0.13.15
 JOBS ?= 200
 SEED ?= 1
+PORT ?= 8080
 BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/manifests/scripts
 INSTALLED := .venv/.installed
 # Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit soak bench lint up down pins schema
+.PHONY: demo ui test unit soak bench package lint up down pins schema
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
+
+ui: $(INSTALLED) ## The sandbox and a whole Airflow with the example DAGs, on loopback, until Ctrl-C.
+	@exec $(BIN)/python -m sandbox ui --port "$(PORT)"
 
 test: lint ## Every check and every test.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
@@ -24,6 +28,9 @@ soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose other
 
 bench: $(INSTALLED) ## Every published figure, in about 90 minutes. ONLY= names some of docs/performance.md.
 	@$(BIN)/python -m benchmarks $(ONLY)
+
+package: $(INSTALLED) ## Install the wheel and the git URL into clean environments, and run a job from each.
+	$(BIN)/pytest --verbose tests/package/installs.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

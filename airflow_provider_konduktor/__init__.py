@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.deployment import DeploymentSensor
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
+    from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger, finished_jobs
     from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "JobDisrupted",
     "JobFailed",
     "JobSetDeleteOperator",
+    "JobSetFinishedTrigger",
     "JobSetLogsOperator",
     "JobSetResumeOperator",
     "JobSetSensor",
@@ -81,6 +83,7 @@ __all__ = [
     "SpecError",
     "StartupError",
     "StorageError",
+    "finished_jobs",
     "konduktor_pipeline",
     "render",
 ]
@@ -89,6 +92,7 @@ _MODULES = {
     "DeploymentSensor": "sensors.deployment",
     "GpuLabelOperator": "operators.cluster",
     "JobSetDeleteOperator": "operators.jobset",
+    "JobSetFinishedTrigger": "triggers.finished",
     "JobSetLogsOperator": "operators.jobset",
     "JobSetResumeOperator": "operators.jobset",
     "JobSetSensor": "sensors.jobset",
@@ -103,6 +107,7 @@ _MODULES = {
     "KonduktorServeOperator": "operators.serve",
     "KonduktorStorageHook": "hooks.storage",
     "NodeHealthOperator": "operators.cluster",
+    "finished_jobs": "triggers.finished",
     "konduktor_pipeline": "pipeline",
     "render": "rendering",
 }

@@ -77,6 +77,11 @@ CONNECTION_FIELDS = {
         "Your collector's names for namespace, pod, container and node, if they are not the usual ones.",
         "pod=pod_name, node=host",
     ),
+    "grafana_url": _text(
+        "Grafana dashboard",
+        "Tasks link to it, with their job's {name} and {namespace} filled in.",
+        "https://grafana.example.com/d/gpus?var-namespace={namespace}&var-job={name}",
+    ),
     "config": _text(
         "Configuration",
         "In place of Konduktor's config.yaml. This field drops line breaks, so write it on one line.",
@@ -97,6 +102,12 @@ SETTINGS = {
         "",
         "A name for this Airflow that no other one using the same namespaces has. It labels every object, "
         "and KonduktorCleanupOperator refuses to run without it.",
+    ),
+    "ui_connections": (
+        "",
+        "What the Konduktor page shows, separated by commas: connections, each with its own namespace or as "
+        "id/namespace. By default, every Konduktor connection, and wherever tasks have lately run. With "
+        "none, the API server connects to no cluster.",
     ),
     "allowed_paths": (
         "",
@@ -129,7 +140,11 @@ def get_provider_info() -> dict[str, Any]:
             "operators.launch", "operators.jobset", "operators.cluster", "operators.secret", "operators.serve"
         ),
         "sensors": modules("sensors.jobset", "sensors.deployment"),
-        "triggers": modules("triggers.jobset", "triggers.deployment"),
+        "triggers": modules("triggers.jobset", "triggers.finished", "triggers.deployment"),
+        "extra-links": [f"{PACKAGE}.links.KonduktorLink", f"{PACKAGE}.links.GrafanaLink"],
+        "task-decorators": [
+            {"name": "konduktor", "class-name": f"{PACKAGE}.decorators.konduktor.konduktor_task"}
+        ],
         "cli": [f"{PACKAGE}.cli.definition.commands"],
         "connection-types": [
             {

@@ -1,4 +1,4 @@
-"""What a task shows of a job or a rollout: its log and its XComs. They are the same if it defers."""
+"""What a task shows of a job or a rollout: its log, XComs and asset events, alike if it defers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from airflow.sdk import Context
+from airflow.sdk import Asset, Context
+from airflow.sdk.definitions.asset import AssetRef
 
 from airflow_provider_konduktor.checks.check import FAILED, OK, WARNING, Check
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -56,40 +57,50 @@ def log_last_lines(log: Logger, lines: Mapping[str, list[str]], failure: Failure
 
 
 def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> dict[str, Any]:
-    """The task's return value, or its error. After a deferral, the triggerer's own log may have been lost."""
+    """The job's summary, or its error. After a deferral, the triggerer's own log may have been lost."""
     if resumed or outcome.stalled:
         log_last_lines(log, outcome.last_lines, outcome.failure)
     ti, job = context["ti"], outcome.job
-    pushes = getattr(context["task"], "do_xcom_push", True)
     if outcome.failure:
-        if pushes:
-            ti.xcom_push("failure", asdict(outcome.failure))
-        raise outcome.failure.error()
+        fail_with(context, {"failure": asdict(outcome.failure)}, outcome.failure.error())
     ran = "" if job.run_seconds is None else f" in {duration(job.run_seconds)}"
     restarts = {0: "", 1: ", after 1 restart"}.get(job.restarts, f", after {job.restarts} restarts")
     log.info("%s completed%s%s.", job.name, ran, restarts)
-    if pushes and isinstance(job.result, dict):
+    return asdict(job) | {"map_index": ti.map_index}
+
+
+def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str, Any]:
+    """Hand a job's summary on to other tasks and DAGs, and return it."""
+    tell_outlets(context, summary)
+    if getattr(context["task"], "do_xcom_push", True) and isinstance(summary.get("result"), dict):
         # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
-        for key, value in job.result.items():
+        for key, value in summary["result"].items():
             if _can_name_xcom(name := f"result.{key}"):
-                ti.xcom_push(name, value)
+                context["ti"].xcom_push(name, value)
             else:
                 log.warning(
                     "The result's key %r cannot name an XCom. Read it from the XCom result.", key[:80]
                 )
-    return asdict(job) | {"map_index": ti.map_index}
+    return summary
+
+
+def tell_outlets(context: Context, summary: Mapping[str, Any]) -> None:
+    """What the DAG's author has put in an event stays."""
+    for outlet in context["task"].outlets:
+        if isinstance(outlet, Asset | AssetRef):
+            event = context["outlet_events"][outlet]
+            event.extra = dict(summary) | event.extra
 
 
 def conclude_rollout(log: Logger, context: Context, ending: Ending) -> dict[str, Any]:
     """The task's return value, or its error."""
     if ending.failure:
-        if getattr(context["task"], "do_xcom_push", True):
-            context["ti"].xcom_push("failure", asdict(ending.failure))
-        raise ending.failure.error()
+        fail_with(context, {"failure": asdict(ending.failure)}, ending.failure.error())
     served = ending.deployment
     where = f" at {served.endpoint}" if served.endpoint else ""
     count = "1 replica" if served.replicas == 1 else f"{served.replicas} replicas"
     log.info("Revision %s of %s serves%s, with %s.", served.revision, served.name, where, count)
+    tell_outlets(context, returned(served))
     return returned(served)
 
 

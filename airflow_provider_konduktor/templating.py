@@ -73,6 +73,22 @@ def mapped_from_xcom(operator: Any, context: Any, name: str, resolved_ids: Colle
     source = getattr(mapped, "expand_input", None)
     if not isinstance(source, ListOfDictsExpandInput):
         return id(value) in resolved_ids
-    kwargs = source.value if isinstance(source.value, XComArg) else source.value[context["ti"].map_index]
     from_partial = value is mapped.partial_kwargs.get(name) or isinstance(value, ResolveMixin)
-    return isinstance(kwargs, XComArg) and not from_partial
+    return _takes_xcom_kwargs(source, context) and not from_partial
+
+
+def kwargs_from_xcom(operator: Any, context: Any) -> list[Any]:
+    """The values that expand_kwargs gave a decorated function from an XCom. Airflow would render them."""
+    mapped: Any = context["dag"].task_dict.get(operator.task_id) if "dag" in context else None
+    if not _takes_xcom_kwargs(getattr(mapped, "op_kwargs_expand_input", None), context):
+        return []
+    shared = mapped.partial_kwargs["op_kwargs"]
+    return [
+        value for key, value in operator.op_kwargs.items() if key not in shared or value is not shared[key]
+    ]
+
+
+def _takes_xcom_kwargs(source: Any, context: Any) -> bool:
+    if not isinstance(source, ListOfDictsExpandInput):
+        return False
+    return isinstance(source.value, XComArg) or isinstance(source.value[context["ti"].map_index], XComArg)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
-from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support
+from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support, ui
 from sandbox.buckets import Buckets
 from sandbox.cache import say
 from sandbox.layout import PROJECT, Layout
@@ -65,13 +65,17 @@ def _airflow(layout: Layout, connection: dict[str, str]) -> dict[str, str]:
 
 def _prepare(layout: Layout, tags: tuple[str, ...]) -> dict[str, str]:
     """Install the sandbox and Airflow's database side by side. Returns the variables for using both."""
-    if reason := support.why_not():
-        raise SandboxError(f"The sandbox cannot run here: {reason}.\n{ELSEWHERE}")
+    _check_support()
     own = _airflow(layout, {"kube_config_path": str(layout.kubeconfig)}) | airflow_home.offline(
         layout.kubeconfig
     )
     lifecycle.install(tags, partial(airflow_home.migrate, own))
     return own
+
+
+def _check_support() -> None:
+    if reason := support.why_not():
+        raise SandboxError(f"The sandbox cannot run here: {reason}.\n{ELSEWHERE}")
 
 
 def _run_demo(own: dict[str, str]) -> int:
@@ -86,12 +90,17 @@ def main() -> int:
     commands.add_parser("up")
     commands.add_parser("down")
     commands.add_parser("demo").add_argument("--context", default="")
+    commands.add_parser("ui").add_argument("--port", type=int, default=8080)
     commands.add_parser("shellcheck").add_argument("files", nargs="+")
     arguments = parser.parse_args()
     try:
         match arguments.command:
             case "demo":
                 return demo(Layout(), arguments.context)
+            case "ui":
+                _check_support()
+                ui.serve(Layout(), arguments.port)
+                return 0
             case "shellcheck":
                 return shellcheck(*arguments.files)
         return up(Layout()) if arguments.command == "up" else down(Layout())

@@ -11,6 +11,11 @@ from sandbox.buckets import BUCKET, Buckets
 from sandbox.cache import progress, run
 
 BIN = Path(sys.executable).parent
+# A busy machine must lose no triggerer and no worker.
+PATIENT = {
+    "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
+    "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
+}
 
 
 def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str, str]:

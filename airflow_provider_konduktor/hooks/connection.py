@@ -55,6 +55,7 @@ class Settings:
     storage_conn_id: str | None = None
     pod_credentials: str = FROM_CONNECTION
     log_store: StorePlace | None = None
+    grafana_url: str | None = None
 
     def layers(self) -> Layers:
         return load_layers(self.defaults)
@@ -161,6 +162,8 @@ def _check_values(name: str, fields: dict[str, Any]) -> None:
             )
     if fields.get("pod_credentials", FROM_CONNECTION) not in POD_CREDENTIALS:
         raise ClusterError(f"{name} must have one of {', '.join(POD_CREDENTIALS)} as its pod_credentials.")
+    if not str(fields.get("grafana_url", "http://")).startswith(("http://", "https://")):
+        raise ClusterError(f"{name} has a grafana_url that does not begin with http:// or https://.")
     if "bucket" in fields:
         try:
             fields["bucket"] = BucketUrl.parse(fields["bucket"])
@@ -219,6 +222,5 @@ def _settings(fields: dict[str, Any], linked: Connection | None) -> Settings:
         pull_secrets = pull_secrets.replace(",", " ").split()
     defaults = Defaults(fields.get("image"), fields.get("queue"), fields.get("config"), fields.get("bucket"))
     storage = fields.get("storage_conn_id"), fields.get("pod_credentials", FROM_CONNECTION)
-    return Settings(
-        access, fields.get("namespace"), defaults, tuple(pull_secrets), *storage, fields.get("log_store")
-    )
+    elsewhere = fields.get("log_store"), fields.get("grafana_url")
+    return Settings(access, fields.get("namespace"), defaults, tuple(pull_secrets), *storage, *elsewhere)

@@ -41,6 +41,7 @@ class Following:
         seconds: How long to follow. After that the events end with no Outcome. 0 takes one look.
         bookmark: Where an earlier follower stopped.
         owned: The job is the follower's own, so its record is kept up to date. Nothing else is written.
+        gives_up: If false, no limit ends the wait, and only the JobSet's own end does.
     """
 
     ranks: Container[int] = ()
@@ -48,6 +49,7 @@ class Following:
     seconds: float | None = None
     bookmark: Bookmark = field(default_factory=Bookmark)
     owned: bool = False
+    gives_up: bool = True
 
 
 async def follow(cluster: Cluster, ref: JobRef, how: Following) -> AsyncGenerator[Event, None]:
@@ -161,7 +163,7 @@ class _Follower:
         now = time.time()
         self.narrator.tell_of_state(state, now)
         await self._keep_record(state)
-        failure = await self._cause_to_give_up(state, now)
+        failure = await self._cause_to_give_up(state, now) if self._how.gives_up else None
         if failure and self._in_doubt:
             self.outcome = Outcome(state.summary(now), failure)
         self._in_doubt = bool(failure)

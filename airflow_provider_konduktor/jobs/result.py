@@ -16,6 +16,8 @@ MAX_RESULT_BYTES = 48 * 1024
 FRAME_SEARCH_LINES = 5000
 # Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.
 RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
+# What manifests/scripts/function.py writes in place of a value that JSON cannot hold.
+UNSENDABLE = b"::konduktor-unsendable::"
 
 
 def without_frames(lines: list[str]) -> list[str]:
@@ -53,6 +55,9 @@ def _from_frames(lines: list[str], sha256: str) -> bytes:
 def _parse(data: bytes) -> tuple[Any, set[str]]:
     """A loss that diverged, or a long seed, is no reason to lose the rest."""
     notes = set()
+    if data.startswith(UNSENDABLE):
+        cause = data.removeprefix(UNSENDABLE).decode(errors="replace").strip()
+        raise ValueError(f"cannot hold the function's value, which must suit JSON: {cause}")
 
     # Airflow's database cannot hold these.
     def finite(text: str) -> float | None:

@@ -17,9 +17,8 @@ from airflow_provider_konduktor.jobs.ranks import (
     seconds,
 )
 from airflow_provider_konduktor.jobs.record import Record, Span
-from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor.manifests.conventions import QUEUE_LABEL, Object, gpus_of
 from airflow_provider_konduktor.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
-from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
 from airflow_provider_konduktor.spec.fields import TIME_LIMIT_LABEL
 
 PENDING, SUSPENDED, RUNNING = "Pending", "Suspended", "Running"
@@ -263,12 +262,7 @@ class JobState:
 
     @property
     def gpus(self) -> int:
-        return sum(
-            group.pods_at_once * int(container.get("resources", {}).get("limits", {}).get(resource, 0))
-            for group in self.groups.values()
-            for container in group.pod_spec.get("containers", ())
-            for resource in (NVIDIA, AMD)
-        )
+        return sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
 
 
 def _number(text: str | None) -> int | None:

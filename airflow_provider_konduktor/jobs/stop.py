@@ -1,8 +1,10 @@
 """Delete a JobSet, and wait for its pods to go."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 from airflow_provider_konduktor.cluster.pool import Cluster
@@ -10,7 +12,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.dependents import discard_dependents
 from airflow_provider_konduktor.jobs.lookup import find_jobset, find_own, pods_of
 from airflow_provider_konduktor.jobs.obstacles import describe_stuck
-from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.jobs.view import JobView
 from airflow_provider_konduktor.manifests.conventions import Object, pod_specs
@@ -18,6 +20,7 @@ from airflow_provider_konduktor.manifests.conventions import Object, pod_specs
 MARGIN_SECONDS = 120
 # The delete comes first in importance, and SIGKILL may be near.
 SECRETS_SECONDS = 0.5
+USAGE_SECONDS = 1
 
 
 async def delete(cluster: Cluster, ref: JobRef) -> None:
@@ -26,15 +29,19 @@ async def delete(cluster: Cluster, ref: JobRef) -> None:
     await cluster.delete("JobSet", ref.namespace, ref.name, ref.uid, "Foreground")
 
 
-async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobRef | None:
+async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobSummary | None:
     """The job, if that stopped it. One that has ended by itself holds no node, and is someone's to read."""
     if jobset is None or (state := JobState(jobset, ())).is_over:
         return None
     await delete(cluster, state.ref)
-    return state.ref
+    with suppress(ClusterError, TimeoutError):
+        async with asyncio.timeout(USAGE_SECONDS):
+            pods = await pods_of(cluster, state.ref)
+        return JobState(jobset, [(pod, False) for pod in pods]).summary(time.time())
+    return replace(state.summary(time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
 
 
-async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobRef | None:
+async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobSummary | None:
     """With no `uid`, its creation may have been cut off, and have left objects that nothing owns."""
     cluster.trust_credentials()
     if jobset := await find_own(cluster, ref, owner):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from airflow_provider_konduktor.spec import manifest, patches, resources
+from airflow_provider_konduktor.spec.accelerators import AMD, NVIDIA
 
 Object = dict[str, Any]
 
@@ -80,6 +81,11 @@ def variables(jobset: Object) -> list[tuple[str, str]]:
 
 def containers(pod: Object) -> list[Object]:
     return [*pod.get("initContainers", ()), *pod.get("containers", ())]
+
+
+def gpus_of(pod: Object) -> int:
+    limits = (each.get("resources", {}).get("limits", {}) for each in pod.get("containers", ()))
+    return sum(int(each.get(resource, 0)) for each in limits for resource in (NVIDIA, AMD))
 
 
 def _env_entries(jobset: Object) -> list[Object]:

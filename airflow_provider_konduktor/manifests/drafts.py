@@ -11,6 +11,7 @@ from airflow_provider_konduktor.manifests.bucket_mounts import mounts_part
 from airflow_provider_konduktor.manifests.buckets import buckets_part
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.files import archives_data, files_part
+from airflow_provider_konduktor.manifests.function import function_part
 from airflow_provider_konduktor.manifests.identity import HIDDEN_ANNOTATION, Identity
 from airflow_provider_konduktor.manifests.parts import Part
 from airflow_provider_konduktor.manifests.placement.affinity import Placement
@@ -56,7 +57,9 @@ def task_parts(
     asked = named.variables | envs | marked.variables
     files = files_part(loaded, identity.name, supplies)
     buckets = buckets_part(loaded, identity, site, supplies, {*asked, *_patched_variables(loaded, supplies)})
-    return Part.joined((files, buckets, mounts_part(loaded, site), *more, named, marked)), asked
+    return Part.joined(
+        (files, buckets, mounts_part(loaded, site), *more, function_part(loaded.call), named, marked)
+    ), asked
 
 
 def _patched_variables(loaded: LoadedTask, supplies: Supplies) -> Iterator[str]:

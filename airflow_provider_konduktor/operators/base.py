@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.sdk import BaseOperator
 
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, Seconds, check_seconds
+from airflow_provider_konduktor.links import Linked
 from airflow_provider_konduktor.operators.pulls import Pulls
 from airflow_provider_konduktor.sigterm import WokenBySigterm
 
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
     from airflow.sdk.definitions._internal.templater import LiteralValue
     from jinja2 import Environment
 
+    from airflow_provider_konduktor.spec.function import Call
     from airflow_provider_konduktor.spec.source import Spec
 
 
-class SpecOperator(WokenBySigterm, BaseOperator):
+class SpecOperator(Linked, WokenBySigterm, BaseOperator):
     """Its subclasses describe the arguments."""
 
     _serves: ClassVar[bool]
@@ -56,6 +58,10 @@ class SpecOperator(WokenBySigterm, BaseOperator):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self._rendering_error: Exception | None = None
         self._pulls = Pulls()
+
+    def _call(self, context: Mapping[str, Any]) -> Call | None:
+        """The function that its job runs, if it is a decorator's."""
+        return None
 
     def _time_left(self, context: Context) -> timedelta | None:
         """Airflow does not apply execution_timeout to a deferral. Its scheduler does apply this."""

@@ -71,7 +71,7 @@ class KonduktorLaunchOperator(SpecOperator):
         self.log_ranks = check_log_ranks(log_ranks)
         self.on_finish_action = on_finish_action
 
-    def execute(self, context: Context) -> dict[str, Any]:
+    def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.operators.task_job import task_job
 
         if self.wait_for_completion and not (self.deferrable or self.retries):
@@ -79,21 +79,21 @@ class KonduktorLaunchOperator(SpecOperator):
         with task_job(self, context) as job:
             ref = job.submit_or_adopt()
             if not self.wait_for_completion:
-                return asdict(ref)
+                return self._hand_on(context, asdict(ref))
             if self.deferrable and not job.outcome:
                 self.defer(
                     trigger=job.hand_over(ref),
                     method_name="execute_complete",
                     timeout=self._time_left(context),
                 )
-            return job.finish(job.outcome or job.follow(ref))
+            return self._hand_on(context, job.finish(job.outcome or job.follow(ref)))
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         from airflow_provider_konduktor.jobs.outcome import Outcome
         from airflow_provider_konduktor.operators.task_job import task_job
 
         with task_job(self, context, resumed=True) as job:
-            return job.finish(Outcome.from_json(event))
+            return self._hand_on(context, job.finish(Outcome.from_json(event)))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         from airflow_provider_konduktor.operators.task_job import task_job
@@ -103,6 +103,12 @@ class KonduktorLaunchOperator(SpecOperator):
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
             with task_job(self, context, resumed=True) as job:
-                return job.finish(job.outcome_despite(error))
+                return self._hand_on(context, job.finish(job.outcome_despite(error)))
         finally:
             discard_bookmark(context["ti"])
+
+    def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
+        """The task's return value."""
+        from airflow_provider_konduktor.reporting import publish
+
+        return publish(self.log, context, summary)

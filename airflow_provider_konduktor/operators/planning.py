@@ -17,6 +17,7 @@ from airflow_provider_konduktor.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor.manifests.secrets import written_secrets
 from airflow_provider_konduktor.operators.places import allowed_paths, dag_folder
 from airflow_provider_konduktor.serving.plan import plan_for
+from airflow_provider_konduktor.spec.function import Call
 from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.spec.load import Loaded, load_spec
 from airflow_provider_konduktor.spec.source import Excerpt, is_yaml_text, read_spec
@@ -64,7 +65,11 @@ def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
 
 
 def load(
-    operator: SpecOperator, arguments: Mapping[str, Any], templates: Templates, defaults: Defaults
+    operator: SpecOperator,
+    arguments: Mapping[str, Any],
+    templates: Templates,
+    defaults: Defaults,
+    call: Call | None,
 ) -> Loaded:
     """`arguments` holds spec, envs and overrides, already rendered."""
     spec, templated = unwrap_spec(arguments["spec"])
@@ -78,6 +83,7 @@ def load(
         default_name=operator.task_id,
         defaults=defaults,
         serves=operator._serves,
+        call=call,
     )
 
 
@@ -86,7 +92,9 @@ def plan_run(operator: SpecOperator, context: Context, settings: Settings) -> Pl
         if operator._rendering_error:
             raise operator._rendering_error
         arguments = {name: getattr(operator, name) for name in operator._rendered_by_us}
-        loaded = load(operator, arguments, templates_of(operator, context), settings.defaults)
+        loaded = load(
+            operator, arguments, templates_of(operator, context), settings.defaults, operator._call(context)
+        )
     finally:  # A pull that came too soon is the likeliest cause of an error here.
         for warning in operator._pulls.warnings(operator):
             operator.log.warning("%s", warning)

@@ -14,6 +14,7 @@ from jinja2 import ChainableUndefined
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN
+from airflow_provider_konduktor.manifests.drafts import Draft
 from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER
 from airflow_provider_konduktor.operators.planning import load, templates_of
 from airflow_provider_konduktor.serving.plan import plan_for
@@ -55,15 +56,25 @@ _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str
 
 
 def preview(operator: SpecOperator, given: Mapping[str, Any]) -> str:
-    notes = []
+    draft, notes = draft_of(operator, given)
+    comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
+    return comments + as_yaml(map(abridged, draft.objects))
+
+
+def settings_if_any(conn_id: str | None) -> tuple[Settings, list[str]]:
     try:
-        settings = load_settings(operator.konduktor_conn_id)
+        return load_settings(conn_id), []
     except ClusterError as error:
-        settings = Settings()
-        notes.append(f"Shown without the connection's defaults. {error}")
+        return Settings(), [f"Shown without the connection's defaults. {error}"]
+
+
+def draft_of(operator: SpecOperator, given: Mapping[str, Any]) -> tuple[Draft, list[str]]:
+    """Its objects, and all that there is to say of them."""
+    settings, notes = settings_if_any(operator.konduktor_conn_id)
     dag = operator.get_dag()
     params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
-    context = stand_ins() | {"params": params, "task": operator, "dag": dag} | dict(given)
+    context = stand_ins() | {"task": operator, "dag": dag} | dict(given)
+    context["params"] = params | dict(given.get("params", {}))
     templates = templates_of(operator, context)
     renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
     try:
@@ -73,14 +84,15 @@ def preview(operator: SpecOperator, given: Mapping[str, Any]) -> str:
             if arguments[name] == PLACEHOLDER:
                 arguments[name] = None
                 notes.append(f"Shown without {name}, which only a run knows.")
-        plan = plan_for(load(operator, arguments, templates, settings.defaults), settings.site())
+        plan = plan_for(
+            load(operator, arguments, templates, settings.defaults, operator._call(context)), settings.site()
+        )
     except SpecError as error:
         raise explained(error, "Pass it to dry_run.") from None
     namespace = renderer.argument(operator.namespace, "namespace") or plan.namespace or settings.namespace
     draft = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
-    notes += [*operator._pulls.warnings(operator), *draft.warnings, *draft.notes]
-    comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
-    return comments + as_yaml(map(abridged, draft.objects))
+    draft.warnings[:0] = operator._pulls.warnings(operator)
+    return draft, [*notes, *draft.warnings, *draft.notes]
 
 
 def explained(error: SpecError, remedy: str) -> SpecError:

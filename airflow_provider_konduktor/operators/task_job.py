@@ -23,8 +23,9 @@ from airflow_provider_konduktor.hooks.session import Interrupted, Session, open_
 from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following
-from airflow_provider_konduktor.jobs.outcome import COMPLETED, FAILED, UNKNOWN, JobRef, Outcome
+from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, UNKNOWN, JobRef, Outcome
 from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor.metrics import STOPPED, report_job
 from airflow_provider_konduktor.operators import fate
 from airflow_provider_konduktor.operators.adoption import Adoption
 from airflow_provider_konduktor.reporting import conclude, log_event, log_last_lines
@@ -93,6 +94,9 @@ class TaskJob:
             self._log.info("An earlier try saw %s complete, so nothing runs again.", outcome.job.name)
             return outcome.job.ref
         ref = self._adoption.submit_or_adopt(self._session)
+        self._operator._link_to(
+            self._context, "JobSet", ref.name, ref.namespace, self._session.settings.grafana_url
+        )
         # A worker hears of it only at its next heartbeat, and a task that had deferred by then never would.
         if reason := fate.ended_from_outside(fate.own_state(self._context)):
             raise AirflowTaskTerminated(reason)
@@ -136,6 +140,8 @@ class TaskJob:
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         job, failure, ticket = outcome.job, outcome.failure, self._adoption.ticket
+        if job.state in (COMPLETED, FAILED, DELETED) and not self.outcome:
+            report_job(self._context["ti"], job, job.state)
         if job.state == COMPLETED and ticket:
             self._adoption.keep(replace(ticket, outcome=Outcome(job, failure).to_json()))
         # With UNKNOWN the wait failed, and the job may well be healthy.
@@ -175,9 +181,12 @@ class TaskJob:
             return
         if stopped:
             self._log.info("Stopped %s, because %s.", stopped.name, reason)
+            report_job(self._context["ti"], stopped, STOPPED)
         if stopped and streamed is not None:
             with suppress(KonduktorError, TimeoutError):
-                lines = self._session.call(lookup.parting_lines, stopped, streamed, seconds=PARTING_SECONDS)
+                lines = self._session.call(
+                    lookup.parting_lines, stopped.ref, streamed, seconds=PARTING_SECONDS
+                )
                 log_last_lines(self._log, lines)
 
     def _tidy(self, outcome: Outcome) -> None:

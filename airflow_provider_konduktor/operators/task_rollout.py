@@ -82,7 +82,7 @@ class TaskRollout:
     def deploy(self) -> dict[str, Any]:
         while not (ref := self._adopt()):
             wish, answer = self._begin()
-            ref = wish.ref
+            self._link_to(ref := wish.ref)
             if answer.step is Step.NO_BETTER:
                 raise AirflowSkipException(answer.note)
             if answer.note:
@@ -95,6 +95,7 @@ class TaskRollout:
                 self._log.info("Rolling out the Deployment %s/%s.", ref.namespace, ref.name)
                 break
             self._after_turn(self._wait(replace(ref, rollout=answer.rollout), is_own=False))
+        self._link_to(ref)
         # A worker hears of it only at its next heartbeat, and a task that had deferred by then never would.
         if reason := fate.ended_from_outside(fate.own_state(self._context)):
             raise AirflowTaskTerminated(reason)
@@ -134,6 +135,10 @@ class TaskRollout:
             self._withdraw(ref, reason)
         except KonduktorError as trouble:  # The cause of the stop is the one to report.
             self._log.error("%s %s %s", ref.name, DeploymentTrigger._if_not_stopped, trouble)
+
+    def _link_to(self, ref: RolloutRef) -> None:
+        grafana = self._session.settings.grafana_url
+        self._operator._link_to(self._context, "Deployment", ref.name, ref.namespace, grafana)
 
     def _adopt(self) -> RolloutRef | None:
         """The rollout of an earlier try, unless it failed or never began, or the task was cleared."""

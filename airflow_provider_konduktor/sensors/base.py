@@ -10,10 +10,11 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
 from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.links import Linked
 from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 
-class FollowingSensor(WokenBySigterm, BaseSensorOperator):
+class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
     """Its subclasses describe the arguments. An ending is passed on in the form of a trigger's event."""
 
     _kind: str

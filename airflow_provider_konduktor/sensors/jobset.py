@@ -35,7 +35,7 @@ class JobSetSensor(FollowingSensor):
     def _trigger_unless_over(self, context: Context) -> Any:
         from airflow_provider_konduktor.sensors import looks
 
-        return looks.jobset_trigger(self)
+        return looks.jobset_trigger(self, context)
 
     def _look(self, context: Context) -> dict[str, Any] | None:
         from airflow_provider_konduktor.sensors import looks
@@ -45,6 +45,6 @@ class JobSetSensor(FollowingSensor):
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor.jobs.outcome import Outcome
-        from airflow_provider_konduktor.reporting import conclude
+        from airflow_provider_konduktor.reporting import conclude, publish
 
-        return conclude(self.log, context, Outcome.from_json(event), resumed)
+        return publish(self.log, context, conclude(self.log, context, Outcome.from_json(event), resumed))

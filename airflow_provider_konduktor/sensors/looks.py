@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 STORE_KEY = "konduktor.sensor"
 
 
-def jobset_trigger(sensor: JobSetSensor) -> JobSetTrigger | None:
+def jobset_trigger(sensor: JobSetSensor, context: Context) -> JobSetTrigger | None:
     """None if there is nothing left to wait for."""
     with open_session(load_settings(sensor.konduktor_conn_id)) as session:
-        ref = JobRef(sensor.name, session.namespace(sensor.namespace), sensor.uid)
+        ref = JobRef(sensor.name, _locate(sensor, context, session), sensor.uid)
         jobset = session.call(find_jobset, ref)
     if jobset and "deletionTimestamp" not in jobset["metadata"]:
         if JobState(jobset, ()).ending:
@@ -76,13 +76,20 @@ def at_deployment(sensor: FollowingSensor, context: Context) -> Ending | None:
         return look.session.follow_rollout(RolloutRef(sensor.name, look.namespace), how, look.on_event)
 
 
+def _locate(sensor: FollowingSensor, context: Context, session: Session) -> str:
+    """The namespace. The task's links point there from now on."""
+    namespace = session.namespace(sensor.namespace)
+    sensor._link_to(context, sensor._kind, sensor.name, namespace, session.settings.grafana_url)
+    return namespace
+
+
 class _Look:
     """It lasts until the sensor's timeout, or in reschedule mode for no time at all."""
 
-    def __init__(self, sensor: FollowingSensor, session: Session, bookmark: Bookmark) -> None:
+    def __init__(self, sensor: FollowingSensor, session: Session, namespace: str, bookmark: Bookmark) -> None:
         self.session = session
         self.bookmark = bookmark
-        self.namespace = session.namespace(sensor.namespace)
+        self.namespace = namespace
         self.seconds = 0 if sensor.reschedule else sensor.timeout
         self._log = sensor.log
 
@@ -98,6 +105,6 @@ def _looking(sensor: FollowingSensor, context: Context) -> Iterator[_Look]:
     # The store outlives a retry and a Clear, and each of those starts a new log.
     bookmark = Bookmark.from_json(kept if kept and kept["try"] == this_try else {})
     with open_session(load_settings(sensor.konduktor_conn_id)) as session, sensor._waking(session.interrupt):
-        yield _Look(sensor, session, bookmark)
+        yield _Look(sensor, session, _locate(sensor, context, session), bookmark)
     if sensor.reschedule:
         store.set(STORE_KEY, bookmark.to_json() | {"try": this_try})

@@ -13,6 +13,7 @@ from airflow_provider_konduktor.serving.state import DeploymentState, Replica, i
 from airflow_provider_konduktor.spec.tree import dig
 
 EXPRESSIONS = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
+Described = tuple[DeploymentState, DeploymentSummary]
 
 
 async def read(client: Client, ref: RolloutRef, patience: float | None = None) -> DeploymentState | None:
@@ -79,16 +80,24 @@ def _endpoint(service: Object, state: DeploymentState) -> Endpoint:
     return Endpoint(f"{scheme}://{f'[{host}]' if ':' in host else host}:{number}")
 
 
-async def summary_of(client: Client, ref: RolloutRef) -> DeploymentSummary | None:
+async def describe(client: Client, ref: RolloutRef) -> Described | None:
     state = await read(client, ref)
-    return state.summary((await endpoint_of(client, state)).url) if state else None
+    return (state, state.summary((await endpoint_of(client, state)).url)) if state else None
+
+
+async def summary_of(client: Client, ref: RolloutRef) -> DeploymentSummary | None:
+    return found[1] if (found := await describe(client, ref)) else None
 
 
 async def list_servers(client: Client, namespace: str) -> list[DeploymentSummary]:
+    return [summary for _, summary in await describe_ours(client, namespace)]
+
+
+async def describe_ours(client: Client, namespace: str) -> list[Described]:
     """Those that this provider made."""
     deployments, _ = await client.list("Deployment", namespace, SERVER_LABEL, metadata_only=True)
     refs = (RolloutRef(each["metadata"]["name"], namespace) for each in deployments)
-    return [summary for ref in refs if (summary := await summary_of(client, ref))]
+    return [found for ref in refs if (found := await describe(client, ref))]
 
 
 async def has_aibrix(client: Client) -> bool:

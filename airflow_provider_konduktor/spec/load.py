@@ -13,6 +13,7 @@ from airflow_provider_konduktor.spec.config import Config, Jobs, Kubernetes, Kue
 from airflow_provider_konduktor.spec.deployment import DEPLOYMENT, Document, doubts, mismatches
 from airflow_provider_konduktor.spec.fields import listed, number
 from airflow_provider_konduktor.spec.files import WORKDIR, Mount, is_within
+from airflow_provider_konduktor.spec.function import Call
 from airflow_provider_konduktor.spec.layers import Defaults, Layers, read_config
 from airflow_provider_konduktor.spec.manifest import Manifest
 from airflow_provider_konduktor.spec.needs import unmet_needs
@@ -57,6 +58,7 @@ class Loaded:
 class LoadedTask(Loaded):
     task: Task
     folder: Path
+    call: Call | None = None
 
     @cached_property
     def mounts(self) -> list[Mount]:
@@ -107,10 +109,11 @@ def load_spec(
     default_name: str = "job",
     defaults: Defaults | None = None,
     serves: bool | None = None,
+    call: Call | None = None,
 ) -> Loaded:
     """`envs` wins over `overrides`, which wins over the file. With no `templates`, Jinja is off.
 
-    `serves` says whether the spec must be a server or a job.
+    `serves` says whether the spec must be a server or a job. `call` is a function for it to run.
     """
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
@@ -124,6 +127,10 @@ def load_spec(
     loader = _Loader(defaults or Defaults(), findings, references)
     changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
     if kind := kinds.kind_of(tree):
+        if call:
+            raise SpecError(
+                located(tree, ("kind",), "makes it a manifest, and @task.konduktor needs a task file.")
+            )
         kinds.check_purpose(tree, serves)
         tree = _without_envs(with_envs(tree.overridden(changes), added), references)
         if kinds.kind_of(tree) != kind:
@@ -139,7 +146,7 @@ def load_spec(
     substitution = Substitution(tree.plain().get("envs"), secret_names)
     findings.refuse(tree := substitution.applied(tree), substitution.problems)
     findings.warn(tree, substitution.warnings)
-    return loader.task(tree, pod_changes, default_name, folder)
+    return loader.task(tree, pod_changes, default_name, folder, call)
 
 
 def load_layers(defaults: Defaults) -> Layers:
@@ -180,7 +187,9 @@ class _Loader:
         jobs = Jobs.model_construct(bucket=defaults.bucket)
         self._layers.append(Config.model_construct(kubernetes=queue, jobs=jobs))
 
-    def task(self, tree: Node, pod_changes: Node | None, name: str, folder: Path) -> LoadedTask:
+    def task(
+        self, tree: Node, pod_changes: Node | None, name: str, folder: Path, call: Call | None
+    ) -> LoadedTask:
         data, changes = tree.plain(), None
         for path in CONFIGS:
             self._name_containers(tree, data, (*path, *POD_CONFIG))
@@ -192,6 +201,8 @@ class _Loader:
             self._findings.refuse(
                 tree, [(("name",), "is required: each run updates the server of that name.")]
             )
+        if call:
+            self._findings.refuse(tree, call.fill_in(data))
         task = self._findings.validated(Task, tree, _with_defaults(data, name, self._containers.image))
         self._findings.refuse(tree, _too_few_completions(data))
         self._findings.raise_problems()
@@ -203,7 +214,7 @@ class _Loader:
             self._findings.warn(tree, servers.warnings(task, layers))
         self._findings.refuse(tree, unmet_needs(task, layers, self._secret_envs))
         self._findings.raise_problems()
-        return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder)
+        return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder, call)
 
     def manifest(self, tree: Node, name: str) -> LoadedManifest:
         manifest = self._findings.validated(Manifest, tree, tree.plain())

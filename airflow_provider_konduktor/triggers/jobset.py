@@ -15,6 +15,7 @@ from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
 from airflow_provider_konduktor.jobs.follow import Following, follow
 from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
+from airflow_provider_konduktor.metrics import STOPPED, report_job
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
 
@@ -95,4 +96,6 @@ class JobSetTrigger(FollowingTrigger):
             ):
                 return {}
             self.log.info("Stopped %s, because %s.", ref.name, reason)
-            return await lookup.parting_lines(cluster, stopped, chosen_ranks(self.log_ranks))
+            if self.task_instance:
+                report_job(self.task_instance, stopped, STOPPED)
+            return await lookup.parting_lines(cluster, stopped.ref, chosen_ranks(self.log_ranks))

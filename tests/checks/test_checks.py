@@ -9,10 +9,10 @@ from aiohttp import web
 from airflow_provider_konduktor import KonduktorCheckOperator
 from airflow_provider_konduktor.checks.check import NAMES
 from sandbox import programs
+from sandbox.postgres import reserved_port
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.nodes import Run
-from tests.support.postgres import reserved_port
 from tests.support.proxy import kubeconfig_for, status
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.postgres import reserved_port
+from sandbox.postgres import reserved_port
 from tests.support.proxy import kubeconfig_for
 
 

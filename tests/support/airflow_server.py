@@ -4,11 +4,10 @@ import json
 import os
 import re
 import signal
-import subprocess
 import threading
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import httpx
@@ -17,51 +16,13 @@ import psutil
 from sandbox import SandboxError, airflow_home
 from sandbox.buckets import Buckets
 from sandbox.layout import Layout
+from sandbox.postgres import reserved_port, running_postgres
+from sandbox.services import Service
 from sandbox.waiting import wait_until
-from tests.support.postgres import CONFINED, reserved_port, running_postgres
 from tests.support.proxy import running_proxy
 
 DAGS = Path(__file__).parents[1] / "dags"
 ENDED = ("success", "failed", "skipped", "upstream_failed")
-
-
-class Service:
-    def __init__(self, home, name, variables, *arguments):
-        self.name = name
-        self.output = home / f"{name}.out"
-        self._command = [*CONFINED, airflow_home.BIN / "airflow", *arguments]
-        self._variables = variables | {"PGAPPNAME": name}
-        self._process = self.started_at = None
-
-    def start(self):
-        if not self.is_up:
-            self.started_at = datetime.now(UTC)
-            with self.output.open("a") as output:
-                environment = airflow_home.environment(self._variables)
-                self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
-
-    @property
-    def is_up(self):
-        return self._process is not None and self._process.poll() is None
-
-    def processes(self):
-        return psutil.Process(self._process.pid).children(recursive=True) if self.is_up else []
-
-    def signal_all(self, number):
-        for process in self.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-
-    def stop(self):
-        """In order, as a deployment's restart does."""
-        self.processes()[0].terminate()
-        self._process.wait(120)
-
-    def kill(self):
-        if self.is_up:
-            self.signal_all(signal.SIGKILL)
-            self._process.kill()
-            self._process.wait()
 
 
 class Triggerer(Service):
@@ -100,9 +61,7 @@ def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": home.name,
             "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
-            # A busy machine must lose no triggerer and no worker. Tests cause their own faults.
-            "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
-            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
+            **airflow_home.PATIENT,  # Tests cause their own faults.
         }
         own |= airflow_home.with_a_bucket(Buckets.of(Layout()), {"kube_config_path": str(kubeconfig)})
         own.update(settings)

@@ -13,8 +13,9 @@ def points(count: int, seed: int) -> list[tuple[float, float, bool]]:
 
 
 a = b = c = 0.0
+rate = float(os.environ.get("RATE", "0.1"))
 for x, y, above in points(int(os.environ["SAMPLES"]), seed=1) * 10:
-    step = 0.1 * (above - 1 / (1 + math.exp(-(a * x + b * y + c))))
+    step = rate * (above - 1 / (1 + math.exp(-(a * x + b * y + c))))
     a, b, c = a + step * x, b + step * y, c + step
 
 # The same in every run, or one run's score would say nothing of another's.

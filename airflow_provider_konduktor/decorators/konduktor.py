@@ -1,0 +1,85 @@
+"""@task.konduktor. Airflow parses DAG files all day, so all that a run needs is imported when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
+
+from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+    from jinja2 import Environment
+
+    from airflow_provider_konduktor.spec.function import Call
+
+
+class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
+    """Call a function on every rank of a job, and return rank 0's value. See docs/functions.md.
+
+    Args:
+        spec: As for `KonduktorLaunchOperator`, whose other arguments it takes too. It needs no `run`.
+        torchrun: Call it under torchrun, once for each GPU.
+    """
+
+    custom_operator_name = "@task.konduktor"
+    template_fields: Sequence[str] = (
+        *KonduktorLaunchOperator.template_fields,
+        *DecoratedOperator.template_fields,
+    )
+    template_fields_renderers = (
+        KonduktorLaunchOperator.template_fields_renderers | DecoratedOperator.template_fields_renderers
+    )
+
+    def __init__(
+        self, *, spec: Any = None, torchrun: bool = False, multiple_outputs: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(spec={} if spec is None else spec, **kwargs)
+        if not self.wait_for_completion:
+            raise ValueError(
+                "@task.konduktor returns the function's value, so wait_for_completion cannot be false."
+            )
+        self.torchrun = torchrun
+        self.multiple_outputs = multiple_outputs
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Context,
+        jinja_env: Environment,
+        seen_oids: set[int],
+    ) -> None:
+        from airflow_provider_konduktor.templating import kwargs_from_xcom
+
+        if parent is self:
+            seen_oids |= {id(value) for value in kwargs_from_xcom(self, context)}
+        try:
+            super()._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
+        except Exception as error:
+            # It matters only when a job is created.
+            self._rendering_error = error
+
+    def _call(self, context: Mapping[str, Any]) -> Call:
+        from airflow_provider_konduktor.decorators.packing import pack
+        from airflow_provider_konduktor.spec.function import Call
+
+        return Call(pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun)
+
+    def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
+        from airflow_provider_konduktor.reporting import tell_outlets
+
+        tell_outlets(context, summary)
+        for key, value in summary.items() if self.do_xcom_push else ():
+            if key != "result":
+                context["ti"].xcom_push(f"job.{key}", value)
+        return summary["result"]
+
+
+def konduktor_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> TaskDecorator:
+    """What `@task.konduktor` is. It takes the arguments of `KonduktorDecoratedOperator`."""
+    return task_decorator_factory(
+        python_callable, decorated_operator_class=KonduktorDecoratedOperator, **kwargs
+    )

@@ -1,0 +1,1 @@
+"""The Konduktor pages of Airflow's UI. They only read."""

@@ -1,0 +1,72 @@
+"""Render a page. Jinja escapes every value, and the browser is told to load and run nothing else."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.jobs.diagnosis import duration
+from airflow_provider_konduktor.links import base_path
+from airflow_provider_konduktor.ui.jobs import rank_status
+from airflow_provider_konduktor.ui.places import Place
+from airflow_provider_konduktor.ui.reading import StillReading
+from airflow_provider_konduktor.ui.rights import Rights
+
+POLICY = (
+    "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+)
+DAY = 86400
+
+
+def _age(since: float) -> str:
+    days, rest = divmod(max(time.time() - since, 0), DAY)
+    return f"{days:.0f}d{rest // 3600:02.0f}h" if days else duration(rest)
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(age=_age, duration=duration, rank_status=rank_status)
+
+
+def page(request: Request, template: str, **values: Any) -> HTMLResponse:
+    def here(**changes: object) -> str:
+        given = dict(request.query_params) | changes
+        return "?" + urlencode({key: value for key, value in given.items() if value not in (None, "")})
+
+    nonce = secrets.token_urlsafe()
+    values = {"problems": [], "embedded": False, "now": time.time()} | values
+    text = _templates.get_template(template).render(values, nonce=nonce, here=here, base=base_path())
+    headers = {
+        "Content-Security-Policy": POLICY.format(nonce),
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    # A lone surrogate, as a log's broken UTF-8 may give, cannot be encoded.
+    return HTMLResponse(text.encode(errors="replace"), headers=headers)
+
+
+def problems(rights: Rights, errors: Mapping[Place, KonduktorError | str]) -> list[str]:
+    """An error names servers and accounts, so only those who may edit its connection get it."""
+
+    def told(place: Place, error: KonduktorError | str) -> str:
+        if isinstance(error, StillReading):
+            return "Still reading from a cluster, so this is not all."
+        if rights.on_connection(place.conn_id):
+            return f"{place}: {error}"
+        return (
+            "A cluster cannot be read, so this may not be all. Someone who may edit its connection sees why."
+        )
+
+    return list(dict.fromkeys(told(*each) for each in errors.items()))

@@ -1,0 +1,38 @@
+"""A Deployment, as the pages show it."""
+
+from dataclasses import dataclass
+
+from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor.manifests.conventions import gpus_of, pod_specs
+from airflow_provider_konduktor.serving.outcome import DeploymentSummary
+from airflow_provider_konduktor.serving.state import DeploymentState
+
+
+@dataclass(frozen=True)
+class Server:
+    state: DeploymentState
+    summary: DeploymentSummary
+    dag_id: str | None
+
+    @property
+    def status(self) -> str:
+        if self.state.is_leaving:
+            return "Stopping"
+        if self.state.rolled_out:
+            return "Serving" if self.state.replicas else "Scaled to 0"
+        return "Rolling out" if self.state.record.under_way else "Not ready"
+
+    @property
+    def setback(self) -> str | None:
+        """Why its last rollout failed, if it did."""
+        record = self.state.record
+        last = max(record.verdicts, key=lambda each: each.at, default=None)
+        return last.failure if last and not record.under_way else None
+
+    @property
+    def gpus(self) -> int:
+        return self.state.replicas * gpus_of(pod_specs(self.state.deployment)[0])
+
+    @property
+    def created_at(self) -> float:
+        return seconds(self.state.deployment["metadata"]["creationTimestamp"])

@@ -1,0 +1,56 @@
+"""One of Airflow's long-running commands."""
+
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from sandbox import airflow_home
+from sandbox.postgres import CONFINED
+
+
+class Service:
+    def __init__(self, home: Path, name: str, variables: Mapping[str, str], *arguments: str) -> None:
+        self.name = name
+        self.output = home / f"{name}.out"
+        self.started_at: datetime | None = None
+        self._command = [*CONFINED, str(airflow_home.BIN / "airflow"), *arguments]
+        self._variables = {**variables, "PGAPPNAME": name}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        if not self.is_up:
+            self.started_at = datetime.now(UTC)
+            with self.output.open("a") as output:
+                environment = airflow_home.environment(self._variables)
+                self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
+
+    @property
+    def is_up(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def processes(self) -> list[psutil.Process]:
+        return (
+            psutil.Process(self._process.pid).children(recursive=True) if self._process and self.is_up else []
+        )
+
+    def signal_all(self, number: int) -> None:
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def stop(self) -> None:
+        """In order, as a deployment's restart does."""
+        assert self._process
+        self.processes()[0].terminate()
+        self._process.wait(120)
+
+    def kill(self) -> None:
+        if self._process and self.is_up:
+            self.signal_all(signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
