@@ -1,6 +1,7 @@
 """Retrain whenever an ingest job completes, whoever launched it.
 
-Unpause retrain_on_new_data, and then run ingest, which stands for another team's job.
+Unpause retrain_on_new_data. Its watcher starts when Airflow next parses this file, within a minute or so.
+Then run ingest, which stands for another team's job.
 """
 
 from airflow.sdk import DAG, Asset, AssetWatcher, get_current_context, task

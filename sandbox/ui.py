@@ -63,7 +63,7 @@ def serve(layout: Layout, port: int) -> None:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(f"{user}:{user}" for user in USERS),
             "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
-            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "60",
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"postgresql+psycopg2://{database.address}",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": "sandbox-ui",
             **airflow_home.PATIENT,
@@ -115,9 +115,9 @@ def _set_up(
 
     client.headers["Connection"] = "close"
     access = wait_until(lambda: _all_up(services) and token(), "Airflow's API server", 400, every=0.5)
-    client.headers["Authorization"] = f"Bearer {access}"
     # The workers' API builds its routes at its first request, which takes longer than a worker waits.
     client.get("/execution/health").raise_for_status()
+    client.headers["Authorization"] = f"Bearer {access}"
     for name, fields in connections.items():
         own = {
             "connection_id": name.removeprefix("AIRFLOW_CONN_").lower(),

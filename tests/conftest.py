@@ -4,7 +4,7 @@ import shutil
 import signal
 import tempfile
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -166,13 +166,28 @@ def launcher(kube, connection):
     return make
 
 
+@contextmanager
 def _airflow(sandbox, tmp_path_factory, **options):
     from tests.support.airflow_server import running_airflow
+    from tests.support.metrics import listening
 
-    settings = {"PYTHONPATH": str(PROJECT / "tests" / "support" / "site")}
-    return running_airflow(
-        tmp_path_factory.mktemp("airflow"), sandbox.account.kubeconfig, settings=settings, **options
-    )
+    with listening() as metrics:
+        settings = metrics.settings | {
+            "PYTHONPATH": str(PROJECT / "tests" / "support" / "site"),
+            "AIRFLOW__CORE__AUTH_MANAGER": "picky_auth.PickyAuthManager",
+        }
+        home = tmp_path_factory.mktemp("airflow")
+        with running_airflow(home, sandbox.account.kubeconfig, settings=settings, **options) as server:
+            server.metrics = metrics
+            yield server
+
+
+@pytest.fixture(scope="session")
+def make_ui(sandbox, tmp_path_factory):
+    from tests.support.make_ui import running_make_ui
+
+    with running_make_ui(tmp_path_factory.mktemp("ui")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -21,10 +21,10 @@ def test_the_objects_for_1024_nodes_are_within_twice_the_size_of_those_for_8():
     assert [1 <= figure.ratio <= 2 for figure in manifest_size.figures()] == [True, True]
 
 
-def test_building_the_operator_loads_few_modules_beyond_those_of_any_operator():
+def test_building_the_operator_loads_few_modules_beyond_those_of_any_operator_with_a_link():
     script = """
 import sys
-from airflow.sdk import DAG, BaseOperator
+from airflow.sdk import DAG, BaseOperator, BaseOperatorLink
 with DAG("train"):
     BaseOperator(task_id="any")
     before = set(sys.modules)

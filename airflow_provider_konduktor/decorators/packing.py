@@ -102,7 +102,7 @@ def _outside_names(source: str) -> set[str]:
     try:
         found = list(symbols(symtable.symtable(f"from __future__ import annotations\n{source}", "", "exec")))
     except SyntaxError as error:  # Such as nonlocal, for a name of the enclosing function.
-        return {str(error.msg).rpartition("nonlocal ")[2].removesuffix(" found")}
+        return {str(error.msg).rpartition("nonlocal ")[2].removesuffix(" found").strip("'")}
     given = {each.get_name() for each in found if each.is_assigned() or each.is_imported()}
     return {each.get_name() for each in found if each.is_referenced()} - given - set(dir(builtins))
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
 
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, Seconds, check_seconds
 from airflow_provider_konduktor.links import Linked
-from airflow_provider_konduktor.operators.pulls import Pulls
 from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from airflow.sdk.definitions._internal.templater import LiteralValue
     from jinja2 import Environment
 
+    from airflow_provider_konduktor.operators.pulls import Pulls
     from airflow_provider_konduktor.spec.function import Call
     from airflow_provider_konduktor.spec.source import Spec
 
@@ -57,7 +58,12 @@ class SpecOperator(Linked, WokenBySigterm, BaseOperator):
         self.deferrable = deferrable
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self._rendering_error: Exception | None = None
-        self._pulls = Pulls()
+
+    @cached_property
+    def _pulls(self) -> Pulls:
+        from airflow_provider_konduktor.operators.pulls import Pulls
+
+        return Pulls()
 
     def _call(self, context: Mapping[str, Any]) -> Call | None:
         """The function that its job runs, if it is a decorator's."""

@@ -84,19 +84,23 @@ def test_a_bad_argument_is_named_when_the_dag_is_parsed(arguments):
 def test_parsing_a_dag_reads_no_file_and_loads_no_client():
     script = """
 import sys
-from airflow.sdk import DAG
+from airflow.sdk import DAG, task
 before = set(sys.modules)
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
 from airflow_provider_konduktor import JobSetDeleteOperator, KonduktorCleanupOperator
 from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, KonduktorServeOperator
 from airflow_provider_konduktor import GpuLabelOperator, KonduktorCheckOperator, NodeHealthOperator
+from airflow_provider_konduktor import JobSetFinishedTrigger, finished_jobs, plugin
+JobSetFinishedTrigger().serialize()
 with DAG("d"):
+    task.konduktor(spec="missing.yaml")(finished_jobs)({})
     KonduktorCheckOperator(task_id="k") >> GpuLabelOperator(task_id="g") >> NodeHealthOperator(task_id="h")
     KonduktorServeOperator(task_id="v", spec="missing.yaml") >> DeploymentSensor(task_id="w", name="n")
     KonduktorServeDeleteOperator(task_id="x", name="n")
     JobSetDeleteOperator(task_id="d", name="n") >> KonduktorCleanupOperator(task_id="c")
     KonduktorLaunchOperator(task_id="t", spec="missing.yaml") >> JobSetSensor(task_id="s", name="n")
 heavy = ("kubernetes", "aiohttp", "airflow_provider_konduktor.spec", "airflow_provider_konduktor.jobs")
+heavy += ("airflow_provider_konduktor.ui", "airflow.api_fastapi.core_api.security")
 print([name for name in set(sys.modules) - before if name.startswith(heavy)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"

@@ -149,10 +149,32 @@ class Airflow:
         assert response.is_success, response.text
         return response.content and response.json()
 
+    def dag(self, dag_id):
+        def parsed():
+            return (found := self.client.get(f"/api/v2/dags/{dag_id}")).is_success and found.json()
+
+        return wait_until(parsed, f"the DAG {dag_id}", 300, every=0.5)
+
+    def set_paused(self, dag_id, paused):
+        self.dag(dag_id)
+        self.api("PATCH", f"/dags/{dag_id}", {"is_paused": paused})
+
+    @contextmanager
+    def watching(self, dag_id):
+        """Airflow starts and stops a DAG's watchers only as it parses its file."""
+
+        def switch(paused):
+            self.set_paused(dag_id, paused)
+            self.api("PUT", f"/parseDagFile/{self.dag(dag_id)['file_token']}")
+
+        switch(paused=False)
+        try:
+            yield
+        finally:
+            switch(paused=True)
+
     def start(self, dag_id, kube, run_id=None, **conf):
-        wait_until(
-            lambda: self.client.get(f"/api/v2/dags/{dag_id}").is_success, f"the DAG {dag_id}", 300, every=0.5
-        )
+        self.dag(dag_id)
         run_id = run_id or f"manual__2026-01-01T00:00:00+00:00_{uuid.uuid4().hex[:8]}"
         body = {"dag_run_id": run_id, "logical_date": None, "conf": {"namespace": kube.namespace, **conf}}
         # Two at once can break SQLAlchemy's first look at the TaskInstance class, and the server answers 500.
@@ -176,11 +198,11 @@ class Run:
     @contextmanager
     def paused(self):
         """No task of its DAG is given to a worker."""
-        self.airflow.api("PATCH", f"/dags/{self.dag_id}", {"is_paused": True})
+        self.airflow.set_paused(self.dag_id, True)
         try:
             yield
         finally:
-            self.airflow.api("PATCH", f"/dags/{self.dag_id}", {"is_paused": False})
+            self.airflow.set_paused(self.dag_id, False)
 
     def delete(self):
         self.airflow.api("DELETE", f"/dags/{self.dag_id}/dagRuns/{self.run_id}")
@@ -225,7 +247,11 @@ class Task:
         return {
             entry["key"]: self._api("GET", f"{self._path}/xcomEntries/{entry['key']}", **options)["value"]
             for entry in entries
+            if not entry["key"].startswith("_link_")
         }
+
+    def links(self):
+        return self._api("GET", f"{self._path}/links", map_index=self._map_index)["extra_links"]
 
     def entries(self, attempt=1, source="*"):
         """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*").

@@ -8,7 +8,7 @@ from sandbox import lifecycle, support
 from sandbox.layout import Layout
 
 # Each of these is costly to start, so one process runs all the tests that use it.
-COSTLY = ("second_airflow", "airflow", "kueue", "own_sandbox")
+COSTLY = ("second_airflow", "airflow", "make_ui", "kueue", "own_sandbox")
 
 
 def pytest_xdist_auto_num_workers():
@@ -40,6 +40,6 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_teardown(item, nextitem):
     """A process runs a group without a break. After that, what it started would only take CPU."""
     if hasattr(item.config, "workerinput") and nextitem:
-        for name in ("second_airflow", "airflow", "own_sandbox"):
+        for name in ("second_airflow", "airflow", "make_ui", "own_sandbox"):
             if name in item.funcargs and name not in nextitem.fixturenames:
                 item.funcargs[name].shut_down()

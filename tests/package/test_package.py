@@ -42,8 +42,10 @@ def test_the_readmes_dag_and_task_file_make_a_jobset(tmp_path, capsys):
 
 
 def test_the_sandbox_has_a_stand_in_for_each_image_that_an_example_names():
-    files = (PROJECT / "example_dags").rglob("*.yaml")
-    named = {image for file in files for image in re.findall(r"image(?:_id)?: (\S+)", file.read_text())}
+    files = [*(PROJECT / "example_dags").glob("*.py"), *(PROJECT / "example_dags/tasks").glob("*.yaml")]
+    named = {
+        image for file in files for image in re.findall(r'image(?:_id)?"?: "?([^\s"]+)', file.read_text())
+    }
     assert named
     assert named <= set(images.RECIPES)
 

@@ -1,0 +1,43 @@
+"""What a launch tells StatsD and its outlets."""
+
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD, Pods
+
+STATES = {
+    "completes": "Completed",
+    "fails": "Failed",
+    "is_ended": "Stopped",
+    "is_ended_on_a_worker": "Stopped",
+}
+
+
+def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the_outlets(airflow, sandbox):
+    def scenario(kube, name):
+        ending = "exit 7" if name == "fails" else "echo '{\"score\": 1}' > $KONDUKTOR_OUTPUT_DIR/result.json"
+        # It must last, since the cluster's clock counts whole seconds.
+        task = airflow.start(
+            f"metered_{name}", kube, run=f"sleep 2; echo up; {HOLD}; {ending}", gpus="H100:1"
+        ).task()
+        task.wait_for_line("[rank 0] up")
+        task.mark("failed") if STATES[name] == "Stopped" else Pods(kube).release(0)
+        task.run.wait()
+        wait_until(lambda: len(airflow.metrics.of(f"metered_{name}")) >= 5, "the metrics")
+        if name != "fails":
+            kube.wait_until_empty()
+        states, names, values = zip(*airflow.metrics.of(f"metered_{name}"), strict=True)
+        assert set(states) == {STATES[name]}
+        assert names == ("ended", "gpu_seconds", "queued_duration", "restarts", "run_duration")
+        ended, gpu_seconds, queued, restarts, run_ms = values
+        assert (ended, restarts, queued >= 0, run_ms) == (1, 0, True, gpu_seconds * 1000)
+        assert gpu_seconds >= 1
+        events = airflow.api("GET", "/assets/events", source_dag_id=f"metered_{name}")["asset_events"]
+        expected = [task.xcoms()["return_value"]] if name == "completes" else []
+        assert [event["extra"] for event in events] == expected
+        if expected:
+            assert (expected[0]["result"], expected[0]["gpu_seconds"]) == ({"score": 1}, gpu_seconds)
+            assert "/plugin/konduktor-job?kind=JobSet" in task.links()["Konduktor"], (
+                "It outlasts the deferral"
+            )
+
+    airflow.metrics.forget()
+    sandbox.each_in_its_own(scenario, list(STATES))

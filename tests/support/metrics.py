@@ -1,0 +1,41 @@
+"""A StatsD server on loopback, for the provider's metrics alone."""
+
+import socket
+from contextlib import contextmanager, suppress
+
+
+class Metrics:
+    def __init__(self, listener):
+        self._listener, self._heard = listener, []
+        self.settings = {
+            "AIRFLOW__METRICS__STATSD_ON": "true",
+            "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.1",
+            "AIRFLOW__METRICS__STATSD_PORT": str(listener.getsockname()[1]),
+            "AIRFLOW__METRICS__STATSD_INFLUXDB_ENABLED": "true",
+            "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "^konduktor",
+        }
+
+    def forget(self):
+        """Also makes room, since the socket drops what it cannot hold."""
+        self.of("")
+        self._heard.clear()
+
+    def of(self, dag_id):
+        """The state, name and value of each, sorted."""
+        with suppress(BlockingIOError):
+            while True:
+                self._heard.append(self._listener.recv(4096, socket.MSG_DONTWAIT).decode())
+        found = []
+        for line in self._heard:
+            head, _, value = line.partition("|")[0].rpartition(":")
+            name, *pairs = head.split(",")
+            if (tags := dict(pair.split("=") for pair in pairs)).get("dag_id") == dag_id:
+                found.append((tags["state"], name.removeprefix("airflow.konduktor.job."), float(value)))
+        return sorted(found)
+
+
+@contextmanager
+def listening():
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        yield Metrics(listener)

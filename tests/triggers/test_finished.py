@@ -1,0 +1,200 @@
+"""JobSetFinishedTrigger: by itself on the real cluster, and then in triggerers that die."""
+
+import asyncio
+import json
+import queue
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from airflow.triggers.shared_stream import SharedStreamManager
+from anyio.from_thread import start_blocking_portal
+
+from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
+from airflow_provider_konduktor.triggers import watcher
+from sandbox.waiting import wait_until
+from tests.support.jobs import HOLD, driver_and_workers, task
+
+RESULT = "echo '{\"rows\": 5}' > $KONDUKTOR_OUTPUT_DIR/result.json"
+
+
+class Store(dict):
+    set = dict.__setitem__
+
+    @property
+    def told(self):
+        return next((set(each["told"]) for each in list(self.values())), None)
+
+
+def with_store(trigger, *stores):
+    trigger.asset_state_store = SimpleNamespace(_by_name=dict(enumerate(stores)))
+    return trigger
+
+
+@contextmanager
+def running(trigger):
+    """Yields a function that gives its next event."""
+    events = queue.Queue()
+
+    async def run():
+        async for event in trigger.run():
+            events.put(event.payload)
+
+    with start_blocking_portal() as portal:
+        future = portal.start_task_soon(run)
+        yield (
+            lambda: (
+                wait_until(lambda: (future.done() and future.result()) or events.qsize(), "an event")
+                and events.get()
+            )
+        )
+        future.cancel()
+    assert events.empty()
+
+
+def test_it_tells_of_each_matching_end_once_and_of_nothing_older(hook, kube, launch):
+    ours, store, second = {"labels": {"team": "a"}, "name": "ingest"}, Store(), Store()
+    old = launch("true", **ours)
+    old.wait()
+
+    def trigger():
+        matching = JobSetFinishedTrigger("ingest-*", None, hook.konduktor_conn_id, label_selector="team=a")
+        return with_store(matching, store, second)
+
+    with running(trigger()) as next_event:
+        wait_until(lambda: store.told, "its first look")
+        others = [
+            launch("true", **ours | change) for change in ({"name": "other"}, {"labels": {"team": "b"}})
+        ]
+        stopped, stalled = (
+            launch(HOLD, **ours),
+            launch(f"{HOLD}; {RESULT}", job_config={"stall_seconds": 1}, **ours),
+        )
+        stalled.failure(JobStalled)
+        hook.delete(stopped.name)
+        for job in others:
+            job.wait()
+        stalled.release(0)
+        event = next_event()
+        assert (event["uid"], event["state"], event["result"]) == (stalled.ref.uid, "Completed", {"rows": 5})
+        assert (event["labels"]["team"], event["failure"]) == ("a", None)
+        wait_until(lambda: len(second.told) == 2, "its record")
+    failed = launch("echo private; exit 7", **ours)
+    failed.failure()
+    hook.delete(old.name)
+    with running(trigger()) as next_event:
+        event = next_event()
+        assert (event["name"], event["state"], event["failure"]["exit_code"]) == (failed.name, "Failed", 7)
+        assert "private" not in json.dumps(event)
+        wait_until(
+            lambda: store.told == {job.ref.uid[-12:] for job in (stalled, failed)},
+            "the deleted to be forgotten",
+        )
+
+
+def test_a_jobset_that_is_deleted_as_it_ends_is_told_as_it_ended(hook, kube):
+    trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed", "Deleted"])
+    with running(with_store(trigger, store := Store())) as next_event:
+        wait_until(lambda: store, "its first look")
+        kube.request(
+            "POST", "jobsets", body=driver_and_workers("brief", "true", "true", ttlSecondsAfterFinished=0)
+        )
+        assert next_event()["state"] == "Completed"
+        kube.request("POST", "jobsets", body=driver_and_workers("dropped", "true", "true", suspend=True))
+        kube.request("DELETE", "jobsets", "dropped")
+        event = next_event()
+        assert (event["name"], event["state"]) == ("dropped", "Deleted")
+
+
+def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
+    monkeypatch.setattr(watcher, "RECONNECT_SECONDS", 0.1)
+    trigger, errors = JobSetFinishedTrigger(konduktor_conn_id="later"), []
+    trigger._log = SimpleNamespace(error=lambda text, *values: errors.append(text % values))
+    with running(with_store(trigger, store := Store())):
+        assert "Airflow has no connection named later" in wait_until(lambda: errors, "its complaint")[0]
+        monkeypatch.setenv("AIRFLOW_CONN_LATER", hook.get_connection(hook.konduktor_conn_id).as_json())
+        wait_until(lambda: store, "its first look")
+
+
+def test_an_ending_is_recorded_only_once_airflow_has_stored_its_event(monkeypatch):
+    steps = []
+
+    async def batches(_):
+        yield ["event"]
+        steps.append("recorded")
+        await asyncio.Future()
+
+    async def scenario():
+        manager, trigger = SharedStreamManager(), JobSetFinishedTrigger()
+        key = trigger.shared_stream_key()
+        events = trigger.filter_shared_stream(manager.subscribe(trigger_id=1, trigger=trigger, key=key))
+        steps.append(await anext(events))
+        number, rest = manager.bind_pending_event(trigger_id=1, key=key), asyncio.ensure_future(anext(events))
+        for step in ("stored", "end"):
+            for _ in range(100):
+                await asyncio.sleep(0)
+            steps.append(step)
+            manager.confirm_persisted([number])
+        rest.cancel()
+        await manager.stop_all()
+
+    monkeypatch.setattr(watcher, "batches", batches)
+    asyncio.run(scenario())
+    assert steps == ["event", "stored", "recorded", "end"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"states": "Completed"}, {"states": []}, {"name": None}, {"label_selector": {"a": "b"}}]
+)
+def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
+    with pytest.raises(ValueError, match=f"^{next(iter(arguments))} must be"):
+        JobSetFinishedTrigger(**arguments)
+
+
+def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
+    airflow, rows = breakable, breakable.database
+
+    def told():
+        return [json.loads(value)["told"] for (value,) in rows("select value from asset_state_store")]
+
+    def end(name):
+        job = hook.launch(task("true", name=name))
+        hook.wait(job.name, timeout=180)
+        return job
+
+    def heard(count):
+        """Once every event has had its run."""
+        left = "select 1 from asset_dag_run_queue union "
+        left += "select 1 from dag_run where dag_id = 'watching' and state != 'success'"
+        wait_until(
+            lambda: len(rows("select 1 from asset_event")) >= count and not rows(left), "the runs", 300, 0.5
+        )
+        lists = rows("select value from xcom where dag_id = 'watching' and key = 'return_value'")
+        return sorted(name for (each,) in lists for name in each)
+
+    extra = json.dumps({"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace})
+    airflow.api(
+        "POST", "/connections", {"connection_id": "watched", "conn_type": "konduktor", "extra": extra}
+    )
+    airflow.wait_for_triggerers()
+    with airflow.watching("watching"):
+        wait_until(told, "the watcher's first look", 300, every=0.5)
+        first, second = end("first"), end("second")
+        assert heard(2) == [first.name, second.name]
+        wait_until(lambda: len(told()[0]) == 2, "its record")
+        [(job_id,)] = rows("select triggerer_id from trigger where classpath like '%%Finished%%'")
+        [holder] = [each for each in airflow.triggerers if airflow.runs_job(each, job_id)]
+        holder.kill()
+        # As if it had died between the second's event and its record.
+        rows("update asset_state_store set value = %s", json.dumps({"told": [first.uid[-12:]]}))
+        third = end("third")
+        hook.delete(end("unseen").name)
+        airflow.give_up_on(holder)
+        assert heard(4) == [first.name, second.name, third.name]
+        wait_until(lambda: len(told()[0]) == 3, "its record")
+        assert len(rows("select 1 from asset_event")) == 4
+    wait_until(
+        lambda: not rows("select 1 from trigger where classpath like '%%Finished%%'"),
+        "the watcher to go",
+        300,
+    )

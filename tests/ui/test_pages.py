@@ -1,0 +1,202 @@
+"""The pages, from a real API server."""
+
+import html
+import json
+import re
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import pytest
+
+from airflow_provider_konduktor import render
+from airflow_provider_konduktor.manifests.identity import INSTALLATION_LABEL, PREFIX
+from sandbox.waiting import wait_until
+from tests.support.accounts import Account
+from tests.support.jobs import HOLD, Pods, task
+from tests.support.servers import SERVE
+
+
+class Viewer:
+    """An admin, or with `may` a user of the tests' auth manager who has those rights."""
+
+    def __init__(self, airflow, may=None):
+        self._client = airflow.client
+        self._headers = {} if may is None else {"Authorization": f"Bearer may:{may}"}
+
+    def get(self, path, **query):
+        return self._client.get(f"/konduktor/{path}", params=query, headers=self._headers)
+
+    def text(self, path, **query):
+        answer = self.get(path, **query).raise_for_status()
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", answer.text.partition("<main>")[2])).split())
+
+    def wait_for(self, words, path, **query):
+        seen = []
+        try:
+            wait_until(lambda: seen.append(self.text(path, **query)) or words in seen[-1], words, every=0.5)
+        except Exception as error:
+            error.add_note(str(seen[-1:]))
+            raise
+        return seen[-1]
+
+
+@contextmanager
+def stored_connection(airflow, kube, **extra):
+    extra = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace} | extra
+    fields = {"connection_id": kube.namespace, "conn_type": "konduktor", "extra": json.dumps(extra)}
+    airflow.api("POST", "/connections", fields)
+    yield {"conn_id": kube.namespace}
+    airflow.api("DELETE", f"/connections/{kube.namespace}")
+
+
+def ids_of(task):
+    return {"dag_id": task.run.dag_id, "run_id": task.run.run_id, "task_id": task.record()["task_id"]}
+
+
+def plant(kube, name, installation, **origin):
+    """A JobSet that no controller runs."""
+    jobset = render(task("true"))[-1]
+    notes = {PREFIX + key.replace("_", "-"): value for key, value in origin.items()}
+    jobset["metadata"] = {"name": name, "labels": {INSTALLATION_LABEL: installation}, "annotations": notes}
+    jobset["spec"]["managedBy"] = "test.invalid/nobody"
+    kube.request("POST", "jobsets", body=jobset)
+
+
+def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rights_allow(airflow, kube):
+    run = f"echo I am rank $RANK; [ $RANK = 0 ] || {{ {HOLD}; exit 7; }}; sleep 999"
+    task = airflow.start("launch_worker", kube, run=run, nodes=2).task()
+    task.wait_for_line("[rank 0] I am rank 0")
+    [name], admin, ids = kube.names("jobsets"), Viewer(airflow), ids_of(task)
+    job = {"name": name, "conn_id": "konduktor_default", "namespace": kube.namespace}
+    tab = f"/dags/launch_worker/runs/{quote(ids['run_id'])}/tasks/train/plugin/konduktor-job"
+    query = f"kind=JobSet&name={name}&namespace={kube.namespace}&conn_id=konduktor_default"
+    assert task.links() == {"Konduktor": f"{tab}?{query}", "Grafana": None}
+    # No connection names this namespace, so the page has it from the task.
+    listed = admin.wait_for(f"{name} {kube.namespace} Running 2 0 ", "", q=kube.namespace)
+    assert "0 launch_worker.train manual__" in listed
+    admin.wait_for("Log of rank 1 I am rank 1", "job", rank=1, **job)
+    assert "Log of rank 0 I am rank 0" in admin.text("task", map_index="{MAP_INDEX}", **ids)
+    assert "has no job or server" in admin.text("task", map_index=3, **ids)
+    assert "has no pod now" in admin.text("job", rank=2, **job)
+
+    owner, no_logs, other = (
+        Viewer(airflow, may) for may in ("launch_worker,logs", "launch_worker", "other,logs")
+    )
+    for path, query in (("job", job), ("task", ids)):
+        assert "I am rank 0" in owner.text(path, **query)
+        assert "Rank 1 Running sandbox" in (text := no_logs.text(path, **query))
+        assert ("I am rank" in text, "may not read the logs" in text) == (False, True)
+    assert name in owner.text("")
+    assert (name in other.get("").text, "All 0" in other.text("")) == (False, True)
+    assert (
+        other.text("job", **job)
+        == f"{name} is gone, or is not yours to see. Its task's log says how it ended."
+    )
+    assert [other.get(path, **ids).status_code for path in ("task", "gpus")] == [403, 403]
+    for path in ("", "job", "task", "servers", "gpus"):
+        assert Viewer(airflow, "").get(path, **job, **ids).json() == {"detail": "Forbidden"}
+
+    Pods(kube).release(1)
+    assert task.wait() == "failed"
+    failed = admin.wait_for("Failed rank 1 on node sandbox ended with exit code 7", "task", **ids)
+    assert "Rank 1 Failed exit code 7" in failed
+    assert "Log of rank 1 I am rank 1" in failed
+
+
+def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs_stay_theirs(proxied, kube):
+    admin, ours = Viewer(proxied), proxied.home.name
+    for number in range(101):
+        plant(
+            kube,
+            f"many-{number:03}",
+            ours,
+            dag_id="sweep",
+            task_id="train",
+            run_id="r",
+            map_index=str(number),
+        )
+    plant(kube, "markup", ours, dag_id="<b>", task_id='"><i>', run_id="<script>")
+    plant(kube, "elsewhere", "another-airflow", dag_id="sweep", task_id="train", run_id="r")
+    through_proxy = {"kube_config_path": None, "kube_config_secret": proxied.proxy.config}
+    with stored_connection(proxied, kube, **through_proxy) as place:
+        first = admin.wait_for("All 103 Pending 103", "", q=kube.namespace)
+        before = len(proxied.proxy.requests)
+        last = admin.text("", q=kube.namespace, page=99)
+        assert (first.count(" Pending "), "Page 1 of 2 Next" in first) == (101, True)
+        assert (last.count(" Pending "), "Previous Page 2 of 2" in last) == (4, True)
+        assert "All 1 Pending 1 " in admin.text("", q=f"{kube.namespace} MANY-007")
+        assert "No job matches" in admin.text("", q=kube.namespace, state="Running")
+        asked = [each for each in proxied.proxy.requests[before:] if kube.namespace in each.path]
+        assert [each.path for each in asked if "watch" not in each.query] == []
+
+        assert '/dags/sweep/runs/r/tasks/train/mapped/7"' in admin.get("", q="many-007").text
+        for page in (admin.get("", q=f"markup {kube.namespace}"), admin.get("job", name="markup", **place)):
+            assert "&lt;b&gt;" in page.text
+            assert not re.search("<b>[^0-9]|<i>|<script>", page.text)
+            assert page.headers["Content-Security-Policy"].startswith(
+                "default-src 'none'; script-src 'nonce-"
+            )
+        assert "<i>" not in admin.get("", q='"><i>', state='"><i>').text + admin.get("job", name="<i>").text
+
+        sweeper = Viewer(proxied, "sweep,logs")
+        assert "All 101 " in sweeper.text("", q=kube.namespace)
+        assert "not yours" in sweeper.text("job", name="elsewhere", **place)
+        assert "Task None" in admin.text("job", name="elsewhere", **place)
+        # A place that nothing has named is not looked at.
+        assert "not yours" in admin.text("job", name="markup", conn_id="proxied", namespace=kube.namespace)
+
+        proxied.proxy.refuse = lambda request: kube.namespace in request.path
+        proxied.proxy.cut(proxied.proxy.refuse)
+        assert "All 103" in admin.wait_for(
+            f"{kube.namespace}: This is what was last seen.", "", q=kube.namespace
+        )
+        assert "503" not in sweeper.wait_for("A cluster cannot be read", "", q="no such job")
+
+
+def test_a_cluster_that_refuses_is_named_and_is_read_once_it_allows(airflow, sandbox):
+    with sandbox.fresh_namespace() as kube:
+        kube("delete", "rolebindings", "--all")
+        wait_until(
+            lambda: (
+                not kube.account.may(
+                    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}, kube.namespace
+                )
+            ),
+            "the role to go",
+        )
+        plant(kube, "late", "any")
+        with stored_connection(airflow, kube):
+            Viewer(airflow).wait_for(f"{kube.namespace}: The API server answered 403", "", q=kube.namespace)
+            kube.account.grant(kube.namespace, "jobs")
+            Viewer(airflow).wait_for(f"late {kube.namespace} Pending", "", q=kube.namespace)
+
+
+def test_a_secret_in_a_log_is_hidden_and_a_waiting_job_says_why(airflow, kube, launch, hook):
+    kube("create", "secret", "generic", "theirs", "--from-literal=key=a-long-canary")
+    leaky = hook.launch(task('echo "it is $KEY"; sleep 999'), secret_envs={"KEY": "secret:theirs/key"})
+    greedy = launch("true", cpus="4000+")
+    with stored_connection(airflow, kube) as place:
+        assert "canary" not in Viewer(airflow).wait_for("it is ***", "job", name=leaky.name, **place)
+        Viewer(airflow).wait_for("Pending Rank 0 has no node: 0/1 nodes are available", "", q=greedy.name)
+
+
+def test_a_server_shows_on_its_page_and_its_tasks_tab(airflow, site):
+    task = airflow.start("serve_worker", site.kube, run=SERVE, version="<new>").task("serve")
+    assert task.wait() == "success"
+    shown = f"web {site.kube.namespace} Serving 1 of 1 1 0 "
+    for path, query in (("servers", {"q": site.kube.namespace}), ("task", ids_of(task))):
+        text = Viewer(airflow, "serve_worker").wait_for(shown, path, **query)
+        assert text.endswith(f"http://web.{site.kube.namespace}.svc:8000 version: <new> serve_worker")
+    assert site.kube.namespace not in Viewer(airflow, "other").get("servers").text
+
+
+@pytest.mark.parametrize("role", [None, "cluster-usage"])
+def test_gpus_are_counted(airflow, kube, role):
+    account = Account(kube, "counter", "cluster-placement", *filter(None, [role]))
+    with stored_connection(airflow, kube, kube_config_path=str(account.kubeconfig)):
+        text = Viewer(airflow, "gpus").wait_for(f"{kube.namespace} Type", "gpus").partition(kube.namespace)[2]
+    if role:
+        used, free = re.search(r"unlabelled nvidia.com/gpu (\d) (\d) 0 8 1 ", text).groups()
+        assert int(used) + int(free) == 8
+    else:
+        assert "unlabelled nvidia.com/gpu Not known without the role cluster-usage 0 8 1" in text

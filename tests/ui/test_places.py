@@ -1,0 +1,14 @@
+"""The setting that says where the pages may look."""
+
+import pytest
+
+from airflow_provider_konduktor.ui.places import Place, configured
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("", None), (" , ", None), ("None", []), ("a, b/ml,", [Place("a"), Place("b", "ml")])],
+)
+def test_ui_connections(setting, expected, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__KONDUKTOR__UI_CONNECTIONS", setting)
+    assert configured() == expected
