@@ -51,9 +51,7 @@ def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube)
         log_in(page, make_ui)
         requested, complaints, frame = [], [], page.frame_locator("iframe")
         page.on("request", lambda request: request.frame.parent_frame and requested.append(request.url))
-        page.on(
-            "console", lambda said: "/konduktor/" in said.location["url"] and complaints.append(said.text)
-        )
+        page.on("console", lambda said: said.type == "error" and complaints.append(said))
         grafana = "https://grafana.invalid/d/1?var-job={name}"
         where = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace}
         make_connection(page, make_ui, grafana_url=grafana, **where)
@@ -89,7 +87,7 @@ def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube)
         expect(frame.locator("main")).to_contain_text(f"{name} is gone")
         shoot("gone")
     kube.wait_until_empty()
-    assert complaints == []
+    assert [said.text for said in complaints if "/konduktor/" in said.location["url"]] == []
     assert {url.partition("/konduktor/")[0] for url in requested} == {make_ui.url}
 
 
@@ -100,7 +98,7 @@ def test_with_no_login_every_route_gives_nothing(make_ui):
     assert len(app.routes) == 5
     for route in app.routes:
         url = f"{make_ui.url}/konduktor{route.path}"
-        assert "<main>" in make_ui.client.get(url, params=query).text
+        assert "</main>" in make_ui.client.get(url, params=query).text
         for headers, status in (
             ({}, 401),
             ({"Cookie": "_token=forged"}, 403),

@@ -28,7 +28,7 @@ class Viewer:
 
     def text(self, path, **query):
         answer = self.get(path, **query).raise_for_status()
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", answer.text.partition("<main>")[2])).split())
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", answer.text.rpartition("<main>")[2])).split())
 
     def wait_for(self, words, path, **query):
         seen = []
