@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from airflow.sdk import BaseOperatorLink
+from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.configuration import conf
 
 if TYPE_CHECKING:
@@ -45,15 +47,16 @@ def base_path() -> str:
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
 
 
+def _ids(ti: Any) -> dict[str, Any]:
+    return {key: getattr(ti, key) for key in ("dag_id", "task_id", "run_id", "map_index")}
+
+
 class _Link(BaseOperatorLink):
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         """Airflow asks as each worker exits. After a deferral, only the XCom still knows."""
-        from airflow.sdk.bases.xcom import BaseXCom
-
         if operator._links:
             return str(operator._links[self.xcom_key])
-        ids = {key: getattr(ti_key, key) for key in ("dag_id", "task_id", "run_id", "map_index")}
-        return str(BaseXCom.get_one(key=self.xcom_key, **ids) or "")
+        return str(BaseXCom.get_one(key=self.xcom_key, **_ids(ti_key)) or "")
 
 
 class KonduktorLink(_Link):
@@ -84,6 +87,8 @@ class Linked:
             .replace("{namespace}", quote(namespace)),
         }
         for key, link in links.items() if links != self._links else ():
-            if link:
-                ti.xcom_push(key, link)
+            # Past any XCom backend, as Airflow stores a link. It does so again as the worker exits.
+            with suppress(Exception):
+                if link:
+                    BaseXCom.set(key, link, **_ids(ti))
         self._links = links

@@ -12,7 +12,16 @@ from sandbox.layout import Layout
 
 WITHOUT_A_CLUSTER = ("parsing", "manifest_size", "limits")
 # With 10,000 JobSets last, since the API server stays large after them.
-ON_THE_SANDBOX = ("upload", "short_job", "barrier", "log_lines", "neighbours", "triggerer", "event_loop")
+ON_THE_SANDBOX = (
+    "upload",
+    "short_job",
+    "barrier",
+    "log_lines",
+    "neighbours",
+    "page",
+    "triggerer",
+    "event_loop",
+)
 NAMES = (*WITHOUT_A_CLUSTER, *ON_THE_SANDBOX)
 
 

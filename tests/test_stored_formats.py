@@ -7,11 +7,13 @@ import zlib
 from dataclasses import asdict
 from unittest.mock import AsyncMock, Mock
 
-from airflow_provider_konduktor import render
+from airflow_provider_konduktor import JobSetFinishedTrigger, render
 from airflow_provider_konduktor.cluster.logs import Cursor
+from airflow_provider_konduktor.jobs.endings import mark_of
 from airflow_provider_konduktor.jobs.events import Bookmark, Progress
 from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
 from airflow_provider_konduktor.jobs.record import Record
+from airflow_provider_konduktor.links import KONDUKTOR_KEY, Target
 from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.probe import Probe
 from airflow_provider_konduktor.nodes.kernel import digest
@@ -21,6 +23,7 @@ from airflow_provider_konduktor.serving.dependents import read_packet
 from airflow_provider_konduktor.serving.plan import rollout_id
 from airflow_provider_konduktor.serving.record import Record as ServerRecord
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
+from airflow_provider_konduktor.triggers.watcher import AssetLedger
 from tests.support.jobs import task
 from tests.support.servers import server
 
@@ -151,3 +154,27 @@ def test_a_nodes_taint_and_its_job_are_still_ours():
     assert (has_our_taint(node), gpus_of(node)) == (True, 8)
     assert digest("[1.5] NVRM: Xid") == "cb8cc38b2bf517d8"
     assert Probe(node, "label", "image", "script").name == "konduktor-label-f3a6f8b4225c"
+
+
+def test_a_tasks_link_still_says_where_its_job_is():
+    link = "/dags/d/runs/r/tasks/t/plugin/konduktor-job?kind=JobSet&name=a&namespace=ml&conn_id=prod&later=1"
+    assert (KONDUKTOR_KEY, Target.in_link(link)) == ("_link_konduktor", Target("JobSet", "a", "ml", "prod"))
+    assert Target.in_link("") is Target.in_link("s3://xcoms/reference") is None
+
+
+def test_a_watcher_finds_its_marks():
+    stored = {
+        "name": "a-*",
+        "namespace": "ml",
+        "konduktor_conn_id": "c",
+        "label_selector": "x=y",
+        "states": ["Failed"],
+    }
+    trigger = JobSetFinishedTrigger(**stored)
+    assert trigger.serialize() == (
+        "airflow_provider_konduktor.triggers.finished.JobSetFinishedTrigger",
+        stored,
+    )
+    store = {"konduktor.finished.4bc54c58d534": {"told": ["0123456789ab"], "later": 1}}
+    trigger.asset_state_store = Mock(_by_name={"asset": store})
+    assert asyncio.run(AssetLedger(trigger).load()) == {mark_of({"metadata": {"uid": "ffff-0123456789ab"}})}

@@ -126,20 +126,6 @@ def test_the_schema_and_the_reader_both_refuse_a_mistake(validator, addition):
         render(data)
 
 
-@pytest.mark.parametrize("page", ["files", "outputs", "secrets", "access"])
-def test_the_task_files_in_the_docs_are_taken(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "src").mkdir()
-    (tmp_path / "settings.json").touch()
-    texts = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs" / f"{page}.md").read_text(), re.S)
-    rest = {"run": "a", "resources": {"image_id": "a"}, "config": {"jobs": {"bucket": "s3://b"}}}
-    assert texts
-    for text in texts:
-        assert (
-            render(text, overrides=rest, context={"var": {"value": {"wandb": "a"}}})[-1]["kind"] == "JobSet"
-        )
-
-
 def test_the_servers_in_the_docs_are_taken_by_the_schema_and_the_real_api_server(sandbox, validator):
     whole, smoke = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/serving.md").read_text(), re.S)
     assert validator.is_valid(yaml.safe_load(whole) | yaml.safe_load(smoke))

@@ -1,18 +1,22 @@
 """Pack a function and its arguments for an image that has Python, and neither Airflow nor the DAG file."""
 
+import __future__
+
 import ast
 import base64
 import builtins
 import datetime
+import dis
 import inspect
 import json
 import os
 import pickle
-import symtable
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 from uuid import UUID
 
@@ -46,12 +50,18 @@ def pack(
     arguments = (
         [_plain(value, f"The argument {number} of {name}") for number, value in enumerate(args, 1)],
         {key: _plain(value, f"The argument {key} of {name}") for key, value in kwargs.items()},
+        _plain(function.__defaults__, f"A default of {name}"),
+        _plain(function.__kwdefaults__, f"A default of {name}"),
     )
-    # Only the standard library's types, in a protocol that every Python 3 since 3.4 reads.
-    pickled = base64.b64encode(pickle.dumps(arguments, protocol=4)).decode()
-    packet = json.dumps(
-        {"name": name, "file": function.__code__.co_filename, "source": source, "arguments": pickled}
-    )
+    content = {
+        "name": name,
+        "file": function.__code__.co_filename,
+        "source": source,
+        "lazy_annotations": bool(function.__code__.co_flags & __future__.annotations.compiler_flag),
+        # Only the standard library's types, in a protocol that every Python 3 since 3.4 reads.
+        "arguments": base64.b64encode(pickle.dumps(arguments, protocol=4)).decode(),
+    }
+    packet = json.dumps(content)
     if len(packet) > MAX_PACKET_BYTES:
         raise SpecError(
             f"{name} and its arguments take {len(packet):,} bytes when packed, and the limit is "
@@ -83,7 +93,7 @@ def _source_of(function: Callable[..., Any], name: str) -> str:
     )
     skipped = definition.lineno - 1 - bool(opening)
     source = opening + "\n" * (first - 1 + skipped - bool(opening)) + "".join(lines[skipped:])
-    if outside := sorted(_outside_names(source) - {name}):
+    if outside := sorted(_outside_names(function)):
         raise SpecError(
             f"{Path(function.__code__.co_filename).name}:{first + skipped}: {name} uses "
             f"{', '.join(outside)} from outside itself, and only the function goes to the pod. "
@@ -92,19 +102,20 @@ def _source_of(function: Callable[..., Any], name: str) -> str:
     return source
 
 
-def _outside_names(source: str) -> set[str]:
-    def symbols(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
-        # Annotations are never evaluated. From Python 3.14 they have tables of their own.
-        if table.get_type() != "annotation":
-            yield from (each for each in table.get_symbols() if each.is_global())
-            yield from (each for child in table.get_children() for each in symbols(child))
-
-    try:
-        found = list(symbols(symtable.symtable(f"from __future__ import annotations\n{source}", "", "exec")))
-    except SyntaxError as error:  # Such as nonlocal, for a name of the enclosing function.
-        return {str(error.msg).rpartition("nonlocal ")[2].removesuffix(" found").strip("'")}
-    given = {each.get_name() for each in found if each.is_assigned() or each.is_imported()}
-    return {each.get_name() for each in found if each.is_referenced()} - given - set(dir(builtins))
+def _outside_names(function: FunctionType) -> set[str]:
+    read, written = set[str](), {function.__name__, "__name__", "__annotations__"}
+    codes = [function.__code__]
+    for code in codes:
+        codes += (each for each in code.co_consts if isinstance(each, CodeType))
+        names = defaultdict(set)
+        for step in dis.get_instructions(code):
+            if step.opname.endswith(("_GLOBAL", "_NAME")):
+                names[step.opname].add(step.argval)
+        # The second is a class's body.
+        read |= names["LOAD_GLOBAL"] | (names["LOAD_NAME"] - names["STORE_NAME"])
+        written |= names["STORE_GLOBAL"] - function.__globals__.keys()
+    read -= set(dir(builtins)) - function.__globals__.keys()
+    return read.union(function.__code__.co_freevars) - written
 
 
 def _from_context(
@@ -140,7 +151,8 @@ def _plain(value: Any, where: str) -> Any:
 
 def _converted(value: Any) -> Any:
     for kinds, convert in CONVERSIONS:
-        if isinstance(value, kinds):
+        # A named tuple would lose its names.
+        if isinstance(value, kinds) and not hasattr(type(value), "_fields"):
             return convert(value)
     raise TypeError(type(value).__name__)
 

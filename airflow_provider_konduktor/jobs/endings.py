@@ -18,6 +18,7 @@ from airflow_provider_konduktor.manifests.conventions import Object
 
 # The most endings that a crash can cause to be told again.
 BATCH = 50
+RETRY_SECONDS, TRIES_AFTER_THE_END = 10, 6
 Ended = tuple[Object, Outcome]
 
 
@@ -120,12 +121,17 @@ class _Matches:
 
 async def _end_of(cluster: Cluster, match: _Match) -> Ended:
     """It is followed from the start, since its pods, and the result with them, may go as soon as it ends."""
-    failure, outcome = None, None
-    try:
-        async with aclosing(follow(cluster, JobRef.of(match.jobset), Following(gives_up=False))) as events:
-            [outcome] = [event async for event in events if isinstance(event, Outcome)]
-    except ClusterError as error:  # One job that cannot be read must not hold back the others.
-        failure = Failure("ClusterError", str(error))
+    failure, outcome, tries_left = None, None, TRIES_AFTER_THE_END
+    while tries_left and not outcome:
+        tries_left -= match.over.is_set()
+        try:
+            async with aclosing(
+                follow(cluster, JobRef.of(match.jobset), Following(gives_up=False))
+            ) as events:
+                [outcome] = [event async for event in events if isinstance(event, Outcome)]
+        except ClusterError as error:  # One job that cannot be read must not hold back the others.
+            failure = Failure("ClusterError", str(error))
+            await asyncio.sleep(RETRY_SECONDS)
     if outcome and outcome.job.state != DELETED:
         return match.jobset, outcome
     await match.over.wait()

@@ -85,7 +85,9 @@ def containers(pod: Object) -> list[Object]:
 
 def gpus_of(pod: Object) -> int:
     limits = (each.get("resources", {}).get("limits", {}) for each in pod.get("containers", ()))
-    return sum(int(each.get(resource, 0)) for each in limits for resource in (NVIDIA, AMD))
+    amounts = (str(each.get(resource, 0)) for each in limits for resource in (NVIDIA, AMD))
+    # A JobSet can hold any quantity, though no pod is made from a fraction.
+    return sum(int(each) for each in amounts if each.isdecimal())
 
 
 def _env_entries(jobset: Object) -> list[Object]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from airflow_provider_konduktor.jobs.submit import repair, submit
 from airflow_provider_konduktor.manifests.conventions import Object, variables
 from airflow_provider_konduktor.manifests.files import COMMIT
 from airflow_provider_konduktor.manifests.identity import Identity
+from airflow_provider_konduktor.metrics import STOPPED, report_job
 from airflow_provider_konduktor.operators.planning import origin_of, plan_run
 from airflow_provider_konduktor.operators.ticket import Ticket
 
@@ -53,7 +55,12 @@ class Adoption:
                 return self._adopt(session, ticket, state.jobset)
             state = session.call(lookup.get_state, state.ref) or state
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
+            if not ticket.reported:
+                report_job(self._context["ti"], state.summary(time.time()), FAILED)
+                self.keep(replace(ticket, reported=True))
         elif state:
+            if stopped := session.call(stop.delete_unless_over, jobset):
+                report_job(self._context["ti"], stopped, STOPPED)
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
             )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import yaml
 from airflow.sdk import Context, timezone
 from airflow.sdk.definitions.param import ParamsDict
 from airflow.sdk.execution_time import macros
-from jinja2 import ChainableUndefined
+from jinja2 import ChainableUndefined, TemplateError
 
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
@@ -68,15 +68,20 @@ def settings_if_any(conn_id: str | None) -> tuple[Settings, list[str]]:
         return Settings(), [f"Shown without the connection's defaults. {error}"]
 
 
-def draft_of(operator: SpecOperator, given: Mapping[str, Any]) -> tuple[Draft, list[str]]:
-    """Its objects, and all that there is to say of them."""
+def draft_of(
+    operator: SpecOperator,
+    given: Mapping[str, Any],
+    resolve: Callable[[Any], Any] = lambda _: PLACEHOLDER,
+    remedy: str = "Pass it to dry_run.",
+) -> tuple[Draft, list[str]]:
+    """Its objects, and all that there is to say of them. `resolve` gives an XCom's value."""
     settings, notes = settings_if_any(operator.konduktor_conn_id)
     dag = operator.get_dag()
     params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
     context = stand_ins() | {"task": operator, "dag": dag} | dict(given)
     context["params"] = params | dict(given.get("params", {}))
     templates = templates_of(operator, context)
-    renderer = Renderer(templates, context, resolve=lambda _: PLACEHOLDER)
+    renderer = Renderer(templates, context, resolve)
     try:
         arguments = {"spec": renderer.spec(operator.spec)}
         for name in ("envs", "overrides"):
@@ -84,15 +89,29 @@ def draft_of(operator: SpecOperator, given: Mapping[str, Any]) -> tuple[Draft, l
             if arguments[name] == PLACEHOLDER:
                 arguments[name] = None
                 notes.append(f"Shown without {name}, which only a run knows.")
+        _try_templates([getattr(operator, name, ()) for name in ("op_args", "op_kwargs")], operator, context)
         plan = plan_for(
             load(operator, arguments, templates, settings.defaults, operator._call(context)), settings.site()
         )
     except SpecError as error:
-        raise explained(error, "Pass it to dry_run.") from None
+        raise SpecError("\n".join([str(explained(error, remedy)), *notes])) from None
     namespace = renderer.argument(operator.namespace, "namespace") or plan.namespace or settings.namespace
     draft = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
     draft.warnings[:0] = operator._pulls.warnings(operator)
     return draft, [*notes, *draft.warnings, *draft.notes]
+
+
+def _try_templates(value: Any, operator: SpecOperator, context: Mapping[str, Any]) -> None:
+    """Those in a decorated function's arguments, which Airflow itself renders."""
+    if isinstance(value, list | tuple | set | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            _try_templates(each, operator, context)
+    elif isinstance(value, str) and "{" in value:
+        try:
+            operator.get_template_env().from_string(value).render(context)
+        except Exception as error:
+            if isinstance(error, TemplateError) and PLACEHOLDER not in str(error):
+                raise SpecError(f"The argument {value[:80]!r} cannot be rendered: {error}") from None
 
 
 def explained(error: SpecError, remedy: str) -> SpecError:

@@ -142,6 +142,8 @@ class TaskJob:
         job, failure, ticket = outcome.job, outcome.failure, self._adoption.ticket
         if job.state in (COMPLETED, FAILED, DELETED) and not self.outcome:
             report_job(self._context["ti"], job, job.state)
+        if job.state == FAILED and ticket:
+            self._adoption.keep(replace(ticket, reported=True))
         if job.state == COMPLETED and ticket:
             self._adoption.keep(replace(ticket, outcome=Outcome(job, failure).to_json()))
         # With UNKNOWN the wait failed, and the job may well be healthy.

@@ -22,6 +22,7 @@ class Ticket:
         outcome: Set once the job has completed, before its JobSet is deleted.
         queue_timeout: The default for the operator's, since a try that adopts the job reads no file.
         lineage: The name under which its checkpoints are kept, where that is not its own.
+        reported: Whether its failure has gone to the metrics.
     """
 
     token: str
@@ -32,6 +33,7 @@ class Ticket:
     outcome: dict[str, Any] | None = None
     queue_timeout: float | None = None
     lineage: str | None = None
+    reported: bool = False
 
     @classmethod
     def load(cls, context: Context) -> "Ticket | None":

@@ -105,11 +105,9 @@ def task_page(
     tab = partial(render, request, embedded=True)
     if (target := target_of(dag_id, run_id, task_id, index)) is None:
         return tab("note.html", note="This task has no job or server, or none yet in this try.")
-    if (chosen := configured()) is not None and target.conn_id not in (each.conn_id for each in chosen):
-        return tab(
-            "note.html", note="This task's connection is not among Airflow's [konduktor] ui_connections."
-        )
-    place = Place(target.conn_id, target.namespace)
+    place, chosen = Place(target.conn_id, target.namespace), configured()
+    if chosen is not None and place not in chosen and Place(place.conn_id) not in chosen:
+        return tab("note.html", note="Where this task runs is not in Airflow's [konduktor] ui_connections.")
     if target.kind == "JobSet":
         return tab("job.html", name=target.name, **_job(rights, place, target.name, rank))
     return tab("servers.html", q="", name=target.name, **_servers(rights, [place], target.name))
@@ -126,7 +124,7 @@ def servers_page(request: Request, rights: Asker, q: str = "") -> HTMLResponse:
 def gpus_page(request: Request, rights: Asker) -> HTMLResponse:
     async def count(line: Line, _: str, settings: Settings) -> tuple[Line, list[GpuCount]]:
         return line, await line.recent(
-            "gpus", GPU_SECONDS, partial(count_gpus, line.cluster, settings.gpu_formats())
+            ("gpus",), GPU_SECONDS, partial(count_gpus, line.cluster, settings.gpu_formats())
         )
 
     _require(rights.on_gpus())
@@ -164,7 +162,9 @@ def _job(rights: Rights, place: Place, name: str, number: int | None) -> dict[st
         source = rank.log_source()
 
         def read(line: Line, *_: object) -> Any:
-            return line.recent(rank.uid, LOG_SECONDS, partial(last_lines_of, line.cluster, source, LOG_LINES))
+            return line.recent(
+                ("log", rank.uid), LOG_SECONDS, partial(last_lines_of, line.cluster, source, LOG_LINES)
+            )
 
         lines = ask_each([place], read)[0].get(place)
         instead = "Its log cannot be read just now." if lines is None else "It has printed nothing yet."
@@ -189,7 +189,7 @@ def _servers(
                 return await describe_ours(line.cluster, namespace)
             return [one] if (one := await describe(line.cluster, RolloutRef(name, namespace))) else []
 
-        return await line.recent((namespace, name), SERVER_SECONDS, ask)
+        return await line.recent(("servers", namespace, name), SERVER_SECONDS, ask)
 
     answers, errors = ask_each(within, read)
     visible = {

@@ -10,7 +10,6 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.jobs.diagnosis import duration
 from airflow_provider_konduktor.links import base_path
 from airflow_provider_konduktor.ui.jobs import rank_status
@@ -57,10 +56,10 @@ def page(request: Request, template: str, **values: Any) -> HTMLResponse:
     return HTMLResponse(text.encode(errors="replace"), headers=headers)
 
 
-def problems(rights: Rights, errors: Mapping[Place, KonduktorError | str]) -> list[str]:
+def problems(rights: Rights, errors: Mapping[Place, BaseException | str]) -> list[str]:
     """An error names servers and accounts, so only those who may edit its connection get it."""
 
-    def told(place: Place, error: KonduktorError | str) -> str:
+    def told(place: Place, error: BaseException | str) -> str:
         if isinstance(error, StillReading):
             return "Still reading from a cluster, so this is not all."
         if rights.on_connection(place.conn_id):

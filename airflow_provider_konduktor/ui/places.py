@@ -14,7 +14,6 @@ from airflow.utils.session import create_session
 from cachetools.func import ttl_cache
 from sqlalchemy import select
 
-from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.hooks.connection import Settings, load_settings
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, Target
 
@@ -50,7 +49,9 @@ def places() -> list[Place]:
         recent = session.scalars(links.order_by(XComModel.timestamp.desc()).limit(RECENT_TASKS)).all()
     found = {Place(conn_id) for conn_id in (*stored, *_in_the_environment())}
     found |= {Place(each.conn_id, each.namespace) for each in map(_target, recent) if each}
-    deleted = {conn_id for conn_id in {place.conn_id for place in found} if _is_deleted(conn_id)}
+    deleted = {
+        conn_id for conn_id in {place.conn_id for place in found} - set(stored) if _is_deleted(conn_id)
+    }
     return sorted(place for place in found if place.conn_id not in deleted)
 
 
@@ -74,7 +75,7 @@ def _target(value: object) -> Target | None:
 def _is_deleted(conn_id: str) -> bool:
     try:
         settings_of(conn_id)
-    except ClusterError as error:
+    except Exception as error:  # The page tells of any other fault.
         return isinstance(error.__context__, AirflowNotFoundException)
     return False
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pendulum
 import pytest
@@ -19,6 +20,7 @@ from airflow_provider_konduktor.testing import render_dag
 
 SPEC = {"resources": {"image_id": "python:3.12-slim"}}
 RATE = 0.1
+format = "parquet"  # noqa: A001
 
 
 def files_of(function, *args, decorator=None, context=None, **kwargs):
@@ -90,6 +92,19 @@ def test_the_function_is_sent_as_it_was_written(call, tmp_path):
     ]
 
 
+def test_defaults_go_as_values_and_annotations_inside_it_are_real(call):
+    def top(rate: pendulum.Duration = RATE, *, more: Path = Decimal("1.10")):
+        import typing
+        from fractions import Fraction
+
+        class Arguments:
+            share: Fraction
+
+        return [rate, more, typing.get_type_hints(Arguments)["share"].__name__]
+
+    assert json.loads(call(top)[0]) == [0.1, "1.10", "Fraction"]
+
+
 def test_only_rank_0_hands_back_its_value(call):
     def one():
         import os
@@ -116,8 +131,16 @@ def takes(value=None):
     return value
 
 
-def uses_globals(rate=RATE):
-    return [os.sep for _ in range(rate)]
+def uses_globals():
+    class Rates:
+        first = RATE
+        second = first
+
+    return [os.sep for _ in range(Rates.second)]
+
+
+def shadowed():
+    return format
 
 
 def generates():
@@ -143,6 +166,8 @@ def enclosed(count=0):
     ("function", "kwargs", "message"),
     [
         (uses_globals, {}, r"test_packing.py:\d+: uses_globals uses RATE, os from outside itself"),
+        (shadowed, {}, "shadowed uses format from outside"),
+        (takes, {"value": urlsplit("")}, "holds a value of the type SplitResult"),
         (enclosed()[0], {}, "reads uses count from outside"),
         (enclosed()[1], {}, "changes uses count from outside"),
         (functools.wraps(takes)(lambda: 1), {}, "takes has a decorator under @task.konduktor"),

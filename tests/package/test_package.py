@@ -2,13 +2,15 @@
 
 import re
 import runpy
+import zipfile
 from importlib import import_module
 
 import pytest
 from airflow.sdk import Connection
 
 import airflow_provider_konduktor
-from sandbox import images
+from sandbox import airflow_home, images
+from sandbox.cache import run
 from sandbox.layout import PROJECT
 
 
@@ -54,3 +56,20 @@ def test_a_dry_run_takes_a_source_that_only_a_run_knows(capsys):
     dag = runpy.run_path(str(PROJECT / "example_dags/train_from_a_bucket.py"))["train"].get_dag()
     dag.get_task("evaluate").dry_run()
     assert "# Shown without /model, whose source only a run knows." in capsys.readouterr().out
+
+
+def test_the_wheel_has_every_file_of_the_package_and_nothing_else(tmp_path):
+    run(airflow_home.BIN / "uv", "build", "--wheel", "--offline", "--out-dir", tmp_path, PROJECT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    package = PROJECT / "airflow_provider_konduktor"
+    files = (each for each in package.rglob("*") if each.is_file() and "__pycache__" not in each.parts)
+    assert packed == {str(each.relative_to(PROJECT)) for each in files}
+    kinds = (
+        "py.typed",
+        "task.schema.json",
+        "manifests/scripts/entrypoint.sh",
+        "ui/templates/jobs.html",
+        "rbac/ui.yaml",
+    )
+    assert {f"{package.name}/{each}" for each in kinds} <= packed

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
 from airflow.triggers.shared_stream import SharedStreamManager
 from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
+from airflow_provider_konduktor.jobs import endings
 from airflow_provider_konduktor.triggers import watcher
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers, task
@@ -104,6 +106,21 @@ def test_a_jobset_that_is_deleted_as_it_ends_is_told_as_it_ended(hook, kube):
         kube.request("DELETE", "jobsets", "dropped")
         event = next_event()
         assert (event["name"], event["state"]) == ("dropped", "Deleted")
+
+
+def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
+    monkeypatch.setattr(endings, "RETRY_SECONDS", 0.1)
+    job, refused = launch(f"{HOLD}; {RESULT}"), []
+    proxy.answer = lambda request: (
+        request.path.endswith("/pods") and (refused.append(1) or web.Response(status=403))
+    )
+    conn_id = connection(kube_config_secret=proxy.config, namespace=kube.namespace)
+    with running(JobSetFinishedTrigger(konduktor_conn_id=conn_id)) as next_event:
+        wait_until(lambda: refused, "a refusal")
+        proxy.reset()
+        job.release(0)
+        event = next_event()
+    assert (event["result"], event["failure"]) == ({"rows": 5}, None)
 
 
 def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):

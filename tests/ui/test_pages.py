@@ -12,7 +12,7 @@ from airflow_provider_konduktor import render
 from airflow_provider_konduktor.manifests.identity import INSTALLATION_LABEL, PREFIX
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
-from tests.support.jobs import HOLD, Pods, task
+from tests.support.jobs import HOLD, Pods, pod_of, task
 from tests.support.servers import SERVE
 
 
@@ -42,7 +42,11 @@ class Viewer:
 
 @contextmanager
 def stored_connection(airflow, kube, **extra):
-    extra = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace} | extra
+    """With the role that is shipped for the pages."""
+    extra = {
+        "kube_config_path": str(Account(kube, "pages", "ui").kubeconfig),
+        "namespace": kube.namespace,
+    } | extra
     fields = {"connection_id": kube.namespace, "conn_type": "konduktor", "extra": json.dumps(extra)}
     airflow.api("POST", "/connections", fields)
     yield {"conn_id": kube.namespace}
@@ -58,6 +62,9 @@ def plant(kube, name, installation, **origin):
     jobset = render(task("true"))[-1]
     notes = {PREFIX + key.replace("_", "-"): value for key, value in origin.items()}
     jobset["metadata"] = {"name": name, "labels": {INSTALLATION_LABEL: installation}, "annotations": notes}
+    pod_of(jobset)["containers"][0]["resources"] = {
+        "limits": {"nvidia.com/gpu": "500m"}
+    }  # No pod could have.
     jobset["spec"]["managedBy"] = "test.invalid/nobody"
     kube.request("POST", "jobsets", body=jobset)
 
@@ -153,22 +160,19 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
         assert "503" not in sweeper.wait_for("A cluster cannot be read", "", q="no such job")
 
 
-def test_a_cluster_that_refuses_is_named_and_is_read_once_it_allows(airflow, sandbox):
-    with sandbox.fresh_namespace() as kube:
-        kube("delete", "rolebindings", "--all")
-        wait_until(
-            lambda: (
-                not kube.account.may(
-                    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}, kube.namespace
-                )
-            ),
-            "the role to go",
-        )
-        plant(kube, "late", "any")
-        with stored_connection(airflow, kube):
-            Viewer(airflow).wait_for(f"{kube.namespace}: The API server answered 403", "", q=kube.namespace)
-            kube.account.grant(kube.namespace, "jobs")
-            Viewer(airflow).wait_for(f"late {kube.namespace} Pending", "", q=kube.namespace)
+def test_a_cluster_that_refuses_is_named_and_is_read_once_it_allows(airflow, kube):
+    account = Account(kube, "newcomer")
+    plant(kube, "late", "any")
+    with stored_connection(airflow, kube, kube_config_path=str(account.kubeconfig)):
+        Viewer(airflow).wait_for(f"{kube.namespace}: The API server answered 403", "", q=kube.namespace)
+        account.grant(kube.namespace, "ui")
+        Viewer(airflow).wait_for(f"late {kube.namespace} Pending", "", q=kube.namespace)
+
+
+def test_a_connection_that_makes_no_sense_is_named_and_breaks_no_page(airflow, kube):
+    with stored_connection(airflow, kube, image_pull_auth=True):
+        for path in ("", "servers", "gpus"):
+            Viewer(airflow).wait_for(f"{kube.namespace}: 'bool' object", path, q="nothing")
 
 
 def test_a_secret_in_a_log_is_hidden_and_a_waiting_job_says_why(airflow, kube, launch, hook):
@@ -188,6 +192,11 @@ def test_a_server_shows_on_its_page_and_its_tasks_tab(airflow, site):
         text = Viewer(airflow, "serve_worker").wait_for(shown, path, **query)
         assert text.endswith(f"http://web.{site.kube.namespace}.svc:8000 version: <new> serve_worker")
     assert site.kube.namespace not in Viewer(airflow, "other").get("servers").text
+    with stored_connection(airflow, site.kube):
+        Viewer(airflow).wait_for(site.kube.namespace, "gpus")  # Once it is among the places.
+        assert f"{site.kube.namespace}: " not in Viewer(airflow).wait_for(
+            shown, "servers", q=site.kube.namespace
+        )
 
 
 @pytest.mark.parametrize("role", [None, "cluster-usage"])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import base64
 import dataclasses
 import datetime
+import decimal
 import inspect
 import json
 import linecache
@@ -14,6 +16,7 @@ import pickle
 import sys
 import traceback
 import types
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,11 +31,29 @@ def call(packet: dict[str, Any]) -> Any:
     # So that a traceback shows the lines of the DAG file, which is not here.
     file, source = packet["file"], packet["source"]
     linecache.cache[file] = (len(source), None, source.splitlines(True), file)
+    flags = __future__.annotations.compiler_flag if packet["lazy_annotations"] else 0
     module = sys.modules["konduktor_function"] = types.ModuleType("konduktor_function")
-    exec(compile(source, file, "exec", __future__.annotations.compiler_flag), vars(module))
-    args, kwargs = pickle.loads(base64.b64decode(packet["arguments"]))
-    value = getattr(module, packet["name"])(*args, **kwargs)
+    exec(compile(bare(source, file), file, "exec", flags, dont_inherit=True), vars(module))
+    function = getattr(module, packet["name"])
+    args, kwargs, function.__defaults__, function.__kwdefaults__ = pickle.loads(
+        base64.b64decode(packet["arguments"])
+    )
+    value = function(*args, **kwargs)
     return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+
+def bare(source: str, file: str) -> ast.Module:
+    """Without the annotations and defaults of its signature, which name things of the DAG file."""
+    tree = ast.parse(source, file)
+    definition = next(
+        each for each in ast.walk(tree) if isinstance(each, (ast.FunctionDef, ast.AsyncFunctionDef))
+    )
+    signature, definition.returns = definition.args, None
+    signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
+    for each in ast.walk(signature):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+    return tree
 
 
 def as_json(value: Any) -> Any:
@@ -42,8 +63,8 @@ def as_json(value: Any) -> Any:
         return value.isoformat()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, (os.PathLike, decimal.Decimal, uuid.UUID)):
+        return str(value)
     if isinstance(value, (Mapping, set, frozenset)):
         return dict(value) if isinstance(value, Mapping) else list(value)
     raise TypeError(f"it holds a value of the type {type(value).__name__}")

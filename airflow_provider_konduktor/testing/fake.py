@@ -1,0 +1,138 @@
+"""Stand in for the cluster while a DAG runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any
+from unittest.mock import patch
+
+from airflow.sdk import Context
+
+from airflow_provider_konduktor.cluster.credentials import Credentials
+from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
+from airflow_provider_konduktor.jobs.outcome import COMPLETED, Failure, JobRef, JobSummary, known_keys
+from airflow_provider_konduktor.jobs.plan import new_token
+from airflow_provider_konduktor.manifests.identity import OUTPUT_ANNOTATION
+from airflow_provider_konduktor.operators.base import SpecOperator
+from airflow_provider_konduktor.operators.jobset import JobSetDeleteOperator
+from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+from airflow_provider_konduktor.operators.planning import origin_of, plan_run
+from airflow_provider_konduktor.operators.preview import settings_if_any
+from airflow_provider_konduktor.operators.serve import KonduktorServeDeleteOperator, KonduktorServeOperator
+from airflow_provider_konduktor.reporting import fail_with, publish, returned, tell_outlets
+from airflow_provider_konduktor.sensors.jobset import JobSetSensor
+from airflow_provider_konduktor.serving.outcome import DeploymentSummary
+from airflow_provider_konduktor.serving.scores import checked_metadata
+from airflow_provider_konduktor.testing.rendered import Rendered
+
+
+@contextmanager
+def fake_cluster(results: Mapping[str, Any] | None = None) -> Iterator[dict[str, Rendered]]:
+    """In this block, as under `dag.test()`, a job is checked and rendered, and ends at once without running.
+
+    Args:
+        results: By task id, the job's result, or an exception for its task to raise, or a function that
+            takes the `Rendered` and gives either.
+
+    Yields:
+        A dict that fills with what the tasks rendered, by the same keys as `render_dag`'s.
+    """
+    fake = _FakeCluster(results or {})
+    executes = {
+        KonduktorLaunchOperator: fake.launch,
+        KonduktorServeOperator: fake.serve,
+        JobSetSensor: fake.sense,
+        **dict.fromkeys((JobSetDeleteOperator, KonduktorServeDeleteOperator), lambda *_: None),
+    }
+    with ExitStack() as stack:
+        for kind, execute in executes.items():
+            stack.enter_context(patch.object(kind, "execute", _as_method(execute)))
+        refusal = ClusterError(
+            "fake_cluster() stands in only for launches, servers, deletes and JobSetSensor."
+        )
+        stack.enter_context(patch.object(Credentials, "get", side_effect=refusal))
+        yield fake.rendered
+    if fake.unused:
+        warnings.warn(
+            f"No task took fake_cluster's results for {', '.join(sorted(fake.unused))}.", stacklevel=3
+        )
+
+
+def _as_method(function: Any) -> Any:
+    return lambda operator, context, **_: function(operator, context)
+
+
+class _FakeCluster:
+    def __init__(self, results: Mapping[str, Any]) -> None:
+        self.rendered: dict[str, Rendered] = {}
+        self.unused = set(results)
+        self._results = results
+        self._detached: dict[str, tuple[JobSummary, Rendered | None, Any]] = {}
+
+    def launch(self, operator: KonduktorLaunchOperator, context: Context) -> Any:
+        rendered, has_connection = self._render(operator, context)
+        metadata, result = rendered.objects[-1]["metadata"], self._result(context, rendered)
+        ref = JobRef(metadata["name"], metadata["namespace"], new_token())
+        # The real connection may well have a bucket.
+        stand_in = None if has_connection else f"s3://fake-bucket/outputs/{ref.name}/"
+        output = metadata.get("annotations", {}).get(OUTPUT_ANNOTATION, stand_in)
+        job = JobSummary(
+            ref.name, ref.namespace, ref.uid, COMPLETED, rendered.num_nodes, 0, 0, 0, 0, None, output
+        )
+        if operator.wait_for_completion:
+            return operator._hand_on(context, _ended(context, job, result))
+        self._detached[ref.name] = job, rendered, result
+        return operator._hand_on(context, asdict(ref))
+
+    def sense(self, sensor: JobSetSensor, context: Context) -> Any:
+        other = JobSummary(sensor.name, sensor.namespace or "default", sensor.uid, COMPLETED)
+        job, rendered, result = self._detached.get(sensor.name, (other, None, None))
+        return publish(sensor.log, context, _ended(context, job, self._result(context, rendered, result)))
+
+    def serve(self, operator: KonduktorServeOperator, context: Context) -> Any:
+        rendered, _ = self._render(operator, context)
+        if isinstance(result := self._result(context, rendered), BaseException):
+            raise result
+        name, namespace = (rendered.objects[-1]["metadata"][key] for key in ("name", "namespace"))
+        ports = [each["spec"]["ports"][0]["port"] for each in rendered.objects if each["kind"] == "Service"]
+        endpoint = f"http://{name}.{namespace}.svc:{ports[0]}" if ports else None
+        metadata = checked_metadata(operator.metadata, operator.only_if_better or {})
+        served = returned(DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata))
+        tell_outlets(context, served)
+        return served
+
+    def _render(self, operator: SpecOperator, context: Context) -> tuple[Rendered, bool]:
+        """And whether its connection could be read."""
+        settings, notes = settings_if_any(operator.konduktor_conn_id)
+        for note in notes:
+            operator.log.warning("%s", note)
+        plan = plan_run(operator, context, settings)
+        namespace = operator.namespace or plan.namespace or settings.namespace or "default"
+        draft = plan.draft(plan.identity(new_token(), namespace, origin_of(context)))
+        rendered = self.rendered[_label(context)] = Rendered(draft.objects, draft.warnings)
+        return rendered, not notes
+
+    def _result(self, context: Context, rendered: Rendered | None, otherwise: Any = None) -> Any:
+        key = _label(context) if _label(context) in self._results else context["ti"].task_id
+        self.unused.discard(key)
+        result = self._results.get(key, otherwise)
+        if callable(result) and not isinstance(result, type):
+            result = result(rendered)
+        return result("fake_cluster() was told to raise this.") if isinstance(result, type) else result
+
+
+def _label(context: Context) -> str:
+    ti = context["ti"]
+    return ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
+
+
+def _ended(context: Context, job: JobSummary, result: Any) -> dict[str, Any]:
+    if isinstance(result, JobFailed):
+        failure = Failure(type(result).__name__, **known_keys(Failure, vars(result)))
+        fail_with(context, {"failure": asdict(failure)}, result)
+    if isinstance(result, BaseException):
+        raise result
+    return asdict(job) | {"result": result, "map_index": context["ti"].map_index}

@@ -1,0 +1,124 @@
+"""What the tasks of a DAG would create."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from airflow.sdk import DAG, XComArg
+from airflow.sdk.definitions.mappedoperator import MappedOperator
+from airflow.sdk.definitions.xcom_arg import PlainXComArg
+
+from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.jobs.ranks import groups_of
+from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER
+from airflow_provider_konduktor.operators.base import SpecOperator
+from airflow_provider_konduktor.operators.preview import draft_of
+
+REMEDY = "Give render_dag such a value in context or xcoms."
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """What a task would create. `objects` are as `render()` gives them."""
+
+    objects: list[dict[str, Any]] = field(repr=False)
+    warnings: list[str]
+
+    @property
+    def pod(self) -> dict[str, Any]:
+        """The spec of its pods. For a manifest with several kinds of them, the first."""
+        return conventions.pod_specs(self.objects[-1])[0]
+
+    @property
+    def image(self) -> str:
+        return str(self.pod["containers"][0]["image"])
+
+    @property
+    def envs(self) -> dict[str, str]:
+        """The variables that are plain text, as the pod would see them."""
+        entries = self.pod["containers"][0].get("env", ())
+        return {each["name"]: each["value"].replace("$$", "$") for each in entries if "value" in each}
+
+    @property
+    def num_nodes(self) -> int:
+        """The pods of a job that run at once, or a server's first count of replicas."""
+        return sum(count for count, _ in self._pods)
+
+    @property
+    def gpus(self) -> int:
+        """Of all those pods together."""
+        return sum(count * conventions.gpus_of(spec) for count, spec in self._pods)
+
+    @property
+    def _pods(self) -> list[tuple[int, dict[str, Any]]]:
+        if (item := self.objects[-1])["kind"] == "JobSet":
+            return [(group.pods_at_once, group.pod_spec) for group in groups_of(item).values()]
+        return [(item["spec"].get("replicas", 1), self.pod)]
+
+
+def render_dag(
+    dag: DAG,
+    context: Mapping[str, Any] | None = None,
+    xcoms: Mapping[str | tuple[str, str], Any] | None = None,
+) -> dict[str, Rendered]:
+    """Check every launch, server and @task.konduktor of a DAG, as `dry_run` does for one.
+
+    Args:
+        dag: The DAG.
+        context: Names for Jinja, such as `{"params": {"nodes": 4}}`. Other params keep their defaults.
+        xcoms: What other tasks hand on: by task id what one returns, or by task id and key.
+
+    Returns:
+        By task id. Each instance of a mapped task is there as `train[0]`, `train[1]` and so on.
+
+    Raises:
+        SpecError: With the problems of all its tasks.
+    """
+
+    def resolve(reference: Any) -> Any:
+        if not isinstance(reference, PlainXComArg):
+            return PLACEHOLDER
+        task_id, key = reference.operator.task_id, reference.key
+        return (xcoms or {}).get(task_id if key == "return_value" else (task_id, key), PLACEHOLDER)
+
+    found, problems = {}, []
+    for task in dag.tasks:
+        label = task.task_id
+        try:
+            for label, operator in _instances(task, resolve):
+                draft, _ = draft_of(operator, context or {}, resolve, REMEDY)
+                found[label] = Rendered(draft.objects, draft.warnings)
+        except (SpecError, TypeError, ValueError) as error:  # A mapped task's arguments are checked only now.
+            problems.append(
+                f"{dag.dag_id}.{label}: {error}" + f" {REMEDY}" * (not isinstance(error, SpecError))
+            )
+    if problems:
+        raise SpecError("\n".join(problems))
+    return found
+
+
+def _instances(task: Any, resolve: Callable[[Any], Any]) -> Iterator[tuple[str, Any]]:
+    if isinstance(task, SpecOperator):
+        yield task.task_id, task
+    elif isinstance(task, MappedOperator) and issubclass(task.operator_class, SpecOperator):
+        decorated = hasattr(task, "op_kwargs_expand_input")
+        for index, kwargs in enumerate(_expanded(task._get_specified_expand_input().value, resolve)):
+            yield f"{task.task_id}[{index}]", task.unmap({"op_kwargs": kwargs} if decorated else kwargs)
+
+
+def _expanded(given: Any, resolve: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    """A list that only a run knows counts as one entry."""
+
+    def known(value: Any, otherwise: Any) -> Any:
+        found = resolve(value) if isinstance(value, XComArg) else value
+        return otherwise if found is PLACEHOLDER else found
+
+    if not isinstance(given, Mapping):
+        return [dict(known(each, {})) for each in known(given, [{}])]
+    choices = (known(each, [PLACEHOLDER]) for each in given.values())
+    entries = (each.items() if isinstance(each, Mapping) else each for each in choices)
+    return [dict(zip(given, values, strict=True)) for values in product(*entries)]

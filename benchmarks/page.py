@@ -1,0 +1,58 @@
+"""The Konduktor page with 1,000 jobs, in a real API server."""
+
+import json
+import time
+from collections.abc import Iterator
+
+from airflow_provider_konduktor.jobs.ranks import JOBSET
+from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, POD_INDEX
+from benchmarks import meters, stage
+from benchmarks.figures import Figure
+from benchmarks.sweeps import Sweep
+from sandbox.waiting import wait_until
+from tests.support.jobs import pod_of
+from tests.support.kube import Kube
+
+JOBS, LOOKS = 1000, 25
+
+
+def figures() -> Iterator[Figure]:
+    with stage.namespace() as kube, meters.account(kube) as account:
+        sweep = Sweep(kube, JOBS)
+        for jobset in kube.get("jobsets"):
+            _add_pod(kube, jobset)
+        extra = {"kube_config_path": str(account.kubeconfig), "namespace": kube.namespace}
+        settings = {
+            "AIRFLOW_CONN_SHOWN": json.dumps({"conn_type": "konduktor", "extra": extra}),
+            "AIRFLOW__KONDUKTOR__UI_CONNECTIONS": "shown",
+            "AIRFLOW__KONDUKTOR__INSTALLATION_ID": "",
+        }
+        with stage.airflow(kube, settings) as server:
+
+            def look(path: str) -> float:
+                began = time.perf_counter()
+                server.client.get(path).raise_for_status()
+                return 1000 * (time.perf_counter() - began)
+
+            began = time.perf_counter()
+            wait_until(lambda: f"<b>{JOBS}</b>" in server.client.get("/konduktor/").text, "the whole list")
+            yield Figure("1,000 jobs: the first look", "s", [time.perf_counter() - began])
+            before = account.requests()
+            ours = [look("/konduktor/") for _ in range(LOOKS)]
+            asked = account.requests() - before
+            yield Figure("1,000 jobs: each later look", "ms", ours, goal=500)
+            yield Figure(f"1,000 jobs: requests to the cluster in {LOOKS} looks", "", [asked])
+        sweep.remove()
+
+
+def _add_pod(kube: Kube, jobset: dict) -> None:
+    about = jobset["metadata"]
+    labels = {
+        JOBSET_NAME_LABEL: about["name"],
+        JOBSET + "jobset-uid": about["uid"],
+        JOBSET + "replicatedjob-name": "workers",
+    }
+    metadata = {"name": about["name"], "labels": labels, "annotations": {POD_INDEX: "0"}}
+    kube.request(
+        "POST", "pods", body={"metadata": metadata, "spec": pod_of(jobset) | {"schedulerName": "nobody"}}
+    )

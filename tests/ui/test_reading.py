@@ -1,0 +1,42 @@
+"""How the pages share what they read."""
+
+import asyncio
+
+import pytest
+
+from airflow_provider_konduktor.ui import reading
+from airflow_provider_konduktor.ui.places import Place
+from sandbox.waiting import wait_until
+
+
+@pytest.fixture
+def place(connection, proxy, kube):
+    return Place(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+
+
+def test_the_last_answer_stands_while_the_next_is_slow(place):
+    asked = []
+
+    async def ask():
+        asked.append(1)
+        return "first" if len(asked) == 1 else await asyncio.Future()
+
+    def look():
+        return reading.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
+
+    assert [look() for _ in range(3)] == [({place: "first"}, {})] * 3
+    assert len(asked) == 2
+
+
+def test_a_namespace_is_watched_only_while_someone_looks_at_it(place, proxy, kube, monkeypatch):
+    def look_elsewhere():
+        reading.ask_each([place], lambda *_: asyncio.sleep(0))
+        return not proxy.watches()
+
+    def look():
+        reading.ask_each([place], lambda line, namespace, _: line.board(namespace).snapshot())
+        return proxy.watches()
+
+    monkeypatch.setattr(reading, "IDLE_SECONDS", 3)
+    wait_until(look, "a watch")
+    wait_until(look_elsewhere, "the watches to end")
