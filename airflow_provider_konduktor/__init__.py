@@ -47,7 +47,8 @@ if TYPE_CHECKING:
     from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.deployment import DeploymentSensor
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
-    from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger, finished_jobs
+    from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger
+    from airflow_provider_konduktor.triggers.finished_jobs import finished_jobs
     from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 __all__ = [
@@ -107,7 +108,7 @@ _MODULES = {
     "KonduktorServeOperator": "operators.serve",
     "KonduktorStorageHook": "hooks.storage",
     "NodeHealthOperator": "operators.cluster",
-    "finished_jobs": "triggers.finished",
+    "finished_jobs": "triggers.finished_jobs",
     "konduktor_pipeline": "pipeline",
     "render": "rendering",
 }

@@ -12,7 +12,7 @@ ingested = JobSetFinishedTrigger(label_selector="dataset=points", states=["Compl
 points = Asset("points", watchers=[AssetWatcher(name="ingest", trigger=ingested)])
 model = Asset("line-model")
 
-with DAG("retrain_on_new_data", schedule=points, params={"samples": 2000}):
+with DAG("retrain_on_new_data", schedule=points, max_active_runs=1, params={"samples": 2000}):
 
     @task
     def new_data() -> list[dict]:

@@ -1,7 +1,7 @@
 """Notice each matching JobSet's end, once."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Container
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -18,6 +18,7 @@ from airflow_provider_konduktor.manifests.conventions import Object
 
 # The most endings that a crash can cause to be told again.
 BATCH = 50
+PAUSE_SECONDS = 10
 RETRY_SECONDS, TRIES_AFTER_THE_END = 10, 6
 Ended = tuple[Object, Outcome]
 
@@ -36,9 +37,13 @@ def mark_of(jobset: Object) -> str:
 
 
 async def endings(
-    cluster: Cluster, namespace: str, selector: str, pattern: str, ledger: Ledger
+    cluster: Cluster, namespace: str, selector: str, pattern: str, states: Container[str], ledger: Ledger
 ) -> AsyncGenerator[list[Ended], None]:
-    """A batch enters the ledger when the next is asked for. What ended before the first look never comes."""
+    """A batch enters the ledger when the next is asked for. What ended before the first look never comes.
+
+    The last of a burst comes alone and after a pause: Airflow 3.3 starts a run for the first of several
+    events, and leaves the others until a later one comes.
+    """
     matches, tasks = _Matches(pattern), dict[str, asyncio.Task[Ended]]()
     try:
         with cluster.subscribe(Subject("JobSet", _one_key, labels=selector), namespace, "", matches):
@@ -54,9 +59,17 @@ async def endings(
                 if done := [mark for mark, task in tasks.items() if task.done()][:BATCH]:
                     # A triggerer that has taken over from this one may have told of them.
                     told |= await ledger.load() or set()
+                    news = [
+                        mark
+                        for mark in done
+                        if mark not in told and tasks[mark].result()[1].job.state in states
+                    ]
+                    if len(news) > 1:
+                        done.remove(news.pop())
                     ended = {mark: tasks.pop(mark).result() for mark in done}
-                    yield [each for mark, each in ended.items() if mark not in told]
+                    yield [ended[mark] for mark in news]
                     await ledger.save(told := told.union(done) & matches.present.keys())
+                    await asyncio.sleep(PAUSE_SECONDS if news else 0)
                 else:
                     await matches.change()
     finally:

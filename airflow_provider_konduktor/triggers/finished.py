@@ -14,12 +14,9 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
     from airflow.triggers.shared_stream import SharedStreamProducer
 
 STATES = ("Completed", "Failed", "Deleted")
-# Well over the batch that a triggerer may repeat.
-EARLIER_EVENTS = 200
 
 
 class JobSetFinishedTrigger(BaseEventTrigger):
@@ -87,36 +84,3 @@ class JobSetFinishedTrigger(BaseEventTrigger):
         async for batch in shared_stream:
             for event in batch:
                 yield event
-
-
-def finished_jobs(context: Context) -> list[dict[str, Any]]:
-    """In a task: the jobs whose ends started its run, with the oldest first.
-
-    Airflow may start one run for several events. A job that an earlier event has told of is left out.
-    """
-    from airflow.sdk.execution_time.context import InletEventsAccessor
-
-    found: dict[str, dict[str, Any]] = {}
-    events = (event for each in context["triggering_asset_events"].values() for event in each)
-    repeats: dict[str, set[str]] = {}
-    for event in sorted(events, key=lambda event: event.timestamp):
-        if not (job := _job_in(event)):
-            continue
-        if event.asset.name not in repeats:
-            history = InletEventsAccessor(event.asset.name).before(event.timestamp.isoformat())
-            earlier = (
-                each
-                for each in history.ascending(False).limit(EARLIER_EVENTS)
-                if each.timestamp < event.timestamp
-            )
-            repeats[event.asset.name] = {told["uid"] for told in map(_job_in, earlier) if told}
-        if job["uid"] not in repeats[event.asset.name]:
-            found.setdefault(job["uid"], job)
-    return list(found.values())
-
-
-def _job_in(event: Any) -> dict[str, Any] | None:
-    """A watcher's event has it as its payload, and a launch's as its extra."""
-    extra = event.extra or {}
-    job = extra.get("payload") if extra.get("from_trigger") else extra
-    return job if isinstance(job, dict) and job.keys() >= {"uid", "state", "result"} else None

@@ -34,10 +34,12 @@ async def batches(trigger: JobSetFinishedTrigger) -> AsyncGenerator[list[Trigger
             settings = await aload_settings(trigger.konduktor_conn_id)
             async with connect(settings.access) as cluster:
                 namespace = await settings.namespace_for(cluster, trigger.namespace)
-                ended = endings(cluster, namespace, trigger.label_selector, trigger.name, ledger)
+                ended = endings(
+                    cluster, namespace, trigger.label_selector, trigger.name, trigger.states, ledger
+                )
                 async with aclosing(ended):
                     async for batch in ended:
-                        yield [_event(*each) for each in batch if each[1].job.state in trigger.states]
+                        yield [_event(*each) for each in batch]
         except ClusterError as error:
             trigger.log.error(
                 "No JobSets are being watched. Trying again in %s s. %s", RECONNECT_SECONDS, error

@@ -52,12 +52,11 @@ class Job:
             else None
         )
 
-    def matches(self, words: list[str]) -> bool:
-        ref, state = self.state.ref, self.state
-        text = " ".join(
-            (ref.name, ref.namespace, self.place.conn_id, state.queue or "", *self.origin.values())
-        )
-        return all(word in text.casefold() for word in words)
+    @property
+    def names(self) -> list[str]:
+        """What a filter looks through."""
+        ref = self.state.ref
+        return [ref.name, ref.namespace, self.place.conn_id, self.state.queue or "", *self.origin.values()]
 
     @property
     def order(self) -> tuple[bool, float, str]:

@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,9 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from airflow_provider_konduktor.jobs.diagnosis import duration
 from airflow_provider_konduktor.links import base_path
 from airflow_provider_konduktor.ui.jobs import rank_status
-from airflow_provider_konduktor.ui.places import Place
-from airflow_provider_konduktor.ui.reading import StillReading
-from airflow_provider_konduktor.ui.rights import Rights
 
 POLICY = (
     "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self'; "
@@ -39,7 +35,7 @@ _templates = Environment(
 _templates.filters.update(age=_age, duration=duration, rank_status=rank_status)
 
 
-def page(request: Request, template: str, **values: Any) -> HTMLResponse:
+def render(request: Request, template: str, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
         given = dict(request.query_params) | changes
         return "?" + urlencode({key: value for key, value in given.items() if value not in (None, "")})
@@ -54,18 +50,3 @@ def page(request: Request, template: str, **values: Any) -> HTMLResponse:
     }
     # A lone surrogate, as a log's broken UTF-8 may give, cannot be encoded.
     return HTMLResponse(text.encode(errors="replace"), headers=headers)
-
-
-def problems(rights: Rights, errors: Mapping[Place, BaseException | str]) -> list[str]:
-    """An error names servers and accounts, so only those who may edit its connection get it."""
-
-    def told(place: Place, error: BaseException | str) -> str:
-        if isinstance(error, StillReading):
-            return "Still reading from a cluster, so this is not all."
-        if rights.on_connection(place.conn_id):
-            return f"{place}: {error}"
-        return (
-            "A cluster cannot be read, so this may not be all. Someone who may edit its connection sees why."
-        )
-
-    return list(dict.fromkeys(told(*each) for each in errors.items()))

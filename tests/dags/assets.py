@@ -6,9 +6,9 @@ from airflow_provider_konduktor import JobSetFinishedTrigger, KonduktorLaunchOpe
 
 ended = Asset("ended", watchers=[AssetWatcher("any", JobSetFinishedTrigger(konduktor_conn_id="watched"))])
 
-with DAG("watching", schedule=ended, is_paused_upon_creation=True):
+with DAG("watching", schedule=ended, max_active_runs=1, is_paused_upon_creation=True):
 
-    @task
+    @task(pool="watching")
     def names():
         return [job["name"] for job in finished_jobs(get_current_context())]
 

@@ -108,6 +108,7 @@ def test_a_retry_adopts_the_running_jobset(airflow, kube):
 
 
 def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow, kube):
+    airflow.metrics.forget()
     task = airflow.start(
         "retrying", kube, run="echo try $AIRFLOW_CTX_TRY_NUMBER; [ $AIRFLOW_CTX_TRY_NUMBER != 1 ]"
     ).task()
@@ -117,6 +118,21 @@ def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow
     assert task.wait(attempt=3) == "success"
     assert task.xcoms()["uid"] != second
     assert [task.output(attempt) for attempt in (1, 2, 3)] == [[f"[rank 0] try {n}"] for n in (1, 2, 3)]
+    assert airflow.metrics.endings("retrying") == ["Completed", "Completed", "Failed"]
+
+
+def test_a_job_that_fails_with_no_worker_is_reported_by_the_retry(airflow, kube):
+    airflow.metrics.forget()
+    task = airflow.start(
+        "retrying", kube, run=f"[ $AIRFLOW_CTX_TRY_NUMBER = 2 ] && exit; echo up; {HOLD}; exit 7"
+    ).task()
+    task.wait_for_line("[rank 0] up")
+    (worker := task.worker()).suspend()
+    Pods(kube).release(0)
+    wait_until(lambda: kube.get("jobsets")[0].get("status", {}).get("terminalState"), "the job to fail")
+    worker.kill()
+    assert task.wait(attempt=2) == "success"
+    assert airflow.metrics.endings("retrying") == ["Completed", "Failed"]
 
 
 def test_a_clear_while_deferred_stops_the_old_job_before_it_starts_the_new(airflow, kube):

@@ -144,7 +144,7 @@ def test_ending_a_sensor_leaves_the_jobset(proxied, sandbox):
 def test_a_stalled_job_shows_its_ranks_last_lines_is_stopped_and_may_be_retried(proxied, sandbox):
     def scenario(kube, mode):
         run = 'echo last of $RANK; [ "$AIRFLOW_CTX_TRY_NUMBER" = 2 ] || sleep 999'
-        task = proxied.start(f"twice_{mode}", kube, run=run, nodes=2, stall=15).task()
+        task = proxied.start(f"twice_{mode}", kube, run=run, nodes=2, stall=15, only_at_first=True).task()
         assert task.wait(attempt=2) == "success"
         assert task.error().startswith("JobStalled: ")
         shown = [line for line in task.log(source="") if line.startswith("The last lines")]

@@ -13,12 +13,16 @@ class Metrics:
             "AIRFLOW__METRICS__STATSD_PORT": str(listener.getsockname()[1]),
             "AIRFLOW__METRICS__STATSD_INFLUXDB_ENABLED": "true",
             "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "^konduktor",
+            "AIRFLOW__METRICS__STAT_NAME_HANDLER": "stat_names.shortened",
         }
 
     def forget(self):
         """Also makes room, since the socket drops what it cannot hold."""
         self.of("")
         self._heard.clear()
+
+    def endings(self, dag_id):
+        return [state for state, name, _ in self.of(dag_id) if name == "ended"]
 
     def of(self, dag_id):
         """The state, name and value of each, sorted."""

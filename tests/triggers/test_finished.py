@@ -3,7 +3,7 @@
 import asyncio
 import json
 import queue
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +13,7 @@ from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
 from airflow_provider_konduktor.jobs import endings
+from airflow_provider_konduktor.jobs.outcome import JobSummary, Outcome
 from airflow_provider_konduktor.triggers import watcher
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers, task
@@ -26,6 +27,11 @@ class Store(dict):
     @property
     def told(self):
         return next((set(each["told"]) for each in list(self.values())), None)
+
+
+@pytest.fixture(autouse=True)
+def _no_pause(monkeypatch):
+    monkeypatch.setattr(endings, "PAUSE_SECONDS", 0)
 
 
 def with_store(trigger, *stores):
@@ -106,6 +112,24 @@ def test_a_jobset_that_is_deleted_as_it_ends_is_told_as_it_ended(hook, kube):
         kube.request("DELETE", "jobsets", "dropped")
         event = next_event()
         assert (event["name"], event["state"]) == ("dropped", "Deleted")
+
+
+def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(hook, kube, monkeypatch):
+    async def scenario():
+        trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed"])
+        with_store(trigger, store := Store())
+        store[watcher.AssetLedger(trigger).key] = {"told": []}
+        async with aclosing(watcher.batches(trigger)) as batches:
+            return [[event.payload["name"] for event in await anext(batches)] for _ in range(2)]
+
+    async def at_once(_, match):
+        name = match.jobset["metadata"]["name"]
+        return match.jobset, Outcome(JobSummary(name, "", "", "Failed" if name == "d" else "Completed"))
+
+    monkeypatch.setattr(endings, "_end_of", at_once)
+    for name in "abcd":
+        kube.request("POST", "jobsets", body=driver_and_workers(name, "true", "true", suspend=True))
+    assert asyncio.run(scenario()) == [["a", "b"], ["c"]]
 
 
 def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
@@ -193,23 +217,33 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
     airflow.api(
         "POST", "/connections", {"connection_id": "watched", "conn_type": "konduktor", "extra": extra}
     )
+    airflow.api("POST", "/pools", {"name": "watching", "slots": 0})
     airflow.wait_for_triggerers()
     with airflow.watching("watching"):
         wait_until(told, "the watcher's first look", 300, every=0.5)
-        first, second = end("first"), end("second")
-        assert heard(2) == [first.name, second.name]
-        wait_until(lambda: len(told()[0]) == 2, "its record")
+        # The first run cannot end, so the other two events wait together.
+        first = end("a")
+        wait_until(
+            lambda: rows("select 1 from dag_run where dag_id = 'watching' and state = 'running'"), "a run"
+        )
+        second, third = end("b"), end("c")
+        wait_until(lambda: len(told()[0]) == 3, "its record")
+        airflow.api("PATCH", "/pools/watching", {"pool": "watching", "slots": 1, "include_deferred": False})
+        assert heard(3) == [first.name, second.name, third.name]
         [(job_id,)] = rows("select triggerer_id from trigger where classpath like '%%Finished%%'")
         [holder] = [each for each in airflow.triggerers if airflow.runs_job(each, job_id)]
         holder.kill()
-        # As if it had died between the second's event and its record.
-        rows("update asset_state_store set value = %s", json.dumps({"told": [first.uid[-12:]]}))
-        third = end("third")
+        # As if it had died between the third's event and its record.
+        rows(
+            "update asset_state_store set value = %s",
+            json.dumps({"told": [first.uid[-12:], second.uid[-12:]]}),
+        )
+        fourth = end("d")
         hook.delete(end("unseen").name)
         airflow.give_up_on(holder)
-        assert heard(4) == [first.name, second.name, third.name]
-        wait_until(lambda: len(told()[0]) == 3, "its record")
-        assert len(rows("select 1 from asset_event")) == 4
+        assert heard(5) == [first.name, second.name, third.name, fourth.name]
+        wait_until(lambda: len(told()[0]) == 4, "its record")
+        assert len(rows("select 1 from asset_event")) == 5
     wait_until(
         lambda: not rows("select 1 from trigger where classpath like '%%Finished%%'"),
         "the watcher to go",

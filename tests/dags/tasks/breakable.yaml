@@ -7,7 +7,7 @@ resources:
   labels:
     kueue.x-k8s.io/queue-name: {{ dag_run.conf.queue }}
 {% endif %}
-{% if dag_run.conf.get("stall") and ti.try_number == 1 %}
+{% if dag_run.conf.get("stall") and (ti.try_number == 1 or not dag_run.conf.get("only_at_first")) %}
   job_config:
     stall_seconds: {{ dag_run.conf.stall }}
 {% endif %}

@@ -29,7 +29,7 @@ seconds = (time.perf_counter() - began) / ROUNDS
 if dist.get_rank() == 0:
     # What each link carries, which can be compared between jobs of different sizes.
     bandwidth = data.nbytes / seconds * 2 * (size - 1) / size / 1e9
-    print(f"{size} GPUs: {bandwidth:.1f} GB/s of bus bandwidth.")
+    print(f"GPUs: {size}. Bus bandwidth: {bandwidth:.1f} GB/s.")
     result = {"gpus": size, "bus_gigabytes_per_second": bandwidth}
     Path(os.environ["KONDUKTOR_OUTPUT_DIR"], "result.json").write_text(json.dumps(result))
 dist.destroy_process_group()
