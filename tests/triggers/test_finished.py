@@ -135,9 +135,13 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
 def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
     monkeypatch.setattr(endings, "RETRY_SECONDS", 0.1)
     job, refused = launch(f"{HOLD}; {RESULT}"), []
-    proxy.answer = lambda request: (
-        request.path.endswith("/pods") and (refused.append(1) or web.Response(status=403))
-    )
+
+    def refuse_pods(request):
+        if request.path.endswith("/pods"):
+            refused.append(request)
+            return web.Response(status=403)
+
+    proxy.answer = refuse_pods
     conn_id = connection(kube_config_secret=proxy.config, namespace=kube.namespace)
     with running(JobSetFinishedTrigger(konduktor_conn_id=conn_id)) as next_event:
         wait_until(lambda: refused, "a refusal")
@@ -193,10 +197,12 @@ def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
 
 
 def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
-    airflow, rows = breakable, breakable.database
+    airflow, rows, ledger = breakable, breakable.database, "where key like 'konduktor.finished%%'"
 
     def told():
-        return [json.loads(value)["told"] for (value,) in rows("select value from asset_state_store")]
+        return [
+            json.loads(value)["told"] for (value,) in rows(f"select value from asset_state_store {ledger}")
+        ]
 
     def end(name):
         job = hook.launch(task("true", name=name))
@@ -235,7 +241,7 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
         holder.kill()
         # As if it had died between the third's event and its record.
         rows(
-            "update asset_state_store set value = %s",
+            f"update asset_state_store set value = %s {ledger}",
             json.dumps({"told": [first.uid[-12:], second.uid[-12:]]}),
         )
         fourth = end("d")

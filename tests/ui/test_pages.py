@@ -133,8 +133,8 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
         assert (last.count(" Pending "), "Previous Page 2 of 2" in last) == (4, True)
         assert "All 1 Pending 1 " in admin.text("", q=f"{kube.namespace} MANY-007")
         assert "No job matches" in admin.text("", q=kube.namespace, state="Running")
-        asked = [each for each in proxied.proxy.requests[before:] if kube.namespace in each.path]
-        assert [each.path for each in asked if "watch" not in each.query] == []
+        asked = [path for _, path in proxied.proxy.requests[before:] if kube.namespace in path]
+        assert [path for path in asked if "watch=true" not in path] == []
 
         assert '/dags/sweep/runs/r/tasks/train/mapped/7"' in admin.get("", q="many-007").text
         for page in (admin.get("", q=f"markup {kube.namespace}"), admin.get("job", name="markup", **place)):
