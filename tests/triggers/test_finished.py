@@ -140,6 +140,7 @@ def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy
         if request.path.endswith("/pods"):
             refused.append(request)
             return web.Response(status=403)
+        return None
 
     proxy.answer = refuse_pods
     conn_id = connection(kube_config_secret=proxy.config, namespace=kube.namespace)
