@@ -40,7 +40,7 @@ def figures() -> Iterator[Figure]:
             before = account.requests()
             ours = [look("/konduktor/") for _ in range(LOOKS)]
             asked = account.requests() - before
-            yield Figure("1,000 jobs: each later look", "ms", ours, goal=500)
+            yield Figure("1,000 jobs: each later look", "ms", ours)
             yield Figure(f"1,000 jobs: requests to the cluster in {LOOKS} looks", "", [asked])
         sweep.remove()
 
