@@ -39,7 +39,7 @@ from airflow_provider_konduktor.ui import app, pages
 
 assert "site-packages" in provider.__file__
 assert [each["url_prefix"] for each in plugins_manager.get_fastapi_plugins()[0]] == ["/konduktor"]
-assert b"It renders" in pages.render(Request({"type": "http"}), "note.html", note="It renders").body
+assert b"It is" in pages.render(Request({"type": "http"}), "note.html", embedded=True, note="It is").body
 assert all(getattr(provider, name) for name in provider.__all__)
 """
 
