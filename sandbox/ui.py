@@ -78,8 +78,9 @@ def serve(layout: Layout, port: int) -> None:
             _set_up(client, services, password, connections)
         say(f"Open {url} and log in as admin, or as viewer, with the password {password}")
         say("Ctrl-C stops it all.")
-        while _all_up(services):
-            time.sleep(1)
+        with suppress(KeyboardInterrupt):
+            while _all_up(services):
+                time.sleep(1)
 
 
 @contextmanager

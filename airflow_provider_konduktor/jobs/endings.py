@@ -59,14 +59,11 @@ async def endings(
                 if done := [mark for mark, task in tasks.items() if task.done()][:BATCH]:
                     # A triggerer that has taken over from this one may have told of them.
                     told |= await ledger.load() or set()
-                    news = [
-                        mark
-                        for mark in done
-                        if mark not in told and tasks[mark].result()[1].job.state in states
-                    ]
+                    ended = {mark: tasks[mark].result() for mark in done}
+                    news = [mark for mark in done if mark not in told and ended[mark][1].job.state in states]
                     if len(news) > 1:
                         done.remove(news.pop())
-                    ended = {mark: tasks.pop(mark).result() for mark in done}
+                    tasks = {mark: task for mark, task in tasks.items() if mark not in done}
                     yield [ended[mark] for mark in news]
                     await ledger.save(told := told.union(done) & matches.present.keys())
                     await asyncio.sleep(PAUSE_SECONDS if news else 0)

@@ -20,7 +20,7 @@ from airflow_provider_konduktor.manifests.conventions import Object, pod_specs
 MARGIN_SECONDS = 120
 # The delete comes first in importance, and SIGKILL may be near.
 SECRETS_SECONDS = 0.5
-USAGE_SECONDS = 1
+USAGE_SECONDS = 3
 
 
 async def delete(cluster: Cluster, ref: JobRef) -> None:

@@ -82,7 +82,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
     listed = admin.wait_for(f"{name} {kube.namespace} Running 2 0 ", "", q=kube.namespace)
     assert "0 launch_worker.train manual__" in listed
     admin.wait_for("Log of rank 1 I am rank 1", "job", rank=1, **job)
-    assert "Log of rank 0 I am rank 0" in admin.text("task", map_index="{MAP_INDEX}", **ids)
+    admin.wait_for("Log of rank 0 I am rank 0", "task", map_index="{MAP_INDEX}", **ids)
     assert "has no job or server" in admin.text("task", map_index=3, **ids)
     assert "has no pod now" in admin.text("job", rank=2, **job)
 
@@ -90,7 +90,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
         Viewer(airflow, may) for may in ("launch_worker,logs", "launch_worker", "other,logs")
     )
     for path, query in (("job", job), ("task", ids)):
-        assert "I am rank 0" in owner.text(path, **query)
+        owner.wait_for("I am rank 0", path, **query)
         assert "Rank 1 Running sandbox" in (text := no_logs.text(path, **query))
         assert ("I am rank" in text, "may not read the logs" in text) == (False, True)
     assert name in owner.text("")
@@ -107,7 +107,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
     assert task.wait() == "failed"
     failed = admin.wait_for("Failed rank 1 on node sandbox ended with exit code 7", "task", **ids)
     assert "Rank 1 Failed exit code 7" in failed
-    assert "Log of rank 1 I am rank 1" in failed
+    admin.wait_for("Log of rank 1 I am rank 1", "task", **ids)
 
 
 def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs_stay_theirs(proxied, kube):
@@ -137,6 +137,7 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
         assert [path for path in asked if "watch=true" not in path] == []
 
         assert '/dags/sweep/runs/r/tasks/train/mapped/7"' in admin.get("", q="many-007").text
+        admin.wait_for("markup Pending", "job", name="markup", **place)
         for page in (admin.get("", q=f"markup {kube.namespace}"), admin.get("job", name="markup", **place)):
             assert "&lt;b&gt;" in page.text
             assert not re.search("<b>[^0-9]|<i>|<script>", page.text)

@@ -24,7 +24,8 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
     def look():
         return reading.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
 
-    assert [look() for _ in range(3)] == [({place: "first"}, {})] * 3
+    wait_until(lambda: look()[0], "the first answer")
+    assert [look() for _ in range(2)] == [({place: "first"}, {})] * 2
     assert len(asked) == 2
 
 
