@@ -86,9 +86,10 @@ class Linked:
             .replace("{name}", quote(name))
             .replace("{namespace}", quote(namespace)),
         }
-        for key, link in links.items() if links != self._links else ():
+        if links == self._links:
+            return
+        for key in filter(links.get, links):
             # Past any XCom backend, as Airflow stores a link. It does so again as the worker exits.
             with suppress(Exception):
-                if link:
-                    BaseXCom.set(key, link, **_ids(ti))
+                BaseXCom.set(key, links[key], **_ids(ti))
         self._links = links

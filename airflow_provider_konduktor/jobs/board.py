@@ -44,11 +44,11 @@ class Board:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
         self._namespace = namespace
-        self._subscriptions = ExitStack()
         self._feeds: dict[Subject, _Feed] = {}
 
     def close(self) -> None:
-        self._subscriptions.close()
+        for feed in self._feeds.values():
+            feed.close()
 
     async def snapshot(self, with_events: bool = False) -> Snapshot:
         """Raises the error that keeps it from the JobSets or their pods. The next call tries again."""
@@ -74,7 +74,6 @@ class Board:
     def _feed(self, subject: Subject) -> "_Feed":
         if subject not in self._feeds:
             self._feeds[subject] = _Feed(self._cluster, subject, self._namespace)
-            self._subscriptions.callback(self._feeds[subject].close)
         self._feeds[subject].keep_going()
         return self._feeds[subject]
 

@@ -19,11 +19,10 @@ from airflow_provider_konduktor.hooks.connection import aload_settings
 from airflow_provider_konduktor.jobs.endings import endings
 from airflow_provider_konduktor.jobs.outcome import Outcome
 from airflow_provider_konduktor.manifests.conventions import Object
+from airflow_provider_konduktor.triggers.base import RECONNECT_SECONDS
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger
-
-RECONNECT_SECONDS = 30
 
 
 async def batches(trigger: JobSetFinishedTrigger) -> AsyncGenerator[list[TriggerEvent], None]:
