@@ -27,13 +27,14 @@ def own_state(context: Context) -> str | None:
         return UNHEARD
 
 
-def _own_state_in_haste(context: Context) -> str | None:
+def _own_state_in_haste(error: Interrupted, context: Context) -> str | None:
     answer = Future[str | None]()
     threading.Thread(target=lambda: answer.set_result(own_state(context)), daemon=True).start()
     try:
         return answer.result(ASK_SECONDS)
     except TimeoutError:
-        return UNHEARD
+        # With a retry left, no answer means that the job goes on, so giving up early gains nothing.
+        return answer.result() if _will_retry(error, context) else UNHEARD
 
 
 def ended_from_outside(state: str | None) -> str | None:
@@ -49,7 +50,7 @@ def reason_to_stop(error: BaseException, context: Context) -> str | None:
         return task_states.TIMED_OUT
     if isinstance(error, AirflowTaskTerminated):
         return str(error)
-    state = _own_state_in_haste(context) if isinstance(error, Interrupted) else own_state(context)
+    state = _own_state_in_haste(error, context) if isinstance(error, Interrupted) else own_state(context)
     if state in (RUNNING, UNHEARD):
         return None if _will_retry(error, context) else "the task has failed, and will not be tried again"
     return ended_from_outside(state)

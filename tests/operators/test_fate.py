@@ -1,0 +1,46 @@
+"""What a worker that got SIGTERM makes of an Airflow that is slow to tell the task's state."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from airflow.sdk import RetryAction
+
+from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor.hooks.session import Interrupted
+from airflow_provider_konduktor.operators import fate
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ("failed", "the task was marked failed"),
+        ("restarting", "the task was cleared"),
+        ("up_for_retry", None),
+    ],
+)
+def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, state, reason):
+    overdue = threading.Event()
+
+    def evaluate(**about):
+        overdue.set()
+        return SimpleNamespace(action=RetryAction.RETRY)
+
+    monkeypatch.setattr(fate, "ASK_SECONDS", 0)
+    monkeypatch.setattr(task_states, "ask_state", lambda *ids: overdue.wait() and state)
+    assert fate.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
+
+
+def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
+    over = threading.Event()
+    monkeypatch.setattr(fate, "ASK_SECONDS", 0)
+    monkeypatch.setattr(task_states, "ask_state", lambda *ids: over.wait() and "failed")
+    assert (
+        fate.reason_to_stop(Interrupted(), context(0)) == "the task has failed, and will not be tried again"
+    )
+    over.set()
+
+
+def context(retries, policy=None):
+    ti = SimpleNamespace(dag_id="d", run_id="r", task_id="t", map_index=-1, try_number=1, max_tries=retries)
+    return {"ti": ti, "task": SimpleNamespace(retry_policy=policy)}
