@@ -9,7 +9,6 @@ from dataclasses import replace
 from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 from airflow_provider_konduktor.cluster.pool import Cluster
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.jobs.dependents import discard_dependents
 from airflow_provider_konduktor.jobs.lookup import find_jobset, find_own, pods_of
 from airflow_provider_konduktor.jobs.obstacles import describe_stuck
 from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
@@ -29,11 +28,17 @@ async def delete(cluster: Cluster, ref: JobRef) -> None:
     await cluster.delete("JobSet", ref.namespace, ref.name, ref.uid, "Foreground")
 
 
-async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobSummary | None:
-    """The job, if that stopped it. One that has ended by itself holds no node, and is someone's to read."""
+async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> Object | None:
+    """`jobset`, if that stopped it. One that has ended by itself holds no node, and is someone's to read."""
     if jobset is None or (state := JobState(jobset, ())).is_over:
         return None
     await delete(cluster, state.ref)
+    return jobset
+
+
+async def usage_of(cluster: Cluster, jobset: Object) -> JobSummary:
+    """Of one that has just been stopped, while its pods can still tell."""
+    state = JobState(jobset, ())
     with suppress(ClusterError, TimeoutError):
         async with asyncio.timeout(USAGE_SECONDS):
             pods = await pods_of(cluster, state.ref)
@@ -41,15 +46,12 @@ async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> JobSumm
     return replace(state.summary(time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
 
 
-async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> JobSummary | None:
-    """With no `uid`, its creation may have been cut off, and have left objects that nothing owns."""
+async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> Object | None:
+    """It ends with the delete, so that the log can tell of that before SIGKILL."""
     cluster.trust_credentials()
     if jobset := await find_own(cluster, ref, owner):
         await _learn_secrets(cluster, jobset)
-    stopped = await delete_unless_over(cluster, jobset)
-    if ref.uid is None:
-        await discard_dependents(cluster, ref, owner)
-    return stopped
+    return await delete_unless_over(cluster, jobset)
 
 
 async def _learn_secrets(cluster: Cluster, jobset: Object) -> None:

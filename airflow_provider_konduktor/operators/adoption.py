@@ -60,7 +60,7 @@ class Adoption:
                 self.keep(replace(ticket, reported=True))
         elif state:
             if stopped := session.call(stop.delete_unless_over, jobset):
-                report_job(self._context["ti"], stopped, STOPPED)
+                report_job(self._context["ti"], session.call(stop.usage_of, stopped), STOPPED)
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
             )

@@ -22,12 +22,14 @@ from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.session import Interrupted, Session, open_session
 from airflow_provider_konduktor.jobs import lookup, stop
 from airflow_provider_konduktor.jobs.deadlines import Timeouts
+from airflow_provider_konduktor.jobs.dependents import discard_dependents
 from airflow_provider_konduktor.jobs.follow import Following
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED, UNKNOWN, JobRef, Outcome
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.metrics import STOPPED, report_job
 from airflow_provider_konduktor.operators import fate
 from airflow_provider_konduktor.operators.adoption import Adoption
+from airflow_provider_konduktor.operators.ticket import Ticket
 from airflow_provider_konduktor.reporting import conclude, log_event, log_last_lines
 from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
@@ -182,14 +184,23 @@ class TaskJob:
             )
             return
         if stopped:
-            self._log.info("Stopped %s, because %s.", stopped.name, reason)
-            report_job(self._context["ti"], stopped, STOPPED)
+            self._log.info("Stopped %s, because %s.", ticket.name, reason)
+            report_job(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
+        if ticket.uid is None:
+            self._discard_loose(ticket)
         if stopped and streamed is not None:
             with suppress(KonduktorError, TimeoutError):
                 lines = self._session.call(
-                    lookup.parting_lines, stopped.ref, streamed, seconds=PARTING_SECONDS
+                    lookup.parting_lines, JobRef.of(stopped), streamed, seconds=PARTING_SECONDS
                 )
                 log_last_lines(self._log, lines)
+
+    def _discard_loose(self, ticket: Ticket) -> None:
+        """A creation that was cut off may have left objects that nothing owns."""
+        try:
+            self._session.call(discard_dependents, ticket.ref, ticket.owner)
+        except KonduktorError as error:
+            self._log.error("The Secrets of %s are left for KonduktorCleanupOperator. %s", ticket.name, error)
 
     def _tidy(self, outcome: Outcome) -> None:
         job, action = outcome.job, self._operator.on_finish_action

@@ -230,6 +230,7 @@ class TaskRollout:
     def _withdraw(self, ref: RolloutRef, reason: str) -> None:
         if told := self._session.call(settle.withdraw, ref, reason):
             self._log.info("%s", told)
+        self._session.call(settle.clear_up, ref)
 
     def _record(self, ref: RolloutRef) -> Record:
         state = self._session.call(lookup.read, ref)

@@ -1,5 +1,6 @@
 """A server's Secrets, Service and autoscaler. The Deployment owns each from its birth."""
 
+import asyncio
 import base64
 import json
 import zlib
@@ -150,5 +151,4 @@ async def converge(
 
 async def delete_secrets(client: Client, namespace: str, names: Iterable[str]) -> None:
     """Each name holds a rollout's random id, so it is no one else's."""
-    for name in names:
-        await client.delete("Secret", namespace, name, None, "Background")
+    await asyncio.gather(*(client.delete("Secret", namespace, name, None, "Background") for name in names))

@@ -152,19 +152,23 @@ async def tidy(client: Client, ref: RolloutRef) -> None:
 
 
 async def withdraw(client: Client, ref: RolloutRef, reason: str) -> str | None:
-    """For a task that ends before its rollout has a verdict, or has even begun. Says what became of it."""
+    """For a task that ends before its rollout has a verdict, or has even begun. Says what became of it.
+
+    Log that before `clear_up`, which takes more requests: SIGKILL may be near.
+    """
     assert ref.rollout is not None
     client.trust_credentials()
-    told = None
     with suppress(SpecError):
         if await keep(client, ref):
-            told = f"The rollout of {ref.name} is kept, although {reason}: it had already come to serve."
+            return f"The rollout of {ref.name} is kept, although {reason}: it had already come to serve."
     cancelled = Setback(f"The rollout of {ref.name} was ended, because {reason}.", "Cancelled")
-    if not told and (ended := await give_up(client, ref, cancelled)):
-        told = ended.summary
+    return ended.summary if (ended := await give_up(client, ref, cancelled)) else None
+
+
+async def clear_up(client: Client, ref: RolloutRef) -> None:
+    """After `withdraw`."""
     await tidy(client, ref)
     await discard_unused(client, ref)
-    return told
 
 
 async def discard_unused(client: Client, ref: RolloutRef) -> None:

@@ -34,7 +34,7 @@ class DeploymentTrigger(FollowingTrigger):
     """
 
     _stored = ("rollout", "owns_rollout", "until_gone")
-    _if_not_stopped = "was not rolled back. The next run to deploy it will see to that."
+    _if_not_stopped = "was not rolled back, or not in full. The next run to deploy it will see to that."
 
     def __init__(
         self,
@@ -76,6 +76,8 @@ class DeploymentTrigger(FollowingTrigger):
 
     async def _stop(self, reason: str) -> dict[str, list[str]]:
         async with self._connect() as (cluster, namespace):
-            if told := await settle.withdraw(cluster, RolloutRef(self.name, namespace, self.rollout), reason):
+            ref = RolloutRef(self.name, namespace, self.rollout)
+            if told := await settle.withdraw(cluster, ref, reason):
                 self.log.info("%s", told)
+            await settle.clear_up(cluster, ref)
         return {}

@@ -97,5 +97,5 @@ class JobSetTrigger(FollowingTrigger):
                 return {}
             self.log.info("Stopped %s, because %s.", ref.name, reason)
             if self.task_instance:
-                report_job(self.task_instance, stopped, STOPPED)
-            return await lookup.parting_lines(cluster, stopped.ref, chosen_ranks(self.log_ranks))
+                report_job(self.task_instance, await stop.usage_of(cluster, stopped), STOPPED)
+            return await lookup.parting_lines(cluster, JobRef.of(stopped), chosen_ranks(self.log_ranks))

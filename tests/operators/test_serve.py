@@ -68,6 +68,20 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
     each_site(scenario, cases)
 
 
+def test_a_rollback_is_in_the_log_though_sigkill_comes_right_after_it_and_the_next_run_tidies(proxied, site):
+    site.deploy("good")
+    pods, secrets = site.pod_names(), site.kube.names("secrets")
+    task = start(proxied, "serve_worker", site)
+    task.wait_for_line("[replica 0] loading")
+    with task.killed_after(site.kube, "PATCH"):
+        task.mark("failed")
+    task.wait_for_line("The rollout of web was ended, because the task was marked failed. It is rolled back")
+    wait_until(lambda: site.pod_names() == pods, "the rollback")
+    assert set(site.kube.names("secrets")) > set(secrets)
+    site.deploy("good")
+    assert (site.pod_names(), len(site.kube.names("secrets"))) == (pods, len(secrets))
+
+
 def test_a_worker_killed_at_any_write_leaves_one_rollout_and_nothing_loose(proxied, each_site):
     # The claim, a Secret, the rollout itself, and its verdict.
     points, targets, counts = (

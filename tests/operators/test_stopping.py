@@ -61,6 +61,15 @@ def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(proxie
     sandbox.each_in_its_own(scenario, MODES)
 
 
+def test_a_stop_is_in_the_log_though_sigkill_comes_right_after_the_delete(proxied, kube):
+    task = running(proxied, "twice_worker", kube)
+    [name] = kube.names("jobsets")
+    with task.killed_after(kube, "DELETE"):
+        task.mark("failed")
+    task.wait_for_line(f"Stopped {name}, because the task was marked failed.")
+    kube.wait_until_empty()
+
+
 def test_a_task_that_is_ended_while_it_creates_its_job_leaves_nothing(proxied, kube):
     proxy = proxied.proxy
     proxy.hold = lambda request: request.method == "POST" and request.path.endswith("/jobsets") and "after"

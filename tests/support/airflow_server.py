@@ -338,6 +338,22 @@ class Task:
     def kill_worker(self):
         self.worker().kill()
 
+    @contextmanager
+    def killed_after(self, kube, method):
+        """Its worker dies in the request that follows its next successful write by that method."""
+        proxy, worker = self.run.airflow.proxy, self.worker()
+        before = len(proxy.succeeded)
+
+        def is_next(request):
+            writes = (path for each, path in proxy.succeeded[before:] if each == method)
+            return kube.namespace in request.path and any(kube.namespace in path for path in writes)
+
+        proxy.hold = lambda request: "before" if is_next(request) else None
+        yield
+        wait_until(lambda: proxy.held, f"a request after the {method}")
+        with suppress(psutil.NoSuchProcess):  # Airflow kills it too, 5 s after SIGTERM.
+            worker.kill()
+
 
 def _runs(process, ti_id):
     with suppress(psutil.Error):

@@ -34,7 +34,7 @@ class Proxy:
         self.reset()
 
     def reset(self):
-        self.requests, self.held = [], []
+        self.requests, self.succeeded, self.held = [], [], []
         self.lose_reply = self.refuse = self.answer = self.hold = self.limit = lambda request: None
 
     def cut(self, which=lambda request: True):
@@ -107,6 +107,8 @@ class Proxy:
         if hold == "before":
             await self._wait_for_release(request)
         answer = await self._session.request(request.method, url, data=body, headers=headers, **options)
+        if answer.ok:
+            self.succeeded.append((request.method, request.path))
         if hold == "after":
             await self._wait_for_release(request)
         return answer
