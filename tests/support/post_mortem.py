@@ -1,4 +1,6 @@
-"""A failed test's report says what its namespace held, since the teardown empties it."""
+"""A failed test's report says what its namespace held before the teardown, and how its tasks' logs ended."""
+
+import json
 
 import pytest
 
@@ -8,15 +10,28 @@ FIELDS = (
     " {range .status.conditions[*]}{.type}={.status} {.reason}, {end}"
 )
 LAST_EVENTS = 40
+AIRFLOWS = ("airflow", "second_airflow", "make_ui")
+LAST_LOGS, LAST_LINES = 10, 8
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    kube = item.funcargs.get("kube") or item.funcargs.get("own_sandbox")
-    if call.when == "call" and report.failed and kube:
-        report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
+    if call.when == "call" and report.failed:
+        if kube := item.funcargs.get("kube") or item.funcargs.get("own_sandbox"):
+            report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
+        for airflow in filter(None, map(item.funcargs.get, AIRFLOWS)):
+            report.sections.extend(ends_of_logs(airflow.home, call.start))
     return report
+
+
+def ends_of_logs(home, since):
+    written = sorted((file.stat().st_mtime, file) for file in home.glob("*logs/dag_id=*/**/attempt=*"))
+    for file in [file for at, file in written if at >= since][-LAST_LOGS:]:
+        whole = [line for line in file.read_bytes().splitlines(True) if line.endswith(b"\n")]
+        entries = map(json.loads, whole[-LAST_LINES:])
+        lines = (f"{entry['timestamp'][11:23]} {entry['event'][:200]}" for entry in entries)
+        yield str(file.relative_to(home)), "\n".join(lines)
 
 
 def describe(kube):
