@@ -167,7 +167,7 @@ def launcher(kube, connection):
 
 
 @contextmanager
-def _airflow(sandbox, tmp_path_factory, **options):
+def _airflow(sandbox, tmp_path_factory, ui_connections="", **options):
     from tests.support.airflow_server import running_airflow
     from tests.support.metrics import listening
 
@@ -175,6 +175,7 @@ def _airflow(sandbox, tmp_path_factory, **options):
         settings = metrics.settings | {
             "PYTHONPATH": str(PROJECT / "tests" / "support" / "site"),
             "AIRFLOW__CORE__AUTH_MANAGER": "picky_auth.PickyAuthManager",
+            "AIRFLOW__KONDUKTOR__UI_CONNECTIONS": ui_connections,
         }
         home = tmp_path_factory.mktemp("airflow")
         with running_airflow(home, sandbox.account.kubeconfig, settings=settings, **options) as server:
@@ -198,7 +199,7 @@ def airflow(sandbox, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def second_airflow(sandbox, tmp_path_factory):
-    with _airflow(sandbox, tmp_path_factory, two_triggerers=True) as server:
+    with _airflow(sandbox, tmp_path_factory, ui_connections="chosen", two_triggerers=True) as server:
         yield server
 
 

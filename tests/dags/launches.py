@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, Asset, task
 
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
 
@@ -33,7 +33,13 @@ with DAG("other_connection"):
 
 with DAG("launch_then_sense"):
     launched = KonduktorLaunchOperator(task_id="train", wait_for_completion=False, **FROM_CONF).output
-    JobSetSensor(task_id="sense", name=launched["name"], uid=launched["uid"], namespace=launched["namespace"])
+    JobSetSensor(
+        task_id="sense",
+        name=launched["name"],
+        uid=launched["uid"],
+        namespace=launched["namespace"],
+        outlets=[Asset("sensed")],
+    )
 
 for mode, options in {
     "poke": {"poke_interval": 3600},

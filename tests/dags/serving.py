@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, Asset, task
 
 from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, KonduktorServeOperator
 
@@ -18,7 +18,9 @@ SERVER = {
 
 for mode, deferrable in (("deferred", True), ("worker", False)):
     with DAG(f"serve_{mode}"):
-        KonduktorServeOperator(deferrable=deferrable, retries=1, retry_delay=timedelta(0), **SERVER)
+        KonduktorServeOperator(
+            deferrable=deferrable, retries=1, retry_delay=timedelta(0), outlets=[Asset("served")], **SERVER
+        )
 
 with DAG("serve_briefly"):
     KonduktorServeOperator(execution_timeout=timedelta(seconds=30), **SERVER)
@@ -30,6 +32,8 @@ with DAG("serve_for_a_while"):
         raise RuntimeError("The teardown must run all the same.")
 
     serve = KonduktorServeOperator(wait_for_completion=False, **SERVER)
-    sense = DeploymentSensor(task_id="sense", name=serve.output["name"], deferrable=True, **WHERE)
+    sense = DeploymentSensor(
+        task_id="sense", name=serve.output["name"], deferrable=True, outlets=[Asset("served")], **WHERE
+    )
     delete = KonduktorServeDeleteOperator(task_id="delete", name="web", **WHERE)
     serve >> sense >> use() >> delete.as_teardown(setups=serve)

@@ -206,4 +206,5 @@ def test_without_waiting_it_returns_a_reference_that_a_sensor_can_follow(airflow
     Pods(kube).release(0)
     assert run.task("sense").wait() == "success"
     assert run.task("sense").xcoms()["result.accuracy"] == 0.5
+    assert run.task("sense").outlet_events() == [run.task("sense").xcoms()["return_value"]]
     assert kube.names("jobsets") == [metadata["name"]]

@@ -30,9 +30,8 @@ def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the
         ended, gpu_seconds, queued, restarts, run_ms = values
         assert (ended, restarts, queued >= 0, run_ms) == (1, 0, True, gpu_seconds * 1000)
         assert gpu_seconds >= 1
-        events = airflow.api("GET", "/assets/events", source_dag_id=f"metered_{name}")["asset_events"]
         expected = [task.xcoms()["return_value"]] if name == "completes" else []
-        assert [event["extra"] for event in events] == expected
+        assert task.outlet_events() == expected
         if expected:
             assert (expected[0]["result"], expected[0]["gpu_seconds"]) == ({"score": 1}, gpu_seconds)
             assert "/plugin/konduktor-job?kind=JobSet" in task.links()["Konduktor"], (
@@ -41,3 +40,12 @@ def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the
 
     airflow.metrics.forget()
     sandbox.each_in_its_own(scenario, list(STATES))
+
+
+def test_a_job_that_the_try_after_a_clear_stops_is_reported(airflow, kube):
+    airflow.metrics.forget()
+    task = airflow.start("detached", kube, run="sleep 999").task()
+    assert task.wait() == "success"
+    task.clear()
+    assert task.wait(attempt=2) == "success"
+    assert airflow.metrics.endings("detached") == ["Stopped"]

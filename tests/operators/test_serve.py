@@ -132,6 +132,7 @@ def test_deferred_runs_take_turns_across_a_triggerers_death(breakable, site):
         "replicas": 1,
         "metadata": {"version": "first"},
     }
+    assert first.outlet_events() == [first.xcoms()["return_value"]]
     error = second.error()
     assert error.startswith("RolloutFailed: The rollout of web failed: the pod web-")
     assert error.endswith("The new pod's last lines:\n    no such model")
@@ -146,5 +147,6 @@ def test_a_sensor_waits_for_the_rollout_and_a_teardown_removes_the_server(airflo
     site.release()
     assert run.wait() == "failed"
     assert run.task("sense").xcoms()["metadata"] == {"version": "new"}
+    assert run.task("sense").outlet_events() == [run.task("sense").xcoms()["return_value"]]
     assert run.task("delete").wait() == "success"
     assert site.kube.names("deployments,pods,secrets,services") == []

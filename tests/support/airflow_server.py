@@ -250,6 +250,12 @@ class Task:
             if not entry["key"].startswith("_link_")
         }
 
+    def outlet_events(self):
+        """The extra of each."""
+        source = {"source_dag_id": self.run.dag_id, "source_run_id": self.run.run_id}
+        events = self._api("GET", "/assets/events", **source, source_task_id=self._task_id)["asset_events"]
+        return [event["extra"] for event in events]
+
     def links(self):
         return self._api("GET", f"{self._path}/links", map_index=self._map_index)["extra_links"]
 

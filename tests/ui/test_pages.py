@@ -41,16 +41,17 @@ class Viewer:
 
 
 @contextmanager
-def stored_connection(airflow, kube, **extra):
+def stored_connection(airflow, kube, conn_id=None, **extra):
     """With the role that is shipped for the pages."""
     extra = {
         "kube_config_path": str(Account(kube, "pages", "ui").kubeconfig),
         "namespace": kube.namespace,
     } | extra
-    fields = {"connection_id": kube.namespace, "conn_type": "konduktor", "extra": json.dumps(extra)}
+    conn_id = conn_id or kube.namespace
+    fields = {"connection_id": conn_id, "conn_type": "konduktor", "extra": json.dumps(extra)}
     airflow.api("POST", "/connections", fields)
-    yield {"conn_id": kube.namespace}
-    airflow.api("DELETE", f"/connections/{kube.namespace}")
+    yield {"conn_id": conn_id}
+    airflow.api("DELETE", f"/connections/{conn_id}")
 
 
 def ids_of(task):
@@ -168,6 +169,19 @@ def test_a_cluster_that_refuses_is_named_and_is_read_once_it_allows(airflow, kub
         Viewer(airflow).wait_for(f"{kube.namespace}: The API server answered 403", "", q=kube.namespace)
         account.grant(kube.namespace, "ui")
         Viewer(airflow).wait_for(f"late {kube.namespace} Pending", "", q=kube.namespace)
+
+
+def test_with_ui_connections_no_other_connection_is_used(second_airflow, kube, sandbox):
+    admin = Viewer(second_airflow)
+    with (
+        sandbox.fresh_namespace() as other,
+        stored_connection(second_airflow, other) as place,
+        stored_connection(second_airflow, kube, "chosen"),
+    ):
+        plant(kube, "shown", "any")
+        plant(other, "unseen", "any")
+        assert other.namespace not in admin.wait_for(f"shown {kube.namespace} Pending", "")
+        assert "not yours" in admin.text("job", name="unseen", **place)
 
 
 def test_a_connection_that_makes_no_sense_is_named_and_breaks_no_page(airflow, kube):

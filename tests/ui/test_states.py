@@ -1,0 +1,55 @@
+"""The word that a page has for each state of a job or a server."""
+
+from airflow_provider_konduktor.serving.lookup import describe_ours
+from airflow_provider_konduktor.ui import reading
+from airflow_provider_konduktor.ui.jobs import Job
+from airflow_provider_konduktor.ui.places import Place
+from airflow_provider_konduktor.ui.servers import Server
+from sandbox.waiting import wait_until
+from tests.support.servers import CRASH, HELD
+
+
+def seen(hook, question):
+    place = Place(hook.konduktor_conn_id)
+    return reading.ask_each([place], question)[0].get(place)
+
+
+def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(hook, launch, queue):
+    def shown(job):
+        snapshot = seen(hook, lambda line, namespace, _: line.board(namespace).snapshot())
+        is_listed = snapshot and job.name in snapshot.jobsets
+        return is_listed and Job(Place(""), snapshot, snapshot.state(job.name), {})
+
+    def wait_for(job, status, why=""):
+        wait_until(lambda: (found := shown(job)) and found.status == status and why in found.why, status)
+
+    wait_for(launch("sleep 999", **queue.keys()), "Running")
+    wait_for(second := launch("sleep 999", **queue.keys()), "Queued", "insufficient unused quota")
+    hook.suspend(second.name)
+    wait_for(second, "Suspended")
+
+
+def test_a_server_through_its_life(site):
+    def wait_for(status, setback=None):
+        def shown():
+            found = seen(site.hook, lambda line, namespace, _: describe_ours(line.cluster, namespace))
+            servers = [Server(*each, None) for each in found or ()]
+            return [(each.status, each.setback) for each in servers] == [(status, setback)]
+
+        wait_until(shown, status)
+
+    deployed = site.task("one", HELD).start()
+    wait_for("Rolling out")
+    site.release()
+    deployed.result()
+    wait_for("Serving")
+    failure = site.task("two", CRASH).failure().summary
+    wait_for("Serving", failure)
+    site.kube("delete", "pod", *site.pod_names())
+    wait_for("Not ready", failure)
+    site.kube("scale", "deployment/web", "--replicas=0")
+    wait_for("Scaled to 0", failure)
+    site.kube.patch("deployment", "web", {"metadata": {"finalizers": ["test.invalid/pin"]}})
+    site.kube("delete", "deployment/web", "--wait=false")
+    wait_for("Stopping", failure)
+    site.kube.patch("deployment", "web", {"metadata": {"finalizers": None}})
