@@ -25,6 +25,7 @@ os.environ.update(
     dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GIT_CONFIG_GLOBAL"), os.devnull)
 )
 os.environ["CLOUDSDK_CONFIG"] = HOME.name
+os.environ["PYTHONPATH"] = str(PROJECT / "tests" / "support" / "site")
 
 pytest_plugins = ["tests.support.left_out", "tests.support.post_mortem", "tests.support.side_by_side"]
 
@@ -173,7 +174,6 @@ def _airflow(sandbox, tmp_path_factory, ui_connections="", **options):
 
     with listening() as metrics:
         settings = metrics.settings | {
-            "PYTHONPATH": str(PROJECT / "tests" / "support" / "site"),
             "AIRFLOW__CORE__AUTH_MANAGER": "picky_auth.PickyAuthManager",
             "AIRFLOW__KONDUKTOR__UI_CONNECTIONS": ui_connections,
         }

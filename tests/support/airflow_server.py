@@ -31,7 +31,9 @@ class Triggerer(Service):
     def __init__(self, home, name, variables, apart):
         variables = variables | {
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "service_name.get",
-            "PYTHONPATH": os.pathsep.join(filter(None, (str(DAGS), variables.get("PYTHONPATH")))),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, (str(DAGS), (os.environ | variables).get("PYTHONPATH")))
+            ),
         }
         self.logs = home / (f"{name}-logs" if apart else "logs")
         if apart:

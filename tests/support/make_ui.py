@@ -1,7 +1,6 @@
 """`make ui`, as a person starts it."""
 
 import json
-import os
 import re
 import subprocess
 from contextlib import contextmanager
@@ -44,11 +43,10 @@ class MakeUi(Airflow):
 @contextmanager
 def running_make_ui(folder):
     output = folder / "output"
-    variables = os.environ | {"PYTHONPATH": str(PROJECT / "tests/support/site")}
     command = ["setpriv", "--pdeathsig=TERM", "make", "ui", "PORT=0"]
     with (
         output.open("w") as log,
-        subprocess.Popen(command, cwd=PROJECT, env=variables, stdout=log, stderr=log) as make,
+        subprocess.Popen(command, cwd=PROJECT, stdout=log, stderr=log) as make,
     ):
 
         def ready():
