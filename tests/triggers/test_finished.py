@@ -205,6 +205,9 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
             json.loads(value)["told"] for (value,) in rows(f"select value from asset_state_store {ledger}")
         ]
 
+    def events():
+        return rows("select 1 from asset_event join asset on asset.id = asset_id where name = 'ended'")
+
     def end(name):
         job = hook.launch(task("true", name=name))
         hook.wait(job.name, timeout=180)
@@ -212,11 +215,9 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
 
     def heard(count):
         """Once every event has had its run."""
-        left = "select 1 from asset_dag_run_queue union "
+        left = "select 1 from asset_dag_run_queue where target_dag_id = 'watching' union "
         left += "select 1 from dag_run where dag_id = 'watching' and state != 'success'"
-        wait_until(
-            lambda: len(rows("select 1 from asset_event")) >= count and not rows(left), "the runs", 300, 0.5
-        )
+        wait_until(lambda: len(events()) >= count and not rows(left), "the runs", 300, 0.5)
         lists = rows("select value from xcom where dag_id = 'watching' and key = 'return_value'")
         return sorted(name for (each,) in lists for name in each)
 
@@ -250,7 +251,7 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
         airflow.give_up_on(holder)
         assert heard(5) == [first.name, second.name, third.name, fourth.name]
         wait_until(lambda: len(told()[0]) == 4, "its record")
-        assert len(rows("select 1 from asset_event")) == 5
+        assert len(events()) == 5
     wait_until(
         lambda: not rows("select 1 from trigger where classpath like '%%Finished%%'"),
         "the watcher to go",
