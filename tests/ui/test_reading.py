@@ -1,6 +1,7 @@
 """How the pages share what they read."""
 
 import asyncio
+from concurrent.futures import Future
 
 import pytest
 
@@ -15,11 +16,11 @@ def place(connection, proxy, kube):
 
 
 def test_the_last_answer_stands_while_the_next_is_slow(place):
-    asked = []
+    asked, slow = [], Future()
 
     async def ask():
         asked.append(1)
-        return "first" if len(asked) == 1 else await asyncio.Future()
+        return "first" if len(asked) == 1 else await asyncio.wrap_future(slow)
 
     def look():
         return reading.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
@@ -27,6 +28,8 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
     wait_until(lambda: look()[0], "the first answer")
     assert [look() for _ in range(2)] == [({place: "first"}, {})] * 2
     assert len(asked) == 2
+    slow.set_result("second")
+    wait_until(lambda: look()[0] == {place: "second"}, "the slow answer")
 
 
 def test_a_namespace_is_watched_only_while_someone_looks_at_it(place, proxy, kube, monkeypatch):
