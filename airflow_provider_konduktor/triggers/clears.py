@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow.sdk.execution_time.comms import GetTaskStates
 
+from airflow_provider_konduktor import task_states
 from airflow_provider_konduktor.triggers.supervisor import ask
 
 ROUND_SECONDS = 15
@@ -69,5 +70,9 @@ async def _ask_about(dag_id: str, waiters: list[Waiter]) -> None:
     answer = await ask(GetTaskStates(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks)))
     for future, ti in waiters:
         key = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}_{ti.map_index}"
-        if answer.task_states.get(ti.run_id, {}).get(key, "missing") is None and not future.done():
-            future.set_result(None)
+        # Airflow gives train[0] and a task named train_0 one key, so only a question about one task is sure.
+        is_shared = key in tasks if key != ti.task_id else key.rpartition("_")[0] in tasks
+        if is_shared or answer.task_states.get(ti.run_id, {}).get(key, task_states.MISSING) is None:
+            question = task_states.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+            if task_states.state_in(await ask(question)) is None and not future.done():
+                future.set_result(None)
