@@ -6,10 +6,10 @@ from typing import Any
 
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.configuration import conf
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError
 
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
-from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 from airflow_provider_konduktor.links import Linked
 from airflow_provider_konduktor.sigterm import WokenBySigterm
 
@@ -64,13 +64,19 @@ class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
         from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
         discard_bookmark(context["ti"])
-        return super().resume_execution(next_method, next_kwargs, context)
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except AirflowSkipException as skip:
+            # After a deferral, Airflow's soft_fail skips on any error. A poke would have failed on these.
+            if isinstance(cause := skip.__cause__, ClusterError | TaskDeferralError) and not self.never_fail:
+                raise cause from None
+            raise
 
     def _conclude(self, context: Context, event: dict[str, Any], resumed: bool = False) -> dict[str, Any]:
         try:
             return self._report(context, event, resumed)
         except KonduktorError as error:
             # Airflow skips on a failure only after a deferral, and the modes must agree.
-            if self.soft_fail:
+            if self.soft_fail and not isinstance(error, ClusterError):
                 raise AirflowSkipException(f"Skipped, as soft_fail asks: {error}") from None
             raise

@@ -1,11 +1,12 @@
-"""What JobSetSensor asks of Airflow when it defers."""
+"""What JobSetSensor asks of Airflow when it defers, and how a sensor ends after that."""
 
 from unittest.mock import Mock
 
 import pytest
-from airflow.sdk.exceptions import TaskDeferred
+from airflow.sdk.bases.operator import TriggerFailureReason
+from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError, TaskDeferred
 
-from airflow_provider_konduktor import JobSetSensor
+from airflow_provider_konduktor import ClusterError, DeploymentSensor, JobSetSensor
 
 
 @pytest.mark.parametrize(("timeout", "deferral"), [(3, 10), (60, 60)])
@@ -15,3 +16,29 @@ def test_a_short_timeout_does_not_resume_it_before_airflow_can_take_that(hook, t
     with pytest.raises(TaskDeferred) as deferred:
         JobSetSensor(task_id="sense", deferrable=True, timeout=timeout, **where).execute({"ti": ti})
     assert deferred.value.timeout.total_seconds() == deferral
+
+
+@pytest.mark.parametrize(
+    ("sensor", "failure", "raised"),
+    [
+        (JobSetSensor, {"kind": "ClusterError", "summary": "403"}, ClusterError),
+        (JobSetSensor, {"kind": "JobFailed", "summary": "exit code 1"}, AirflowSkipException),
+        (DeploymentSensor, {"reason": "ClusterError", "summary": "403"}, ClusterError),
+        (DeploymentSensor, {"reason": "Timeout", "summary": "late"}, AirflowSkipException),
+    ],
+)
+def test_soft_fail_skips_only_for_the_jobs_own_failure(sensor, failure, raised):
+    soft = sensor(task_id="sense", name="a", soft_fail=True)
+    event = {"name": "a", "namespace": "b", "uid": None, "state": "Unknown", "failure": failure}
+    with pytest.raises(raised):
+        soft.resume_execution("execute_complete", {"event": event}, {"ti": Mock(), "task": soft})
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [("Trigger failure", TaskDeferralError), (TriggerFailureReason.TRIGGER_TIMEOUT, AirflowSkipException)],
+)
+def test_soft_fail_skips_for_a_timeout_and_not_for_a_trigger_that_crashed(error, raised):
+    soft = JobSetSensor(task_id="sense", name="a", soft_fail=True)
+    with pytest.raises(raised):
+        soft.resume_execution("__fail__", {"error": error}, {"ti": Mock(), "task": soft})
