@@ -1,6 +1,7 @@
 """Find and read a `spec`: a path, YAML text or a dict."""
 
-import codecs
+import io
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +14,6 @@ from airflow_provider_konduktor.spec.tree import Node
 from airflow_provider_konduktor.spec.yaml_reader import Parsed, read_yaml
 
 MAX_FILE_BYTES = 1 << 20
-# UTF-32's little-endian mark begins with UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @dataclass(frozen=True)
@@ -89,10 +83,8 @@ def _decode(data: bytes, name: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise SpecError(f"{name}: the file is over the limit of 1 MiB. Move long text into the workdir.")
     try:
-        text = data.decode(next((MARKS[mark] for mark in MARKS if data.startswith(mark)), "utf-8-sig"))
+        # YAML has JSON's encodings: UTF-8, UTF-16 and UTF-32.
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise SpecError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text[:4]:
-        raise SpecError(f"{name}:1: this is not UTF-8 text. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,9 +1,9 @@
 """Walk a local folder as git would, leaving out what its ignore files name."""
 
+import json
 import os
 import re
 import subprocess
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,20 +28,21 @@ class _Rule:
     only_folders: bool
 
     def matches(self, path: str, is_folder: bool) -> bool:
-        found = self.pattern.search(_bytewise(os.fsencode(path[len(self.base) :])))
+        found = self.pattern.search(_bytewise(path[len(self.base) :]))
         # pathspec marks a match of a folder further up with a group, and that folder had its own verdict.
         return bool(found and not found.lastgroup and (is_folder or not self.only_folders))
 
 
-def _bytewise(data: bytes) -> str:
-    """git's ? and [ ] match one byte, and not one character."""
-    return data.decode("ascii", "surrogateescape")
+def _bytewise(text: str) -> str:
+    """Return one character for each byte of a name or a pattern, since git's ? and [ ] match one byte."""
+    return os.fsencode(text).decode("ascii", "surrogateescape")
 
 
 def _rules(file: Path, base: Path) -> Iterator[_Rule]:
     if (file.is_symlink() and file.name == GIT_IGNORE) or not file.is_file():
         return
-    for line in _bytewise(file.read_bytes().removeprefix(BOM_UTF8)).replace("\r\n", "\n").split("\n"):
+    data = file.read_bytes()
+    for line in re.split(r"\r?\n", _bytewise(data.decode(json.detect_encoding(data), "surrogateescape"))):
         line = re.sub(r"(?<!\\) +$", "", line)
         with suppress(ValueError, re.error):  # git passes over such a line too.
             for each in GitIgnoreSpec.from_lines([line.removesuffix("/")]).patterns:

@@ -76,3 +76,11 @@ def test_a_submodule_has_its_own_rules_and_a_checkout_may_be_anothers(tmp_path, 
     git(tmp_path, "add", "--force", "a.json")
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert sent(tmp_path) == [".gitignore", "a.json", "sub/.gitignore", "sub/c.json", "sub/lib/d"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_ignore_file_is_read_as_windows_saves_it(tmp_path, encoding):
+    for name in ("données", "key.pem", "kept"):
+        (tmp_path / name).touch()
+    (tmp_path / ".konduktorignore").write_bytes("données\r\n*.pem\r\n".encode(encoding))
+    assert [each.name for each in Folder(tmp_path).walk()] == [".konduktorignore", "kept"]
