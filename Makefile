@@ -9,7 +9,7 @@ INSTALLED := .venv/.installed
 # Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test unit soak bench package lint up down pins schema
+.PHONY: demo ui test test-full unit soak bench package lint up down pins schema
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
@@ -17,7 +17,10 @@ demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that c
 ui: $(INSTALLED) ## The sandbox and a whole Airflow with the example DAGs, on loopback, until Ctrl-C.
 	@exec $(BIN)/python -m sandbox ui --port "$(PORT)"
 
-test: lint ## Every check and every test.
+test: lint ## Every check, and every test but the slow ones.
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup -m "not slow"
+
+test-full: lint ## The same, with the slow tests.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
 
 unit: lint ## The checks and tests that need no cluster and no root.
@@ -37,7 +40,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python -m sandbox shellcheck .ci/run $(shell grep -l '^\#!' $(SCRIPTS)/*)
+	$(BIN)/python -m sandbox shellcheck .ci/run $(shell grep -l '^\#!' $(SCRIPTS)/*) $(SCRIPTS)/failures.sh
 
 up down: $(INSTALLED) ## Start or stop the sandbox.
 	@$(BIN)/python -m sandbox $@

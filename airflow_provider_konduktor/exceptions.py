@@ -83,6 +83,10 @@ class JobStalled(JobFailed):
     """No rank printed anything for `job_config.stall_seconds`."""
 
 
+class OutputsNotSaved(JobFailed, AirflowFailException):
+    """A rank wrote outputs, and the job has no bucket. Another try would too, so Airflow makes none."""
+
+
 class RolloutFailed(KonduktorError):
     """A new version of a server did not come to serve.
 

@@ -10,9 +10,10 @@ from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions._internal.templater import LiteralValue
 
 from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.shell.values import Value
 from airflow_provider_konduktor.spec.source import is_yaml_text
 from airflow_provider_konduktor.spec.templates import Templates, is_lone_expression
-from airflow_provider_konduktor.spec.text import Spliced, escape_dollars
+from airflow_provider_konduktor.spec.text import XComText
 from airflow_provider_konduktor.spec.tree import Node
 
 
@@ -51,7 +52,7 @@ class Renderer:
         if isinstance(value, ResolveMixin):
             if (resolved := self._resolve(value)) is None:
                 raise SpecError(f"{where} is None: {value} gave no value.")
-            return Spliced.of(resolved, escape_dollars(resolved)) if isinstance(resolved, str) else resolved
+            return XComText.of([Value(resolved)]) if isinstance(resolved, str) else resolved
         if isinstance(value, str | os.PathLike):
             return self._templates.string(os.fspath(value), where)
         if isinstance(value, Mapping):

@@ -13,12 +13,14 @@ MAX_SECONDS, MAX_MEGABYTES = 1, 200
 
 
 def measure(case: str) -> None:
+    from airflow.sdk.execution_time import macros
+
     from airflow_provider_konduktor import SpecError, render
 
     spec = CASES[case][0]()
     began = time.perf_counter()
     try:
-        render(spec)
+        render(spec, context={"macros": macros})
     except SpecError:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         print(time.perf_counter() - began, peak / 1e6)

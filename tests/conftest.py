@@ -139,6 +139,14 @@ def s3(sandbox):
 
 
 @pytest.fixture
+def outage(s3, kube):
+    """The same bucket, which pods reach through an address that a test can turn off."""
+    from tests.support.buckets import Outage
+
+    return Outage(s3, kube)
+
+
+@pytest.fixture
 def gcs(sandbox, monkeypatch):
     from tests.support.buckets import GcsPlace
 

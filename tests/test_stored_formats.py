@@ -178,3 +178,18 @@ def test_a_watcher_finds_its_marks():
     store = {"konduktor.finished.4bc54c58d534": {"told": ["0123456789ab"], "later": 1}}
     trigger.asset_state_store = Mock(_by_name={"asset": store})
     assert asyncio.run(AssetLedger(trigger).load()) == {mark_of({"metadata": {"uid": "ffff-0123456789ab"}})}
+
+
+def test_a_failure_of_a_kind_that_a_later_release_adds_is_a_job_failure():
+    failure = {"kind": "NodeMelted", "summary": "It melted.", "rank": 3}
+    error = Outcome.from_json(
+        {"name": "a", "namespace": "b", "uid": "c", "state": "Failed", "failure": failure}
+    ).failure.error()
+    assert (type(error).__name__, str(error), error.rank) == ("JobFailed", "It melted.", 3)
+
+
+def test_the_fingerprints_of_a_secret_still_find_it():
+    from airflow_provider_konduktor.cluster.masks import Fingerprint, Mask
+
+    (mask := Mask()).add_fingerprints([Fingerprint("ry-", 12, "4d3155c8d6301760")])
+    assert mask("a canary-value, a canary-other") == "a ***, a canary-other"

@@ -33,16 +33,27 @@ class ApiError(ClusterError):
         return self.status in (0, 408, 429) or self.status >= 500
 
 
+class QuotaConflict(ApiError):
+    """A write lost a race to update a ResourceQuota's usage. Nothing was written, so it is tried again."""
+
+    @property
+    def passing(self) -> bool:
+        return True
+
+
 def refusal(request: str, status: int, text: str, retry_after: str, of_jobset: bool) -> ClusterError:
     try:
         body = json.loads(text)
-        message, named = body["message"], (body.get("details") or {}).get("name")
+        message, reason, details = body["message"], body.get("reason"), body.get("details") or {}
     except (ValueError, LookupError, TypeError):
-        message, named = text.strip()[:500], None
+        message, reason, details = text.strip()[:500], None, {}
     # A missing object is named. A missing API is not.
-    if status == HTTPStatus.NOT_FOUND and of_jobset and not named:
+    if status == HTTPStatus.NOT_FOUND and of_jobset and not details.get("name"):
         return ClusterError(NO_JOBSET_API)
     told = f"The API server answered {status} to {request}: {message}"
+    # A name that is taken has the reason AlreadyExists. An apply also creates, and has other conflicts too.
+    if reason == "Conflict" and (request.startswith("POST") or details.get("kind") == "resourcequotas"):
+        return QuotaConflict(told, status)
     if status == HTTPStatus.FORBIDDEN and '"system:anonymous"' in message:
         # The official loader goes on without a token when an exec plugin fails.
         return ApiError(f"{told}. The kubeconfig gave no credentials.", HTTPStatus.UNAUTHORIZED)

@@ -3,28 +3,21 @@
 import base64
 import io
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
-from urllib.parse import quote
 
 from airflow_provider_konduktor.cluster.client import Client
+from airflow_provider_konduktor.cluster.masks import Mask
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.manifests import conventions
-from airflow_provider_konduktor.manifests.conventions import FRAME, Object
+from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.identity import HIDDEN_ANNOTATION
 from airflow_provider_konduktor.manifests.secrets import ZIP_KEY
 from airflow_provider_konduktor.spec.tree import dig
 
-MASK = "***"
-# As Airflow has it. Anything shorter would hide ordinary words.
-SHORTEST = 5
-# Of a value that has several, and so may have such lines as "[default]".
-SHORTEST_LINE = 12
 REMEMBERED_JOBS = 4096
 MAX_UNPACKED_BYTES = 1 << 20
 
@@ -42,50 +35,6 @@ class Hidden:
     def of(cls, namespace: str, job: str, pod: Object) -> "Hidden | None":
         keys = dig(pod, "metadata", "annotations", HIDDEN_ANNOTATION)
         return cls(namespace, job, keys, pod["metadata"].get("uid", "")) if keys else None
-
-
-class Mask:
-    """`pod_uids` are the pods for which the values have been read."""
-
-    def __init__(self) -> None:
-        self.pod_uids: set[str] = set()
-        self._forms: list[str] = []
-
-    def add(self, values: Iterable[str]) -> None:
-        forms = {form for value in values for form in forms_of(value)}
-        self._forms = sorted(forms.union(self._forms), key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        # A frame that lost its mark would be shown.
-        return FRAME.join(self._without(part, SHORTEST) for part in text.split(FRAME))
-
-    def within(self, value: Any) -> Any:
-        """For data that came from JSON. A Secret's short word, such as "train", must not rename an XCom."""
-        if isinstance(value, dict):
-            return {
-                MASK if key in self._forms else self._without(key, SHORTEST_LINE): self.within(each)
-                for key, each in value.items()
-            }
-        if isinstance(value, list):
-            return [self.within(each) for each in value]
-        return self(value) if isinstance(value, str) else value
-
-    def _without(self, text: str, shortest: int) -> str:
-        for form in self._forms:
-            if form in text and len(form) >= shortest:
-                text = text.replace(form, MASK)
-        return text
-
-
-def forms_of(value: str) -> Iterator[str]:
-    """As a log is likely to have it: as it is, quoted, in base64, or a line or a field at a time."""
-    if len(whole := value.strip()) < SHORTEST:
-        return
-    yield from (whole, json.dumps(whole)[1:-1], quote(whole, safe=""), whole.replace("'", "'\\''"))
-    yield base64.b64encode(value.encode()).decode().rstrip("=")
-    pieces = re.split(r"[\r\n]|\\n", whole)
-    pieces += re.findall(r"""(?i)(?:secret|token|password|key)\w*["']?\s*[=:]\s*["']?([^\s"',]+)""", whole)
-    yield from (each.strip() for each in pieces if len(each.strip()) >= SHORTEST_LINE)
 
 
 async def mask_for(client: Client, hidden: Hidden | None) -> Mask:
@@ -110,12 +59,17 @@ async def _values(client: Client, hidden: Hidden, read_before: bool) -> list[str
         secret = await client.find("Secret", hidden.namespace, name, patience=0)
         if secret is None and name == conventions.values_secret(hidden.job) and not read_before:
             raise ClusterError(f"the Secret {name} has gone, so its values could not be hidden.")
-        data = (secret or {}).get("data") or {}
-        for key in data.keys() & keys:
-            for content in _files(key, base64.b64decode(data[key])):
-                with suppress(UnicodeDecodeError):
-                    values.append(content.decode())
+        values += values_in(secret, keys)
     return values
+
+
+def values_in(secret: Object | None, keys: Iterable[str]) -> Iterator[str]:
+    """Yield the texts that a Secret holds under these keys, with those in a packed folder."""
+    data = (secret or {}).get("data") or {}
+    for key in data.keys() & set(keys):
+        for content in _files(key, base64.b64decode(data[key])):
+            with suppress(UnicodeDecodeError):
+                yield content.decode()
 
 
 def _files(key: str, data: bytes) -> Iterator[bytes]:

@@ -88,7 +88,7 @@ def _check_bucket(settings: Settings, bucket: BucketUrl | None, log: Logger) -> 
     try:
         store = storage._cloud(url.scheme).connect()
         store.put(url, b"")
-        if not store.has(url):
+        if not store.written_at(url):
             return Check("bucket", FAILED, f"{url} was written, and cannot be read.", remedy)
         return Check("bucket", OK, f"Airflow can write and read {bucket}, with {storage.identity(str(url))}.")
     except KonduktorError as error:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,19 +70,48 @@ def download_logs(
         log.info("Its pods may be gone, so the log store gets %g s to take in their last lines.", store_delay)
         time.sleep(store_delay)
     found = find(session, ref, log, since)
+    if isinstance(target, Path):
+        location, files = _download_to_folder(session, found, target, log)
+    else:
+        storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
+        location, files = _download_to_bucket(session, found, target, storage, log)
+    log.info("The logs of %s are in %s: %s.", found.name, location, _listed(files))
+    return DownloadedLogs(found.name, found.namespace, location, files)
+
+
+def _folder_names(job: str) -> Iterator[str]:
+    """A later download may lack lines that an earlier one has, so each gets a folder of its own."""
+    return itertools.chain([job], (f"{job}.{number}" for number in itertools.count(2)))
+
+
+def _download_to_folder(session: Session, found: Found, parent: Path, log: Logger) -> tuple[str, list[str]]:
+    with _writing_to(parent / found.name):
+        parent.mkdir(parents=True, exist_ok=True)
+        for name in _folder_names(found.name):
+            with suppress(FileExistsError):
+                (folder := parent / name).mkdir()
+                break
+    try:
+        return str(folder), _fetch_all(session, found, folder, log)
+    finally:
+        with suppress(OSError):  # Only one that stayed empty.
+            folder.rmdir()
+
+
+def _download_to_bucket(
+    session: Session, found: Found, parent: BucketUrl, storage: KonduktorStorageHook, log: Logger
+) -> tuple[str, list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = target / found.name if isinstance(target, Path) else Path(scratch)
-        if not (files := _fetch(session, found, folder, log)):
-            with suppress(OSError):
-                folder.rmdir()
-            raise _nothing_from(session, found.name)
-        if isinstance(target, BucketUrl):
-            storage = KonduktorStorageHook._logging_to(
-                log, storage_conn_id or session.settings.storage_conn_id
-            )
-            storage.upload(folder, str(target / found.name))
-    log.info("The logs of %s are in %s: %s.", found.name, target / found.name, _listed(files))
-    return DownloadedLogs(found.name, found.namespace, str(target / found.name), files)
+        files, store = _fetch_all(session, found, Path(scratch), log), storage._store(parent.scheme)
+        places = (parent / name for name in _folder_names(found.name))
+        place = next(each for each in places if not any(store.written_at(each / file) for file in files))
+        return storage.upload(scratch, str(place)), files
+
+
+def _fetch_all(session: Session, found: Found, folder: Path, log: Logger) -> list[str]:
+    if not (files := _fetch(session, found, folder, log)):
+        raise _nothing_from(session, found.name)
+    return files
 
 
 def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log: Logger) -> list[str]:
@@ -137,16 +168,21 @@ def _target(session: Session, destination: str | os.PathLike[str] | None) -> Pat
 
 
 def _fetch(session: Session, found: Found, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with _writing_to(folder):
         files, notes = session.call(
             lambda client: download(client, _store(session, client), found, folder, wanted)
         )
-    except OSError as error:
-        raise StorageError(f"Cannot write the logs to {folder}: {error.strerror or error}.") from None
     for note in notes if files else ():
         log.warning("%s", note)
     return files
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write the logs to {folder}: {error.strerror or error}.") from None
 
 
 def _listed(files: list[str]) -> str:

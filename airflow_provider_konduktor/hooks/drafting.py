@@ -12,12 +12,14 @@ from airflow_provider_konduktor.hooks.session import Session
 from airflow_provider_konduktor.hooks.supplying import gather
 from airflow_provider_konduktor.jobs.plan import Plan
 from airflow_provider_konduktor.jobs.survey import survey
+from airflow_provider_konduktor.logs.fingerprints import keep_fingerprints
 from airflow_provider_konduktor.manifests.conventions import Object
 from airflow_provider_konduktor.manifests.drafts import Draft
 from airflow_provider_konduktor.manifests.identity import Identity
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.servers.autoscalers import suits_aibrix
 from airflow_provider_konduktor.manifests.supplies import Supplies
+from airflow_provider_konduktor.manifests.unsaved import refuse_named_outputs
 from airflow_provider_konduktor.serving.lookup import has_aibrix
 from airflow_provider_konduktor.serving.wish import Goods
 from airflow_provider_konduktor.spec.load import LoadedTask
@@ -30,7 +32,12 @@ def objects_to_submit(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> list[Object]:
     supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
-    return _told(plan.draft(identity, supplies, inventory), log).objects
+    draft = plan.draft(identity, supplies, inventory)
+    if isinstance(plan.loaded, LoadedTask):
+        refuse_named_outputs(plan.loaded, draft.objects[-1])
+    if session.settings.log_store:
+        session.call(keep_fingerprints, identity.namespace, draft.objects)
+    return _told(draft, log).objects
 
 
 def goods_to_serve(

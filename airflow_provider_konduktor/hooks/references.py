@@ -6,7 +6,7 @@ from airflow.sdk import BaseHook, Variable
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from airflow_provider_konduktor.cluster.hiding import forms_of
+from airflow_provider_konduktor.cluster.masks import whole_forms
 from airflow_provider_konduktor.exceptions import SecretError
 from airflow_provider_konduktor.spec.secrets import VARIABLE, Reference
 from airflow_provider_konduktor.spec.text import as_text
@@ -14,7 +14,11 @@ from airflow_provider_konduktor.spec.tree import dig
 
 
 def hide(value: str) -> str:
-    if forms := sorted(set(forms_of(value))):
+    """Have Airflow mask a value, and return it.
+
+    Airflow's cost grows with each text that it masks, so it gets no single lines. The engine hides those.
+    """
+    if forms := sorted(whole_forms(value)):
         mask_secret([*forms])
     return value
 

@@ -19,6 +19,7 @@ from airflow_provider_konduktor.manifests.secrets import (
     ENV,
     GIT_KEY,
     GIT_SSH,
+    KNOWN_HOSTS_KEY,
     kind_of,
     named_secrets,
     written_secrets,
@@ -105,14 +106,16 @@ def _git_login(loaded: LoadedTask, supplies: Supplies) -> GitLogin:
         value = dig(supplies.found, name, "data", key)
         return value and hide(base64.b64decode(value).decode(errors="replace"))
 
-    token = key = None
+    token = key = hosts = None
     if not (loaded.task.workdir and loaded.task.workdir.url):
         return GitLogin()
     for name in loaded.task.secrets.names:
         kind = kind_of(supplies.found[name])
         token = (kind == ENV and read(name, GIT_TOKEN)) or token
-        key = (kind == GIT_SSH and read(name, GIT_KEY)) or key
+        if kind == GIT_SSH:
+            key, hosts = read(name, GIT_KEY), dig(supplies.found, name, "data", KNOWN_HOSTS_KEY)
     token = supplies.values.get(GIT_TOKEN) or loaded.task.secrets.values.get(GIT_TOKEN) or token
     if (reference := loaded.secret_envs.get(GIT_TOKEN)) and reference.kind == SECRET:
         token = read(reference.name, reference.key)
-    return GitLogin(token or loaded.task.envs.get(GIT_TOKEN), key)
+    known_hosts = base64.b64decode(hosts or "").decode(errors="replace")
+    return GitLogin(token or loaded.task.envs.get(GIT_TOKEN), key, known_hosts)

@@ -1,6 +1,7 @@
 """Warning events tell what no status does: why a Job or a pod is not made, or a volume not mounted."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ PASSES_AT_ONCE = re.compile(r"failed to sync \w+ cache|already exists|not regist
 INCIDENTAL = re.compile(
     r'^\(combined from similar events\): |Error creating: |(?<=[Pp]ods) "[^"]*"|(?<=Pod) "[^"]*"'
 )
+# A little more than the longest pause between the kubelet's tries at a volume.
+MOUNT_RETRY_SECONDS = 150
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,9 @@ class Complaint:
 
 
 def key_of(message: str) -> str:
-    """The same for as long as only its numbers change, as amounts and counts do with every other job."""
-    return re.sub(r"\d+", "", message)[:200]
+    """Return a key that stays the same while only amounts and counts change. Digits in a name are kept."""
+    cause = re.sub(r'("[^"]*")|(?<![\w.-])\d[\d.]*', r"\1", message)
+    return f"{cause[:100]} {zlib.crc32(cause.encode(errors='replace')):x}"
 
 
 def complaints(state: JobState) -> list[Complaint]:
@@ -50,17 +54,12 @@ def _all(state: JobState) -> Iterator[Complaint]:
             continue
         told = redacted(message, state.jobset)
         key, rank = key_of(told), waiting.get(subject.get("uid"))
-        if rank and event["reason"] not in IN_THE_STATUS:
-            yield Complaint(key, f"Rank {rank.number} cannot start: {event['reason']}: {told}")
-        elif (
-            subject.get("uid") == state.ref.uid
-            and event["reason"].endswith("CreationFailed")
-            and not state.ranks
-        ):
-            yield Complaint(
-                key, f"It cannot start: {event['reason']}: {told}", bool(HOPELESS.search(message))
-            )
-        elif lacks_pods and subject["name"] in jobs and event["reason"] == "FailedCreate":
+        reason = reason_of(event)
+        if rank and reason not in IN_THE_STATUS:
+            yield Complaint(key, f"Rank {rank.number} cannot start: {reason}: {told}")
+        elif subject.get("uid") == state.ref.uid and reason.endswith("CreationFailed") and not state.ranks:
+            yield Complaint(key, f"It cannot start: {reason}: {told}", bool(HOPELESS.search(message)))
+        elif lacks_pods and subject.get("name") in jobs and reason == "FailedCreate":
             yield Complaint(key, f"Its pods cannot be created: {told}", bool(HOPELESS.search(message)))
 
 
@@ -68,7 +67,21 @@ def _latest(state: JobState) -> list[Object]:
     """The last event of each object and reason, unless it is from before the present run."""
     began = max(state.created_at, state.switched_at - 1, state.record.until)
     events = sorted((event for event in state.warnings if time_of(event) >= began), key=time_of)
-    return list({(event["involvedObject"].get("uid"), event["reason"]): event for event in events}.values())
+    last = {(event["involvedObject"].get("uid"), reason_of(event)): event for event in events}
+    # The kubelet tells of each volume by itself, in turn.
+    mounts = (
+        event
+        for event in events
+        if reason_of(event) == "FailedMount"
+        and time_of(last[event["involvedObject"].get("uid"), "FailedMount"]) - time_of(event)
+        < MOUNT_RETRY_SECONDS
+    )
+    return [*mounts, *last.values()]
+
+
+def reason_of(event: Object) -> str:
+    """Return an event's reason, which is an optional field."""
+    return str(event.get("reason") or "Warning")
 
 
 def time_of(event: Object) -> float:

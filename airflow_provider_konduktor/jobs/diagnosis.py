@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from airflow_provider_konduktor.jobs import gpu_faults
 from airflow_provider_konduktor.jobs.last_lines import LAST_LINES
 from airflow_provider_konduktor.jobs.outcome import FAILED, Failure
-from airflow_provider_konduktor.jobs.ranks import Rank, condition, seconds, told_to_stop_at
+from airflow_provider_konduktor.jobs.ranks import OOM_KILLED, Rank, condition, seconds, told_to_stop_at
 from airflow_provider_konduktor.jobs.state import JobState
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object, is_wrapped
+from airflow_provider_konduktor.manifests.unsaved import REMEDY
 
 JOB_LABEL = "batch.kubernetes.io/job-name"
 STEPS = {
@@ -88,7 +89,7 @@ def casualties(state: JobState, attempt: int) -> list[Casualty]:
             f"first failed job: {each.rank.pod['metadata']['labels'].get(JOB_LABEL)})" not in verdict,
             state.was_replaced(each.rank),
             each.has_recovered,
-            each.ending.get("reason") != "OOMKilled",
+            each.ending.get("reason") != OOM_KILLED,
             not each.disruption,
             each.brought_down,
             str(each.rank.number) not in named_first,
@@ -99,20 +100,19 @@ def casualties(state: JobState, attempt: int) -> list[Casualty]:
 
 
 def _casualty(rank: Rank) -> Casualty | None:
-    spec = rank.pod["spec"]
-    sidecars = {entry["name"] for entry in spec.get("initContainers", ()) if entry.get("restartPolicy")}
     failed = [
         Casualty(rank, container["name"], ending)
-        for container in rank.containers
+        for container in rank.own_containers
         # With restartPolicy OnFailure, a container that failed is soon waiting again.
         if (
             ending := container["state"].get("terminated") or container.get("lastState", {}).get("terminated")
         )
-        and ending.get("exitCode")
-        and container["name"] not in sidecars
+        and (ending.get("exitCode") or ending.get("reason") == OOM_KILLED)
     ]
     if failed:
         return min(failed, key=lambda each: each.ended_at)
+    if rank.hides_a_disruption:
+        return Casualty(rank, rank.main_container, rank.main_ending)
     # A pod on a dead node never reports its end.
     silent = Casualty(rank, rank.main_container, {})
     return silent if rank.phase == FAILED or (silent.disruption and not rank.has_ended) else None
@@ -172,8 +172,13 @@ def _deadline_reached(state: JobState, found: list[Casualty]) -> int | None:
 def cause_of(casualty: Casualty) -> tuple[str, str]:
     """The name of its error, and words that follow the rank's."""
     rank, ending, code = casualty.rank, casualty.ending, casualty.exit_code
-    if ending.get("reason") == "OOMKilled":
+    if ending.get("reason") == OOM_KILLED:
         return "OOMKilled", f"ran out of memory{_memory_limit(casualty)}{_after(ending)}. Raise its memory."
+    if rank.report and rank.report.step == "unsaved":
+        return (
+            "OutputsNotSaved",
+            f"wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them. {REMEDY}",
+        )
     if casualty.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
         return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."
     if rank.disk_eviction:

@@ -20,7 +20,7 @@ from airflow_provider_konduktor.jobs.narrator import Narrator
 from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, Failure, JobRef, JobSummary, Outcome
 from airflow_provider_konduktor.jobs.output import LogStreams
 from airflow_provider_konduktor.jobs.record import Record
-from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, read_result
+from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, needs_frames, read_result
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.jobs.silence import Silence
 from airflow_provider_konduktor.jobs.state import JobState
@@ -250,8 +250,8 @@ class _Follower:
             self.narrator.say("No finished pod of rank 0 is left, so there is no result to read.")
         if first is None or first.report is None:
             return None
-        frames, source = [], first.log_source()
-        if first.report.sha256:
+        frames, source = list[str](), first.log_source()
+        if needs_frames(first.report):
             try:
                 whole = replace(source, hidden=None)
                 frames = await last_lines.tail(self._cluster, whole, FRAME_SEARCH_LINES, PATIENCE_SECONDS)
@@ -259,7 +259,8 @@ class _Follower:
                 if error.status not in (400, 404):
                     raise  # The log is still there, so another try can read it.
                 raise ValueError(f"travels in rank 0's log, which cannot be read: {error}") from None
-        result, notes = read_result(first.report, frames)
+        # The stream may have had a copy that the node has since rotated away.
+        result, notes = read_result(first.report, [*frames, conventions.FRAME, *self._streams.frames(first)])
         shown = await self._without_secrets(result, source.hidden)
         if shown != result:
             notes.add("result.json holds the value of a secret, which arrives as ***.")

@@ -120,9 +120,9 @@ def _of_ranks(state: JobState) -> dict[str, str]:
             key = key_of(cause.partition(" preemption:")[0])
             found.setdefault(key, f"Rank {rank.number} has no node: {cause}")
         for reason, message in waits_of(rank):
-            # The kubelet swings between these two for as long as a pull fails.
-            key = "ErrImagePull" if reason == "ImagePullBackOff" else reason
-            found.setdefault(key, f"Rank {rank.number} cannot start: {reason}: {message}")
+            found.setdefault(
+                key_of_wait(reason, message), f"Rank {rank.number} cannot start: {reason}: {message}"
+            )
     return found
 
 
@@ -144,6 +144,14 @@ def _of_containers(rank: Rank) -> dict[str, str]:
             f"{rank.main_ending.get('exitCode')}. Its pod waits for {', '.join(others)} to end."
         )
     return found
+
+
+def key_of_wait(reason: str, message: str) -> str:
+    """Return a key for why a container waits."""
+    if reason == "CreateContainerConfigError":  # Its message names the Secret or the key that is missing.
+        return key_of(message)
+    # The kubelet swings between these two for as long as a pull fails.
+    return "ErrImagePull" if reason == "ImagePullBackOff" else reason
 
 
 def waits_of(rank: Rank) -> list[tuple[str, str]]:

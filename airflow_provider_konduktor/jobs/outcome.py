@@ -57,7 +57,8 @@ class Failure:
     last_lines: list[str] = field(default_factory=list)
 
     def error(self) -> exceptions.KonduktorError:
-        kind: type[exceptions.KonduktorError] = getattr(exceptions, self.kind)
+        # A triggerer that was upgraded first may name an error that this worker lacks.
+        kind: type[exceptions.KonduktorError] = getattr(exceptions, self.kind, exceptions.JobFailed)
         if issubclass(kind, exceptions.JobFailed):
             return kind(self.summary, self.rank, self.node, self.exit_code, self.last_lines)
         return kind(self.summary)

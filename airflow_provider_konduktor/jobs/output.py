@@ -85,6 +85,10 @@ class LogStreams:
             (list(each.recent) for each in reversed(self._readers.values()) if each.source == source), []
         )
 
+    def frames(self, rank: Rank) -> list[str]:
+        """Return the lines of a result that were streamed from a rank's pod."""
+        return [line for each in self._readers.values() if each.rank.uid == rank.uid for line in each.frames]
+
     def close(self) -> None:
         """Read what there is, and wait for no more."""
         self.closing = True

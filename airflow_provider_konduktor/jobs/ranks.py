@@ -13,12 +13,14 @@ from airflow_provider_konduktor.cluster.logs import LogSource
 from airflow_provider_konduktor.jobs.report import Report
 from airflow_provider_konduktor.manifests.conventions import (
     ATTEMPT_LABEL,
+    CONTAINER,
     JOBSET_NAME_LABEL,
     POD_INDEX,
     Object,
 )
 
 JOBSET = "jobset.sigs.k8s.io/"
+OOM_KILLED = "OOMKilled"
 OF_THE_DISK = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
 
 
@@ -158,7 +160,9 @@ class Rank:
     @property
     def main_container(self) -> str:
         chosen = self.pod["metadata"].get("annotations", {}).get("kubectl.kubernetes.io/default-container")
-        return str(chosen or self.pod["spec"]["containers"][0]["name"])
+        names = [each["name"] for each in self.pod["spec"]["containers"]]
+        # A webhook may put its own container first.
+        return str(CONTAINER if CONTAINER in names else chosen or names[0])
 
     @property
     def containers(self) -> list[Object]:
@@ -171,6 +175,28 @@ class Rank:
         """How its main container ended, or {}. The pod may live on, for its other containers."""
         states = (each["state"] for each in self.containers if each["name"] == self.main_container)
         return next((state["terminated"] for state in states if "terminated" in state), {})
+
+    @property
+    def own_containers(self) -> list[Object]:
+        """The status of each container but the sidecars, whose ends do not decide the pod's."""
+        sidecars = {
+            each["name"] for each in self.pod["spec"].get("initContainers", ()) if each.get("restartPolicy")
+        }
+        return [each for each in self.containers if each["name"] not in sidecars]
+
+    @property
+    def hides_an_oom_kill(self) -> bool:
+        """Whether its pod succeeded although the kernel killed one of its processes for lack of memory."""
+        endings = (each["state"].get("terminated", {}) for each in self.own_containers)
+        return self.phase == "Succeeded" and any(each.get("reason") == OOM_KILLED for each in endings)
+
+    @property
+    def hides_a_disruption(self) -> bool:
+        """Whether its pod succeeded only because it exited with 0 when it was evicted or preempted."""
+        target, ended_at = condition(self.pod, "DisruptionTarget"), self.main_ending.get("finishedAt", "")
+        was_running = target.get("status") == "True" and target["lastTransitionTime"] <= ended_at
+        # Our own wrapper exits with 0 only after `run` has ended by itself.
+        return self.phase == "Succeeded" and was_running and self.report is None
 
     @property
     def report(self) -> Report | None:

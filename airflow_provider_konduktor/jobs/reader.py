@@ -15,7 +15,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.jobs.events import Note, Output
 from airflow_provider_konduktor.jobs.last_lines import LAST_LINES, shortened
 from airflow_provider_konduktor.jobs.ranks import Rank, seconds
-from airflow_provider_konduktor.jobs.result import without_frames
+from airflow_provider_konduktor.jobs.result import FRAME_SEARCH_LINES, frames_in, without_frames
 
 # Once its container has ended, a stream gets this long to say more. The end of a log never decides anything.
 LINGER_SECONDS = 3
@@ -43,6 +43,7 @@ class Reader:
         )
         self.cursor = cursor
         self.recent: deque[str] = deque(maxlen=LAST_LINES)
+        self.frames: deque[str] = deque(maxlen=FRAME_SEARCH_LINES)
         self.ended = False
         self.task: asyncio.Task[None]
         self._client = client
@@ -176,6 +177,7 @@ class Reader:
             gap = f"begins at {begins[:19]}Z. If the node has rotated it, earlier lines are missing"
             await self._put(Note(f"The log of {self.label} {gap}."))
         self.cursor, lines = batch.cursor, without_frames(batch.lines)
+        self.frames += frames_in(batch.lines)
         self.recent += shortened(lines[-LAST_LINES:])
         await self._emit(lines)
 

@@ -14,7 +14,7 @@ class Report:
         how: "ended", or "stopped" if the cluster brought the rank down.
         first: The run's first event as rank 0 told it, such as "failed 3". Empty if it told none.
         value: The text of a small result.json.
-        sha256: The checksum of a larger one, which is at the end of the log.
+        sha256: The checksum of one that is at the end of the log, in place of `value` or beside it.
         error: Why the result could not travel.
     """
 

@@ -5,6 +5,9 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from airflow_provider_konduktor.jobs.report import Report
@@ -12,7 +15,7 @@ from airflow_provider_konduktor.manifests.conventions import FRAME
 from airflow_provider_konduktor.spec.tree import MAX_DEPTH
 
 MAX_RESULT_BYTES = 48 * 1024
-# A full result is about 860 frames. The rest is room for the lines of a process left in the background.
+# A full result is about 860 frames, and may come twice. The rest is room for other processes' lines.
 FRAME_SEARCH_LINES = 5000
 # Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.
 RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
@@ -23,6 +26,24 @@ UNSENDABLE = b"::konduktor-unsendable::"
 def without_frames(lines: list[str]) -> list[str]:
     """The first frame may share its line with output that did not end in a line feed."""
     return [line.partition(FRAME)[0] for line in lines if not line.startswith(FRAME)]
+
+
+def frames_in(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if FRAME in line]
+
+
+def needs_frames(report: Report) -> bool:
+    """Return whether the result is in the log, and not also whole in the termination message."""
+    return bool(report.sha256) and not _inline(report)
+
+
+def _inline(report: Report) -> bytes | None:
+    """Return the termination message's copy, unless its checksum shows that Kubernetes has cut it."""
+    # The pod's script ends the last line, whether or not the file did.
+    data = (report.value or "").encode(errors="replace")
+    return next(
+        (each for each in (data, data[:-1]) if hashlib.sha256(each).hexdigest() == report.sha256), None
+    )
 
 
 def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
@@ -37,19 +58,17 @@ def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
         case str():
             raise ValueError("is not a file that the job's user can read")
     if report.sha256:
-        return _parse(_from_frames(log_tail, report.sha256))
+        return _parse(_inline(report) or _from_frames(log_tail, report.sha256))
     return (None, set()) if report.value is None else _parse(report.value.encode())
 
 
 def _from_frames(lines: list[str], sha256: str) -> bytes:
-    frames = "".join(line.partition(FRAME)[2] for line in lines)
-    try:
-        data = base64.b64decode(frames)
-    except ValueError:
-        data = b""
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
-    return data
+    """Return the first whole copy. An empty frame stands between two copies."""
+    for _, frames in groupby((line.partition(FRAME)[2] for line in frames_in(lines)), bool):
+        with suppress(ValueError):
+            if hashlib.sha256(data := base64.b64decode("".join(frames))).hexdigest() == sha256:
+                return data
+    raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
 
 
 def _parse(data: bytes) -> tuple[Any, set[str]]:

@@ -55,7 +55,7 @@ async def write_secret(
             replaced = error.status == 422 and "metadata.uid" in str(error)
             if error.status in (400, 413, 422) and not replaced:
                 raise SpecError(f"The cluster does not accept the Secret {name}. {error}") from None
-            if not (replaced or error.status == 409 or (error.status == 404 and secret)):
+            if error.passing or not (replaced or error.status == 409 or (error.status == 404 and secret)):
                 raise
     raise ClusterError(f"Something keeps making and removing the Secret {namespace}/{name}.")
 

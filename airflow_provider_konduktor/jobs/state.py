@@ -89,12 +89,21 @@ class JobState:
     @cached_property
     def phase(self) -> str:
         if self.ending:
-            return str(self.ending["type"])
+            return FAILED if self._hides_a_failure() else str(self.ending["type"])
         if self._gone:
             return DELETED
         if self.jobset["spec"].get("suspend"):
             return SUSPENDED
         return RUNNING if self._has_started() else PENDING
+
+    def _hides_a_failure(self) -> bool:
+        """Return whether a pod that Kubernetes counts as a success was cut short."""
+        targets = self.jobset["spec"].get("successPolicy", {}).get("targetReplicatedJobs") or self.groups
+        return any(
+            rank.hides_an_oom_kill or (rank.hides_a_disruption and rank.group in targets)
+            for rank in self.ranks
+            if not self.was_replaced(rank)
+        )
 
     def _has_started(self) -> bool:
         if self._is_resuming:

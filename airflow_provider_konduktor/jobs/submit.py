@@ -69,7 +69,7 @@ async def _create(client: Client, item: Object) -> Object | None:
     try:
         return await client.request("POST", path, item, STRICT)
     except ApiError as error:
-        if error.status == 409:
+        if error.status == 409 and not error.passing:
             return None
         if error.status in (400, 413, 422):
             raise SpecError(f"The cluster does not accept the job's {item['kind']}. {error}") from None

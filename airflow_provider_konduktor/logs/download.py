@@ -12,13 +12,15 @@ from pathlib import Path
 
 from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.errors import ApiError, Missing, retrying
-from airflow_provider_konduktor.cluster.hiding import Hidden, Mask, mask_for
+from airflow_provider_konduktor.cluster.hiding import Hidden, mask_for
 from airflow_provider_konduktor.cluster.logs import Cursor, LogSource, as_shown, nanoseconds, read_log
+from airflow_provider_konduktor.cluster.masks import Mask
 from airflow_provider_konduktor.jobs.lookup import pods_of
 from airflow_provider_konduktor.jobs.outcome import JobRef
 from airflow_provider_konduktor.jobs.ranks import Rank, groups_of
 from airflow_provider_konduktor.jobs.result import without_frames
 from airflow_provider_konduktor.logs.finding import Found
+from airflow_provider_konduktor.logs.fingerprints import read_fingerprints
 from airflow_provider_konduktor.logs.store import Entry, LogStore
 from airflow_provider_konduktor.manifests.conventions import CONTAINER, REPLICATED_JOB, Object, pod_templates
 
@@ -153,15 +155,14 @@ class _Download:
                     self._stored[key], piece.began = piece, piece.began or lacking[0].time
                     piece.add(mask(as_shown(entry.text)) for entry in lacking)
 
-    async def _mask(self) -> Mask:
-        found = self._found
+    async def _mask(self) -> Callable[[str], str]:
+        found, stored = self._found, Mask()
+        stored.add_fingerprints(await read_fingerprints(self._client, found.namespace))
         if not found.jobset:
-            self.notes.append(
-                f"{found.name} is gone, so if it printed a secret, that can no longer be hidden."
-            )
-            return Mask()
+            return stored
         template: Object = {"metadata": {}} | pod_templates(found.jobset)[0]
-        return await mask_for(self._client, Hidden.of(found.namespace, found.name, template))
+        present = await mask_for(self._client, Hidden.of(found.namespace, found.name, template))
+        return lambda text: stored(present(text))
 
     def assemble(self, folder: Path) -> list[str]:
         """A rank's pods follow one another in one file. No reader ever finds half of one."""

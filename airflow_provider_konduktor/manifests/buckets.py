@@ -13,12 +13,16 @@ from airflow_provider_konduktor.spec.buckets import GS, S3, BucketUrl
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.spec.patches import RCLONE
 
-UPLOADS = "uploads"
 AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 def output_uri(bucket: BucketUrl, job: str) -> str:
     return str(bucket / "outputs" / job)
+
+
+def uploads_place(loaded: LoadedTask) -> BucketUrl | None:
+    """Return where the task's large local files go. A server needs its own for as long as it runs."""
+    return (bucket := loaded.layers.bucket) and bucket / ("servers" if loaded.task.server else "uploads")
 
 
 def schemes_of(loaded: LoadedTask) -> set[str]:
@@ -34,7 +38,9 @@ def buckets_part(
     part, access = Part(), supplies.access
     if not (schemes := schemes_of(loaded) | ({access.scheme} if access else set())):
         return part
-    part.scripts += ["rclone.sh", "command.sh"]
+    part.scripts += ["rclone.sh", "outage.sh", "command.sh"]
+    # Here, and not with the entrypoint's variables, since an init container reaches buckets too.
+    part.variables["_KONDUKTOR_BUCKET_SECONDS"] = loaded.task.resources.job_config.setup_seconds
     part.containers.append(
         {
             "name": RCLONE,
@@ -57,9 +63,9 @@ def buckets_part(
         part.texts["authority.pem"] = access.authority
     if access and not access.verify_tls:
         part.variables["RCLONE_NO_CHECK_CERTIFICATE"] = "true"
-    if bucket := loaded.layers.bucket:
-        part.variables["_KONDUKTOR_UPLOADS"] = str(bucket / UPLOADS)
-    if bucket and not loaded.task.server:
+    if place := uploads_place(loaded):
+        part.variables["_KONDUKTOR_UPLOADS"] = str(place)
+    if (bucket := loaded.layers.bucket) and not loaded.task.server:
         _add_places(part, loaded, identity, supplies, bucket)
     return part
 
@@ -112,7 +118,10 @@ def _add_places(
 ) -> None:
     outputs, checkpoints = output_uri(bucket, identity.name), str(bucket / "checkpoints" / identity.lineage)
     part.scripts.append("outputs.sh")
-    part.notes.append(f"Its outputs go to {outputs}.")
+    if loaded.task.resources.job_config.discard_outputs:
+        part.variables["_KONDUKTOR_DISCARD_OUTPUTS"] = "yes"
+    else:
+        part.notes.append(f"Its outputs go to {outputs}.")
     part.variables |= {
         "KONDUKTOR_OUTPUT_URI": outputs,
         "KONDUKTOR_CHECKPOINT_URI": checkpoints,

@@ -19,13 +19,14 @@ from airflow_provider_konduktor.manifests.placement.choice import place
 from airflow_provider_konduktor.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor.manifests.secrets import marked_part, named_part
 from airflow_provider_konduktor.manifests.supplies import Site, Supplies
+from airflow_provider_konduktor.shell.failures import with_checks
+from airflow_provider_konduktor.shell.parser import TooManyCommands, parse
 from airflow_provider_konduktor.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor.spec.patches import CONTAINER
+from airflow_provider_konduktor.spec.scripts import MAX_SCRIPT_BYTES
 from airflow_provider_konduktor.spec.tree import dig
 
-SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh")
-# A Secret holds 1 MiB, and our own scripts take their share.
-MAX_SCRIPT_BYTES = 1_000_000
+SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh", "unsaved.sh")
 MAX_SECRET_BYTES = 1 << 20
 # Past 1.5 MiB the API server answers 500, which would be tried again for minutes.
 MAX_OBJECT_BYTES = 1 << 20
@@ -103,18 +104,53 @@ def dependent(loaded: Loaded, identity: Identity, kind: str, name: str, **conten
     return {"apiVersion": "v1", "kind": kind, "metadata": about, **content}
 
 
-def file_secrets(loaded: LoadedTask, identity: Identity, whole: Part, supplies: Supplies) -> list[Object]:
+def file_secrets(
+    loaded: LoadedTask, identity: Identity, whole: Part, supplies: Supplies, draft: Draft
+) -> list[Object]:
+    """Return the Secrets of the scripts and of the packed files. Warnings are added to `draft`."""
     task, job = loaded.task, identity.name
     if (size := len((task.setup + task.run).encode())) > MAX_SCRIPT_BYTES:
         raise loaded.error("run", f"and setup hold {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}.")
-    scripts = {
-        name: (files(__package__) / "scripts" / name).read_text() for name in (*SCRIPTS, *whole.scripts)
-    }
+    scripts = {name: _own_script(name) for name in (*SCRIPTS, *whole.scripts)}
     scripts |= {"setup.sh": task.setup, "run.sh": task.run} | whole.texts
+    scripts |= _checked_scripts(loaded, scripts, draft)
     objects = [dependent(loaded, identity, "Secret", conventions.scripts_secret(job), stringData=scripts)]
     if data := archives_data(loaded, supplies):
         objects.append(dependent(loaded, identity, "Secret", conventions.files_secret(job), data=data))
     return objects
+
+
+def _own_script(name: str) -> str:
+    return (files(__package__) / "scripts" / name).read_text()
+
+
+def _checked_scripts(loaded: LoadedTask, scripts: dict[str, str], draft: Draft) -> dict[str, str]:
+    """Return the copies of `setup` and `run` that record their failures, with the script that they load."""
+    copies = {}
+    for key in ("setup", "run"):
+        try:
+            script = parse(scripts[f"{key}.sh"])
+        except TooManyCommands as error:
+            raise loaded.error(key, f"{error}.") from None
+        if script.problem:
+            cause = f"cannot be parsed {script.problem}. Of that part, only the last exit code counts."
+            draft.warnings.append(str(loaded.error(key, cause)))
+        if (text := with_checks(script, is_run=key == "run")) != script.text:
+            copies[key] = text
+    # Where both do not fit in the Secret, the copy takes the place of the script as it was written.
+    fits = sum(len(each.encode()) for each in (*scripts.values(), *copies.values())) < MAX_SCRIPT_BYTES
+    named = {f"{key}.checked.sh" if fits else f"{key}.sh": text for key, text in copies.items()}
+    return named and named | {"failures.sh": _own_script("failures.sh")}
+
+
+def _other_secret_keys(item: Object, own: str, supplies: Supplies) -> Iterator[tuple[str, str]]:
+    """Yield the Secret and the key of each variable that a pod_config or a manifest takes from a Secret."""
+    yield from sorted(
+        (name, key) for name, key in conventions.secret_keys(item) if name and key and name != own
+    )
+    for container in (each for pod in conventions.pod_specs(item) for each in conventions.containers(pod)):
+        for name in (dig(each, "secretRef", "name") for each in container.get("envFrom", ())):
+            yield from ((name, key) for key in dig(supplies.found, name, "data") or ())
 
 
 def value_secrets(
@@ -136,7 +172,7 @@ def value_secrets(
     if data := {key: value for key, value in data.items() if (name, key) in used}:
         objects.append(dependent(loaded, identity, "Secret", name, data=data))
     hidden: dict[str, list[str]] = {}
-    for secret, key in dict.fromkeys(part.hidden):
+    for secret, key in dict.fromkeys((*part.hidden, *_other_secret_keys(item, name, supplies))):
         if (secret, key) in used or (secret != name and not key.startswith(registry.LOGIN_PREFIX)):
             hidden.setdefault(secret, []).append(key)
     for template in conventions.pod_templates(item) if hidden else ():

@@ -28,7 +28,7 @@ def live_path(index: int) -> str:
 def files_part(loaded: LoadedTask, job: str, supplies: Supplies) -> Part:
     part = Part()
     if lines := list(_lines(loaded, supplies)):
-        part.scripts += ["files.sh", "rclone.sh"]
+        part.scripts += ["files.sh", "rclone.sh", "outage.sh"]
         part.texts["files"] = "".join(lines)
     for index, mount in _listed(loaded):
         if isinstance(mount.source, BucketUrl):

@@ -43,7 +43,7 @@ def task_draft(
     item = jobset(loaded, identity, pod, whole.annotations)
     secrets = value_secrets(loaded, identity, item, whole, supplies)
     barrier = [_barrier(loaded, identity)] if task.gang_size > 1 else []
-    files = file_secrets(loaded, identity, whole, supplies)
+    files = file_secrets(loaded, identity, whole, supplies, draft)
     draft.objects = [*files, *barrier, *secrets, checked(loaded, item)]
     if barrier:
         draft.warnings += fabric_warnings(item)

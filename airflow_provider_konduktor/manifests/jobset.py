@@ -13,6 +13,12 @@ DO_NOT_EVICT = {
     "karpenter.sh/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 }
+# A mesh's proxy must be a native sidecar. As a plain container it would keep a finished pod running for ever.
+NATIVE_SIDECARS = {
+    "sidecar.istio.io/nativeSidecar": "true",
+    "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
+    "config.beta.linkerd.io/proxy-enable-native-sidecar": "true",
+}
 
 
 def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dict[str, str]) -> Object:
@@ -23,7 +29,7 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
         about["annotations"][STALL_ANNOTATION] = str(stall)
     if layers.bucket:
         about["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
-    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT | annotations}, own)
+    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}, own)
     on_pods["labels"] = metadata.without_ours(on_pods["labels"]) | identity.labels
     free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
     job = {

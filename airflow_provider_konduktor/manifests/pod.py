@@ -17,6 +17,7 @@ from airflow_provider_konduktor.manifests.resources import (
     drop_lower_limits,
 )
 from airflow_provider_konduktor.manifests.supplies import Site
+from airflow_provider_konduktor.manifests.unsaved import NO_BUCKET, loses_outputs
 from airflow_provider_konduktor.spec.config import IGNORED_ACCOUNTS, NO_ACCOUNT
 from airflow_provider_konduktor.spec.files import WORKDIR
 from airflow_provider_konduktor.spec.load import LoadedTask
@@ -71,6 +72,8 @@ def pod_spec(
     main["env"] += variables.for_entrypoint(
         loaded, identity.name, grace, 1 + len(pod.get("initContainers", ()))
     )
+    if loses_outputs(loaded, pod):
+        main["env"] += variables.entries({NO_BUCKET: "yes"})
     return pod, notes
 
 

@@ -8,12 +8,14 @@ from airflow_provider_konduktor.manifests.supplies import Site
 from airflow_provider_konduktor.spec.load import LoadedTask
 from airflow_provider_konduktor.spec.patches import TAILSCALE
 
+SSH_KEYS = ("ssh-key", "ssh-host-key")
+
 
 def ssh_part(loaded: LoadedTask, job: str) -> Part:
     part, gpus = Part(), loaded.task.resources.accelerators
     if not loaded.layers.ssh:
         return part
-    for name in ("ssh-key", "ssh-host-key"):
+    for name in SSH_KEYS:
         # In one Secret, so that a repair cannot part them.
         for key, text in zip((name, f"{name}.pub"), _key_pair(), strict=True):
             part.keep_as_file(job, key, text)

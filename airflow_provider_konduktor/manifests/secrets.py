@@ -1,8 +1,10 @@
 """The secrets that a job names, and Konduktor's three kinds of Secret."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from airflow_provider_konduktor.exceptions import SecretError
 from airflow_provider_konduktor.manifests.conventions import HOME, PRIVATE_DIR, Object
@@ -12,16 +14,49 @@ from airflow_provider_konduktor.manifests.supplies import Supplies
 from airflow_provider_konduktor.spec.fields import RESERVED_PREFIXES, listed
 from airflow_provider_konduktor.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor.spec.secrets import SECRET
+from airflow_provider_konduktor.spec.substitution import VARIABLE
 from airflow_provider_konduktor.spec.text import as_text
 
 KIND_LABEL, BASENAME_LABEL = "trainy.ai/secret-kind", "trainy.ai/secret-basename"
 ENV, FILES, GIT_SSH = KINDS = ("env", "default", "git-ssh")
 GIT_KEY, ZIP_KEY, TAILSCALE_KEY = "gitkey", "payload.zip", "TS_AUTHKEY"
 PASSWORD = f"{LOGIN_PREFIX}PASSWORD"
-GIT_SSH_COMMAND = (
-    f"ssh -i {PRIVATE_DIR}/git-ssh-secret/{GIT_KEY} -o IdentitiesOnly=yes "
-    f"-o StrictHostKeyChecking=accept-new -o UserKnownHostsFile={PRIVATE_DIR}/known_hosts"
-)
+KNOWN_HOSTS_KEY = "known_hosts"
+# The keys that these hosts publish. Any other host's must be in the Secret, or known to the user of ssh.
+PUBLIC_HOST_KEYS = """\
+github.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl
+gitlab.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf
+bitbucket.org ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIazEu89wgQZ4bqs3d63QSMzYVa0MuJ2e2gKTKqu+UUO
+"""
+# The user name and the password in a URL. A name with no password is a token if it is long.
+URL_LOGIN = re.compile(r"://(?:[^\s/:@]{0,256}:([^\s/]{1,4096})|([^\s/:@]{16,4096}))@")
+PUBLIC_HEADER = re.compile(r"accept.*|content-.*|host|user-agent", re.I)
+
+
+def git_ssh_options(key_file: str, known_hosts: str) -> list[str]:
+    """Return the options with which ssh logs in with that key, and only to a host whose key it knows."""
+    settings = (
+        "IdentitiesOnly=yes",
+        "BatchMode=yes",
+        "StrictHostKeyChecking=yes",
+        f"GlobalKnownHostsFile={known_hosts}",
+    )
+    return ["-i", key_file, *(word for each in settings for word in ("-o", each))]
+
+
+def header_secrets(name: str, value: str, variables: Container[str] | None = None) -> list[tuple[int, int]]:
+    """Return the start and end of each part of a header's value that may be a credential.
+
+    That is all but its scheme and its references to `variables`, or to any variable if that is None.
+    """
+    if PUBLIC_HEADER.fullmatch(name):
+        return []
+    spans, start = [], len(found[0]) if (found := re.match(r"(?i)(?:bearer|basic|token) +", value)) else 0
+    for each in VARIABLE.finditer(value):
+        if variables is None or (each[1] or each[2]) in variables:
+            spans.append((start, each.start()))
+            start = each.end()
+    return [(first, last) for first, last in (*spans, (start, len(value))) if value[first:last].strip()]
 
 
 def named_secrets(loaded: Loaded) -> Iterator[tuple[str, str | None]]:
@@ -40,7 +75,16 @@ def written_secrets(given: Any) -> Iterator[str]:
             yield from (as_text(value) for value in entries.values() if value is not None)
         if password := given.get("value") if given.get("name") == PASSWORD else given.get(PASSWORD):
             yield as_text(password)
-    for each in given.values() if isinstance(given, Mapping) else given if isinstance(given, list) else ():
+        for request in (given.get("smoke"), given.get("readiness_probe")):
+            headers = request.get("headers") if isinstance(request, Mapping) else None
+            for name, value in headers.items() if isinstance(headers, Mapping) else ():
+                yield from (as_text(value)[a:b] for a, b in header_secrets(str(name), as_text(value)))
+    elif isinstance(given, str):
+        logins = (password or name for password, name in URL_LOGIN.findall(given))
+        yield from (form for each in logins if not each.startswith("$") for form in (each, unquote(each)))
+    for each in (
+        given.values() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else ()
+    ):
         yield from written_secrets(each)
 
 
@@ -96,7 +140,11 @@ def _folder(part: Part, secret: Object, kind: str) -> str:
         )
         folder = f"{HOME}/default-secrets/{secret['metadata']['labels'].get(BASENAME_LABEL) or name}"
     elif kind == GIT_SSH and GIT_KEY in (secret.get("data") or {}):
-        part.variables["GIT_SSH_COMMAND"] = GIT_SSH_COMMAND
+        files = (f"{PRIVATE_DIR}/git-ssh-secret/{each}" for each in (GIT_KEY, KNOWN_HOSTS_KEY))
+        part.variables["GIT_SSH_COMMAND"] = shlex.join(["ssh", *git_ssh_options(*files)])
+        part.texts[KNOWN_HOSTS_KEY] = PUBLIC_HOST_KEYS
+        if (name, KNOWN_HOSTS_KEY) in part.hidden:
+            part.hidden.remove((name, KNOWN_HOSTS_KEY))
         folder = f"{HOME}/git-ssh-secret"
     else:
         raise SecretError(

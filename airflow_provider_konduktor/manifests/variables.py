@@ -14,6 +14,8 @@ from airflow_provider_konduktor.spec.text import escape_dollars
 # Kubernetes shares this out among a pod's containers, for their termination messages.
 MESSAGE_BYTES = 12 * 1024
 MAX_INLINE_BYTES = 2048
+# The rest of a message that holds a result.
+REPORT_BYTES = 192
 REPORT_PATH = "/dev/termination-log"
 # The entrypoint fills in those that the task leaves empty. Setting them here hides the image's own values.
 SET_IN_THE_POD = (
@@ -119,6 +121,8 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
         "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),
         "_KONDUKTOR_BARRIER_PORT": conventions.BARRIER_PORT,
         "_KONDUKTOR_REPORT": REPORT_PATH,
-        "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - 128, MAX_INLINE_BYTES), 0),
+        "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - REPORT_BYTES, MAX_INLINE_BYTES), 0),
     }
+    if config.stall_seconds:
+        variables["_KONDUKTOR_PROGRESS_SECONDS"] = min(config.stall_seconds / 4, 60)
     return entries(_as_a_replica(variables) if task.server else variables)

@@ -49,11 +49,10 @@ class Adoption:
         if jobset is None and ticket.uid is None and not self.cleared:
             # A create that was cut off may yet land. Under the same name it cannot make a second job.
             return self._submit(session, unfinished=ticket)
-        state = jobset and JobState(jobset, ())
+        state = jobset and _state_of(session, jobset)
         if state and state.phase != DELETED and not self.cleared:
-            if state.phase != FAILED:
+            if state.phase != FAILED and not ticket.reported:
                 return self._adopt(session, ticket, state.jobset)
-            state = session.call(lookup.get_state, state.ref) or state
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
             if not ticket.reported:
                 report_job(self._context["ti"], state.summary(time.time()), FAILED)
@@ -141,3 +140,9 @@ class Adoption:
 
     def _objects(self, session: Session, plan: Plan, identity: Identity) -> list[Object]:
         return objects_to_submit(session, plan, identity, self._operator.storage_conn_id, self._log)
+
+
+def _state_of(session: Session, jobset: Object) -> JobState:
+    """With its pods if it has ended, since they say why, and may show a failure that the JobSet does not."""
+    state = JobState(jobset, ())
+    return (session.call(lookup.get_state, state.ref) or state) if state.ending else state

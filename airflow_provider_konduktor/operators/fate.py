@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-from airflow.sdk import Context, RetryAction
+from airflow.sdk import Context, RetryAction, RetryDecision, RetryPolicy
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTerminated, AirflowTaskTimeout
 
 from airflow_provider_konduktor import task_states
@@ -63,10 +63,33 @@ def _will_retry(error: BaseException, context: Context) -> bool:
         return False
     if (policy := getattr(context["task"], "retry_policy", None)) is None:
         return True
+    if not isinstance(policy, _EvaluatedOnce):
+        task: Any = context["task"]
+        policy = task.retry_policy = _EvaluatedOnce(policy)
     try:
-        decision = policy.evaluate(
-            exception=error, try_number=ti.try_number, max_tries=ti.max_tries, context=context
-        )
+        decision = policy.evaluate(error, ti.try_number, ti.max_tries, context)
     except Exception:
         return True
     return bool(decision.action != RetryAction.FAIL)
+
+
+class _EvaluatedOnce(RetryPolicy):
+    """Gives Airflow the decision that the job was kept or stopped by. A policy may not answer alike twice."""
+
+    def __init__(self, policy: RetryPolicy) -> None:
+        self._policy = policy
+        self._decision = Future[RetryDecision]()
+
+    def evaluate(
+        self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
+    ) -> RetryDecision:
+        if not self._decision.done():
+            try:
+                self._decision.set_result(
+                    self._policy.evaluate(
+                        exception=exception, try_number=try_number, max_tries=max_tries, context=context
+                    )
+                )
+            except Exception as error:
+                self._decision.set_exception(error)
+        return self._decision.result()

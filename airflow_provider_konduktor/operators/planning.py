@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, Context
+from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.execution_time.context import context_to_airflow_vars
 
 from airflow_provider_konduktor.exceptions import SpecError
@@ -22,6 +24,7 @@ from airflow_provider_konduktor.spec.layers import Defaults
 from airflow_provider_konduktor.spec.load import Loaded, load_spec
 from airflow_provider_konduktor.spec.source import Excerpt, is_yaml_text, read_spec
 from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor.spec.tree import MAX_DEPTH
 from airflow_provider_konduktor.templating import Renderer, mapped_from_xcom, unwrap_spec
 
 if TYPE_CHECKING:
@@ -44,8 +47,21 @@ def render_arguments(operator: SpecOperator, context: Context, resolved_ids: Col
         for name in operator._rendered_by_us[1:]:
             if name not in final:
                 setattr(operator, name, renderer.argument(getattr(operator, name), name))
+        if isinstance(operator.namespace, str):  # A trigger's arguments cannot hold a subclass.
+            operator.namespace = str(operator.namespace)
     finally:
         _hide_written_secrets(operator, context)
+        for name in operator._rendered_by_us:
+            value = getattr(operator, name)
+            if isinstance(value, dict) and redact(value, name, MAX_DEPTH) != redact(value, name):
+                setattr(operator, name, _DeeplyMasked(value))
+
+
+class _DeeplyMasked(UserDict[str, Any]):
+    """A dict whose rendered field is masked at any depth. Airflow itself stops at five levels."""
+
+    def serialize(self) -> object:
+        return redact(self.data, max_depth=MAX_DEPTH)
 
 
 def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
@@ -53,7 +69,7 @@ def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
     spec, templated = unwrap_spec(operator.spec)
     given = [spec, operator.overrides, {"envs": operator.envs}]
     text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
-    if "secrets" in text or LOGIN_PREFIX in text:
+    if any(each in text for each in ("secrets", LOGIN_PREFIX, "headers", "@")):
         # As typed too, since a template that fails leaves the text as it is.
         for templates in (None, templates_of(operator, context)) if templated else (None,):
             with suppress(SpecError):  # It is raised again when the spec is loaded.
@@ -62,6 +78,10 @@ def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
                 )
     for value in written_secrets(given):
         hide(value)
+        # YAML indents the lines of a value, so the text does not hold that value as it is.
+        lines = value.strip().splitlines()
+        if lines[1:] and (start := text.find(lines[0])) >= 0:
+            hide("\n".join(text[start:].split("\n")[: len(lines)]))
 
 
 def load(

@@ -17,7 +17,15 @@ from airflow_provider_konduktor.hooks.references import fetch
 from airflow_provider_konduktor.hooks.session import open_session
 from airflow_provider_konduktor.jobs.secrets import write_secret
 from airflow_provider_konduktor.manifests.drafts import MAX_SECRET_BYTES
-from airflow_provider_konduktor.manifests.secrets import ENV, FILES, GIT_KEY, GIT_SSH, ZIP_KEY, is_variable
+from airflow_provider_konduktor.manifests.secrets import (
+    ENV,
+    FILES,
+    GIT_KEY,
+    GIT_SSH,
+    KNOWN_HOSTS_KEY,
+    ZIP_KEY,
+    is_variable,
+)
 from airflow_provider_konduktor.operators.places import allowed_paths, dag_folder
 from airflow_provider_konduktor.spec.fields import object_name
 from airflow_provider_konduktor.spec.secrets import (
@@ -71,9 +79,10 @@ def _value(
     if not re.fullmatch(SECRET_KEY, key, re.A) or (kind == ENV and not is_variable(key)):
         what = "variable" if kind == ENV else "file in a Secret"
         raise SpecError(f"data has a key that cannot name a {what}: {key[:20]!r}. Use letters, digits and _.")
-    if kind == GIT_SSH and key != GIT_KEY:
+    if kind == GIT_SSH and key not in (GIT_KEY, KNOWN_HOSTS_KEY):
         raise SpecError(
-            f'A {GIT_SSH} Secret has one key, {GIT_KEY}, as in {{"{GIT_KEY}": "variable:deploy_key"}}.'
+            f"A {GIT_SSH} Secret has the keys {GIT_KEY} and {KNOWN_HOSTS_KEY}, "
+            f'as in {{"{GIT_KEY}": "variable:deploy_key"}}.'
         )
     if given is None:
         return None

@@ -25,7 +25,7 @@ from airflow_provider_konduktor.reporting import conclude_rollout, log_event, re
 from airflow_provider_konduktor.serving import lookup, settle
 from airflow_provider_konduktor.serving.begin import begin
 from airflow_provider_konduktor.serving.follow import Following
-from airflow_provider_konduktor.serving.outcome import NO_CONTACT, DeploymentSummary, Ending, RolloutRef
+from airflow_provider_konduktor.serving.outcome import DeploymentSummary, Ending, RolloutRef
 from airflow_provider_konduktor.serving.plan import ServerPlan, rollout_id
 from airflow_provider_konduktor.serving.record import Record, Terms
 from airflow_provider_konduktor.serving.scores import checked_metadata
@@ -216,7 +216,7 @@ class TaskRollout:
         raise TaskDeferred(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def _after_turn(self, ending: Ending) -> None:
-        if ending.failure and ending.failure.reason == NO_CONTACT:
+        if ending.failure and ending.failure.is_of_the_wait:
             raise ending.failure.error()
         if ending.rollout:
             self._log.info(
@@ -224,7 +224,7 @@ class TaskRollout:
             )
 
     def _finish(self, ending: Ending) -> dict[str, Any]:
-        self._settled = not (ending.failure and ending.failure.reason == NO_CONTACT)
+        self._settled = not (ending.failure and ending.failure.is_of_the_wait)
         return conclude_rollout(self._log, self._context, ending)
 
     def _withdraw(self, ref: RolloutRef, reason: str) -> None:

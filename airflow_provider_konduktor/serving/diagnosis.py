@@ -9,9 +9,16 @@ from airflow_provider_konduktor.cluster.client import Client
 from airflow_provider_konduktor.cluster.hiding import mask_for
 from airflow_provider_konduktor.cluster.redaction import redacted
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.jobs.complaints import HOPELESS, INCIDENTAL, PASSES_AT_ONCE, key_of, time_of
+from airflow_provider_konduktor.jobs.complaints import (
+    HOPELESS,
+    INCIDENTAL,
+    PASSES_AT_ONCE,
+    key_of,
+    reason_of,
+    time_of,
+)
 from airflow_provider_konduktor.jobs.diagnosis import Casualty, cause_of, duration
-from airflow_provider_konduktor.jobs.obstacles import HOPELESS_WAITS, waits_of
+from airflow_provider_konduktor.jobs.obstacles import HOPELESS_WAITS, key_of_wait, waits_of
 from airflow_provider_konduktor.jobs.ranks import condition, has_ended
 from airflow_provider_konduktor.jobs.sightings import Sightings
 from airflow_provider_konduktor.manifests.conventions import Object
@@ -48,7 +55,7 @@ class Diagnosis:
         self._state = state
         # The latest of each pod and reason.
         self._warnings = {
-            (each["involvedObject"].get("uid"), each["reason"]): each.get("message", "").strip()
+            (each["involvedObject"].get("uid"), reason_of(each)): each.get("message", "").strip()
             for each in sorted(warnings, key=time_of)
         }
         self._unready = [each for each in state.new_pods if each.ready_at is None]
@@ -85,7 +92,7 @@ class Diagnosis:
             cause = cause.removesuffix(" no new claims to deallocate,")
             yield key_of(cause), f"has no node: {cause}{self._remedy if NO_PLACE.search(cause) else ''}"
         for reason, message in _waits(replica):
-            yield reason, f"cannot start: {reason}: {message}"
+            yield key_of_wait(reason, message), f"cannot start: {reason}: {message}"
         for status in replica.containers:
             if status.get("restartCount") and (ending := ending_of(status)):
                 yield (

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_konduktor.cluster.pool import Cluster
-from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 from airflow_provider_konduktor.jobs.diagnosis import duration
 from airflow_provider_konduktor.jobs.events import Bookmark, Note, Output, Progress
 from airflow_provider_konduktor.jobs.follow import sleep_until
@@ -193,7 +193,13 @@ class _Follower:
         self._seen = Setback(summary, fault.reason, replica.name if replica else None, lines)
         if not self._ref.rollout:
             self._end(state.summary(), self._seen)
-        elif told := await settle.give_up(self._cluster, self._ref, self._seen):
+            return
+        try:
+            told = await settle.give_up(self._cluster, self._ref, self._seen)
+        except KonduktorError as error:
+            error.args = (f"{summary} It could not be rolled back. {error}",)
+            raise
+        if told:
             await settle.tidy(self._cluster, self._ref)
             self._end(None, told)
         else:  # Another follower has ended it.

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, RolloutFailed
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, RolloutFailed, SpecError
 from airflow_provider_konduktor.jobs.outcome import known_keys
 
-# The reason of a failure that is the wait's own, and says nothing of the rollout.
-NO_CONTACT = "ClusterError"
+# By the reason that it is given, each error that ends the wait and leaves the rollout without a verdict.
+WAIT_ERRORS: dict[str, type[KonduktorError]] = {"SpecError": SpecError, "ClusterError": ClusterError}
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,18 @@ class Setback:
     last_lines: list[str] = field(default_factory=list)
     rolled_back: bool = False
 
+    @classmethod
+    def of_the_wait(cls, error: KonduktorError) -> "Setback":
+        return cls(str(error), "SpecError" if isinstance(error, SpecError) else "ClusterError")
+
+    @property
+    def is_of_the_wait(self) -> bool:
+        return self.reason in WAIT_ERRORS
+
     def error(self) -> KonduktorError:
-        return ClusterError(self.summary) if self.reason == NO_CONTACT else RolloutFailed(**asdict(self))
+        return (
+            WAIT_ERRORS[self.reason](self.summary) if self.is_of_the_wait else RolloutFailed(**asdict(self))
+        )
 
 
 @dataclass(frozen=True)

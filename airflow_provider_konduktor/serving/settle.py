@@ -32,7 +32,9 @@ async def racing(attempt: Callable[[], Awaitable[T]]) -> T:
         return await attempt()
 
     return await tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409),
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, ApiError) and error.status == 409 and not error.passing
+        ),
         stop=tenacity.stop_after_attempt(MAX_RACES),
         wait=tenacity.wait_random_exponential(multiplier=0.02, max=1),
         reraise=True,

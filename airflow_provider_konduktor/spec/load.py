@@ -21,6 +21,7 @@ from airflow_provider_konduktor.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor.spec.patches import Containers
 from airflow_provider_konduktor.spec.problems import Findings, located
 from airflow_provider_konduktor.spec.resources import MAX_COMPLETIONS
+from airflow_provider_konduktor.spec.scripts import ScriptQuoting
 from airflow_provider_konduktor.spec.secrets import Reference, read_secret_envs
 from airflow_provider_konduktor.spec.sections import Remark, Section
 from airflow_provider_konduktor.spec.source import Spec, read_spec
@@ -133,6 +134,7 @@ def load_spec(
             )
         kinds.check_purpose(tree, serves)
         tree = _without_envs(with_envs(tree.overridden(changes), added), references)
+        tree = _with_quoted_values(tree, tree, findings)
         if kinds.kind_of(tree) != kind:
             raise SpecError(f"overrides= cannot change the kind of a manifest, which is {kind}.")
         return (
@@ -146,7 +148,15 @@ def load_spec(
     substitution = Substitution(tree.plain().get("envs"), secret_names)
     findings.refuse(tree := substitution.applied(tree), substitution.problems)
     findings.warn(tree, substitution.warnings)
-    return loader.task(tree, pod_changes, default_name, folder, call)
+    pod_changes = pod_changes and _with_quoted_values(pod_changes, tree, findings)
+    return loader.task(_with_quoted_values(tree, tree, findings), pod_changes, default_name, folder, call)
+
+
+def _with_quoted_values(part: Node, tree: Node, findings: Findings) -> Node:
+    quoting = ScriptQuoting(tree.value.get("envs"))
+    quoted = quoting.applied(part)
+    findings.refuse(part, quoting.problems)
+    return quoted
 
 
 def load_layers(defaults: Defaults) -> Layers:

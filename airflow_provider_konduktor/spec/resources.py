@@ -62,9 +62,12 @@ class JobConfig(Section):
         None, description="If above num_nodes, a queue of this many independent pods."
     )
     grace_seconds: Seconds | None = Field(None, description="How long a rank has after SIGTERM.")
-    setup_seconds: Seconds = Field(3600, description="How long a ready rank waits for the others.")
+    setup_seconds: Seconds = Field(3600, description="How long a rank waits for the others, or for a bucket.")
     stall_seconds: Seconds | None = Field(None, description="Stop the job after this much silence.")
     checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
+    discard_outputs: fields.Switch = Field(
+        False, description="Let the output folder's files go with the pod."
+    )
     resume: fields.Switch = Field(True, description="Whether a try goes on from the last one's checkpoint.")
 
 

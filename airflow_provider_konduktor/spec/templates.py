@@ -5,7 +5,7 @@ import itertools
 import re
 import secrets
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,19 +13,31 @@ from jinja2 import Environment, StrictUndefined, TemplateError, TemplateSyntaxEr
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.text import Spliced, as_text, escape_dollars
+from airflow_provider_konduktor.shell.values import Value
+from airflow_provider_konduktor.spec.template_budget import (
+    MAX_RENDERED_CHARACTERS,
+    TOO_LARGE,
+    Budget,
+    listed,
+    with_payments,
+)
+from airflow_provider_konduktor.spec.text import Spliced, as_text
 
-MAX_RENDERED_CHARACTERS = 8 << 20
-# Jinja is slow to compile, and a loop that prints nothing would never reach the limit above.
+# Jinja is slow to compile, and a loop that prints nothing would never grow too large.
 MAX_TAGS = 2_000
 MAX_TOKENS = 20_000
 MAX_STEPS = 50_000
-TOO_LARGE = f"the template grows past the limit of {MAX_RENDERED_CHARACTERS >> 20} MiB"
 # Any other statement can capture output and rework it, or bring in text from elsewhere.
 STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 NONE = "an expression gave None. Put its line inside {% if %}, or add `| default('', true)` for empty text"
+# No template can hold this, and one fixed string lets Jinja reuse its lexer.
+NO_COMMENTS = "\0#"
 LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}, or pass spec=literal(...)."
+
+
+class _ShellCode(str):
+    """What the filter `shell_code` gives."""
 
 
 def count_tags(source: str) -> int:
@@ -42,21 +54,18 @@ class Rendered:
 
     text: str
     marked_lines: list[str] = field(default_factory=list)
-    values: list[str] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
     nonce: str = field(default_factory=lambda: "k" + secrets.token_hex(6))
 
-    def token_for(self, value: str) -> str:
-        self.values.append(value)
+    def token_for(self, text: str, is_code: bool = True) -> str:
+        self.values.append(Value(text, is_code))
         return f"{self.nonce}v{len(self.values) - 1}x"
 
     def fill(self, text: str) -> str:
         if self.nonce not in text:
             return text
-        token = re.compile(rf"{self.nonce}v(\d+)x")
-        return Spliced.of(
-            token.sub(lambda found: self.values[int(found[1])], text),
-            token.sub(lambda found: escape_dollars(self.values[int(found[1])]), text),
-        )
+        parts = re.split(rf"{self.nonce}v(\d+)x", text)
+        return Spliced.of(self.values[int(each)] if index % 2 else each for index, each in enumerate(parts))
 
     def source_line(self, index: int) -> int:
         """The line of the file that gave the rendered text's line `index`, which counts from 0."""
@@ -82,9 +91,25 @@ class Templates:
         on_pull: Callable[..., None] | None = None,
     ) -> None:
         self._context = context
-        self._environment = environment or SandboxedEnvironment(undefined=StrictUndefined)
-        self._on_pull = on_pull
         self._last_value: object = None
+        # The limits hold for all of a task's templates together.
+        self._tags_left, self._room, self._budget = MAX_TAGS, MAX_RENDERED_CHARACTERS, Budget()
+        guarded: Any = (environment or SandboxedEnvironment(undefined=StrictUndefined)).overlay(
+            autoescape=False, keep_trailing_newline=True, optimized=False
+        )
+        guarded.filters = guarded.filters | {
+            "shell_code": lambda value: value if value is None else _ShellCode(as_text(value))
+        }
+        self._budget.guard(guarded)
+        guarded_call = guarded.call
+
+        def call(context: object, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+            if on_pull and getattr(function, "__name__", None) == "xcom_pull":
+                on_pull(*arguments, **keywords)
+            return guarded_call(context, function, *arguments, **keywords)
+
+        guarded.call = call
+        self._environment: Environment = guarded
 
     def string(self, source: str, where: str) -> str:
         """Render one value."""
@@ -114,10 +139,13 @@ class Templates:
     def _render(
         self, source: str, rendered: Rendered, place: Callable[[int], str], mark_lines: bool = False
     ) -> str:
-        if count_tags(source) > MAX_TAGS:
+        self._tags_left -= count_tags(source)
+        if self._tags_left < 0:
             raise SpecError(f"{place(1)}: Jinja: there are more tags than the limit of {MAX_TAGS:,}.")
-        environment = self._overlay(rendered, room=MAX_RENDERED_CHARACTERS)
+        environment = self._overlay(rendered)
         try:
+            if mark_lines and source.count("\n") * len(f"{rendered.nonce}l100000x") > MAX_RENDERED_CHARACTERS:
+                raise ValueError(TOO_LARGE)
             if next(itertools.islice(environment.lex(source), MAX_TOKENS, None), None):
                 raise ValueError(f"the tags have more words and signs than the limit of {MAX_TOKENS:,}")
             tree = environment.parse(source)
@@ -126,7 +154,7 @@ class Templates:
                 _mark_lines(tree, rendered.nonce)
             for loop in list(tree.find_all(nodes.For)):
                 loop.body.append(nodes.Output([nodes.TemplateData("")], lineno=loop.lineno))
-            return _bounded(environment.from_string(tree).generate(self._context))
+            return _bounded(environment.from_string(with_payments(tree, environment)).generate(self._context))
         except TemplateSyntaxError as error:
             cause = str(error.message).rstrip(".")
             raise SpecError(f"{place(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
@@ -138,45 +166,21 @@ class Templates:
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
             raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None
 
-    def _overlay(self, rendered: Rendered, room: int) -> Environment:
+    def _overlay(self, rendered: Rendered) -> Environment:
         # Asking for the context keeps Jinja from calling this while it compiles.
         @pass_context
         def finalize(_: object, value: object) -> str:
-            nonlocal room
             if value is None:
                 raise ValueError(NONE)
-            self._last_value, text = value, as_text(value)
-            if (room := room - len(text)) < 0:
+            self._last_value = value
+            text = value if isinstance(value, str) else as_text(self._budget.read(listed(value)))
+            self._room -= len(text)
+            if self._room < 0:
                 raise ValueError(TOO_LARGE)
-            return rendered.token_for(text)
+            return rendered.token_for(str(text), isinstance(value, _ShellCode))
 
-        environment: Any = self._environment.overlay(
-            finalize=finalize,
-            autoescape=False,
-            keep_trailing_newline=True,
-            comment_start_string=f"{rendered.nonce}#",  # Off, for the sake of shell such as ${#list[@]}.
-        )
-        sandboxed_call = environment.call
-
-        def call(context: object, function: object, /, *arguments: Any, **keywords: Any) -> Any:
-            if self._on_pull and getattr(function, "__name__", None) == "xcom_pull":
-                self._on_pull(*arguments, **keywords)
-            return sandboxed_call(context, function, *arguments, **keywords)
-
-        environment.call = call
-        environment.intercepted_binops, environment.call_binop = frozenset("*"), _multiply
-        return environment  # type: ignore[no-any-return]
-
-
-def _multiply(_context: object, _operator: str, left: Any, right: Any) -> Any:
-    for items, times in ((left, right), (right, left)):
-        if (
-            isinstance(items, Sized)
-            and isinstance(times, int)
-            and len(items) * times > MAX_RENDERED_CHARACTERS
-        ):
-            raise ValueError(TOO_LARGE)
-    return left * right
+        # Comments are off, for the sake of shell such as ${#list[@]}.
+        return self._environment.overlay(finalize=finalize, comment_start_string=NO_COMMENTS)
 
 
 def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) -> None:
@@ -189,10 +193,7 @@ def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) 
 
 def _mark_lines(tree: nodes.Template, nonce: str) -> None:
     """Start each line with its number, so that errors name the right line after a loop or a condition."""
-    literals = list(tree.find_all(nodes.TemplateData))
-    if sum(each.data.count("\n") for each in literals) * len(f"{nonce}l100000x") > MAX_RENDERED_CHARACTERS:
-        raise ValueError(TOO_LARGE)
-    for literal in literals:
+    for literal in tree.find_all(nodes.TemplateData):
         lines = enumerate(literal.data.split("\n"), literal.lineno)
         literal.data = "\n".join(f"{nonce}l{number}x{line}" for number, line in lines)
 

@@ -1,7 +1,10 @@
 """Turn a value into the text that a pod receives."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from typing import Self
+
+from airflow_provider_konduktor.shell.values import Piece, Value
 
 # Jinja's map and select give iterators.
 SEVERAL = (Sequence, Iterator, Set, ValuesView)
@@ -26,21 +29,29 @@ def _json_fallback(value: object) -> object:
 
 
 class Spliced(str):
-    """Text into which a template or an XCom put a `$`.
+    """Text that holds the values of templates. `pieces` tells them from what the author wrote around them."""
 
-    In a variable, a command or an argument, Kubernetes expands $(NAME) and halves $$. `escaped` keeps that
-    from the values that were put in, and leaves it to what the author wrote around them.
-    """
-
-    escaped: str
+    pieces: tuple[Piece, ...]
 
     @classmethod
-    def of(cls, text: str, escaped: str) -> str:
-        if text == escaped:
-            return text
-        spliced = cls(text)
-        spliced.escaped = escaped
+    def of(cls, pieces: Iterable[Piece]) -> Self:
+        pieces = tuple(pieces)
+        spliced = cls("".join(each if isinstance(each, str) else each.text for each in pieces))
+        spliced.pieces = pieces
         return spliced
+
+    @property
+    def values(self) -> list[Value]:
+        return [each for each in self.pieces if isinstance(each, Value)]
+
+    @property
+    def escaped(self) -> str:
+        """The text for a variable or an argument, where Kubernetes expands $(NAME) and halves $$."""
+        return "".join(each if isinstance(each, str) else escape_dollars(each.text) for each in self.pieces)
+
+
+class XComText(Spliced):
+    """Text that is one whole XCom."""
 
 
 def escape_dollars(text: str) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import yaml
 
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.spec.templates import MAX_RENDERED_CHARACTERS, Rendered
+from airflow_provider_konduktor.spec.template_budget import MAX_RENDERED_CHARACTERS
+from airflow_provider_konduktor.spec.templates import Rendered
 from airflow_provider_konduktor.spec.tree import MAX_DEPTH, MAX_PARTS, Node, check_size
 
 # libyaml is ten times as fast, and takes a tab after a colon.

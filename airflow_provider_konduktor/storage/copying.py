@@ -51,7 +51,7 @@ def download(store: Store, url: BucketUrl, target: Path, transfers: Transfers) -
             unfinished.unlink(missing_ok=True)
         return size
 
-    if url.key and store.has(url):
+    if url.key and store.written_at(url):
         target = target / url.key.rpartition("/")[2] if target.is_dir() else target
         step(url.key, target, 0)
         return target

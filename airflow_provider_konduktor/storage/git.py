@@ -13,10 +13,15 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from airflow_provider_konduktor.exceptions import StorageError
+from airflow_provider_konduktor.manifests.secrets import PUBLIC_HOST_KEYS, git_ssh_options
 from airflow_provider_konduktor.spec.files import Repository
 
 # Not ext, which runs a command, nor file, unless the path has been checked.
 PROTOCOLS = "https:http:ssh:git"
+HOST_KEY_REMEDY = (
+    " The host's SSH key is not known, or has changed. Check it with the host's owner, and give its line, "
+    "as `ssh-keyscan` prints it, as the key known_hosts of the task's git-ssh Secret."
+)
 ANSWER = '!f() { echo username=x-access-token; echo "password=$KONDUKTOR_GIT_TOKEN"; }; f'
 
 
@@ -24,6 +29,7 @@ ANSWER = '!f() { echo username=x-access-token; echo "password=$KONDUKTOR_GIT_TOK
 class GitLogin:
     token: str | None = field(default=None, repr=False)
     ssh_key: str | None = field(default=None, repr=False)
+    known_hosts: str = ""
 
 
 def local_path(repository: Repository) -> str | None:
@@ -43,7 +49,8 @@ def clone(repository: Repository, folder: Path, login: GitLogin, check: Callable
             code, output = _run(arguments, folder, variables | {"GIT_ALLOW_PROTOCOL": protocols}, check)
             if code:
                 said = " ".join(re.sub(r"(?<=://)[^/\s]*@", "", output).split())[-600:]
-                raise StorageError(f"Cannot fetch {ref} of {repository}. git says: {said}")
+                remedy = HOST_KEY_REMEDY if "Host key verification failed" in said else ""
+                raise StorageError(f"Cannot fetch {ref} of {repository}. git says: {said}{remedy}")
             return output.strip()
 
         own = PROTOCOLS + (":file" if local_path(repository) else "")
@@ -86,10 +93,11 @@ def _variables(repository: Repository, login: GitLogin, private: Path) -> dict[s
     if login.ssh_key:
         (key_file := private / "key").touch(0o600)
         key_file.write_text(login.ssh_key.replace("\r", "") + "\n")
-        options = "-o IdentitiesOnly=yes -o BatchMode=yes -o StrictHostKeyChecking=accept-new"
-        variables["GIT_SSH_COMMAND"] = (
-            f"{variables.get('GIT_SSH_COMMAND', 'ssh')} -i {shlex.quote(str(key_file))} {options}"
+        (hosts_file := private / "known_hosts").write_text(
+            PUBLIC_HOST_KEYS + login.known_hosts.replace("\r", "")
         )
+        options = shlex.join(git_ssh_options(str(key_file), f'"{hosts_file}" /etc/ssh/ssh_known_hosts'))
+        variables["GIT_SSH_COMMAND"] = f"{variables.get('GIT_SSH_COMMAND', 'ssh')} {options}"
     return variables
 
 

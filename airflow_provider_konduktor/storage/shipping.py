@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from airflow_provider_konduktor.manifests.buckets import UPLOADS
+from airflow_provider_konduktor.manifests.buckets import uploads_place
 from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER, Archive, Supplies
 from airflow_provider_konduktor.spec.buckets import BucketUrl
 from airflow_provider_konduktor.spec.files import Mount, Repository
@@ -23,6 +24,8 @@ from airflow_provider_konduktor.storage.store import Log, Store, Transfers, size
 MAX_PACKED_BYTES = 1_000_000
 # That Secret also lists the parts in the bucket, each on a line of this length.
 LINE_BYTES = 65
+# A lifecycle rule counts days from when a part was written, so a part that is used again is written anew.
+RENEW_AFTER = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,8 @@ class Shipment:
                 with self._reading(mount):
                     if mount.live:
                         _fill_bucket(source, mount.live, carrier, transfers)
-                    elif mount not in self._packed and (bucket := self._loaded.layers.bucket):
-                        supplies.archives[mount] = _upload(
-                            source, _name(mount), bucket / UPLOADS, carrier, transfers
-                        )
+                    elif mount not in self._packed and (place := uploads_place(self._loaded)):
+                        supplies.archives[mount] = _upload(source, _name(mount), place, carrier, transfers)
         return supplies
 
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
@@ -170,9 +171,11 @@ def _upload(source: Source, name: str, where: BucketUrl, carrier: Carrier, trans
     def step(index: int, data: list[bytes]) -> int:
         part = data.pop()  # The pool holds on to a step's arguments for longer than it runs.
         parts[index] = hashlib.sha256(part).hexdigest()
-        if not store.has(where / parts[index]):
-            store.put(where / parts[index], part)
+        if (written_at := store.written_at(url := where / parts[index])) is None:
+            store.put(url, part)
             sent.append(len(part))
+        elif datetime.now(UTC) - written_at > RENEW_AFTER:
+            store.renew(url)
         return len(part)
 
     def steps() -> Iterator[Callable[[], int]]:

@@ -5,6 +5,7 @@ import resource
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,8 +25,11 @@ class Log(Protocol):
 class Store(Protocol):
     """Each method raises StorageError, and may be called from any thread."""
 
-    def has(self, url: BucketUrl) -> bool:
-        """False too where we may not ask."""
+    def written_at(self, url: BucketUrl) -> datetime | None:
+        """Return when an object was written, or None if there is none or we may not ask."""
+
+    def renew(self, url: BucketUrl) -> None:
+        """Copy an object onto itself within the store, so that its age starts again."""
 
     def list(self, url: BucketUrl) -> Iterator[tuple[str, int]]:
         """The key and size of each object under a prefix."""

@@ -8,7 +8,6 @@ from airflow_provider_konduktor.jobs.events import Bookmark
 from airflow_provider_konduktor.serving import settle
 from airflow_provider_konduktor.serving.follow import Following, follow
 from airflow_provider_konduktor.serving.outcome import (
-    NO_CONTACT,
     DeploymentSummary,
     Ending,
     RolloutRef,
@@ -70,7 +69,7 @@ class DeploymentTrigger(FollowingTrigger):
             # As an event, so that the task raises the same error as it would without deferring.
             await saved.end_wait()
             unknown = DeploymentSummary(self.name, self.namespace or "")
-            return Ending(unknown, self.rollout, Setback(str(error), NO_CONTACT))
+            return Ending(unknown, self.rollout, Setback.of_the_wait(error))
         await saved.close(save=True)
         return ending
 

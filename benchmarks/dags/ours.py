@@ -4,7 +4,7 @@ from airflow.sdk import DAG
 
 from airflow_provider_konduktor import KonduktorLaunchOperator
 
-SPEC = {"run": "{{ dag_run.conf.run }}", "resources": {"image_id": "busybox:1.37"}}
+SPEC = {"run": "{{ dag_run.conf.run | shell_code }}", "resources": {"image_id": "busybox:1.37"}}
 
 for mode, deferrable in (("worker", False), ("deferred", True)):
     with DAG(f"ours_{mode}"):

@@ -72,3 +72,11 @@ def test_ctrl_c_leaves_the_job_and_says_how_to_end_it(cli, kube, launch):
     assert (process.returncode, "Traceback" in err) == (130, False)
     assert err.endswith(f"To end it: airflow konduktor down {job.name} -n {kube.namespace}\n")
     assert job.hook.get_job(job.name).state == "Running"
+
+
+def test_launch_fails_for_a_trainer_that_a_later_line_hides_and_runs_no_value(cli, kube):
+    cli.connect(kube)
+    cli.write("a.yaml", task("echo {{ params.x }}\nsh -c 'exit 3' | tee log\necho done"))
+    done = cli("launch", "a.yaml", "--var", "params.x=a; echo INJ", code=1)
+    assert done.out.splitlines()[:2] == ["a; echo INJ", "done"]
+    assert "ended with exit code 3" in done.err

@@ -102,7 +102,8 @@ def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(l
     kube.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits})
     # The kubelet gives such a pod only a moment to stop, so the restart is not always a free one.
     job = launch(
-        "head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999", job_config={"max_restarts": 9}
+        "head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999",
+        job_config={"max_restarts": 9, "discard_outputs": True},
     )
     first = start(job.ref, owned=True)
     assert (

@@ -56,3 +56,20 @@ def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
 @pytest.mark.parametrize("message", ["", "Traceback", "[1]", '{"exit": 1}', "7"])
 def test_someone_elses_termination_message_is_not_a_report(message):
     assert Report.parse(message) is None
+
+
+def framed(data):
+    return [FRAME + each for each in ("", *base64.encodebytes(data).decode().split())]
+
+
+def test_a_whole_copy_is_found_beside_one_that_a_rotation_cut():
+    data = b'"' + b"x" * 3000 + b'"'
+    report = Report(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
+    assert read_result(report, framed(data)[20:] + framed(data))[0] == "x" * 3000
+
+
+def test_a_termination_message_that_was_cut_gives_way_to_the_log():
+    data = b"1" * 18
+    head = f'{{"exit":0,"step":"run","how":"ended","sha256":"{hashlib.sha256(data).hexdigest()}","value":'
+    assert read_result(Report.parse(head + "1" * 9), framed(data))[0] == int(data)
+    assert read_result(Report.parse(head + data.decode() + "\n}"), [])[0] == int(data)

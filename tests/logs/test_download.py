@@ -1,5 +1,6 @@
 """A real job's logs, through the real collector, the real VictoriaLogs and the API server's proxy."""
 
+import base64
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def test_the_log_of_a_deleted_jobset_comes_back_whole(victoria, launcher, kube, 
     for rank in range(2):
         victoria.wait_for(job.pod_name(rank), "end")
     job.hook.delete(job.name)
-    kube.wait_until_empty()
+    wait_until(lambda: not kube.names("jobsets,pods"), "the job to go")
     arguments = {"name": "train", "konduktor_conn_id": job.hook.konduktor_conn_id, "store_delay": 0}
     assert Run(JobSetLogsOperator(task_id="logs", **arguments)).report == {
         "name": job.name,
@@ -59,6 +60,60 @@ def test_the_store_gives_what_the_pods_lack_and_secrets_stay_hidden(victoria, la
     whole = ["attempt 0 ***", f"--- The log goes on in the pod {pod}. ---", "attempt 1 ***", "kept"]
     assert texts(job.hook.download_logs(job.name, tmp_path)) == {"rank-0.log": whole}
     assert [job.hook.logs(job.name, tail=count) for count in (None, 1, 2)] == [whole, whole[-1:], whole[-2:]]
+
+
+def test_a_deleted_jobs_secrets_stay_hidden_and_the_cluster_keeps_no_value(
+    victoria, launcher, kube, s3, tmp_path
+):
+    kube.request(
+        "POST", "secrets", body={"metadata": {"name": "team"}, "stringData": {"SHARED": "canary-shared"}}
+    )
+    run = 'echo "$AWS_SECRET_ACCESS_KEY $OWN $SHARED"; printf %s "$OWN" | base64; echo end'
+    job = launcher(s3, **STORED)(run, secrets=["team", {"OWN": "canary-own"}])
+    job.wait()
+    victoria.wait_for(job.pod_name(0), "end")
+    job.hook.delete(job.name)
+    kube.request("DELETE", "secrets", "team")
+    wait_until(lambda: kube.names("secrets") == ["konduktor-log-masks-0"], "the job's own Secrets to go")
+    hidden = ["*** *** ***", "***==", "end"]
+    assert job.hook.logs(job.name) == hidden
+    assert texts(job.hook.download_logs(job.name, tmp_path)) == {"rank-0.log": hidden}
+    kept = b"".join(map(base64.b64decode, kube.get("secrets")[0]["data"].values())).decode()
+    assert [each for each in ("canary", s3.buckets.secrets["writer"][:6]) if each in kept] == []
+
+
+def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
+    victoria, launcher, kube, monkeypatch
+):
+    monkeypatch.setattr("airflow_provider_konduktor.logs.fingerprints.FULL_CHARACTERS", 1)
+    launch = launcher(**STORED)
+    jobs = [
+        launch("echo $KEY; echo end", secrets={"KEY": f"canary-{each}"}) for each in ("one", "two", "one")
+    ]
+    for job in jobs:
+        job.wait()
+        victoria.wait_for(job.pod_name(0), "end")
+        job.hook.delete(job.name)
+    masks = [
+        each for each in kube.get("secrets") if each["metadata"]["name"].startswith("konduktor-log-masks")
+    ]
+    assert [len(each["data"]) for each in masks] == [1, 1]
+    assert [job.hook.logs(job.name) for job in jobs] == [["***", "end"]] * 3
+
+
+def test_a_second_download_leaves_the_first(launcher, s3, tmp_path):
+    job = launcher(s3)(f"echo one; {HOLD}; echo two")
+    job.wait_for_line("one", 0)
+    firsts = [job.hook.download_logs(job.name, place) for place in (tmp_path, None)]
+    job.release(0)
+    job.wait()
+    seconds = [job.hook.download_logs(job.name, place) for place in (tmp_path, None)]
+    assert seconds[0].location == f"{tmp_path}/{job.name}.2"
+    assert [texts(each[0])["rank-0.log"][:2] for each in (firsts, seconds)] == [["one"], ["one", "two"]]
+    assert [s3.texts(each[1].location)["rank-0.log"][:8] for each in (firsts, seconds)] == [
+        "one\n",
+        "one\ntwo\n",
+    ]
 
 
 def test_with_no_store_it_reads_the_pods_and_says_what_it_cannot(launch, hook, tmp_path):

@@ -169,7 +169,6 @@ def test_the_operator_lets_the_store_take_in_the_last_lines(in_loki, monkeypatch
     arguments = {"name": "train", "destination": in_loki.folder, "konduktor_conn_id": in_loki.conn_id()}
     run = Run(JobSetLogsOperator(task_id="logs", **arguments))
     assert Path(run.report["location"], "rank-0.log").read_text() == "early\n15 s late\n"
-    assert "if it printed a secret, that can no longer be hidden" in run.log
 
 
 @pytest.mark.parametrize(

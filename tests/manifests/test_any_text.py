@@ -73,22 +73,24 @@ def test_every_way_to_give_a_text_makes_the_same_objects(seed):
     assert {name: re.sub(r"\$\$", "$", found[name]) for name in named(values)} == named(values)
 
     context = {"v": values, "script": script}
-    file = f"run: {{{{ script }}}}\nresources: {{image_id: 'busybox:1.37'}}\nenvs:\n{templated(50, 'A')}"
+    file = "run: {{ script | shell_code }}\nresources: {image_id: 'busybox:1.37'}\nenvs:\n"
+    file += templated(50, "A")
     expressions = named(f"{{{{ v[{index}] }}}}" for index in range(50))
     assert render(file, context=context) == expected
     assert render(file.replace("\n", "\r\n"), context=context) == expected
     assert render(literal(yaml.safe_dump(spec, sort_keys=False))) == expected
-    assert render(task("{{ script }}"), envs=expressions, context=context) == expected
+    assert render(task("{{ script | shell_code }}"), envs=expressions, context=context) == expected
     assert render(task("a"), overrides="{{ spec }}", context={"spec": spec}) == expected
 
 
 def test_in_a_real_pod_of_a_task_file(hook, kube):
     values = texts("task", 300)
     # What follows `exit` is never run, and is compared as the pod finds it.
-    script = f"python -c '{DUMP}' \"$(base64 -w0 $0)\"; exit\n" + "".join(values)
+    script = f"python -c '{DUMP}' \"$(base64 -w0 /konduktor/job/run.sh)\"; exit\n" + "".join(values)
     env = "".join(f"        - {{name: C{index}, value: '{{{{ v[{index}] }}}}'}}\n" for index in range(300))
     file = (
-        f"run: {{{{ script }}}}\nresources: {{image_id: 'python:3.12-slim'}}\nenvs:\n{templated(300, 'B')}"
+        f"run: {{{{ script | shell_code }}}}\nresources: {{image_id: 'python:3.12-slim'}}\n"
+        f"envs:\n{templated(300, 'B')}"
         f"config:\n kubernetes:\n  pod_config:\n   spec:\n    containers:\n      - env:\n{env}"
     )
     job = Job(

@@ -37,7 +37,7 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
     name = "job-a4c9737956"
     # JobSet leaves a Service of its name as it is, and this one gives the pods no names.
     kube("create", "service", "clusterip", name, "--clusterip=None")
-    lookup = f"nc -w 2 {name}-workers-0-0.{name} 1 2>&1; true"
+    lookup = f"nc -w 2 {name}-workers-0-0.{name} 1 2>&1 || true"
     job = Job(hook, kube, hook.launch(task(lookup, num_nodes=2)))
     assert job.name == name
     job.wait()
@@ -105,7 +105,7 @@ def test_a_job_resumed_beside_its_old_pods_meets_again_at_its_new_addresses(laun
         job.wait_for_line("running", rank)
     kube("patch", "jobset", job.name, "--type=merge", '--patch={"spec": {"suspend": true}}')
     wait_until(lambda: not live_pods(kube), "the old pods to be told to stop")
-    second_run = json.dumps({"stringData": {"run.sh": 'echo "$NODE_HOST_IPS"'}})
+    second_run = json.dumps({"stringData": {"run.checked.sh": 'echo "$NODE_HOST_IPS"'}})
     kube("patch", "secret", f"{job.name}-scripts", f"--patch={second_run}")
     kube("patch", "jobset", job.name, "--type=merge", '--patch={"spec": {"suspend": false}}')
     # Kubernetes may count the stopped pods as failed. That is a restart, but a free one.

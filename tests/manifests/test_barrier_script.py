@@ -75,3 +75,24 @@ def test_a_rank_that_cannot_reach_rank_0_for_a_minute_names_networkpolicy(tmp_pa
         "konduktor: the other ranks were not all ready in 62 s (job_config.setup_seconds)",
     ]
     assert (homes[1] / "code").read_text() == "1\n"
+
+
+# As a service mesh's proxy does for a pod that has gone, it accepts each call and closes it.
+BEHIND_A_MESH = """
+ip link set lo up
+nc -ll -p 29490 -e true &
+until nc 127.0.0.1 29490 </dev/null; do sleep 0.1; done
+echo nonce 127.0.0.1,127.0.0.2 > state/roster
+timeout 60 sh "$PWD/job/barrier.sh" outlast
+"""
+
+
+def test_a_rank_sees_that_rank_0_has_gone_although_a_proxy_accepts_its_calls(tmp_path):
+    for name in ("tools", "job", "state"):
+        (tmp_path / name).mkdir()
+    subprocess.run([programs.busybox(), "--install", "-s", tmp_path / "tools"], check=True)
+    for name, text in render(task("true", num_nodes=2))[0]["stringData"].items():
+        (tmp_path / "job" / name).write_text(text)
+    env = {"PATH": f"{tmp_path}/tools:/usr/bin", "_KONDUKTOR_BARRIER_PORT": "29490", "_KONDUKTOR_RANK": "1"}
+    command = ["/usr/bin/unshare", *NAMESPACES, "sh", "-c", BEHIND_A_MESH]
+    assert subprocess.run(command, env=env, cwd=tmp_path).returncode == 0

@@ -41,12 +41,15 @@ def test_resources_become_requests_and_limits(keys, requests, limits):
     assert container["resources"] == {"requests": requests, "limits": limits}
 
 
-def test_a_gpu_pod_tolerates_its_taint_and_asks_not_to_be_evicted():
+def test_a_gpu_pod_tolerates_its_taint_and_asks_for_native_sidecars_and_no_eviction():
     pod = template(render(task("true", accelerators="H100:8")))
     assert {"key": "nvidia.com/gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
     assert pod["metadata"]["annotations"] == {
         "karpenter.sh/do-not-disrupt": "true",
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "sidecar.istio.io/nativeSidecar": "true",
+        "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
+        "config.beta.linkerd.io/proxy-enable-native-sidecar": "true",
     }
     assert pod["spec"]["terminationGracePeriodSeconds"] == 310
 

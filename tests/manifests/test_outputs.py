@@ -24,9 +24,69 @@ def test_every_ranks_files_go_to_one_place_and_none_is_lost_to_a_namesake(launch
         "same": "same\n",
         "log": "0\n",
         "rank-1/log": "1\n",
+        "rank-1/result.json": '{"rank": 1}\n',
         "link": "root:x:0:\n",
         "result.json": '{"rank": 0}\n',
     }
+
+
+SAME_NAMES = """
+    cd $KONDUKTOR_OUTPUT_DIR; echo "all from $RANK" > all.txt; echo same > same.txt; echo $RANK > own-$RANK
+    [ $RANK = 0 ] || for i in 1 2 3 4 5 6 7 8; do echo "part $i from $RANK" > part$i.txt; done
+"""
+
+
+def written_by(ranks):
+    """Each file of SAME_NAMES, as its name and its text."""
+    files = {("same.txt", "same\n")}
+    for rank in ranks:
+        files |= {("all.txt", f"all from {rank}\n"), (f"own-{rank}", f"{rank}\n")}
+        files |= {(f"part{i}.txt", f"part {i} from {rank}\n") for i in range(1, 9) if rank}
+    return sorted(files)
+
+
+@pytest.mark.parametrize(
+    ("keys", "ranks"),
+    [({"num_nodes": 4}, 4), ({"num_nodes": 3, "job_config": {"completions": 5}}, 5)],
+    ids=["ranks", "a queue"],
+)
+def test_pods_that_upload_at_once_lose_no_file_and_store_none_twice(launcher, s3, keys, ranks):
+    done = launcher(s3)(SAME_NAMES, **keys).wait()
+    stored = s3.texts(done.output_uri)
+    assert sorted((name.rpartition("/")[2], text) for name, text in stored.items()) == written_by(
+        range(ranks)
+    )
+    assert {"all.txt", "part1.txt", "same.txt", *(f"own-{rank}" for rank in range(ranks))} <= stored.keys()
+    assert [name for name in stored if "/" in name and not stored[name].endswith(f"from {name[5]}\n")] == []
+    assert len(s3.names("outputs")) == len(stored)
+
+
+def test_large_files_of_one_size_odd_names_and_a_ranks_own_folder_are_kept_apart(launcher, s3):
+    run = """
+        cd $KONDUKTOR_OUTPUT_DIR; { yes | head -c 6000000; echo $RANK; } > large; echo $RANK > '# a
+b'
+        echo $RANK > log; [ $RANK = 1 ] || { mkdir rank-1; echo "for 1" > rank-1/log; }
+    """
+    done = launcher(s3)(run, num_nodes=2, envs={"RCLONE_S3_UPLOAD_CUTOFF": "5M"}).wait()
+    assert {name: text[-6:].removeprefix("y\ny\n") for name, text in s3.texts(done.output_uri).items()} == {
+        **dict.fromkeys(("large", "# a\nb", "log"), "0\n"),
+        **dict.fromkeys(("rank-1/large", "rank-1/# a\nb", "rank-1/rank-1/log"), "1\n"),
+        "rank-1/log": "for 1\n",
+    }
+
+
+def test_a_queue_that_restarts_has_only_the_last_attempts_files(launcher, s3):
+    run = """
+        echo "attempt $RESTART_ATTEMPT" > $KONDUKTOR_OUTPUT_DIR/from-$RANK
+        [ "$RANK $RESTART_ATTEMPT" != "2 0" ]
+    """
+    done = launcher(s3)(run, num_nodes=2, job_config={"completions": 3, "max_restarts": 1}).wait()
+    assert s3.texts(done.output_uri) == {f"from-{rank}": "attempt 1\n" for rank in range(3)}
+
+
+def test_discarded_outputs_are_not_uploaded(launcher, s3):
+    done = launcher(s3)("echo a > $KONDUKTOR_OUTPUT_DIR/a", job_config={"discard_outputs": True}).wait()
+    assert s3.texts(done.output_uri) == {}
 
 
 def test_a_restart_leaves_nothing_of_the_attempt_before(launcher, s3):

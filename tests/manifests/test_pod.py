@@ -66,7 +66,7 @@ def test_an_image_with_nothing_but_sh_works(launch, size):
 
 
 def test_a_single_node_job_has_one_container_and_no_service(launch, kube):
-    job = launch("pwd; ls /var/run/secrets 2>/dev/null; true")
+    job = launch("pwd; ls /var/run/secrets 2>/dev/null || true")
     job.wait()
     spec = job.pod(0)["spec"]
     assert ([c["name"] for c in spec["containers"]], spec.get("initContainers")) == (

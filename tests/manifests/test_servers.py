@@ -225,3 +225,14 @@ def test_a_workdir_is_never_emptied_where_data_is_mounted_in_it(tmp_path):
         )
         == ""
     )
+
+
+def test_a_smoke_headers_credential_is_in_the_secret_and_still_arrives(site):
+    keys = {"image_id": "python:3.12-slim", "envs": {"ECHO": ECHO}}
+    headers = {"Authorization": "Bearer {{ 'canary' ~ '$(1)-' }}$VERSION.x", "Content-Type": "text/plain"}
+    smoke = {"path": "/v1", "body": "a", "headers": headers, "expect": "ary$(1)-m.x a"}
+    spec = server('python -c "$ECHO"', {"smoke": smoke}, **keys)
+    assert "canary" not in json.dumps(render(spec, envs={"VERSION": "m"})[-1])
+    headers["Authorization"] = "Bearer canary$(1)-$VERSION.x"
+    site.deploy("m", 'python -c "$ECHO"', {"smoke": smoke}, keys)
+    assert "canary" not in json.dumps(site.deployment())

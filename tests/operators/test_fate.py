@@ -2,11 +2,13 @@
 
 import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
-from airflow.sdk import RetryAction
+from airflow.sdk import RetryAction, RetryDecision, RetryPolicy
+from airflow.sdk.execution_time.task_runner import _evaluate_retry_policy
 
-from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor import ClusterError, KonduktorLaunchOperator, task_states
 from airflow_provider_konduktor.hooks.session import Interrupted
 from airflow_provider_konduktor.operators import fate
 
@@ -44,3 +46,20 @@ def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
 def context(retries, policy=None):
     ti = SimpleNamespace(dag_id="d", run_id="r", task_id="t", map_index=-1, try_number=1, max_tries=retries)
     return {"ti": ti, "task": SimpleNamespace(retry_policy=policy)}
+
+
+def test_airflow_gets_the_decision_that_the_job_was_left_by(monkeypatch):
+    class Changeable(RetryPolicy):
+        def __init__(self):
+            self.answers = [RetryDecision.retry(), RetryDecision.fail()]
+
+        def evaluate(self, exception, try_number, max_tries, context=None):
+            return self.answers.pop(0)
+
+    operator = KonduktorLaunchOperator(task_id="t", spec={}, retry_policy=(policy := Changeable()))
+    own, error = context(1) | {"task": operator}, ClusterError("no answer")
+    monkeypatch.setattr(fate, "own_state", lambda context: fate.RUNNING)
+    assert fate.reason_to_stop(error, own) is None
+    ti = SimpleNamespace(task=operator, try_number=1, _ti_context_from_server=None)
+    assert _evaluate_retry_policy(ti, error, Mock(), own).action == RetryAction.RETRY
+    assert len(policy.answers) == 1

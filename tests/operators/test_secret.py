@@ -97,7 +97,7 @@ def test_a_job_gets_the_three_kinds_that_it_names_and_no_other(write, launch, ku
         ("a", {"A": "file:/etc/passwd"}, "env", "data.A is /etc/passwd, which is outside the DAG bundle"),
         ("a", {"a": "file:."}, "default", "data.a is a folder. Give it as the key payload.zip"),
         ("a", {"a": "file:large"}, "default", "data.a is over the limit of a Secret, 1 MiB"),
-        ("a", {"id_rsa": "file:token"}, "git-ssh", "has one key, gitkey"),
+        ("a", {"id_rsa": "file:token"}, "git-ssh", "has the keys gitkey and known_hosts"),
         ("theirs", {"A": "file:token"}, "env", "The Secret theirs exists and is not one of Konduktor's"),
         (
             "ours",
@@ -160,7 +160,7 @@ def test_a_registrys_login_from_any_source_is_a_pull_secret_and_never_reaches_th
     ]
     launch = launcher(image_pull_auth="theirs")
     jobs = [
-        launch("env | grep 'SKYPILOT_DOCKER.*=.'; true", **{"envs": {user: "robot"}} | each)
+        launch("env | grep 'SKYPILOT_DOCKER.*=.' || true", **{"envs": {user: "robot"}} | each)
         for each in sources
     ]
     for job in jobs:
@@ -236,6 +236,22 @@ def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch,
         waiting.result()
     assert job.log(1) == ["canary-new"]
     assert (str(log.mock_calls).count("***") >= 2, "canary" in str(log.mock_calls)) == (True, False)
+
+
+def test_a_secret_that_a_pod_config_or_a_manifest_uses_is_hidden(hook, kube, launch):
+    for name in ("one", "all"):
+        kube.request(
+            "POST", "secrets", body={"metadata": {"name": name}, "stringData": {"B": f"canary-{name}"}}
+        )
+    variables = {
+        "env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "one", "key": "B"}}}],
+        "envFrom": [{"secretRef": {"name": "all"}}],
+    }
+    manifest = driver_and_workers("theirs", "echo $A $B", "true")
+    pod_of(manifest)["containers"][0] |= variables
+    for name in (launch("echo $A $B", **pod_config(containers=[variables])).name, hook.launch(manifest).name):
+        hook.wait(name, timeout=180)
+        assert hook.logs(name) == ["*** ***"]
 
 
 def test_a_secrets_ordinary_word_spoils_neither_a_results_keys_nor_its_frames(launch):

@@ -2,11 +2,13 @@
 
 import re
 import runpy
+import tomllib
 import zipfile
 from importlib import import_module
 
 import pytest
 from airflow.sdk import Connection
+from packaging.requirements import Requirement
 
 import airflow_provider_konduktor
 from sandbox import airflow_home, images
@@ -26,6 +28,12 @@ def test_airflow_discovers_the_provider_and_its_connection_type():
     assert set(dict(manager.provider_configs)["airflow-provider-konduktor"]) == {"konduktor"}
     for kind in ("hooks", "operators", "sensors", "triggers"):
         assert import_module(info[kind][0]["python-modules"][0])
+
+
+def test_it_does_not_install_beside_an_airflow_on_which_a_clear_would_not_stop_a_job():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    [airflow] = [each for each in map(Requirement, project["dependencies"]) if each.name == "apache-airflow"]
+    assert list(airflow.specifier.filter(["3.3.2", "3.4.0b2", "3.4.0"], prereleases=True)) == ["3.3.2"]
 
 
 @pytest.mark.parametrize("name", airflow_provider_konduktor.__all__)

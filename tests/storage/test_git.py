@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shlex
 import subprocess
 from http.server import BaseHTTPRequestHandler
 from unittest.mock import Mock
@@ -9,10 +10,12 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import StorageError
+from airflow_provider_konduktor.manifests.remote_access import _key_pair
 from airflow_provider_konduktor.spec.files import Repository
 from airflow_provider_konduktor.spec.load import load_spec
 from airflow_provider_konduktor.storage.git import GitLogin, clone
 from airflow_provider_konduktor.storage.shipping import Carrier, Shipment
+from sandbox import images
 from tests.support.jobs import HOLD, task
 from tests.support.web import serving
 
@@ -141,3 +144,61 @@ def test_a_repair_has_the_jobs_own_commit_and_writes_to_no_mount(origin, tmp_pat
     shipment.limit_to_repair(first)
     assert shipment.send(Carrier(store, Mock())).commit == first
     store.assert_not_called()
+
+
+@pytest.fixture
+def ssh_server(sandbox, origin, tmp_path, monkeypatch):
+    """The real sshd, which the real ssh starts for one call. Returns the key to log in with, and its own."""
+    user, host = _key_pair(), _key_pair()
+    for name, text in (("host", host[0]), ("authorized", user[1])):
+        (tmp_path / name).touch(0o600)
+        (tmp_path / name).write_text(text)
+    *loader, ssh, _, _ = images.ssh_client()
+    settings = f"-o HostKey={tmp_path}/host -o AuthorizedKeysFile={tmp_path}/authorized -o StrictModes=no"
+    sshd = shlex.join([*loader, ssh.replace("bin/ssh", "sbin/sshd")])
+    # sshd wants a user and a folder of its own, which it gets in a mount namespace.
+    (tmp_path / "passwd").write_text(images.ROOT + images.SSH_USERS)
+    (tmp_path / "sshd.sh").write_text(f"""
+        mount -t tmpfs none /run; mkdir /run/sshd; mount --bind {tmp_path}/passwd /etc/passwd
+        exec {sshd} -i -f /dev/null {settings}
+    """)
+    own = [
+        "-o",
+        f"ProxyCommand=unshare --mount sh {tmp_path}/sshd.sh",
+        "-o",
+        f"UserKnownHostsFile={tmp_path}/known",
+    ]
+    monkeypatch.setenv("GIT_SSH_COMMAND", shlex.join([*images.ssh_client(), *own]))
+    monkeypatch.setenv("GIT_SSH_VARIANT", "ssh")
+    return user[0], host[1]
+
+
+@pytest.mark.parametrize("known", ["no key", "another key"])
+def test_a_host_whose_key_is_not_the_known_one_is_refused(ssh_server, origin, tmp_path, known):
+    login = {"known_hosts": f"git.invalid {_key_pair()[1]}"} if known == "another key" else {}
+    with pytest.raises(StorageError, match=r"Host key verification failed.* as the key known_hosts"):
+        cloned(tmp_path, f"root@git.invalid:{origin}", ssh_key=ssh_server[0], **login)
+
+
+def test_a_host_whose_key_the_secret_gives_is_cloned_from(ssh_server, origin, tmp_path):
+    key, host_key = ssh_server
+    known_hosts = f"git.invalid {host_key.strip()}\r\n"
+    assert cloned(tmp_path, f"root@git.invalid:{origin}", ssh_key=key, known_hosts=known_hosts)[1] == "second"
+
+
+def test_a_pods_git_trusts_only_a_host_whose_key_it_is_given(launch, kube):
+    user, host = _key_pair(), _key_pair()
+    data = {"gitkey": user[0], "known_hosts": f"[127.0.0.1]:2200 {host[1]}"}
+    metadata = {"name": "git", "labels": {"trainy.ai/secret-kind": "git-ssh"}}
+    kube.request("POST", "secrets", body={"metadata": metadata, "stringData": data})
+    run = """
+        umask 077; mkdir -p /run/sshd ~/.ssh; echo "$HOST" > /tmp/host; echo "$LOGIN" > ~/.ssh/authorized_keys
+        /usr/sbin/sshd -f /dev/null -h /tmp/host -p 2200 -p 2201
+        until (: </dev/tcp/127.0.0.1/2200) 2>/dev/null; do sleep 0.1; done
+        for port in 2200 2201; do
+            $GIT_SSH_COMMAND -q -p $port 127.0.0.1 echo "$port trusted" || echo "$port refused"
+        done
+    """
+    job = launch(run, secrets=["git"], image_id=images.OPENSSH, envs={"HOST": host[0], "LOGIN": user[1]})
+    job.wait()
+    assert job.log(0) == ["2200 trusted", "2201 refused"]

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 import httpx
 
-from sandbox.buckets import BUCKET
+from sandbox.buckets import BUCKET, S3_PORT
+from sandbox.isolation import NODE_ADDRESS
 
 
 class S3Place:
@@ -49,6 +50,32 @@ class S3Place:
     def texts(self, url):
         folder = url.removeprefix(f"{self.url}/")
         return {name: self.read(f"{folder}/{name}") for name in self.names(folder)}
+
+
+class Outage:
+    """Pods reach `s3` through a Service of the test's own. While that has no endpoint, calls are refused."""
+
+    def __init__(self, s3, kube):
+        self._kube = kube
+        service = {"metadata": {"name": "bucket"}, "spec": {"ports": [{"port": S3_PORT}]}}
+        address = kube.request("POST", "services", body=service).json()["spec"]["clusterIP"]
+        s3.connection["extra"]["pod_endpoint_url"] = self.url = f"http://{address}:{S3_PORT}"
+
+    def end(self):
+        endpoints = {
+            "metadata": {"name": "bucket", "labels": {"kubernetes.io/service-name": "bucket"}},
+            "addressType": "IPv4",
+            "ports": [{"name": "", "port": S3_PORT}],
+            "endpoints": [{"addresses": [NODE_ADDRESS]}],
+        }
+        self._kube.post(self._path, endpoints)
+
+    def begin(self):
+        self._kube.delete(f"{self._path}/bucket")
+
+    @property
+    def _path(self):
+        return f"/apis/discovery.k8s.io/v1/namespaces/{self._kube.namespace}/endpointslices"
 
 
 class GcsPlace(S3Place):

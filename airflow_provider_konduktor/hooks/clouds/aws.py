@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -93,15 +94,21 @@ class Aws:
             authority,
         )
 
-    def has(self, url: BucketUrl) -> bool:
+    def written_at(self, url: BucketUrl) -> datetime | None:
         with self._trying(f"look for {url}"):
             try:
-                self._client.head_object(Bucket=url.bucket, Key=url.key)
+                written: datetime = self._client.head_object(Bucket=url.bucket, Key=url.key)["LastModified"]
             except self._client.exceptions.ClientError as error:
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (403, 404):
                     raise
-                return False
-        return True
+                return None
+        return written
+
+    def renew(self, url: BucketUrl) -> None:
+        place = {"Bucket": url.bucket, "Key": url.key}
+        with self._trying(f"write {url}"):
+            # S3 refuses a copy onto itself that replaces nothing.
+            self._client.copy_object(**place, CopySource=place, MetadataDirective="REPLACE")
 
     def list(self, url: BucketUrl) -> Iterator[tuple[str, int]]:
         with self._trying(f"list {url}"):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +91,20 @@ class Gcp:
         extra = self._connection.extra_dejson
         return extra.get(name) or extra.get(f"extra__google_cloud_platform__{name}")
 
-    def has(self, url: BucketUrl) -> bool:
+    def written_at(self, url: BucketUrl) -> datetime | None:
         from google.api_core.exceptions import Forbidden
 
         with self._trying(f"look for {url}"):
             try:
-                return bool(self._blob(url).exists())
+                blob = self._client.bucket(url.bucket).get_blob(url.key)
             except Forbidden:
-                return False
+                return None
+        return blob.time_created if blob else None
+
+    def renew(self, url: BucketUrl) -> None:
+        with self._trying(f"write {url}"):
+            bucket = self._client.bucket(url.bucket)
+            bucket.copy_blob(self._blob(url), bucket, retry=self._retry)
 
     def list(self, url: BucketUrl) -> Iterator[tuple[str, int]]:
         with self._trying(f"list {url}"):

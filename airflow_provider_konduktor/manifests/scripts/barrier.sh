@@ -164,7 +164,7 @@ call() {
 talk() {
     echo "$token $_KONDUKTOR_ATTEMPT $1 $rank $_KONDUKTOR_POD $2"
     patience=3
-    [ "$1" != outlast ] || : >"$state/connected"
+    [ "$1" != outlast ] || patience=30
     while read -r -t "$patience" reply detail; do
         case $reply in
             wait)
@@ -174,7 +174,8 @@ talk() {
                 [ "$now" -lt "$deadline" ] || return
                 ;;
             stay)
-                patience=30
+                # Only this shows that rank 0 lives. A service mesh's proxy accepts a call for a pod that has gone.
+                : >"$state/connected"
                 [ "${detail%% *}" != stopped ] || : >"$state/doomed"
                 ;;
             no) rm -f "$state/connected" && break ;;

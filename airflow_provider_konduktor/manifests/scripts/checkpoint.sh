@@ -187,4 +187,6 @@ save_last() {
     save "$round" "$work/last"
 }
 
+# A save that fails is taken again later, and the one at a stop has no time to wait.
+[ "$1" = restore ] || waits_for_the_bucket=
 "$@"

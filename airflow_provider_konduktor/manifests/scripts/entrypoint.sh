@@ -25,6 +25,8 @@ _k_give_up=214
 . "$_k_home/job/report.sh"
 # shellcheck source=extras.sh
 . "$_k_home/job/extras.sh"
+# shellcheck source=unsaved.sh
+. "$_k_home/job/unsaved.sh"
 
 # The runtime would otherwise be free to reorder a traceback and the lines before it.
 exec 2>&1
@@ -55,6 +57,8 @@ _k_await() {
 
 # shellcheck disable=SC2329 # Called through _k_await.
 _k_user_script() {
+    # That copy also records the commands that fail.
+    [ ! -e "$_k_home/job/$1.checked.sh" ] || set -- "$1.checked"
     set -- "$_k_shell" "$_k_home/job/$1.sh"
     # A shell starts a background command with INT and QUIT ignored, and most cannot undo that.
     if /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : 2>/dev/null; then
@@ -63,9 +67,31 @@ _k_user_script() {
     exec "$@"
 }
 
+# Runs `setup` or `run`. Returns its exit code, or if that is 0, that of the first fatal failure in it.
+_k_run_user_script() {
+    : >"$_k_state/failures"
+    _k_await _k_user_script "$1"
+    set -- "$1" $?
+    _k_seen=
+    while read -r _k_effect _k_line _k_status _k_name; do
+        _k_among "$_k_line:$_k_status:$_k_name" "$_k_seen" && continue
+        _k_seen="$_k_seen $_k_line:$_k_status:$_k_name"
+        _k_what="line $_k_line of $1: $_k_name ended with exit code $_k_status"
+        case $_k_effect:$2 in
+            fatal:0)
+                _k_say "$_k_what, which fails the job. If it may fail, write \"|| true\" after it"
+                set -- "$1" "$_k_status"
+                ;;
+            fatal:*) _k_say "$_k_what" ;;
+            *) _k_say "$_k_what, and the script went on" ;;
+        esac
+    done <"$_k_state/failures"
+    return "$2"
+}
+
 # Kubernetes would call a rank that saved and left politely Completed, so a stopped rank never exits 0.
 _k_stop() {
-    trap '' TERM
+    trap '' TERM USR2
     _k_tick
     _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
     _k_write_report stopped
@@ -90,6 +116,7 @@ _k_stop() {
 }
 
 _k_end() {
+    trap '' TERM USR2
     _k_code=$1
     _k_write_report ended
     case $1 in
@@ -184,11 +211,12 @@ if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
 fi
 
 _k_before_setup
+_k_watch_outputs
 
 if [ -s "$_k_home/job/setup.sh" ]; then
     _k_step=setup
     _k_export_for_setup
-    _k_await _k_user_script setup || _k_end $?
+    _k_run_user_script setup || _k_end $?
 fi
 
 # After setup, which may install it.
@@ -202,8 +230,12 @@ fi
 _k_export_for_run
 _k_before_run
 _k_step=run
-_k_await _k_user_script run
+_k_run_user_script run
 _k_ending=$?
+trap '' USR2
+if [ "$_k_ending" = 0 ] && [ -n "$_KONDUKTOR_NO_BUCKET" ] && _k_has_outputs; then
+    _k_fail_as_unsaved
+fi
 if [ "$_k_ending" = 0 ] && _k_waits_for_rank_0; then
     _k_await _k_script barrier outlast || _k_stop
 fi

@@ -3,6 +3,7 @@
 
 _k_saver=
 _k_saving=
+_k_reporter=
 
 _k_has() {
     [ -e "$_k_home/job/$1.sh" ]
@@ -20,7 +21,18 @@ _k_extra() {
     _k_has "$2" || return 0
     _k_step=$1
     shift
+    _k_report_progress "$_k_step"
     _k_await _k_script "$@" || _k_end 1
+    [ -z "$_k_reporter" ] || kill "$_k_reporter"
+}
+
+# A step of ours may wait in silence, as for a bucket, and job_config.stall_seconds must not stop the job then.
+_k_report_progress() {
+    [ -n "$_KONDUKTOR_PROGRESS_SECONDS" ] || return 0
+    while "$_k_tools/sleep" "$_KONDUKTOR_PROGRESS_SECONDS"; do
+        _k_say "the $1 step is still under way"
+    done &
+    _k_reporter=$!
 }
 
 # A server's container restarts in the same pod, and its setup must find what it found the first time.
@@ -46,7 +58,9 @@ _k_before_setup() {
     fi
     _k_empty_workdir
     _k_extra bucket outputs prove
-    if [ "$_KONDUKTOR_RANK" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
+    if [ -n "$_KONDUKTOR_QUEUE" ]; then
+        _k_extra bucket outputs join_queue
+    elif [ "$_KONDUKTOR_RANK" = 0 ]; then
         _k_extra bucket outputs clear_earlier
     fi
     _k_extra files mounts check
@@ -122,5 +136,5 @@ _k_after_run() {
         _k_end_processes
     fi
     _k_extra outputs mounts flush
-    _k_extra outputs outputs upload
+    [ -n "$_KONDUKTOR_DISCARD_OUTPUTS" ] || _k_extra outputs outputs upload
 }

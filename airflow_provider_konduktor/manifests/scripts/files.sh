@@ -14,6 +14,7 @@ parts_at_once=32
 look_up() {
     remote=$source
     problem=$(look_at 2>&1) && kind=$problem && return
+    [ ! -e "$state/unreachable" ] || return
     # A public bucket needs no credentials, and the pod may have none.
     case $source in
         s3:*) [ -z "$RCLONE_CONFIG_S3_ENV_AUTH" ] || remote=s3,env_auth=false:${source#*:} ;;
@@ -32,6 +33,7 @@ look_at() {
     case $about in *'"IsDir": false'*) echo object && return ;; esac
     # rclone calls any missing path an empty folder. It may not live to see head end its listing.
     if [ -z "$(ask --quiet lsf "$remote" | head -n 1)" ]; then
+        [ ! -e "$state/unreachable" ] || return
         echo "there is no such object, and none under that prefix"
         case $source in *[*?]*) echo "A source cannot be a pattern" ;; esac
         return 1

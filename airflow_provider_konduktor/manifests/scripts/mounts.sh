@@ -7,6 +7,9 @@ state=$home/state
 cache=$home/cache
 tab=$(printf '\t')
 
+# shellcheck source=outage.sh
+. "$home/job/outage.sh"
+
 say() {
     printf 'konduktor: %s\n' "$*"
 }
@@ -29,7 +32,7 @@ keep_mounted() {
             mount_once "$@"
         else
             say "cannot mount $2: $problem"
-            echo "cannot mount $2: $problem" >"$cache/refused"
+            is_outage "$problem" || echo "cannot mount $2: $problem" >"$cache/refused"
         fi
         ! is_mounted "$1" || umount -l "$home/mounts/$1"
         [ -e "$cache/leaving" ] || sleep 5
@@ -41,6 +44,7 @@ mount_once() {
         --umask=0 --file-perms=0777 --dir-cache-time=5s --vfs-cache-mode=writes --vfs-write-back=1s \
         --vfs-cache-max-age=1m 2>&1 | while IFS= read -r line; do
         echo "$line"
+        is_outage "$line" && continue
         case $line in *'failed to upload try #'[4-9]* | *'failed to upload try #'[1-9][0-9]*) echo "$line" >"$cache/failing" ;; esac
     done
 }
@@ -97,8 +101,10 @@ check() {
 
 flush() {
     : >"$state/flush"
+    # The sidecar tries for as long as the bucket cannot be reached.
+    give_up_at=$(($(date +%s) + _KONDUKTOR_BUCKET_SECONDS))
     until [ -e "$state/flushed" ]; do
-        if [ -e "$state/unflushed" ]; then
+        if [ -e "$state/unflushed" ] || [ "$(date +%s)" -ge "$give_up_at" ]; then
             say "what was written to a mount could not be uploaded. The log of the container konduktor-mounts says why"
             return 1
         fi

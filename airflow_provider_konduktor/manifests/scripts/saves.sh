@@ -89,7 +89,7 @@ download() {
 
 # Every rank gets every rank's files. Where two have one name, it gets its own, or else the lowest rank's.
 restore_best() {
-    rclone lsf -R --files-only --fast-list "$place/data" >"$work/stored" || return
+    rclone lsf -R --files-only --fast-list "$place/data" | sort -u >"$work/stored" || return
     best_marks | awk -v rank="$rank" -v size="$size" '$1 % size == rank' >"$work/marks"
     download <"$work/marks" || return
     listing >"$work/listed" && own_entries "$work/listed" >"$work/own"

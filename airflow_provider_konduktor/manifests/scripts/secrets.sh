@@ -22,4 +22,7 @@ if [ -e "$home/git-ssh-secret/gitkey" ]; then
     mkdir -p "$private/git-ssh-secret"
     # ssh refuses a key that has Windows's line ends, or none last.
     { tr -d '\r' <"$home/git-ssh-secret/gitkey" && echo; } >"$private/git-ssh-secret/gitkey"
+    for hosts in "$home/job/known_hosts" "$home/git-ssh-secret/known_hosts" /etc/ssh/ssh_known_hosts; do
+        [ ! -r "$hosts" ] || { tr -d '\r' <"$hosts" && echo; }
+    done >"$private/git-ssh-secret/known_hosts"
 fi

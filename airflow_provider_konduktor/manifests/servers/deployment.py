@@ -19,6 +19,7 @@ from airflow_provider_konduktor.manifests.pod import pod_spec
 from airflow_provider_konduktor.manifests.secrets import marked_part
 from airflow_provider_konduktor.manifests.servers.autoscalers import autoscaler
 from airflow_provider_konduktor.manifests.servers.probes import PORT_NAME, make_server
+from airflow_provider_konduktor.manifests.servers.smoke import add_smoke_request
 from airflow_provider_konduktor.manifests.supplies import Site, Supplies
 from airflow_provider_konduktor.manifests.variables import add_first
 from airflow_provider_konduktor.spec import vllm
@@ -49,7 +50,10 @@ def task_draft(
     pod, notes = pod_spec(loaded, identity, site, placement, whole, asked)
     draft.notes += notes + whole.notes
     labels, path = _labels(loaded), server.probe.path
-    make_server(pod, server, task.port, path or ("/health" if vllm.is_vllm(task.run) else None))
+    path = path or ("/health" if vllm.is_vllm(task.run) else None)
+    make_server(pod, server, task.port, path)
+    if server.smoke:
+        add_smoke_request(pod, server.smoke, path, whole, identity.name)
     selector = {SERVER_LABEL: task.name}
     on_pods = metadata.for_pods(loaded.layers, {"annotations": whole.annotations}, {"labels": labels})
     on_pods["labels"] = _timeless(metadata.without_ours(on_pods["labels"])) | selector
@@ -81,7 +85,7 @@ def task_draft(
     secrets = value_secrets(loaded, identity, deployment, whole, supplies)
     signed = [_signed(loaded, identity, each) for each in (*others, checked(loaded, deployment))]
     signed[-1]["metadata"]["labels"] |= queue
-    draft.objects = [*file_secrets(loaded, identity, whole, supplies), *secrets, *signed]
+    draft.objects = [*file_secrets(loaded, identity, whole, supplies, draft), *secrets, *signed]
     return draft
 
 

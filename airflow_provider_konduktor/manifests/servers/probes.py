@@ -1,27 +1,18 @@
 """How a server's pod starts, shows that it is ready and alive, and leaves."""
 
 import math
-import re
 
-from airflow_provider_konduktor.manifests.conventions import HOME, Object, containers
+from airflow_provider_konduktor.manifests.conventions import Object, containers
 from airflow_provider_konduktor.manifests.files import PLACES
-from airflow_provider_konduktor.manifests.pod import GRACE, TOOLS
-from airflow_provider_konduktor.manifests.variables import REPORT_PATH, entries
+from airflow_provider_konduktor.manifests.pod import GRACE
+from airflow_provider_konduktor.manifests.variables import entries
 from airflow_provider_konduktor.spec.files import WORKDIR, is_within
-from airflow_provider_konduktor.spec.serving import Serving, Smoke
-from airflow_provider_konduktor.spec.substitution import VARIABLE
-from airflow_provider_konduktor.spec.text import escape_dollars
+from airflow_provider_konduktor.spec.serving import Serving
 
 # By name, so that one Service reaches old and new pods whose ports differ.
 PORT_NAME = "serve"
 HANDLERS = {"exec", "httpGet", "tcpSocket", "grpc"}
 READY_EVERY, ALIVE_EVERY = 5, 10
-# What scripts/smoke.sh writes. The termination log is the one file that is sure to be new after a restart.
-PASSED = "smoke passed"
-# A probe that fails has its output put in an event.
-HAS_PASSED = (
-    f"{TOOLS}/grep -q '{PASSED}' {REPORT_PATH} || {{ {TOOLS}/cat {HOME}/state/waiting 2>/dev/null; exit 1; }}"
-)
 
 
 def make_server(pod: Object, server: Serving, port: int, path: str | None) -> None:
@@ -42,10 +33,6 @@ def make_server(pod: Object, server: Serving, port: int, path: str | None) -> No
         pod[GRACE] += server.drain_seconds
     own = {"_KONDUKTOR_SERVES": port, "_KONDUKTOR_SCRATCH": WORKDIR if _has_own_workdir(pod) else ""}
     main["env"] += entries(own)
-    if server.smoke:
-        main["env"] += _smoke_variables(server.smoke, path, {each["name"] for each in main["env"]})
-        timing = {key: each for key, each in main["startupProbe"].items() if key not in HANDLERS}
-        main["startupProbe"] = timing | {"exec": {"command": [f"{TOOLS}/sh", "-c", HAS_PASSED]}}
 
 
 def _is_udp(port: Object) -> bool:
@@ -77,26 +64,3 @@ def _has_own_workdir(pod: Object) -> bool:
     ]
     is_scratch = any(each["name"] == name and "emptyDir" in each for each in pod["volumes"])
     return is_scratch and [each.get("name") for each in inside] == [name] and len(users) == 1
-
-
-def _smoke_variables(smoke: Smoke, probe_path: str | None, known: set[str]) -> list[Object]:
-    def filled(text: str) -> str:
-        """The kubelet puts in the task's variables, so that no secret's value is in the Deployment."""
-
-        def reference(found: re.Match[str]) -> str:
-            name = found[1] or found[2]
-            return f"$({name})" if name in known else escape_dollars(found[0])
-
-        return re.sub(rf"{VARIABLE.pattern}|\$", reference, text, flags=re.A)
-
-    headers = smoke.headers
-    if smoke.body is not None and "content-type" not in map(str.lower, headers):
-        headers = headers | {"Content-Type": "application/json"}
-    texts = {
-        "PATH": escape_dollars(smoke.path),
-        "AFTER": escape_dollars(probe_path or ""),
-        "SECONDS": str(smoke.timeout_seconds),
-        "HEADERS": "".join(f"{name}: {filled(value)}\n" for name, value in headers.items()),
-        "EXPECT": filled(smoke.expect or ""),
-    } | ({} if smoke.body is None else {"BODY": filled(smoke.body)})
-    return [{"name": f"_KONDUKTOR_SMOKE_{key}", "value": text} for key, text in texts.items()]

@@ -24,5 +24,7 @@ accuracy = sum((a * x + b * y + c > 0) == above for x, y, above in held_out) / l
 print(f"The model places {accuracy:.1%} of the held-out points correctly.")
 
 output = Path(os.environ["KONDUKTOR_OUTPUT_DIR"])
-(output / "model.json").write_text(json.dumps([a, b, c]))
+# With no bucket, nothing would keep the model, and the task would fail for that.
+if "KONDUKTOR_OUTPUT_URI" in os.environ:
+    (output / "model.json").write_text(json.dumps([a, b, c]))
 (output / "result.json").write_text(json.dumps({"accuracy": accuracy}))

@@ -1,4 +1,4 @@
-run: {{ dag_run.conf.run }}
+run: {{ dag_run.conf.run | shell_code }}
 num_nodes: {{ dag_run.conf.get("nodes", 1) }}
 resources:
   image_id: busybox:1.37

@@ -1,4 +1,4 @@
-run: {{ dag_run.conf.run }}
+run: {{ dag_run.conf.run | shell_code }}
 {% if dag_run.conf.get("workdir") %}
 workdir: {{ dag_run.conf.workdir }}
 {% endif %}

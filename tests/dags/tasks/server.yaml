@@ -5,4 +5,4 @@ envs:
   VERSION: "{{ dag_run.conf.version }}"
 serving:
   drain_seconds: 0
-run: "{{ dag_run.conf.run }}"
+run: "{{ dag_run.conf.run | shell_code }}"

@@ -15,5 +15,5 @@ spec:
               containers:
                 - name: main
                   image: busybox:1.37
-                  command: [sh, -c, {{ dag_run.conf.run }}]
+                  command: [sh, -c, {{ dag_run.conf.run | shell_code }}]
 {% endfor %}

@@ -1,0 +1,17 @@
+# shellcheck shell=sh
+# Tells a bucket that cannot be reached from one that refuses a request.
+
+# Succeeds if rclone's message $1 is of a fault that may pass.
+is_outage() {
+    case $1 in
+        # A pod with no credentials asks EC2's metadata service last, and fails to reach it.
+        *IMDS*) return 1 ;;
+        *'StatusCode: 501'* | *'StatusCode: 507'*) return 1 ;;
+        *'StatusCode: 50'* | *'StatusCode: 408'* | *'StatusCode: 429'* | *RequestTimeout*) ;;
+        *'googleapi: Error 50'* | *'googleapi: Error 429'* | *'response code 50'*) ;;
+        *'dial tcp'* | *'read tcp'* | *'write tcp'* | *': EOF'* | *'unexpected EOF'* | *'connection broken'*) ;;
+        *'i/o timeout'* | *'timeout awaiting'* | *'handshake timeout'* | *'closed idle connection'*) ;;
+        *'retry quota exceeded'*) ;;
+        *) return 1 ;;
+    esac
+}

@@ -1,0 +1,20 @@
+import itertools
+
+import pytest
+
+from sandbox import programs
+from tests.support.local_pod import run_locally
+
+
+@pytest.fixture(params=["bash", "dash", pytest.param("ash", marks=pytest.mark.sandbox)])
+def shell(request):
+    return (programs.busybox(), "sh") if request.param == "ash" else (f"/bin/{request.param}",)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a spec as local processes, in a folder of its own."""
+    count = itertools.count()
+    return lambda spec, *shell, **arguments: run_locally(
+        tmp_path / str(next(count)), spec, *shell, **arguments
+    )

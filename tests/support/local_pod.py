@@ -1,0 +1,63 @@
+"""A rank's scripts as local processes, for what needs a real shell and no cluster."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+from airflow_provider_konduktor import render
+from tests.support.jobs import pod_of
+
+
+@dataclass
+class Ended:
+    code: int
+    lines: list[str]
+    report: dict
+
+    @property
+    def own_lines(self):
+        return [line for line in self.lines if not line.startswith("konduktor: ")]
+
+    @property
+    def notes(self):
+        return [line.removeprefix("konduktor: ") for line in self.lines if line.startswith("konduktor: ")]
+
+
+def install(folder, name, *command):
+    (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    (folder / name).chmod(0o755)
+
+
+def run_locally(home, spec, shell=("/bin/bash",), **arguments):
+    """Run the entrypoint of a one-node task in `home`, with `shell` as the shell that it finds."""
+    objects = render(spec, **arguments)
+    for name in ("job", "state", "output", "bin", "work"):
+        (home / name).mkdir(parents=True)
+    for name, text in objects[0]["stringData"].items():
+        (home / "job" / name).write_text(text)
+    if shell[1:]:
+        install(home / "bin", "bash", *shell)
+    else:  # The entrypoint knows a shell's process by its file.
+        (home / "bin/bash").symlink_to(shell[0])
+    for name in ("python", "torchrun"):
+        install(home / "bin", name, sys.executable, "-I", "-u")
+    env = {each["name"]: each.get("value", "0") for each in pod_of(objects[-1])["containers"][0]["env"]}
+    env |= {
+        "PATH": f"{home / 'bin'}:/usr/bin:/bin",
+        "KONDUKTOR_OUTPUT_DIR": str(home / "output"),
+        "_KONDUKTOR_REPORT": str(home / "report"),
+    }
+    with (home / "log").open("w") as log:
+        command = ["/bin/sh", home / "job/entrypoint.sh"]
+        process = subprocess.Popen(command, env=env, cwd=home / "work", stdout=log, start_new_session=True)
+        try:
+            code = process.wait()
+        finally:
+            with suppress(ProcessLookupError):  # As the end of a container does.
+                os.killpg(process.pid, signal.SIGKILL)
+    return Ended(code, (home / "log").read_text().split("\n")[:-1], json.loads((home / "report").read_text()))
