@@ -7,7 +7,7 @@ import zlib
 from dataclasses import asdict
 from unittest.mock import AsyncMock, Mock
 
-from airflow_provider_konduktor import JobSetFinishedTrigger, render
+from airflow_provider_konduktor import JobSetFinishedTrigger, deferrals, render
 from airflow_provider_konduktor.cluster.logs import Cursor
 from airflow_provider_konduktor.jobs.endings import mark_of
 from airflow_provider_konduktor.jobs.events import Bookmark, Progress
@@ -193,3 +193,12 @@ def test_the_fingerprints_of_a_secret_still_find_it():
 
     (mask := Mask()).add_fingerprints([Fingerprint("ry-", 12, "4d3155c8d6301760")])
     assert mask("a canary-value, a canary-other") == "a ***, a canary-other"
+
+
+def test_a_deferral_is_resumed_by_its_own_try_and_by_any_if_its_try_was_not_stored():
+    def is_anothers(stored):
+        return deferrals.another_try_deferred({"ti": Mock(try_number=2), "task_state_store": stored})
+
+    assert not is_anothers({})
+    assert not is_anothers({"konduktor.deferred_try": 2})
+    assert is_anothers({"konduktor.deferred_try": 1})

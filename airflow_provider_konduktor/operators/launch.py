@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 
+from airflow_provider_konduktor import deferrals
 from airflow_provider_konduktor.arguments import (
     LogRanks,
     Seconds,
@@ -81,6 +82,7 @@ class KonduktorLaunchOperator(SpecOperator):
             if not self.wait_for_completion:
                 return self._hand_on(context, asdict(ref))
             if self.deferrable and not job.outcome:
+                deferrals.record_deferral(context)
                 self.defer(
                     trigger=job.hand_over(ref),
                     method_name="execute_complete",
@@ -99,6 +101,8 @@ class KonduktorLaunchOperator(SpecOperator):
         from airflow_provider_konduktor.operators.task_job import task_job
         from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
+        if deferrals.another_try_deferred(context):
+            return deferrals.start_new_try(self, context)
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralError, TaskDeferralTimeout
 
+from airflow_provider_konduktor import deferrals
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
 from airflow_provider_konduktor.operators.base import SpecOperator
 
@@ -86,6 +87,8 @@ class KonduktorServeOperator(SpecOperator):
         from airflow_provider_konduktor.operators.task_rollout import task_rollout
         from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
+        if deferrals.another_try_deferred(context):
+            return deferrals.start_new_try(self, context)
         discard_bookmark(context["ti"])
         try:
             return super().resume_execution(next_method, next_kwargs, context)

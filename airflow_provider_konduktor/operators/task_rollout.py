@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException, AirflowTaskTerminated, TaskDeferred
 
-from airflow_provider_konduktor import task_states
+from airflow_provider_konduktor import deferrals, task_states
 from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.hooks.connection import load_settings
 from airflow_provider_konduktor.hooks.drafting import goods_to_serve
@@ -213,6 +213,7 @@ class TaskRollout:
         )
         trigger.go_on_from(bookmark, self._context["ti"])
         timeout = operator._time_left(self._context)
+        deferrals.record_deferral(self._context)
         raise TaskDeferred(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def _after_turn(self, ending: Ending) -> None:

@@ -8,6 +8,7 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError
 
+from airflow_provider_konduktor import deferrals
 from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 from airflow_provider_konduktor.links import Linked
@@ -50,6 +51,7 @@ class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
         check_name(self.name, self._kind)
         if self.deferrable and (trigger := self._trigger_unless_over(context)):
             timeout = deferral_timeout(timedelta(seconds=self.timeout))
+            deferrals.record_deferral(context)
             self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
         return super().execute(context)
 
@@ -63,6 +65,8 @@ class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
 
+        if deferrals.another_try_deferred(context):
+            return deferrals.start_new_try(self, context)
         discard_bookmark(context["ti"])
         try:
             return super().resume_execution(next_method, next_kwargs, context)

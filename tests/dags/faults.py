@@ -43,6 +43,9 @@ for mode, deferrable in (("deferred", True), ("worker", False)):
     with DAG(f"watch_{mode}"):
         JobSetSensor(task_id="sense", name="theirs", deferrable=deferrable, **WHERE)
 
+with DAG("within_a_day"):
+    KonduktorLaunchOperator(execution_timeout=timedelta(days=1), **JOB)
+
 with DAG("detached"):
     KonduktorLaunchOperator(wait_for_completion=False, **JOB)
 

@@ -9,12 +9,17 @@ from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError, Task
 from airflow_provider_konduktor import ClusterError, DeploymentSensor, JobSetSensor
 
 
+def context_of(sensor):
+    return {"ti": Mock(), "task": sensor, "task_state_store": {}}
+
+
 @pytest.mark.parametrize(("timeout", "deferral"), [(3, 10), (60, 60)])
 def test_a_short_timeout_does_not_resume_it_before_airflow_can_take_that(hook, timeout, deferral):
     where = {"name": "theirs", "konduktor_conn_id": hook.konduktor_conn_id}
     ti = Mock(dag_id="dag", run_id="run", task_id="sense", map_index=-1)
+    context = {"ti": ti, "task_state_store": Mock()}
     with pytest.raises(TaskDeferred) as deferred:
-        JobSetSensor(task_id="sense", deferrable=True, timeout=timeout, **where).execute({"ti": ti})
+        JobSetSensor(task_id="sense", deferrable=True, timeout=timeout, **where).execute(context)
     assert deferred.value.timeout.total_seconds() == deferral
 
 
@@ -31,7 +36,7 @@ def test_soft_fail_skips_only_for_the_jobs_own_failure(sensor, failure, raised):
     soft = sensor(task_id="sense", name="a", soft_fail=True)
     event = {"name": "a", "namespace": "b", "uid": None, "state": "Unknown", "failure": failure}
     with pytest.raises(raised):
-        soft.resume_execution("execute_complete", {"event": event}, {"ti": Mock(), "task": soft})
+        soft.resume_execution("execute_complete", {"event": event}, context_of(soft))
 
 
 @pytest.mark.parametrize(
@@ -41,4 +46,4 @@ def test_soft_fail_skips_only_for_the_jobs_own_failure(sensor, failure, raised):
 def test_soft_fail_skips_for_a_timeout_and_not_for_a_trigger_that_crashed(error, raised):
     soft = JobSetSensor(task_id="sense", name="a", soft_fail=True)
     with pytest.raises(raised):
-        soft.resume_execution("__fail__", {"error": error}, {"ti": Mock(), "task": soft})
+        soft.resume_execution("__fail__", {"error": error}, context_of(soft))
