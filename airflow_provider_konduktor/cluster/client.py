@@ -1,5 +1,6 @@
 """Requests to the API server, as plain JSON."""
 
+import asyncio
 import json
 import re
 import time
@@ -33,6 +34,8 @@ PATIENCE_SECONDS = 600.0
 # The server itself gives up on a request after 60 s.
 ANSWER_SECONDS = 70
 PAGE_SIZE = 500
+# By default the API server queues 300 requests of one service account, and answers 429 to the rest.
+WATCHES_OPENING_AT_ONCE = 20
 METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
@@ -48,6 +51,7 @@ class Client:
         self.patience: float | None = None
         # For answers that are worth keeping for as long as the client is.
         self.memory: dict[object, Any] = {}
+        self.opening_watches = asyncio.Semaphore(WATCHES_OPENING_AT_ONCE)
         self._has_logged_in = False
         self._rejected_since: float | None = None
         self._requests = aiohttp.ClientSession(json_serialize=_serialize)

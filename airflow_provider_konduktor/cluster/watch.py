@@ -126,7 +126,8 @@ class SharedWatch:
     async def _list_and_watch(self) -> None:
         try:
             if self._version is None:
-                await self._list()
+                async with self._client.opening_watches:
+                    await self._list()
             await self._watch()
         except ApiError as error:
             # Too old a version, or too new for a server that was restored from a backup.
@@ -169,7 +170,8 @@ class SharedWatch:
         }
         path, rest = await self._client.path(self._kind, self._namespace), b""
         async with aclosing(self._client.stream(path, params, silence=WATCH_SECONDS * 1.25)) as chunks:
-            await anext(chunks)
+            async with self._client.opening_watches:
+                await anext(chunks)
             # A Role that has worked is most likely being applied afresh, and every waiter would pay for it.
             self._forgiven_until = time.monotonic() + WATCH_SECONDS + PATIENCE_SECONDS
             self._gain_touch()
