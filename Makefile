@@ -4,7 +4,7 @@ JOBS ?= 200
 SEED ?= 1
 PORT ?= 8080
 BIN := .venv/bin
-SCRIPTS := airflow_provider_konduktor/manifests/scripts
+SCRIPTS := airflow_provider_konduktor/_core/manifests/scripts
 INSTALLED := .venv/.installed
 # Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
 unexport PYTHONDONTWRITEBYTECODE
@@ -50,7 +50,7 @@ pins: $(BIN)/uv ## Move requirements-dev.txt to the newest versions.
 		--group dev --all-extras --output-file requirements-dev.txt pyproject.toml
 
 schema: $(INSTALLED) ## Write the task file's JSON Schema anew from the models.
-	$(BIN)/python -m airflow_provider_konduktor.spec.schema > airflow_provider_konduktor/task.schema.json
+	$(BIN)/python -m airflow_provider_konduktor._core.spec.schema > airflow_provider_konduktor/task.schema.json
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ...")'

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_provider_konduktor._runtime.prepare.render import render
+    from airflow_provider_konduktor._runtime.worker.finished_jobs import finished_jobs
     from airflow_provider_konduktor.exceptions import (
         ClusterError,
         JobDisrupted,
@@ -45,11 +47,9 @@ if TYPE_CHECKING:
         KonduktorServeOperator,
     )
     from airflow_provider_konduktor.pipeline import konduktor_pipeline
-    from airflow_provider_konduktor.rendering import render
     from airflow_provider_konduktor.sensors.deployment import DeploymentSensor
     from airflow_provider_konduktor.sensors.jobset import JobSetSensor
     from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger
-    from airflow_provider_konduktor.triggers.finished_jobs import finished_jobs
     from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 __all__ = [
@@ -110,9 +110,9 @@ _MODULES = {
     "KonduktorServeOperator": "operators.serve",
     "KonduktorStorageHook": "hooks.storage",
     "NodeHealthOperator": "operators.cluster",
-    "finished_jobs": "triggers.finished_jobs",
+    "finished_jobs": "_runtime.worker.finished_jobs",
     "konduktor_pipeline": "pipeline",
-    "render": "rendering",
+    "render": "_runtime.prepare.render",
 }
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import TaskGroup, chain, literal
 from airflow.sdk.definitions._internal.templater import LiteralValue
 
+from airflow_provider_konduktor._core.spec.documents import steps_of
+from airflow_provider_konduktor._core.spec.source import is_yaml_text, read_text
+from airflow_provider_konduktor._core.spec.templates import count_tags
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-from airflow_provider_konduktor.spec.documents import steps_of
-from airflow_provider_konduktor.spec.source import is_yaml_text, read_text
-from airflow_provider_konduktor.spec.templates import count_tags
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG

@@ -4,7 +4,7 @@ import json
 import uuid
 from types import SimpleNamespace
 
-from airflow_provider_konduktor.triggers.bookmark import XCOM_KEY
+from airflow_provider_konduktor._runtime.triggerer.saved_position import XCOM_KEY
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks.sweeps import Trigger
 from tests.support.airflow_server import Airflow

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 
 from airflow_provider_konduktor import render
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs import stop
-from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL
+from airflow_provider_konduktor._core.jobs.actions import stop
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.pool import connect
+from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL
 from benchmarks import stage
 from benchmarks.figures import Figure
 from benchmarks.sweeps import Sweep

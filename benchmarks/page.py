@@ -4,8 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 
-from airflow_provider_konduktor.jobs.ranks import JOBSET
-from airflow_provider_konduktor.manifests.conventions import JOBSET_NAME_LABEL, POD_INDEX
+from airflow_provider_konduktor._core.jobs.status.ranks import JOBSET
+from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, POD_INDEX
 from benchmarks import meters, stage
 from benchmarks.figures import Figure
 from benchmarks.sweeps import Sweep

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from sandbox import airflow_home, lifecycle
 from sandbox.layout import PROJECT, Layout
 from tests.support.airflow_server import Airflow, Task, running_airflow

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from airflow_provider_konduktor.jobs.plan import new_token
-from airflow_provider_konduktor.manifests.supplies import Site
-from airflow_provider_konduktor.rendering import plan_of
-from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.plan.job import new_token
+from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks import stage

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from airflow_provider_konduktor.jobs.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import seconds
 from benchmarks import meters, stage
 from benchmarks.deferrals import defer
 from benchmarks.event_loop import FEW, PEER

@@ -11,7 +11,7 @@ import yaml
 from airflow import sdk
 
 import airflow_provider_konduktor as provider
-from airflow_provider_konduktor.hooks.connection import load_settings
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor.provider_info import CONNECTION_FIELDS, SETTINGS
 from airflow_provider_konduktor.testing import render_dag
 from sandbox.layout import PROJECT

@@ -4,9 +4,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.reporting import BURST_LINES, log_event
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event
 
 
 def records(lines):

@@ -7,23 +7,24 @@ import zlib
 from dataclasses import asdict
 from unittest.mock import AsyncMock, Mock
 
-from airflow_provider_konduktor import JobSetFinishedTrigger, deferrals, render
-from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.endings import mark_of
-from airflow_provider_konduktor.jobs.events import Bookmark, Progress
-from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
-from airflow_provider_konduktor.jobs.record import Record
+from airflow_provider_konduktor import JobSetFinishedTrigger, render
+from airflow_provider_konduktor._airflow import deferrals
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
+from airflow_provider_konduktor._core.jobs.status.run_history import Record
+from airflow_provider_konduktor._core.jobs.watch.finished import mark_of
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.probe import Probe
+from airflow_provider_konduktor._core.monitor.events import Bookmark, Progress
+from airflow_provider_konduktor._core.nodes.kernel import digest
+from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
+from airflow_provider_konduktor._core.plan.server import rollout_id
+from airflow_provider_konduktor._core.serving.dependents import read_packet
+from airflow_provider_konduktor._core.serving.history import Record as ServerRecord
+from airflow_provider_konduktor._runtime.triggerer.finished_stream import AssetLedger
+from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, Target
-from airflow_provider_konduktor.manifests.identity import Identity
-from airflow_provider_konduktor.manifests.probe import Probe
-from airflow_provider_konduktor.nodes.kernel import digest
-from airflow_provider_konduktor.nodes.taints import gpus_of, has_our_taint
-from airflow_provider_konduktor.operators.ticket import Ticket
-from airflow_provider_konduktor.serving.dependents import read_packet
-from airflow_provider_konduktor.serving.plan import rollout_id
-from airflow_provider_konduktor.serving.record import Record as ServerRecord
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
-from airflow_provider_konduktor.triggers.watcher import AssetLedger
 from tests.support.jobs import task
 from tests.support.servers import server
 
@@ -189,7 +190,7 @@ def test_a_failure_of_a_kind_that_a_later_release_adds_is_a_job_failure():
 
 
 def test_the_fingerprints_of_a_secret_still_find_it():
-    from airflow_provider_konduktor.cluster.masks import Fingerprint, Mask
+    from airflow_provider_konduktor._core.kube.masks import Fingerprint, Mask
 
     (mask := Mask()).add_fingerprints([Fingerprint("ry-", 12, "4d3155c8d6301760")])
     assert mask("a canary-value, a canary-other") == "a ***, a canary-other"

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import SpecError, render
-from airflow_provider_konduktor.spec import shapes
-from airflow_provider_konduktor.spec.config import Config, Kubernetes
-from airflow_provider_konduktor.spec.resources import Autostop, JobConfig, JobRecovery, Resources
-from airflow_provider_konduktor.spec.schema import schema_text
-from airflow_provider_konduktor.spec.serving import Probe, Serving
-from airflow_provider_konduktor.spec.sky_service import ReadinessProbe, ReplicaPolicy, SkyService
-from airflow_provider_konduktor.spec.task import Task
+from airflow_provider_konduktor._core.spec import object_fields
+from airflow_provider_konduktor._core.spec.config import Config, Kubernetes
+from airflow_provider_konduktor._core.spec.resources import Autostop, JobConfig, JobRecovery, Resources
+from airflow_provider_konduktor._core.spec.schema import schema_text
+from airflow_provider_konduktor._core.spec.serving import Probe, Serving
+from airflow_provider_konduktor._core.spec.sky_service import ReadinessProbe, ReplicaPolicy, SkyService
+from airflow_provider_konduktor._core.spec.task import Task
 from sandbox.layout import PROJECT
 
 SCHEMA = PROJECT / "airflow_provider_konduktor" / "task.schema.json"
@@ -75,13 +75,13 @@ def test_our_list_of_jobsets_fields_is_the_real_controllers(sandbox):
     [crd] = sandbox.get("crd", "--field-selector=metadata.name=jobsets.jobset.x-k8s.io")
 
     def compare(kind, schema):
-        container, item = shapes.split_kind(kind)
+        container, item = object_fields.split_kind(kind)
         if container:
             return compare(item, schema["items"])
-        if kind in shapes.JOBSET:
-            assert shapes.JOBSET[kind].keys() == schema["properties"].keys()
+        if kind in object_fields.JOBSET:
+            assert object_fields.JOBSET[kind].keys() == schema["properties"].keys()
             return sum(
-                compare(each, schema["properties"][name]) for name, each in shapes.JOBSET[kind].items()
+                compare(each, schema["properties"][name]) for name, each in object_fields.JOBSET[kind].items()
             )
         assert schema["type"] == {"int": "integer", "bool": "boolean", "str": "string"}.get(kind, "object")
         return 1

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import asdict, astuple
 
-from airflow_provider_konduktor.checks import check as checks
+from airflow_provider_konduktor._core.checks import check as checks
 from airflow_provider_konduktor.cli.console import table
-from airflow_provider_konduktor.cli.running import DONE, FAILED, Call
+from airflow_provider_konduktor.cli.runner import DONE, FAILED, Call
 from airflow_provider_konduktor.exceptions import ClusterError
 
 

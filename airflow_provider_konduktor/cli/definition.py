@@ -36,7 +36,7 @@ def _pairs(flags: str, text: str, metavar: str = "NAME=VALUE") -> Arg:
 
 def _command(name: str, function: str, text: str, *flags: Arg, formats: str = "table json") -> ActionCommand:
     def run(args: Any) -> None:
-        import_module(f"{__package__}.running").run(function, args)
+        import_module(f"{__package__}.runner").run(function, args)
 
     common = (
         _flag("--conn-id", "The connection. By default konduktor_default, or with none the kubeconfig."),

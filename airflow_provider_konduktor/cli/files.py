@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from airflow_provider_konduktor.cli.running import DONE, MISTAKE, Call, worded
+from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
+from airflow_provider_konduktor._core.spec.documents import steps_of
+from airflow_provider_konduktor._core.spec.source import read_file
+from airflow_provider_konduktor._runtime.prepare.dry_run import abridged, as_yaml, explained
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
+from airflow_provider_konduktor.cli.runner import DONE, MISTAKE, Call, worded
 from airflow_provider_konduktor.cli.task_flags import task_arguments
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.jobs.plan import PREVIEW_TOKEN
-from airflow_provider_konduktor.manifests.drafts import Draft
-from airflow_provider_konduktor.operators.preview import abridged, as_yaml, explained
-from airflow_provider_konduktor.rendering import plan_of
-from airflow_provider_konduktor.spec.documents import steps_of
-from airflow_provider_konduktor.spec.source import read_file
 
 WITH_COMPANIONS = re.compile(r"""^["']?kind["']?: *["']?Deployment\b""", re.M)
 

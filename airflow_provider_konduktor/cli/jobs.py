@@ -7,23 +7,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
+from airflow_provider_konduktor._core.jobs.actions import lookup, suspension
+from airflow_provider_konduktor._core.jobs.actions import stop as stopping
+from airflow_provider_konduktor._core.jobs.logs.download import file_of_rank
+from airflow_provider_konduktor._core.jobs.status.failure import duration
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.watch.monitor import Following
+from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.manifests.identity import PREFIX
+from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
+from airflow_provider_konduktor._runtime.admin import log_download
+from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.cli import files
 from airflow_provider_konduktor.cli.console import table
-from airflow_provider_konduktor.cli.running import DONE, Call, code_of
+from airflow_provider_konduktor.cli.runner import DONE, Call, code_of
 from airflow_provider_konduktor.cli.task_flags import task_arguments
-from airflow_provider_konduktor.cluster.errors import Missing
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.hooks import downloads
-from airflow_provider_konduktor.hooks.session import Session
-from airflow_provider_konduktor.jobs import lookup, suspension
-from airflow_provider_konduktor.jobs import stop as stopping
-from airflow_provider_konduktor.jobs.diagnosis import duration
-from airflow_provider_konduktor.jobs.events import Event, Note, Output
-from airflow_provider_konduktor.jobs.follow import Following
-from airflow_provider_konduktor.jobs.outcome import JobRef, Outcome
-from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.logs.download import file_of_rank
-from airflow_provider_konduktor.manifests.identity import PREFIX
 
 LOGS_FOLDER = "~/konduktor_logs"
 
@@ -65,7 +65,7 @@ def status(call: Call) -> int:
             call.console.answer(list(map(_described, states)), text)
             return DONE
         try:
-            name = downloads.find(session, JobRef(name, namespace), call.hook.log, stored=False).name
+            name = log_download.find(session, JobRef(name, namespace), call.hook.log, stored=False).name
         except Missing:
             raise _missing(name, namespace) from None
         if (state := session.call(lookup.get_state, JobRef(name, namespace))) is None:
@@ -99,11 +99,11 @@ def logs(call: Call) -> int:
         ref = JobRef(args.job, namespace)
         # To follow a JobSet that is named in full, the store is not needed.
         stored = not (args.follow and session.call(lookup.find_jobset, ref))
-        found = downloads.find(session, ref, call.hook.log, since, stored)
+        found = log_download.find(session, ref, call.hook.log, since, stored)
         if args.follow and found.jobset:
             file_of_rank(found, rank)
             return _concluded(call, _follow(call, session, JobRef.of(found.jobset), show))
-        show(lines := downloads.rank_lines(session, found, rank, args.tail, call.hook.log))
+        show(lines := log_download.rank_lines(session, found, rank, args.tail, call.hook.log))
     if args.follow:
         raise Missing(f"{found.name} is gone, so how it ended is not known.")
     if not lines and args.tail != 0:

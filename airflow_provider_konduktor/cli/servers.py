@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
+from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.serving.delete import remove
+from airflow_provider_konduktor._core.serving.lookup import list_servers, summary_of
+from airflow_provider_konduktor._core.serving.outcome import RolloutRef
+from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.cli.console import table
-from airflow_provider_konduktor.cli.running import DONE, Call
-from airflow_provider_konduktor.cluster.errors import Missing
-from airflow_provider_konduktor.hooks.session import Session
-from airflow_provider_konduktor.serving.lookup import list_servers, summary_of
-from airflow_provider_konduktor.serving.outcome import RolloutRef
-from airflow_provider_konduktor.serving.remove import remove
+from airflow_provider_konduktor.cli.runner import DONE, Call
 
 
 def status(call: Call) -> int:

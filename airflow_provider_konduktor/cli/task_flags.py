@@ -11,10 +11,10 @@ from typing import Any
 from airflow.sdk import literal
 from dotenv.parser import parse_stream
 
+from airflow_provider_konduktor._core.spec.source import read_file
+from airflow_provider_konduktor._runtime.prepare.dry_run import as_of_now, at_run_time, stand_ins
 from airflow_provider_konduktor.cli.definition import OVERRIDES
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.operators.preview import as_of_now, at_run_time, stand_ins
-from airflow_provider_konduktor.spec.source import read_file
 
 
 class _Partly(dict[str, Any]):

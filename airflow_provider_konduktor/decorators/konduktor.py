@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
     from jinja2 import Environment
 
-    from airflow_provider_konduktor.spec.function import Call
+    from airflow_provider_konduktor._core.spec.function import Call
 
 
 class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
@@ -52,7 +52,7 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         jinja_env: Environment,
         seen_oids: set[int],
     ) -> None:
-        from airflow_provider_konduktor.templating import kwargs_from_xcom
+        from airflow_provider_konduktor._airflow.templating import kwargs_from_xcom
 
         if parent is self:
             seen_oids |= {id(value) for value in kwargs_from_xcom(self, context)}
@@ -63,13 +63,13 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
             self._rendering_error = error
 
     def _call(self, context: Mapping[str, Any]) -> Call:
-        from airflow_provider_konduktor.decorators.packing import pack
-        from airflow_provider_konduktor.spec.function import Call
+        from airflow_provider_konduktor._core.spec.function import Call
+        from airflow_provider_konduktor._runtime.prepare.function_payload import pack
 
         return Call(pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun)
 
     def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
-        from airflow_provider_konduktor.reporting import tell_outlets
+        from airflow_provider_konduktor._runtime.reporting import tell_outlets
 
         tell_outlets(context, summary)
         for key, value in summary.items() if self.do_xcom_push else ():

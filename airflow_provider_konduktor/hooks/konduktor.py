@@ -9,31 +9,31 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
-from airflow_provider_konduktor.arguments import (
+from airflow_provider_konduktor._core.checks.check import FAILED, OFF, Check
+from airflow_provider_konduktor._core.jobs.actions import lookup, stop, suspension
+from airflow_provider_konduktor._core.jobs.actions.submit import submit
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
+from airflow_provider_konduktor._core.jobs.watch.monitor import Following
+from airflow_provider_konduktor._core.kube.credentials import Credentials, load_configuration
+from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
+from airflow_provider_konduktor._core.plan.job import new_token
+from airflow_provider_konduktor._core.serving.lookup import summary_of
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
+from airflow_provider_konduktor._core.spec.source import Spec
+from airflow_provider_konduktor._runtime.admin import log_download
+from airflow_provider_konduktor._runtime.admin.checks import run_checks
+from airflow_provider_konduktor._runtime.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
     Seconds,
     check_seconds,
     chosen_ranks,
 )
-from airflow_provider_konduktor.checks.check import FAILED, OFF, Check
-from airflow_provider_konduktor.cluster.credentials import Credentials, load_configuration
-from airflow_provider_konduktor.hooks import downloads
-from airflow_provider_konduktor.hooks.checking import run_checks
-from airflow_provider_konduktor.hooks.connection import Settings, load_settings
-from airflow_provider_konduktor.hooks.drafting import objects_to_submit
-from airflow_provider_konduktor.hooks.session import Session, open_session
-from airflow_provider_konduktor.jobs import lookup, stop, suspension
-from airflow_provider_konduktor.jobs.follow import Following
-from airflow_provider_konduktor.jobs.outcome import JobRef, JobSummary
-from airflow_provider_konduktor.jobs.plan import new_token
-from airflow_provider_konduktor.jobs.submit import submit
-from airflow_provider_konduktor.nodes.census import GpuCount, count_gpus
-from airflow_provider_konduktor.rendering import plan_of
-from airflow_provider_konduktor.reporting import log_event
-from airflow_provider_konduktor.serving.lookup import summary_of
-from airflow_provider_konduktor.serving.outcome import DeploymentSummary, RolloutRef
-from airflow_provider_konduktor.spec.source import Spec
+from airflow_provider_konduktor._runtime.connection.session import Session, open_session
+from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
+from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
+from airflow_provider_konduktor._runtime.reporting import log_event
 
 
 class KonduktorHook(BaseHook):
@@ -162,7 +162,9 @@ class KonduktorHook(BaseHook):
             ref = JobRef(name, namespace, uid)
             if not self._settings.log_store:
                 return session.call(lookup.rank_log, ref, rank, tail)
-            return downloads.rank_lines(session, downloads.find(session, ref, self.log), rank, tail, self.log)
+            return log_download.rank_lines(
+                session, log_download.find(session, ref, self.log), rank, tail, self.log
+            )
 
     def download_logs(
         self,
@@ -174,12 +176,14 @@ class KonduktorHook(BaseHook):
         storage_conn_id: str | None = None,
         since: Seconds = None,
         store_delay: Seconds = None,
-    ) -> downloads.DownloadedLogs:
+    ) -> log_download.DownloadedLogs:
         """As `JobSetLogsOperator`, but by default it does not wait for the store."""
         back, delay = check_seconds("since", since), check_seconds("store_delay", store_delay or None) or 0
         with self._session(namespace) as (session, namespace):
             ref = JobRef(name, namespace, uid)
-            return downloads.download_logs(session, ref, destination, storage_conn_id, back, delay, self.log)
+            return log_download.download_logs(
+                session, ref, destination, storage_conn_id, back, delay, self.log
+            )
 
     def suspend(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
         """Stop the JobSet's pods until it is resumed, and return once they have stopped."""

@@ -8,9 +8,11 @@ from typing import Any
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from airflow_provider_konduktor.exceptions import SpecError, StorageError
-from airflow_provider_konduktor.hooks.clouds.aws import Aws
-from airflow_provider_konduktor.hooks.clouds.base import (
+from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
+from airflow_provider_konduktor._core.storage import copying
+from airflow_provider_konduktor._core.storage.store import Store, Transfers, size_text
+from airflow_provider_konduktor._runtime.connection.clouds.aws import Aws
+from airflow_provider_konduktor._runtime.connection.clouds.base import (
     AWS_TYPE,
     GCP_TYPE,
     Cloud,
@@ -18,10 +20,8 @@ from airflow_provider_konduktor.hooks.clouds.base import (
     StorageIdentity,
     failing_as,
 )
-from airflow_provider_konduktor.hooks.clouds.gcp import Gcp
-from airflow_provider_konduktor.spec.buckets import GS, S3, BucketUrl
-from airflow_provider_konduktor.storage import copying
-from airflow_provider_konduktor.storage.store import Store, Transfers, size_text
+from airflow_provider_konduktor._runtime.connection.clouds.gcp import Gcp
+from airflow_provider_konduktor.exceptions import SpecError, StorageError
 
 SCHEMES = {AWS_TYPE: S3, GCP_TYPE: GS}
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, Seconds, check_seconds
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, Seconds, check_seconds
+from airflow_provider_konduktor._runtime.sigterm import WokenBySigterm
 from airflow_provider_konduktor.links import Linked
-from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
     from airflow.sdk.definitions._internal.templater import LiteralValue
     from jinja2 import Environment
 
-    from airflow_provider_konduktor.operators.pulls import Pulls
-    from airflow_provider_konduktor.spec.function import Call
-    from airflow_provider_konduktor.spec.source import Spec
+    from airflow_provider_konduktor._core.spec.function import Call
+    from airflow_provider_konduktor._core.spec.source import Spec
+    from airflow_provider_konduktor._runtime.prepare.xcom_pulls import Pulls
 
 
 class SpecOperator(Linked, WokenBySigterm, BaseOperator):
@@ -61,7 +61,7 @@ class SpecOperator(Linked, WokenBySigterm, BaseOperator):
 
     @cached_property
     def _pulls(self) -> Pulls:
-        from airflow_provider_konduktor.operators.pulls import Pulls
+        from airflow_provider_konduktor._runtime.prepare.xcom_pulls import Pulls
 
         return Pulls()
 
@@ -84,7 +84,7 @@ class SpecOperator(Linked, WokenBySigterm, BaseOperator):
             context: Names for Jinja, over the task's `params`. Whatever only a run knows, such as
                 `run_id` or an XCom, is shown as a placeholder.
         """
-        from airflow_provider_konduktor.operators.preview import preview
+        from airflow_provider_konduktor._runtime.prepare.dry_run import preview
 
         print(preview(self, context or {}))  # noqa: T201
 
@@ -97,7 +97,7 @@ class SpecOperator(Linked, WokenBySigterm, BaseOperator):
         seen_oids: set[int],
     ) -> None:
         # Not render_template_fields, which a mapped task bypasses.
-        from airflow_provider_konduktor.operators.planning import render_arguments
+        from airflow_provider_konduktor._runtime.prepare.plan import render_arguments
 
         if parent is self:
             template_fields = [name for name in template_fields if name not in self._rendered_by_us]

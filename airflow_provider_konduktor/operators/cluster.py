@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_seconds
-from airflow_provider_konduktor.checks.check import NAMES
-from airflow_provider_konduktor.sigterm import WokenBySigterm
+from airflow_provider_konduktor._core.checks.check import NAMES
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, check_seconds
+from airflow_provider_konduktor._runtime.sigterm import WokenBySigterm
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -53,7 +53,7 @@ class KonduktorCleanupOperator(_ClusterOperator):
         self.changes_nothing = _check_switch("dry_run", dry_run)
 
     def execute(self, context: Context) -> dict[str, list[str]]:
-        from airflow_provider_konduktor.operators.cleanup import clean_up
+        from airflow_provider_konduktor._runtime.admin.cleanup import clean_up
 
         return clean_up(self.konduktor_conn_id, self.namespace, self.changes_nothing, self.log)
 
@@ -74,8 +74,8 @@ class KonduktorCheckOperator(_ClusterOperator):
         self.require = _check_names("require", require, "|".join(NAMES), f"some of {', '.join(NAMES)}")
 
     def execute(self, context: Context) -> dict[str, Any]:
+        from airflow_provider_konduktor._runtime.reporting import conclude_checks
         from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
-        from airflow_provider_konduktor.reporting import conclude_checks
 
         checks = KonduktorHook(self.konduktor_conn_id).check(namespace=self.namespace)
         return conclude_checks(self.log, context, checks, self.require)
@@ -113,7 +113,7 @@ class GpuLabelOperator(_NodeOperator):
         self.image = image
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor.operators.nodes import label
+        from airflow_provider_konduktor._runtime.admin.nodes import label
 
         return label(self, context)
 
@@ -182,7 +182,7 @@ class NodeHealthOperator(_NodeOperator):
         self.count = _check_names("count", count, *FAULT_NAMES)
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor.operators.nodes import check_health
+        from airflow_provider_konduktor._runtime.admin.nodes import check_health
 
         return check_health(self, context)
 

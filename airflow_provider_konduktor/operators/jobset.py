@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, Seconds, check_name, check_seconds
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, Seconds, check_name, check_seconds
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

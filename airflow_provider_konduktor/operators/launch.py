@@ -11,13 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 
-from airflow_provider_konduktor import deferrals
-from airflow_provider_konduktor.arguments import (
-    LogRanks,
-    Seconds,
-    check_log_ranks,
-    check_seconds,
-)
+from airflow_provider_konduktor._airflow import deferrals
+from airflow_provider_konduktor._runtime.arguments import LogRanks, Seconds, check_log_ranks, check_seconds
 from airflow_provider_konduktor.operators.base import SpecOperator
 
 if TYPE_CHECKING:
@@ -73,7 +68,7 @@ class KonduktorLaunchOperator(SpecOperator):
         self.on_finish_action = on_finish_action
 
     def execute(self, context: Context) -> Any:
-        from airflow_provider_konduktor.operators.task_job import task_job
+        from airflow_provider_konduktor._runtime.worker.job_run import task_job
 
         if self.wait_for_completion and not (self.deferrable or self.retries):
             self.log.warning("With no deferral and no retries, a lost worker loses the job. Turn on either.")
@@ -91,15 +86,15 @@ class KonduktorLaunchOperator(SpecOperator):
             return self._hand_on(context, job.finish(job.outcome or job.follow(ref)))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        from airflow_provider_konduktor.jobs.outcome import Outcome
-        from airflow_provider_konduktor.operators.task_job import task_job
+        from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+        from airflow_provider_konduktor._runtime.worker.job_run import task_job
 
         with task_job(self, context, resumed=True) as job:
             return self._hand_on(context, job.finish(Outcome.from_json(event)))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor.operators.task_job import task_job
-        from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+        from airflow_provider_konduktor._runtime.worker.job_run import task_job
 
         if deferrals.another_try_deferred(context):
             return deferrals.start_new_try(self, context)
@@ -113,6 +108,6 @@ class KonduktorLaunchOperator(SpecOperator):
 
     def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
         """The task's return value."""
-        from airflow_provider_konduktor.reporting import publish
+        from airflow_provider_konduktor._runtime.reporting import publish
 
         return publish(self.log, context, summary)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from airflow.sdk import BaseOperator
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -53,12 +53,12 @@ class KonduktorSecretOperator(BaseOperator):
         self.namespace = namespace
 
     def execute(self, context: Context) -> dict[str, str]:
-        from airflow_provider_konduktor.operators.secret_data import write
+        from airflow_provider_konduktor._runtime.admin.shared_secrets import write
 
         return write(self, context)
 
     def dry_run(self) -> None:
         """Check `data` and read its files. It fetches no value, and needs no cluster."""
-        from airflow_provider_konduktor.operators.secret_data import values_of
+        from airflow_provider_konduktor._runtime.admin.shared_secrets import values_of
 
         self.log.info("It would write %s.", ", ".join(values_of(self, None, lambda *_: "")))

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralError, TaskDeferralTimeout
 
-from airflow_provider_konduktor import deferrals
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
+from airflow_provider_konduktor._airflow import deferrals
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, check_name
 from airflow_provider_konduktor.operators.base import SpecOperator
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class KonduktorServeOperator(SpecOperator):
         self.take_over = take_over
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor.operators.task_rollout import task_rollout
+        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
 
         if self.wait_for_completion and not (self.deferrable or self.retries):
             self.log.warning(
@@ -78,14 +78,14 @@ class KonduktorServeOperator(SpecOperator):
             return rollout.deploy()
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        from airflow_provider_konduktor.operators.task_rollout import task_rollout
+        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
 
         with task_rollout(self, context) as rollout:
             return rollout.resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor.operators.task_rollout import task_rollout
-        from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
 
         if deferrals.another_try_deferred(context):
             return deferrals.start_new_try(self, context)
@@ -130,10 +130,10 @@ class KonduktorServeDeleteOperator(BaseOperator):
         self.namespace = namespace
 
     def execute(self, context: Context) -> None:
-        from airflow_provider_konduktor.hooks.connection import load_settings
-        from airflow_provider_konduktor.hooks.session import open_session
-        from airflow_provider_konduktor.serving.outcome import RolloutRef
-        from airflow_provider_konduktor.serving.remove import remove
+        from airflow_provider_konduktor._core.serving.delete import remove
+        from airflow_provider_konduktor._core.serving.outcome import RolloutRef
+        from airflow_provider_konduktor._runtime.connection.session import open_session
+        from airflow_provider_konduktor._runtime.connection.settings import load_settings
 
         name = check_name(self.name, "Deployment")
         with open_session(load_settings(self.konduktor_conn_id)) as session:

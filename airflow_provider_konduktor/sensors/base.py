@@ -8,11 +8,11 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError
 
-from airflow_provider_konduktor import deferrals
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID, check_name
+from airflow_provider_konduktor._airflow import deferrals
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, check_name
+from airflow_provider_konduktor._runtime.sigterm import WokenBySigterm
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 from airflow_provider_konduktor.links import Linked
-from airflow_provider_konduktor.sigterm import WokenBySigterm
 
 
 class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
@@ -63,7 +63,7 @@ class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
         return self._conclude(context, event, resumed=True)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
 
         if deferrals.another_try_deferred(context):
             return deferrals.start_new_try(self, context)

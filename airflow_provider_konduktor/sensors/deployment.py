@@ -25,18 +25,18 @@ class DeploymentSensor(FollowingSensor):
     _kind = "Deployment"
 
     def _trigger_unless_over(self, context: Context) -> Any:
-        from airflow_provider_konduktor.sensors import looks
+        from airflow_provider_konduktor._runtime.worker import sensor_poke
 
-        return looks.deployment_trigger(self, context)
+        return sensor_poke.deployment_trigger(self, context)
 
     def _look(self, context: Context) -> dict[str, Any] | None:
-        from airflow_provider_konduktor.sensors import looks
+        from airflow_provider_konduktor._runtime.worker import sensor_poke
 
-        ending = looks.at_deployment(self, context)
+        ending = sensor_poke.at_deployment(self, context)
         return ending.to_json() if ending else None
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
-        from airflow_provider_konduktor.reporting import conclude_rollout
-        from airflow_provider_konduktor.serving.outcome import Ending
+        from airflow_provider_konduktor._core.serving.outcome import Ending
+        from airflow_provider_konduktor._runtime.reporting import conclude_rollout
 
         return conclude_rollout(self.log, context, Ending.from_json(event))

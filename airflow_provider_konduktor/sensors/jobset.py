@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from airflow_provider_konduktor.arguments import LogRanks, check_log_ranks
+from airflow_provider_konduktor._runtime.arguments import LogRanks, check_log_ranks
 from airflow_provider_konduktor.sensors.base import FollowingSensor
 
 
@@ -33,18 +33,18 @@ class JobSetSensor(FollowingSensor):
         self.log_ranks = check_log_ranks(log_ranks)
 
     def _trigger_unless_over(self, context: Context) -> Any:
-        from airflow_provider_konduktor.sensors import looks
+        from airflow_provider_konduktor._runtime.worker import sensor_poke
 
-        return looks.jobset_trigger(self, context)
+        return sensor_poke.jobset_trigger(self, context)
 
     def _look(self, context: Context) -> dict[str, Any] | None:
-        from airflow_provider_konduktor.sensors import looks
+        from airflow_provider_konduktor._runtime.worker import sensor_poke
 
-        outcome = looks.at_jobset(self, context)
+        outcome = sensor_poke.at_jobset(self, context)
         return outcome.to_json() if outcome else None
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
-        from airflow_provider_konduktor.jobs.outcome import Outcome
-        from airflow_provider_konduktor.reporting import conclude, publish
+        from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+        from airflow_provider_konduktor._runtime.reporting import conclude, publish
 
         return publish(self.log, context, conclude(self.log, context, Outcome.from_json(event), resumed))

@@ -11,21 +11,27 @@ from unittest.mock import patch
 
 from airflow.sdk import Context
 
-from airflow_provider_konduktor.cluster.credentials import Credentials
+from airflow_provider_konduktor._core.jobs.status.outcome import (
+    COMPLETED,
+    Failure,
+    JobRef,
+    JobSummary,
+    known_keys,
+)
+from airflow_provider_konduktor._core.kube.credentials import Credentials
+from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
+from airflow_provider_konduktor._core.plan.job import new_token
+from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
+from airflow_provider_konduktor._runtime.prepare.dry_run import settings_if_any
+from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
+from airflow_provider_konduktor._runtime.reporting import fail_with, publish, returned, tell_outlets
 from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
-from airflow_provider_konduktor.jobs.outcome import COMPLETED, Failure, JobRef, JobSummary, known_keys
-from airflow_provider_konduktor.jobs.plan import new_token
-from airflow_provider_konduktor.manifests.identity import OUTPUT_ANNOTATION
 from airflow_provider_konduktor.operators.base import SpecOperator
 from airflow_provider_konduktor.operators.jobset import JobSetDeleteOperator
 from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-from airflow_provider_konduktor.operators.planning import origin_of, plan_run
-from airflow_provider_konduktor.operators.preview import settings_if_any
 from airflow_provider_konduktor.operators.serve import KonduktorServeDeleteOperator, KonduktorServeOperator
-from airflow_provider_konduktor.reporting import fail_with, publish, returned, tell_outlets
 from airflow_provider_konduktor.sensors.jobset import JobSetSensor
-from airflow_provider_konduktor.serving.outcome import DeploymentSummary
-from airflow_provider_konduktor.serving.scores import checked_metadata
 from airflow_provider_konduktor.testing.rendered import Rendered
 
 

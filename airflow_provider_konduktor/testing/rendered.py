@@ -11,12 +11,12 @@ from airflow.sdk import DAG, XComArg
 from airflow.sdk.definitions.mappedoperator import MappedOperator
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
+from airflow_provider_konduktor._core.jobs.status.ranks import groups_of
+from airflow_provider_konduktor._core.manifests import conventions
+from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
+from airflow_provider_konduktor._runtime.prepare.dry_run import draft_of
 from airflow_provider_konduktor.exceptions import SpecError
-from airflow_provider_konduktor.jobs.ranks import groups_of
-from airflow_provider_konduktor.manifests import conventions
-from airflow_provider_konduktor.manifests.supplies import PLACEHOLDER
 from airflow_provider_konduktor.operators.base import SpecOperator
-from airflow_provider_konduktor.operators.preview import draft_of
 
 REMEDY = "Give render_dag such a value in context or xcoms."
 

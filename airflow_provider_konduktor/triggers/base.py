@@ -10,19 +10,19 @@ from typing import Any, ClassVar, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_provider_konduktor.cluster.client import PATIENCE_SECONDS
-from airflow_provider_konduktor.cluster.pool import Cluster, connect
+from airflow_provider_konduktor._airflow import log_truncation
+from airflow_provider_konduktor._airflow.cancellation import keeping_the_reason
+from airflow_provider_konduktor._airflow.supervisor import logs_written
+from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+from airflow_provider_konduktor._core.kube.client import PATIENCE_SECONDS
+from airflow_provider_konduktor._core.kube.pool import Cluster, connect
+from airflow_provider_konduktor._core.serving.outcome import Ending
+from airflow_provider_konduktor._runtime.connection.settings import Settings
+from airflow_provider_konduktor._runtime.reporting import log_event
+from airflow_provider_konduktor._runtime.triggerer.saved_position import Displaced, SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.settings_cache import settings_since
+from airflow_provider_konduktor._runtime.triggerer.stop_handler import Stopper
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.hooks.connection import Settings
-from airflow_provider_konduktor.jobs.outcome import Outcome
-from airflow_provider_konduktor.reporting import log_event
-from airflow_provider_konduktor.serving.outcome import Ending
-from airflow_provider_konduktor.triggers import erasure
-from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
-from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
-from airflow_provider_konduktor.triggers.settings import settings_since
-from airflow_provider_konduktor.triggers.stopper import Stopper
-from airflow_provider_konduktor.triggers.supervisor import logs_written
 
 Verdict = Outcome | Ending
 T = TypeVar("T")
@@ -83,8 +83,8 @@ class FollowingTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         earliest = time.monotonic() + self.min_seconds
-        if (ti := self.task_instance) and erasure.was_erased(ti):
-            self.log.warning("%s", erasure.ERASED_NOTICE)
+        if (ti := self.task_instance) and log_truncation.was_erased(ti):
+            self.log.warning("%s", log_truncation.ERASED_NOTICE)
         self._logged_at = time.monotonic()
         guard = asyncio.create_task(self._stopper.when_cleared()) if self._owns else None
         try:
@@ -104,7 +104,7 @@ class FollowingTrigger(BaseTrigger):
             if guard:
                 guard.cancel()
             if ti and self._has_printed:
-                erasure.remember(ti)
+                log_truncation.remember(ti)
         yield TriggerEvent(outcome.to_json())
 
     async def cleanup(self) -> None:

@@ -2,19 +2,14 @@
 
 from typing import Any
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._core.monitor.events import Bookmark
+from airflow_provider_konduktor._core.serving import finish
+from airflow_provider_konduktor._core.serving.monitor import Following, follow
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, Ending, RolloutRef, Setback
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
 from airflow_provider_konduktor.exceptions import KonduktorError
-from airflow_provider_konduktor.jobs.events import Bookmark
-from airflow_provider_konduktor.serving import settle
-from airflow_provider_konduktor.serving.follow import Following, follow
-from airflow_provider_konduktor.serving.outcome import (
-    DeploymentSummary,
-    Ending,
-    RolloutRef,
-    Setback,
-)
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
-from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
 
 
 class DeploymentTrigger(FollowingTrigger):
@@ -76,7 +71,7 @@ class DeploymentTrigger(FollowingTrigger):
     async def _stop(self, reason: str) -> dict[str, list[str]]:
         async with self._connect() as (cluster, namespace):
             ref = RolloutRef(self.name, namespace, self.rollout)
-            if told := await settle.withdraw(cluster, ref, reason):
+            if told := await finish.withdraw(cluster, ref, reason):
                 self.log.info("%s", told)
-            await settle.clear_up(cluster, ref)
+            await finish.clear_up(cluster, ref)
         return {}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from airflow_provider_konduktor.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 
 if TYPE_CHECKING:
     from airflow.triggers.shared_stream import SharedStreamProducer
@@ -60,7 +60,7 @@ class JobSetFinishedTrigger(BaseEventTrigger):
         return path, {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        from airflow_provider_konduktor.triggers.watcher import batches
+        from airflow_provider_konduktor._runtime.triggerer.finished_stream import batches
 
         async with aclosing(batches(self)) as found:
             async for batch in found:
@@ -73,12 +73,12 @@ class JobSetFinishedTrigger(BaseEventTrigger):
 
     @classmethod
     def create_shared_stream_producer(cls, kwargs: dict[str, Any]) -> SharedStreamProducer:
-        from airflow_provider_konduktor.triggers.watcher import Receipts
+        from airflow_provider_konduktor._runtime.triggerer.finished_stream import Receipts
 
         return Receipts()
 
     async def filter_shared_stream(self, shared_stream: AsyncIterator[Any]) -> AsyncIterator[TriggerEvent]:
-        from airflow_provider_konduktor.triggers.watcher import batches
+        from airflow_provider_konduktor._runtime.triggerer.finished_stream import batches
 
         (await anext(shared_stream)).set_result(batches(self))
         async for batch in shared_stream:

@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from airflow_provider_konduktor.arguments import (
+from airflow_provider_konduktor._core.jobs.actions import lookup, stop
+from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
+from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
+from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._runtime.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
     Seconds,
@@ -10,14 +14,10 @@ from airflow_provider_konduktor.arguments import (
     check_seconds,
     chosen_ranks,
 )
+from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.jobs import lookup, stop
-from airflow_provider_konduktor.jobs.deadlines import Timeouts
-from airflow_provider_konduktor.jobs.follow import Following, follow
-from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor.metrics import STOPPED, report_job
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
-from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
 
 
 class JobSetTrigger(FollowingTrigger):

@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse
 
 from airflow_provider_konduktor.ui import contents
 from airflow_provider_konduktor.ui.pages import render
-from airflow_provider_konduktor.ui.places import Place, configured, places, target_of
-from airflow_provider_konduktor.ui.rights import Rights
+from airflow_provider_konduktor.ui.permissions import Rights
+from airflow_provider_konduktor.ui.targets import Place, configured, places, target_of
 
 Asker = Annotated[Rights, Depends()]
 

@@ -8,20 +8,20 @@ from typing import Any
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
+from airflow_provider_konduktor._core.jobs.status.state import PENDING
+from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Snapshot
+from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
+from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
+from airflow_provider_konduktor._core.serving.lookup import Described, describe, describe_ours
+from airflow_provider_konduktor._core.serving.outcome import RolloutRef
+from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.hooks.connection import Settings
-from airflow_provider_konduktor.jobs.board import Snapshot
-from airflow_provider_konduktor.jobs.last_lines import last_lines_of
-from airflow_provider_konduktor.jobs.ranks import Rank
-from airflow_provider_konduktor.jobs.state import PENDING
-from airflow_provider_konduktor.nodes.census import GpuCount, count_gpus
-from airflow_provider_konduktor.serving.lookup import Described, describe, describe_ours
-from airflow_provider_konduktor.serving.outcome import RolloutRef
+from airflow_provider_konduktor.ui.cluster_reader import Line, StillReading, ask_each
 from airflow_provider_konduktor.ui.jobs import STATES, Job
-from airflow_provider_konduktor.ui.places import Place
-from airflow_provider_konduktor.ui.reading import Line, StillReading, ask_each
-from airflow_provider_konduktor.ui.rights import Rights
+from airflow_provider_konduktor.ui.permissions import Rights
 from airflow_provider_konduktor.ui.servers import Server
+from airflow_provider_konduktor.ui.targets import Place
 
 ROWS, LOG_LINES = 100, 500
 # For how long an answer serves every viewer. Counting GPUs lists every pod of the cluster.

@@ -4,16 +4,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from airflow_provider_konduktor.cluster.redaction import redacted
-from airflow_provider_konduktor.jobs.board import Snapshot
-from airflow_provider_konduktor.jobs.complaints import time_of
-from airflow_provider_konduktor.jobs.diagnosis import casualties, diagnose
-from airflow_provider_konduktor.jobs.obstacles import describe_wait, waits_of
-from airflow_provider_konduktor.jobs.outcome import COMPLETED, DELETED, FAILED
-from airflow_provider_konduktor.jobs.ranks import Rank
-from airflow_provider_konduktor.jobs.state import PENDING, RUNNING, SUSPENDED, JobState
+from airflow_provider_konduktor._core.jobs.status.failure import casualties, diagnose
+from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED, FAILED
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
+from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, waits_of
+from airflow_provider_konduktor._core.jobs.status.warning_events import time_of
+from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Snapshot
+from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor.links import base_path, task_path
-from airflow_provider_konduktor.ui.places import Place
+from airflow_provider_konduktor.ui.targets import Place
 
 QUEUED, STOPPING = "Queued", "Stopping"
 STATES = (RUNNING, PENDING, QUEUED, SUSPENDED, STOPPING, FAILED, COMPLETED)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from airflow_provider_konduktor.jobs.ranks import seconds
-from airflow_provider_konduktor.manifests.conventions import gpus_of, pod_specs
-from airflow_provider_konduktor.serving.outcome import DeploymentSummary
-from airflow_provider_konduktor.serving.state import DeploymentState
+from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.manifests.conventions import gpus_of, pod_specs
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from airflow_provider_konduktor import KonduktorCheckOperator
-from airflow_provider_konduktor.checks.check import NAMES
+from airflow_provider_konduktor._core.checks.check import NAMES
 from sandbox import programs
 from sandbox.postgres import reserved_port
 from sandbox.waiting import wait_until

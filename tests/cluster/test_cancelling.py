@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.logs import Cursor, LogSource, read_log
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs.view import PODS
+from airflow_provider_konduktor._core.jobs.watch.cache import PODS
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, read_log
+from airflow_provider_konduktor._core.kube.pool import connect
 from tests.support.proxy import kubeconfig_for
 
 TURNS = 40

@@ -2,7 +2,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from airflow_provider_konduktor.cluster import credentials
+from airflow_provider_konduktor._core.kube import credentials
 
 
 def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_that_fire_events(monkeypatch):

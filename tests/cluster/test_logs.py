@@ -3,8 +3,8 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from airflow_provider_konduktor.cluster.errors import ApiError
-from airflow_provider_konduktor.cluster.logs import (
+from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.pod_logs import (
     BATCH_BYTES,
     MAX_LINE_BYTES,
     Cursor,

@@ -2,8 +2,8 @@ import hashlib
 import uuid
 from unittest.mock import Mock
 
-from airflow_provider_konduktor.cluster import masks
-from airflow_provider_konduktor.cluster.masks import Fingerprint, Mask
+from airflow_provider_konduktor._core.kube import masks
+from airflow_provider_konduktor._core.kube.masks import Fingerprint, Mask
 
 
 def mask_of(*values):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from airflow_provider_konduktor import render
-from airflow_provider_konduktor.cluster.redaction import redacted
+from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from tests.support.jobs import task
 
 

@@ -4,9 +4,9 @@ import asyncio
 from contextlib import ExitStack
 from unittest.mock import Mock
 
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import Cluster
-from airflow_provider_konduktor.cluster.watch import Subject
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.pool import Cluster
 
 
 class SlowToAnswer(Cluster):

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.hooks.connection import Settings, aload_settings, load_settings
-from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._runtime.connection.settings import Settings, aload_settings, load_settings
 
 loaders = pytest.mark.parametrize(
     "load", [load_settings, lambda conn_id: asyncio.run(aload_settings(conn_id))], ids=["worker", "triggerer"]

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook, KonduktorServeDeleteOperator
-from airflow_provider_konduktor.cluster import credentials
+from airflow_provider_konduktor._core.kube import credentials
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.following import complete, unmanaged
@@ -168,7 +168,7 @@ def test_in_a_pod_its_service_account_is_used(kube, connection, token, tmp_path,
         "kubernetes.config.incluster_config.SERVICE_CERT_FILENAME": base64.b64decode(
             cluster["certificate-authority-data"]
         ),
-        "airflow_provider_konduktor.cluster.credentials.ACCOUNT_NAMESPACE": kube.namespace.encode(),
+        "airflow_provider_konduktor._core.kube.credentials.ACCOUNT_NAMESPACE": kube.namespace.encode(),
     }
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
@@ -217,7 +217,7 @@ def test_a_cluster_without_jobset_says_to_install_it(kube, connection, monkeypat
     # As admin, since the Role does not cover the group that stands for the missing one.
     hook = KonduktorHook(connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace))
     monkeypatch.setitem(
-        sys.modules["airflow_provider_konduktor.cluster.client"].ROOTS, "JobSet", "/apis/absent.invalid/v1"
+        sys.modules["airflow_provider_konduktor._core.kube.client"].ROOTS, "JobSet", "/apis/absent.invalid/v1"
     )
     with pytest.raises(ClusterError, match=r"no JobSet API\. Install the JobSet controller"):
         hook.launch(task("true"))

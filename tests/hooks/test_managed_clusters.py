@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from airflow_provider_konduktor import KonduktorHook
-from airflow_provider_konduktor.cluster import credentials
-from airflow_provider_konduktor.hooks.connection import aload_settings, load_settings
+from airflow_provider_konduktor._core.kube import credentials
+from airflow_provider_konduktor._runtime.connection.settings import aload_settings, load_settings
 from sandbox import certificates
 from tests.support.buckets import private_key, service_account_key
 from tests.support.jobs import task

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from airflow_provider_konduktor.jobs import deadlines
-from airflow_provider_konduktor.jobs.diagnosis import diagnose
-from airflow_provider_konduktor.jobs.ranks import condition, seconds, updated
-from airflow_provider_konduktor.jobs.sightings import Sightings
-from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
+from airflow_provider_konduktor._core.jobs.status import deadlines
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose
+from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds, updated
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
+from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from sandbox.waiting import wait_until
 
 NEXT_DAY = "2100-01-01T00:00:00Z"

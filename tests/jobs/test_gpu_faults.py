@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_provider_konduktor.jobs.gpu_faults import fault_in, told_of
+from airflow_provider_konduktor._core.pods.gpu_faults import fault_in, told_of
 from tests.support.nodes import OFF_THE_BUS, XID_13, XID_48, XID_79
 
 XID, SXID = "[ 912.3] NVRM: Xid (PCI:0018:01:00): ", "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): "

@@ -6,12 +6,12 @@ import time
 import pytest
 
 from airflow_provider_konduktor import JobFailed
-from airflow_provider_konduktor.jobs import deadlines
-from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.jobs.ranks import seconds
-from airflow_provider_konduktor.jobs.sightings import Sightings
-from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.manifests.conventions import POD_INDEX
+from airflow_provider_konduktor._core.jobs.status import deadlines
+from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.manifests.conventions import POD_INDEX
+from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_config, pod_of
 

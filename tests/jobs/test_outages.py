@@ -10,13 +10,13 @@ import pytest
 from aiohttp import web
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook
-from airflow_provider_konduktor.cluster import client, errors
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs.deadlines import Timeouts
-from airflow_provider_konduktor.jobs.events import Progress
-from airflow_provider_konduktor.jobs.outcome import JobRef
-from airflow_provider_konduktor.jobs.view import JobView
+from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.jobs.watch.cache import JobView
+from airflow_provider_konduktor._core.kube import client, errors
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.pool import connect
+from airflow_provider_konduktor._core.monitor.events import Progress
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers, task
@@ -136,7 +136,7 @@ def test_a_cut_watch_goes_on_without_a_word_or_a_new_list(kube, proxy, start):
 
 
 def test_a_watch_that_goes_silent_is_replaced(kube, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 8)
+    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 8)
     follower = start(unmanaged(kube, "job"))
     wait_until(lambda: follower.of(Progress) and len(proxy.watches()) == 3, "the watches to start")
     proxy.mute()
@@ -145,7 +145,7 @@ def test_a_watch_that_goes_silent_is_replaced(kube, proxy, start, monkeypatch):
 
 
 def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
+    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
     proxy.hold = lambda request: is_watch(request) and "before"
     follower = start(unmanaged(kube, "job"), timeouts=Timeouts(queue=15))
     wait_until(lambda: follower.of(Progress), "the first look")
@@ -157,8 +157,8 @@ def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, s
 def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
     kube, proxy, start, monkeypatch, restarts
 ):
-    monkeypatch.setattr("airflow_provider_konduktor.jobs.follow.LAG_SECONDS", 600)
-    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
+    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.monitor.LAG_SECONDS", 600)
+    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
     manifest = driver_and_workers("theirs", "sleep 999", "sleep 999", failurePolicy={"maxRestarts": restarts})
     follower = start(JobRef.of(kube.create(manifest)))
     follower.wait_for_note("All 3 ranks are running.")

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from airflow_provider_konduktor.jobs.deadlines import Timeouts, next_deadline
-from airflow_provider_konduktor.jobs.events import Note, Progress
-from airflow_provider_konduktor.jobs.narrator import FIRST_REMINDER_SECONDS, Narrator
-from airflow_provider_konduktor.jobs.queue import Workload
-from airflow_provider_konduktor.jobs.ranks import condition, seconds
-from airflow_provider_konduktor.jobs.sightings import Sightings
-from airflow_provider_konduktor.jobs.state import JobState
+from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
+from airflow_provider_konduktor._core.jobs.status.kueue import Workload
+from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.watch.reporter import FIRST_REMINDER_SECONDS, Narrator
+from airflow_provider_konduktor._core.monitor.events import Note, Progress
+from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
 from tests.support.proxy import status
@@ -30,7 +30,7 @@ def blocker(launch, queue):
 def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     launch, kube, queue, blocker, start, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor.jobs.narrator.FIRST_REMINDER_SECONDS", 2)
+    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.reporter.FIRST_REMINDER_SECONDS", 2)
     earlier = launch("true", **queue.keys())
     created = seconds(
         wait_until(lambda: queue.workload(earlier.ref), "a Workload")["metadata"]["creationTimestamp"]

@@ -3,8 +3,8 @@ import hashlib
 
 import pytest
 
-from airflow_provider_konduktor.jobs.report import Report
-from airflow_provider_konduktor.jobs.result import FRAME, read_result
+from airflow_provider_konduktor._core.pods.result import FRAME, read_result
+from airflow_provider_konduktor._core.pods.termination_message import Report
 
 
 def inline(text):

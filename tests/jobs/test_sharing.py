@@ -7,15 +7,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from airflow_provider_konduktor.cluster import watch
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs import queue as queue_module
-from airflow_provider_konduktor.jobs import stop
-from airflow_provider_konduktor.jobs.events import Output, Progress
-from airflow_provider_konduktor.jobs.follow import Following, follow
-from airflow_provider_konduktor.jobs.queue import JOB_UID_LABEL, Lines, Workload
-from airflow_provider_konduktor.jobs.view import WORKLOADS, JobView
+from airflow_provider_konduktor._core.jobs.actions import stop
+from airflow_provider_konduktor._core.jobs.status import kueue as queue_module
+from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Lines, Workload
+from airflow_provider_konduktor._core.jobs.watch.cache import WORKLOADS, JobView
+from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._core.kube import informer
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.pool import connect
+from airflow_provider_konduktor._core.monitor.events import Output, Progress
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD
@@ -26,13 +26,13 @@ from tests.support.proxy import is_log
 @pytest.fixture
 def received(monkeypatch):
     """Every object that the server sends to a watch."""
-    items, compact = [], watch.SharedWatch._compact
+    items, compact = [], informer.SharedWatch._compact
 
     def noting(self, item):
         items.append(kept := compact(self, item))
         return kept
 
-    monkeypatch.setattr(watch.SharedWatch, "_compact", noting)
+    monkeypatch.setattr(informer.SharedWatch, "_compact", noting)
     return items
 
 
@@ -43,7 +43,7 @@ def names(items):
 def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
     kube, proxy, start, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor.cluster.watch.WATCH_SECONDS", 600)
+    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
     refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
     followers = [start(ref) for ref in refs]
     wait_until(
@@ -171,7 +171,7 @@ def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, star
 )
 def test_sharing_parts_changes_neither_object(new, model):
     before = json.dumps([new, model], sort_keys=True)
-    assert json.dumps([watch.sharing(new, model), model], sort_keys=True) == before
+    assert json.dumps([informer.sharing(new, model), model], sort_keys=True) == before
 
 
 def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(monkeypatch):
@@ -183,7 +183,10 @@ def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(mon
     def places():
         return [shared.digest(Lines).ahead_of(Workload(item)) for item in items]
 
-    shared, items = watch.SharedWatch(None, WORKLOADS, "space"), [workload(number) for number in range(1000)]
+    shared, items = (
+        informer.SharedWatch(None, WORKLOADS, "space"),
+        [workload(number) for number in range(1000)],
+    )
     for item in reversed(items):
         shared._publish(item, gone=False)
     monkeypatch.setattr(queue_module, "seconds", counted := Mock(wraps=queue_module.seconds))

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from airflow_provider_konduktor import KonduktorHook
-from airflow_provider_konduktor.jobs import suspension
+from airflow_provider_konduktor._core.jobs.actions import suspension
 from sandbox.waiting import wait_until
 from tests.support.following import unmanaged
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from airflow_provider_konduktor.jobs.obstacles import obstacles
-from airflow_provider_konduktor.jobs.state import JobState
-from airflow_provider_konduktor.serving.diagnosis import Diagnosis
-from airflow_provider_konduktor.serving.state import DeploymentState
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import obstacles
+from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 from tests.support.jobs import driver_and_workers
 from tests.support.servers import manifest
 

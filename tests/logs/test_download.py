@@ -85,7 +85,7 @@ def test_a_deleted_jobs_secrets_stay_hidden_and_the_cluster_keeps_no_value(
 def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
     victoria, launcher, kube, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor.logs.fingerprints.FULL_CHARACTERS", 1)
+    monkeypatch.setattr("airflow_provider_konduktor._core.logstore.fingerprints.FULL_CHARACTERS", 1)
     launch = launcher(**STORED)
     jobs = [
         launch("echo $KEY; echo end", secrets={"KEY": f"canary-{each}"}) for each in ("one", "two", "one")

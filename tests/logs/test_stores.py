@@ -8,11 +8,11 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import ClusterError, JobSetLogsOperator, KonduktorHook, SpecError
-from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.hooks.session import open_session
-from airflow_provider_konduktor.logs.kinds import store_at
-from airflow_provider_konduktor.logs.store import Query, Span
-from airflow_provider_konduktor.logs.victoria import VictoriaLogs
+from airflow_provider_konduktor._core.logstore.kinds import store_at
+from airflow_provider_konduktor._core.logstore.store import Query, Span
+from airflow_provider_konduktor._core.logstore.victoria import VictoriaLogs
+from airflow_provider_konduktor._runtime.connection.session import open_session
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from tests.support.jobs import Pods, driver_and_workers
 from tests.support.nodes import Run
 
@@ -165,7 +165,7 @@ def test_the_operator_lets_the_store_take_in_the_last_lines(in_loki, monkeypatch
     pod, clock = f"{JOB}-workers-0-0-aaaaa", Mock()
     in_loki.put(pod, ["early"])
     clock.sleep = lambda seconds: in_loki.put(pod, [f"{seconds} s late"], ago=0)
-    monkeypatch.setattr("airflow_provider_konduktor.hooks.downloads.time", clock)
+    monkeypatch.setattr("airflow_provider_konduktor._runtime.admin.log_download.time", clock)
     arguments = {"name": "train", "destination": in_loki.folder, "konduktor_conn_id": in_loki.conn_id()}
     run = Run(JobSetLogsOperator(task_id="logs", **arguments))
     assert Path(run.report["location"], "rank-0.log").read_text() == "early\n15 s late\n"

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from airflow_provider_konduktor import KonduktorHook, SpecError, render
-from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.rendering import plan_of
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from sandbox.layout import PROJECT
 from tests.support.jobs import Job, job_of, pod_config, pod_of, task
 

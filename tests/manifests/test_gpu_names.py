@@ -1,7 +1,7 @@
 import pytest
 
-from airflow_provider_konduktor.manifests.placement.gpu_labels import FORMATS, NAMES
-from airflow_provider_konduktor.manifests.placement.gpu_names import is_named
+from airflow_provider_konduktor._core.manifests.placement.gpu_labels import FORMATS, NAMES
+from airflow_provider_konduktor._core.manifests.placement.gpu_names import is_named
 
 
 @pytest.mark.parametrize(

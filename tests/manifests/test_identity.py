@@ -1,9 +1,9 @@
 import pytest
 
-from airflow_provider_konduktor.manifests.identity import Identity, job_name, label_value
-from airflow_provider_konduktor.manifests.pod import Site
-from airflow_provider_konduktor.rendering import plan_of
-from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor._core.manifests.identity import Identity, job_name, label_value
+from airflow_provider_konduktor._core.manifests.pod import Site
+from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from tests.support.jobs import task
 
 LONGEST = {"dag-id": "D." * 125, "task-id": "_9" + "é.T" * 82 + "--", "run-id": "manual__:+" * 25}

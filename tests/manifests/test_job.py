@@ -5,7 +5,7 @@ import json
 import pytest
 
 from airflow_provider_konduktor import SpecError, render
-from airflow_provider_konduktor.manifests import conventions
+from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor.provider_info import SETTINGS
 from tests.support.jobs import task
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_provider_konduktor import GpuLabelOperator
-from airflow_provider_konduktor.hooks.session import Interrupted
-from airflow_provider_konduktor.manifests.placement.gpu_labels import FORMATS, PRODUCTS
-from airflow_provider_konduktor.manifests.placement.gpu_names import is_named
-from airflow_provider_konduktor.nodes.labelling import ANSWER, labels_for
+from airflow_provider_konduktor._core.manifests.placement.gpu_labels import FORMATS, PRODUCTS
+from airflow_provider_konduktor._core.manifests.placement.gpu_names import is_named
+from airflow_provider_konduktor._core.nodes.labelling import ANSWER, labels_for
+from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from sandbox.waiting import wait_until
 from tests.support.nodes import GPU, REAL
 

@@ -99,8 +99,8 @@ with DAG("d"):
     KonduktorServeDeleteOperator(task_id="x", name="n")
     JobSetDeleteOperator(task_id="d", name="n") >> KonduktorCleanupOperator(task_id="c")
     KonduktorLaunchOperator(task_id="t", spec="missing.yaml") >> JobSetSensor(task_id="s", name="n")
-heavy = ("kubernetes", "aiohttp", "airflow_provider_konduktor.spec", "airflow_provider_konduktor.jobs")
-heavy += ("airflow_provider_konduktor.ui", "airflow.api_fastapi.core_api.security")
+heavy = ("kubernetes", "aiohttp", "airflow.api_fastapi.core_api.security")
+heavy += tuple(f"airflow_provider_konduktor.{name}" for name in ("_core.spec", "_core.jobs", "ui"))
 print([name for name in set(sys.modules) - before if name.startswith(heavy)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_konduktor import KonduktorCleanupOperator, SpecError
-from airflow_provider_konduktor.manifests.identity import INSTALLATION_LABEL, PREFIX
+from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, PREFIX
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers
 from tests.support.proxy import status

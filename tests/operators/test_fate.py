@@ -8,9 +8,10 @@ import pytest
 from airflow.sdk import RetryAction, RetryDecision, RetryPolicy
 from airflow.sdk.execution_time.task_runner import _evaluate_retry_policy
 
-from airflow_provider_konduktor import ClusterError, KonduktorLaunchOperator, task_states
-from airflow_provider_konduktor.hooks.session import Interrupted
-from airflow_provider_konduktor.operators import fate
+from airflow_provider_konduktor import ClusterError, KonduktorLaunchOperator
+from airflow_provider_konduktor._airflow import task_state
+from airflow_provider_konduktor._runtime.connection.session import Interrupted
+from airflow_provider_konduktor._runtime.worker import stop_policy
 
 
 @pytest.mark.parametrize(
@@ -28,17 +29,18 @@ def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, sta
         overdue.set()
         return SimpleNamespace(action=RetryAction.RETRY)
 
-    monkeypatch.setattr(fate, "ASK_SECONDS", 0)
-    monkeypatch.setattr(task_states, "ask_state", lambda *ids: overdue.wait() and state)
-    assert fate.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
+    monkeypatch.setattr(stop_policy, "ASK_SECONDS", 0)
+    monkeypatch.setattr(task_state, "ask_state", lambda *ids: overdue.wait() and state)
+    assert stop_policy.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
 
 
 def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr(fate, "ASK_SECONDS", 0)
-    monkeypatch.setattr(task_states, "ask_state", lambda *ids: over.wait() and "failed")
+    monkeypatch.setattr(stop_policy, "ASK_SECONDS", 0)
+    monkeypatch.setattr(task_state, "ask_state", lambda *ids: over.wait() and "failed")
     assert (
-        fate.reason_to_stop(Interrupted(), context(0)) == "the task has failed, and will not be tried again"
+        stop_policy.reason_to_stop(Interrupted(), context(0))
+        == "the task has failed, and will not be tried again"
     )
     over.set()
 
@@ -58,8 +60,8 @@ def test_airflow_gets_the_decision_that_the_job_was_left_by(monkeypatch):
 
     operator = KonduktorLaunchOperator(task_id="t", spec={}, retry_policy=(policy := Changeable()))
     own, error = context(1) | {"task": operator}, ClusterError("no answer")
-    monkeypatch.setattr(fate, "own_state", lambda context: fate.RUNNING)
-    assert fate.reason_to_stop(error, own) is None
+    monkeypatch.setattr(stop_policy, "own_state", lambda context: stop_policy.RUNNING)
+    assert stop_policy.reason_to_stop(error, own) is None
     ti = SimpleNamespace(task=operator, try_number=1, _ti_context_from_server=None)
     assert _evaluate_retry_policy(ti, error, Mock(), own).action == RetryAction.RETRY
     assert len(policy.answers) == 1

@@ -10,7 +10,7 @@ from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.execution_time.task_runner import _serialize_rendered_fields
 
 from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator
-from airflow_provider_konduktor.hooks.references import hide
+from airflow_provider_konduktor._runtime.connection.secret_values import hide
 from tests.support.jobs import driver_and_workers, pod_config, pod_of, task
 from tests.support.servers import server
 

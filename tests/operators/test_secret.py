@@ -19,9 +19,9 @@ from airflow_provider_konduktor import (
     SpecError,
     render,
 )
-from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.hooks.session import open_session
-from airflow_provider_konduktor.jobs.submit import submit
+from airflow_provider_konduktor._core.jobs.actions.submit import submit
+from airflow_provider_konduktor._runtime.connection.session import open_session
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, driver_and_workers, pod_config, pod_of, task
 from tests.support.proxy import status

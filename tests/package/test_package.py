@@ -76,7 +76,7 @@ def test_the_wheel_has_every_file_of_the_package_and_nothing_else(tmp_path):
     kinds = (
         "py.typed",
         "task.schema.json",
-        "manifests/scripts/entrypoint.sh",
+        "_core/manifests/scripts/entrypoint.sh",
         "ui/templates/jobs.html",
         "rbac/ui.yaml",
     )

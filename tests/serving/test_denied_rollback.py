@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.serving.outcome import Ending
-from airflow_provider_konduktor.serving.record import Record
+from airflow_provider_konduktor._core.serving.history import Record
+from airflow_provider_konduktor._core.serving.outcome import Ending
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.proxy import status
 from tests.support.servers import CRASH, Site

@@ -3,12 +3,12 @@
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.jobs.obstacles import waits_of
-from airflow_provider_konduktor.jobs.sightings import Sightings
-from airflow_provider_konduktor.serving import routes
-from airflow_provider_konduktor.serving.diagnosis import Diagnosis
-from airflow_provider_konduktor.serving.record import Record, Rollout, Terms
-from airflow_provider_konduktor.serving.state import DeploymentState, Replica, template_digest
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import waits_of
+from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.serving import service_check
+from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
+from airflow_provider_konduktor._core.serving.history import Record, Rollout, Terms
+from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, template_digest
 from tests.support.servers import manifest, service
 
 
@@ -42,7 +42,7 @@ def routed(before, after, old_port=8000, new_app="web"):
         template["spec"]["containers"][0]["ports"] = [{"name": "http", "containerPort": port}]
     live, wanted = service(), service(app=new_app)
     live["spec"]["ports"][0]["targetPort"], wanted["spec"]["ports"][0]["targetPort"] = before, after
-    return [each.partition(",")[0].rpartition(" ")[2] for each in routes.check(live, wanted, old, new)]
+    return [each.partition(",")[0].rpartition(" ")[2] for each in service_check.check(live, wanted, old, new)]
 
 
 def test_a_service_that_would_miss_the_new_pods_for_a_while_is_warned_of():

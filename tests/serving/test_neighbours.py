@@ -5,14 +5,11 @@ import json
 import pytest
 import yaml
 
-from airflow_provider_konduktor import (
-    RolloutFailed,
-    SpecError,
-)
-from airflow_provider_konduktor.hooks.connection import load_settings
-from airflow_provider_konduktor.hooks.session import open_session
-from airflow_provider_konduktor.jobs.leftovers import holdings
-from airflow_provider_konduktor.manifests.metadata import LAST_APPLIED
+from airflow_provider_konduktor import RolloutFailed, SpecError
+from airflow_provider_konduktor._core.jobs.actions.orphans import holdings
+from airflow_provider_konduktor._core.manifests.metadata import LAST_APPLIED
+from airflow_provider_konduktor._runtime.connection.session import open_session
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from sandbox.waiting import wait_until
 from tests.support.servers import CRASH, HELD, SERVE, Task, manifest, service
 

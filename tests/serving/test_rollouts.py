@@ -8,9 +8,9 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import RolloutFailed, SpecError
-from airflow_provider_konduktor.hooks import drafting
-from airflow_provider_konduktor.manifests.placement.inventory import Inventory, Machine
-from airflow_provider_konduktor.serving import diagnosis
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Machine
+from airflow_provider_konduktor._core.serving import diagnosis
+from airflow_provider_konduktor._runtime.prepare import build
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import BETTER, CRASH, HELD, SERVE, TOO_MANY_CPUS, Task, server
@@ -245,7 +245,7 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
         nodes = [Machine({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
-        monkeypatch.setattr(drafting, "survey", AsyncMock(return_value=Inventory(nodes)))
+        monkeypatch.setattr(build, "survey", AsyncMock(return_value=Inventory(nodes)))
         # A count of none needs no such node.
         serving = {"autoscaler": "external"}
         site.deploy(version, serving=serving, keys={"accelerators": "H100:1"})

@@ -4,8 +4,8 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import ClusterError, RolloutFailed
-from airflow_provider_konduktor.operators import fate
-from airflow_provider_konduktor.serving import begin, settle
+from airflow_provider_konduktor._core.serving import finish, start
+from airflow_provider_konduktor._runtime.worker import stop_policy
 from sandbox.waiting import wait_until
 from tests.support.servers import BETTER, CRASH, HELD, TOO_MANY_CPUS
 
@@ -63,7 +63,7 @@ def cut_off(monkeypatch):
 
     def run(task, owner, function):
         with monkeypatch.context() as patch:
-            patch.setattr(fate, "reason_to_stop", lambda *arguments: None)
+            patch.setattr(stop_policy, "reason_to_stop", lambda *arguments: None)
             patch.setattr(owner, function, fail)
             with pytest.raises(ClusterError, match="cut off"):
                 task.run()
@@ -74,12 +74,12 @@ def cut_off(monkeypatch):
 def test_a_retry_finishes_what_a_try_that_was_cut_off_left(site, cut_off):
     arguments = {"serving": {"min_replicas": 1, "max_replicas": 2}, "keys": {"cpus": "10m+"}, "retries": 1}
     detached = site.task("one", **arguments, wait_for_completion=False)
-    cut_off(detached, settle, "converge_early")
+    cut_off(detached, finish, "converge_early")
     detached.run()
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
     beaten = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    cut_off(beaten, begin._Attempt, "_last_good")
+    cut_off(beaten, start._Attempt, "_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_provider_konduktor.manifests.identity import PREFIX
+from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from tests.soak.chaos import Chaos
 from tests.support.numbered_lines import Tally
 

@@ -1,7 +1,7 @@
 import pytest
 
-from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, REPEAT_NOTICE
-from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
+from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
+from airflow_provider_konduktor._runtime.triggerer.saved_position import HELD_UP_NOTICE, REPEAT_NOTICE
 from tests.support.numbered_lines import Tally
 
 WHOLE = ["Created JobSet a/b.", "[rank 0] line 1", "[rank 0] line 2"]

@@ -1,8 +1,8 @@
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.spec.load import load_spec
-from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.spec.templates import Templates
 
 
 @pytest.fixture

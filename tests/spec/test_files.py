@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_konduktor import SecretError, render
-from airflow_provider_konduktor.spec.layers import Defaults
+from airflow_provider_konduktor._core.spec.layers import Defaults
 from tests.support.jobs import pod_of, task
 
 BASE = "run: a\nresources: {image_id: a}\nenvs: {B: sets, V: 1.10, LOOP: $B}\n"

@@ -3,9 +3,9 @@ import codecs
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor.spec.layers import Defaults
-from airflow_provider_konduktor.spec.load import load_spec
-from airflow_provider_konduktor.spec.templates import Templates
+from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.spec.templates import Templates
 
 BASE = "run: echo hi\nresources:\n  image_id: busybox:1.37\n"
 

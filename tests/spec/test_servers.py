@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError, render
-from airflow_provider_konduktor.serving.scores import checked_metadata, compare, doubts
+from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata, compare, doubts
 from tests.support.jobs import driver_and_workers, task
 from tests.support.servers import manifest, server, service
 

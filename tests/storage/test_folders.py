@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from airflow_provider_konduktor.storage.folders import Folder
+from airflow_provider_konduktor._core.storage.folders import Folder
 
 NAMES = ["a", "b", "a.x", "b.y", "#c", "!d", "e f", "g ", "é", "h\ni"]
 PARTS = ["a", "b", "*", "**", "*.x", "?.y", "[ab]", "[!a]", "a*", "\\#c", "\\!d", "e f", "g\\ ", "h*", "é"]

@@ -10,11 +10,11 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import StorageError
-from airflow_provider_konduktor.manifests.remote_access import _key_pair
-from airflow_provider_konduktor.spec.files import Repository
-from airflow_provider_konduktor.spec.load import load_spec
-from airflow_provider_konduktor.storage.git import GitLogin, clone
-from airflow_provider_konduktor.storage.shipping import Carrier, Shipment
+from airflow_provider_konduktor._core.manifests.remote_access import _key_pair
+from airflow_provider_konduktor._core.spec.files import Repository
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.storage.git import GitLogin, clone
+from airflow_provider_konduktor._core.storage.local_files import Carrier, Shipment
 from sandbox import images
 from tests.support.jobs import HOLD, task
 from tests.support.web import serving

@@ -10,10 +10,10 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import SpecError, StorageError
-from airflow_provider_konduktor.spec.load import load_spec
-from airflow_provider_konduktor.storage import store
-from airflow_provider_konduktor.storage.archive import Source
-from airflow_provider_konduktor.storage.shipping import Shipment
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.storage import store
+from airflow_provider_konduktor._core.storage.archive import Source
+from airflow_provider_konduktor._core.storage.local_files import Shipment
 from benchmarks import upload
 from sandbox.layout import PROJECT
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_provider_konduktor import KonduktorStorageHook
-from airflow_provider_konduktor.spec.buckets import BucketUrl
-from airflow_provider_konduktor.storage import shipping
+from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._core.storage import local_files
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import SERVE, Site
@@ -35,7 +35,7 @@ def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
     wait_until(lambda: datetime.now(UTC) - first > timedelta(seconds=1), "the part to age")
     launch("true", workdir=workdir, cpus="4000+")
     assert store.written_at(url) == first
-    monkeypatch.setattr(shipping, "RENEW_AFTER", timedelta(seconds=1))
+    monkeypatch.setattr(local_files, "RENEW_AFTER", timedelta(seconds=1))
     # Google's stand-in is on the node's loopback.
     job = launch("wc -c < large", workdir=workdir, **pod_config(hostNetwork=cloud == "gcs"))
     assert store.written_at(url) > first

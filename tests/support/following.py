@@ -4,11 +4,11 @@ from contextlib import aclosing, contextmanager
 
 from anyio.from_thread import start_blocking_portal
 
-from airflow_provider_konduktor.cluster.credentials import Access
-from airflow_provider_konduktor.cluster.pool import connect
-from airflow_provider_konduktor.jobs.events import Bookmark, Note, Output
-from airflow_provider_konduktor.jobs.follow import Following, follow
-from airflow_provider_konduktor.jobs.outcome import JobRef
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.pool import connect
+from airflow_provider_konduktor._core.monitor.events import Bookmark, Note, Output
 from sandbox.waiting import wait_until
 from tests.support.jobs import driver_and_workers
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 from yarl import URL
 
-from airflow_provider_konduktor.cluster.credentials import Access, Credentials
+from airflow_provider_konduktor._core.kube.credentials import Access, Credentials
 
 
 class Proxy:

@@ -7,10 +7,15 @@ from unittest.mock import AsyncMock, Mock, call
 
 import pytest
 
-from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.triggers import bookmark, supervisor
-from airflow_provider_konduktor.triggers.bookmark import HELD_UP_NOTICE, Displaced, SavedBookmark
+from airflow_provider_konduktor._airflow import supervisor
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._runtime.triggerer import saved_position
+from airflow_provider_konduktor._runtime.triggerer.saved_position import (
+    HELD_UP_NOTICE,
+    Displaced,
+    SavedBookmark,
+)
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
 LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 9))
@@ -25,14 +30,14 @@ def xcom(monkeypatch):
         return stored
 
     monkeypatch.setattr(supervisor, "ask", ask)
-    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
     return stored
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(bookmark, "time", clock)
+    monkeypatch.setattr(saved_position, "time", clock)
     return clock
 
 
@@ -86,7 +91,7 @@ def test_a_triggerer_that_stalls_as_it_prints_says_that_lines_may_repeat(xcom, c
 
 
 @pytest.mark.parametrize(
-    "quiet", [bookmark.SAVE_SECONDS + 1, bookmark.LEASE_SECONDS + 1], ids=["save", "read"]
+    "quiet", [saved_position.SAVE_SECONDS + 1, saved_position.LEASE_SECONDS + 1], ids=["save", "read"]
 )
 def test_a_triggerer_that_stalls_before_an_answer_lets_airflow_cancel_it_before_it_prints(
     xcom, clock, monkeypatch, quiet

@@ -7,10 +7,10 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.triggers import stopper
-from airflow_provider_konduktor.triggers.bookmark import Displaced, SavedBookmark
-from airflow_provider_konduktor.triggers.cancellation import keeping_the_reason
+from airflow_provider_konduktor._airflow.cancellation import keeping_the_reason
+from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._runtime.triggerer import stop_handler
+from airflow_provider_konduktor._runtime.triggerer.saved_position import Displaced, SavedBookmark
 from tests.support.jobs import HOLD
 
 REASON = "taken away"
@@ -82,11 +82,11 @@ def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_
 
 
 def test_a_trigger_that_is_taken_away_says_so_if_it_cannot_learn_whether_to_stop_the_job(monkeypatch):
-    monkeypatch.setattr(stopper, "ask", AsyncMock(side_effect=OSError("no answer")))
-    monkeypatch.setattr(stopper, "logs_written", AsyncMock())
+    monkeypatch.setattr(stop_handler, "ask", AsyncMock(side_effect=OSError("no answer")))
+    monkeypatch.setattr(stop_handler, "logs_written", AsyncMock())
     ti = SimpleNamespace(dag_id="dag", run_id="run", task_id="task", map_index=-1)
     trigger = Mock(task_instance=ti, timeout_after=None)
     trigger.name = "train"
-    asyncio.run(stopper.Stopper(trigger).part())
+    asyncio.run(stop_handler.Stopper(trigger).part())
     text, *values = trigger.log.error.call_args.args
     assert text % tuple(values) == "train may still run: Airflow did not tell the task's state. no answer"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.execution_time.comms import TaskStatesResult
 
-from airflow_provider_konduktor.triggers import clears
+from airflow_provider_konduktor._airflow import clear_poller
 
 
 def cleared(monkeypatch, rows, waiting):
@@ -21,10 +21,10 @@ def cleared(monkeypatch, rows, waiting):
 
     async def one_round():
         tis = [SimpleNamespace(dag_id="d", run_id=run, task_id=task, map_index=i) for run, task, i in waiting]
-        await clears._ask_about("d", waiters := [(asyncio.Future(), ti) for ti in tis])
+        await clear_poller._ask_about("d", waiters := [(asyncio.Future(), ti) for ti in tis])
         return [future.done() for future, _ in waiters]
 
-    monkeypatch.setattr(clears, "ask", ask)
+    monkeypatch.setattr(clear_poller, "ask", ask)
     return asyncio.run(one_round())
 
 

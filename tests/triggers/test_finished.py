@@ -12,9 +12,9 @@ from airflow.triggers.shared_stream import SharedStreamManager
 from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
-from airflow_provider_konduktor.jobs import endings
-from airflow_provider_konduktor.jobs.outcome import JobSummary, Outcome
-from airflow_provider_konduktor.triggers import watcher
+from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary, Outcome
+from airflow_provider_konduktor._core.jobs.watch import finished
+from airflow_provider_konduktor._runtime.triggerer import finished_stream
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers, task
 
@@ -31,7 +31,7 @@ class Store(dict):
 
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):
-    monkeypatch.setattr(endings, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(finished, "PAUSE_SECONDS", 0)
 
 
 def with_store(trigger, *stores):
@@ -118,22 +118,22 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
     async def scenario():
         trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed"])
         with_store(trigger, store := Store())
-        store[watcher.AssetLedger(trigger).key] = {"told": []}
-        async with aclosing(watcher.batches(trigger)) as batches:
+        store[finished_stream.AssetLedger(trigger).key] = {"told": []}
+        async with aclosing(finished_stream.batches(trigger)) as batches:
             return [[event.payload["name"] for event in await anext(batches)] for _ in range(2)]
 
     async def at_once(_, match):
         name = match.jobset["metadata"]["name"]
         return match.jobset, Outcome(JobSummary(name, "", "", "Failed" if name == "d" else "Completed"))
 
-    monkeypatch.setattr(endings, "_end_of", at_once)
+    monkeypatch.setattr(finished, "_end_of", at_once)
     for name in "abcd":
         kube.request("POST", "jobsets", body=driver_and_workers(name, "true", "true", suspend=True))
     assert asyncio.run(scenario()) == [["a", "b"], ["c"]]
 
 
 def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
-    monkeypatch.setattr(endings, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(finished, "RETRY_SECONDS", 0.1)
     job, refused = launch(f"{HOLD}; {RESULT}"), []
 
     def refuse_pods(request):
@@ -153,7 +153,7 @@ def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy
 
 
 def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
-    monkeypatch.setattr(watcher, "RECONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(finished_stream, "RECONNECT_SECONDS", 0.1)
     trigger, errors = JobSetFinishedTrigger(konduktor_conn_id="later"), []
     trigger._log = SimpleNamespace(error=lambda text, *values: errors.append(text % values))
     with running(with_store(trigger, store := Store())):
@@ -184,7 +184,7 @@ def test_an_ending_is_recorded_only_once_airflow_has_stored_its_event(monkeypatc
         rest.cancel()
         await manager.stop_all()
 
-    monkeypatch.setattr(watcher, "batches", batches)
+    monkeypatch.setattr(finished_stream, "batches", batches)
     asyncio.run(scenario())
     assert steps == ["event", "stored", "recorded", "end"]
 

@@ -9,8 +9,8 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor.triggers.bookmark import REPEAT_NOTICE, XCOM_KEY
-from airflow_provider_konduktor.triggers.erasure import ERASED_NOTICE
+from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
+from airflow_provider_konduktor._runtime.triggerer.saved_position import REPEAT_NOTICE, XCOM_KEY
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import Triggerer
 from tests.support.following import complete, unmanaged

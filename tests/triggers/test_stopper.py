@@ -10,12 +10,12 @@ import pytest
 from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.events import Output
-from airflow_provider_konduktor.jobs.outcome import UNKNOWN, Failure, JobSummary, Outcome
-from airflow_provider_konduktor.task_states import CLEARED, TIMED_OUT
-from airflow_provider_konduktor.triggers import bookmark, stopper
-from airflow_provider_konduktor.triggers.bookmark import discard_bookmark
+from airflow_provider_konduktor._airflow.task_state import CLEARED, TIMED_OUT
+from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobSummary, Outcome
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._runtime.triggerer import saved_position, stop_handler
+from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1, try_number=1)
 LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 1))
@@ -47,7 +47,7 @@ class Supervisor:
 @pytest.fixture
 def supervisor(monkeypatch):
     monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", fake := Supervisor(), raising=False)
-    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
     new_trigger()._bookmark(TI).open_wait()
     return fake
 
@@ -101,7 +101,7 @@ def test_a_trigger_that_has_yet_to_claim_its_bookmark_stops_the_job(supervisor, 
 
 
 def test_a_trigger_that_has_yet_to_claim_its_bookmark_acts_on_a_clear(supervisor, monkeypatch):
-    monkeypatch.setattr(stopper, "until_stateless", AsyncMock(side_effect=[None]))
+    monkeypatch.setattr(stop_handler, "until_stateless", AsyncMock(side_effect=[None]))
     trigger = new_trigger()
     asyncio.run(trigger._stopper.when_cleared())
     trigger._stopper.stop.assert_awaited_once_with(CLEARED)
@@ -144,8 +144,8 @@ def test_a_triggerer_that_wakes_does_not_open_a_wait_that_is_over(supervisor, mo
         await meanwhile()
         saved._confirmed_at -= 60
         # Airflow cancels the trigger in the time that it is given for that.
-        monkeypatch.setattr(bookmark.asyncio, "sleep", cancelled_if_long)
-        monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 3)
+        monkeypatch.setattr(saved_position.asyncio, "sleep", cancelled_if_long)
+        monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 3)
         with pytest.raises(asyncio.CancelledError):
             await (saved.claim(opened=True) if step == "start" else saved.before_showing(LINE))
         return await saved.wait_is_open()

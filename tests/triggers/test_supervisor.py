@@ -13,11 +13,12 @@ import structlog
 from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor.cluster.logs import Cursor
-from airflow_provider_konduktor.jobs.events import Note, Output, Progress
-from airflow_provider_konduktor.reporting import BURST_LINES, log_event
-from airflow_provider_konduktor.triggers import bookmark, settings, supervisor
-from airflow_provider_konduktor.triggers.bookmark import SavedBookmark
+from airflow_provider_konduktor._airflow import supervisor
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.monitor.events import Note, Output, Progress
+from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event
+from airflow_provider_konduktor._runtime.triggerer import saved_position, settings_cache
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
 from tests.support.following import complete, unmanaged
 
 
@@ -89,7 +90,7 @@ def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkey
         for _ in range(1 + restarted):
             await asyncio.gather(*map(claimed, range(1000)))
 
-    monkeypatch.setattr(bookmark, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
     asyncio.run(scenario())
     # One that finds a predecessor reads again, once Airflow has had time to cancel it.
     assert fake.asked == {"GetXCom": 1000 + 2000 * restarted, "SetXCom": 1000 + 1000 * restarted}
@@ -105,7 +106,7 @@ def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, m
             saved.shown(Progress("uid", 0, ("running",)))
         await asyncio.gather(*(saved._saver for saved in bookmarks))
 
-    monkeypatch.setattr(bookmark, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(saved_position, "SAVE_SECONDS", 0)
     asyncio.run(scenario())
     assert [each["said"] for each in fake.xcoms.values()] == [["running"]] * 30
     assert fake.most_open <= 2
@@ -125,7 +126,7 @@ def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claim
 
     asyncio.run(claimed(0))
     pauses = []
-    monkeypatch.setattr(bookmark.asyncio, "sleep", settle)
+    monkeypatch.setattr(saved_position.asyncio, "sleep", settle)
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(SavedBookmark(ti(0), "job", Mock()).claim(opened=True))
     assert fake.asked["SetXCom"] == 1
@@ -198,7 +199,7 @@ def test_triggers_that_start_together_read_their_connection_once_and_a_later_one
         events = await asyncio.gather(*(anext(each.run()) for each in triggers))
         return {event.payload["state"] for event in events}
 
-    monkeypatch.setattr(settings, "aload_settings", load := Mock(wraps=settings.aload_settings))
+    monkeypatch.setattr(settings_cache, "aload_settings", load := Mock(wraps=settings_cache.aload_settings))
     ref = unmanaged(kube, "job")
     complete(kube, "job")
     assert (asyncio.run(states([make(ref) for _ in range(20)])), load.call_count) == ({"Completed"}, 1)

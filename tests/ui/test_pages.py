@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from airflow_provider_konduktor import render
-from airflow_provider_konduktor.manifests.identity import INSTALLATION_LABEL, PREFIX
+from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, PREFIX
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.jobs import HOLD, Pods, pod_of, task

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_provider_konduktor.ui.places import Place, configured
+from airflow_provider_konduktor.ui.targets import Place, configured
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from concurrent.futures import Future
 
 import pytest
 
-from airflow_provider_konduktor.ui import reading
-from airflow_provider_konduktor.ui.places import Place
+from airflow_provider_konduktor.ui import cluster_reader
+from airflow_provider_konduktor.ui.targets import Place
 from sandbox.waiting import wait_until
 
 
@@ -23,7 +23,7 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
         return "first" if len(asked) == 1 else await asyncio.wrap_future(slow)
 
     def look():
-        return reading.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
+        return cluster_reader.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
 
     wait_until(lambda: look()[0], "the first answer")
     assert [look() for _ in range(2)] == [({place: "first"}, {})] * 2
@@ -34,13 +34,13 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
 
 def test_a_namespace_is_watched_only_while_someone_looks_at_it(place, proxy, kube, monkeypatch):
     def look_elsewhere():
-        reading.ask_each([place], lambda *_: asyncio.sleep(0))
+        cluster_reader.ask_each([place], lambda *_: asyncio.sleep(0))
         return not proxy.watches()
 
     def look():
-        reading.ask_each([place], lambda line, namespace, _: line.board(namespace).snapshot())
+        cluster_reader.ask_each([place], lambda line, namespace, _: line.board(namespace).snapshot())
         return proxy.watches()
 
-    monkeypatch.setattr(reading, "IDLE_SECONDS", 3)
+    monkeypatch.setattr(cluster_reader, "IDLE_SECONDS", 3)
     wait_until(look, "a watch")
     wait_until(look_elsewhere, "the watches to end")

@@ -1,17 +1,17 @@
 """The word that a page has for each state of a job or a server."""
 
-from airflow_provider_konduktor.serving.lookup import describe_ours
-from airflow_provider_konduktor.ui import reading
+from airflow_provider_konduktor._core.serving.lookup import describe_ours
+from airflow_provider_konduktor.ui import cluster_reader
 from airflow_provider_konduktor.ui.jobs import Job
-from airflow_provider_konduktor.ui.places import Place
 from airflow_provider_konduktor.ui.servers import Server
+from airflow_provider_konduktor.ui.targets import Place
 from sandbox.waiting import wait_until
 from tests.support.servers import CRASH, HELD
 
 
 def seen(hook, question):
     place = Place(hook.konduktor_conn_id)
-    return reading.ask_each([place], question)[0].get(place)
+    return cluster_reader.ask_each([place], question)[0].get(place)
 
 
 def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(hook, launch, queue):

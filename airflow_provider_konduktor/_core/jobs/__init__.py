@@ -1,0 +1,1 @@
+"""Create, follow, diagnose and stop a JobSet."""

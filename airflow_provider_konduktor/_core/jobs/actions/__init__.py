@@ -1,0 +1,1 @@
+"""Requests that read or change a JobSet once."""

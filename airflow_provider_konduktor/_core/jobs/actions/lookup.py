@@ -1,0 +1,60 @@
+"""Look at jobs once, without following them."""
+
+from collections import defaultdict
+from collections.abc import Container
+
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.jobs.status.ranks import belongs
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
+from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
+from airflow_provider_konduktor._core.pods.log_tail import last_lines_by_rank, lowest, tail
+from airflow_provider_konduktor._core.pods.result import without_frames
+
+
+async def find_jobset(client: Client, ref: JobRef) -> Object | None:
+    jobset = await client.find("JobSet", ref.namespace, ref.name)
+    return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
+
+
+async def find_own(client: Client, ref: JobRef, owner: str) -> Object | None:
+    jobset = await find_jobset(client, ref)
+    return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
+
+
+async def pods_of(client: Client, ref: JobRef) -> list[Object]:
+    pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
+    return [pod for pod in pods if belongs(pod, ref.uid)]
+
+
+async def get_state(client: Client, ref: JobRef) -> JobState | None:
+    if (jobset := await find_jobset(client, ref)) is None:
+        return None
+    return JobState(jobset, [(pod, False) for pod in await pods_of(client, JobRef.of(jobset))])
+
+
+async def list_states(client: Client, namespace: str, selector: str) -> list[JobState]:
+    jobsets, _ = await client.list("JobSet", namespace, selector)
+    pods: defaultdict[str, list[tuple[Object, bool]]] = defaultdict(list)
+    for pod in (await client.list("Pod", namespace, JOBSET_NAME_LABEL))[0]:
+        pods[pod["metadata"]["labels"][JOBSET_NAME_LABEL]].append((pod, False))
+    return [JobState(jobset, pods[jobset["metadata"]["name"]]) for jobset in jobsets]
+
+
+async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) -> list[str]:
+    state = await get_state(client, ref)
+    if state is None:
+        raise Missing(f"There is no JobSet {ref.namespace}/{ref.name}.")
+    ranks = [rank for rank in state.ranks if rank.number == number]
+    if not ranks:
+        raise Missing(f"{ref.name} has no pod for rank {number}, and a log goes with its pod.")
+    return without_frames(await tail(client, ranks[-1].log_source(), count))
+
+
+async def parting_lines(client: Client, ref: JobRef, streamed: Container[int]) -> dict[str, list[str]]:
+    """The last lines of the other ranks of a job that is being stopped."""
+    state = await get_state(client, ref)
+    ranks = [rank for rank in (state.ranks if state else ()) if rank.number not in streamed]
+    return await last_lines_by_rank(client, lowest(ranks))

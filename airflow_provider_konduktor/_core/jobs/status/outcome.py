@@ -1,0 +1,102 @@
+"""What is said about a job. These travel as JSON, in trigger events and the task state store."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from airflow_provider_konduktor import exceptions
+from airflow_provider_konduktor._core.manifests.conventions import Object
+
+COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """With no `uid`, whichever JobSet has the name."""
+
+    name: str
+    namespace: str
+    uid: str | None = None
+
+    @classmethod
+    def of(cls, jobset: Object) -> "JobRef":
+        metadata = jobset["metadata"]
+        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """`state` is Pending, Suspended, Running, Completed, Failed, Deleted, or Unknown after a ClusterError."""
+
+    name: str
+    namespace: str
+    uid: str | None
+    state: str
+    num_nodes: int = 0
+    restarts: int = 0
+    queued_seconds: float | None = None
+    run_seconds: float | None = None
+    gpu_seconds: float | None = None
+    result: Any = None
+    output_uri: str | None = None
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.name, self.namespace, self.uid)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`kind` is the name of the exception that reports it."""
+
+    kind: str
+    summary: str
+    rank: int | None = None
+    node: str | None = None
+    exit_code: int | None = None
+    last_lines: list[str] = field(default_factory=list)
+
+    def error(self) -> exceptions.KonduktorError:
+        # A triggerer that was upgraded first may name an error that this worker lacks.
+        kind: type[exceptions.KonduktorError] = getattr(exceptions, self.kind, exceptions.JobFailed)
+        if issubclass(kind, exceptions.JobFailed):
+            return kind(self.summary, self.rank, self.node, self.exit_code, self.last_lines)
+        return kind(self.summary)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a wait ended. With no `failure`, the job completed. `last_lines` is by a label such as "rank 0"."""
+
+    job: JobSummary
+    failure: Failure | None = None
+    last_lines: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def gave_up(self) -> bool:
+        """The wait ended while the job still lived. With UNKNOWN the wait itself failed."""
+        return self.job.state not in (COMPLETED, FAILED, DELETED, UNKNOWN)
+
+    @property
+    def reason_to_stop(self) -> str:
+        return f"the wait has ended with {self.failure and self.failure.kind}"
+
+    @property
+    def stalled(self) -> bool:
+        return self.failure is not None and self.failure.kind == "JobStalled"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.job) | {
+            "failure": self.failure and asdict(self.failure),
+            "last_lines": self.last_lines,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
+        """Keys that it does not know are dropped, since a triggerer may be upgraded before the workers."""
+        failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
+        return cls(JobSummary(**known_keys(JobSummary, data)), failure, data.get("last_lines", {}))
+
+
+def known_keys(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}

@@ -1,0 +1,1 @@
+"""Follow JobSets over time, through informers."""

@@ -1,0 +1,76 @@
+"""Keep the fingerprints of jobs' secrets, so that a stored log can be masked after its JobSet has gone.
+
+A job's Secrets go with it, and its log stays in the store. So each launch adds fingerprints, and never the
+values, to numbered Secrets that the namespace's jobs share. A value that is there already adds nothing.
+"""
+
+import base64
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable
+
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.log_masking import values_in
+from airflow_provider_konduktor._core.kube.masks import STORED_MIDDLE, Fingerprint, forms_of
+from airflow_provider_konduktor._core.kube.secrets import write_secret
+from airflow_provider_konduktor._core.manifests.conventions import Object, pod_templates
+from airflow_provider_konduktor._core.manifests.identity import HIDDEN_ANNOTATION
+from airflow_provider_konduktor._core.manifests.remote_access import SSH_KEYS
+from airflow_provider_konduktor._core.spec.tree import dig
+
+KIND = "log-masks"
+FINGERPRINTS_A_KEY = 1000
+# Half of a Secret's limit, in base64, since other launches may add to it at the same time.
+FULL_CHARACTERS = 700_000
+
+
+def secret_name(number: int) -> str:
+    return f"konduktor-{KIND}-{number}"
+
+
+async def keep_fingerprints(client: Client, namespace: str, objects: list[Object]) -> None:
+    """Store the fingerprints of the secrets of a job that is about to be created, as `objects`."""
+    if not (hidden := dig(pod_templates(objects[-1])[0], "metadata", "annotations", HIDDEN_ANNOTATION)):
+        return
+    own, values = (
+        {each["metadata"]["name"]: each for each in objects if each["kind"] == "Secret"},
+        list[str](),
+    )
+    for name, keys in json.loads(hidden).items():
+        if name in own:  # A job's SSH keys are new each time, and open nothing once it has gone.
+            values += values_in(own[name], [key for key in keys if key.removesuffix(".pub") not in SSH_KEYS])
+        else:
+            values += values_in(await client.find("Secret", namespace, name), keys)
+    stored = await _read(client, namespace) or [{}]
+    number, size = len(stored) - 1, sum(map(len, stored[-1].values()))
+    for key, entry in _entries(values).items():
+        if not any(key in data for data in stored):
+            if size > FULL_CHARACTERS:
+                number, size = number + 1, 0
+            await write_secret(client, namespace, secret_name(number), KIND, {key: entry})
+            size += len(entry) * 4 // 3
+
+
+async def read_fingerprints(client: Client, namespace: str) -> list[Fingerprint]:
+    entries = (entry for data in await _read(client, namespace) for entry in data.values())
+    return [Fingerprint(*each) for entry in entries for each in json.loads(base64.b64decode(entry))]
+
+
+def _entries(values: Iterable[str]) -> dict[str, bytes]:
+    entries: list[bytes] = []
+    for value in values:
+        found = sorted(Fingerprint.of(form, STORED_MIDDLE) for form in forms_of(value))
+        firsts = range(0, len(found), FINGERPRINTS_A_KEY)
+        entries += (json.dumps(found[first : first + FINGERPRINTS_A_KEY]).encode() for first in firsts)
+    return {hashlib.sha256(each).hexdigest()[:32]: each for each in entries}
+
+
+async def _read(client: Client, namespace: str) -> list[dict[str, str]]:
+    """Return the data of each Secret, up to the first number that has none."""
+    stored = []
+    for number in itertools.count():
+        if not (secret := await client.find("Secret", namespace, secret_name(number))):
+            break
+        stored.append(secret.get("data") or {})
+    return stored

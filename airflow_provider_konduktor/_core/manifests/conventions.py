@@ -1,0 +1,118 @@
+"""Names and numbers that the manifests, the pod's scripts and the engine must agree on."""
+
+from typing import Any
+
+from airflow_provider_konduktor._core.spec import manifest, patches, resources
+from airflow_provider_konduktor._core.spec.accelerators import AMD, NVIDIA
+
+Object = dict[str, Any]
+
+# A task file is checked against these too.
+CONTAINER, REPLICATED_JOB = patches.CONTAINER, patches.REPLICATED_JOB
+RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
+JOBSET_API = manifest.JOBSET_API
+AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
+
+HOME = "/konduktor"
+OUTPUT_DIR = f"{HOME}/output"
+CHECKPOINT_DIR = f"{HOME}/checkpoint"
+# Begins each line of a result that travels in the log.
+FRAME = "::konduktor-result::"
+# In memory, and where Konduktor keeps the same things.
+PRIVATE_DIR = "/run/konduktor"
+BARRIER_PORT, SSH_PORT = 29490, 2222
+# Static, so that it runs in any image. The plain busybox tag needs its own C library.
+HELPER_IMAGE = "busybox:1.37-musl"
+RCLONE_IMAGE = "rclone/rclone:1.73.3"
+TAILSCALE_IMAGE = "tailscale/tailscale:stable"
+
+JOBSET_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
+ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+POD_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def barrier_service(job: str) -> str:
+    return f"{job}-barrier"
+
+
+def scripts_secret(job: str) -> str:
+    return f"{job}-scripts"
+
+
+def files_secret(job: str) -> str:
+    return f"{job}-files"
+
+
+def values_secret(job: str) -> str:
+    return f"{job}-secrets"
+
+
+def registry_secret(job: str) -> str:
+    return f"{job}-registry"
+
+
+def pending_service(job: str) -> str:
+    """It exists while the job's Secrets have no owner, so that cleanup can find them without a list."""
+    return f"{job}-pending"
+
+
+def dependents(job: str) -> list[tuple[str, str]]:
+    """The kind and name of each object that a job may have beside its JobSet."""
+    secrets = (scripts_secret, files_secret, values_secret, registry_secret)
+    return [*(("Secret", name(job)) for name in secrets), ("Service", barrier_service(job))]
+
+
+def pod_templates(item: Object) -> list[Object]:
+    """Of a JobSet or a Deployment."""
+    if "template" in item["spec"]:
+        return [item["spec"]["template"]]
+    return [job["template"]["spec"]["template"] for job in item["spec"].get("replicatedJobs", ())]
+
+
+def pod_specs(item: Object) -> list[Object]:
+    return [template.get("spec", {}) for template in pod_templates(item)]
+
+
+def variables(jobset: Object) -> list[tuple[str, str]]:
+    """The name and value of each variable that the JobSet sets to plain text."""
+    return [(entry["name"], entry["value"]) for entry in _env_entries(jobset) if "value" in entry]
+
+
+def containers(pod: Object) -> list[Object]:
+    return [*pod.get("initContainers", ()), *pod.get("containers", ())]
+
+
+def gpus_of(pod: Object) -> int:
+    limits = (each.get("resources", {}).get("limits", {}) for each in pod.get("containers", ()))
+    amounts = (str(each.get(resource, 0)) for each in limits for resource in (NVIDIA, AMD))
+    # A JobSet can hold any quantity, though no pod is made from a fraction.
+    return sum(int(each) for each in amounts if each.isdecimal())
+
+
+def _env_entries(jobset: Object) -> list[Object]:
+    return [entry for pod in pod_specs(jobset) for each in containers(pod) for entry in each.get("env", ())]
+
+
+def secret_keys(jobset: Object) -> set[tuple[str, str]]:
+    """The Secret and the key behind each variable that has one."""
+    sources = (entry.get("valueFrom", {}).get("secretKeyRef") for entry in _env_entries(jobset))
+    return {(each.get("name"), each.get("key")) for each in sources if each}
+
+
+def is_wrapped(jobset: Object) -> bool:
+    """Whether its pods run our scripts, as a task file's do."""
+    return "_KONDUKTOR_JOB" in dict(variables(jobset))
+
+
+def has_barrier(jobset: Object) -> bool:
+    return dict(variables(jobset)).get("_KONDUKTOR_GANG_SIZE", "1") != "1"
+
+
+def needed_dependents(jobset: Object) -> set[str]:
+    """The names of the Secrets and the Service that its pods cannot start without."""
+    volumes = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
+    names = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+    names |= {name for name, _ in secret_keys(jobset)}
+    names |= {each.get("name") for pod in pod_specs(jobset) for each in pod.get("imagePullSecrets", ())}
+    return names | ({barrier_service(jobset["metadata"]["name"])} if has_barrier(jobset) else set())

@@ -1,0 +1,91 @@
+"""A task's JobSet: its one replicated job, and what restarts it."""
+
+from airflow_provider_konduktor._core.manifests import conventions, metadata
+from airflow_provider_konduktor._core.manifests.buckets import output_uri
+from airflow_provider_konduktor._core.manifests.conventions import GIVE_UP_CODE, RESTART_CODE, Object
+from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION, Identity
+from airflow_provider_konduktor._core.manifests.merge import merged
+from airflow_provider_konduktor._core.manifests.volumes import claim_templates
+from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
+from airflow_provider_konduktor._core.spec.load import LoadedTask
+
+DO_NOT_EVICT = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
+# A mesh's proxy must be a native sidecar. As a plain container it would keep a finished pod running for ever.
+NATIVE_SIDECARS = {
+    "sidecar.istio.io/nativeSidecar": "true",
+    "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
+    "config.beta.linkerd.io/proxy-enable-native-sidecar": "true",
+}
+
+
+def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dict[str, str]) -> Object:
+    task, layers, resources = loaded.task, loaded.layers, loaded.task.resources
+    own = {"labels": resources.labels | metadata.konduktor_labels(identity.name, resources.accelerators)}
+    about = metadata.signed(metadata.for_jobset(layers, own), identity, identity.name)
+    if stall := resources.job_config.stall_seconds:
+        about["annotations"][STALL_ANNOTATION] = str(stall)
+    if layers.bucket:
+        about["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
+    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}, own)
+    on_pods["labels"] = metadata.without_ours(on_pods["labels"]) | identity.labels
+    free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
+    job = {
+        "completionMode": "Indexed",
+        "parallelism": task.num_nodes,
+        "completions": task.completions,
+        "backoffLimit": 0,
+        "podFailurePolicy": _pod_failure_policy(free_codes),
+        "template": {"metadata": on_pods, "spec": pod},
+    }
+    spec: Object = {
+        "failurePolicy": _failure_policy(free_codes),
+        "replicatedJobs": [{"name": conventions.REPLICATED_JOB, "replicas": 1, "template": {"spec": job}}],
+    }
+    if claims := claim_templates(task):
+        spec["volumeClaimPolicies"] = [{"templates": claims}]
+    settled = {
+        "ttlSecondsAfterFinished": layers.ttl(
+            resources.autostop.idle_minutes * 60 if resources.autostop else 0
+        ),
+        "failurePolicy": {"maxRestarts": loaded.max_restarts},
+    }
+    spec = merged(spec, *layers.all("jobset_config", "spec"), settled)
+    if limit := about["labels"].get(TIME_LIMIT_LABEL):
+        spec["replicatedJobs"][0]["template"]["spec"]["activeDeadlineSeconds"] = int(limit)
+    return {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "metadata": about, "spec": spec}
+
+
+def _pod_failure_policy(free_codes: list[int]) -> Object:
+    """Each rule puts its cause in the Job's failure message, which is all that a JobSet rule can match."""
+    values = sorted((*free_codes, GIVE_UP_CODE))
+    codes = {"containerName": conventions.CONTAINER, "operator": "In", "values": values}
+    return {
+        "rules": [
+            {"action": "FailJob", "onExitCodes": codes},
+            {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        ]
+    }
+
+
+def _failure_policy(free_codes: list[int]) -> Object:
+    def on_pod_failure(name: str, action: str, *messages: str) -> Object:
+        return {
+            "name": name,
+            "action": action,
+            "onJobFailureReasons": ["PodFailurePolicy"],
+            "onJobFailureMessagePatterns": list(messages),
+        }
+
+    disruptions = (*(f"exit code {code} " for code in free_codes), "has condition DisruptionTarget")
+    return {
+        # Two attempts never overlap.
+        "restartStrategy": "BlockingRecreate",
+        "rules": [
+            on_pod_failure("tooManyRestarts", "FailJobSet", f"exit code {GIVE_UP_CODE} "),
+            on_pod_failure("disruption", "RestartJobSetAndIgnoreMaxRestarts", *disruptions),
+            {"name": "timeLimit", "action": "FailJobSet", "onJobFailureReasons": ["DeadlineExceeded"]},
+        ],
+    }

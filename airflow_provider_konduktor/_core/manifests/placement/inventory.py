@@ -1,0 +1,55 @@
+"""What a cluster has to place a GPU job on."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.placement.gpu_labels import TOPOLOGY_LABEL, TPU_LABEL, Format
+from airflow_provider_konduktor._core.spec.accelerators import AMD, NEURON, NVIDIA, TPU
+
+Labels = Mapping[str, str]
+MAX_LISTED = 20
+DEVICES = (NVIDIA, AMD, TPU, NEURON)
+
+
+@dataclass(frozen=True)
+class Machine:
+    labels: Labels
+    devices: Mapping[str, int]
+
+    @classmethod
+    def of(cls, node: Object) -> "Machine":
+        offered = node.get("status", {}).get("allocatable", {})
+        counts = {name: offered.get(name, "0") for name in DEVICES}
+        devices = {name: int(count) for name, count in counts.items() if count.isdecimal() and int(count)}
+        return cls(node["metadata"].get("labels", {}), devices)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """None is for what could not be listed. `flavors` has the node labels of each of Kueue's, by name."""
+
+    nodes: list[Machine] | None = None
+    flavors: Mapping[str, Labels] | None = None
+
+    def described(self, formats: Iterable[Format]) -> str:
+        formats = list(formats)
+        kinds: Counter[str] = Counter()
+        for node in self.nodes or ():
+            name = name_of(node.labels, formats)
+            for resource, count in node.devices.items():
+                kinds[f"{count} {name or f'unlabelled {resource}'}"] += 1
+            if name and not node.devices:
+                kinds[f"no working {name}"] += 1
+        found = [f"{n} node{'s' * (n > 1)} with {kind}" for kind, n in kinds.most_common(MAX_LISTED)]
+        for flavor, labels in list((self.flavors or {}).items())[:MAX_LISTED]:
+            if name := name_of(labels, formats):
+                found.append(f"the Kueue flavor {flavor} for {name}")
+        return f"The cluster has {'; '.join(found) or 'no node with a GPU or a TPU'}."
+
+
+def name_of(labels: Labels, formats: Iterable[Format]) -> str | None:
+    if TPU_LABEL in labels:
+        return f"{labels[TPU_LABEL]} ({labels.get(TOPOLOGY_LABEL, 'no topology')})"
+    return next(filter(None, (each.read(labels) for each in formats)), None)

@@ -1,0 +1,80 @@
+"""Ways into a running pod: SSH, and a tailnet."""
+
+from airflow_provider_konduktor._core.manifests import conventions, variables
+from airflow_provider_konduktor._core.manifests.conventions import PRIVATE_DIR
+from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part
+from airflow_provider_konduktor._core.manifests.secrets import TAILSCALE_KEY
+from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.patches import TAILSCALE
+
+SSH_KEYS = ("ssh-key", "ssh-host-key")
+
+
+def ssh_part(loaded: LoadedTask, job: str) -> Part:
+    part, gpus = Part(), loaded.task.resources.accelerators
+    if not loaded.layers.ssh:
+        return part
+    for name in SSH_KEYS:
+        # In one Secret, so that a repair cannot part them.
+        for key, text in zip((name, f"{name}.pub"), _key_pair(), strict=True):
+            part.keep_as_file(job, key, text)
+    hostfile = f"{PRIVATE_DIR}/ssh/hostfile"
+    part.variables = {
+        "KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
+        "KONDUKTOR_HOSTFILE": hostfile,
+        # Open MPI 4 and 5.
+        "OMPI_MCA_orte_default_hostfile": hostfile,
+        "PRTE_MCA_prte_default_hostfile": hostfile,
+        # If Open MPI 5 forks on threads, it can miss a short process's end and hang (openpmix/prrte#2713).
+        "PRTE_MCA_odls_base_max_threads": 0,
+        "_KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
+        "_KONDUKTOR_SLOTS": gpus.count if gpus else 1,
+    }
+    part.scripts += ["ssh.sh", "login.sh", "command.sh"]
+    part.mount_private()
+    return part
+
+
+def _key_pair() -> tuple[str, str]:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import (
+        Encoding,
+        NoEncryption,
+        PrivateFormat,
+        PublicFormat,
+    )
+
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    return private.decode(), key.public_key().public_bytes(
+        Encoding.OpenSSH, PublicFormat.OpenSSH
+    ).decode() + "\n"
+
+
+def tailscale_part(loaded: LoadedTask, job: str, site: Site) -> Part:
+    part = Part()
+    if not (secret := loaded.layers.tailscale_secret):
+        return part
+    settings = {
+        "RANK": variables.RANK,
+        "TS_AUTHKEY": part.borrow(secret, TAILSCALE_KEY),
+        # It needs no capability, and passes each connection on to the same port of the pod.
+        "TS_USERSPACE": "true",
+        # Or it would ask for a token, which the pod lacks, to keep its state in a Secret.
+        "KUBERNETES_SERVICE_HOST": "",
+        "TS_KUBE_SECRET": "",
+        "TS_SOCKET": "/tmp/tailscaled.sock",
+    }
+    part.containers.append(
+        {
+            "name": TAILSCALE,
+            "image": site.tailscale_image,
+            "restartPolicy": "Always",
+            "securityContext": UNPRIVILEGED,
+            "env": [*variables.entries(settings), {"name": "TS_HOSTNAME", "value": f"{job}-$(RANK)"}],
+        }
+    )
+    login = "" if loaded.layers.ssh else " To log in to one, set ssh.enable too."
+    part.notes.append(f"Each rank joins the tailnet as {job}-<rank>.{login}")
+    return part

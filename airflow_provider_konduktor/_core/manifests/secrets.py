@@ -1,0 +1,157 @@
+"""The secrets that a job names, and Konduktor's three kinds of Secret."""
+
+import re
+import shlex
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from airflow_provider_konduktor._core.manifests.conventions import HOME, PRIVATE_DIR, Object
+from airflow_provider_konduktor._core.manifests.inputs import Supplies
+from airflow_provider_konduktor._core.manifests.parts import Part
+from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
+from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, listed
+from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
+from airflow_provider_konduktor._core.spec.secrets import SECRET
+from airflow_provider_konduktor._core.spec.substitution import VARIABLE
+from airflow_provider_konduktor._core.spec.text import as_text
+from airflow_provider_konduktor.exceptions import SecretError
+
+KIND_LABEL, BASENAME_LABEL = "trainy.ai/secret-kind", "trainy.ai/secret-basename"
+ENV, FILES, GIT_SSH = KINDS = ("env", "default", "git-ssh")
+GIT_KEY, ZIP_KEY, TAILSCALE_KEY = "gitkey", "payload.zip", "TS_AUTHKEY"
+PASSWORD = f"{LOGIN_PREFIX}PASSWORD"
+KNOWN_HOSTS_KEY = "known_hosts"
+# The keys that these hosts publish. Any other host's must be in the Secret, or known to the user of ssh.
+PUBLIC_HOST_KEYS = """\
+github.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl
+gitlab.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf
+bitbucket.org ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIazEu89wgQZ4bqs3d63QSMzYVa0MuJ2e2gKTKqu+UUO
+"""
+# The user name and the password in a URL. A name with no password is a token if it is long.
+URL_LOGIN = re.compile(r"://(?:[^\s/:@]{0,256}:([^\s/]{1,4096})|([^\s/:@]{16,4096}))@")
+PUBLIC_HEADER = re.compile(r"accept.*|content-.*|host|user-agent", re.I)
+
+
+def git_ssh_options(key_file: str, known_hosts: str) -> list[str]:
+    """Return the options with which ssh logs in with that key, and only to a host whose key it knows."""
+    settings = (
+        "IdentitiesOnly=yes",
+        "BatchMode=yes",
+        "StrictHostKeyChecking=yes",
+        f"GlobalKnownHostsFile={known_hosts}",
+    )
+    return ["-i", key_file, *(word for each in settings for word in ("-o", each))]
+
+
+def header_secrets(name: str, value: str, variables: Container[str] | None = None) -> list[tuple[int, int]]:
+    """Return the start and end of each part of a header's value that may be a credential.
+
+    That is all but its scheme and its references to `variables`, or to any variable if that is None.
+    """
+    if PUBLIC_HEADER.fullmatch(name):
+        return []
+    spans, start = [], len(found[0]) if (found := re.match(r"(?i)(?:bearer|basic|token) +", value)) else 0
+    for each in VARIABLE.finditer(value):
+        if variables is None or (each[1] or each[2]) in variables:
+            spans.append((start, each.start()))
+            start = each.end()
+    return [(first, last) for first, last in (*spans, (start, len(value))) if value[first:last].strip()]
+
+
+def named_secrets(loaded: Loaded) -> Iterator[tuple[str, str | None]]:
+    """The cluster's Secrets that the job cannot start without, each with a key that it must have."""
+    yield from ((each.name, each.key) for each in loaded.secret_envs.values() if each.kind == SECRET)
+    if isinstance(loaded, LoadedTask):
+        yield from ((name, None) for name in loaded.task.secrets.names)
+        if name := loaded.layers.tailscale_secret:
+            yield name, TAILSCALE_KEY
+
+
+def written_secrets(given: Any) -> Iterator[str]:
+    """The secret values anywhere in a spec that has not been checked yet."""
+    if isinstance(given, Mapping):
+        for entries in (each for each in listed(given.get("secrets")) if isinstance(each, Mapping)):
+            yield from (as_text(value) for value in entries.values() if value is not None)
+        if password := given.get("value") if given.get("name") == PASSWORD else given.get(PASSWORD):
+            yield as_text(password)
+        for request in (given.get("smoke"), given.get("readiness_probe")):
+            headers = request.get("headers") if isinstance(request, Mapping) else None
+            for name, value in headers.items() if isinstance(headers, Mapping) else ():
+                yield from (as_text(value)[a:b] for a, b in header_secrets(str(name), as_text(value)))
+    elif isinstance(given, str):
+        logins = (password or name for password, name in URL_LOGIN.findall(given))
+        yield from (form for each in logins if not each.startswith("$") for form in (each, unquote(each)))
+    for each in (
+        given.values() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else ()
+    ):
+        yield from written_secrets(each)
+
+
+def kind_of(secret: Object) -> str:
+    """One that Konduktor's tools did not make gives variables."""
+    return str(secret["metadata"].get("labels", {}).get(KIND_LABEL, ENV))
+
+
+def marked_part(loaded: Loaded, job: str, supplies: Supplies) -> Part:
+    """The variables of `secrets` and `secret_envs`."""
+    part, given = Part(), loaded.task.secrets.values if isinstance(loaded, LoadedTask) else {}
+    for name, value in (given | supplies.values).items():
+        if value is not None and (name in supplies.values or name not in loaded.secret_envs):
+            part.variables[name] = part.keep(job, name, value)
+    for name, reference in loaded.secret_envs.items():
+        if reference.kind == SECRET:
+            part.variables[name] = part.borrow(reference.name, reference.key)
+    return part
+
+
+def named_part(loaded: LoadedTask, supplies: Supplies) -> Part:
+    """The whole Secrets that `secrets` lists."""
+    part = Part()
+    for index, name in enumerate(loaded.task.secrets.names):
+        if (secret := supplies.found.get(name)) is None:
+            part.notes.append(f"Shown without the Secret {name}, whose kind and keys only the cluster knows.")
+            continue
+        sources = {key: part.borrow(name, key) for key in secret.get("data") or {}}
+        if (kind := kind_of(secret)) == ENV:
+            # Key by key, and not by envFrom, so that a registry's login can be left out.
+            part.variables |= {key: each for key, each in sources.items() if is_variable(key)}
+            if others := [key for key in sources if not is_variable(key)]:
+                part.notes.append(f"These keys of the Secret {name} name no variable: {', '.join(others)}.")
+        else:
+            part.mount(
+                _folder(part, secret, kind), f"konduktor-secret-{index}", {"secret": {"secretName": name}}
+            )
+            part.mount_private()
+            part.scripts.append("secrets.sh")
+    return part
+
+
+def is_variable(key: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", key, re.A)) and not key.startswith(RESERVED_PREFIXES)
+
+
+def _folder(part: Part, secret: Object, kind: str) -> str:
+    name = secret["metadata"]["name"]
+    if kind == FILES:
+        expanded = f"{PRIVATE_DIR}/expanded-default-secrets"
+        part.variables |= dict.fromkeys(
+            ("KONDUKTOR_DEFAULT_SECRETS", "KONDUKTOR_DEFAULT_SECRETS_EXPANDED"), expanded
+        )
+        folder = f"{HOME}/default-secrets/{secret['metadata']['labels'].get(BASENAME_LABEL) or name}"
+    elif kind == GIT_SSH and GIT_KEY in (secret.get("data") or {}):
+        files = (f"{PRIVATE_DIR}/git-ssh-secret/{each}" for each in (GIT_KEY, KNOWN_HOSTS_KEY))
+        part.variables["GIT_SSH_COMMAND"] = shlex.join(["ssh", *git_ssh_options(*files)])
+        part.texts[KNOWN_HOSTS_KEY] = PUBLIC_HOST_KEYS
+        if (name, KNOWN_HOSTS_KEY) in part.hidden:
+            part.hidden.remove((name, KNOWN_HOSTS_KEY))
+        folder = f"{HOME}/git-ssh-secret"
+    else:
+        raise SecretError(
+            f"The Secret {name} must be of the kind {ENV} or {FILES}, or a {GIT_SSH} with a {GIT_KEY}."
+        )
+    if any(each["mountPath"] == folder for each in part.mounts):
+        raise SecretError(
+            f"The Secret {name} and another that the task names both belong at {folder}. Keep one."
+        )
+    return folder

@@ -1,0 +1,79 @@
+"""What keeps a server's count of replicas between its bounds."""
+
+from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, Object
+from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.spec import vllm
+from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS
+from airflow_provider_konduktor._core.spec.serving import RESOURCE_METRICS, Serving
+from airflow_provider_konduktor._core.spec.task import Task
+
+POD_AUTOSCALER = "PodAutoscaler"
+# The share of the KV cache in use. Older releases of vLLM call it gpu_cache_usage_perc.
+VLLM_METRIC, VLLM_TARGET = "kv_cache_usage_perc", "0.5"
+PERCENT = 50
+
+
+def suits_aibrix(task: Task) -> bool:
+    server = task.server
+    return bool(
+        server
+        and server.needs_autoscaler
+        and server.autoscaler == "auto"
+        and server.metric not in RESOURCE_METRICS
+        and vllm.is_vllm(task.run)
+    )
+
+
+def autoscaler(task: Task, server: Serving, pod: Object, has_aibrix: bool, draft: Draft) -> Object:
+    """Its metadata has only its name, which is the one that Konduktor's command line deletes."""
+    spec = {
+        "scaleTargetRef": {"apiVersion": KINDS[DEPLOYMENT][0], "kind": DEPLOYMENT, "name": task.name},
+        "minReplicas": server.fewest,
+        "maxReplicas": server.most,
+    }
+    metric, target = server.metric, server.target
+    if suits_aibrix(task) and has_aibrix:
+        source = {
+            "metricSourceType": "pod",
+            "protocolType": "http",
+            "port": str(task.port),
+            "path": "metrics",
+        }
+        source |= {"targetMetric": metric or VLLM_METRIC, "targetValue": target or VLLM_TARGET}
+        spec |= {"scalingStrategy": "APA", "metricsSources": [source]}
+        about = {"name": f"{task.name}-pa"}
+        return {"apiVersion": AIBRIX_API, "kind": POD_AUTOSCALER, "metadata": about, "spec": spec}
+    if suits_aibrix(task):
+        target = target if metric else None  # It was meant for the KV cache.
+        draft.notes.append(
+            f"No {POD_AUTOSCALER} of AIBrix was found, so a {HPA} scales it on {metric or 'cpu'}."
+        )
+    spec["metrics"] = [_metric(metric or "cpu", target)]
+    draft.warnings += _warnings(task, pod, metric or "cpu")
+    return {"apiVersion": KINDS[HPA][0], "kind": HPA, "metadata": {"name": f"{task.name}-hpa"}, "spec": spec}
+
+
+def _metric(name: str, target: str | None) -> Object:
+    if name in RESOURCE_METRICS:
+        share = {"type": "Utilization", "averageUtilization": int(target or PERCENT)}
+        return {"type": "Resource", "resource": {"name": name, "target": share}}
+    mean = {"type": "AverageValue", "averageValue": target}
+    return {"type": "Pods", "pods": {"metric": {"name": name}, "target": mean}}
+
+
+def _warnings(task: Task, pod: Object, metric: str) -> list[str]:
+    found = []
+    if metric == "cpu" and task.resources.accelerators:
+        found.append(
+            "Its pods use GPUs and scale on CPU, which says little of how busy a GPU is. Set serving.metric "
+            "to one that the server exports, or serving.autoscaler: external."
+        )
+    lasting = [
+        *pod["containers"],
+        *(each for each in pod.get("initContainers", ()) if "restartPolicy" in each),
+    ]
+    for each in lasting if metric in RESOURCE_METRICS else ():
+        if not any(metric in amounts for amounts in each.get("resources", {}).values()):
+            remedy = f"Set resources.{'cpus' if metric == 'cpu' else metric}, or the container's own request."
+            found.append(f"It cannot scale on {metric}, since {each['name']} requests none. {remedy}")
+    return found

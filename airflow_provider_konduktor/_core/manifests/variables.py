@@ -1,0 +1,128 @@
+"""A rank's environment."""
+
+import json
+from collections.abc import Mapping
+
+from airflow_provider_konduktor._core.manifests import conventions
+from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.metadata import USER
+from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.task import Task
+from airflow_provider_konduktor._core.spec.text import escape_dollars
+
+# Kubernetes shares this out among a pod's containers, for their termination messages.
+MESSAGE_BYTES = 12 * 1024
+MAX_INLINE_BYTES = 2048
+# The rest of a message that holds a result.
+REPORT_BYTES = 192
+REPORT_PATH = "/dev/termination-log"
+# The entrypoint fills in those that the task leaves empty. Setting them here hides the image's own values.
+SET_IN_THE_POD = (
+    "MASTER_ADDR",
+    "NODE_HOST_IPS",
+    "PET_MASTER_ADDR",
+    "PET_MASTER_PORT",
+    "RDZV_CONF",
+    "SKYPILOT_NODE_IPS",
+    "SKYPILOT_SETUP_NODE_IPS",
+)
+
+
+def _field(path: str) -> Object:
+    return {"fieldRef": {"fieldPath": path}}
+
+
+RANK = _field(f"metadata.annotations['{conventions.POD_INDEX}']")
+ATTEMPT = _field(f"metadata.labels['{conventions.ATTEMPT_LABEL}']")
+ADDRESS = _field("status.podIP")
+
+
+def environment(task: Task, identity: Identity, added: Mapping[str, object]) -> list[Object]:
+    """The container's `env`, before the task's own variables are laid over it."""
+    if task.server:
+        own = _for_user_code(task, task.name, task.name) | {
+            "SKYPILOT_SERVE_REPLICA_ID": _field("metadata.name")
+        }
+        return entries(_as_a_replica(own) | dict(added))
+    return entries(_for_user_code(task, identity.name, identity.lineage) | dict(added))
+
+
+def _as_a_replica(variables: Mapping[str, object]) -> dict[str, object]:
+    """A server's pod is rank 0 of its one attempt, and has no labels that say so."""
+    return {name: 0 if value in (RANK, ATTEMPT) else value for name, value in variables.items()}
+
+
+def entries(variables: Mapping[str, object]) -> list[Object]:
+    return [
+        {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
+        for key, value in variables.items()
+    ]
+
+
+def add_first(container: Object, added: Mapping[str, object]) -> None:
+    """To a manifest's container, whose own variables may then refer to them."""
+    container["env"] = entries(added) + [
+        each for each in container.get("env", ()) if each["name"] not in added
+    ]
+
+
+def _literal(name: str, value: object) -> Object:
+    # Kubernetes would expand $(NAME), and halve $$.
+    return {"name": name, "value": escape_dollars(str(value))}
+
+
+def _for_user_code(task: Task, name: str, lineage: str) -> dict[str, object]:
+    accelerators = task.resources.accelerators
+    gpus = accelerators.count if accelerators else 0
+    cluster = {"cluster_name": name, "cloud": "Kubernetes", "region": None, "zone": None}
+    return {
+        "RANK": RANK,
+        "NUM_NODES": task.num_nodes,
+        "NUM_GPUS_PER_NODE": gpus,
+        "MASTER_PORT": 29500,
+        "LOCAL_ADDR": ADDRESS,
+        "RESTART_ATTEMPT": ATTEMPT,
+        "PYTHONUNBUFFERED": 1,
+        "PLUTO_RUN_ID": name,
+        "KONDUKTOR_JOB_NAME": name,
+        "KONDUKTOR_NAMESPACE": _field("metadata.namespace"),
+        "KONDUKTOR_NODENAME": _field("spec.nodeName"),
+        "KONDUKTOR_OUTPUT_DIR": conventions.OUTPUT_DIR,
+        **({"KONDUKTOR_ACCELERATOR_TYPE": ",".join(accelerators.names)} if accelerators else {}),
+        "SKYPILOT_NODE_RANK": RANK,
+        "SKYPILOT_NUM_NODES": task.num_nodes,
+        "SKYPILOT_NUM_GPUS_PER_NODE": gpus,
+        "SKYPILOT_SETUP_NODE_RANK": RANK,
+        "SKYPILOT_SETUP_NUM_GPUS_PER_NODE": gpus,
+        "SKYPILOT_TASK_ID": lineage,
+        "SKYPILOT_INTERNAL_JOB_ID": 1,
+        "SKYPILOT_USER": USER,
+        "SKYPILOT_CLUSTER_INFO": json.dumps(cluster),
+        "PET_NNODES": task.gang_size,
+        "PET_NODE_RANK": RANK if task.gang_size > 1 else 0,
+        "PET_NPROC_PER_NODE": gpus or 1,
+        **dict.fromkeys(SET_IN_THE_POD, ""),
+    }
+
+
+def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers: int) -> list[Object]:
+    task, config = loaded.task, loaded.task.resources.job_config
+    variables = {
+        "_KONDUKTOR_JOB": name,
+        "_KONDUKTOR_POD": _field("metadata.uid"),
+        "_KONDUKTOR_RANK": RANK,
+        "_KONDUKTOR_ADDRESS": ADDRESS,
+        "_KONDUKTOR_GANG_SIZE": task.gang_size,
+        "_KONDUKTOR_ATTEMPT": ATTEMPT,
+        "_KONDUKTOR_LAST_ATTEMPT": loaded.max_restarts + config.max_disruptions,
+        "_KONDUKTOR_SETUP_SECONDS": config.setup_seconds,
+        "_KONDUKTOR_GRACE_SECONDS": grace_seconds,
+        "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),
+        "_KONDUKTOR_BARRIER_PORT": conventions.BARRIER_PORT,
+        "_KONDUKTOR_REPORT": REPORT_PATH,
+        "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - REPORT_BYTES, MAX_INLINE_BYTES), 0),
+    }
+    if config.stall_seconds:
+        variables["_KONDUKTOR_PROGRESS_SECONDS"] = min(config.stall_seconds / 4, 60)
+    return entries(_as_a_replica(variables) if task.server else variables)

@@ -1,0 +1,117 @@
+"""Stream the logs of chosen ranks into one bounded queue."""
+
+import asyncio
+from collections.abc import Container, Iterable, Mapping
+
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, seconds
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.monitor.events import Note, Output
+from airflow_provider_konduktor._core.monitor.log_reader import Reader
+
+QUEUED_BATCHES = 16
+
+
+class LogStreams:
+    """A reader for each started container of `ranks`. Sets `wake` whenever there is news."""
+
+    def __init__(
+        self,
+        client: Client,
+        ranks: Container[int],
+        cursors: Mapping[str, Cursor],
+        wake: asyncio.Event,
+        noun: str = Rank.noun,
+    ) -> None:
+        self.closing = False
+        self._client = client
+        self._ranks = ranks
+        self._noun = noun
+        self._cursors = dict(cursors)
+        self._wake = wake
+        self._queue: asyncio.Queue[Output | Note] = asyncio.Queue(QUEUED_BATCHES)
+        self._losses: list[Output | Note] = []
+        self._readers: dict[str, Reader] = {}
+
+    def update(self, ranks: Iterable[Rank]) -> None:
+        for rank in ranks:
+            if rank.number not in self._ranks:
+                continue
+            for container in rank.containers:
+                # Pods that share a rank, and a container's own restarts, each have a log of their own.
+                stem, count = (
+                    f"{rank.number}/{rank.uid}/{container['name']}",
+                    container.get("restartCount", 0),
+                )
+                key, status = f"{stem}/{count}", container["state"]
+                started = status.get("running", status.get("terminated", {})).get("startedAt")
+                if key not in self._readers and started:
+                    self._start(key, rank, container["name"], seconds(started))
+                if reader := self._readers.get(f"{stem}/{count - 1}"):
+                    reader.end(restarted=True)
+                if (rank.gone or "running" not in status) and (reader := self._readers.get(key)):
+                    reader.end()
+        self._tell_of_losses()
+
+    def _start(self, key: str, rank: Rank, container: str, started_at: float) -> None:
+        earlier = [each for each in self._readers.values() if each.rank.number == rank.number]
+        reader = Reader(self._client, rank, container, key, self._cursors.pop(key, Cursor()), self._put)
+        reader.start(started_at, earlier)
+        reader.task.add_done_callback(lambda _: self._wake.set())
+        self._readers[key] = reader
+
+    def _tell_of_losses(self) -> None:
+        """Of the logs that an earlier follower had begun, and whose pods are no more."""
+        for key, cursor in self._cursors.items():
+            if not cursor.done:
+                label = f"{self._noun} {key.partition('/')[0]}"
+                text = (
+                    f"A pod of {label} went while nobody followed it, so the end of its log may be missing."
+                )
+                self._losses += [Note(text), Output(label, [], key, cursor._replace(done=True))]
+                self._wake.set()
+        self._cursors.clear()
+
+    @property
+    def heard_at(self) -> float:
+        """When the latest line was printed."""
+        stamps = (reader.cursor.stamp for reader in self._readers.values())
+        return max((seconds(stamp) for stamp in stamps if stamp), default=0)
+
+    def last_lines(self, rank: Rank, container: str | None = None) -> list[str]:
+        """Of those that were streamed."""
+        source = rank.log_source(container)
+        return next(
+            (list(each.recent) for each in reversed(self._readers.values()) if each.source == source), []
+        )
+
+    def frames(self, rank: Rank) -> list[str]:
+        """Return the lines of a result that were streamed from a rank's pod."""
+        return [line for each in self._readers.values() if each.rank.uid == rank.uid for line in each.frames]
+
+    def close(self) -> None:
+        """Read what there is, and wait for no more."""
+        self.closing = True
+        for reader in self._readers.values():
+            reader.close()
+
+    def take(self) -> list[Output | Note]:
+        losses, self._losses = self._losses, []
+        return losses + [self._queue.get_nowait() for _ in range(self._queue.qsize())]
+
+    @property
+    def is_drained(self) -> bool:
+        done = [reader.task for reader in self._readers.values() if reader.task.done()]
+        for task in done:
+            task.result()
+        return self._queue.empty() and not self._losses and len(done) == len(self._readers)
+
+    async def _put(self, event: Output | Note) -> None:
+        await self._queue.put(event)
+        self._wake.set()
+
+    async def cancel(self) -> None:
+        tasks = [reader.task for reader in self._readers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,30 @@
+"""Look at the cluster's nodes and Kueue's flavors. A job is placed without them where they cannot be read."""
+
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels, Machine
+
+# Kueue's API can fail while the rest works, as when its conversion webhook is down.
+KUEUE_PATIENCE_SECONDS = 10
+
+
+async def survey(client: Client) -> Inventory:
+    return Inventory(await _nodes(client), await _flavors(client))
+
+
+async def _nodes(client: Client) -> list[Machine] | None:
+    try:
+        nodes, _ = await client.list("Node", "")
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return None
+    return [Machine.of(node) for node in nodes]
+
+
+async def _flavors(client: Client) -> dict[str, Labels] | None:
+    try:
+        flavors, _ = await client.list("ResourceFlavor", "", patience=KUEUE_PATIENCE_SECONDS)
+    except ApiError as error:
+        return {} if error.status == 404 else None
+    return {each["metadata"]["name"]: each.get("spec", {}).get("nodeLabels") or {} for each in flavors}

@@ -1,0 +1,114 @@
+"""Rank 0's result.json, from its termination message or from frames at the end of its log."""
+
+import base64
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from airflow_provider_konduktor._core.manifests.conventions import FRAME
+from airflow_provider_konduktor._core.pods.termination_message import Report
+from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
+
+MAX_RESULT_BYTES = 48 * 1024
+# A full result is about 860 frames, and may come twice. The rest is room for other processes' lines.
+FRAME_SEARCH_LINES = 5000
+# Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.
+RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
+# What manifests/scripts/function.py writes in place of a value that JSON cannot hold.
+UNSENDABLE = b"::konduktor-unsendable::"
+
+
+def without_frames(lines: list[str]) -> list[str]:
+    """The first frame may share its line with output that did not end in a line feed."""
+    return [line.partition(FRAME)[0] for line in lines if not line.startswith(FRAME)]
+
+
+def frames_in(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if FRAME in line]
+
+
+def needs_frames(report: Report) -> bool:
+    """Return whether the result is in the log, and not also whole in the termination message."""
+    return bool(report.sha256) and not _inline(report)
+
+
+def _inline(report: Report) -> bytes | None:
+    """Return the termination message's copy, unless its checksum shows that Kubernetes has cut it."""
+    # The pod's script ends the last line, whether or not the file did.
+    data = (report.value or "").encode(errors="replace")
+    return next(
+        (each for each in (data, data[:-1]) if hashlib.sha256(each).hexdigest() == report.sha256), None
+    )
+
+
+def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
+    """The result, and a note for each kind of value that had to change. Raises ValueError with the cause."""
+    match report.error:
+        case "ResultTooLarge":
+            raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
+        case "ResultNeedsTools":
+            raise ValueError(
+                "is too long for a termination message, so the image needs base64 and sha256sum to send it"
+            )
+        case str():
+            raise ValueError("is not a file that the job's user can read")
+    if report.sha256:
+        return _parse(_inline(report) or _from_frames(log_tail, report.sha256))
+    return (None, set()) if report.value is None else _parse(report.value.encode())
+
+
+def _from_frames(lines: list[str], sha256: str) -> bytes:
+    """Return the first whole copy. An empty frame stands between two copies."""
+    for _, frames in groupby((line.partition(FRAME)[2] for line in frames_in(lines)), bool):
+        with suppress(ValueError):
+            if hashlib.sha256(data := base64.b64decode("".join(frames))).hexdigest() == sha256:
+                return data
+    raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
+
+
+def _parse(data: bytes) -> tuple[Any, set[str]]:
+    """A loss that diverged, or a long seed, is no reason to lose the rest."""
+    notes = set()
+    if data.startswith(UNSENDABLE):
+        cause = data.removeprefix(UNSENDABLE).decode(errors="replace").strip()
+        raise ValueError(f"cannot hold the function's value, which must suit JSON: {cause}")
+
+    # Airflow's database cannot hold these.
+    def finite(text: str) -> float | None:
+        if math.isfinite(number := float(text)):
+            return number
+        notes.add("result.json holds NaN or an infinity, which arrives as None.")
+        return None
+
+    # One of these in an event ends the whole triggerer.
+    def within_64_bits(text: str) -> int | str:
+        if len(text) <= 20 and -(2**63) <= int(text) < 2**64:
+            return int(text)
+        notes.add("result.json holds a whole number of over 64 bits, which arrives as text.")
+        return text
+
+    try:
+        result = json.loads(data, parse_constant=finite, parse_float=finite, parse_int=within_64_bits)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not valid JSON: {error}") from None
+    _check_storable(result)
+    return result, notes
+
+
+def _check_storable(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"is nested deeper than {MAX_DEPTH} levels")
+    if isinstance(value, str) and (found := re.search("[\0\ud800-\udfff]", value)):
+        raise ValueError(f"holds the character U+{ord(found[0]):04X}, which a database cannot")
+    if isinstance(value, dict):
+        if reserved := [key for key in RESERVED_KEYS if key in value]:
+            raise ValueError(f"has the key {reserved[0]}, which Airflow reserves")
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            _check_storable(item, depth + 1)

@@ -1,0 +1,87 @@
+"""What is said about a Deployment. These travel as JSON, in trigger events."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from airflow_provider_konduktor._core.jobs.status.outcome import known_keys
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, RolloutFailed, SpecError
+
+# By the reason that it is given, each error that ends the wait and leaves the rollout without a verdict.
+WAIT_ERRORS: dict[str, type[KonduktorError]] = {"SpecError": SpecError, "ClusterError": ClusterError}
+
+
+@dataclass(frozen=True)
+class RolloutRef:
+    """With no `rollout`, whichever version the Deployment has."""
+
+    name: str
+    namespace: str
+    rollout: str | None = None
+
+
+@dataclass(frozen=True)
+class DeploymentSummary:
+    """A Deployment, ours or not.
+
+    Attributes:
+        endpoint: The URL of its Service. None if it has none, or that has no address yet.
+        revision: Kubernetes's number for the pods' present template.
+        replicas: How many pods it is meant to have.
+        metadata: That of the version which serves.
+        ready_replicas: How many pods, of any version, take requests.
+        rolled_out: Whether all its pods are of the present template, and ready.
+    """
+
+    name: str
+    namespace: str
+    endpoint: str | None = None
+    revision: int | None = None
+    replicas: int = 0
+    metadata: dict[str, Any] = field(default_factory=dict)
+    ready_replicas: int = 0
+    rolled_out: bool = False
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The attributes of RolloutFailed."""
+
+    summary: str
+    reason: str
+    pod: str | None = None
+    last_lines: list[str] = field(default_factory=list)
+    rolled_back: bool = False
+
+    @classmethod
+    def of_the_wait(cls, error: KonduktorError) -> "Setback":
+        return cls(str(error), "SpecError" if isinstance(error, SpecError) else "ClusterError")
+
+    @property
+    def is_of_the_wait(self) -> bool:
+        return self.reason in WAIT_ERRORS
+
+    def error(self) -> KonduktorError:
+        return (
+            WAIT_ERRORS[self.reason](self.summary) if self.is_of_the_wait else RolloutFailed(**asdict(self))
+        )
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a wait for a rollout ended."""
+
+    deployment: DeploymentSummary
+    rollout: str | None = None
+    failure: Setback | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.deployment) | {
+            "rollout": self.rollout,
+            "failure": self.failure and asdict(self.failure),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Ending":
+        failure = data["failure"] and Setback(**known_keys(Setback, data["failure"]))
+        return cls(DeploymentSummary(**known_keys(DeploymentSummary, data)), data.get("rollout"), failure)

@@ -1,0 +1,151 @@
+"""The keys under `resources`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+
+from airflow_provider_konduktor._core.spec import fields
+from airflow_provider_konduktor._core.spec.accelerators import Accelerators
+from airflow_provider_konduktor._core.spec.config import TTL_SECONDS, Config
+from airflow_provider_konduktor._core.spec.fields import MAX_SECONDS, takes, whole_number
+from airflow_provider_konduktor._core.spec.quantities import Cpus, Memory
+from airflow_provider_konduktor._core.spec.sections import Remark, Section
+
+MAX_COMPLETIONS = 100_000
+# A rank exits with these to restart the job for free, and to end it.
+RESTART_CODE, GIVE_UP_CODE = 213, 214
+MINUTES = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
+WHERE = "the connection decides where the job runs"
+ALTERNATIVES = (
+    "has alternatives that differ in more than their accelerators, and a pod asks for one set of resources. "
+    "Keep one of them"
+)
+
+Restarts = Annotated[int, whole_number(0, 10_000)]
+Seconds = Annotated[int, whole_number(1, MAX_SECONDS)]
+
+
+def _exit_codes(value: object) -> tuple[int, ...]:
+    codes = {fields.number(code, 1, 255) for code in fields.listed(value)}
+    if reserved := codes & {RESTART_CODE, GIVE_UP_CODE}:
+        raise ValueError(f"has {min(reserved)}, which the pod's own scripts use. Exit with another code")
+    return tuple(sorted(codes))
+
+
+def _minutes(value: object) -> int:
+    if str(value).lower() in ("true", "false", "-1"):
+        return 0
+    found = re.fullmatch(r"(\d{1,9}) ?([mhdw]?)", str(value).strip().lower(), re.A)
+    if not found:
+        raise ValueError(f'is "{value}". Give minutes, or a time such as 12h or 30d')
+    return min(int(found[1]) * MINUTES[found[2]], MAX_SECONDS // 60)
+
+
+def _disk(value: object) -> Memory:
+    try:
+        if not (size := Memory.parse(value)).per_cpu:
+            return size
+    except ValueError:
+        pass
+    raise ValueError(f'is "{value}". Give GiB above 0, such as 100 or 100GB')
+
+
+Disk = Annotated[Memory, PlainValidator(_disk), takes("number", "string")]
+
+
+class JobConfig(Section):
+    max_restarts: Restarts | None = Field(None, description="How often all ranks restart after a failure.")
+    max_disruptions: Restarts = Field(20, description="How many more restarts evictions may cause.")
+    completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = Field(
+        None, description="If above num_nodes, a queue of this many independent pods."
+    )
+    grace_seconds: Seconds | None = Field(None, description="How long a rank has after SIGTERM.")
+    setup_seconds: Seconds = Field(3600, description="How long a rank waits for the others, or for a bucket.")
+    stall_seconds: Seconds | None = Field(None, description="Stop the job after this much silence.")
+    checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
+    discard_outputs: fields.Switch = Field(
+        False, description="Let the output folder's files go with the pod."
+    )
+    resume: fields.Switch = Field(True, description="Whether a try goes on from the last one's checkpoint.")
+
+
+class JobRecovery(Section):
+    shorthand = "strategy"
+    ignored = {"strategy": "a job that is disrupted restarts in the same cluster"}
+    harmless = {"strategy": "none"}
+
+    max_restarts_on_errors: Restarts | None = Field(None, description="As job_config.max_restarts.")
+    recover_on_exit_codes: Annotated[
+        tuple[int, ...], BeforeValidator(_exit_codes), takes("integer", "string", "array")
+    ] = Field((), description="Exit codes that restart the job without using up max_restarts.")
+
+
+class Autostop(Section):
+    shorthand = "idle_minutes"
+    ignored = dict.fromkeys(("down", "wait_for", "hook_timeout"), "a pod ends as soon as its run does")
+    harmless = {"down": "true|yes"}
+    refused = {"hook": "would never run, since a pod ends as soon as its run does. Put it at the end of run"}
+
+    idle_minutes: Annotated[int, BeforeValidator(_minutes), takes(*fields.SCALAR)] = 0
+
+    def remarks(self) -> Iterator[Remark]:
+        if self.idle_minutes * 60 <= TTL_SECONDS:
+            yield (
+                (),
+                "is ignored: a pod ends as soon as its run does, and a JobSet that is kept stays 7 days.",
+            )
+
+
+class Resources(Section):
+    ignored = dict.fromkeys(("cloud", "infra", "region", "zone", "use_spot", "max_hourly_cost"), WHERE) | {
+        "spot_recovery": WHERE,
+        "disk_size": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
+        "disk_tier": "a pod uses its node's disk. For another kind, mount one under volumes",
+        "local_disk": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
+        "priority": "Kubernetes knows priorities by name. Set priority_class",
+        "network_tier": "a fast network needs its device under pod_config. See docs/accelerators.md",
+    }
+    harmless = dict.fromkeys(("cloud", "infra"), r"kubernetes|k8s|\*") | {"network_tier": "standard"}
+    refused = {
+        "instance_type": "names a virtual machine. Give its cpus, memory and accelerators instead",
+        "accelerator_args": "is for a TPU virtual machine. Remove it, and put its runtime in the image",
+        "volumes": "names a cloud's disks. Use volumes at the top of the file, with a PersistentVolumeClaim",
+        "hooks": "would never run. Put the commands in run, with a trap for SIGTERM",
+        "any_of": ALTERNATIVES,
+        "ordered": ALTERNATIVES,
+    }
+
+    cpus: Annotated[Cpus, PlainValidator(Cpus.parse), takes("number", "string")] | None = Field(
+        None, description="For each node. 4 or 500m sets request and limit, and 4+ the request alone."
+    )
+    accelerators: (
+        Annotated[Accelerators, PlainValidator(Accelerators.parse), takes("string", "object", "array")] | None
+    ) = Field(None, description="For each node, such as H100:8. A list gives alternatives.")
+    memory: Annotated[Memory, PlainValidator(Memory.parse), takes("number", "string")] | None = Field(
+        None, description="GiB for each node, such as 16, 16+, 512Mi, or 4x for each CPU."
+    )
+    ephemeral_storage: Disk | None = Field(None, description="GiB of the node's disk, such as 100 or 100+.")
+    image_id: fields.Image = Field(description="A container image. By default, the connection's.")
+    ports: fields.Ports = Field((), description="Ports that the container declares, such as 8000-8010.")
+    labels: fields.Labels = Field({}, description="For the JobSet and its pods.")
+    priority_class: fields.Name | None = Field(None, description="The pods' PriorityClass.")
+    job_config: JobConfig = Field(default_factory=JobConfig, description="Restarts and time limits.")
+    job_recovery: JobRecovery = Field(default_factory=JobRecovery, description="SkyPilot's restarts.")
+    autostop: Autostop | None = Field(None, description="Keeps a finished JobSet for longer than 7 days.")
+    config: Config | None = Field(None, alias="_cluster_config_overrides", description="As config.")
+
+    @field_validator("memory")
+    @classmethod
+    def _per_cpu_needs_cpus(cls, memory: Memory, info: ValidationInfo) -> Memory:
+        # A key that failed its own check is absent, and has its own message.
+        if memory.per_cpu and all(info.data.get(key, True) is None for key in ("cpus", "accelerators")):
+            raise ValueError("is given for each CPU, so resources.cpus is needed too")
+        return memory
+
+    @field_validator("labels")
+    @classmethod
+    def _time_limit_is_seconds(cls, labels: dict[str, str]) -> dict[str, str]:
+        fields.time_limit(labels)
+        return labels

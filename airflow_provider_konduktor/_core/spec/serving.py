@@ -1,0 +1,183 @@
+"""The keys under `serving`."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from airflow_provider_konduktor._core.spec import fields
+from airflow_provider_konduktor._core.spec.fields import takes, whole_number
+from airflow_provider_konduktor._core.spec.resources import Seconds
+from airflow_provider_konduktor._core.spec.sections import Problems, Remark, Section
+from airflow_provider_konduktor._core.spec.text import as_text
+
+MAX_REPLICAS = 1024
+DEFAULT_PORT = 8000
+# What a HorizontalPodAutoscaler measures with no adapter, in percent of the pods' requests.
+RESOURCE_METRICS = ("cpu", "memory")
+JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d{1,17})?([eE][+-]?\d{1,2})?", re.A)
+AT_MOST_A_WEEK = 7 * 24 * 3600
+
+
+def _replicas(value: object) -> int:
+    if str(value) == "0":
+        raise ValueError(
+            "is 0, but nothing here holds a request while a first replica starts, so the server would never "
+            "wake. Give 1 or more. With autoscaler: external, KEDA or the like may then scale it to 0"
+        )
+    return fields.number(value, 1, MAX_REPLICAS)
+
+
+def _port(value: object) -> int:
+    if len(ports := fields.listed(value)) != 1:
+        raise ValueError("must be the one port that the Service offers. Put others under resources.ports")
+    return fields.number(ports[0], 1, 65535)
+
+
+def _url_path(value: object) -> str:
+    if not re.fullmatch(r"/[!-~]*", path := fields.one_line(value)):
+        raise ValueError(f'is "{path}". Give a path that starts with / and has no spaces, such as /health')
+    return path
+
+
+def _typed(value: Any) -> Any:
+    """YAML's scalars arrive as text."""
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_typed(each) for each in value]
+    return json.loads(value) if isinstance(value, str) and JSON_SCALAR.fullmatch(value) else value
+
+
+def _short(value: object) -> str:
+    """It travels in a variable."""
+    if len((text := fields.text(value)).encode()) > 65_536:
+        raise ValueError("is longer than the limit of 64 KiB")
+    return text
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,256}", name, re.A):
+        raise ValueError("is not the name of a header. Use letters, digits and -")
+    return name
+
+
+def _header_value(value: object) -> str:
+    if value is None:
+        raise ValueError("has no value")
+    return fields.one_line(value)
+
+
+def _metric(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w:.-]{0,252}", name := fields.text(value), re.A):
+        raise ValueError(f'is "{name}". Give cpu, memory, or the name of a metric that the pods export')
+    return name.lower() if name.lower() in RESOURCE_METRICS else name
+
+
+def _target(value: object) -> str:
+    if not (re.fullmatch(r"\d{1,9}(\.\d{1,3})?", text := fields.text(value), re.A) and float(text) > 0):
+        raise ValueError(f'is "{text}". Give a number above 0, such as 70 or 0.5')
+    return text
+
+
+def _spelt(*words: str) -> BeforeValidator:
+    def check(value: object) -> str:
+        if found := next((each for each in words if each.lower() == str(value).lower()), None):
+            return found
+        raise ValueError(f'is "{value}". Give {", ".join(words[:-1])} or {words[-1]}')
+
+    return BeforeValidator(check)
+
+
+Replicas = Annotated[int, BeforeValidator(_replicas), takes("integer", "string")]
+Port = Annotated[int, BeforeValidator(_port), takes("integer", "string", "array")]
+Pause = Annotated[int, whole_number(0, AT_MOST_A_WEEK)]
+Limit = Annotated[int, whole_number(1, AT_MOST_A_WEEK)]
+UrlPath = Annotated[str, BeforeValidator(_url_path)]
+Body = Annotated[
+    str,
+    BeforeValidator(lambda value: _short(as_text(value if isinstance(value, str) else _typed(value)))),
+    takes("string", "object", "array"),
+]
+Headers = dict[
+    Annotated[str, AfterValidator(_header_name)],
+    Annotated[str, BeforeValidator(_header_value), takes(*fields.SCALAR)],
+]
+
+
+class Probe(Section):
+    shorthand = "path"
+
+    path: UrlPath | None = Field(None, description="Answers 2xx when ready. With none, an open port will do.")
+    startup_seconds: Limit = Field(3600, description="How long files, setup and loading may take.")
+    timeout_seconds: Limit = Field(10, description="How long one answer may take.")
+    liveness_seconds: Pause = Field(300, description="Restart after this long with no answer. 0 is never.")
+
+
+class Smoke(Section):
+    shorthand = "path"
+
+    path: UrlPath = Field(description="It must answer 2xx before the pod gets any traffic.")
+    body: Body | None = Field(None, description="Makes the request a POST. A map is sent as JSON.")
+    headers: Headers = Field({}, description="$NAME stands for a variable or a secret of the task.")
+    expect: Annotated[str, BeforeValidator(_short), takes(*fields.SCALAR)] | None = Field(
+        None, description="Text that the answer must hold."
+    )
+    timeout_seconds: Seconds = Field(120, description="How long the answer may take.")
+
+
+class Serving(Section):
+    min_replicas: Replicas | None = Field(None, description="By default max_replicas, or else 1.")
+    max_replicas: Replicas | None = Field(None, description="If above min_replicas, it is autoscaled.")
+    ports: Port | None = Field(None, description="The one port that it serves on. By default 8000.")
+    probe: Probe = Field(default_factory=Probe, description="How to tell that a pod is ready, and alive.")
+    smoke: Smoke | None = Field(None, description="A request that each new pod must answer rightly.")
+    rollout: Annotated[Literal["surge", "replace"], _spelt("surge", "replace")] = Field(
+        "surge", description="replace stops an old pod first, for where no GPU is spare."
+    )
+    min_ready_seconds: Pause = Field(0, description="How long a new pod must stay ready before it counts.")
+    drain_seconds: Pause = Field(10, description="How long an old pod serves on, while traffic moves away.")
+    service_type: Annotated[
+        Literal["ClusterIP", "NodePort", "LoadBalancer"], _spelt("ClusterIP", "NodePort", "LoadBalancer")
+    ] = Field("ClusterIP", description="The last two open it to callers outside the cluster.")
+    service_annotations: dict[
+        Annotated[str, AfterValidator(fields.label_key)],
+        Annotated[str, BeforeValidator(_header_value), takes(*fields.SCALAR)],
+    ] = Field({}, description="Such as those that make a cloud's load balancer internal.")
+    autoscaler: Annotated[Literal["auto", "hpa", "external"], _spelt("auto", "hpa", "external")] = Field(
+        "auto", description="hpa does without AIBrix. external leaves the count to KEDA or the like."
+    )
+    metric: Annotated[str, BeforeValidator(_metric)] | None = Field(None, description="What to scale on.")
+    target: Annotated[str, BeforeValidator(_target), takes("number", "string")] | None = Field(
+        None, description="The metric's mean to keep to. For cpu and memory, a percentage of the request."
+    )
+
+    @property
+    def fewest(self) -> int:
+        return self.min_replicas or self.max_replicas or 1
+
+    @property
+    def most(self) -> int:
+        return self.max_replicas or self.fewest
+
+    @property
+    def needs_autoscaler(self) -> bool:
+        return self.most > self.fewest and self.autoscaler != "external"
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.most < self.fewest:
+            raise Problems([(("max_replicas",), f"is below min_replicas ({self.fewest}).")])
+        return self
+
+    def remarks(self) -> Iterator[Remark]:
+        cause = (
+            "autoscaler is external" if self.autoscaler == "external" else "the count of replicas is fixed"
+        )
+        for key in ("metric", "target"):
+            if getattr(self, key) and not self.needs_autoscaler:
+                yield (key,), f"is ignored: {cause}."
+        if self.autoscaler == "external" and self.most > self.fewest:
+            yield ("max_replicas",), "is ignored: autoscaler is external, so set the limit there."

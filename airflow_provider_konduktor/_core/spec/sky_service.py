@@ -1,0 +1,110 @@
+"""SkyPilot's `service`, which says what `serving` does in other words."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from airflow_provider_konduktor._core.spec.sections import Problems, Remark, Section
+from airflow_provider_konduktor._core.spec.serving import (
+    AT_MOST_A_WEEK,
+    Body,
+    Headers,
+    Limit,
+    Port,
+    Probe,
+    Replicas,
+    Serving,
+    Smoke,
+    UrlPath,
+)
+
+NO_BALANCER = "a Kubernetes Service spreads the requests"
+
+
+class ReadinessProbe(Section):
+    shorthand = "path"
+    ignored = dict.fromkeys(
+        ("endpoint_probe_interval_seconds", "consecutive_failure_threshold_timeout"),
+        "the kubelet probes the pods. Use serving and its probe",
+    )
+
+    path: UrlPath = "/"
+    initial_delay_seconds: Limit | None = Field(
+        None, description="Added to the hour that a pod has to start."
+    )
+    timeout_seconds: Limit | None = None
+    post_data: Body | None = Field(None, description="As serving.smoke.body.")
+    headers: Headers = {}
+
+    @property
+    def is_smoke(self) -> bool:
+        """The kubelet cannot send a body, nor a header that holds a secret."""
+        return self.post_data is not None or bool(self.headers)
+
+
+class ReplicaPolicy(Section):
+    ignored = (
+        {"target_qps_per_replica": "Kubernetes does not count requests. Use serving, with metric and target"}
+        | dict.fromkeys(
+            ("upscale_delay_seconds", "downscale_delay_seconds", "num_overprovision"),
+            "it tunes SkyPilot's own autoscaler",
+        )
+        | dict.fromkeys(
+            ("base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer"),
+            "the cluster decides what kind of node a pod gets",
+        )
+    )
+
+    min_replicas: Replicas
+    max_replicas: Replicas | None = None
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.max_replicas and self.max_replicas < self.min_replicas:
+            raise Problems([(("max_replicas",), f"is below min_replicas ({self.min_replicas}).")])
+        return self
+
+
+class SkyService(Section):
+    ignored = {
+        "load_balancing_policy": NO_BALANCER,
+        "load_balancer": NO_BALANCER,
+        "controller_resources": "there is no controller of services",
+    }
+    refused = {"tls": "needs SkyPilot's load balancer. End TLS at an Ingress or a Gateway, and remove it"}
+
+    readiness_probe: ReadinessProbe = Field(default_factory=ReadinessProbe)
+    replicas: Replicas | None = None
+    replica_policy: ReplicaPolicy | None = None
+    ports: Port | None = Field(None, description="By default the one under resources.ports.")
+    port: Port | None = Field(None, description="The older spelling of ports.")
+
+    @model_validator(mode="after")
+    def _has_one_count(self) -> Self:
+        if self.replicas and self.replica_policy:
+            raise Problems([(("replicas",), "says what replica_policy does. Keep one.")])
+        return self
+
+    def remarks(self) -> Iterator[Remark]:
+        if self.readiness_probe.is_smoke:
+            yield (
+                ("readiness_probe",),
+                "has post_data or headers, so each pod must pass it once. After that an open port will do.",
+            )
+
+    def as_serving(self) -> Serving:
+        given, policy, smoke = self.readiness_probe, self.replica_policy, None
+        # SkyPilot's counts from the end of setup, and ours from before the files arrive.
+        startup = min(Probe().startup_seconds + (given.initial_delay_seconds or 0), AT_MOST_A_WEEK)
+        limits = {"startup_seconds": startup, "timeout_seconds": given.timeout_seconds}
+        if given.is_smoke:
+            request = {"path": given.path, "body": given.post_data, "headers": given.headers}
+            smoke = Smoke.model_validate(request | {"timeout_seconds": given.timeout_seconds})
+        return Serving.model_construct(
+            min_replicas=policy.min_replicas if policy else self.replicas,
+            max_replicas=policy.max_replicas if policy else None,
+            ports=self.ports or self.port,
+            probe=Probe.model_validate(limits | {"path": None if smoke else given.path}),
+            smoke=smoke,
+        )

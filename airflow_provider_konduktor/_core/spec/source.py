@@ -1,0 +1,90 @@
+"""Find and read a `spec`: a path, YAML text or a dict."""
+
+import io
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_konduktor._core.spec.templates import Rendered, Templates
+from airflow_provider_konduktor._core.spec.tree import Node
+from airflow_provider_konduktor._core.spec.yaml_reader import Parsed, read_yaml
+from airflow_provider_konduktor.exceptions import SpecError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Text that has been read: all of a file, or one document of it. `path` is None for a spec's own text."""
+
+    path: str | None
+    text: str
+    first_line: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.path or "spec"
+
+    def parse(self, templates: Templates | None = None, name: str | None = None) -> Parsed:
+        text, name = "\n" * (self.first_line - 1) + self.text, name or self.name
+        return read_yaml(templates.document(text, name) if templates else Rendered(text), name)
+
+
+Spec = str | os.PathLike[str] | Mapping[str, Any] | Excerpt
+
+
+def is_yaml_text(spec: object) -> bool:
+    return isinstance(spec, str) and "\n" in spec
+
+
+def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Parsed, Path]:
+    """The spec's documents, and the folder that paths in them are relative to."""
+    if isinstance(spec, Mapping):
+        return Parsed([Node.of(spec, "spec")]), folder
+    if not isinstance(spec, str | os.PathLike | Excerpt):
+        raise SpecError(f"spec must be a path, YAML text or a dict, not {type(spec).__name__}.")
+    excerpt = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
+    if not (parsed := excerpt.parse(templates)).documents:
+        place = f"{excerpt.name}:{excerpt.first_line}"
+        raise SpecError(f"{place}: the task file is empty. It needs at least run and an image.")
+    return parsed, _located(excerpt.path, folder).parent if excerpt.path else folder
+
+
+def read_text(spec: str | os.PathLike[str], folder: Path) -> Excerpt:
+    if is_yaml_text(spec):
+        return Excerpt(None, clean_text(str(spec), "spec"))
+    return read_file(os.fspath(spec), folder, "the task file")
+
+
+def read_file(name: str, folder: Path, what: str) -> Excerpt:
+    path = _located(name, folder)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        hint = " To pass YAML text as spec, give it a line break." if ": " in name else ""
+        cause = getattr(error, "strerror", error)
+        raise SpecError(f"{name}: cannot read {what} {path}: {cause}.{hint}") from None
+    return Excerpt(name, _decode(data, name))
+
+
+def clean_text(text: str, name: str) -> str:
+    return _decode(text[: MAX_FILE_BYTES + 1].encode(errors="surrogatepass"), name)
+
+
+def _located(name: str, folder: Path) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111
+
+
+def _decode(data: bytes, name: str) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        raise SpecError(f"{name}: the file is over the limit of 1 MiB. Move long text into the workdir.")
+    try:
+        # YAML has JSON's encodings: UTF-8, UTF-16 and UTF-32.
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None

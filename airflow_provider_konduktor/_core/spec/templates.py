@@ -1,0 +1,209 @@
+"""Jinja in which an expression only ever yields a value, never YAML."""
+
+import io
+import itertools
+import re
+import secrets
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined, TemplateError, TemplateSyntaxError, nodes, pass_context
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_provider_konduktor._core.shell.values import Value
+from airflow_provider_konduktor._core.spec.template_budget import (
+    MAX_RENDERED_CHARACTERS,
+    TOO_LARGE,
+    Budget,
+    listed,
+    with_payments,
+)
+from airflow_provider_konduktor._core.spec.text import Spliced, as_text
+from airflow_provider_konduktor.exceptions import SpecError
+
+# Jinja is slow to compile, and a loop that prints nothing would never grow too large.
+MAX_TAGS = 2_000
+MAX_TOKENS = 20_000
+MAX_STEPS = 50_000
+# Any other statement can capture output and rework it, or bring in text from elsewhere.
+STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
+MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+NONE = "an expression gave None. Put its line inside {% if %}, or add `| default('', true)` for empty text"
+# No template can hold this, and one fixed string lets Jinja reuse its lexer.
+NO_COMMENTS = "\0#"
+LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}, or pass spec=literal(...)."
+
+
+class _ShellCode(str):
+    """What the filter `shell_code` gives."""
+
+
+def count_tags(source: str) -> int:
+    return source.count("{{") + source.count("{%")
+
+
+def is_lone_expression(source: str) -> bool:
+    return count_tags(source) == 1 and source.strip().startswith("{{") and source.strip().endswith("}}")
+
+
+@dataclass
+class Rendered:
+    """Text with an opaque token in place of each value. The values go in once the YAML is parsed."""
+
+    text: str
+    marked_lines: list[str] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    nonce: str = field(default_factory=lambda: "k" + secrets.token_hex(6))
+
+    def token_for(self, text: str, is_code: bool = True) -> str:
+        self.values.append(Value(text, is_code))
+        return f"{self.nonce}v{len(self.values) - 1}x"
+
+    def fill(self, text: str) -> str:
+        if self.nonce not in text:
+            return text
+        parts = re.split(rf"{self.nonce}v(\d+)x", text)
+        return Spliced.of(self.values[int(each)] if index % 2 else each for index, each in enumerate(parts))
+
+    def source_line(self, index: int) -> int:
+        """The line of the file that gave the rendered text's line `index`, which counts from 0."""
+        if not self.marked_lines:
+            return index + 1
+        line = self.marked_lines[min(index, len(self.marked_lines) - 1)]
+        # A statement can join two lines, so take the number before the first text.
+        mark = rf"{self.nonce}l(\d+)x"
+        found = re.search(rf"{mark}(?!\s*(?:{mark}|$))", line) or re.search(mark, line)
+        return int(found[1]) if found else 1
+
+
+class Templates:
+    """Renders with a context, and with the macros and filters of a Jinja environment.
+
+    `on_pull` gets the arguments of each `xcom_pull` that a template makes.
+    """
+
+    def __init__(
+        self,
+        context: Mapping[str, Any],
+        environment: Environment | None = None,
+        on_pull: Callable[..., None] | None = None,
+    ) -> None:
+        self._context = context
+        self._last_value: object = None
+        # The limits hold for all of a task's templates together.
+        self._tags_left, self._room, self._budget = MAX_TAGS, MAX_RENDERED_CHARACTERS, Budget()
+        guarded: Any = (environment or SandboxedEnvironment(undefined=StrictUndefined)).overlay(
+            autoescape=False, keep_trailing_newline=True, optimized=False
+        )
+        guarded.filters = guarded.filters | {
+            "shell_code": lambda value: value if value is None else _ShellCode(as_text(value))
+        }
+        self._budget.guard(guarded)
+        guarded_call = guarded.call
+
+        def call(context: object, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+            if on_pull and getattr(function, "__name__", None) == "xcom_pull":
+                on_pull(*arguments, **keywords)
+            return guarded_call(context, function, *arguments, **keywords)
+
+        guarded.call = call
+        self._environment: Environment = guarded
+
+    def string(self, source: str, where: str) -> str:
+        """Render one value."""
+        if not count_tags(source):
+            return source
+        # Jinja would turn each carriage return into a line feed.
+        rendered = Rendered("")
+        guarded = source.replace("\r", rendered.token_for("\r"))
+        return rendered.fill(self._render(guarded, rendered, lambda _: where))
+
+    def argument(self, source: str, where: str) -> str | dict[Any, Any]:
+        """Render a whole argument. One that is a lone expression may give a dict."""
+        text = self.string(source, where)
+        if is_lone_expression(source) and isinstance(self._last_value, Mapping):
+            return dict(self._last_value)
+        return text
+
+    def document(self, source: str, name: str) -> Rendered:
+        """Render a file's text."""
+        rendered = Rendered(source)
+        if count_tags(source):
+            marked = self._render(source, rendered, lambda line: f"{name}:{line}", mark_lines=True)
+            rendered.marked_lines = marked.split("\n")
+            rendered.text = re.sub(rf"{rendered.nonce}l\d+x", "", marked)
+        return rendered
+
+    def _render(
+        self, source: str, rendered: Rendered, place: Callable[[int], str], mark_lines: bool = False
+    ) -> str:
+        self._tags_left -= count_tags(source)
+        if self._tags_left < 0:
+            raise SpecError(f"{place(1)}: Jinja: there are more tags than the limit of {MAX_TAGS:,}.")
+        environment = self._overlay(rendered)
+        try:
+            if mark_lines and source.count("\n") * len(f"{rendered.nonce}l100000x") > MAX_RENDERED_CHARACTERS:
+                raise ValueError(TOO_LARGE)
+            if next(itertools.islice(environment.lex(source), MAX_TOKENS, None), None):
+                raise ValueError(f"the tags have more words and signs than the limit of {MAX_TOKENS:,}")
+            tree = environment.parse(source)
+            _refuse_other_statements(tree, place)
+            if mark_lines:
+                _mark_lines(tree, rendered.nonce)
+            for loop in list(tree.find_all(nodes.For)):
+                loop.body.append(nodes.Output([nodes.TemplateData("")], lineno=loop.lineno))
+            return _bounded(environment.from_string(with_payments(tree, environment)).generate(self._context))
+        except TemplateSyntaxError as error:
+            cause = str(error.message).rstrip(".")
+            raise SpecError(f"{place(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
+        except (RecursionError, SyntaxError):
+            raise SpecError(f"{place(1)}: Jinja: an expression or a block is nested too deeply.") from None
+        # Any other error, such as an outage while a Variable is fetched, may pass: Airflow can retry it.
+        except (TemplateError, *MISTAKES) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
+            raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None
+
+    def _overlay(self, rendered: Rendered) -> Environment:
+        # Asking for the context keeps Jinja from calling this while it compiles.
+        @pass_context
+        def finalize(_: object, value: object) -> str:
+            if value is None:
+                raise ValueError(NONE)
+            self._last_value = value
+            text = value if isinstance(value, str) else as_text(self._budget.read(listed(value)))
+            self._room -= len(text)
+            if self._room < 0:
+                raise ValueError(TOO_LARGE)
+            return rendered.token_for(str(text), isinstance(value, _ShellCode))
+
+        # Comments are off, for the sake of shell such as ${#list[@]}.
+        return self._environment.overlay(finalize=finalize, comment_start_string=NO_COMMENTS)
+
+
+def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) -> None:
+    for statement in tree.find_all(nodes.Stmt):
+        if not isinstance(statement, STATEMENTS) or getattr(statement, "recursive", False):
+            raise SpecError(
+                f"{place(statement.lineno)}: Jinja: the only statements here are if, for, raw and inline set."
+            )
+
+
+def _mark_lines(tree: nodes.Template, nonce: str) -> None:
+    """Start each line with its number, so that errors name the right line after a loop or a condition."""
+    for literal in tree.find_all(nodes.TemplateData):
+        lines = enumerate(literal.data.split("\n"), literal.lineno)
+        literal.data = "\n".join(f"{nonce}l{number}x{line}" for number, line in lines)
+
+
+def _bounded(pieces: Iterable[str]) -> str:
+    text = io.StringIO()
+    for step, piece in enumerate(pieces):
+        text.write(piece)
+        if text.tell() > MAX_RENDERED_CHARACTERS:
+            raise ValueError(TOO_LARGE)
+        if step > MAX_STEPS:
+            raise ValueError(f"the loops take more steps than the limit of {MAX_STEPS:,}")
+    return text.getvalue()

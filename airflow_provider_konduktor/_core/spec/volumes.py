@@ -1,0 +1,61 @@
+"""The entries under `volumes`."""
+
+import posixpath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from airflow_provider_konduktor._core.spec.fields import Filled, Labels, Name
+from airflow_provider_konduktor._core.spec.resources import Disk
+from airflow_provider_konduktor._core.spec.sections import Section
+
+MAX_VOLUMES = 100
+
+
+def _mount_path(path: str) -> str:
+    if not path.startswith("/") or ":" in path or not path.strip("/"):
+        raise ValueError("is not a path to mount at. Give a full one, such as /data")
+    clean = "/" + posixpath.normpath(path).lstrip("/")
+    if f"{clean}/".startswith("/konduktor/") and not clean.startswith("/konduktor/workdir/"):
+        raise ValueError("is where the pod keeps its own files. Choose another path")
+    return clean
+
+
+class ClaimConfig(Section):
+    storage_class_name: Name | None = None
+    access_mode: Literal["ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod"] | None = None
+
+
+class Volume(Section):
+    shorthand = "name"
+
+    name: Name | None = Field(None, description="A PersistentVolumeClaim in the job's namespace.")
+    sub_path: Filled | None = Field(
+        None, description="A folder in the volume, to mount in place of its root."
+    )
+    size: Disk | None = Field(None, description="For a new claim, which goes when the JobSet does.")
+    type: Literal["k8s-pvc"] = "k8s-pvc"
+    labels: Labels = {}
+    config: ClaimConfig = Field(default_factory=ClaimConfig)
+
+    @model_validator(mode="after")
+    def _is_old_or_new(self) -> Self:
+        if bool(self.name) == bool(self.size) or (self.name and self.model_fields_set & {"labels", "config"}):
+            raise ValueError(
+                "needs either the name of a PersistentVolumeClaim, or the size and config of a new one"
+            )
+        return self
+
+
+def _each_path_once(given: object) -> object:
+    if isinstance(given, dict):
+        if len(given) > MAX_VOLUMES:
+            raise ValueError(f"has more than the limit of {MAX_VOLUMES}")
+        if len(set(map(posixpath.normpath, given))) < len(given):
+            raise ValueError("has one path twice. Keep one")
+    return given
+
+
+Volumes = Annotated[
+    dict[Annotated[str, AfterValidator(_mount_path)], Volume], BeforeValidator(_each_path_once)
+]

@@ -1,0 +1,1 @@
+"""What operators, sensors, triggers and hooks do once they run. It takes options, never an operator."""

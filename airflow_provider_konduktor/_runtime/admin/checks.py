@@ -1,0 +1,95 @@
+"""Run every check for a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from airflow_provider_konduktor._core.checks import components
+from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, Check
+from airflow_provider_konduktor._core.checks.permissions import Asker, check_roles
+from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor._core.plan.job import new_token
+from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._runtime.connection.session import Session, open_session
+from airflow_provider_konduktor._runtime.connection.settings import Settings
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
+from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import Logger
+
+# The one object that a check writes, under the bucket's prefix.
+TRIAL_OBJECT = "konduktor-check"
+AGAIN = "Check again once the API server answers."
+
+
+def run_checks(read_settings: Callable[[], Settings], namespace: str | None, log: Logger) -> list[Check]:
+    """Each request is tried once. With no server, nothing else is tried."""
+    with ExitStack() as stack:
+        try:
+            session = stack.enter_context(open_session(read_settings(), patience=0))
+            server, asker = session.call(components.reach, session.namespace(namespace))
+        except KonduktorError as error:
+            remedy = "Check the connection's credentials, and that this machine can reach the cluster."
+            return [Check("server", FAILED, str(error), remedy)]
+        return [server, *_the_rest(session, asker, log)]
+
+
+def _the_rest(session: Session, asker: Asker, log: Logger) -> Iterator[Check]:
+    settings = session.settings
+    try:
+        jobset, bucket = _trial_job(settings, asker.namespace)
+        formats = settings.gpu_formats()
+    except KonduktorError as error:
+        yield Check(
+            "configuration", FAILED, str(error), "Mend it, since every task reads it. Then check again."
+        )
+        return
+    yield Check("configuration", OK, "It makes a valid job.")
+    queue = jobset["metadata"]["labels"].get(QUEUE_LABEL)
+    yield (api := _tried("jobset-api", lambda: session.call(components.check_api)))
+    if api.status == OK:
+        yield _tried("jobset-controller", lambda: session.call(components.check_controller, jobset))
+    try:
+        yield from session.call(check_roles, asker, bool(queue))
+    except KonduktorError as error:
+        yield Check("may-run-jobs", FAILED, str(error), AGAIN)
+    yield _tried("queue", lambda: session.call(components.check_queue, asker, queue))
+    yield _check_bucket(settings, bucket, log)
+    yield session.call(components.check_log_store, asker, settings.log_store)
+    yield _tried("gpus", lambda: session.call(components.check_gpus, asker, formats))
+
+
+def _tried(name: str, check: Callable[[], Check]) -> Check:
+    try:
+        return check()
+    except KonduktorError as error:
+        return Check(name, FAILED, str(error), AGAIN)
+
+
+def _trial_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl | None]:
+    """The least JobSet that a task would get here, and its bucket."""
+    site = settings.site()
+    task = {"name": "check", "run": "true", "resources": {"image_id": site.helper_image}}
+    plan = plan_of(task, None, None, None, site, settings.defaults)
+    return plan.draft(plan.identity(new_token(), namespace)).objects[-1], plan.layers.bucket
+
+
+def _check_bucket(settings: Settings, bucket: BucketUrl | None, log: Logger) -> Check:
+    if bucket is None:
+        return Check(
+            "bucket", OFF, "There is none, so local files hold 1 MB and only result.json comes back."
+        )
+    storage, url = KonduktorStorageHook._logging_to(log, settings.storage_conn_id), bucket / TRIAL_OBJECT
+    remedy = "Check that the bucket exists, and that the connection's storage_conn_id may read and write it."
+    try:
+        store = storage._cloud(url.scheme).connect()
+        store.put(url, b"")
+        if not store.written_at(url):
+            return Check("bucket", FAILED, f"{url} was written, and cannot be read.", remedy)
+        return Check("bucket", OK, f"Airflow can write and read {bucket}, with {storage.identity(str(url))}.")
+    except KonduktorError as error:
+        return Check("bucket", FAILED, str(error), remedy)

@@ -1,0 +1,189 @@
+"""Fetch a job's logs, into a folder, into a bucket or as lines."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from airflow_provider_konduktor._core.jobs.actions import lookup
+from airflow_provider_konduktor._core.jobs.logs.download import Wanted, download, file_of_rank
+from airflow_provider_konduktor._core.jobs.logs.search import SINCE_SECONDS, Found, find_job
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.logstore.kinds import store_at
+from airflow_provider_konduktor._core.logstore.store import LogStore
+from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._runtime.connection.session import Session
+from airflow_provider_konduktor.exceptions import SpecError, StorageError
+from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import Logger
+
+
+@dataclass(frozen=True)
+class DownloadedLogs:
+    """`location` is the job's own folder, or its prefix in a bucket, and `files` are the names in it."""
+
+    name: str
+    namespace: str
+    location: str
+    files: list[str]
+
+
+def find(
+    session: Session, ref: JobRef, log: Logger, since: float | None = None, stored: bool = True
+) -> Found:
+    """Unless it is `stored`, only among the JobSets that are there."""
+    found = session.call(
+        lambda client: find_job(
+            client, _store(session, client) if stored else None, ref, since or SINCE_SECONDS
+        )
+    )
+    if found.name != ref.name:
+        log.info("The latest job of that name is %s.", found.name)
+    if found.trouble:
+        log.warning("Only what the pods still have is read. %s", found.trouble)
+    return found
+
+
+def download_logs(
+    session: Session,
+    ref: JobRef,
+    destination: str | os.PathLike[str] | None,
+    storage_conn_id: str | None,
+    since: float | None,
+    store_delay: float,
+    log: Logger,
+) -> DownloadedLogs:
+    target = _target(session, destination)
+    if store_delay and session.settings.log_store and not session.call(lookup.find_jobset, ref):
+        log.info("Its pods may be gone, so the log store gets %g s to take in their last lines.", store_delay)
+        time.sleep(store_delay)
+    found = find(session, ref, log, since)
+    if isinstance(target, Path):
+        location, files = _download_to_folder(session, found, target, log)
+    else:
+        storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
+        location, files = _download_to_bucket(session, found, target, storage, log)
+    log.info("The logs of %s are in %s: %s.", found.name, location, _listed(files))
+    return DownloadedLogs(found.name, found.namespace, location, files)
+
+
+def _folder_names(job: str) -> Iterator[str]:
+    """A later download may lack lines that an earlier one has, so each gets a folder of its own."""
+    return itertools.chain([job], (f"{job}.{number}" for number in itertools.count(2)))
+
+
+def _download_to_folder(session: Session, found: Found, parent: Path, log: Logger) -> tuple[str, list[str]]:
+    with _writing_to(parent / found.name):
+        parent.mkdir(parents=True, exist_ok=True)
+        for name in _folder_names(found.name):
+            with suppress(FileExistsError):
+                (folder := parent / name).mkdir()
+                break
+    try:
+        return str(folder), _fetch_all(session, found, folder, log)
+    finally:
+        with suppress(OSError):  # Only one that stayed empty.
+            folder.rmdir()
+
+
+def _download_to_bucket(
+    session: Session, found: Found, parent: BucketUrl, storage: KonduktorStorageHook, log: Logger
+) -> tuple[str, list[str]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        files, store = _fetch_all(session, found, Path(scratch), log), storage._store(parent.scheme)
+        places = (parent / name for name in _folder_names(found.name))
+        place = next(each for each in places if not any(store.written_at(each / file) for file in files))
+        return storage.upload(scratch, str(place)), files
+
+
+def _fetch_all(session: Session, found: Found, folder: Path, log: Logger) -> list[str]:
+    if not (files := _fetch(session, found, folder, log)):
+        raise _nothing_from(session, found.name)
+    return files
+
+
+def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log: Logger) -> list[str]:
+    """All that its pod and the store have, over all attempts."""
+    name = file_of_rank(found, rank)
+    if found.jobset and not (found.scheme and tail is None):
+        try:
+            lines = session.call(lookup.rank_log, JobRef.of(found.jobset), rank, tail)
+            if not found.scheme or len(lines) == tail:
+                return lines
+        except Missing:
+            if not found.scheme:
+                raise
+    with tempfile.TemporaryDirectory() as folder:
+        files = _fetch(session, found, Path(folder), log, name.__eq__) or _fetch(
+            session, found, Path(folder), log
+        )
+        # Nothing says how the pods of a deleted manifest were numbered, unless it had only one.
+        if (
+            name not in files
+            and (others := [each for each in files if not each.startswith("rank-")]) == files
+        ):
+            if len(others) > 1:
+                raise Missing(
+                    f"No log of {found.name} is known as rank {rank}. Download all: {_listed(others)}."
+                )
+            name = others[0] if others and rank == 0 and not found.jobset else name
+        if name not in files:
+            raise _nothing_from(session, f"rank {rank} of {found.name}")
+        with Path(folder, name).open(encoding="utf-8", newline="\n") as file:
+            return [line.removesuffix("\n") for line in deque(file, tail)]
+
+
+def _nothing_from(session: Session, whom: str) -> Missing:
+    store = "nor has the log store" if session.settings.log_store else "and the connection has no log_store"
+    return Missing(f"No pod has a line from {whom}, {store}.")
+
+
+def _store(session: Session, client: Client) -> LogStore | None:
+    return store_at(place, client) if (place := session.settings.log_store) else None
+
+
+def _target(session: Session, destination: str | os.PathLike[str] | None) -> Path | BucketUrl:
+    if destination is None:
+        if not (bucket := session.settings.layers().bucket):
+            raise SpecError("Give a destination for the logs, or give the connection a bucket.")
+        return bucket / "logs"
+    if not (isinstance(destination, str | os.PathLike) and (text := os.fspath(destination)).strip()):
+        raise SpecError(f"destination must be a folder or a bucket's URL, not {destination!r}.")
+    try:
+        return BucketUrl.parse(text) if "://" in text else Path(text).expanduser().absolute()
+    except (ValueError, RuntimeError) as error:
+        raise SpecError(f"destination {error}.") from None
+
+
+def _fetch(session: Session, found: Found, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
+    with _writing_to(folder):
+        files, notes = session.call(
+            lambda client: download(client, _store(session, client), found, folder, wanted)
+        )
+    for note in notes if files else ():
+        log.warning("%s", note)
+    return files
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write the logs to {folder}: {error.strerror or error}.") from None
+
+
+def _listed(files: list[str]) -> str:
+    return ", ".join(files[:5]) + f" and {len(files) - 5} more" * (len(files) > 5)

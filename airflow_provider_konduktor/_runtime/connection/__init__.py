@@ -1,0 +1,1 @@
+"""Turn Airflow's connections and variables into settings, sessions and secret values."""

@@ -1,0 +1,1 @@
+"""Turn an operator's arguments into the Kubernetes objects that it will create."""

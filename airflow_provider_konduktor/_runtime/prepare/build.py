@@ -1,0 +1,83 @@
+"""The last step before a launch or a rollout: fit a plan to the cluster, and tell the log what was chosen."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.logstore.fingerprints import keep_fingerprints
+from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.inputs import Supplies
+from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
+from airflow_provider_konduktor._core.manifests.servers.autoscalers import suits_aibrix
+from airflow_provider_konduktor._core.manifests.unsaved import refuse_named_outputs
+from airflow_provider_konduktor._core.plan.job import Plan
+from airflow_provider_konduktor._core.plan.node_inventory import survey
+from airflow_provider_konduktor._core.serving.lookup import has_aibrix
+from airflow_provider_konduktor._core.serving.request import Goods
+from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._runtime.connection.session import Session
+from airflow_provider_konduktor._runtime.prepare.inputs import gather
+from airflow_provider_konduktor.exceptions import SpecError
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import Logger
+
+
+def objects_to_submit(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> list[Object]:
+    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    draft = plan.draft(identity, supplies, inventory)
+    if isinstance(plan.loaded, LoadedTask):
+        refuse_named_outputs(plan.loaded, draft.objects[-1])
+    if session.settings.log_store:
+        session.call(keep_fingerprints, identity.namespace, draft.objects)
+    return _told(draft, log).objects
+
+
+def goods_to_serve(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> Goods:
+    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    if isinstance(plan.loaded, LoadedTask) and suits_aibrix(plan.loaded.task):
+        supplies.has_aibrix = session.call(has_aibrix)
+    _told(plan.draft(identity, supplies, inventory), log)
+
+    def objects(inventory: Inventory | None, stem: str) -> list[Object]:
+        return plan.draft(replace(identity, name=stem), supplies, inventory).objects
+
+    return Goods(partial(objects, inventory), partial(objects, None), supplies.found)
+
+
+def _fitted(
+    session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
+) -> tuple[Supplies, Inventory | None]:
+    _check_context(session, plan, log)
+    supplies = gather(session, plan, identity.namespace, storage_conn_id, log)
+    return supplies, session.call(survey) if plan.needs_nodes else None
+
+
+def _told(draft: Draft, log: Logger) -> Draft:
+    for warning in draft.warnings:
+        log.warning("%s", warning)
+    for note in draft.notes:
+        log.info("%s", note)
+    return draft
+
+
+def _check_context(session: Session, plan: Plan, log: Logger) -> None:
+    """Konduktor would switch to the allowed one. A triggerer may have another config, so we cannot."""
+    allowed, access = plan.layers.last("allowed_contexts"), session.settings.access
+    if not allowed or (context := session.call(Client.context)) in (None, *allowed):
+        return
+    if not (access.context or access.kube_config):
+        raise SpecError(
+            f"kubernetes.allowed_contexts has {', '.join(allowed)}, and the kubeconfig's current context is "
+            f"{context}. Name the one to use as the connection's cluster_context."
+        )
+    log.warning("kubernetes.allowed_contexts is ignored: the connection chooses the context %s.", context)

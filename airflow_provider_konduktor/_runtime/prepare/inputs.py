@@ -1,0 +1,121 @@
+"""Gather what a job needs from Airflow, the cluster and the clouds, and send its files on their way."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from airflow_provider_konduktor._core.kube.secrets import read_secrets
+from airflow_provider_konduktor._core.manifests import registry
+from airflow_provider_konduktor._core.manifests.buckets import schemes_of
+from airflow_provider_konduktor._core.manifests.inputs import PodAccess, Supplies
+from airflow_provider_konduktor._core.manifests.secrets import (
+    ENV,
+    GIT_KEY,
+    GIT_SSH,
+    KNOWN_HOSTS_KEY,
+    kind_of,
+    named_secrets,
+    written_secrets,
+)
+from airflow_provider_konduktor._core.plan.job import Plan
+from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
+from airflow_provider_konduktor._core.spec.secrets import SECRET, check_value
+from airflow_provider_konduktor._core.spec.tree import dig
+from airflow_provider_konduktor._core.storage.git import GitLogin
+from airflow_provider_konduktor._core.storage.local_files import Carrier
+from airflow_provider_konduktor._runtime.connection.clouds.base import COPY
+from airflow_provider_konduktor._runtime.connection.secret_values import fetch, hide
+from airflow_provider_konduktor._runtime.connection.session import Session
+from airflow_provider_konduktor.exceptions import SecretError
+from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import Logger
+
+GIT_TOKEN = "GIT_TOKEN"
+
+
+def gather(
+    session: Session, plan: Plan, namespace: str, storage_conn_id: str | None, log: Logger
+) -> Supplies:
+    """Whatever is quick to find missing comes before the uploads."""
+    loaded = plan.loaded
+    supplies = Supplies(values=_values(loaded))
+    supplies.found = session.call(
+        read_secrets, namespace, list(named_secrets(loaded)), registry.possible_sources(loaded)
+    )
+    if not (isinstance(loaded, LoadedTask) and plan.shipment):
+        if storage_conn_id:
+            log.warning("storage_conn_id is ignored for a manifest. Give it keys with secret_envs.")
+        return supplies
+    storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
+    if schemes_of(loaded) or storage_conn_id:
+        supplies.access = _pod_access(
+            storage, loaded, session.settings.pod_credentials, bool(storage_conn_id), log
+        )
+    sent = plan.shipment.send(Carrier(storage._store, log, session.check, _git_login(loaded, supplies)))
+    return replace(supplies, archives=sent.archives, commit=sent.commit)
+
+
+def _values(loaded: Loaded) -> dict[str, str]:
+    values = {}
+    for value in written_secrets(loaded.tree.plain()):
+        hide(value)
+    for name, reference in loaded.secret_envs.items():
+        if reference.kind != SECRET:
+            try:
+                values[name] = check_value(name, fetch(reference, f"secret_envs.{name}"))
+            except ValueError as error:
+                raise SecretError(f"secret_envs.{name} {error}.") from None
+    return values
+
+
+def _pod_access(
+    storage: KonduktorStorageHook, loaded: LoadedTask, policy: str, asked: bool, log: Logger
+) -> PodAccess | None:
+    """A job that does not use the connection's cloud gets its keys only if the task `asked` for them."""
+    used, scheme = schemes_of(loaded), storage._scheme
+    if scheme is None and policy == COPY:
+        scheme = loaded.layers.bucket.scheme if loaded.layers.bucket else min(used)
+    access = storage._cloud(scheme).pod_access(policy) if scheme and (asked or scheme in used) else None
+    for each in sorted(used | ({access.scheme} if access else set())):
+        if not (access and access.scheme == each and (access.keys or access.anonymous)):
+            log.info("The pods reach %s:// as their service account.", each)
+        elif access.keys:
+            hide(access.keys[-1])
+            log.info(
+                "The pods reach %s:// with a copy of this identity: %s.",
+                each,
+                storage._cloud(each).identity(),
+            )
+    if access and policy == COPY and not (access.keys or access.anonymous):
+        identity = storage._cloud(access.scheme).identity()
+        cause = "which expires" if identity.expires else "whose key the worker does not have as a file"
+        log.warning(
+            "pod_credentials is copy, but nothing is copied: the identity is %s, %s.", identity, cause
+        )
+    return access
+
+
+def _git_login(loaded: LoadedTask, supplies: Supplies) -> GitLogin:
+    """From the secrets that the task names."""
+
+    def read(name: str, key: str) -> str | None:
+        value = dig(supplies.found, name, "data", key)
+        return value and hide(base64.b64decode(value).decode(errors="replace"))
+
+    token = key = hosts = None
+    if not (loaded.task.workdir and loaded.task.workdir.url):
+        return GitLogin()
+    for name in loaded.task.secrets.names:
+        kind = kind_of(supplies.found[name])
+        token = (kind == ENV and read(name, GIT_TOKEN)) or token
+        if kind == GIT_SSH:
+            key, hosts = read(name, GIT_KEY), dig(supplies.found, name, "data", KNOWN_HOSTS_KEY)
+    token = supplies.values.get(GIT_TOKEN) or loaded.task.secrets.values.get(GIT_TOKEN) or token
+    if (reference := loaded.secret_envs.get(GIT_TOKEN)) and reference.kind == SECRET:
+        token = read(reference.name, reference.key)
+    known_hosts = base64.b64decode(hosts or "").decode(errors="replace")
+    return GitLogin(token or loaded.task.envs.get(GIT_TOKEN), key, known_hosts)

@@ -1,0 +1,69 @@
+"""Turn a spec into Kubernetes objects, with no cluster."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_konduktor._airflow.templating import Renderer, unwrap_spec
+from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor._core.plan.server import plan_for
+from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.spec.source import Spec
+from airflow_provider_konduktor._core.spec.templates import Templates
+
+log = logging.getLogger(__name__)
+
+
+def render(
+    spec: Spec,
+    *,
+    envs: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """The objects that a run would create, with the JobSet or the Deployment last. Its warnings are logged.
+
+    Args:
+        spec: A path (absolute, or relative to the current folder), YAML text, or a dict.
+        envs: Added to the file's `envs`.
+        overrides: Merged over the file.
+        context: The names that Jinja expressions may use, such as `{"params": {"nodes": 2}}`.
+
+    Raises:
+        SpecError: With the file and line of each problem.
+    """
+    plan = plan_of(spec, envs, overrides, context, Site(), Defaults())
+    draft = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
+    for warning in draft.warnings:
+        log.warning("%s", warning)
+    return draft.objects
+
+
+def plan_of(
+    spec: Spec,
+    envs: Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] | None,
+    context: Mapping[str, Any] | None,
+    site: Site,
+    defaults: Defaults,
+    secret_envs: Mapping[str, str] | None = None,
+    serves: bool | None = None,
+) -> Plan:
+    """The plan for a spec that no operator holds."""
+    templates = Templates(context or {})
+    renderer = Renderer(templates, context or {})
+    spec, templated = unwrap_spec(renderer.spec(spec))
+    loaded = load_spec(
+        spec,
+        folder=Path.cwd(),
+        templates=templates if templated else None,
+        envs=renderer.argument(envs, "envs"),
+        overrides=renderer.argument(overrides, "overrides"),
+        secret_envs=secret_envs,
+        defaults=defaults,
+        serves=serves,
+    )
+    return plan_for(loaded, site)

@@ -1,0 +1,1 @@
+"""What our triggers do in Airflow's triggerer."""

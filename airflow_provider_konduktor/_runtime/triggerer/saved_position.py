@@ -1,0 +1,211 @@
+"""Keep a trigger's place in an XCom of its task, which is the only store that a trigger can write to."""
+
+import asyncio
+import math
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from airflow.sdk.execution_time import comms, task_runner
+
+from airflow_provider_konduktor._airflow import supervisor
+from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+from airflow_provider_konduktor._core.monitor.events import Bookmark, Event, Note, Output
+
+XCOM_KEY = "konduktor.bookmark"
+# No more than this many seconds of lines can repeat after a crash.
+SAVE_SECONDS = 8
+# A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
+LEASE_SECONDS = 15
+# A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
+SETTLE_SECONDS = 3
+REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
+# Beyond a lease and the time that printing takes, and short of the 30 s after which Airflow moves a trigger.
+HELD_UP_SECONDS = 20
+HELD_UP_NOTICE = "This triggerer was held up. If another has taken over, lines may repeat around here."
+
+
+class Displaced(Exception):
+    """Another triggerer has taken over."""
+
+
+def discard_bookmark(ti: Any) -> None:
+    """On the worker that resumes. Airflow removes any that is left at the next try."""
+    with suppress(Exception):
+        task_runner.SUPERVISOR_COMMS.send(comms.DeleteXCom(**_address(ti)))
+
+
+class SavedBookmark:
+    """A stored place is `exact` if no line was printed after it. With no `ti`, nothing is stored."""
+
+    def __init__(self, ti: Any, job: str, log: Any) -> None:
+        self.bookmark = Bookmark()
+        self.verdict: Outcome | None = None
+        self._ti = ti
+        self._log = log
+        self._of = f"{ti.id if ti else ''}/{job}"
+        self._holder = uuid.uuid4().hex
+        self._ended = False
+        self._stored: dict[str, Any] = {}
+        self._exact = True
+        self._shown_at = self._saved_at = self._confirmed_at = -math.inf
+        self._has_warned = False
+        self._lock = asyncio.Lock()
+        self._saver: asyncio.Task[None] | None = None
+
+    def open_wait(self) -> None:
+        """On the worker that defers, so that a trigger can tell a wait that is new from one that is over."""
+        with suppress(Exception):  # The trigger makes one, or says why it cannot.
+            task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=self.opening()))
+
+    def opening(self) -> dict[str, Any]:
+        return self._value(self.bookmark.to_json(), exact=True) | {"holder": None}
+
+    async def claim(self, opened: bool = False) -> None:
+        """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
+        found = None
+        settled: object = None
+        while True:
+            await supervisor.lull()
+            latest = await self._read()
+            found = latest or found
+            # Held or gone, it may show that this triggerer has lost the trigger, even while it was in line.
+            doubt = latest["holder"] if latest else opened and bool(self._ti)
+            if not doubt or doubt == settled:
+                break
+            settled = doubt
+            await asyncio.sleep(SETTLE_SECONDS)
+        if found:
+            self.bookmark = Bookmark.from_json(found)
+            self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
+            if not found["exact"]:
+                self._log.info("%s", REPEAT_NOTICE)
+        await self._write(self.bookmark.to_json(), exact=True)
+
+    async def wait_is_open(self) -> bool:
+        """Then no later try has the job, and no trigger has left it for one. Who holds it does not matter."""
+        found = await self._read()
+        return found is not None and not found.get("ended")
+
+    async def end_wait(self) -> None:
+        """Before a trigger ends with its job still running."""
+        self._ended = True
+        if self._ti:
+            await self._save(exact=True)
+
+    async def before_showing(self, event: Event) -> None:
+        """Raises Displaced in a triggerer that stalled, and would now print what another has."""
+        has_lines = isinstance(event, Output) and bool(event.lines)
+        if not self._ti or not (has_lines or isinstance(event, Note)):
+            return
+        # A reminder is said again and again in any case, so a thousand that are due ask nothing.
+        guarded = not (isinstance(event, Note) and event.is_reminder)
+        async with self._lock:
+            if has_lines and (self._exact or time.monotonic() - self._saved_at > SAVE_SECONDS):
+                await self._save(exact=False, in_line=True)
+            elif guarded and self._lease_is_over:
+                await supervisor.lull()
+                await self._confirm()
+            async with supervisor.room_for_logs():
+                if guarded:
+                    await self._confirm()  # Again, if that was a long wait.
+
+    def shown(self, event: Event) -> None:
+        self.bookmark.advance(event)
+        self._shown_at = time.monotonic()
+        # No check can rule out a stall between itself and the printing.
+        printed = isinstance(event, Output) and event.lines
+        if self._ti and printed and self._shown_at - self._confirmed_at > HELD_UP_SECONDS:
+            self._log.info("%s", HELD_UP_NOTICE)
+        if self._is_behind and (self._saver is None or self._saver.done()):
+            self._saver = asyncio.create_task(self._save_once_quiet())
+
+    async def close(self, save: bool) -> None:
+        if self._saver:
+            self._saver.cancel()
+        if save and self._is_behind:
+            await self._save(exact=True)
+
+    async def keep_verdict(self, outcome: Outcome) -> None:
+        """Before the job is stopped for it, or a successor would find only that the job was deleted."""
+        self.verdict = outcome
+        if self._ti:
+            await self._save(exact=True)
+
+    @property
+    def _is_behind(self) -> bool:
+        return bool(self._ti) and not (self._exact and self._stored == self.bookmark.to_json())
+
+    @property
+    def _lease_is_over(self) -> bool:
+        return time.monotonic() - self._confirmed_at > LEASE_SECONDS
+
+    async def _save_once_quiet(self) -> None:
+        with suppress(Displaced):
+            while self._is_behind:
+                await asyncio.sleep(self._shown_at + SAVE_SECONDS - time.monotonic())
+                async with self._lock:
+                    if time.monotonic() >= self._shown_at + SAVE_SECONDS:
+                        await self._save(exact=True, in_line=True)
+
+    async def _save(self, exact: bool, in_line: bool = False) -> None:
+        """A stored place must never be ahead of the log's file."""
+        if self._stored != (place := self.bookmark.to_json()):
+            await supervisor.logs_written()
+        if in_line:
+            await supervisor.lull()
+        await self._confirm()
+        await self._write(place, exact)
+
+    async def _confirm(self) -> None:
+        if self._lease_is_over:
+            found = await self._read()
+            if found is None:
+                # The wait may be over, and a write would open it again.
+                await asyncio.sleep(SETTLE_SECONDS)
+            elif found["holder"] not in (self._holder, None):
+                raise Displaced
+            self._confirmed_at = time.monotonic()
+
+    async def _read(self) -> dict[str, Any] | None:
+        answer = await self._send(comms.GetXCom)
+        value = getattr(answer, "value", None)
+        # An earlier try's, or that of an earlier wait in this try, is no use.
+        return value if isinstance(value, dict) and value.get("of") == self._of else None
+
+    async def _write(self, place: dict[str, Any], exact: bool) -> None:
+        began = time.monotonic()
+        self._exact = False  # Until the answer comes, what is stored is not known.
+        await self._send(comms.SetXCom, value=self._value(place, exact))
+        self._stored, self._exact = place, exact
+        self._confirmed_at, self._saved_at = began, time.monotonic()
+
+    def _value(self, place: dict[str, Any], exact: bool) -> dict[str, Any]:
+        about = {"of": self._of, "holder": self._holder, "exact": exact, "ended": self._ended}
+        return place | about | {"verdict": self.verdict and self.verdict.to_json()}
+
+    async def _send(self, kind: Any, **more: Any) -> Any:
+        if not (ti := self._ti):
+            return None
+        try:
+            asked_at = time.monotonic()
+            answer = await supervisor.ask(kind(**_address(ti), **more))
+            if time.monotonic() - asked_at > LEASE_SECONDS:
+                # The answer may be from before a stall, or our write may have replaced a successor's.
+                await asyncio.sleep(SETTLE_SECONDS)
+            return answer
+        except Exception as error:  # No job is worth losing for this.
+            if not self._has_warned:
+                self._log.warning(
+                    "The place in the log cannot be kept, so a restart may repeat lines. %s", error
+                )
+            self._has_warned = True
+            return None
+
+
+def _address(ti: Any) -> dict[str, Any]:
+    return {
+        "key": XCOM_KEY,
+        **{name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")},
+    }

@@ -1,0 +1,1 @@
+"""What one try of a task does on an Airflow worker."""

@@ -1,0 +1,148 @@
+"""What a try does about the job of the tries before it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from airflow.sdk import Context
+
+from airflow_provider_konduktor._core.jobs.actions import lookup, stop
+from airflow_provider_konduktor._core.jobs.actions.dependents import discard_dependents, own_dependents
+from airflow_provider_konduktor._core.jobs.actions.submit import repair, submit
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose
+from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, JobRef
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.manifests.conventions import Object, variables
+from airflow_provider_konduktor._core.manifests.files import COMMIT
+from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.plan.job import Plan, new_token
+from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session
+from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
+from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
+from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
+from airflow_provider_konduktor.exceptions import SpecError
+
+if TYPE_CHECKING:
+    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+
+
+class Adoption:
+    """`ticket` always names the one job that may exist, wherever this is cut off."""
+
+    def __init__(self, operator: KonduktorLaunchOperator, context: Context) -> None:
+        self.ticket = Ticket.load(context)
+        self._operator = operator
+        self._context = context
+        self._log = operator.log
+
+    @property
+    def cleared(self) -> bool:
+        return self.ticket is not None and self.ticket.max_tries != self._context["ti"].max_tries
+
+    def submit_or_adopt(self, session: Session) -> JobRef:
+        if (ticket := self.ticket) is None:
+            return self._submit(session)
+        jobset = session.call(lookup.find_own, ticket.ref, ticket.owner)
+        if jobset is None and ticket.uid is None and not self.cleared:
+            # A create that was cut off may yet land. Under the same name it cannot make a second job.
+            return self._submit(session, unfinished=ticket)
+        state = jobset and _state_of(session, jobset)
+        if state and state.phase != DELETED and not self.cleared:
+            if state.phase != FAILED and not ticket.reported:
+                return self._adopt(session, ticket, state.jobset)
+            self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
+            if not ticket.reported:
+                report_job(self._context["ti"], state.summary(time.time()), FAILED)
+                self.keep(replace(ticket, reported=True))
+        elif state:
+            if stopped := session.call(stop.delete_unless_over, jobset):
+                report_job(self._context["ti"], session.call(stop.usage_of, stopped), STOPPED)
+            self._log.info(
+                "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
+            )
+            session.call(stop.delete_and_wait, state.ref)
+        elif ticket.uid and session.call(lookup.pods_of, ticket.ref):
+            self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", ticket.name)
+            session.call(stop.delete_and_wait, ticket.ref)
+        if ticket.uid is None:
+            session.call(discard_dependents, ticket.ref, ticket.owner)
+        return self._submit(session)
+
+    def keep(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        ticket.save(self._context)
+
+    def _adopt(self, session: Session, ticket: Ticket, jobset: Object) -> JobRef:
+        self._log.info("Adopting JobSet %s/%s, from an earlier try.", ticket.namespace, ticket.name)
+        missing, ref = session.call(own_dependents, jobset), JobRef.of(jobset)
+        if missing and not JobState(jobset, ()).is_over:
+            self._repair(session, ticket, jobset, missing)
+        self.keep(replace(ticket, uid=ref.uid))
+        return ref
+
+    def _repair(self, session: Session, ticket: Ticket, jobset: Object, missing: set[str]) -> None:
+        """Its pods that run need none of them, so a repair that fails is no reason to lose the job."""
+        names = ", ".join(sorted(missing))
+        try:
+            plan = plan_run(self._operator, self._context, session.settings)
+            if plan.shipment:
+                plan.shipment.limit_to_repair(dict(variables(jobset)).get(COMMIT))
+            objects = self._objects(session, plan, self._identity(plan, ticket.namespace, ticket))
+            if still := session.call(repair, jobset, objects, missing):
+                raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
+        except Interrupted:
+            raise
+        except Exception as error:
+            self._log.warning("The job has lost %s, and no new pod of it can start. %s", names, error)
+        else:
+            self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
+
+    def _submit(self, session: Session, unfinished: Ticket | None = None) -> JobRef:
+        plan = plan_run(self._operator, self._context, session.settings)
+        namespace = session.namespace(self._operator.namespace or plan.namespace)
+        if unfinished and unfinished.namespace != namespace:
+            session.call(discard_dependents, unfinished.ref, unfinished.owner)
+            unfinished = None
+        identity = self._identity(plan, namespace, unfinished)
+        objects = self._objects(session, plan, identity)
+        tries, patience = self._context["ti"].max_tries, plan.layers.queue_timeout
+        ticket = Ticket(
+            identity.token,
+            identity.name,
+            namespace,
+            tries,
+            queue_timeout=patience,
+            lineage=identity.continues,
+        )
+        self.keep(ticket)
+        ref = session.call(submit, objects)
+        self.keep(replace(ticket, uid=ref.uid))
+        self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
+        return ref
+
+    def _identity(self, plan: Plan, namespace: str, ticket: Ticket | None) -> Identity:
+        identity = plan.identity(new_token(), namespace, origin_of(self._context))
+        identity = replace(identity, detached=not self._operator.wait_for_completion)
+        if ticket:
+            return replace(identity, token=ticket.token, name=ticket.name, continues=ticket.lineage)
+        return replace(identity, continues=self._unfinished_work() if plan.resumes else None)
+
+    def _unfinished_work(self) -> str | None:
+        """The lineage of the last try's job, unless the task succeeded with it."""
+        if (last := self.ticket) is None:
+            return None
+        waits = self._operator.wait_for_completion
+        succeeded = last.outcome and not last.outcome["failure"] if waits else last.uid and self.cleared
+        return None if succeeded else last.lineage or last.name
+
+    def _objects(self, session: Session, plan: Plan, identity: Identity) -> list[Object]:
+        return objects_to_submit(session, plan, identity, self._operator.storage_conn_id, self._log)
+
+
+def _state_of(session: Session, jobset: Object) -> JobState:
+    """With its pods if it has ended, since they say why, and may show a failure that the JobSet does not."""
+    state = JobState(jobset, ())
+    return (session.call(lookup.get_state, state.ref) or state) if state.ending else state

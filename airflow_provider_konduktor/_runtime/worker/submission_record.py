@@ -1,0 +1,52 @@
+"""What the task state store holds of a task's job or rollout."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.execution_time.context import NEVER_EXPIRE
+
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, known_keys
+from airflow_provider_konduktor._core.manifests.identity import owner_of
+
+STORE_KEY = "konduktor.job"
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Written before the job is created, so that a later try can find it.
+
+    Attributes:
+        max_tries: Airflow changes it when a person clears the task, and not on a retry.
+        uid: Set once the JobSet is known to have been created, and to own its other objects.
+        outcome: Set once the job has completed, before its JobSet is deleted.
+        queue_timeout: The default for the operator's, since a try that adopts the job reads no file.
+        lineage: The name under which its checkpoints are kept, where that is not its own.
+        reported: Whether its failure has gone to the metrics.
+    """
+
+    token: str
+    name: str
+    namespace: str
+    max_tries: int
+    uid: str | None = None
+    outcome: dict[str, Any] | None = None
+    queue_timeout: float | None = None
+    lineage: str | None = None
+    reported: bool = False
+
+    @classmethod
+    def load(cls, context: Context) -> "Ticket | None":
+        stored: Any = context["task_state_store"].get(STORE_KEY)
+        return cls(**known_keys(cls, stored)) if stored else None
+
+    def save(self, context: Context) -> None:
+        context["task_state_store"].set(STORE_KEY, asdict(self), retention=NEVER_EXPIRE)
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.name, self.namespace, self.uid)
+
+    @property
+    def owner(self) -> str:
+        return owner_of(self.token)
