@@ -10,8 +10,8 @@ from typing import Any
 from airflow_provider_konduktor._core.manifests.inputs import Site
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.spec.layers import Defaults
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
-from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks import stage
 from sandbox.waiting import wait_until
@@ -73,7 +73,7 @@ class Sweep:
         return jobset
 
     def _trigger(self, name: str, uid: str) -> Trigger:
-        options = {"startup_timeout": 3600, "min_seconds": HANDOVER_SECONDS, "owns_job": True}
+        options = {"startup_timeout": 3600, "min_seconds": timings.min_deferral, "owns_job": True}
         return JobSetTrigger(name, self.kube.namespace, uid=uid, **options).serialize()
 
     def _finish(self, name: str) -> None:

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from airflow_provider_konduktor._core.timings import timings
+
 T = TypeVar("T")
-GRACE_SECONDS = 3
 
 
 async def keeping_the_reason(work: Coroutine[Any, Any, T]) -> T:
@@ -20,6 +21,6 @@ async def keeping_the_reason(work: Coroutine[Any, Any, T]) -> T:
             await asyncio.wait([task])
     if task.cancelled():
         # A triggerer that shuts down cancels open questions first, with a reason, and its triggers next.
-        await asyncio.sleep(GRACE_SECONDS)
+        await asyncio.sleep(timings.shutdown_cancel_delay)
         raise asyncio.CancelledError
     return task.result()

@@ -15,10 +15,8 @@ from airflow.sdk.execution_time.comms import GetTaskStates
 
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._airflow.supervisor import ask
+from airflow_provider_konduktor._core.timings import timings
 
-ROUND_SECONDS = 15
-# However many DAGs there are, the triggerer's supervisor gets no more than five questions a second.
-QUESTION_SECONDS = 0.2
 # Their ids go in a URL.
 TASKS_A_QUESTION = 25
 
@@ -45,13 +43,13 @@ async def until_stateless(ti: Any) -> None:
 
 async def _ask_in_rounds() -> None:
     while True:
-        await asyncio.sleep(ROUND_SECONDS)
+        await asyncio.sleep(timings.clear_poll_interval)
         for dag_id, waiters in _batches():
             try:
                 await _ask_about(dag_id, waiters)
             except Exception as error:  # The next round asks again.
                 log.warning("Cannot tell whether tasks of %s were cleared: %s", dag_id, error)
-            await asyncio.sleep(QUESTION_SECONDS)
+            await asyncio.sleep(timings.clear_poll_spacing)
 
 
 def _batches() -> list[tuple[str, list[Waiter]]]:

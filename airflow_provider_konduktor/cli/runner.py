@@ -16,6 +16,7 @@ from airflow_provider_konduktor import exceptions
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.credentials import Access
 from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor._runtime.connection.settings import Settings
@@ -30,7 +31,6 @@ CODES = (
     ((ClusterError, exceptions.StorageError, exceptions.SecretError), UNUSABLE),
     (KonduktorError, FAILED),
 )
-PATIENCE_SECONDS = 15
 # An error names the operator's arguments.
 AS_FLAGS = {
     "overrides=:": "a flag:",
@@ -72,7 +72,7 @@ class Call:
         hook = KonduktorHook(args.conn_id or (None if by_hand else _default_connection()))
         if by_hand:
             hook._settings = Settings(Access(kube_config_path=args.kubeconfig, context=args.context))
-        hook._log, hook._patience = self.console, PATIENCE_SECONDS  # type: ignore[assignment]
+        hook._log, hook._patience = self.console, timings.cli_retry_timeout  # type: ignore[assignment]
         return hook
 
     @property

@@ -14,9 +14,9 @@ from airflow_provider_konduktor._airflow import log_truncation
 from airflow_provider_konduktor._airflow.cancellation import keeping_the_reason
 from airflow_provider_konduktor._airflow.supervisor import logs_written
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-from airflow_provider_konduktor._core.kube.client import PATIENCE_SECONDS
 from airflow_provider_konduktor._core.kube.pool import Cluster, connect
 from airflow_provider_konduktor._core.serving.outcome import Ending
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.reporting import log_event
 from airflow_provider_konduktor._runtime.triggerer.saved_position import Displaced, SavedBookmark
@@ -26,19 +26,11 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 Verdict = Outcome | Ending
 T = TypeVar("T")
-# Airflow 3.3 fails a task that resumes before the scheduler has heard that its last worker exited, and
-# that worker's supervisor often takes 5 s to notice (apache/airflow#72716).
-HANDOVER_SECONDS = 10
-# A trigger that another triggerer has taken is cancelled well within this. If not, it is ours again.
-DISPLACED_SECONDS = 20
-# A triggerer that shuts down no longer hears answers, but still acts on what it is sent.
-SHUTDOWN_SECONDS = 3
-RECONNECT_SECONDS = 30
 
 
 def deferral_timeout(left: timedelta) -> timedelta:
     """A timeout resumes the task too, so it must not come before the handover is done."""
-    return max(left, timedelta(seconds=HANDOVER_SECONDS))
+    return max(left, timedelta(seconds=timings.min_deferral))
 
 
 class FollowingTrigger(BaseTrigger):
@@ -118,11 +110,11 @@ class FollowingTrigger(BaseTrigger):
             return await keeping_the_reason(self._see_it_through(saved))
         except Displaced:
             await saved.close(save=False)
-            await asyncio.sleep(DISPLACED_SECONDS)
+            await asyncio.sleep(timings.lease_lost_pause)
             return None
         except asyncio.CancelledError as cancellation:
             with suppress(TimeoutError, Displaced):
-                async with asyncio.timeout(SHUTDOWN_SECONDS):
+                async with asyncio.timeout(timings.shutdown_save_timeout):
                     await saved.close(save=not cancellation.args)
             raise
         except Exception:
@@ -144,15 +136,15 @@ class FollowingTrigger(BaseTrigger):
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[tuple[Cluster, str]]:
         """The connection worked for the worker that made the job, so here it may only need some time."""
-        give_up_at = time.monotonic() + PATIENCE_SECONDS * self._owns
+        give_up_at = time.monotonic() + timings.api_retry_timeout * self._owns
         while self._settings is None:
             try:
                 self._settings = await settings_since(self._made_at, self.konduktor_conn_id)
             except ClusterError as error:
                 if time.monotonic() >= give_up_at:
                     raise
-                self.log.warning("Trying again for up to %g s. %s", PATIENCE_SECONDS, error)
-                await asyncio.sleep(RECONNECT_SECONDS)
+                self.log.warning("Trying again for up to %g s. %s", timings.api_retry_timeout, error)
+                await asyncio.sleep(timings.connection_retry_interval)
         async with connect(self._settings.access) as cluster:
             if self._owns:
                 cluster.trust_credentials()

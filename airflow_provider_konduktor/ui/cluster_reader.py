@@ -12,15 +12,12 @@ from typing import Any, TypeVar
 from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Board
 from airflow_provider_konduktor._core.kube.credentials import Access
 from airflow_provider_konduktor._core.kube.pool import Cluster
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.ui.targets import Place, settings_of
 
 T = TypeVar("T")
-IDLE_SECONDS = 120
-# A request holds one of the API server's threads. What takes longer goes on, for the page's next refresh.
-WAIT_SECONDS = 4
-PATIENCE_SECONDS = 2
 
 
 class StillReading(KonduktorError):
@@ -41,7 +38,7 @@ class Line:
 
     def __init__(self, access: Access) -> None:
         self.cluster = Cluster(access)
-        self.cluster.patience = PATIENCE_SECONDS
+        self.cluster.patience = timings.page_retry_timeout
         self._boards: dict[Hashable, Board] = {}
         self._answers: dict[Hashable, _Answer] = {}
         self._used_at: dict[Hashable, float] = {}
@@ -64,7 +61,7 @@ class Line:
             earlier = answer.attempt if answer else None
             answer = self._answers[key] = _Answer(asyncio.ensure_future(ask()), earlier)
             answer.attempt.add_done_callback(lambda _: setattr(answer, "came_at", time.monotonic()))
-        await asyncio.wait([answer.attempt], timeout=WAIT_SECONDS / 2 if answer.earlier else None)
+        await asyncio.wait([answer.attempt], timeout=timings.page_timeout / 2 if answer.earlier else None)
         found: T = (
             answer.attempt if answer.attempt.done() or not answer.earlier else answer.earlier
         ).result()
@@ -73,7 +70,7 @@ class Line:
     async def _close_when_idle(self, access: Access) -> None:
         while self._used_at:
             key, oldest = min(self._used_at.items(), key=lambda each: each[1])
-            if (left := oldest + IDLE_SECONDS - time.monotonic()) > 0:
+            if (left := oldest + timings.page_idle_timeout - time.monotonic()) > 0:
                 await asyncio.sleep(left)
                 continue
             del self._used_at[key]
@@ -105,7 +102,7 @@ def ask_each(
             )
         except Exception as error:
             errors[place] = error
-    wait(futures.values(), WAIT_SECONDS)
+    wait(futures.values(), timings.page_timeout)
     for place, future in futures.items():
         if failure := StillReading() if future.cancel() else future.exception():
             errors[place] = failure

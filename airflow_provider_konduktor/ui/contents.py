@@ -15,6 +15,7 @@ from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_
 from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
 from airflow_provider_konduktor._core.serving.lookup import Described, describe, describe_ours
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.ui.cluster_reader import Line, StillReading, ask_each
@@ -24,8 +25,6 @@ from airflow_provider_konduktor.ui.servers import Server
 from airflow_provider_konduktor.ui.targets import Place
 
 ROWS, LOG_LINES = 100, 500
-# For how long an answer serves every viewer. Counting GPUs lists every pod of the cluster.
-LOG_SECONDS, SERVER_SECONDS, GPU_SECONDS = 2, 6, 30
 Values = dict[str, Any]
 
 
@@ -77,7 +76,7 @@ def servers(rights: Rights, places: list[Place], words: str = "", name: str | No
                 return await describe_ours(line.cluster, namespace)
             return [one] if (one := await describe(line.cluster, RolloutRef(name, namespace))) else []
 
-        return await line.recent(("servers", namespace, name), SERVER_SECONDS, ask)
+        return await line.recent(("servers", namespace, name), timings.page_server_cache, ask)
 
     answers, errors = ask_each(places, read)
     visible = {}
@@ -94,7 +93,7 @@ def servers(rights: Rights, places: list[Place], words: str = "", name: str | No
 def gpus(rights: Rights, places: list[Place]) -> Values:
     async def read(line: Line, _: str, settings: Settings) -> tuple[Line, list[GpuCount]]:
         count = partial(count_gpus, line.cluster, settings.gpu_formats())
-        return line, await line.recent(("gpus",), GPU_SECONDS, count)
+        return line, await line.recent(("gpus",), timings.page_gpu_cache, count)
 
     answers, errors = ask_each(sorted({Place(each.conn_id) for each in places}), read)
     # Connections with the same credentials share a table.
@@ -128,7 +127,7 @@ def _log(place: Place, rank: Rank | None) -> tuple[list[str] | None, str]:
 
     def read(line: Line, *_: object) -> Awaitable[list[str] | None]:
         tail = partial(last_lines_of, line.cluster, rank.log_source(), LOG_LINES)
-        return line.recent(("log", rank.uid), LOG_SECONDS, tail)
+        return line.recent(("log", rank.uid), timings.page_log_cache, tail)
 
     lines = ask_each([place], read)[0].get(place)
     return lines, "Its log cannot be read just now." if lines is None else "It has printed nothing yet."

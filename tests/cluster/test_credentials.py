@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from airflow_provider_konduktor._core.kube import credentials
+from airflow_provider_konduktor._core.timings import timings
 
 
 def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_that_fire_events(monkeypatch):
@@ -22,5 +23,5 @@ def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_t
             never.set()
 
     never, runs = threading.Event(), threading.Semaphore(0)
-    monkeypatch.setattr(credentials, "PLUGIN_SECONDS", 0.1)
+    monkeypatch.setattr(timings, "token_timeout", 0.1)
     assert asyncio.run(scenario()) == ({"The cloud gave no token in 0.1 s."}, False)

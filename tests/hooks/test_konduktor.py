@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook, KonduktorServeDeleteOperator
-from airflow_provider_konduktor._core.kube import credentials
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.following import complete, unmanaged
@@ -128,7 +128,7 @@ def plugin(runs, token):
 
 
 def test_the_plugin_runs_once_for_all_of_a_hooks_verbs(kube, connection, token, tmp_path, monkeypatch):
-    monkeypatch.setattr(credentials, "ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(timings, "token_check_interval", 0)
     hook = as_user(kube, connection, plugin(runs := tmp_path / "runs", token))
     job = Job(hook, kube, hook.launch(task("echo hello")))
     job.wait()

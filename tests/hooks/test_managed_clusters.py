@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from airflow_provider_konduktor import KonduktorHook
-from airflow_provider_konduktor._core.kube import credentials
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import aload_settings, load_settings
 from sandbox import certificates
 from tests.support.buckets import private_key, service_account_key
@@ -63,7 +63,7 @@ def bearer(request):
 
 
 def test_eks_is_found_by_name_or_arn_and_each_token_is_signed_afresh(front, kube, connection, monkeypatch):
-    monkeypatch.setattr(credentials, "ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(timings, "token_check_interval", 0)
     tokens, lookups = set(), []
 
     def eks(request, _):
@@ -109,7 +109,7 @@ def test_eks_is_found_by_name_or_arn_and_each_token_is_signed_afresh(front, kube
 def test_gke_is_found_and_a_token_is_renewed_before_it_expires_or_once_it_is_refused(
     front, kube, connection, monkeypatch
 ):
-    monkeypatch.setattr(credentials, "ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(timings, "token_check_interval", 0)
     numbers, issued, life = itertools.count(), set(), {"expires_in": 3600}
 
     def google(request, body):

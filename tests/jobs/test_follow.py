@@ -5,6 +5,7 @@ import pytest
 from airflow_provider_konduktor import ClusterError
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers
@@ -56,7 +57,7 @@ def test_each_line_comes_once_across_cut_connections(launch, proxy, start):
 def test_a_large_result_whose_log_cannot_be_read_now_is_left_for_another_try(
     launch, proxy, start, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.monitor.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(timings, "api_retry_timeout", 0)
     job = launch("printf '\"%3000s\"' > $KONDUKTOR_OUTPUT_DIR/result.json")
     proxy.refuse = lambda request: request.path.endswith("/log")
     with pytest.raises(ClusterError, match="503"):

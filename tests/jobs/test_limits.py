@@ -5,6 +5,7 @@ import json
 from airflow_provider_konduktor import JobDisrupted
 from airflow_provider_konduktor._core.manifests.identity import RECORD_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
 from tests.support.proxy import is_log
@@ -39,7 +40,7 @@ def test_a_job_stalls_only_once_every_rank_is_silent_and_then_shows_their_last_l
 
 
 def test_a_job_whose_log_cannot_be_read_is_not_taken_for_silent(launch, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.stall.ASK_AGAIN_SECONDS", 1)
+    monkeypatch.setattr(timings, "silence_check_interval", 1)
     proxy.refuse = is_log
     job = launch(HOLD, job_config={"stall_seconds": 1})
     follower = start(job.ref)
@@ -60,7 +61,7 @@ def test_a_progress_bar_that_ends_no_line_is_not_silence(launch, kube, proxy, st
 
 
 def test_silence_is_told_now_and_then_and_ends_nothing(launch, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.stall.FIRST_REMINDER_SECONDS", 2)
+    monkeypatch.setattr(timings, "first_silence_reminder", 2)
     job = launch(f"echo hi; {HOLD}")
     follower = start(job.ref, ranks={0})
     follower.wait_for_note("No rank has printed anything for ", count=2)

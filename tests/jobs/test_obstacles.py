@@ -8,6 +8,7 @@ import pytest
 from airflow_provider_konduktor import ClusterError, SpecError
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers, task
 from tests.support.proxy import status
@@ -169,7 +170,7 @@ def test_a_failed_jobs_story_quotes_no_variable(launch, start):
 
 
 def test_a_long_wait_is_told_again_with_its_length_and_cause(launch, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.reporter.FIRST_REMINDER_SECONDS", 2)
+    monkeypatch.setattr(timings, "first_wait_reminder", 2)
     follower = start(launch("true", accelerators="H100:9").ref)
     assert "Insufficient nvidia.com/gpu" in follower.wait_for_note("Still waiting after ", count=2)
     assert len([note for note in follower.notes() if note.startswith("Rank 0 has no node")]) == 1
@@ -186,7 +187,7 @@ def test_events_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(
 
 
 def test_a_pod_that_is_stuck_in_a_restart_is_named_and_the_wait_is_bounded(launch, kube, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.status.wait_reasons.STUCK_SECONDS", 1)
+    monkeypatch.setattr(timings, "terminating_stuck_after", 1)
     job = launch("sleep 999", job_config={"grace_seconds": 1})
     pod = job.pod_name(0)
     with kube.pinned(pod):
@@ -198,7 +199,7 @@ def test_a_pod_that_is_stuck_in_a_restart_is_named_and_the_wait_is_bounded(launc
 
 
 def test_a_pod_that_is_stuck_in_a_delete_is_named_and_the_wait_is_bounded(launch, hook, kube, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.actions.stop.MARGIN_SECONDS", 0)
+    monkeypatch.setattr(timings, "pod_deletion_margin", 0)
     job = launch(HOLD, job_config={"grace_seconds": 1})
     pod = job.pod_name(0)
     with kube.pinned(pod), pytest.raises(ClusterError, match=f"has not stopped. The pod {pod} is stuck"):

@@ -13,10 +13,11 @@ from airflow_provider_konduktor import ClusterError, KonduktorHook
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.watch.cache import JobView
-from airflow_provider_konduktor._core.kube import client, errors
+from airflow_provider_konduktor._core.kube import errors
 from airflow_provider_konduktor._core.kube.credentials import Access
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.monitor.events import Progress
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods, driver_and_workers, task
@@ -55,7 +56,7 @@ def test_a_request_outlasts_five_minutes_of_outage_but_not_for_ever(monkeypatch)
             return "answer"
 
         clock[0] = 0
-        call = errors.retrying(client.PATIENCE_SECONDS).copy(sleep=sleep)(request)
+        call = errors.retrying(timings.api_retry_timeout).copy(sleep=sleep)(request)
         with pytest.raises(StopIteration) as ended:
             call.send(None)
         return ended.value.value
@@ -97,7 +98,7 @@ def test_each_kind_of_failed_answer_is_tried_again(kube, proxy, through):
 
 
 def test_a_request_that_gets_no_answer_is_sent_again(kube, proxy, through, monkeypatch):
-    monkeypatch.setattr(client, "ANSWER_SECONDS", 3)
+    monkeypatch.setattr(timings, "api_read_timeout", 3)
     proxy.hold = lambda request: request.path.endswith("/jobsets") and not proxy.held and "after"
     ref = through().launch(task("true"))
     assert (len(proxy.held), kube.names("jobsets")) == (1, [ref.name])
@@ -136,7 +137,7 @@ def test_a_cut_watch_goes_on_without_a_word_or_a_new_list(kube, proxy, start):
 
 
 def test_a_watch_that_goes_silent_is_replaced(kube, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 8)
+    monkeypatch.setattr(timings, "watch_timeout", 8)
     follower = start(unmanaged(kube, "job"))
     wait_until(lambda: follower.of(Progress) and len(proxy.watches()) == 3, "the watches to start")
     proxy.mute()
@@ -145,7 +146,7 @@ def test_a_watch_that_goes_silent_is_replaced(kube, proxy, start, monkeypatch):
 
 
 def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
+    monkeypatch.setattr(timings, "watch_timeout", 600)
     proxy.hold = lambda request: is_watch(request) and "before"
     follower = start(unmanaged(kube, "job"), timeouts=Timeouts(queue=15))
     wait_until(lambda: follower.of(Progress), "the first look")
@@ -157,8 +158,8 @@ def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, s
 def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
     kube, proxy, start, monkeypatch, restarts
 ):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.monitor.LAG_SECONDS", 600)
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
+    monkeypatch.setattr(timings, "pod_watch_lag", 600)
+    monkeypatch.setattr(timings, "watch_timeout", 600)
     manifest = driver_and_workers("theirs", "sleep 999", "sleep 999", failurePolicy={"maxRestarts": restarts})
     follower = start(JobRef.of(kube.create(manifest)))
     follower.wait_for_note("All 3 ranks are running.")
@@ -272,7 +273,7 @@ def test_a_token_that_never_worked_fails_at_once(proxy, through):
 
 
 def test_a_token_that_is_not_renewed_in_time_ends_the_wait(kube, proxy, start, monkeypatch):
-    monkeypatch.setattr(client, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(timings, "api_retry_timeout", 1)
     follower = start(unmanaged(kube, "job"))
     wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
     accept_only(proxy, lambda: "another")

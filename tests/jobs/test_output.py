@@ -11,6 +11,7 @@ from aiohttp import web
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.pod_logs import CUT_MARK, MAX_LINE_BYTES
 from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.layout import Layout
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods, driver_and_workers
@@ -54,7 +55,7 @@ def test_connections_that_break_inside_lines_and_characters_lose_and_repeat_noth
 
 @pytest.mark.parametrize("fault", ["a clean end", "one 401", "a complaint of the kubelet's"])
 def test_later_lines_still_arrive_after(launch, proxy, start, fault, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.pod_logs.SILENCE_SECONDS", 3600)
+    monkeypatch.setattr(timings, "log_reopen_after", 3600)
     job = launch(f"echo one; {HOLD}; echo two; sleep 999")
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("one")
@@ -267,7 +268,7 @@ def test_a_container_that_restarts_in_its_pod_has_each_of_its_logs_once(kube, pr
 
 
 def test_a_stream_that_goes_silent_while_the_job_runs_is_replaced(launch, proxy, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.pod_logs.SILENCE_SECONDS", 5)
+    monkeypatch.setattr(timings, "log_reopen_after", 5)
     job = launch("until [ -e /konduktor/output/go ]; do echo one; sleep 0.5; done; echo two; sleep 999")
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("one")

@@ -10,9 +10,10 @@ from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, nex
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
 from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.reporter import FIRST_REMINDER_SECONDS, Narrator
+from airflow_provider_konduktor._core.jobs.watch.reporter import Narrator
 from airflow_provider_konduktor._core.monitor.events import Note, Progress
 from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
 from tests.support.proxy import status
@@ -30,7 +31,7 @@ def blocker(launch, queue):
 def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     launch, kube, queue, blocker, start, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.reporter.FIRST_REMINDER_SECONDS", 2)
+    monkeypatch.setattr(timings, "first_wait_reminder", 2)
     earlier = launch("true", **queue.keys())
     created = seconds(
         wait_until(lambda: queue.workload(earlier.ref), "a Workload")["metadata"]["creationTimestamp"]
@@ -266,7 +267,7 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker
     state = JobState(jobset, (), workloads=[workload])
     narrator = Narrator(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
     began = seconds(workload["metadata"]["creationTimestamp"])
-    for wait in (0, FIRST_REMINDER_SECONDS):
+    for wait in (0, timings.first_wait_reminder):
         narrator.tell_of_state(state, began + wait)
     cause = "Kueue has admitted it, but has not resumed the JobSet."
     assert [event.text for event in narrator.take() if isinstance(event, Note)] == [

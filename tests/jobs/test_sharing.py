@@ -16,6 +16,7 @@ from airflow_provider_konduktor._core.kube import informer
 from airflow_provider_konduktor._core.kube.credentials import Access
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.monitor.events import Output, Progress
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD
@@ -43,7 +44,7 @@ def names(items):
 def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
     kube, proxy, start, monkeypatch
 ):
-    monkeypatch.setattr("airflow_provider_konduktor._core.kube.informer.WATCH_SECONDS", 600)
+    monkeypatch.setattr(timings, "watch_timeout", 600)
     refs = [unmanaged(kube, f"job-{number}") for number in range(20)]
     followers = [start(ref) for ref in refs]
     wait_until(

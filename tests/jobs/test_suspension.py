@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from airflow_provider_konduktor import KonduktorHook
-from airflow_provider_konduktor._core.jobs.actions import suspension
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.following import unmanaged
 
@@ -11,7 +11,7 @@ from tests.support.following import unmanaged
 def test_a_job_with_no_pods_yet_is_suspended_only_once_its_controller_says_so(
     kube, connection, proxy, monkeypatch
 ):
-    monkeypatch.setattr(suspension, "ANSWER_SECONDS", 300)
+    monkeypatch.setattr(timings, "suspend_confirm_timeout", 300)
     hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     name = unmanaged(kube, "slow").name
     with ThreadPoolExecutor() as pool:
@@ -26,6 +26,6 @@ def test_a_job_with_no_pods_yet_is_suspended_only_once_its_controller_says_so(
 
 
 def test_a_controller_that_never_says_so_does_not_fail_the_suspension(hook, kube, monkeypatch):
-    monkeypatch.setattr(suspension, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(timings, "suspend_confirm_timeout", 0.5)
     hook.suspend(unmanaged(kube, "silent").name)
     assert hook.get_job("silent").state == "Suspended"

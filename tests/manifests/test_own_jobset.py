@@ -5,6 +5,7 @@ import pytest
 from airflow_provider_konduktor import JobFailed, JobTimeout, KonduktorHook, SpecError, StartupError, render
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.layout import PROJECT
 from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_of
 
@@ -173,7 +174,7 @@ def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
 
 
 def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.stall.FIRST_REMINDER_SECONDS", 6)
+    monkeypatch.setattr(timings, "first_silence_reminder", 6)
     manifest = driver_and_workers("theirs", HOLD, "true", successPolicy={"operator": "All"})
     manifest["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Complete"}]
     pod_of(manifest, 1)["nodeSelector"] = {"no": "node"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from airflow_provider_konduktor import KonduktorServeOperator, SpecError, render
-from airflow_provider_konduktor._core.serving import monitor
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import SERVE, server
@@ -169,7 +169,7 @@ def test_a_wrong_path_or_address_is_named(site, smoke):
 
 @pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
 def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch):
-    monkeypatch.setattr(monitor, "FIRST_REMINDER_SECONDS", 1)
+    monkeypatch.setattr(timings, "first_rollout_reminder", 1)
     local = site.task("v", SERVE.replace("8000", "127.0.0.1:8000"), smoke)
     waiting = local.start()
     assert ":8000: " in local.wait_for_line("check that it listens on that port, and on 0.0.0.0")

@@ -10,6 +10,7 @@ from airflow.sdk.execution_time.task_runner import _evaluate_retry_policy
 
 from airflow_provider_konduktor import ClusterError, KonduktorLaunchOperator
 from airflow_provider_konduktor._airflow import task_state
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from airflow_provider_konduktor._runtime.worker import stop_policy
 
@@ -29,14 +30,14 @@ def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, sta
         overdue.set()
         return SimpleNamespace(action=RetryAction.RETRY)
 
-    monkeypatch.setattr(stop_policy, "ASK_SECONDS", 0)
+    monkeypatch.setattr(timings, "task_state_timeout", 0)
     monkeypatch.setattr(task_state, "ask_state", lambda *ids: overdue.wait() and state)
     assert stop_policy.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
 
 
 def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr(stop_policy, "ASK_SECONDS", 0)
+    monkeypatch.setattr(timings, "task_state_timeout", 0)
     monkeypatch.setattr(task_state, "ask_state", lambda *ids: over.wait() and "failed")
     assert (
         stop_policy.reason_to_stop(Interrupted(), context(0))

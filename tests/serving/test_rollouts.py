@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import RolloutFailed, SpecError
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Machine
-from airflow_provider_konduktor._core.serving import diagnosis
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.prepare import build
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
@@ -137,7 +137,7 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
 
 
 def test_each_way_to_fail_is_named_and_leaves_the_good_pod_alone(site, monkeypatch):
-    monkeypatch.setattr(diagnosis, "STUCK_SECONDS", 1)
+    monkeypatch.setattr(timings, "container_wait_timeout", 1)
     site.deploy("good")
     pods, secrets = site.pod_names(), site.kube.names("secrets")
     unplaced = {"cpus": TOO_MANY_CPUS}

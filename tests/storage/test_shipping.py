@@ -14,6 +14,7 @@ from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.storage import store
 from airflow_provider_konduktor._core.storage.archive import Source
 from airflow_provider_konduktor._core.storage.local_files import Shipment
+from airflow_provider_konduktor._core.timings import timings
 from benchmarks import upload
 from sandbox.layout import PROJECT
 
@@ -99,7 +100,7 @@ def test_a_file_that_changes_size_as_it_is_read_is_not_sent_cut(tmp_path):
 
 
 def test_transfers_overlap_show_progress_and_stop_when_told(monkeypatch):
-    monkeypatch.setattr(store, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(timings, "transfer_progress_interval", 0)
     together, log = threading.Barrier(store.MAX_AT_ONCE, timeout=60), Mock()
     store.Transfers(log).run("Sending", 8 << 20, [lambda: together.wait() * 0 + (1 << 20)] * 8)
     assert log.info.call_args.args[1:] == ("Sending", "8 MiB", "8 MiB")

@@ -10,6 +10,7 @@ import pytest
 from airflow_provider_konduktor._airflow import supervisor
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import saved_position
 from airflow_provider_konduktor._runtime.triggerer.saved_position import (
     HELD_UP_NOTICE,
@@ -30,7 +31,7 @@ def xcom(monkeypatch):
         return stored
 
     monkeypatch.setattr(supervisor, "ask", ask)
-    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timings, "reassignment_pause", 0)
     return stored
 
 
@@ -91,7 +92,7 @@ def test_a_triggerer_that_stalls_as_it_prints_says_that_lines_may_repeat(xcom, c
 
 
 @pytest.mark.parametrize(
-    "quiet", [saved_position.SAVE_SECONDS + 1, saved_position.LEASE_SECONDS + 1], ids=["save", "read"]
+    "quiet", [timings.position_save_interval + 1, timings.position_lease + 1], ids=["save", "read"]
 )
 def test_a_triggerer_that_stalls_before_an_answer_lets_airflow_cancel_it_before_it_prints(
     xcom, clock, monkeypatch, quiet

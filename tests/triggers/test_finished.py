@@ -14,6 +14,7 @@ from anyio.from_thread import start_blocking_portal
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
 from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary, Outcome
 from airflow_provider_konduktor._core.jobs.watch import finished
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import finished_stream
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, driver_and_workers, task
@@ -31,7 +32,7 @@ class Store(dict):
 
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):
-    monkeypatch.setattr(finished, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(timings, "finished_batch_pause", 0)
 
 
 def with_store(trigger, *stores):
@@ -133,7 +134,7 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
 
 
 def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
-    monkeypatch.setattr(finished, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(timings, "finished_retry_interval", 0.1)
     job, refused = launch(f"{HOLD}; {RESULT}"), []
 
     def refuse_pods(request):
@@ -153,7 +154,7 @@ def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy
 
 
 def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
-    monkeypatch.setattr(finished_stream, "RECONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(timings, "connection_retry_interval", 0.1)
     trigger, errors = JobSetFinishedTrigger(konduktor_conn_id="later"), []
     trigger._log = SimpleNamespace(error=lambda text, *values: errors.append(text % values))
     with running(with_store(trigger, store := Store())):

@@ -10,6 +10,7 @@ import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
 from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer.saved_position import REPEAT_NOTICE, XCOM_KEY
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import Triggerer
@@ -159,7 +160,7 @@ def test_a_triggerer_that_crashes_as_it_stops_a_stalled_job_leaves_the_cause_to_
 
 
 def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_used(kube, monkeypatch, tmp_path):
-    monkeypatch.setattr("airflow_provider_konduktor.triggers.base.RECONNECT_SECONDS", 0)
+    monkeypatch.setattr(timings, "connection_retry_interval", 0)
     ref, config = unmanaged(kube, "job"), tmp_path / "kubeconfig"
     complete(kube, "job")
     monkeypatch.setenv("AIRFLOW_CONN_LATE", json.dumps({"conn_type": "http"}))

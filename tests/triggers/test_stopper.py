@@ -14,6 +14,7 @@ from airflow_provider_konduktor._airflow.task_state import CLEARED, TIMED_OUT
 from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobSummary, Outcome
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import saved_position, stop_handler
 from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
 
@@ -47,7 +48,7 @@ class Supervisor:
 @pytest.fixture
 def supervisor(monkeypatch):
     monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", fake := Supervisor(), raising=False)
-    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timings, "reassignment_pause", 0)
     new_trigger()._bookmark(TI).open_wait()
     return fake
 
@@ -145,7 +146,7 @@ def test_a_triggerer_that_wakes_does_not_open_a_wait_that_is_over(supervisor, mo
         saved._confirmed_at -= 60
         # Airflow cancels the trigger in the time that it is given for that.
         monkeypatch.setattr(saved_position.asyncio, "sleep", cancelled_if_long)
-        monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 3)
+        monkeypatch.setattr(timings, "reassignment_pause", 3)
         with pytest.raises(asyncio.CancelledError):
             await (saved.claim(opened=True) if step == "start" else saved.before_showing(LINE))
         return await saved.wait_is_open()

@@ -16,6 +16,7 @@ from airflow_provider_konduktor import JobSetTrigger
 from airflow_provider_konduktor._airflow import supervisor
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Note, Output, Progress
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event
 from airflow_provider_konduktor._runtime.triggerer import saved_position, settings_cache
 from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
@@ -90,7 +91,7 @@ def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkey
         for _ in range(1 + restarted):
             await asyncio.gather(*map(claimed, range(1000)))
 
-    monkeypatch.setattr(saved_position, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timings, "reassignment_pause", 0)
     asyncio.run(scenario())
     # One that finds a predecessor reads again, once Airflow has had time to cancel it.
     assert fake.asked == {"GetXCom": 1000 + 2000 * restarted, "SetXCom": 1000 + 1000 * restarted}
@@ -106,7 +107,7 @@ def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, m
             saved.shown(Progress("uid", 0, ("running",)))
         await asyncio.gather(*(saved._saver for saved in bookmarks))
 
-    monkeypatch.setattr(saved_position, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(timings, "position_save_interval", 0)
     asyncio.run(scenario())
     assert [each["said"] for each in fake.xcoms.values()] == [["running"]] * 30
     assert fake.most_open <= 2

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 
 import pytest
 
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.ui import cluster_reader
 from airflow_provider_konduktor.ui.targets import Place
 from sandbox.waiting import wait_until
@@ -41,6 +42,6 @@ def test_a_namespace_is_watched_only_while_someone_looks_at_it(place, proxy, kub
         cluster_reader.ask_each([place], lambda line, namespace, _: line.board(namespace).snapshot())
         return proxy.watches()
 
-    monkeypatch.setattr(cluster_reader, "IDLE_SECONDS", 3)
+    monkeypatch.setattr(timings, "page_idle_timeout", 3)
     wait_until(look, "a watch")
     wait_until(look_elsewhere, "the watches to end")

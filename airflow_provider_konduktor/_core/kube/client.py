@@ -15,6 +15,7 @@ from airflow_provider_konduktor._core.kube.credentials import Access, Credential
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.errors import ApiError, refusal, retrying
 from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, JOBSET_API, Object
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 ROOTS = {
@@ -29,10 +30,6 @@ ROOTS = {
 # Kueue's releases serve different versions, so the server is asked which.
 GROUPS = dict.fromkeys(("LocalQueue", "ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
 IN_NO_NAMESPACE = ("Node", "ResourceFlavor", "RuntimeClass")
-# Long enough for the upgrade of a control plane.
-PATIENCE_SECONDS = 600.0
-# The server itself gives up on a request after 60 s.
-ANSWER_SECONDS = 70
 PAGE_SIZE = 500
 # By default the API server queues 300 requests of one service account, and answers 429 to the rest.
 WATCHES_OPENING_AT_ONCE = 20
@@ -100,12 +97,14 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> Object:
         async def once() -> Object:
-            limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=ANSWER_SECONDS)
+            limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.api_read_timeout)
             options = {"params": params, "timeout": limits, "json": body}
             async with self._open(self._requests, method, path, headers or {}, options) as response:
                 return parse(await response.read())
 
-        seconds = next(each for each in (patience, self.patience, PATIENCE_SECONDS) if each is not None)
+        seconds = next(
+            each for each in (patience, self.patience, timings.api_retry_timeout) if each is not None
+        )
         return await retrying(seconds, aloud=True)(once)
 
     async def find(
@@ -228,7 +227,7 @@ class Client:
     def _rejection(self, error: ClusterError) -> ClusterError:
         """Credentials that have worked get time to be renewed: a file may be rotating, a plugin failing."""
         self._rejected_since = self._rejected_since or time.monotonic()
-        if self._has_logged_in and time.monotonic() - self._rejected_since < PATIENCE_SECONDS:
+        if self._has_logged_in and time.monotonic() - self._rejected_since < timings.api_retry_timeout:
             return ApiError(str(error))
         return error
 

@@ -19,12 +19,10 @@ import yaml
 from anyio import to_thread
 
 from airflow_provider_konduktor._core.kube.locks import lock_for
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# The loader renews a token five minutes before it expires, if it is asked. Asking may run a plugin.
-ASK_AGAIN_SECONDS = 60
-PLUGIN_SECONDS = 120
 
 # Not on the loop's own few threads: a plugin that hangs would use them up, and a triggerer fires on them.
 _apart = partial(to_thread.run_sync, abandon_on_cancel=True)
@@ -135,11 +133,11 @@ class Credentials:
             # A run that hangs fails all who waited for it, or each would leave one more behind.
             if asked_at > self._gave_up_at:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(PLUGIN_SECONDS):
+                    async with asyncio.timeout(timings.token_timeout):
                         return await self._get()
                 self._gave_up_at = time.monotonic()
         source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
-        raise ClusterError(f"{source} gave no token in {PLUGIN_SECONDS} s.")
+        raise ClusterError(f"{source} gave no token in {timings.token_timeout} s.")
 
     async def _get(self) -> tuple[Login, dict[str, str]]:
         if self._login is None:
@@ -148,7 +146,7 @@ class Credentials:
         if time.monotonic() >= self._ask_at:
             settings = await _apart(login.configuration.auth_settings)
             self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
-            self._ask_at = time.monotonic() + ASK_AGAIN_SECONDS
+            self._ask_at = time.monotonic() + timings.token_check_interval
         return login, self._headers
 
     def reject(self, login: Login) -> None:

@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any, Protocol, TypeVar
 
-from airflow_provider_konduktor._core.kube.client import PATIENCE_SECONDS, Client, parse
+from airflow_provider_konduktor._core.kube.client import Client, parse
 from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.timings import timings
 
 T = TypeVar("T")
-# The server ends each watch after this long, which is the only way to tell a quiet one from a dead one.
-WATCH_SECONDS = 60
 # Few enough that parsing a page holds up nothing else.
 PAGE_SIZE = 100
 
@@ -166,14 +165,16 @@ class SharedWatch:
             "labelSelector": self._subject.labels,
             "fieldSelector": self._subject.fields,
             "resourceVersion": self._version,
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": timings.watch_timeout,
         }
         path, rest = await self._client.path(self._kind, self._namespace), b""
-        async with aclosing(self._client.stream(path, params, silence=WATCH_SECONDS * 1.25)) as chunks:
+        async with aclosing(
+            self._client.stream(path, params, silence=timings.watch_timeout * 1.25)
+        ) as chunks:
             async with self._client.opening_watches:
                 await anext(chunks)
             # A Role that has worked is most likely being applied afresh, and every waiter would pay for it.
-            self._forgiven_until = time.monotonic() + WATCH_SECONDS + PATIENCE_SECONDS
+            self._forgiven_until = time.monotonic() + timings.watch_timeout + timings.api_retry_timeout
             self._gain_touch()
             # A broken connection is no news, unless the next one cannot be made.
             while chunk := await _next_unless_broken(chunks):

@@ -11,17 +11,14 @@ from typing import NamedTuple
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
+from airflow_provider_konduktor._core.timings import timings
 
 MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
-# A quiet job looks like a dead connection, so a silent stream is opened afresh.
-SILENCE_SECONDS = 120
 # Timestamps included. Little enough that printing one batch holds up nothing else.
 BATCH_BYTES = 1 << 16
 # A line that folds the log takes a record of its own, and so does what follows it.
 FOLD_BYTES = BATCH_BYTES // 25
-# The kubelet sends each line by itself. Between reads, the lines of a burst get this long to gather.
-GATHER_SECONDS = 0.02
 SECOND = len("2026-01-01T00:00:00")
 
 
@@ -206,7 +203,7 @@ async def read_log(
                 yield batch
                 await asyncio.sleep(0)  # What is buffered comes with no wait, and would hold the loop.
             if follow and len(chunk) < BATCH_BYTES / 8:
-                await asyncio.sleep(GATHER_SECONDS)
+                await asyncio.sleep(timings.log_batch_delay)
     rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
     last = resumer.fresh(rest)
     for batch in batches([last if follow or resumer.complaint else last + resumer.rest()]):
@@ -229,5 +226,5 @@ async def _open(client: Client, source: LogSource, params: dict[str, str]) -> As
     path = await client.path("Pod", source.namespace, source.pod) + "/log"
     params = params | {"previous": str(source.previous).lower()}
     return client.stream(
-        path, {"container": source.container, "timestamps": "true"} | params, SILENCE_SECONDS
+        path, {"container": source.container, "timestamps": "true"} | params, timings.log_reopen_after
     )

@@ -12,6 +12,7 @@ import aiohttp
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
+from airflow_provider_konduktor._core.timings import timings
 
 VICTORIA_LOGS, LOKI = "victorialogs", "loki"
 # Where Konduktor's clusters have them.
@@ -21,8 +22,6 @@ USUAL = {
 }
 SERVICE = re.compile(r"service:([a-z0-9-]+)/((?:https?:)?[a-z0-9-]+:[a-z0-9-]+)((?:/[\w-][\w.-]*)*)", re.A)
 FIELD_NAMES = ("namespace", "pod", "container", "node")
-ANSWER_SECONDS = 120
-PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -77,19 +76,21 @@ class StorePlace:
             if not (found := SERVICE.fullmatch(self.url)):
                 return await self._get_directly(path, params, headers)
             proxied = f"/api/v1/namespaces/{found[1]}/services/{found[2]}/proxy{found[3]}{path}"
-            async with aclosing(client.stream(proxied, params, ANSWER_SECONDS, headers)) as chunks:
+            async with aclosing(
+                client.stream(proxied, params, timings.log_store_read_timeout, headers)
+            ) as chunks:
                 return b"".join([chunk async for chunk in chunks])
 
-        return await retrying(PATIENCE_SECONDS if client.patience is None else client.patience, aloud=True)(
-            once
-        )
+        return await retrying(
+            timings.log_store_retry_timeout if client.patience is None else client.patience, aloud=True
+        )(once)
 
     async def _get_directly(self, path: str, params: Mapping[str, Any], headers: Mapping[str, str]) -> bytes:
         basic = f"Basic {base64.b64encode(self.secret.encode()).decode()}"
         proof = (
             {"Authorization": basic if ":" in self.secret else f"Bearer {self.secret}"} if self.secret else {}
         )
-        limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=ANSWER_SECONDS)
+        limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.log_store_read_timeout)
         try:
             afar = urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1")
             async with (

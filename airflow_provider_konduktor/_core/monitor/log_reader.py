@@ -15,14 +15,9 @@ from airflow_provider_konduktor._core.kube.pod_logs import Batch, Cursor, read_l
 from airflow_provider_konduktor._core.monitor.events import Note, Output
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES, shortened
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, frames_in, without_frames
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-# Once its container has ended, a stream gets this long to say more. The end of a log never decides anything.
-LINGER_SECONDS = 3
-# How long a log that cannot be read may hold up the job's outcome, or the next log of its rank.
-LAST_READ_SECONDS = 30
-# A node rotates a log at 10 MiB, and looks every 10 s, so it hardly ever does this soon.
-UNROTATED_SECONDS = 5
 FAILURES_BEFORE_A_NOTE = 5
 
 
@@ -57,8 +52,8 @@ class Reader:
 
     def start(self, started_at: float, earlier: list["Reader"]) -> None:
         """`earlier` has the rank's other logs, and `started_at` is when this one's container started."""
-        if time.time() > started_at + UNROTATED_SECONDS:
-            self._whole_if_begun_by = started_at + UNROTATED_SECONDS
+        if time.time() > started_at + timings.log_earliest_rotation:
+            self._whole_if_begun_by = started_at + timings.log_earliest_rotation
         self.task = asyncio.create_task(self._run(earlier))
 
     def end(self, restarted: bool = False) -> None:
@@ -82,7 +77,7 @@ class Reader:
         """An ended container's stream may hold the last of a deleted pod. A live one can be read again."""
         if not self._hurried.is_set():
             return None
-        patience = LINGER_SECONDS * self.ended if follow else LAST_READ_SECONDS
+        patience = timings.log_linger * self.ended if follow else timings.log_final_read_timeout
         return asyncio.get_running_loop().time() + patience
 
     async def _run(self, earlier: list["Reader"]) -> None:
@@ -90,7 +85,7 @@ class Reader:
             return
         await self._emit([])
         if finishing := [reader.task for reader in earlier if reader.ended]:
-            await asyncio.wait(finishing, timeout=LAST_READ_SECONDS)
+            await asyncio.wait(finishing, timeout=timings.log_final_read_timeout)
         for reader in earlier:
             if reader.rank.uid != self.rank.uid and not reader.task.done():
                 reader.label = f"{self.rank.noun} {self.rank.number}, old pod {reader.source.pod}"
@@ -136,11 +131,11 @@ class Reader:
             try:
                 return await self._read(follow=False)
             except TimeoutError:
-                error = ApiError(f"No answer came in {LAST_READ_SECONDS} s.")
+                error = ApiError(f"No answer came in {timings.log_final_read_timeout} s.")
             except ApiError as failure:
                 error = failure
             waited = 0 if self._closed_at is None else time.monotonic() - self._closed_at
-            if not error.passing or waited >= LAST_READ_SECONDS:
+            if not error.passing or waited >= timings.log_final_read_timeout:
                 raise error
             await asyncio.sleep(_pause(error, failures := failures + 1))
 

@@ -16,14 +16,13 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.probes import Ground, run_probes
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 BOOT = "Linux version [0-9]"
 # awk, and the regular expressions of both stores, read this alike.
 PATTERN = f"Xid [(]|fallen off the bus|RmInitAdapter failed|nvidia-peermem|{BOOT}"
 MOUNTED_AT = "/kernel.log"
-# A node that does not answer must not keep the others' faults waiting for long.
-READ_SECONDS = 180
 # As dmesg, syslog and /dev/kmsg write it.
 OWN_TIME = re.compile(r"^.{0,80}?(\[ *\d+\.\d+\]|\d\d:\d\d:\d\d)|^\d+,\d+,\d+,")
 
@@ -51,7 +50,7 @@ class ByJob:
         # What an earlier run read is of no use.
         key, readings, (container, pod) = uuid.uuid4().hex, Readings(), self._parts()
         probes = [Probe(node, "kernel", self.image, script, key, 0, container, pod) for node in nodes]
-        ground = replace(ground, seconds=min(ground.seconds, READ_SECONDS))
+        ground = replace(ground, seconds=min(ground.seconds, timings.kernel_log_timeout))
         async with aclosing(run_probes(cluster, ground, probes)) as results:
             async for result in results:
                 if not result.trouble:

@@ -19,6 +19,7 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import PROBE_LABEL
 from airflow_provider_konduktor._core.manifests.probe import CONTAINER, Probe, probe_job
 from airflow_provider_konduktor._core.pods.log_tail import tail
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 ALL = "all"
@@ -28,11 +29,6 @@ SUBJECTS = (
     Subject("Pod", lambda _: [ALL], labels=PROBE_LABEL),
     Subject("Event", lambda _: [ALL], fields="type=Warning"),
 )
-# A Job's own deadline deletes its pod, and with it the reason why that waited. So ours comes first.
-MARGIN_SECONDS = 120
-# How long a Job that nobody waits for has to run, and then to be read.
-DETACHED_SECONDS = 7 * 86400
-TIDY_SECONDS = 30
 MAX_LINES = 20_000
 POD_SECURITY_REMEDY = " Use a namespace whose Pod Security level allows that."
 
@@ -72,7 +68,7 @@ async def run_probes(
     """Each result as it comes. Without `wait`, only those that are there, and the other Jobs stay."""
     left, done = {each.name: each for each in probes}, list[str]()
     scene, give_up_at = _Scene(), time.time() + ground.seconds
-    seconds = ground.seconds + MARGIN_SECONDS if wait else DETACHED_SECONDS
+    seconds = ground.seconds + timings.probe_deadline_margin if wait else timings.detached_probe_deadline
     try:
         for probe in probes:
             if refusal := await _create(cluster, ground, probe, seconds):
@@ -108,7 +104,7 @@ async def _create(cluster: Cluster, ground: Ground, probe: Probe, seconds: float
 async def _remove(cluster: Cluster, namespace: str, names: Iterable[str]) -> None:
     """What this cannot remove goes by its own time limits."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(TIDY_SECONDS):
+        async with asyncio.timeout(timings.probe_delete_timeout):
             deletes = (cluster.delete("Job", namespace, name, None, "Background") for name in names)
             await asyncio.gather(*deletes, return_exceptions=True)
 

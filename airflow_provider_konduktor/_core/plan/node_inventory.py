@@ -3,9 +3,7 @@
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels, Machine
-
-# Kueue's API can fail while the rest works, as when its conversion webhook is down.
-KUEUE_PATIENCE_SECONDS = 10
+from airflow_provider_konduktor._core.timings import timings
 
 
 async def survey(client: Client) -> Inventory:
@@ -24,7 +22,7 @@ async def _nodes(client: Client) -> list[Machine] | None:
 
 async def _flavors(client: Client) -> dict[str, Labels] | None:
     try:
-        flavors, _ = await client.list("ResourceFlavor", "", patience=KUEUE_PATIENCE_SECONDS)
+        flavors, _ = await client.list("ResourceFlavor", "", patience=timings.flavor_retry_timeout)
     except ApiError as error:
         return {} if error.status == 404 else None
     return {each["metadata"]["name"]: each.get("spec", {}).get("nodeLabels") or {} for each in flavors}

@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.kube.errors import retrying
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor._core.manifests.conventions import FRAME
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, without_frames
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 LAST_LINES = 30
@@ -18,11 +19,10 @@ LINE_LENGTH = 1000
 # These travel in a trigger's event.
 LINES_OF_EACH = 10
 MAX_RANKS = 16
-PATIENCE_SECONDS = 10
 
 
 async def tail(
-    client: Client, source: LogSource, count: int | None, patience: float = PATIENCE_SECONDS
+    client: Client, source: LogSource, count: int | None, patience: float = timings.log_tail_retry_timeout
 ) -> list[str]:
     """The last lines of a log, or all of them. Raises ClusterError if they cannot be had."""
 
@@ -41,7 +41,7 @@ def shortened(lines: Iterable[str]) -> list[str]:
 async def last_lines_of(client: Client, source: LogSource, count: int = LAST_LINES) -> list[str] | None:
     """Ready to show, or None if they cannot be had soon."""
     try:
-        async with asyncio.timeout(2 * PATIENCE_SECONDS):
+        async with asyncio.timeout(2 * timings.log_tail_retry_timeout):
             lines = await tail(client, source, count)
             if len(lines) >= count and any(FRAME in line for line in lines):
                 lines = await tail(client, source, FRAME_SEARCH_LINES)

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from airflow_provider_konduktor._core.jobs.actions.stop import MARGIN_SECONDS
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_stuck
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -11,6 +10,7 @@ from airflow_provider_konduktor._core.serving.cache import Alarm, deployments_of
 from airflow_provider_konduktor._core.serving.history import Record
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import HASH_LABEL
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 
 
@@ -37,7 +37,8 @@ async def remove(cluster: Cluster, ref: RolloutRef) -> bool:
 async def _wait_for(cluster: Cluster, ref: RolloutRef, pods: list[Object]) -> None:
     """Only these, since another run may deploy under the same name meanwhile."""
     patience = (
-        max((each["spec"]["terminationGracePeriodSeconds"] for each in pods), default=0) + MARGIN_SECONDS
+        max((each["spec"]["terminationGracePeriodSeconds"] for each in pods), default=0)
+        + timings.pod_deletion_margin
     )
     wake, uids = asyncio.Event(), {each["metadata"]["uid"] for each in pods}
     alarm = Alarm(cluster, ref, wake)

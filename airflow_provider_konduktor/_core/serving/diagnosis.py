@@ -24,10 +24,9 @@ from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, ending_of
 from airflow_provider_konduktor._core.spec.tree import dig
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-# A registry's hiccup, or a Secret that is on its way, gets this long.
-STUCK_SECONDS = 90
 NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist")
 NO_PLACE = re.compile(r"Insufficient|free ports")
 CRASH_LOOP, PULL = "CrashLoopBackOff", "ErrImagePull"
@@ -122,7 +121,7 @@ class Diagnosis:
             for reason, message in waits:
                 hopeless = reason in HOPELESS_WAITS or (reason == PULL and NO_SUCH_IMAGE.search(message))
                 cause = self._safe(f"the pod {replica.name} cannot start: {reason}: {message}")
-                yield Fault(0 if hopeless else since + STUCK_SECONDS, reason, cause, replica)
+                yield Fault(0 if hopeless else since + timings.container_wait_timeout, reason, cause, replica)
 
     def _crash_loops(self, replica: Replica) -> Iterator[Fault]:
         for status in replica.crash_loops:
@@ -157,7 +156,7 @@ class Diagnosis:
             each_pod = limit + state.deployment["spec"].get("minReadySeconds", 0)
             at = min(since + each_pod, rollout.started_at + each_pod * max(state.replicas, 1))
             if state.new_ready >= state.replicas:  # They were in time. Only the controller has yet to say so.
-                at += STUCK_SECONDS
+                at += timings.container_wait_timeout
             cause = (
                 f"its pods were not ready within startup_timeout ({duration(limit)}). {self.describe_wait()}"
             )

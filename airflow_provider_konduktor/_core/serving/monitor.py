@@ -21,9 +21,9 @@ from airflow_provider_konduktor._core.serving.history import Rollout, Verdict
 from airflow_provider_konduktor._core.serving.lookup import endpoint_of, leaving, read
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, Ending, RolloutRef, Setback
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 
-FIRST_REMINDER_SECONDS = 300
 WAITING = "waiting"
 WHO_REMOVES = "A run that waits its turn removes a first version that fails, and its log then has the cause."
 
@@ -87,7 +87,7 @@ class _Follower:
         self._told = how.bookmark.progress
         self._news: list[Note | Progress] = []
         self._sightings = Sightings()
-        self._reminder = Reminder(FIRST_REMINDER_SECONDS)
+        self._reminder = Reminder(timings.first_rollout_reminder)
         self._streamed: dict[str, Replica] = {}
         self._seen: Setback | None = None
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._core.timings import timings
 
 # Each may hold a part of 16 MiB in memory, and Google's client copies it.
 MAX_AT_ONCE = 4
 # A file, a connection, and what a large transfer opens for itself.
 FILES_FOR_EACH = 8
-PROGRESS_SECONDS = 10.0
 
 
 class Log(Protocol):
@@ -78,7 +78,7 @@ class Transfers:
                 self._check()
                 ended, running = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
                 done += sum(each.result() for each in ended)
-                if time.monotonic() - said_at >= PROGRESS_SECONDS:
+                if time.monotonic() - said_at >= timings.transfer_progress_interval:
                     self._log.info("%s: %s of %s.", what, size_text(min(done, total)), size_text(total))
                     said_at = time.monotonic()
 

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.jobs.actions import lookup
 from airflow_provider_konduktor._core.jobs.logs.download import Wanted, download, file_of_rank
-from airflow_provider_konduktor._core.jobs.logs.search import SINCE_SECONDS, Found, find_job
+from airflow_provider_konduktor._core.jobs.logs.search import Found, find_job
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import Missing
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import LogStore
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.exceptions import SpecError, StorageError
 from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
@@ -46,7 +47,7 @@ def find(
     """Unless it is `stored`, only among the JobSets that are there."""
     found = session.call(
         lambda client: find_job(
-            client, _store(session, client) if stored else None, ref, since or SINCE_SECONDS
+            client, _store(session, client) if stored else None, ref, since or timings.log_store_lookback
         )
     )
     if found.name != ref.name:

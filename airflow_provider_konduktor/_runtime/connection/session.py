@@ -16,13 +16,12 @@ from airflow_provider_konduktor._core.kube.pool import Cluster, connect_alone
 from airflow_provider_konduktor._core.monitor.events import Event
 from airflow_provider_konduktor._core.serving import monitor as rollouts
 from airflow_provider_konduktor._core.serving.outcome import Ending, RolloutRef
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-# After SIGTERM, requests get this long to end: a create that is cut off may land after we have looked for it.
-GRACE_SECONDS = 1.5
 TOLD_TO_STOP = "The worker was told to stop."
 
 
@@ -68,7 +67,7 @@ class Session:
             async with asyncio.timeout(seconds):
                 return await function(self._cluster, *arguments)
 
-        return self._run(in_time, GRACE_SECONDS)
+        return self._run(in_time, timings.request_grace_after_sigterm)
 
     def namespace(self, chosen: str | None) -> str:
         return self.call(self.settings.namespace_for, chosen)

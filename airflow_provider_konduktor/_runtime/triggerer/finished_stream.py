@@ -17,9 +17,9 @@ from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
 from airflow_provider_konduktor._core.jobs.watch.finished import endings
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import aload_settings
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.triggers.base import RECONNECT_SECONDS
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger
@@ -41,9 +41,11 @@ async def batches(trigger: JobSetFinishedTrigger) -> AsyncGenerator[list[Trigger
                         yield [_event(*each) for each in batch]
         except ClusterError as error:
             trigger.log.error(
-                "No JobSets are being watched. Trying again in %s s. %s", RECONNECT_SECONDS, error
+                "No JobSets are being watched. Trying again in %s s. %s",
+                timings.connection_retry_interval,
+                error,
             )
-            await asyncio.sleep(RECONNECT_SECONDS)
+            await asyncio.sleep(timings.connection_retry_interval)
 
 
 def _event(jobset: Object, outcome: Outcome) -> TriggerEvent:

@@ -12,17 +12,10 @@ from airflow.sdk.execution_time import comms, task_runner
 from airflow_provider_konduktor._airflow import supervisor
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
 from airflow_provider_konduktor._core.monitor.events import Bookmark, Event, Note, Output
+from airflow_provider_konduktor._core.timings import timings
 
 XCOM_KEY = "konduktor.bookmark"
-# No more than this many seconds of lines can repeat after a crash.
-SAVE_SECONDS = 8
-# A triggerer loses its triggers only after a far longer silence, so a fresher save shows that it has not.
-LEASE_SECONDS = 15
-# A triggerer that wakes from a stall starts the triggers that it has lost, and cancels them a moment later.
-SETTLE_SECONDS = 3
 REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it printed may repeat here."
-# Beyond a lease and the time that printing takes, and short of the 30 s after which Airflow moves a trigger.
-HELD_UP_SECONDS = 20
 HELD_UP_NOTICE = "This triggerer was held up. If another has taken over, lines may repeat around here."
 
 
@@ -75,7 +68,7 @@ class SavedBookmark:
             if not doubt or doubt == settled:
                 break
             settled = doubt
-            await asyncio.sleep(SETTLE_SECONDS)
+            await asyncio.sleep(timings.reassignment_pause)
         if found:
             self.bookmark = Bookmark.from_json(found)
             self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
@@ -102,7 +95,9 @@ class SavedBookmark:
         # A reminder is said again and again in any case, so a thousand that are due ask nothing.
         guarded = not (isinstance(event, Note) and event.is_reminder)
         async with self._lock:
-            if has_lines and (self._exact or time.monotonic() - self._saved_at > SAVE_SECONDS):
+            if has_lines and (
+                self._exact or time.monotonic() - self._saved_at > timings.position_save_interval
+            ):
                 await self._save(exact=False, in_line=True)
             elif guarded and self._lease_is_over:
                 await supervisor.lull()
@@ -116,7 +111,7 @@ class SavedBookmark:
         self._shown_at = time.monotonic()
         # No check can rule out a stall between itself and the printing.
         printed = isinstance(event, Output) and event.lines
-        if self._ti and printed and self._shown_at - self._confirmed_at > HELD_UP_SECONDS:
+        if self._ti and printed and self._shown_at - self._confirmed_at > timings.stall_notice_after:
             self._log.info("%s", HELD_UP_NOTICE)
         if self._is_behind and (self._saver is None or self._saver.done()):
             self._saver = asyncio.create_task(self._save_once_quiet())
@@ -139,14 +134,14 @@ class SavedBookmark:
 
     @property
     def _lease_is_over(self) -> bool:
-        return time.monotonic() - self._confirmed_at > LEASE_SECONDS
+        return time.monotonic() - self._confirmed_at > timings.position_lease
 
     async def _save_once_quiet(self) -> None:
         with suppress(Displaced):
             while self._is_behind:
-                await asyncio.sleep(self._shown_at + SAVE_SECONDS - time.monotonic())
+                await asyncio.sleep(self._shown_at + timings.position_save_interval - time.monotonic())
                 async with self._lock:
-                    if time.monotonic() >= self._shown_at + SAVE_SECONDS:
+                    if time.monotonic() >= self._shown_at + timings.position_save_interval:
                         await self._save(exact=True, in_line=True)
 
     async def _save(self, exact: bool, in_line: bool = False) -> None:
@@ -163,7 +158,7 @@ class SavedBookmark:
             found = await self._read()
             if found is None:
                 # The wait may be over, and a write would open it again.
-                await asyncio.sleep(SETTLE_SECONDS)
+                await asyncio.sleep(timings.reassignment_pause)
             elif found["holder"] not in (self._holder, None):
                 raise Displaced
             self._confirmed_at = time.monotonic()
@@ -191,9 +186,9 @@ class SavedBookmark:
         try:
             asked_at = time.monotonic()
             answer = await supervisor.ask(kind(**_address(ti), **more))
-            if time.monotonic() - asked_at > LEASE_SECONDS:
+            if time.monotonic() - asked_at > timings.position_lease:
                 # The answer may be from before a stall, or our write may have replaced a successor's.
-                await asyncio.sleep(SETTLE_SECONDS)
+                await asyncio.sleep(timings.reassignment_pause)
             return answer
         except Exception as error:  # No job is worth losing for this.
             if not self._has_warned:

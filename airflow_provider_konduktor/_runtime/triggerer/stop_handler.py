@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._airflow.clear_poller import until_stateless
 from airflow_provider_konduktor._airflow.supervisor import ask, logs_written
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.reporting import log_last_lines
 from airflow_provider_konduktor.exceptions import KonduktorError
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
-PARTING_SECONDS = 25
 # The event loop keeps only weak references to its tasks.
 _running: set[asyncio.Task[None]] = set()
 
@@ -49,7 +49,7 @@ class Stopper:
 
     async def part(self) -> None:
         """Airflow cancels a trigger that it has taken away again each second, and ends its log after this."""
-        give_up_at = time.monotonic() + PARTING_SECONDS
+        give_up_at = time.monotonic() + timings.trigger_cleanup_timeout
         parting = self._apart(self._finish(list(self._stops)))
         while not parting.done() and (left := give_up_at - time.monotonic()) > 0:
             with suppress(asyncio.CancelledError):

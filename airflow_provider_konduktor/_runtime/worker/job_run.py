@@ -29,6 +29,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
 )
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import Following
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import chosen_ranks
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
@@ -38,16 +39,10 @@ from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.job_adoption import Adoption
 from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
 from airflow_provider_konduktor.exceptions import KonduktorError
-from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-
-# A job that has ended costs nothing, and its TTL removes it.
-TIDY_SECONDS = 30
-# Pods that are told to stop soon go, and SIGKILL may be near.
-PARTING_SECONDS = 10
 
 
 @contextmanager
@@ -121,7 +116,7 @@ class TaskJob:
             log_ranks=operator.log_ranks,
             queue_timeout=self._queue_timeout,
             startup_timeout=operator.startup_timeout,
-            min_seconds=HANDOVER_SECONDS,
+            min_seconds=timings.min_deferral,
             owns_job=True,
         )
         trigger._bookmark(self._context["ti"]).open_wait()
@@ -198,7 +193,7 @@ class TaskJob:
         if stopped and streamed is not None:
             with suppress(KonduktorError, TimeoutError):
                 lines = self._session.call(
-                    lookup.parting_lines, JobRef.of(stopped), streamed, seconds=PARTING_SECONDS
+                    lookup.parting_lines, JobRef.of(stopped), streamed, seconds=timings.last_lines_after_stop
                 )
                 log_last_lines(self._log, lines)
 
@@ -215,7 +210,7 @@ class TaskJob:
             self._log.info("JobSet %s/%s is kept for its TTL, at least 7 days.", job.namespace, job.name)
             return
         try:
-            self._session.call(stop.delete, job.ref, seconds=TIDY_SECONDS)
+            self._session.call(stop.delete, job.ref, seconds=timings.finished_job_delete_timeout)
         except (KonduktorError, TimeoutError) as error:  # The job's own outcome is the one to report.
             self._log.warning(
                 "JobSet %s/%s was not deleted, and goes when its TTL ends. %s", job.namespace, job.name, error

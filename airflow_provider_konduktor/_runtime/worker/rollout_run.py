@@ -24,6 +24,7 @@ from airflow_provider_konduktor._core.serving.preconditions import first_look
 from airflow_provider_konduktor._core.serving.request import Answer, Step, Wish
 from airflow_provider_konduktor._core.serving.start import begin
 from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.prepare.build import goods_to_serve
@@ -32,7 +33,6 @@ from airflow_provider_konduktor._runtime.reporting import conclude_rollout, log_
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
 from airflow_provider_konduktor.exceptions import KonduktorError
-from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ class TaskRollout:
             rollout=ref.rollout,
             owns_rollout=is_own,
             until_gone=how.until_gone,
-            min_seconds=HANDOVER_SECONDS,
+            min_seconds=timings.min_deferral,
         )
         trigger.go_on_from(bookmark, self._context["ti"])
         timeout = operator._time_left(self._context)

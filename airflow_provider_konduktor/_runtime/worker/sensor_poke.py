@@ -15,11 +15,11 @@ from airflow_provider_konduktor._core.jobs.watch.monitor import Following
 from airflow_provider_konduktor._core.monitor.events import Bookmark, Event
 from airflow_provider_konduktor._core.serving import monitor as rollouts
 from airflow_provider_konduktor._core.serving.outcome import Ending, RolloutRef
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import chosen_ranks
 from airflow_provider_konduktor._runtime.connection.session import Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.reporting import log_event
-from airflow_provider_konduktor.triggers.base import HANDOVER_SECONDS
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
@@ -46,7 +46,7 @@ def jobset_trigger(sensor: JobSetSensor, context: Context) -> JobSetTrigger | No
         sensor.konduktor_conn_id,
         uid=ref.uid,
         log_ranks=sensor.log_ranks,
-        min_seconds=HANDOVER_SECONDS,
+        min_seconds=timings.min_deferral,
     )
 
 
@@ -57,7 +57,7 @@ def deployment_trigger(sensor: FollowingSensor, context: Context) -> DeploymentT
         if look.session.follow_rollout(ref, rollouts.Following(seconds=0), look.on_event):
             return None
     trigger = DeploymentTrigger(
-        ref.name, ref.namespace, sensor.konduktor_conn_id, min_seconds=HANDOVER_SECONDS
+        ref.name, ref.namespace, sensor.konduktor_conn_id, min_seconds=timings.min_deferral
     )
     # So that a trigger which starts after a rollback does not take the old version for the new.
     trigger.go_on_from(look.bookmark, context["ti"])

@@ -8,11 +8,10 @@ from airflow.sdk import Context, RetryAction, RetryDecision, RetryPolicy
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTerminated, AirflowTaskTimeout
 
 from airflow_provider_konduktor._airflow import task_state
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
 
-# SIGKILL may follow SIGTERM in 5 s, and Airflow's own client tries for much longer.
-ASK_SECONDS = 2
 RUNNING, REPLACED, UNHEARD = "running", "replaced", "unheard"
 
 
@@ -31,7 +30,7 @@ def _own_state_in_haste(error: Interrupted, context: Context) -> str | None:
     answer = Future[str | None]()
     threading.Thread(target=lambda: answer.set_result(own_state(context)), daemon=True).start()
     try:
-        return answer.result(ASK_SECONDS)
+        return answer.result(timings.task_state_timeout)
     except TimeoutError:
         # With a retry left, no answer means that the job goes on, so giving up early gains nothing.
         return answer.result() if _will_retry(error, context) else UNHEARD

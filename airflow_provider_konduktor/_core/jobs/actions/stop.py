@@ -14,12 +14,8 @@ from airflow_provider_konduktor._core.jobs.watch.cache import JobView
 from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
-
-MARGIN_SECONDS = 120
-# The delete comes first in importance, and SIGKILL may be near.
-SECRETS_SECONDS = 0.5
-USAGE_SECONDS = 3
 
 
 async def delete(cluster: Cluster, ref: JobRef) -> None:
@@ -40,7 +36,7 @@ async def usage_of(cluster: Cluster, jobset: Object) -> JobSummary:
     """Of one that has just been stopped, while its pods can still tell."""
     state = JobState(jobset, ())
     with suppress(ClusterError, TimeoutError):
-        async with asyncio.timeout(USAGE_SECONDS):
+        async with asyncio.timeout(timings.usage_read_after_stop):
             pods = await pods_of(cluster, state.ref)
         return JobState(jobset, [(pod, False) for pod in pods]).summary(time.time())
     return replace(state.summary(time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
@@ -58,7 +54,7 @@ async def _learn_secrets(cluster: Cluster, jobset: Object) -> None:
     """They go with the JobSet, and its last lines cannot be shown without them."""
     ref, pod = JobRef.of(jobset), jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
     with suppress(ClusterError, TimeoutError):
-        async with asyncio.timeout(SECRETS_SECONDS):
+        async with asyncio.timeout(timings.secrets_read_before_stop):
             await mask_for(cluster, Hidden.of(ref.namespace, ref.name, pod))
 
 
@@ -80,7 +76,8 @@ async def wait_for_pods(
 ) -> None:
     """Until `done`, for no longer than the grace period of `specs` and a margin."""
     patience = (
-        max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0) + MARGIN_SECONDS
+        max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0)
+        + timings.pod_deletion_margin
     )
     wake = asyncio.Event()
     view = JobView(cluster, ref, wake)

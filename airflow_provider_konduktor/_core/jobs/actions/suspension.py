@@ -9,14 +9,11 @@ from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Wo
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import condition
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import KUEUE_SECONDS
 from airflow_provider_konduktor._core.jobs.watch.cache import JobView
 from airflow_provider_konduktor._core.kube.errors import ApiError, Missing
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import pod_specs
-
-# A controller that cannot make a JobSet's Jobs, as for a quota, never says that it has suspended them.
-ANSWER_SECONDS = 30
+from airflow_provider_konduktor._core.timings import timings
 
 
 async def suspend(cluster: Cluster, ref: JobRef) -> str:
@@ -27,7 +24,7 @@ async def suspend(cluster: Cluster, ref: JobRef) -> str:
     workload = await _switch(cluster, state, on=False)
     # Until the controllers have acted, a job with no pods may be about to get them.
     with suppress(TimeoutError):
-        async with asyncio.timeout(ANSWER_SECONDS):
+        async with asyncio.timeout(timings.suspend_confirm_timeout):
             while not await _is_acted_on(cluster, state.ref, queued=bool(workload)):  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
     await wait_for_pods(cluster, state.ref, pod_specs(state.jobset), "suspended", _is_at_rest)
@@ -75,7 +72,7 @@ async def _workload_of(cluster: Cluster, state: JobState) -> Workload | None:
         raise
     # Kueue makes it a moment after the JobSet.
     with suppress(TimeoutError):
-        async with asyncio.timeout(KUEUE_SECONDS):
+        async with asyncio.timeout(timings.kueue_reaction):
             while workload is None and state.queue and state.phase == SUSPENDED:
                 await asyncio.sleep(0.2)
                 workload = await look()

@@ -28,9 +28,9 @@ from airflow_provider_konduktor._core.manifests.conventions import (
     pod_templates,
 )
 from airflow_provider_konduktor._core.pods.result import without_frames
+from airflow_provider_konduktor._core.timings import timings
 
 PODS_AT_ONCE = 8
-PATIENCE_SECONDS = 60
 Wanted = Callable[[str], bool]
 
 
@@ -109,7 +109,7 @@ class _Download:
         async def read(source: LogSource, piece: _Piece) -> None:
             async with room:
                 try:
-                    await retrying(PATIENCE_SECONDS)(self._read_pod, source, piece)
+                    await retrying(timings.log_download_retry_timeout)(self._read_pod, source, piece)
                 except ApiError as error:
                     if error.status not in (400, 404):
                         raise

@@ -16,7 +16,6 @@ from airflow_provider_konduktor.exceptions import ClusterError
 INDEXES, RANDOM = "-[0-9]+(?:-[0-9]+)?", "-[a-z0-9]{5}"
 # With a hyphen, "train" would find the pods of "train-big" too.
 ONE_WORD, ANY_WORDS = "[a-z][a-z0-9]*", "[a-z0-9-]+"
-SINCE_SECONDS = 29 * 86400
 # Jobs of one name that run at once, as a sweep's do, of which none is "the latest" in any useful sense.
 MAX_RIVALS = 20
 

@@ -10,18 +10,15 @@ from airflow_provider_konduktor._core.jobs.status.failure import out_of_time
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
-    KUEUE_SECONDS,
     can_never_start,
     describe_wait,
 )
 from airflow_provider_konduktor._core.jobs.status.warning_events import complaints
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.timings import timings
 
 MAX_DISK_EVICTIONS = 2
-# A job that cannot fit from the start has a mistake. For an older one, the queues may be being rearranged.
-NEW_WORKLOAD_SECONDS = 120
-REARRANGING_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -61,10 +58,11 @@ def _of_kueue(state: JobState, now: float, seen: Sightings) -> Iterator[Deadline
         text = f"Kueue has given up on {name} ({reason}): {workload.given_up['message']}"
         yield Deadline(0, Failure("StartupError", text))
     elif hopeless_since:
-        is_new = hopeless_since < workload.created_at + NEW_WORKLOAD_SECONDS
+        is_new = hopeless_since < workload.created_at + timings.new_workload_age
         text = f"{name} can never start in the queue {workload.queue}: {workload.refusal}"
         yield Deadline(
-            hopeless_since + (KUEUE_SECONDS if is_new else REARRANGING_SECONDS), Failure("StartupError", text)
+            hopeless_since + (timings.kueue_reaction if is_new else timings.queue_change_timeout),
+            Failure("StartupError", text),
         )
 
 

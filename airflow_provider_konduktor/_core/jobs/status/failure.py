@@ -17,6 +17,7 @@ from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GI
 from airflow_provider_konduktor._core.manifests.unsaved import REMEDY
 from airflow_provider_konduktor._core.pods import gpu_faults
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES
+from airflow_provider_konduktor._core.timings import timings
 
 JOB_LABEL = "batch.kubernetes.io/job-name"
 STEPS = {
@@ -29,8 +30,6 @@ STEPS = {
     "smoke": " at its smoke request",
     "outputs": " while uploading its outputs",
 }
-# A Job's clock starts a little before its pods are made.
-DEADLINE_SLACK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -170,7 +169,7 @@ def _deadline_reached(state: JobState, found: list[Casualty]) -> int | None:
     for rank in [found[0].rank] if found else state.ranks:
         limit, told = state.groups[rank.group].time_limit, told_to_stop_at(rank.pod)
         began = min(each.created_at for each in state.ranks if each.group == rank.group)
-        if limit and told and told >= began + limit - DEADLINE_SLACK_SECONDS:
+        if limit and told and told >= began + limit - timings.job_deadline_slack:
             return limit
     return None
 

@@ -5,11 +5,8 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.warning_events import complaints, key_of
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.timings import timings
 
-# Kueue makes a Workload, and looks at a new queue, well within this.
-KUEUE_SECONDS = 10
-# How long after the end of its grace period a pod that is still there is called stuck.
-STUCK_SECONDS = 30
 ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 HOPELESS_WAITS = ("InvalidImageName", "ErrImageNeverPull")
 # The kubelet's message is what the hook printed, which may hold a secret.
@@ -23,7 +20,7 @@ def obstacles(state: JobState, now: float) -> dict[str, str]:
         found |= _of_containers(rank)
     found |= {complaint.key: complaint.text for complaint in complaints(state)}
     for rank in state.departing[:1]:
-        if now >= rank.due_to_go_at + STUCK_SECONDS:
+        if now >= rank.due_to_go_at + timings.terminating_stuck_after:
             found["stuck"] = f"{describe_stuck(rank.pod)} The job can neither restart nor end until it goes."
     return found
 
@@ -39,9 +36,9 @@ def describe_wait(state: JobState, now: float) -> str:
 
 def next_change(state: JobState, now: float) -> float | None:
     """When time alone may add an obstacle."""
-    times = [rank.due_to_go_at + STUCK_SECONDS for rank in state.departing[:1]]
+    times = [rank.due_to_go_at + timings.terminating_stuck_after for rank in state.departing[:1]]
     if state.phase == SUSPENDED:
-        times.append(state.created_at + KUEUE_SECONDS)
+        times.append(state.created_at + timings.kueue_reaction)
     return min((time for time in times if time > now), default=None)
 
 
@@ -64,7 +61,7 @@ def _in_the_queue(state: JobState, now: float) -> dict[str, str]:
     if not state.queue:
         return {SUSPENDED: "It is suspended."}
     found = {"queued": f"It waits in the queue {state.queue}."}
-    if state.workloads_known and now >= state.created_at + KUEUE_SECONDS:
+    if state.workloads_known and now >= state.created_at + timings.kueue_reaction:
         found["no workload"] = (
             "Kueue has made no Workload for it, so it is not in line. Check that its priority class exists, "
             "and that Kueue runs and manages JobSets in this namespace."
@@ -101,7 +98,7 @@ def _of_silence(state: JobState, workload: Workload, now: float) -> dict[str, st
         source = f"It said so of {twin.item['metadata']['name']}, which asks for the same."
         return {key_of(twin.refusal): f"Kueue has not admitted it: {twin.refusal}. {source}"}
     has_answer = condition(workload.item, "QuotaReserved") or not workload.active
-    if has_answer or now < state.created_at + KUEUE_SECONDS:
+    if has_answer or now < state.created_at + timings.kueue_reaction:
         return {}
     return {
         "no reason": "Kueue has given no reason. It gives none behind the first job of a StrictFIFO queue, "

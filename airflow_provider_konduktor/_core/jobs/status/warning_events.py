@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.status.ranks import seconds
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.timings import timings
 
 # A pod's status says these too.
 IN_THE_STATUS = ("FailedScheduling", "Failed", "BackOff", "InspectFailed", "ErrImageNeverPull", "Unhealthy")
@@ -19,8 +20,6 @@ PASSES_AT_ONCE = re.compile(r"failed to sync \w+ cache|already exists|not regist
 INCIDENTAL = re.compile(
     r'^\(combined from similar events\): |Error creating: |(?<=[Pp]ods) "[^"]*"|(?<=Pod) "[^"]*"'
 )
-# A little more than the longest pause between the kubelet's tries at a volume.
-MOUNT_RETRY_SECONDS = 150
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def _latest(state: JobState) -> list[Object]:
         for event in events
         if reason_of(event) == "FailedMount"
         and time_of(last[event["involvedObject"].get("uid"), "FailedMount"]) - time_of(event)
-        < MOUNT_RETRY_SECONDS
+        < timings.mount_event_lifetime
     )
     return [*mounts, *last.values()]
 

@@ -14,6 +14,7 @@ from airflow_provider_konduktor._core.jobs.status.warning_events import IN_THE_S
 from airflow_provider_konduktor._core.kube.informer import Subject
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 
@@ -39,7 +40,6 @@ WORKLOADS = Subject("Workload", _label(JOB_UID_LABEL), labels=JOB_UID_LABEL)
 ALL_WARNINGS = Subject("Event", _stems, fields="type=Warning")
 # Those that are left out are also most of what other people's pods cause.
 WARNINGS = replace(ALL_WARNINGS, fields=",reason!=".join((ALL_WARNINGS.fields, *IN_THE_STATUS)))
-WORKLOAD_PATIENCE_SECONDS = 5
 
 
 class JobView:
@@ -140,7 +140,7 @@ class JobView:
             selector = f"{JOB_UID_LABEL}={self.ref.uid}"
             with suppress(ClusterError):
                 found, _ = await self._cluster.list(
-                    WORKLOADS.kind, self.ref.namespace, selector, WORKLOAD_PATIENCE_SECONDS
+                    WORKLOADS.kind, self.ref.namespace, selector, timings.workload_retry_timeout
                 )
                 self._extras[WORKLOADS.kind] = {item["metadata"]["uid"]: item for item in found}
                 self._touch()

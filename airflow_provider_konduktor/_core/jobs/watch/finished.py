@@ -14,12 +14,12 @@ from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follo
 from airflow_provider_konduktor._core.kube.informer import Subject
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 # The most endings that a crash can cause to be told again.
 BATCH = 50
-PAUSE_SECONDS = 10
-RETRY_SECONDS, TRIES_AFTER_THE_END = 10, 6
+TRIES_AFTER_THE_END = 6
 Ended = tuple[Object, Outcome]
 
 
@@ -66,7 +66,7 @@ async def endings(
                     tasks = {mark: task for mark, task in tasks.items() if mark not in done}
                     yield [ended[mark] for mark in news]
                     await ledger.save(told := told.union(done) & matches.present.keys())
-                    await asyncio.sleep(PAUSE_SECONDS if news else 0)
+                    await asyncio.sleep(timings.finished_batch_pause if news else 0)
                 else:
                     await matches.change()
     finally:
@@ -141,7 +141,7 @@ async def _end_of(cluster: Cluster, match: _Match) -> Ended:
                 [outcome] = [event async for event in events if isinstance(event, Outcome)]
         except ClusterError as error:  # One job that cannot be read must not hold back the others.
             failure = Failure("ClusterError", str(error))
-            await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(timings.finished_retry_interval)
     if outcome and outcome.job.state != DELETED:
         return match.jobset, outcome
     await match.over.wait()

@@ -22,7 +22,6 @@ from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.cache import JobView
 from airflow_provider_konduktor._core.jobs.watch.reporter import Narrator
 from airflow_provider_konduktor._core.jobs.watch.stall import Silence
-from airflow_provider_konduktor._core.kube.client import PATIENCE_SECONDS
 from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
 from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
@@ -32,10 +31,8 @@ from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.pods import log_tail
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, needs_frames, read_result
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
-
-# How long the watch of pods gets to show the cause of a failure that the JobSet has already reported.
-LAG_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -148,7 +145,7 @@ class _Follower:
         """Until when, if it is. A pod that has been deleted is in no list, so only its watch can tell."""
         now, unexplained = time.time(), bool(state and self.narrator.lacks_a_cause(state))
         since = self._sightings.since("unexplained", unexplained, now)
-        if since and (until := min(since + LAG_SECONDS, self._leave_at)) > now:
+        if since and (until := min(since + timings.pod_watch_lag, self._leave_at)) > now:
             return until
         self._sightings.since("unexplained", False, now)
         return None
@@ -210,7 +207,9 @@ class _Follower:
             self._recorded, ref = state.record, state.ref
             try:
                 patch = state.record.as_patch(ref.uid)
-                await self._cluster.patch("JobSet", ref.namespace, ref.name, patch, log_tail.PATIENCE_SECONDS)
+                await self._cluster.patch(
+                    "JobSet", ref.namespace, ref.name, patch, timings.log_tail_retry_timeout
+                )
             except ClusterError as error:
                 self.narrator.say(
                     f"The time that it has run so far could not be noted on the JobSet. {error}"
@@ -257,7 +256,9 @@ class _Follower:
         if needs_frames(first.report):
             try:
                 whole = replace(source, hidden=None)
-                frames = await log_tail.tail(self._cluster, whole, FRAME_SEARCH_LINES, PATIENCE_SECONDS)
+                frames = await log_tail.tail(
+                    self._cluster, whole, FRAME_SEARCH_LINES, timings.api_retry_timeout
+                )
             except ApiError as error:
                 if error.status not in (400, 404):
                     raise  # The log is still there, so another try can read it.
@@ -275,7 +276,7 @@ class _Follower:
         if result is None:
             return None
         try:
-            return (await retrying(PATIENCE_SECONDS)(mask_for, self._cluster, hidden)).within(result)
+            return (await retrying(timings.api_retry_timeout)(mask_for, self._cluster, hidden)).within(result)
         except ApiError:
             raise  # Another try can read them.
         except ClusterError as error:

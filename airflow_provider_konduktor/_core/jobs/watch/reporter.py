@@ -12,9 +12,9 @@ from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Progress
 from airflow_provider_konduktor._core.monitor.first_seen import Sightings
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
-FIRST_REMINDER_SECONDS = 120
 EXPLAINS = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
     "Event": "every cause of a wait",
@@ -29,7 +29,7 @@ class Narrator:
         self._told = told
         self._said = told.said
         self._troubled = False
-        self._reminder = Reminder(FIRST_REMINDER_SECONDS)
+        self._reminder = Reminder(timings.first_wait_reminder)
         self._sightings = Sightings()
         self._news: list[Event] = []
 

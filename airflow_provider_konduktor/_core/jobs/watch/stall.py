@@ -11,10 +11,9 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.pod_logs import last_stamp
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-FIRST_REMINDER_SECONDS = 600
-ASK_AGAIN_SECONDS = 30
 ASKED_AT_ONCE = 16
 
 
@@ -24,7 +23,7 @@ class Silence:
     def __init__(self, client: Client, reminds: bool) -> None:
         self.wake_at = math.inf
         self._client = client
-        self._reminder = Reminder(FIRST_REMINDER_SECONDS if reminds else math.inf)
+        self._reminder = Reminder(timings.first_silence_reminder if reminds else math.inf)
         self._heard_at = 0.0
         self._had_output: set[str] = set()
         self._ask_at = 0.0
@@ -56,14 +55,14 @@ class Silence:
         for first in range(0, len(ranks), ASKED_AT_ONCE):
             some = ranks[first : first + ASKED_AT_ONCE]
             if not all(await asyncio.gather(*(self._ask_one(rank, now) for rank in some))):
-                self._ask_at = now + ASK_AGAIN_SECONDS
+                self._ask_at = now + timings.silence_check_interval
             if not self._is_due(limit, now):
                 return False
         return True
 
     async def _ask_one(self, rank: Rank, now: float) -> bool:
         try:
-            async with asyncio.timeout(ASK_AGAIN_SECONDS):
+            async with asyncio.timeout(timings.silence_check_interval):
                 stamp = await last_stamp(self._client, rank.log_source())
         except (ClusterError, TimeoutError):
             return False

@@ -14,6 +14,7 @@ from airflow_provider_konduktor._core.kube.credentials import Endpoint
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess
 from airflow_provider_konduktor._core.spec.buckets import GS, BucketUrl
 from airflow_provider_konduktor._core.spec.tree import dig
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.clouds.base import (
     COPY,
     SERVICE_ACCOUNT,
@@ -35,7 +36,6 @@ KINDS = {
 # Without the second, GKE knows a caller only by a number, and no RoleBinding to its address applies.
 SCOPES = ("https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email")
 CLUSTER = re.compile(r"(?:projects/([\w.:-]+)/(?:locations|zones)/)?([\w-]+)/(?:clusters/)?([\w-]+)", re.A)
-ANSWER_SECONDS = 30
 
 
 def _hook(connection: CloudConnection, kind: type[KonduktorError], more_scopes: tuple[str, ...] = ()) -> Any:
@@ -173,7 +173,7 @@ class GkeCluster:
             )
             url = f"{api.rstrip('/')}/v1/projects/{project}/locations/{parts[2]}/clusters/{parts[3]}"
             with AuthorizedSession(credentials) as session:
-                answer = session.get(url, timeout=ANSWER_SECONDS)
+                answer = session.get(url, timeout=timings.gke_timeout)
             if not answer.ok:
                 raise ValueError(f"GKE answered {answer.status_code}: {' '.join(answer.text.split())[:500]}")
             server, authority = _address(answer.json())
