@@ -19,7 +19,7 @@ KONDUKTOR_KEY, GRAFANA_KEY = "_link_konduktor", "_link_konduktor_grafana"
 
 
 @dataclass(frozen=True)
-class Target:
+class LinkTarget:
     """The JobSet or the Deployment that a task follows. An empty `conn_id` stands for None."""
 
     kind: str
@@ -28,7 +28,7 @@ class Target:
     conn_id: str = ""
 
     @classmethod
-    def in_link(cls, link: object) -> Target | None:
+    def in_link(cls, link: object) -> LinkTarget | None:
         try:
             given = dict(parse_qsl(urlsplit(str(link)).query))
             return cls(given["kind"], given["name"], given["namespace"], given.get("conn_id", ""))
@@ -78,7 +78,7 @@ class Linked:
 
     def _link_to(self, context: Context, kind: str, name: str, namespace: str, grafana: str | None) -> None:
         """At once, since Airflow would show the links only when the worker has exited."""
-        ti, target = context["ti"], Target(kind, name, namespace, self.konduktor_conn_id or "")
+        ti, target = context["ti"], LinkTarget(kind, name, namespace, self.konduktor_conn_id or "")
         page = base_path() + task_path(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
         links = {
             KONDUKTOR_KEY: f"{page}/plugin/{TAB_ROUTE}?{urlencode(asdict(target))}",

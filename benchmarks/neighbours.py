@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from airflow_provider_konduktor import render
 from airflow_provider_konduktor._core.jobs.actions import stop
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL
 from benchmarks import stage
@@ -46,7 +46,7 @@ def _jobset_pod(kube: Kube, name: str) -> None:
 
 def _deleting(kube: Kube) -> Figure:
     async def delete(ref: JobRef) -> float:
-        async with connect(Access(kube_config=config)) as cluster:
+        async with connect(CredentialSource(kube_config=config)) as cluster:
             began = time.perf_counter()
             await stop.delete(cluster, ref)
             return 1000 * (time.perf_counter() - began)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.timings import timings
@@ -67,7 +67,7 @@ class Sweep:
         origin = {"dag-id": "sweep", "task-id": "train", "run-id": RUN_ID, "map-index": str(index)}
         variables = {f"AIRFLOW_CTX_{key.upper().replace('-', '_')}": value for key, value in origin.items()}
         spec = task("python train.py", name="train", accelerators="H100:1", envs={"RATE": f"{index}e-6"})
-        plan = plan_of(spec, None, None, None, Site(variables=variables), Defaults())
+        plan = plan_of(spec, None, None, None, InstallationSettings(variables=variables), Defaults())
         jobset = plan.draft(plan.identity(new_token(), self.kube.namespace, origin)).objects[-1]
         jobset["spec"]["managedBy"] = NOBODY
         return jobset

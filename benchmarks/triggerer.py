@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from benchmarks import meters, stage
 from benchmarks.deferrals import defer
 from benchmarks.event_loop import FEW, PEER
@@ -64,6 +64,6 @@ def _fired(airflow: Airflow) -> dict[int, float]:
     files = [airflow.triggerers[0].output, *(airflow.home / "logs").rglob("*.trigger.*")]
     lines = (line for file in files for line in file.read_text().splitlines() if "Trigger fired" in line)
     return {
-        int(re.search(r"/train/(\d+)/", line)[1]): seconds(re.search(r"\d{4}-[\d-]+T[\d:.]+Z", line)[0])
+        int(re.search(r"/train/(\d+)/", line)[1]): parse_time(re.search(r"\d{4}-[\d-]+T[\d:.]+Z", line)[0])
         for line in lines
     }

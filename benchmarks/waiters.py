@@ -92,7 +92,7 @@ def _look_of(trigger: Any) -> Callable[[], bool]:
         return lambda: trigger.hook._cached_kube_client is not None
     saved = trigger._bookmark(None)
     trigger._bookmark = lambda ti: saved
-    return lambda: saved.bookmark.progress.attempt is not None
+    return lambda: saved.position.progress.attempt is not None
 
 
 if __name__ == "__main__":

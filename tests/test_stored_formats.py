@@ -10,20 +10,20 @@ from unittest.mock import AsyncMock, Mock
 from airflow_provider_konduktor import JobSetFinishedTrigger, render
 from airflow_provider_konduktor._airflow import deferrals
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
-from airflow_provider_konduktor._core.jobs.status.run_history import Record
+from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.watch.finished import mark_of
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.probe import Probe
-from airflow_provider_konduktor._core.monitor.events import Bookmark, Progress
+from airflow_provider_konduktor._core.monitor.events import LogPosition, Progress
 from airflow_provider_konduktor._core.nodes.kernel import digest
 from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
 from airflow_provider_konduktor._core.plan.server import rollout_id
-from airflow_provider_konduktor._core.serving.dependents import read_packet
-from airflow_provider_konduktor._core.serving.history import Record as ServerRecord
-from airflow_provider_konduktor._runtime.triggerer.finished_stream import AssetLedger
-from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
-from airflow_provider_konduktor.links import KONDUKTOR_KEY, Target
+from airflow_provider_konduktor._core.serving.dependents import read_rollback_data
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
+from airflow_provider_konduktor._runtime.triggerer.finished_stream import AssetReportedJobs
+from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
+from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.jobs import task
 from tests.support.servers import server
@@ -34,29 +34,32 @@ OURS = "airflow-provider-konduktor/"
 def test_a_ticket_and_its_outcome_open_with_keys_missing_or_unknown():
     outcome = {"name": "a", "namespace": "ml", "uid": "u", "state": "Completed", "failure": None, "later": 1}
     stored = {"token": "t", "name": "a", "namespace": "ml", "max_tries": 2, "outcome": outcome, "later": 1}
-    ticket = Ticket.load({"task_state_store": {"konduktor.job": stored}})
+    ticket = SubmissionRecord.load({"task_state_store": {"konduktor.job": stored}})
     assert (ticket.ref, ticket.max_tries) == (JobRef("a", "ml"), 2)
     assert ticket.queue_timeout is None
     assert (
-        Ticket.load({"task_state_store": {"konduktor.job": stored | {"queue_timeout": 9}}}).queue_timeout == 9
+        SubmissionRecord.load(
+            {"task_state_store": {"konduktor.job": stored | {"queue_timeout": 9}}}
+        ).queue_timeout
+        == 9
     )
     assert Outcome.from_json(ticket.outcome).job.ref == JobRef("a", "ml", "u")
 
 
 def test_a_bookmark_opens():
     stored = {"uid": "u", "attempt": 1, "said": ["running 1"], "cursors": {"0/p/c/0": ["stamp", 2, False]}}
-    assert Bookmark.from_json(stored) == Bookmark(
+    assert LogPosition.from_json(stored) == LogPosition(
         Progress("u", 1, ("running 1",)), {"0/p/c/0": Cursor("stamp", 2)}
     )
-    assert Bookmark.from_json(stored).to_json() == stored
+    assert LogPosition.from_json(stored).to_json() == stored
 
 
 def test_a_record_opens_and_a_damaged_one_counts_as_none():
     def opened(text):
-        return Record.of({"metadata": {"annotations": {OURS + "record": text}}})
+        return RunHistory.of({"metadata": {"annotations": {OURS + "record": text}}})
 
-    assert opened('{"run_seconds": 5, "until": 9.0, "disk_evictions": [0]}') == Record(5, 9, (0,))
-    assert opened("edited") == opened("[]") == Record()
+    assert opened('{"run_seconds": 5, "until": 9.0, "disk_evictions": [0]}') == RunHistory(5, 9, (0,))
+    assert opened("edited") == opened("[]") == RunHistory()
 
 
 def test_a_jobs_limits_and_its_installation_are_on_its_objects():
@@ -72,8 +75,11 @@ def test_a_jobs_limits_and_its_installation_are_on_its_objects():
 
 def test_a_ticket_names_the_work_that_its_job_goes_on_with():
     stored = {"token": "t", "name": "b", "namespace": "ml", "max_tries": 2}
-    assert Ticket.load({"task_state_store": {"konduktor.job": stored}}).lineage is None
-    assert Ticket.load({"task_state_store": {"konduktor.job": stored | {"lineage": "a"}}}).lineage == "a"
+    assert SubmissionRecord.load({"task_state_store": {"konduktor.job": stored}}).lineage is None
+    assert (
+        SubmissionRecord.load({"task_state_store": {"konduktor.job": stored | {"lineage": "a"}}}).lineage
+        == "a"
+    )
 
 
 def test_a_jobs_places_in_the_bucket_and_its_secrets_are_on_its_objects():
@@ -104,8 +110,8 @@ def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
     deployment = {
         "metadata": {"name": "web", "namespace": "ml", "annotations": {OURS + "rollout": json.dumps(stored)}}
     }
-    record = ServerRecord.of(deployment)
-    assert (record.under_way.terms.timeout, record.verdict("a").revision, record.objects) == (
+    record = RolloutHistory.of(deployment)
+    assert (record.in_progress.terms.timeout, record.result_of("a").revision, record.objects) == (
         60,
         2,
         {("Service", "web")},
@@ -123,7 +129,7 @@ def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
     }
     packed = base64.b64encode(zlib.compress(json.dumps(packet | {"later": 1}).encode()))
     client = Mock(find=AsyncMock(return_value={"data": {"packet.json.z": packed}}))
-    assert asdict(asyncio.run(read_packet(client, deployment, record.new))) == packet
+    assert asdict(asyncio.run(read_rollback_data(client, deployment, record.new))) == packet
     client.find.assert_awaited_once_with("Secret", "ml", "web-b-rollout")
 
 
@@ -159,8 +165,11 @@ def test_a_nodes_taint_and_its_job_are_still_ours():
 
 def test_a_tasks_link_still_says_where_its_job_is():
     link = "/dags/d/runs/r/tasks/t/plugin/konduktor-job?kind=JobSet&name=a&namespace=ml&conn_id=prod&later=1"
-    assert (KONDUKTOR_KEY, Target.in_link(link)) == ("_link_konduktor", Target("JobSet", "a", "ml", "prod"))
-    assert Target.in_link("") is Target.in_link("s3://xcoms/reference") is None
+    assert (KONDUKTOR_KEY, LinkTarget.in_link(link)) == (
+        "_link_konduktor",
+        LinkTarget("JobSet", "a", "ml", "prod"),
+    )
+    assert LinkTarget.in_link("") is LinkTarget.in_link("s3://xcoms/reference") is None
 
 
 def test_a_watcher_finds_its_marks():
@@ -178,7 +187,9 @@ def test_a_watcher_finds_its_marks():
     )
     store = {"konduktor.finished.4bc54c58d534": {"told": ["0123456789ab"], "later": 1}}
     trigger.asset_state_store = Mock(_by_name={"asset": store})
-    assert asyncio.run(AssetLedger(trigger).load()) == {mark_of({"metadata": {"uid": "ffff-0123456789ab"}})}
+    assert asyncio.run(AssetReportedJobs(trigger).load()) == {
+        mark_of({"metadata": {"uid": "ffff-0123456789ab"}})
+    }
 
 
 def test_a_failure_of_a_kind_that_a_later_release_adds_is_a_job_failure():

@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.timings import timings
 T = TypeVar("T")
 
 
-async def keeping_the_reason(work: Coroutine[Any, Any, T]) -> T:
+async def preserving_cancel_message(work: Coroutine[Any, Any, T]) -> T:
     """Do the work in a task of its own, since `asyncio.timeout` and `gather` can drop or swap a reason."""
     task = asyncio.create_task(work)
     # Once we are cancelled, nothing else reads its error.

@@ -26,7 +26,7 @@ _waiting: dict[asyncio.Future[None], Any] = {}
 _loops: set[asyncio.Task[None]] = set()
 
 
-async def until_stateless(ti: Any) -> None:
+async def wait_until_cleared(ti: Any) -> None:
     """Return when the task instance has no state, as after a Clear."""
     future = asyncio.get_running_loop().create_future()
     _waiting[future] = ti

@@ -42,14 +42,14 @@ async def ask(message: Any) -> Any:
         answered.set_result(None)
 
 
-async def lull() -> None:
+async def wait_until_idle() -> None:
     """Wait in line until no question of ours is open. Airflow's own, and a stop, then wait behind few."""
-    async with lock_for(lull):
+    async with lock_for(wait_until_idle):
         while _questions:
             await asyncio.wait(_questions)
 
 
-class _Turns:
+class _SupervisorPing:
     """Each answer shows that the supervisor has taken a turn. One question at a time serves all who count."""
 
     count = 0
@@ -91,9 +91,9 @@ async def room_for_logs() -> AsyncIterator[None]:
 
 async def _read_down_to(unread: int) -> None:
     """Or until as much has been read as there is now, since others may keep writing."""
-    goal = _Turns.count + math.ceil((_unread_bytes() or SOCKET_BYTES) / BYTES_A_TURN) + 1
-    while _Turns.count < goal and ((left := _unread_bytes()) is None or left > unread):
-        await _Turns.next()
+    goal = _SupervisorPing.count + math.ceil((_unread_bytes() or SOCKET_BYTES) / BYTES_A_TURN) + 1
+    while _SupervisorPing.count < goal and ((left := _unread_bytes()) is None or left > unread):
+        await _SupervisorPing.next()
 
 
 def _unread_bytes() -> int | None:

@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.checks.check import FAILED, OK, WARNING, C
 from airflow_provider_konduktor._core.jobs.status.failure import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure, Outcome
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
-from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, Ending
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome
 from airflow_provider_konduktor.exceptions import ClusterError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> 
 
 def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str, Any]:
     """Hand a job's summary on to other tasks and DAGs, and return it."""
-    tell_outlets(context, summary)
+    update_outlet_events(context, summary)
     if getattr(context["task"], "do_xcom_push", True) and isinstance(summary.get("result"), dict):
         # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
         for key, value in summary["result"].items():
@@ -84,7 +84,7 @@ def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str,
     return summary
 
 
-def tell_outlets(context: Context, summary: Mapping[str, Any]) -> None:
+def update_outlet_events(context: Context, summary: Mapping[str, Any]) -> None:
     """What the DAG's author has put in an event stays."""
     for outlet in context["task"].outlets:
         if isinstance(outlet, Asset | AssetRef):
@@ -92,7 +92,7 @@ def tell_outlets(context: Context, summary: Mapping[str, Any]) -> None:
             event.extra = dict(summary) | event.extra
 
 
-def conclude_rollout(log: Logger, context: Context, ending: Ending) -> dict[str, Any]:
+def conclude_rollout(log: Logger, context: Context, ending: RolloutOutcome) -> dict[str, Any]:
     """The task's return value, or its error."""
     if ending.failure:
         fail_with(context, {"failure": asdict(ending.failure)}, ending.failure.error())
@@ -100,7 +100,7 @@ def conclude_rollout(log: Logger, context: Context, ending: Ending) -> dict[str,
     where = f" at {served.endpoint}" if served.endpoint else ""
     count = "1 replica" if served.replicas == 1 else f"{served.replicas} replicas"
     log.info("Revision %s of %s serves%s, with %s.", served.revision, served.name, where, count)
-    tell_outlets(context, returned(served))
+    update_outlet_events(context, returned(served))
     return returned(served)
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.spec.documents import steps_of
 from airflow_provider_konduktor._core.spec.source import read_file
@@ -44,13 +44,15 @@ def validate(call: Call) -> int:
     return DONE if all(each["valid"] for each in verdicts) else MISTAKE
 
 
-def _drafts(call: Call, name: str) -> list[Draft]:
+def _drafts(call: Call, name: str) -> list[RenderedObjects]:
     """One, or one for each step of a pipeline."""
     file, settings = read_file(name, Path.cwd(), "the task file"), call.offline_hook._settings
     arguments, drafts = task_arguments(call.args, for_real=False), []
     for step in [file] if WITH_COMPANIONS.search(file.text) else (each for _, each in steps_of(file)):
         try:
-            plan = plan_of(step, site=settings.site(), defaults=settings.defaults, **arguments)
+            plan = plan_of(
+                step, installation=settings.installation(), defaults=settings.defaults, **arguments
+            )
             namespace = call.args.namespace or plan.namespace or settings.namespace or "default"
             drafts.append(plan.draft(plan.identity(PREVIEW_TOKEN, namespace)))
         except SpecError as error:

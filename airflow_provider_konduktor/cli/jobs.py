@@ -13,8 +13,8 @@ from airflow_provider_konduktor._core.jobs.logs.download import file_of_rank
 from airflow_provider_konduktor._core.jobs.status.failure import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following
-from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
+from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
 from airflow_provider_konduktor._runtime.admin import log_download
@@ -66,11 +66,11 @@ def status(call: Call) -> int:
             return DONE
         try:
             name = log_download.find(session, JobRef(name, namespace), call.hook.log, stored=False).name
-        except Missing:
+        except NotFound:
             raise _missing(name, namespace) from None
         if (state := session.call(lookup.get_state, JobRef(name, namespace))) is None:
             raise _missing(name, namespace)
-        outcome = session.follow(state.ref, Following(seconds=0), notes.append)
+        outcome = session.follow(state.ref, JobMonitorOptions(seconds=0), notes.append)
     told = [each.text for each in notes if isinstance(each, Note)]
     failure, result = (outcome.failure, outcome.job.result) if outcome else (None, None)
     data = _described(state) | {"result": result, "failure": failure and asdict(failure), "notes": told}
@@ -105,7 +105,7 @@ def logs(call: Call) -> int:
             return _concluded(call, _follow(call, session, JobRef.of(found.jobset), show))
         show(lines := log_download.rank_lines(session, found, rank, args.tail, call.hook.log))
     if args.follow:
-        raise Missing(f"{found.name} is gone, so how it ended is not known.")
+        raise NotFound(f"{found.name} is gone, so how it ended is not known.")
     if not lines and args.tail != 0:
         console.info(
             "It has printed nothing yet. `airflow konduktor status %s` says how it stands.", found.name
@@ -163,7 +163,7 @@ def _follow(call: Call, session: Session, ref: JobRef, show: Callable[[Iterable[
             size := sum(each.replicas * each.pods_per_job for each in state.groups.values())
         ):
             call.console.warning("%s has no rank %s, since its last is %s.", ref.name, rank, size - 1)
-        outcome = session.follow(ref, Following((rank,)), tell)
+        outcome = session.follow(ref, JobMonitorOptions((rank,)), tell)
     except (KeyboardInterrupt, BrokenPipeError):
         given = {
             "conn-id": call.args.conn_id,
@@ -188,8 +188,8 @@ def _concluded(call: Call, outcome: Outcome) -> int:
     return DONE
 
 
-def _missing(name: str, namespace: str) -> Missing:
-    return Missing(
+def _missing(name: str, namespace: str) -> NotFound:
+    return NotFound(
         f"There is no JobSet {namespace}/{name}. `airflow konduktor status` lists those that there are."
     )
 

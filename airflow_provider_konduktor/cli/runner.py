@@ -14,8 +14,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_konduktor import exceptions
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.credentials import Access
-from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
+from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 from airflow_provider_konduktor._runtime.connection.session import Session
@@ -26,7 +26,7 @@ from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
 
 DONE, FAILED, MISTAKE, UNUSABLE, NOT_FOUND, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 3, 4, 130, 141
 CODES = (
-    (Missing, NOT_FOUND),
+    (NotFound, NOT_FOUND),
     (SpecError, MISTAKE),
     ((ClusterError, exceptions.StorageError, exceptions.SecretError), UNUSABLE),
     (KonduktorError, FAILED),
@@ -71,7 +71,9 @@ class Call:
             raise SpecError("--conn-id, --kubeconfig, --context and --namespace cannot be empty.")
         hook = KonduktorHook(args.conn_id or (None if by_hand else _default_connection()))
         if by_hand:
-            hook._settings = Settings(Access(kube_config_path=args.kubeconfig, context=args.context))
+            hook._settings = Settings(
+                CredentialSource(kube_config_path=args.kubeconfig, context=args.context)
+            )
         hook._log, hook._patience = self.console, timings.cli_retry_timeout  # type: ignore[assignment]
         return hook
 
@@ -97,7 +99,7 @@ class Call:
         """A cluster that does not answer at all is an error at once."""
         self.name_the_cluster()
         with self.offline_hook._session(None) as (session, _):
-            session.call(lambda client: client.request("GET", "/version", patience=0))
+            session.call(lambda client: client.request("GET", "/version", retry_timeout=0))
         return self.offline_hook
 
     @contextmanager

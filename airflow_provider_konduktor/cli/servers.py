@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from airflow_provider_konduktor._core.kube.errors import Missing
-from airflow_provider_konduktor._core.serving.delete import remove
+from airflow_provider_konduktor._core.kube.errors import NotFound
+from airflow_provider_konduktor._core.serving.delete import delete_server
 from airflow_provider_konduktor._core.serving.lookup import list_servers, summary_of
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._runtime.connection.session import Session
@@ -40,12 +40,12 @@ def status(call: Call) -> int:
 
 def down(call: Call) -> int:
     def delete(session: Session, name: str, namespace: str) -> str:
-        if not session.call(remove, RolloutRef(name, namespace)):
+        if not session.call(delete_server, RolloutRef(name, namespace)):
             raise _missing(name, namespace)
         return f"{name} is deleted, and its pods are gone."
 
     return call.for_each_name(delete)
 
 
-def _missing(name: str, namespace: str) -> Missing:
-    return Missing(f"There is no Deployment {namespace}/{name}.")
+def _missing(name: str, namespace: str) -> NotFound:
+    return NotFound(f"There is no Deployment {namespace}/{name}.")

@@ -12,7 +12,7 @@ from airflow.sdk import literal
 from dotenv.parser import parse_stream
 
 from airflow_provider_konduktor._core.spec.source import read_file
-from airflow_provider_konduktor._runtime.prepare.dry_run import as_of_now, at_run_time, stand_ins
+from airflow_provider_konduktor._runtime.prepare.dry_run import as_of_now, at_run_time, placeholder_context
 from airflow_provider_konduktor.cli.definition import OVERRIDES
 from airflow_provider_konduktor.exceptions import SpecError
 
@@ -68,7 +68,7 @@ def _envs(args: Namespace) -> dict[str, str]:
 
 
 def _context(args: Namespace, for_real: bool) -> dict[str, Any]:
-    context = as_of_now() if for_real else stand_ins()
+    context = as_of_now() if for_real else placeholder_context()
     if for_real:
         context |= {"run_id": f"cli__{context['ts']}", "params": {}, "dag_run": {"conf": {}}}
     for text in args.var:

@@ -69,9 +69,9 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         return Call(pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun)
 
     def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
-        from airflow_provider_konduktor._runtime.reporting import tell_outlets
+        from airflow_provider_konduktor._runtime.reporting import update_outlet_events
 
-        tell_outlets(context, summary)
+        update_outlet_events(context, summary)
         for key, value in summary.items() if self.do_xcom_push else ():
             if key != "result":
                 context["ti"].xcom_push(f"job.{key}", value)

@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.checks.check import FAILED, OFF, Check
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop, suspension
 from airflow_provider_konduktor._core.jobs.actions.submit import submit
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import Credentials, load_configuration
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
 from airflow_provider_konduktor._core.plan.job import new_token
@@ -96,7 +96,7 @@ class KonduktorHook(BaseHook):
             envs,
             overrides,
             context,
-            self._settings.site(),
+            self._settings.installation(),
             self._settings.defaults,
             secret_envs,
             serves=False,
@@ -134,7 +134,7 @@ class KonduktorHook(BaseHook):
             JobFailed: If the job did.
             TimeoutError: If `timeout` passes first.
         """
-        how = Following(chosen_ranks(log_ranks), seconds=check_seconds("timeout", timeout))
+        how = JobMonitorOptions(chosen_ranks(log_ranks), seconds=check_seconds("timeout", timeout))
         with self._session(namespace) as (session, namespace):
             outcome = session.follow(
                 JobRef(name, namespace, uid), how, lambda event: log_event(self.log, event)

@@ -93,7 +93,7 @@ class KonduktorLaunchOperator(SpecOperator):
             return self._hand_on(context, job.finish(Outcome.from_json(event)))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
         from airflow_provider_konduktor._runtime.worker.job_run import task_job
 
         if deferrals.another_try_deferred(context):
@@ -104,7 +104,7 @@ class KonduktorLaunchOperator(SpecOperator):
             with task_job(self, context, resumed=True) as job:
                 return self._hand_on(context, job.finish(job.outcome_despite(error)))
         finally:
-            discard_bookmark(context["ti"])
+            delete_saved_position(context["ti"])
 
     def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
         """The task's return value."""

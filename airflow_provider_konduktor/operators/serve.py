@@ -84,12 +84,12 @@ class KonduktorServeOperator(SpecOperator):
             return rollout.resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
         from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
 
         if deferrals.another_try_deferred(context):
             return deferrals.start_new_try(self, context)
-        discard_bookmark(context["ti"])
+        delete_saved_position(context["ti"])
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
@@ -130,7 +130,7 @@ class KonduktorServeDeleteOperator(BaseOperator):
         self.namespace = namespace
 
     def execute(self, context: Context) -> None:
-        from airflow_provider_konduktor._core.serving.delete import remove
+        from airflow_provider_konduktor._core.serving.delete import delete_server
         from airflow_provider_konduktor._core.serving.outcome import RolloutRef
         from airflow_provider_konduktor._runtime.connection.session import open_session
         from airflow_provider_konduktor._runtime.connection.settings import load_settings
@@ -138,7 +138,7 @@ class KonduktorServeDeleteOperator(BaseOperator):
         name = check_name(self.name, "Deployment")
         with open_session(load_settings(self.konduktor_conn_id)) as session:
             ref = RolloutRef(name, session.namespace(self.namespace))
-            if session.call(remove, ref):
+            if session.call(delete_server, ref):
                 self.log.info("%s is deleted, and its pods are gone.", name)
             else:
                 self.log.info("There is no Deployment %s/%s to delete.", ref.namespace, name)

@@ -63,11 +63,11 @@ class FollowingSensor(Linked, WokenBySigterm, BaseSensorOperator):
         return self._conclude(context, event, resumed=True)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+        from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
 
         if deferrals.another_try_deferred(context):
             return deferrals.start_new_try(self, context)
-        discard_bookmark(context["ti"])
+        delete_saved_position(context["ti"])
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except AirflowSkipException as skip:

@@ -36,7 +36,7 @@ class DeploymentSensor(FollowingSensor):
         return ending.to_json() if ending else None
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
-        from airflow_provider_konduktor._core.serving.outcome import Ending
+        from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome
         from airflow_provider_konduktor._runtime.reporting import conclude_rollout
 
-        return conclude_rollout(self.log, context, Ending.from_json(event))
+        return conclude_rollout(self.log, context, RolloutOutcome.from_json(event))

@@ -25,7 +25,7 @@ from airflow_provider_konduktor._core.serving.only_if_better import checked_meta
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._runtime.prepare.dry_run import settings_if_any
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
-from airflow_provider_konduktor._runtime.reporting import fail_with, publish, returned, tell_outlets
+from airflow_provider_konduktor._runtime.reporting import fail_with, publish, returned, update_outlet_events
 from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
 from airflow_provider_konduktor.operators.base import SpecOperator
 from airflow_provider_konduktor.operators.jobset import JobSetDeleteOperator
@@ -107,7 +107,7 @@ class _FakeCluster:
         endpoint = f"http://{name}.{namespace}.svc:{ports[0]}" if ports else None
         metadata = checked_metadata(operator.metadata, operator.only_if_better or {})
         served = returned(DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata))
-        tell_outlets(context, served)
+        update_outlet_events(context, served)
         return served
 
     def _render(self, operator: SpecOperator, context: Context) -> tuple[Rendered, bool]:

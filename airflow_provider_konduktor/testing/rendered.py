@@ -14,7 +14,7 @@ from airflow.sdk.definitions.xcom_arg import PlainXComArg
 from airflow_provider_konduktor._core.jobs.status.ranks import groups_of
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
-from airflow_provider_konduktor._runtime.prepare.dry_run import draft_of
+from airflow_provider_konduktor._runtime.prepare.dry_run import preview_objects
 from airflow_provider_konduktor.exceptions import SpecError
 from airflow_provider_konduktor.operators.base import SpecOperator
 
@@ -90,7 +90,7 @@ def render_dag(
         label = task.task_id
         try:
             for label, operator in _instances(task, resolve):
-                draft, _ = draft_of(operator, context or {}, resolve, REMEDY)
+                draft, _ = preview_objects(operator, context or {}, resolve, REMEDY)
                 found[label] = Rendered(draft.objects, draft.warnings)
         except (SpecError, TypeError, ValueError) as error:  # A mapped task's arguments are checked only now.
             problems.append(

@@ -11,20 +11,20 @@ from typing import Any, ClassVar, TypeVar
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_provider_konduktor._airflow import log_truncation
-from airflow_provider_konduktor._airflow.cancellation import keeping_the_reason
+from airflow_provider_konduktor._airflow.cancellation import preserving_cancel_message
 from airflow_provider_konduktor._airflow.supervisor import logs_written
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
 from airflow_provider_konduktor._core.kube.pool import Cluster, connect
-from airflow_provider_konduktor._core.serving.outcome import Ending
+from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.reporting import log_event
-from airflow_provider_konduktor._runtime.triggerer.saved_position import Displaced, SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import LeaseLost, SavedPosition
 from airflow_provider_konduktor._runtime.triggerer.settings_cache import settings_since
 from airflow_provider_konduktor._runtime.triggerer.stop_handler import Stopper
 from airflow_provider_konduktor.exceptions import ClusterError
 
-Verdict = Outcome | Ending
+Verdict = Outcome | RolloutOutcome
 T = TypeVar("T")
 
 
@@ -61,7 +61,7 @@ class FollowingTrigger(BaseTrigger):
         self._settings: Settings | None = None
 
     @abstractmethod
-    async def _see_it_through(self, saved: SavedBookmark) -> Verdict: ...
+    async def _see_it_through(self, saved: SavedPosition) -> Verdict: ...
 
     @abstractmethod
     async def _stop(self, reason: str) -> dict[str, list[str]]:
@@ -107,24 +107,24 @@ class FollowingTrigger(BaseTrigger):
         """None if another triggerer took over."""
         saved = self._bookmark(self.task_instance)
         try:
-            return await keeping_the_reason(self._see_it_through(saved))
-        except Displaced:
+            return await preserving_cancel_message(self._see_it_through(saved))
+        except LeaseLost:
             await saved.close(save=False)
             await asyncio.sleep(timings.lease_lost_pause)
             return None
         except asyncio.CancelledError as cancellation:
-            with suppress(TimeoutError, Displaced):
+            with suppress(TimeoutError, LeaseLost):
                 async with asyncio.timeout(timings.shutdown_save_timeout):
                     await saved.close(save=not cancellation.args)
             raise
         except Exception:
-            with suppress(Displaced):
-                await keeping_the_reason(saved.end_wait())
+            with suppress(LeaseLost):
+                await preserving_cancel_message(saved.end_wait())
             raise
         finally:
             await saved.close(save=False)
 
-    async def _show(self, events: AsyncGenerator[Any, None], last: type[T], saved: SavedBookmark) -> T:
+    async def _show(self, events: AsyncGenerator[Any, None], last: type[T], saved: SavedPosition) -> T:
         async with aclosing(events):
             while not isinstance(event := await anext(events), last):
                 await saved.before_showing(event)
@@ -150,5 +150,5 @@ class FollowingTrigger(BaseTrigger):
                 cluster.trust_credentials()
             yield cluster, await self._settings.namespace_for(cluster, self.namespace)
 
-    def _bookmark(self, ti: Any) -> SavedBookmark:
-        return SavedBookmark(ti, self._subject, self.log)
+    def _bookmark(self, ti: Any) -> SavedPosition:
+        return SavedPosition(ti, self._subject, self.log)

@@ -2,12 +2,17 @@
 
 from typing import Any
 
-from airflow_provider_konduktor._core.monitor.events import Bookmark
+from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.serving import finish
-from airflow_provider_konduktor._core.serving.monitor import Following, follow
-from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, Ending, RolloutRef, Setback
+from airflow_provider_konduktor._core.serving.monitor import RolloutMonitorOptions, monitor_rollout
+from airflow_provider_konduktor._core.serving.outcome import (
+    DeploymentSummary,
+    RolloutFailure,
+    RolloutOutcome,
+    RolloutRef,
+)
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
-from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
 from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
@@ -47,31 +52,31 @@ class DeploymentTrigger(FollowingTrigger):
         self.until_gone = until_gone
         self._subject += f"/{rollout}"
 
-    def go_on_from(self, bookmark: Bookmark, ti: Any) -> None:
+    def go_on_from(self, position: LogPosition, ti: Any) -> None:
         """On the worker that defers, which has had a first look."""
         saved = self._bookmark(ti)
-        saved.bookmark = bookmark
+        saved.position = position
         saved.open_wait()
 
-    async def _see_it_through(self, saved: SavedBookmark) -> Ending:
+    async def _see_it_through(self, saved: SavedPosition) -> RolloutOutcome:
         await saved.claim(opened=self._owns)
-        how = Following(self.owns_rollout, self.until_gone, bookmark=saved.bookmark)
+        how = RolloutMonitorOptions(self.owns_rollout, self.until_gone, position=saved.position)
         try:
             async with self._connect() as (cluster, namespace):
                 ref = RolloutRef(self.name, namespace, self.rollout)
-                ending = await self._show(follow(cluster, ref, how), Ending, saved)
+                ending = await self._show(monitor_rollout(cluster, ref, how), RolloutOutcome, saved)
         except KonduktorError as error:
             # As an event, so that the task raises the same error as it would without deferring.
             await saved.end_wait()
             unknown = DeploymentSummary(self.name, self.namespace or "")
-            return Ending(unknown, self.rollout, Setback.of_the_wait(error))
+            return RolloutOutcome(unknown, self.rollout, RolloutFailure.of_the_wait(error))
         await saved.close(save=True)
         return ending
 
     async def _stop(self, reason: str) -> dict[str, list[str]]:
         async with self._connect() as (cluster, namespace):
             ref = RolloutRef(self.name, namespace, self.rollout)
-            if told := await finish.withdraw(cluster, ref, reason):
+            if told := await finish.cancel(cluster, ref, reason):
                 self.log.info("%s", told)
-            await finish.clear_up(cluster, ref)
+            await finish.clean_up_after_cancel(cluster, ref)
         return {}

@@ -73,9 +73,9 @@ class JobSetFinishedTrigger(BaseEventTrigger):
 
     @classmethod
     def create_shared_stream_producer(cls, kwargs: dict[str, Any]) -> SharedStreamProducer:
-        from airflow_provider_konduktor._runtime.triggerer.finished_stream import Receipts
+        from airflow_provider_konduktor._runtime.triggerer.finished_stream import AckingProducer
 
-        return Receipts()
+        return AckingProducer()
 
     async def filter_shared_stream(self, shared_stream: AsyncIterator[Any]) -> AsyncIterator[TriggerEvent]:
         from airflow_provider_konduktor._runtime.triggerer.finished_stream import batches

@@ -5,7 +5,7 @@ from dataclasses import replace
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
 from airflow_provider_konduktor._runtime.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
@@ -15,7 +15,7 @@ from airflow_provider_konduktor._runtime.arguments import (
     chosen_ranks,
 )
 from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
-from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
 from airflow_provider_konduktor.exceptions import ClusterError
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
@@ -61,7 +61,7 @@ class JobSetTrigger(FollowingTrigger):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self.owns_job = owns_job
 
-    async def _see_it_through(self, saved: SavedBookmark) -> Outcome:
+    async def _see_it_through(self, saved: SavedPosition) -> Outcome:
         await saved.claim(opened=self.owns_job)
         outcome = saved.verdict or await self._follow(saved)
         await saved.close(save=True)
@@ -75,13 +75,15 @@ class JobSetTrigger(FollowingTrigger):
             await saved.end_wait()
         return outcome
 
-    async def _follow(self, saved: SavedBookmark) -> Outcome:
+    async def _follow(self, saved: SavedPosition) -> Outcome:
         timeouts = Timeouts(self.queue_timeout, self.startup_timeout)
-        how = Following(chosen_ranks(self.log_ranks), timeouts, bookmark=saved.bookmark, owned=self.owns_job)
+        how = JobMonitorOptions(
+            chosen_ranks(self.log_ranks), timeouts, position=saved.position, owned=self.owns_job
+        )
         try:
             async with self._connect() as (cluster, namespace):
                 return await self._show(
-                    follow(cluster, JobRef(self.name, namespace, self.uid), how), Outcome, saved
+                    monitor_job(cluster, JobRef(self.name, namespace, self.uid), how), Outcome, saved
                 )
         except ClusterError as error:
             # As an event, so that the task raises the same error as it would without deferring.
@@ -98,4 +100,6 @@ class JobSetTrigger(FollowingTrigger):
             self.log.info("Stopped %s, because %s.", ref.name, reason)
             if self.task_instance:
                 report_job(self.task_instance, await stop.usage_of(cluster, stopped), STOPPED)
-            return await lookup.parting_lines(cluster, JobRef.of(stopped), chosen_ranks(self.log_ranks))
+            return await lookup.unstreamed_last_lines(
+                cluster, JobRef.of(stopped), chosen_ranks(self.log_ranks)
+            )

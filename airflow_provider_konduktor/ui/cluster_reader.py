@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Board
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.jobs.watch.namespace_cache import NamespaceCache
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
@@ -36,10 +36,10 @@ class _Answer:
 class Line:
     """To one cluster. It lives on the reading thread, and lets go of whatever nobody has asked for lately."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: CredentialSource) -> None:
         self.cluster = Cluster(access)
-        self.cluster.patience = timings.page_retry_timeout
-        self._boards: dict[Hashable, Board] = {}
+        self.cluster.retry_timeout = timings.page_retry_timeout
+        self._boards: dict[Hashable, NamespaceCache] = {}
         self._answers: dict[Hashable, _Answer] = {}
         self._used_at: dict[Hashable, float] = {}
         self._closing = asyncio.create_task(self._close_when_idle(access))
@@ -47,10 +47,10 @@ class Line:
     def touch(self, key: Hashable = None) -> None:
         self._used_at[key] = time.monotonic()
 
-    def board(self, namespace: str) -> Board:
+    def board(self, namespace: str) -> NamespaceCache:
         self.touch(namespace)
         if namespace not in self._boards:
-            self._boards[namespace] = Board(self.cluster, namespace)
+            self._boards[namespace] = NamespaceCache(self.cluster, namespace)
         return self._boards[namespace]
 
     async def recent(self, key: tuple[object, ...], seconds: float, ask: Callable[[], Awaitable[T]]) -> T:
@@ -67,7 +67,7 @@ class Line:
         ).result()
         return found
 
-    async def _close_when_idle(self, access: Access) -> None:
+    async def _close_when_idle(self, access: CredentialSource) -> None:
         while self._used_at:
             key, oldest = min(self._used_at.items(), key=lambda each: each[1])
             if (left := oldest + timings.page_idle_timeout - time.monotonic()) > 0:
@@ -83,7 +83,7 @@ class Line:
 
 # It is given the namespace that the place means.
 Question = Callable[[Line, str, Settings], Awaitable[T]]
-_lines: dict[Access, Line] = {}
+_lines: dict[CredentialSource, Line] = {}
 # Not the API server's own loop, which must stay free for the workers' heartbeats.
 _loop = asyncio.new_event_loop()
 threading.Thread(target=_loop.run_forever, name="konduktor-ui", daemon=True).start()

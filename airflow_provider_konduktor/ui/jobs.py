@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.failure import casualties, diagnose
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose, failed_ranks
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED, FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
@@ -69,7 +69,7 @@ class Job:
 
     @property
     def rank_to_read(self) -> int:
-        failed = casualties(self.state, self.state.restarts) if self.state.phase == FAILED else []
+        failed = failed_ranks(self.state, self.state.restarts) if self.state.phase == FAILED else []
         return failed[0].rank.number if failed else min(self.ranks, default=0)
 
     @property
@@ -109,7 +109,7 @@ def _message(reason: str, message: str, state: JobState) -> str:
 def rank_status(rank: Rank) -> tuple[str, str]:
     """One of STATES, and more about it."""
     if rank.has_ended:
-        ending, report = rank.main_ending, rank.report
+        ending, report = rank.main_terminated, rank.report
         code = report.exit if report else ending.get("exitCode")
         reason = ending.get("reason") or rank.pod["status"].get("reason")
         more = [f"exit code {code}" if code else "", "" if reason in ("Completed", "Error") else reason]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import gpus_of, pod_specs
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.serving.state import DeploymentState
@@ -20,14 +20,14 @@ class Server:
             return "Stopping"
         if self.state.rolled_out:
             return "Serving" if self.state.replicas else "Scaled to 0"
-        return "Rolling out" if self.state.record.under_way else "Not ready"
+        return "Rolling out" if self.state.history.in_progress else "Not ready"
 
     @property
     def setback(self) -> str | None:
         """Why its last rollout failed, if it did."""
-        record = self.state.record
-        last = max(record.verdicts, key=lambda each: each.at, default=None)
-        return last.failure if last and not record.under_way else None
+        history = self.state.history
+        last = max(history.verdicts, key=lambda each: each.at, default=None)
+        return last.failure if last and not history.in_progress else None
 
     @property
     def gpus(self) -> int:
@@ -35,4 +35,4 @@ class Server:
 
     @property
     def created_at(self) -> float:
-        return seconds(self.state.deployment["metadata"]["creationTimestamp"])
+        return parse_time(self.state.deployment["metadata"]["creationTimestamp"])

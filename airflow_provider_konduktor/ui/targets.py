@@ -15,7 +15,7 @@ from cachetools.func import ttl_cache
 from sqlalchemy import select
 
 from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
-from airflow_provider_konduktor.links import KONDUKTOR_KEY, Target
+from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 
 RECENT_TASKS, RECENT_DAYS = 2000, 30
 
@@ -55,7 +55,7 @@ def places() -> list[Place]:
     return sorted(place for place in found if place.conn_id not in deleted)
 
 
-def target_of(dag_id: str, run_id: str, task_id: str, map_index: int) -> Target | None:
+def target_of(dag_id: str, run_id: str, task_id: str, map_index: int) -> LinkTarget | None:
     """What the task's present try follows, once it has said."""
     ids = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "map_index": map_index}
     with create_session() as session:
@@ -67,9 +67,9 @@ def settings_of(conn_id: str) -> Settings:
     return load_settings(conn_id or None)
 
 
-def _target(value: object) -> Target | None:
+def _target(value: object) -> LinkTarget | None:
     # Some of Airflow's paths encode an XCom as JSON twice.
-    return Target.in_link(value.strip('"')) if isinstance(value, str) else None
+    return LinkTarget.in_link(value.strip('"')) if isinstance(value, str) else None
 
 
 def _is_deleted(conn_id: str) -> bool:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from airflow_provider_konduktor._core.jobs.watch.cache import PODS
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor._core.kube.pool import connect
 from tests.support.proxy import kubeconfig_for
@@ -40,7 +40,9 @@ def test_it_ends_at_whichever_turn_of_the_loop_it_is_cancelled(work):
     async def turns_survived():
         async with (
             await asyncio.start_server(never_send_the_body, "127.0.0.1") as server,
-            connect(Access(kube_config=kubeconfig_for(server.sockets[0].getsockname()[1]))) as cluster,
+            connect(
+                CredentialSource(kube_config=kubeconfig_for(server.sockets[0].getsockname()[1]))
+            ) as cluster,
         ):
             await cluster.default_namespace()  # The login runs in a thread, where turns do not count.
             return [turns for turns in range(TURNS) if await survives(cluster, turns)]

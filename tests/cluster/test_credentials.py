@@ -13,7 +13,7 @@ def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_t
 
     async def scenario():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-        own = credentials.Credentials(credentials.Access(managed=hang))
+        own = credentials.Credentials(credentials.CredentialSource(managed=hang))
         try:
             errors = await asyncio.gather(*(own.get() for _ in range(20)), return_exceptions=True)
             async with asyncio.timeout(60):

@@ -64,9 +64,9 @@ def test_bad_utf8_and_a_nul_do_no_harm():
 def test_what_has_no_timestamp_is_not_the_jobs_and_is_a_complaint_only_if_it_comes_last():
     resumer = Resumer(Cursor())
     assert resumer.fresh([b"the end of a long line from before sinceTime", line(1, 0, "a")]) == ["a"]
-    assert resumer.complaint is None
+    assert resumer.kubelet_error is None
     assert resumer.fresh([b"failed to create fsnotify watcher"]) == []
-    assert resumer.complaint == "failed to create fsnotify watcher"
+    assert resumer.kubelet_error == "failed to create fsnotify watcher"
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])

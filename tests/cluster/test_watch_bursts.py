@@ -4,14 +4,14 @@ import asyncio
 from contextlib import ExitStack
 from unittest.mock import Mock
 
-from airflow_provider_konduktor._core.kube.credentials import Access
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 
 
 class SlowToAnswer(Cluster):
     def __init__(self):
-        super().__init__(Access())
+        super().__init__(CredentialSource())
         self.unanswered = self.most_unanswered = 0
         self.opened = asyncio.Semaphore(0)
 
@@ -37,7 +37,7 @@ def test_few_wait_for_the_servers_answer_at_once_and_all_are_opened():
         cluster = SlowToAnswer()
         with ExitStack() as stack:
             for number in range(400):
-                stack.enter_context(cluster.subscribe(Subject.by_name("Pod"), f"n{number}", "a", Mock()))
+                stack.enter_context(cluster.subscribe(WatchSpec.by_name("Pod"), f"n{number}", "a", Mock()))
             await asyncio.gather(*(cluster.opened.acquire() for _ in range(400)))
         await cluster.close()
         return cluster.most_unanswered

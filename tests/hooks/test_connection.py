@@ -4,7 +4,7 @@ import json
 import pytest
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._runtime.connection.settings import Settings, aload_settings, load_settings
 
@@ -31,7 +31,7 @@ def test_a_linked_kubernetes_connection_gives_the_credentials_and_ours_the_rest(
         kubernetes_conn_id=linked, namespace="ours", queue="q", image="i", image_pull_auth="a, b"
     )
     assert load(ours) == Settings(
-        Access(kube_config="text", context="c"), "ours", Defaults("i", "q"), ("a", "b")
+        CredentialSource(kube_config="text", context="c"), "ours", Defaults("i", "q"), ("a", "b")
     )
 
 
@@ -39,7 +39,7 @@ def test_a_linked_kubernetes_connection_gives_the_credentials_and_ours_the_rest(
 def test_a_kubernetes_connection_works_with_its_old_field_names_and_with_text_for_switches(load, connection):
     extra = {"extra__kubernetes__kube_config_path": "/k", "in_cluster": "False", "disable_verify_ssl": "True"}
     assert load(connection("kubernetes", **extra)) == Settings(
-        Access(kube_config_path="/k", verify_tls=False)
+        CredentialSource(kube_config_path="/k", verify_tls=False)
     )
 
 

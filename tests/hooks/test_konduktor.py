@@ -152,7 +152,7 @@ def test_a_connection_gets_nothing_from_anothers_watch_of_the_same_namespace(kub
     kube("create", "serviceaccount", "stranger")
     ref = unmanaged(kube, "job")
     allowed = start(ref, kube.config_as({"token": token}))
-    wait_until(lambda: allowed.bookmark.progress.attempt == 0, "the first to see the job")
+    wait_until(lambda: allowed.position.progress.attempt == 0, "the first to see the job")
     stranger = start(ref, kube.config_as({"token": kube("create", "token", "stranger").strip()}))
     with pytest.raises(ClusterError, match=f"serviceaccount:{kube.namespace}:stranger.* cannot list"):
         stranger.outcome()

@@ -7,10 +7,10 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.status import deadlines
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds, updated
+from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time, updated
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from sandbox.waiting import wait_until
 
 NEXT_DAY = "2100-01-01T00:00:00Z"
@@ -31,7 +31,7 @@ def state(jobset, *pods):
 
 def next_deadline(state):
     return deadlines.next_deadline(
-        state, deadlines.Timeouts(queue=100, startup=1000), time.time(), Sightings()
+        state, deadlines.Timeouts(queue=100, startup=1000), time.time(), FirstSeen()
     )
 
 
@@ -55,13 +55,13 @@ def test_a_job_whose_finished_pods_were_collected_has_no_deadline(running):
 
 def test_each_clock_counts_from_its_own_attempt(running):
     jobset, first, second = running
-    created = seconds(jobset["metadata"]["creationTimestamp"])
+    created = parse_time(jobset["metadata"]["creationTimestamp"])
     assert next_deadline(state(jobset, unplaced(first))).at == created + 100
     half_placed = state(jobset, first, unplaced(second, index=1))
     assert next_deadline(half_placed).at == half_placed.placed_at + 1000
     jobset["status"] = {"restarts": 1}
     assert next_deadline(state(jobset)) is None
-    assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == seconds(NEXT_DAY) + 100
+    assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == parse_time(NEXT_DAY) + 100
 
 
 def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it(running):
@@ -97,4 +97,4 @@ def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):
     jobset["status"] = {
         "conditions": [{"type": "Suspended", "status": "False", "lastTransitionTime": NEXT_DAY}]
     }
-    assert next_deadline(state(jobset, done, unplaced(done, index=2))).at == seconds(NEXT_DAY) + 100
+    assert next_deadline(state(jobset, done, unplaced(done, index=2))).at == parse_time(NEXT_DAY) + 100

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_provider_konduktor._core.pods.gpu_faults import fault_in, told_of
+from airflow_provider_konduktor._core.pods.gpu_faults import describe_faults, fault_in
 from tests.support.nodes import OFF_THE_BUS, XID_13, XID_48, XID_79
 
 XID, SXID = "[ 912.3] NVRM: Xid (PCI:0018:01:00): ", "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): "
@@ -66,9 +66,13 @@ def test_another_line_is_no_fault(line):
 
 
 def test_a_hardware_fault_is_named_before_an_applications_and_an_ordinary_error_is_neither():
-    assert told_of([XID_13, XID_79]) == f"Its log shows a GPU fault, so suspect the node: {OFF_THE_BUS}."
-    assert told_of([XID_13]).startswith("Its log shows Xid 13 on 0000:cb:00, for which NVIDIA only asks")
-    assert told_of(["CUDA out of memory", "CUDA error: invalid device ordinal"]) == ""
+    assert (
+        describe_faults([XID_13, XID_79]) == f"Its log shows a GPU fault, so suspect the node: {OFF_THE_BUS}."
+    )
+    assert describe_faults([XID_13]).startswith(
+        "Its log shows Xid 13 on 0000:cb:00, for which NVIDIA only asks"
+    )
+    assert describe_faults(["CUDA out of memory", "CUDA error: invalid device ordinal"]) == ""
 
 
 def test_a_diagnosis_names_a_gpu_fault_from_before_the_last_lines(launch):

@@ -7,11 +7,11 @@ import pytest
 
 from airflow_provider_konduktor import JobFailed
 from airflow_provider_konduktor._core.jobs.status import deadlines
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.manifests.conventions import POD_INDEX
 from airflow_provider_konduktor._core.monitor.events import Output
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_config, pod_of
 
@@ -37,7 +37,7 @@ def state(jobset, *pods):
 
 def deadline(state):
     found = deadlines.next_deadline(
-        state, deadlines.Timeouts(queue=100, startup=1000), time.time(), Sightings()
+        state, deadlines.Timeouts(queue=100, startup=1000), time.time(), FirstSeen()
     )
     return found and (found.failure.kind, found.at)
 
@@ -56,15 +56,15 @@ def in_stages(jobset):
 
 def test_a_replacement_gets_timeouts_of_its_own(recorded):
     jobset, driver, first, second = recorded
-    assert deadline(state(jobset, driver, first, later(second))) == ("StartupError", seconds(LATER) + 1000)
-    assert deadline(state(jobset, later(second))) == ("QueueTimeout", seconds(LATER) + 100)
+    assert deadline(state(jobset, driver, first, later(second))) == ("StartupError", parse_time(LATER) + 1000)
+    assert deadline(state(jobset, later(second))) == ("QueueTimeout", parse_time(LATER) + 100)
 
 
 def test_a_pod_that_failed_before_a_suspension_does_not_date_the_run_after_it(recorded):
     jobset, driver, *_ = recorded
     driver["status"]["phase"] = "Failed"
     jobset["status"] = {"conditions": [{"type": "Suspended", "status": "False", "lastTransitionTime": LATER}]}
-    assert deadline(state(jobset, driver, later(driver))) == ("QueueTimeout", seconds(LATER) + 100)
+    assert deadline(state(jobset, driver, later(driver))) == ("QueueTimeout", parse_time(LATER) + 100)
 
 
 def test_in_a_job_that_is_not_indexed_a_replacement_takes_the_lost_pods_rank(recorded):
@@ -78,7 +78,7 @@ def test_in_a_job_that_is_not_indexed_a_replacement_takes_the_lost_pods_rank(rec
     second["metadata"]["deletionTimestamp"] = second["metadata"]["creationTimestamp"]
     found = state(jobset, driver, first, second, replacement)
     assert {rank.uid: rank.number for rank in found.ranks}["later"] == 2
-    assert (found.phase, found.is_coming_down, deadline(found)) == ("Running", False, None)
+    assert (found.phase, found.is_stopping, deadline(found)) == ("Running", False, None)
     driver["status"]["phase"] = "Failed"
     assert deadline(state(jobset, driver, first, second, replacement)) is None
 

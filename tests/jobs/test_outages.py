@@ -12,9 +12,9 @@ from aiohttp import web
 from airflow_provider_konduktor import ClusterError, KonduktorHook
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.watch.cache import JobView
+from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube import errors
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.monitor.events import Progress
 from airflow_provider_konduktor._core.timings import timings
@@ -188,8 +188,8 @@ def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
     pending["metadata"] = pod["metadata"] | {"resourceVersion": suspended["metadata"]["resourceVersion"]}
 
     async def replay():
-        async with connect(Access(kube_config_path=str(kube.account.kubeconfig))) as cluster:
-            view = JobView(cluster, JobRef.of(suspended), asyncio.Event())
+        async with connect(CredentialSource(kube_config_path=str(kube.account.kubeconfig))) as cluster:
+            view = JobCache(cluster, JobRef.of(suspended), asyncio.Event())
             await view.refresh_jobset()
             await view.refresh_pods()
             view.seen("JobSet", suspended, gone=False)

@@ -123,7 +123,7 @@ def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come
             job.shell(0, f"touch /konduktor/output/{number}")
             followers[-1].wait_for_line((number + 1) * part - 1)
             if number == 1:
-                followers.append(start(job.ref, bookmark=followers[0].leave(), **how))
+                followers.append(start(job.ref, position=followers[0].leave(), **how))
             # One that came in the middle of the part may have left too little for another.
             wait_until(lambda: not rotation_is_due(job), "a rotation", every=1)
         _, peak = tracemalloc.get_traced_memory()
@@ -140,11 +140,11 @@ def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_
     first, live = (start(job.ref, ranks={0}) for _ in range(2))
     for follower in (first, live):
         follower.wait_for_line("0")
-    bookmark = first.leave()
+    position = first.leave()
     job.shell(0, "touch /konduktor/output/fill")
     wait_until(lambda: len(log_files(job)) > 1, "a rotation")
     job.shell(0, "sleep 6; touch /konduktor/output/go")
-    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"bookmark": bookmark}, {}))
+    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"bookmark": position}, {}))
     for follower, words in (
         (resumed, "was rotated while it was not being read"),
         (late, "If the node has rotated"),
@@ -160,8 +160,8 @@ def test_a_new_follower_repeats_no_line_and_no_note(launch, start):
     job = launch(f"seq 3; {HOLD}; echo 4")
     first = start(job.ref, ranks={0})
     first.wait_for_line("3")
-    first.wait_for(lambda: first.bookmark.progress.said == ("running 0",), "the note that it runs")
-    second = start(job.ref, ranks={0}, bookmark=first.leave())
+    first.wait_for(lambda: first.position.progress.said == ("running 0",), "the note that it runs")
+    second = start(job.ref, ranks={0}, position=first.leave())
     second.wait_for(lambda: second.events, "a first look")
     job.release(0)
     assert second.outcome().last_lines == {"rank 0": ["1", "2", "3", "4"]}
@@ -190,10 +190,10 @@ def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
     )
     first = start(job.ref, ranks={0})
     first.wait_for_line("attempt 0")
-    bookmark = first.leave()
+    position = first.leave()
     job.release(0)
     job.release(0, attempt=1)
-    resumed, late = start(job.ref, ranks={0}, bookmark=bookmark), start(job.ref, ranks={0})
+    resumed, late = start(job.ref, ranks={0}, position=position), start(job.ref, ranks={0})
     assert [each.outcome().job.restarts for each in (resumed, late)] == [1, 1]
     assert resumed.lines() == late.lines() == ["attempt 1"]
     assert resumed.notes("A pod of rank 0 went while nobody followed it")
@@ -207,10 +207,10 @@ def test_a_single_look_ends_though_the_pod_of_its_bookmark_has_gone_and_nothing_
     job = launch("echo started; sleep 999")
     first = start(job.ref, ranks={0})
     first.wait_for_line("started")
-    bookmark = first.leave()
+    position = first.leave()
     kube.patch("jobset", job.name, {"spec": {"suspend": True}})
     wait_until(lambda: not kube.get("pods"), "its pod to go")
-    look = start(job.ref, ranks={0}, bookmark=bookmark, seconds=0)
+    look = start(job.ref, ranks={0}, position=position, seconds=0)
     look.wait_for(look.future.done, "the look to end")
     assert look.notes("A pod of rank 0 went while nobody followed it")
 

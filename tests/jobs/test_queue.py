@@ -8,11 +8,11 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.reporter import Narrator
+from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
 from airflow_provider_konduktor._core.monitor.events import Note, Progress
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD
@@ -33,7 +33,7 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
 ):
     monkeypatch.setattr(timings, "first_wait_reminder", 2)
     earlier = launch("true", **queue.keys())
-    created = seconds(
+    created = parse_time(
         wait_until(lambda: queue.workload(earlier.ref), "a Workload")["metadata"]["creationTimestamp"]
     )
     wait_until(lambda: time.time() > created + 1, "the next second")
@@ -62,7 +62,7 @@ def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_othe
     first = launch("true", **queue.keys())
     start(first.ref).wait_for_note("Kueue has not admitted it: ")
     refused = queue.workload(first.ref)["metadata"]
-    wait_until(lambda: time.time() > seconds(refused["creationTimestamp"]) + 1, "the next second")
+    wait_until(lambda: time.time() > parse_time(refused["creationTimestamp"]) + 1, "the next second")
     twin = start(launch("echo another command", **queue.keys()).ref)
     larger = start(launch("true", num_nodes=2, **queue.keys()).ref)
     assert twin.wait_for_note("Kueue has not admitted it: ").endswith(
@@ -148,7 +148,7 @@ BUSY = "insufficient unused quota for {} in flavor {}, 4 more needed"
 def test_a_request_is_hopeless_only_if_no_flavor_could_ever_take_it(reasons, hopeless):
     message = "couldn't assign flavors to pod set workers: " + ", ".join(reasons)
     waiting = {"type": "QuotaReserved", "status": "False", "message": message}
-    assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).is_hopeless is hopeless
+    assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).can_never_fit is hopeless
 
 
 def test_a_priority_class_that_does_not_exist_is_suspected(launch, queue, start):
@@ -243,13 +243,13 @@ def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue,
     """On real objects, changed to the two states that Kueue has been seen to stick in."""
     [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
     workload["metadata"]["creationTimestamp"] = jobset["metadata"]["creationTimestamp"]
-    created = seconds(jobset["metadata"]["creationTimestamp"])
+    created = parse_time(jobset["metadata"]["creationTimestamp"])
     jobset["spec"]["suspend"], jobset["status"] = True, {}
 
     def deadline(workload):
         state = JobState(jobset, (), workloads=[workload])
         assert state.phase == "Suspended"
-        return next_deadline(state, Timeouts(queue=100), created, Sightings())
+        return next_deadline(state, Timeouts(queue=100), created, FirstSeen())
 
     assert deadline(workload).at == created + 100
     assert "Kueue has admitted it, but has not resumed the JobSet." in deadline(workload).failure.summary
@@ -265,8 +265,8 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker
     [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
     jobset["spec"]["suspend"], jobset["status"] = True, {}
     state = JobState(jobset, (), workloads=[workload])
-    narrator = Narrator(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
-    began = seconds(workload["metadata"]["creationTimestamp"])
+    narrator = JobReporter(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
+    began = parse_time(workload["metadata"]["creationTimestamp"])
     for wait in (0, timings.first_wait_reminder):
         narrator.tell_of_state(state, began + wait)
     cause = "Kueue has admitted it, but has not resumed the JobSet."
@@ -274,7 +274,7 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker
         f"Kueue has admitted it from the queue {queue.name}.",
         f"Still waiting after 2m00s. {cause}",
     ]
-    summary = next_deadline(state, Timeouts(queue=100), began, Sightings()).failure.summary
+    summary = next_deadline(state, Timeouts(queue=100), began, FirstSeen()).failure.summary
     assert summary.endswith(f"(100 s). {cause}")
 
 
@@ -285,8 +285,8 @@ def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(k
     jobset["status"]["conditions"] = [{"type": "Suspended", "status": "True", "lastTransitionTime": next_day}]
     state = JobState(jobset, [(pod, True)], workloads=[workload])
     assert (
-        next_deadline(state, Timeouts(queue=100), seconds(next_day), Sightings()).at
-        == seconds(next_day) + 100
+        next_deadline(state, Timeouts(queue=100), parse_time(next_day), FirstSeen()).at
+        == parse_time(next_day) + 100
     )
 
 
@@ -295,6 +295,6 @@ def test_a_job_that_has_waited_long_outlasts_a_queue_that_is_briefly_gone(launch
     workload = wait_until(
         lambda: (found := queue.workload(job.ref)) and Workload(found).refusal and found, "Kueue's answer"
     )
-    state, seen = JobState(kube.get("jobsets")[0], (), workloads=[workload]), Sightings()
+    state, seen = JobState(kube.get("jobsets")[0], (), workloads=[workload]), FirstSeen()
     later = time.time() + 36000
     assert [next_deadline(state, Timeouts(), later + wait, seen).at for wait in (0, 60)] == [later + 900] * 2

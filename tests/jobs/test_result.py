@@ -4,11 +4,11 @@ import hashlib
 import pytest
 
 from airflow_provider_konduktor._core.pods.result import FRAME, read_result
-from airflow_provider_konduktor._core.pods.termination_message import Report
+from airflow_provider_konduktor._core.pods.termination_message import TerminationMessage
 
 
 def inline(text):
-    return Report.parse('{"exit":0,"step":"run","how":"ended","first":"","value":' + text + "}")
+    return TerminationMessage.parse('{"exit":0,"step":"run","how":"ended","first":"","value":' + text + "}")
 
 
 def test_nan_and_infinities_become_none_and_that_is_said():
@@ -43,7 +43,7 @@ def test_a_result_that_airflow_could_not_store_is_refused(text, cause):
 
 def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
     data = b'{"a": "' + b"x" * 100 + b'"}'
-    report = Report(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
+    report = TerminationMessage(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
     first, second = (FRAME + part for part in base64.encodebytes(data).decode().split())
     assert read_result(report, ["no line feed" + first, "a daemon's line", second]) == (
         {"a": "x" * 100},
@@ -55,7 +55,7 @@ def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
 
 @pytest.mark.parametrize("message", ["", "Traceback", "[1]", '{"exit": 1}', "7"])
 def test_someone_elses_termination_message_is_not_a_report(message):
-    assert Report.parse(message) is None
+    assert TerminationMessage.parse(message) is None
 
 
 def framed(data):
@@ -64,12 +64,12 @@ def framed(data):
 
 def test_a_whole_copy_is_found_beside_one_that_a_rotation_cut():
     data = b'"' + b"x" * 3000 + b'"'
-    report = Report(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
+    report = TerminationMessage(0, "run", "ended", sha256=hashlib.sha256(data).hexdigest())
     assert read_result(report, framed(data)[20:] + framed(data))[0] == "x" * 3000
 
 
 def test_a_termination_message_that_was_cut_gives_way_to_the_log():
     data = b"1" * 18
     head = f'{{"exit":0,"step":"run","how":"ended","sha256":"{hashlib.sha256(data).hexdigest()}","value":'
-    assert read_result(Report.parse(head + "1" * 9), framed(data))[0] == int(data)
-    assert read_result(Report.parse(head + data.decode() + "\n}"), [])[0] == int(data)
+    assert read_result(TerminationMessage.parse(head + "1" * 9), framed(data))[0] == int(data)
+    assert read_result(TerminationMessage.parse(head + data.decode() + "\n}"), [])[0] == int(data)

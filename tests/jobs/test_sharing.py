@@ -9,11 +9,11 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.actions import stop
 from airflow_provider_konduktor._core.jobs.status import kueue as queue_module
-from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Lines, Workload
-from airflow_provider_konduktor._core.jobs.watch.cache import WORKLOADS, JobView
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, Workload
+from airflow_provider_konduktor._core.jobs.watch.cache import WORKLOADS, JobCache
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
 from airflow_provider_konduktor._core.kube import informer
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.monitor.events import Output, Progress
 from airflow_provider_konduktor._core.timings import timings
@@ -27,13 +27,13 @@ from tests.support.proxy import is_log
 @pytest.fixture
 def received(monkeypatch):
     """Every object that the server sends to a watch."""
-    items, compact = [], informer.SharedWatch._compact
+    items, compact = [], informer.Informer._compact
 
     def noting(self, item):
         items.append(kept := compact(self, item))
         return kept
 
-    monkeypatch.setattr(informer.SharedWatch, "_compact", noting)
+    monkeypatch.setattr(informer.Informer, "_compact", noting)
     return items
 
 
@@ -70,8 +70,8 @@ def test_a_late_waiter_sees_the_present_state(kube, start):
 def test_a_waiter_that_takes_no_more_events_holds_up_no_other(launch, kube, proxy, start):
     async def stop_listening():
         async with (
-            connect(Access(kube_config=proxy.config)) as cluster,
-            aclosing(follow(cluster, talker.ref, Following({0}))) as events,
+            connect(CredentialSource(kube_config=proxy.config)) as cluster,
+            aclosing(monitor_job(cluster, talker.ref, JobMonitorOptions({0}))) as events,
         ):
             while not (isinstance(event := await anext(events), Output) and event.lines):
                 pass
@@ -96,9 +96,9 @@ def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, 
         usual(self, kind, item, gone)
 
     failing, other = (start(unmanaged(kube, name)) for name in ("failing", "other"))
-    wait_until(lambda: all(each.bookmark.progress.attempt == 0 for each in (failing, other)), "both to look")
-    usual = JobView.seen
-    monkeypatch.setattr(JobView, "seen", seen)
+    wait_until(lambda: all(each.position.progress.attempt == 0 for each in (failing, other)), "both to look")
+    usual = JobCache.seen
+    monkeypatch.setattr(JobCache, "seen", seen)
     complete(kube, "failing")
     with pytest.raises(ZeroDivisionError):
         failing.outcome()
@@ -108,7 +108,7 @@ def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, 
 
 def test_300_open_log_streams_leave_a_delete_its_connection(launch, kube, proxy, start):
     async def delete():
-        async with connect(Access(kube_config=proxy.config)) as cluster:
+        async with connect(CredentialSource(kube_config=proxy.config)) as cluster:
             assert cluster.users == 301
             await stop.delete(cluster, doomed)
 
@@ -153,7 +153,7 @@ def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, star
     held = {"kubernetes": {"jobset_config": {"spec": {"managedBy": "example.com/nobody"}}}}
     jobs = [launch("true", envs={"RATE": str(rate)}, config=held) for rate in range(5)]
     follower = start(jobs[0].ref)
-    wait_until(lambda: follower.bookmark.progress.attempt == 0, "the list")
+    wait_until(lambda: follower.position.progress.attempt == 0, "the list")
     stored = kube.get("jobsets")
     for each in stored:
         del each["metadata"]["managedFields"]
@@ -172,7 +172,7 @@ def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, star
 )
 def test_sharing_parts_changes_neither_object(new, model):
     before = json.dumps([new, model], sort_keys=True)
-    assert json.dumps([informer.sharing(new, model), model], sort_keys=True) == before
+    assert json.dumps([informer.reuse_equal_parts(new, model), model], sort_keys=True) == before
 
 
 def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(monkeypatch):
@@ -182,15 +182,15 @@ def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(mon
         return {"metadata": about, "spec": {"queueName": "main", "priority": priority}}
 
     def places():
-        return [shared.digest(Lines).ahead_of(Workload(item)) for item in items]
+        return [shared.digest(QueuePositions).ahead_of(Workload(item)) for item in items]
 
     shared, items = (
-        informer.SharedWatch(None, WORKLOADS, "space"),
+        informer.Informer(None, WORKLOADS, "space"),
         [workload(number) for number in range(1000)],
     )
     for item in reversed(items):
         shared._publish(item, gone=False)
-    monkeypatch.setattr(queue_module, "seconds", counted := Mock(wraps=queue_module.seconds))
+    monkeypatch.setattr(queue_module, "parse_time", counted := Mock(wraps=queue_module.parse_time))
     assert places() == list(range(1000))
     assert counted.call_count < 15 * 1000
     shared._publish(workload(1000, priority=1), gone=False)

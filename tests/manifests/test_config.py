@@ -35,7 +35,7 @@ def config_file(tmp_path, monkeypatch):
 def planned(connection):
     def planned(spec, envs=None, overrides=None, **extra):
         settings = load_settings(connection(**extra))
-        return plan_of(spec, envs, overrides, None, settings.site(), settings.defaults)
+        return plan_of(spec, envs, overrides, None, settings.installation(), settings.defaults)
 
     return planned
 

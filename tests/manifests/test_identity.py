@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_provider_konduktor._core.manifests.identity import Identity, job_name, label_value
-from airflow_provider_konduktor._core.manifests.pod import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from tests.support.jobs import task
@@ -42,7 +42,9 @@ def test_ids_that_a_label_cannot_hold_stay_distinct():
 
 
 def longest(kube, **keys):
-    plan = plan_of(task("true", name=LONGEST["task-id"], **keys), None, None, None, Site(), Defaults())
+    plan = plan_of(
+        task("true", name=LONGEST["task-id"], **keys), None, None, None, InstallationSettings(), Defaults()
+    )
     return plan.draft(plan.identity("token", kube.namespace, LONGEST)).objects
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from airflow_provider_konduktor import JobFailed, JobTimeout, KonduktorHook, SpecError, StartupError, render
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.layout import PROJECT
 from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_of
@@ -186,7 +186,7 @@ def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monk
     driver.release(0)
     outcome = follower.outcome()
     assert type(outcome.failure.error()) is StartupError
-    first, *later = sorted(seconds(pod["metadata"]["creationTimestamp"]) for pod in kube.get("pods"))
+    first, *later = sorted(parse_time(pod["metadata"]["creationTimestamp"]) for pod in kube.get("pods"))
     assert "within startup_timeout (5 s)" in outcome.failure.summary
     assert outcome.job.run_seconds + outcome.job.queued_seconds >= later[0] - first + 5
 

@@ -10,7 +10,7 @@ from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.execution_time.task_runner import _serialize_rendered_fields
 
 from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator
-from airflow_provider_konduktor._runtime.connection.secret_values import hide
+from airflow_provider_konduktor._runtime.connection.secret_values import mask_value
 from tests.support.jobs import driver_and_workers, pod_config, pod_of, task
 from tests.support.servers import server
 
@@ -79,7 +79,7 @@ def test_a_typed_secret_of_several_lines_is_hidden_in_yaml_text():
 def test_airflow_gets_no_more_patterns_for_a_secret_of_many_lines():
     def added(lines):
         before = len(_secrets_masker().patterns)
-        hide("\n".join(uuid.uuid4().hex for _ in range(lines)))
+        mask_value("\n".join(uuid.uuid4().hex for _ in range(lines)))
         return len(_secrets_masker().patterns) - before
 
     assert 0 < added(2000) == added(2)

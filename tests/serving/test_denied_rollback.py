@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor._core.serving.history import Record
-from airflow_provider_konduktor._core.serving.outcome import Ending
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
+from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.proxy import status
 from tests.support.servers import CRASH, Site
@@ -22,13 +22,13 @@ def test_it_is_the_same_error_on_a_worker_and_deferred_and_gives_the_rollouts_ca
         if "fieldManager" in request.query
         else None
     )
-    rollout = Record.of(site.deployment()).under_way.id
+    rollout = RolloutHistory.of(site.deployment()).in_progress.id
     trigger = DeploymentTrigger("web", kube.namespace, site.conn_id, rollout=rollout)
 
     async def event():
         return (await anext(trigger.run())).payload
 
-    deferred = Ending.from_json(asyncio.run(event())).failure.error()
+    deferred = RolloutOutcome.from_json(asyncio.run(event())).failure.error()
     task.arguments["wait_for_completion"] = True
     with pytest.raises(SpecError) as on_a_worker:
         task.run()

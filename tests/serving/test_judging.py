@@ -4,25 +4,25 @@ import pytest
 
 from airflow_provider_konduktor import SpecError
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import waits_of
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.serving import service_check
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
-from airflow_provider_konduktor._core.serving.history import Record, Rollout, Terms
+from airflow_provider_konduktor._core.serving.history import Rollout, RolloutHistory, RolloutPolicy
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, template_digest
 from tests.support.servers import manifest, service
 
 
 @pytest.mark.parametrize(("min_ready", "due"), [(0, 1060), (300, 1360)])
 def test_the_time_that_a_pod_must_stay_ready_is_not_taken_from_startup_timeout(min_ready, due):
-    rollout, deployment = Rollout(id="a", terms=Terms(timeout=60), started_at=1000), manifest("one")
-    deployment["metadata"] |= {"generation": 1, "annotations": Record(new=rollout).annotation}
+    rollout, deployment = Rollout(id="a", terms=RolloutPolicy(timeout=60), started_at=1000), manifest("one")
+    deployment["metadata"] |= {"generation": 1, "annotations": RolloutHistory(new=rollout).annotation}
     deployment["spec"]["minReadySeconds"] = min_ready
-    assert Diagnosis(DeploymentState(deployment), []).next_fault(rollout, Sightings(), 1001).at == due
+    assert Diagnosis(DeploymentState(deployment), []).next_fault(rollout, FirstSeen(), 1001).at == due
 
 
 def test_pods_that_were_ready_in_time_do_not_fail_for_a_slow_controller():
-    rollout, deployment = Rollout(id="a", terms=Terms(timeout=1), started_at=1000), manifest("one")
-    deployment["metadata"] |= {"generation": 2, "annotations": Record(new=rollout).annotation}
+    rollout, deployment = Rollout(id="a", terms=RolloutPolicy(timeout=1), started_at=1000), manifest("one")
+    deployment["metadata"] |= {"generation": 2, "annotations": RolloutHistory(new=rollout).annotation}
     replica_set = {"metadata": {"uid": "set"}, "spec": deployment["spec"]}
     then = "1970-01-01T00:00:00Z"
     pod = {
@@ -30,7 +30,7 @@ def test_pods_that_were_ready_in_time_do_not_fail_for_a_slow_controller():
         "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": then}]},
     }
     state = DeploymentState(deployment, [replica_set], [pod])
-    assert Diagnosis(state, []).next_fault(rollout, Sightings(), 1002).at == 1091
+    assert Diagnosis(state, []).next_fault(rollout, FirstSeen(), 1002).at == 1091
 
 
 def routed(before, after, old_port=8000, new_app="web"):
@@ -69,7 +69,7 @@ def test_a_service_that_would_leave_a_working_port_for_an_unknown_one_is_refused
 def test_only_this_rollouts_completion_counts(completed, same_template, at, has_served):
     deployment = manifest("one")
     rollout = Rollout(id="a", started_at=1000, replaces=template_digest(deployment) if same_template else "x")
-    deployment["metadata"] |= {"generation": 1, "annotations": Record(new=rollout).annotation}
+    deployment["metadata"] |= {"generation": 1, "annotations": RolloutHistory(new=rollout).annotation}
     progress = {
         "type": "Progressing",
         "reason": "NewReplicaSetAvailable",

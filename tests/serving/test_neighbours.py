@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import RolloutFailed, SpecError
-from airflow_provider_konduktor._core.jobs.actions.orphans import holdings
+from airflow_provider_konduktor._core.jobs.actions.orphans import find_job_resources
 from airflow_provider_konduktor._core.manifests.metadata import LAST_APPLIED
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
@@ -115,7 +115,7 @@ def test_another_airflow_is_refused_and_cleanup_leaves_a_server_alone(site, monk
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__INSTALLATION_ID", "staging")
     site.deploy("one")
     with open_session(load_settings(site.conn_id)) as session:
-        assert session.call(holdings, site.kube.namespace, "staging") == ([], [])
+        assert session.call(find_job_resources, site.kube.namespace, "staging") == ([], [])
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__INSTALLATION_ID", "production")
     with pytest.raises(SpecError, match="another Airflow, whose installation_id is staging"):
         site.deploy("two")

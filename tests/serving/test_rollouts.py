@@ -245,7 +245,7 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
         nodes = [Machine({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
-        monkeypatch.setattr(build, "survey", AsyncMock(return_value=Inventory(nodes)))
+        monkeypatch.setattr(build, "read_inventory", AsyncMock(return_value=Inventory(nodes)))
         # A count of none needs no such node.
         serving = {"autoscaler": "external"}
         site.deploy(version, serving=serving, keys={"accelerators": "H100:1"})

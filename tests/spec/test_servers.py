@@ -4,7 +4,11 @@ import pytest
 import yaml
 
 from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError, render
-from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata, compare, doubts
+from airflow_provider_konduktor._core.serving.only_if_better import (
+    checked_metadata,
+    compare,
+    comparison_warnings,
+)
 from tests.support.jobs import driver_and_workers, task
 from tests.support.servers import manifest, server, service
 
@@ -161,9 +165,9 @@ def test_a_goal_is_checked_as_the_dag_is_parsed():
 
 def test_a_score_that_is_dropped_or_cannot_be_compared_is_warned_of():
     goals = {"accuracy": "higher"}
-    assert not [*doubts({"accuracy": 1}, {"accuracy": 0.8, "note": "text"}, goals)]
-    assert "metadata lacks accuracy" in next(doubts({}, {"accuracy": 0.8}, {}))
-    assert "accuracy is not compared" in next(doubts({"accuracy": 0.1}, {}, goals))
+    assert not [*comparison_warnings({"accuracy": 1}, {"accuracy": 0.8, "note": "text"}, goals)]
+    assert "metadata lacks accuracy" in next(comparison_warnings({}, {"accuracy": 0.8}, {}))
+    assert "accuracy is not compared" in next(comparison_warnings({"accuracy": 0.1}, {}, goals))
     assert compare({"accuracy": 0.1}, {}, goals) == (True, "")
 
 

@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.manifests.remote_access import _key_pair
 from airflow_provider_konduktor._core.spec.files import Repository
 from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.storage.git import GitLogin, clone
-from airflow_provider_konduktor._core.storage.local_files import Carrier, Shipment
+from airflow_provider_konduktor._core.storage.local_files import LocalFiles, UploadContext
 from sandbox import images
 from tests.support.jobs import HOLD, task
 from tests.support.web import serving
@@ -136,13 +136,13 @@ def test_a_repair_has_the_jobs_own_commit_and_writes_to_no_mount(origin, tmp_pat
         file_mounts={"/m": {"name": "b", "store": "s3", "source": "seed"}},
         config={"kubernetes": {"privileged_mounts": True}},
     )
-    shipment, first, store = (
-        Shipment(load_spec(spec, folder=tmp_path), None),
+    local_files, first, store = (
+        LocalFiles(load_spec(spec, folder=tmp_path), None),
         git(origin, "rev-parse", "1.10^{}"),
         Mock(),
     )
-    shipment.limit_to_repair(first)
-    assert shipment.send(Carrier(store, Mock())).commit == first
+    local_files.limit_to_repair(first)
+    assert local_files.send(UploadContext(store, Mock())).commit == first
     store.assert_not_called()
 
 

@@ -13,7 +13,7 @@ from airflow_provider_konduktor import SpecError, StorageError
 from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.storage import store
 from airflow_provider_konduktor._core.storage.archive import Source
-from airflow_provider_konduktor._core.storage.local_files import Shipment
+from airflow_provider_konduktor._core.storage.local_files import LocalFiles
 from airflow_provider_konduktor._core.timings import timings
 from benchmarks import upload
 from sandbox.layout import PROJECT
@@ -27,7 +27,9 @@ def pack(tmp_path):
         (tmp_path / "tasks" / "t.yaml").write_text(
             f"run: a\n{key.format(workdir)}\nresources: {{image_id: a}}\n"
         )
-        [archive] = Shipment(load_spec("tasks/t.yaml", folder=tmp_path), allowed).preview().archives.values()
+        [archive] = (
+            LocalFiles(load_spec("tasks/t.yaml", folder=tmp_path), allowed).preview().archives.values()
+        )
         with tarfile.open(fileobj=io.BytesIO(archive.packed)) as tar:
             return {entry.name: entry for entry in tar}
 
@@ -144,8 +146,8 @@ def test_an_ignore_file_that_is_not_read_is_named(tmp_path, place):
     (tmp_path / "code/sub").mkdir(parents=True)
     (file := tmp_path / place / ".konduktorignore").touch()
     loaded = load_spec({"run": "a", "workdir": "code", "resources": {"image_id": "a"}}, folder=tmp_path)
-    assert Shipment(loaded, None).notes == [
+    assert LocalFiles(loaded, None).notes == [
         f"{file} is not read for the workdir, which has no such file at its top."
     ]
     (tmp_path / "code/.konduktorignore").touch()
-    assert Shipment(loaded, None).notes == []
+    assert LocalFiles(loaded, None).notes == []

@@ -5,10 +5,10 @@ from contextlib import aclosing, contextmanager
 from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
-from airflow_provider_konduktor._core.kube.credentials import Access
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
-from airflow_provider_konduktor._core.monitor.events import Bookmark, Note, Output
+from airflow_provider_konduktor._core.monitor.events import LogPosition, Note, Output
 from sandbox.waiting import wait_until
 from tests.support.jobs import driver_and_workers
 
@@ -18,18 +18,18 @@ NOBODY = "example.com/nobody"
 class Follower:
     def __init__(self, keep):
         self.events = []
-        self.bookmark = Bookmark()
+        self.position = LogPosition()
         self.future = None
         self._keep = keep
 
     async def run(self, config, ref, how):
         async with (
-            connect(Access(kube_config=config)) as cluster,
-            aclosing(follow(cluster, ref, how)) as events,
+            connect(CredentialSource(kube_config=config)) as cluster,
+            aclosing(monitor_job(cluster, ref, how)) as events,
         ):
             async for event in events:
                 self.events.append(self._keep(event))
-                self.bookmark.advance(event)
+                self.position.advance(event)
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -67,7 +67,7 @@ class Follower:
     def leave(self):
         """Stop following. Returns the bookmark as a later follower would get it."""
         self.future.cancel()
-        return Bookmark.from_json(self.portal.call(self.bookmark.to_json))
+        return LogPosition.from_json(self.portal.call(self.position.to_json))
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def followers(default_config):
     def start(ref, config=default_config, keep=lambda event: event, **how):
         started.append(follower := Follower(keep))
         follower.portal = portal
-        follower.future = portal.start_task_soon(follower.run, config, ref, Following(**how))
+        follower.future = portal.start_task_soon(follower.run, config, ref, JobMonitorOptions(**how))
         return follower
 
     with start_blocking_portal() as portal:

@@ -10,7 +10,7 @@ from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 from yarl import URL
 
-from airflow_provider_konduktor._core.kube.credentials import Access, Credentials
+from airflow_provider_konduktor._core.kube.credentials import Credentials, CredentialSource
 
 
 class Proxy:
@@ -61,7 +61,9 @@ class Proxy:
         return [each.path.rpartition("/")[2] for each in self._open(is_watch) if id(each) in self._closing]
 
     async def start(self, tls):
-        self._login, self._proof = await Credentials(Access(kube_config_path=str(self._kubeconfig))).get()
+        self._login, self._proof = await Credentials(
+            CredentialSource(kube_config_path=str(self._kubeconfig))
+        ).get()
         self._session = aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=0)
         )

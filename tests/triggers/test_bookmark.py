@@ -14,8 +14,8 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import saved_position
 from airflow_provider_konduktor._runtime.triggerer.saved_position import (
     HELD_UP_NOTICE,
-    Displaced,
-    SavedBookmark,
+    LeaseLost,
+    SavedPosition,
 )
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
@@ -44,7 +44,7 @@ def clock(monkeypatch):
 
 async def showing(count, log=None):
     saved, line = (
-        SavedBookmark(TI, "job", log or Mock()),
+        SavedPosition(TI, "job", log or Mock()),
         Output("rank 0", ["line"], "log", Cursor("stamp", count)),
     )
     await saved.claim()
@@ -59,7 +59,7 @@ def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successor
         clock.now += 30
         successor = await showing(2)
         await successor.close(save=True)
-        with suppress(Displaced):
+        with suppress(LeaseLost):
             await stalled.close(save=True)
         return successor._holder
 
@@ -74,7 +74,7 @@ def test_a_triggerer_that_stalls_between_lines_prints_no_more(xcom, clock):
         await showing(2)
         await stalled.before_showing(LINE)
 
-    with pytest.raises(Displaced):
+    with pytest.raises(LeaseLost):
         asyncio.run(scenario())
 
 

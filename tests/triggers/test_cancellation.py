@@ -7,10 +7,10 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
-from airflow_provider_konduktor._airflow.cancellation import keeping_the_reason
+from airflow_provider_konduktor._airflow.cancellation import preserving_cancel_message
 from airflow_provider_konduktor._core.monitor.events import Output
 from airflow_provider_konduktor._runtime.triggerer import stop_handler
-from airflow_provider_konduktor._runtime.triggerer.saved_position import Displaced, SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import LeaseLost, SavedPosition
 from tests.support.jobs import HOLD
 
 REASON = "taken away"
@@ -25,7 +25,7 @@ def cancel_after(turns, task, reason=REASON):
 
 async def displace(cancel):
     cancel()
-    raise Displaced
+    raise LeaseLost
 
 
 async def time_out(cancel):
@@ -52,7 +52,7 @@ def test_the_reason_survives_in_whichever_turn_of_the_loop_it_comes(hook, launch
             except asyncio.CancelledError as cancellation:
                 return cancellation.args
 
-        monkeypatch.setattr(SavedBookmark, "before_showing", before_showing)
+        monkeypatch.setattr(SavedPosition, "before_showing", before_showing)
         trigger = JobSetTrigger(ref.name, ref.namespace, hook.konduktor_conn_id, uid=ref.uid, log_ranks=[0])
         trigger._log = Mock()
         task = asyncio.create_task(as_airflow_does())
@@ -74,7 +74,7 @@ def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_
 
         task = asyncio.current_task()
         with pytest.raises(asyncio.CancelledError) as cancellation:
-            await keeping_the_reason(ask())
+            await preserving_cancel_message(ask())
         return cancellation.value.args, task.cancelling()
 
     # Had the trigger's own cancellation not come yet, it would interrupt the last save.

@@ -119,7 +119,7 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
     async def scenario():
         trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed"])
         with_store(trigger, store := Store())
-        store[finished_stream.AssetLedger(trigger).key] = {"told": []}
+        store[finished_stream.AssetReportedJobs(trigger).key] = {"told": []}
         async with aclosing(finished_stream.batches(trigger)) as batches:
             return [[event.payload["name"] for event in await anext(batches)] for _ in range(2)]
 
@@ -199,11 +199,11 @@ def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
 
 
 def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
-    airflow, rows, ledger = breakable, breakable.database, "where key like 'konduktor.finished%%'"
+    airflow, rows, reported = breakable, breakable.database, "where key like 'konduktor.finished%%'"
 
     def told():
         return [
-            json.loads(value)["told"] for (value,) in rows(f"select value from asset_state_store {ledger}")
+            json.loads(value)["told"] for (value,) in rows(f"select value from asset_state_store {reported}")
         ]
 
     def events():
@@ -244,7 +244,7 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
         holder.kill()
         # As if it had died between the third's event and its record.
         rows(
-            f"update asset_state_store set value = %s {ledger}",
+            f"update asset_state_store set value = %s {reported}",
             json.dumps({"told": [first.uid[-12:], second.uid[-12:]]}),
         )
         fourth = end("d")

@@ -16,7 +16,7 @@ from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import saved_position, stop_handler
-from airflow_provider_konduktor._runtime.triggerer.saved_position import discard_bookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1, try_number=1)
 LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 1))
@@ -102,7 +102,7 @@ def test_a_trigger_that_has_yet_to_claim_its_bookmark_stops_the_job(supervisor, 
 
 
 def test_a_trigger_that_has_yet_to_claim_its_bookmark_acts_on_a_clear(supervisor, monkeypatch):
-    monkeypatch.setattr(stop_handler, "until_stateless", AsyncMock(side_effect=[None]))
+    monkeypatch.setattr(stop_handler, "wait_until_cleared", AsyncMock(side_effect=[None]))
     trigger = new_trigger()
     asyncio.run(trigger._stopper.when_cleared())
     trigger._stopper.stop.assert_awaited_once_with(CLEARED)
@@ -118,7 +118,7 @@ async def fail():
 
 
 async def resume():
-    discard_bookmark(TI)
+    delete_saved_position(TI)
 
 
 async def defer_the_next_try():

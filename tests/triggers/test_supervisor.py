@@ -19,7 +19,7 @@ from airflow_provider_konduktor._core.monitor.events import Note, Output, Progre
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event
 from airflow_provider_konduktor._runtime.triggerer import saved_position, settings_cache
-from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedBookmark
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
 from tests.support.following import complete, unmanaged
 
 
@@ -75,7 +75,7 @@ def ti(index):
 
 
 async def claimed(index):
-    await (saved := SavedBookmark(ti(index), "job", Mock())).claim()
+    await (saved := SavedPosition(ti(index), "job", Mock())).claim()
     return saved
 
 
@@ -129,7 +129,7 @@ def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claim
     pauses = []
     monkeypatch.setattr(saved_position.asyncio, "sleep", settle)
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(SavedBookmark(ti(0), "job", Mock()).claim(opened=True))
+        asyncio.run(SavedPosition(ti(0), "job", Mock()).claim(opened=True))
     assert fake.asked["SetXCom"] == 1
 
 
@@ -161,7 +161,7 @@ def test_a_reminder_asks_nothing(fake):
 @pytest.mark.sandbox
 @pytest.mark.parametrize("late", [False, True], ids=["soon", "after their leases"])
 def test_triggers_that_all_flood_never_fill_the_socket(fake, monkeypatch, count, length, late):
-    monkeypatch.setattr(SavedBookmark, "_lease_is_over", late)
+    monkeypatch.setattr(SavedPosition, "_lease_is_over", late)
 
     async def flood(index):
         saved = await claimed(index)

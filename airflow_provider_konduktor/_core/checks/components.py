@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, WARNING, Check
-from airflow_provider_konduktor._core.checks.permissions import Asker
+from airflow_provider_konduktor._core.checks.permissions import AccessReviewer
 from airflow_provider_konduktor._core.jobs.actions.submit import STRICT
 from airflow_provider_konduktor._core.jobs.status.ranks import condition
 from airflow_provider_konduktor._core.kube.client import ROOTS, Client
 from airflow_provider_konduktor._core.kube.errors import JOBSET_REMEDY, NO_JOBSET_API, ApiError
-from airflow_provider_konduktor._core.logstore.endpoint import StorePlace
+from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_API, Object
@@ -21,7 +21,7 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 SEE_THE_CONTROLLER = "See why it is down: kubectl -n jobset-system describe pods"
 
 
-async def reach(client: Client, namespace: str) -> tuple[Check, Asker]:
+async def reach(client: Client, namespace: str) -> tuple[Check, AccessReviewer]:
     """Raises ClusterError."""
     version, user = await client.request("GET", "/version"), None
     if not (isinstance(version, dict) and "gitVersion" in version):
@@ -32,7 +32,7 @@ async def reach(client: Client, namespace: str) -> tuple[Check, Asker]:
         user = dig(review, "status", "userInfo", "username")
     who = f" as {user}" if user else ""
     told = f"Reached Kubernetes {version['gitVersion']}{who}, for the namespace {namespace}."
-    return Check("server", OK, told), Asker(namespace, user)
+    return Check("server", OK, told), AccessReviewer(namespace, user)
 
 
 async def check_api(client: Client) -> Check:
@@ -72,7 +72,7 @@ async def check_controller(client: Client, jobset: Object) -> Check:
     return Check(name, OK, "It answers, and would accept a job.")
 
 
-async def check_queue(client: Client, asker: Asker, queue: str | None) -> Check:
+async def check_queue(client: Client, asker: AccessReviewer, queue: str | None) -> Check:
     if not queue:
         return Check("queue", OFF, "Neither the connection nor the configuration names a queue.")
     try:
@@ -96,7 +96,7 @@ async def check_queue(client: Client, asker: Asker, queue: str | None) -> Check:
     return Check("queue", OK, f"The queue {queue} is active, with {admitted} admitted and {waiting} waiting.")
 
 
-async def check_log_store(client: Client, asker: Asker, place: StorePlace | None) -> Check:
+async def check_log_store(client: Client, asker: AccessReviewer, place: StoreEndpoint | None) -> Check:
     if place is None:
         return Check("log-store", OFF, "The connection names none, so a job's log goes with its pods.")
     store, day = store_at(place, client), Span.last(86400)
@@ -117,7 +117,7 @@ async def check_log_store(client: Client, asker: Asker, place: StorePlace | None
     )
 
 
-async def check_gpus(client: Client, asker: Asker, formats: Sequence[Format]) -> Check:
+async def check_gpus(client: Client, asker: AccessReviewer, formats: Sequence[Format]) -> Check:
     try:
         counts = await count_gpus(client, formats)
     except ApiError as error:

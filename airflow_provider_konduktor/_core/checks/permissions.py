@@ -34,7 +34,7 @@ class Right(NamedTuple):
     verb: str
 
 
-class Asker(NamedTuple):
+class AccessReviewer(NamedTuple):
     """`user` is None where the server does not say."""
 
     namespace: str
@@ -53,11 +53,11 @@ class Asker(NamedTuple):
         )
 
 
-async def check_roles(client: Client, asker: Asker, queued: bool) -> list[Check]:
+async def check_roles(client: Client, asker: AccessReviewer, queued: bool) -> list[Check]:
     return [await _check_role(client, asker, file, queued) for file in ROLES]
 
 
-async def _check_role(client: Client, asker: Asker, file: str, queued: bool) -> Check:
+async def _check_role(client: Client, asker: AccessReviewer, file: str, queued: bool) -> Check:
     role, (name, purpose) = _role(file), ROLES[file]
     rights = [
         Right(group, resource, each, verb)

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import aiohttp
 
-from airflow_provider_konduktor._core.kube.credentials import Access, Credentials, Login
+from airflow_provider_konduktor._core.kube.credentials import ConnectionInfo, Credentials, CredentialSource
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
-from airflow_provider_konduktor._core.kube.errors import ApiError, refusal, retrying
+from airflow_provider_konduktor._core.kube.errors import ApiError, error_from_response, retrying
 from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, JOBSET_API, Object
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -41,11 +41,11 @@ FIELD_MANAGER = "airflow-provider-konduktor"
 
 
 class Client:
-    def __init__(self, access: Access, credentials: Credentials | None = None) -> None:
+    def __init__(self, access: CredentialSource, credentials: Credentials | None = None) -> None:
         self._credentials = credentials or Credentials(access)
         self._roots = dict(ROOTS)
         # How long a request is tried for, unless its caller says. A person will not wait as a task does.
-        self.patience: float | None = None
+        self.retry_timeout: float | None = None
         # For answers that are worth keeping for as long as the client is.
         self.memory: dict[object, Any] = {}
         self.opening_watches = asyncio.Semaphore(WATCHES_OPENING_AT_ONCE)
@@ -75,11 +75,11 @@ class Client:
         return login.context
 
     async def path(
-        self, kind: str, namespace: str | None, name: str = "", patience: float | None = None
+        self, kind: str, namespace: str | None, name: str = "", retry_timeout: float | None = None
     ) -> str:
         """With None for `namespace`, that of every one."""
         if kind not in self._roots:
-            group = await self.request("GET", GROUPS[kind], patience=patience)
+            group = await self.request("GET", GROUPS[kind], retry_timeout=retry_timeout)
             self._roots[kind] = f"/apis/{group['preferredVersion']['groupVersion']}"
         within = (
             "" if kind in IN_NO_NAMESPACE or namespace is None else f"/namespaces/{quote(namespace, safe='')}"
@@ -93,7 +93,7 @@ class Client:
         path: str,
         body: object = None,
         params: Mapping[str, Any] | None = None,
-        patience: float | None = None,
+        retry_timeout: float | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Object:
         async def once() -> Object:
@@ -103,17 +103,21 @@ class Client:
                 return parse(await response.read())
 
         seconds = next(
-            each for each in (patience, self.patience, timings.api_retry_timeout) if each is not None
+            each
+            for each in (retry_timeout, self.retry_timeout, timings.api_retry_timeout)
+            if each is not None
         )
-        return await retrying(seconds, aloud=True)(once)
+        return await retrying(seconds, log_retries=True)(once)
 
     async def find(
-        self, kind: str, namespace: str, name: str, patience: float | None = None
+        self, kind: str, namespace: str, name: str, retry_timeout: float | None = None
     ) -> Object | None:
         if not name.strip("."):  # Such a path would mean the whole collection, or its parent.
             return None
         try:
-            return await self.request("GET", await self.path(kind, namespace, name), patience=patience)
+            return await self.request(
+                "GET", await self.path(kind, namespace, name), retry_timeout=retry_timeout
+            )
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -124,7 +128,7 @@ class Client:
         kind: str,
         namespace: str | None,
         selector: str = "",
-        patience: float | None = None,
+        retry_timeout: float | None = None,
         fields: str = "",
         metadata_only: bool = False,
         page_size: int = PAGE_SIZE,
@@ -132,11 +136,14 @@ class Client:
     ) -> tuple[list[Object], str]:
         """What to `keep` of every page's objects, and the version to watch from."""
         items: list[Object] = []
-        path, headers = await self.path(kind, namespace, "", patience), METADATA_ONLY if metadata_only else {}
+        path, headers = (
+            await self.path(kind, namespace, "", retry_timeout),
+            METADATA_ONLY if metadata_only else {},
+        )
         params = {"limit": page_size, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
             try:
-                page = await self.request("GET", path, None, params, patience, headers)
+                page = await self.request("GET", path, None, params, retry_timeout, headers)
             except ApiError as error:
                 if error.status != 410 or not params["continue"]:
                     raise
@@ -148,12 +155,12 @@ class Client:
                 return items, page["metadata"]["resourceVersion"]
 
     async def patch(
-        self, kind: str, namespace: str, name: str, patch: object, patience: float | None = None
+        self, kind: str, namespace: str, name: str, patch: object, retry_timeout: float | None = None
     ) -> Object:
         """A dict is a merge patch, and a list a JSON patch."""
         headers = MERGE_PATCH if isinstance(patch, dict) else JSON_PATCH
         return await self.request(
-            "PATCH", await self.path(kind, namespace, name), patch, None, patience, headers
+            "PATCH", await self.path(kind, namespace, name), patch, None, retry_timeout, headers
         )
 
     async def apply(self, item: Object, dry_run: bool = False) -> Object:
@@ -195,10 +202,14 @@ class Client:
         options: Mapping[str, Any],
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         for fresh_login in (False, True):
-            login, proof = await self._log_in()
+            login, auth_headers = await self._log_in()
             try:
                 async with session.request(
-                    method, login.server + path, headers={**proof, **headers}, **options, **login.options
+                    method,
+                    login.server + path,
+                    headers={**auth_headers, **headers},
+                    **options,
+                    **login.options,
                 ) as response:
                     error = await _refusal(method, path, response, options.get("json"))
                     if isinstance(error, ApiError) and error.status == 401:
@@ -218,7 +229,7 @@ class Client:
                 cause = str(failure) or type(failure).__name__
                 raise ApiError(f"No answer from the API server at {login.server}: {cause}") from None
 
-    async def _log_in(self) -> tuple[Login, dict[str, str]]:
+    async def _log_in(self) -> tuple[ConnectionInfo, dict[str, str]]:
         try:
             return await self._credentials.get()
         except ClusterError as error:
@@ -253,6 +264,8 @@ async def _refusal(
     if response.status < 400:
         return None
     text, retry_after = await response.text(errors="replace"), response.headers.get("Retry-After", "")
-    error = refusal(f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"]))
+    error = error_from_response(
+        f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"])
+    )
     error.args = (redacted(str(error), sent),)
     return error

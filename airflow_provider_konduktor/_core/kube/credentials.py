@@ -25,7 +25,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 # Not on the loop's own few threads: a plugin that hangs would use them up, and a triggerer fires on them.
-_apart = partial(to_thread.run_sync, abandon_on_cancel=True)
+_in_own_thread = partial(to_thread.run_sync, abandon_on_cancel=True)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Access:
+class CredentialSource:
     """Where credentials come from. With no source: the pod's own if there are any, else the kubeconfig."""
 
     in_cluster: bool = False
@@ -49,7 +49,7 @@ class Access:
     managed: Callable[[], Endpoint] | None = None
 
 
-def load_configuration(access: Access) -> tuple[Any, str, str | None]:
+def load_configuration(access: CredentialSource) -> tuple[Any, str, str | None]:
     """A private `kubernetes.client.Configuration`, the namespace that goes with it, and its context."""
     from kubernetes import client, config
     from kubernetes.config import incluster_config
@@ -107,7 +107,7 @@ def _load_endpoint(endpoint: Endpoint, configuration: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Login:
+class ConnectionInfo:
     """What a request needs."""
 
     server: str
@@ -120,14 +120,14 @@ class Login:
 class Credentials:
     """Loads in a thread, since a plugin may run, and keeps the result until the server rejects it."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: CredentialSource) -> None:
         self._access = access
-        self._login: Login | None = None
+        self._login: ConnectionInfo | None = None
         self._headers: dict[str, str] = {}
         self._ask_at = 0.0
         self._gave_up_at = -math.inf
 
-    async def get(self) -> tuple[Login, dict[str, str]]:
+    async def get(self) -> tuple[ConnectionInfo, dict[str, str]]:
         asked_at = time.monotonic()
         async with lock_for(self):
             # A run that hangs fails all who waited for it, or each would leave one more behind.
@@ -139,23 +139,23 @@ class Credentials:
         source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
         raise ClusterError(f"{source} gave no token in {timings.token_timeout} s.")
 
-    async def _get(self) -> tuple[Login, dict[str, str]]:
+    async def _get(self) -> tuple[ConnectionInfo, dict[str, str]]:
         if self._login is None:
-            self._login, self._ask_at = await _apart(_log_in, self._access), 0.0
+            self._login, self._ask_at = await _in_own_thread(_log_in, self._access), 0.0
         login = self._login
         if time.monotonic() >= self._ask_at:
-            settings = await _apart(login.configuration.auth_settings)
+            settings = await _in_own_thread(login.configuration.auth_settings)
             self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
             self._ask_at = time.monotonic() + timings.token_check_interval
         return login, self._headers
 
-    def reject(self, login: Login) -> None:
+    def reject(self, login: ConnectionInfo) -> None:
         """Load afresh next time. Many requests may report the same login, and it is loaded once."""
         if self._login is login:
             self._login = None
 
 
-def _log_in(access: Access) -> Login:
+def _log_in(access: CredentialSource) -> ConnectionInfo:
     configuration, namespace, context = load_configuration(access)
     try:
         tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
@@ -168,7 +168,7 @@ def _log_in(access: Access) -> Login:
     if not configuration.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     options = {"ssl": tls, "server_hostname": configuration.tls_server_name, "proxy": _proxy(configuration)}
-    return Login(configuration.host, namespace, context, options, configuration)
+    return ConnectionInfo(configuration.host, namespace, context, options, configuration)
 
 
 def _proxy(configuration: Any) -> str | None:

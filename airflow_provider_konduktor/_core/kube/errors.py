@@ -16,7 +16,7 @@ ROLE_REMEDY = " Add that permission to Airflow's Role. `airflow konduktor check`
 log = logging.getLogger(__name__)
 
 
-class Missing(ClusterError):
+class NotFound(ClusterError):
     """What was asked for by name does not exist."""
 
 
@@ -29,7 +29,7 @@ class ApiError(ClusterError):
         self.retry_after = retry_after
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         return self.status in (0, 408, 429) or self.status >= 500
 
 
@@ -37,11 +37,13 @@ class QuotaConflict(ApiError):
     """A write lost a race to update a ResourceQuota's usage. Nothing was written, so it is tried again."""
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         return True
 
 
-def refusal(request: str, status: int, text: str, retry_after: str, of_jobset: bool) -> ClusterError:
+def error_from_response(
+    request: str, status: int, text: str, retry_after: str, of_jobset: bool
+) -> ClusterError:
     try:
         body = json.loads(text)
         message, reason, details = body["message"], body.get("reason"), body.get("details") or {}
@@ -65,21 +67,21 @@ def refusal(request: str, status: int, text: str, retry_after: str, of_jobset: b
     return ApiError(told, status, int(retry_after) if retry_after.isdigit() else 0)
 
 
-def retrying(patience: float, aloud: bool = False) -> tenacity.AsyncRetrying:
+def retrying(retry_timeout: float, log_retries: bool = False) -> tenacity.AsyncRetrying:
     """The one retry rule: what may pass is tried again, with jitter, and no sooner than the server asks."""
     backoff = tenacity.wait_random_exponential(multiplier=0.2, max=10)
 
     def wait(state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
         # The second failure, and then about one a minute.
-        if aloud and state.attempt_number % 12 == 2:
-            limit = f" for up to {patience:g} s" if math.isfinite(patience) else ""
+        if log_retries and state.attempt_number % 12 == 2:
+            limit = f" for up to {retry_timeout:g} s" if math.isfinite(retry_timeout) else ""
             log.warning("Trying again%s. %s", limit, error)
         return getattr(error, "retry_after", 0) + backoff(state)
 
     return tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.passing),
-        stop=tenacity.stop_after_delay(patience),
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.retryable),
+        stop=tenacity.stop_after_delay(retry_timeout),
         wait=wait,
         reraise=True,
     )

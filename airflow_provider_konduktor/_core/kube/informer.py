@@ -22,7 +22,7 @@ PAGE_SIZE = 100
 
 
 @dataclass(frozen=True)
-class Subject:
+class WatchSpec:
     """What to watch. A waiter subscribes by one of an object's `keys`.
 
     `only` gives the selectors for one key, where the server can tell its objects apart.
@@ -35,66 +35,66 @@ class Subject:
     only: Callable[[str], dict[str, Any]] | None = None
 
     @classmethod
-    def by_name(cls, kind: str) -> "Subject":
+    def by_name(cls, kind: str) -> "WatchSpec":
         return cls(
             kind,
             lambda item: [item["metadata"]["name"]],
             only=lambda name: {"fields": f"metadata.name={name}"},
         )
 
-    def narrowed(self, key: str) -> "Subject":
+    def narrowed(self, key: str) -> "WatchSpec":
         return replace(self, **self.only(key)) if self.only else self
 
 
-class Waiter(Protocol):
+class EventHandler(Protocol):
     """Called on the watch's own task, so each method only takes note."""
 
     def seen(self, kind: str, item: Object, gone: bool) -> None: ...
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         """The present state has been seen, or is on its way."""
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None: ...
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None: ...
 
 
-class SharedWatch:
-    def __init__(self, client: Client, subject: Subject, namespace: str) -> None:
+class Informer:
+    def __init__(self, client: Client, spec: WatchSpec, namespace: str) -> None:
         self._items: dict[str, Object] = {}
         self._client = client
-        self._subject = subject
-        self._kind = subject.kind
+        self._spec = spec
+        self._kind = spec.kind
         self._namespace = namespace
-        self._waiters: dict[str, list[Waiter]] = {}
+        self._handlers: dict[str, list[EventHandler]] = {}
         self._uids: defaultdict[str, set[str]] = defaultdict(set)
         self._digests: dict[object, Any] = {}
         self._latest: Object = {}
         self._version: str | None = None
-        self._in_touch = False
-        self._forgiven_until = -math.inf
-        self._trouble: Exception | None = None
+        self._synced = False
+        self._retry_forbidden_until = -math.inf
+        self._error: Exception | None = None
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
-    def subscribe(self, key: str, waiter: Waiter) -> Iterator[None]:
+    def subscribe(self, key: str, handler: EventHandler) -> Iterator[None]:
         """A late waiter gets the present state first. The watch ends with its last waiter."""
         if self._task is None or self._task.done():
             self._forget()
             # An empty context, or whatever the watch logs would go to its first waiter's task.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
-        self._waiters.setdefault(key, []).append(waiter)
+        self._handlers.setdefault(key, []).append(handler)
         try:
             for uid in self._uids.get(key, ()):
-                waiter.seen(self._kind, self._items[uid], gone=False)
-            if self._in_touch:
-                waiter.in_touch(self._kind)
-            elif self._trouble:
-                waiter.out_of_touch(self._kind, self._trouble, for_good=False)
+                handler.seen(self._kind, self._items[uid], gone=False)
+            if self._synced:
+                handler.on_synced(self._kind)
+            elif self._error:
+                handler.on_error(self._kind, self._error, fatal=False)
             yield
         finally:
-            self._waiters[key].remove(waiter)
-            if not self._waiters[key]:
-                del self._waiters[key]
-            if not self._waiters and self._task:
+            self._handlers[key].remove(handler)
+            if not self._handlers[key]:
+                del self._handlers[key]
+            if not self._handlers and self._task:
                 self._task.cancel()
                 self._task = None
                 self._forget()
@@ -110,8 +110,8 @@ class SharedWatch:
         self._digests.clear()
         self._items.clear()
         self._uids.clear()
-        self._version, self._in_touch, self._trouble = None, False, None
-        self._forgiven_until = -math.inf
+        self._version, self._synced, self._error = None, False, None
+        self._retry_forbidden_until = -math.inf
 
     async def _run(self) -> None:
         try:
@@ -120,7 +120,7 @@ class SharedWatch:
                 # A server that ends every watch at once must not make us spin.
                 await asyncio.sleep(0.2)
         except Exception as error:
-            self._lose_touch(error, for_good=True)
+            self._report_error(error, fatal=True)
 
     async def _list_and_watch(self) -> None:
         try:
@@ -133,21 +133,21 @@ class SharedWatch:
             if error.status == 410 or "Too large resource version" in str(error):
                 self._version = None
                 raise ApiError(str(error)) from None
-            if error.status == 403 and time.monotonic() < self._forgiven_until:
-                self._lose_touch(error, for_good=False)
+            if error.status == 403 and time.monotonic() < self._retry_forbidden_until:
+                self._report_error(error, fatal=False)
                 raise ApiError(str(error)) from None
-            if error.passing:
-                self._lose_touch(error, for_good=False)
+            if error.retryable:
+                self._report_error(error, fatal=False)
             raise
 
     async def _list(self) -> None:
-        subject = self._subject
+        spec = self._spec
         items, self._version = await self._client.list(
             self._kind,
             self._namespace,
-            subject.labels,
-            patience=0,
-            fields=subject.fields,
+            spec.labels,
+            retry_timeout=0,
+            fields=spec.fields,
             page_size=PAGE_SIZE,
             keep=self._compact,
         )
@@ -155,15 +155,15 @@ class SharedWatch:
             self._publish(self._items[uid], gone=True)
         for item in items:
             self._publish(item, gone=False)
-        self._gain_touch()
+        self._report_synced()
 
     async def _watch(self) -> None:
         """It goes on from the last version, so the last state of a pod that went meanwhile still arrives."""
         params = {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "labelSelector": self._subject.labels,
-            "fieldSelector": self._subject.fields,
+            "labelSelector": self._spec.labels,
+            "fieldSelector": self._spec.fields,
             "resourceVersion": self._version,
             "timeoutSeconds": timings.watch_timeout,
         }
@@ -174,8 +174,8 @@ class SharedWatch:
             async with self._client.opening_watches:
                 await anext(chunks)
             # A Role that has worked is most likely being applied afresh, and every waiter would pay for it.
-            self._forgiven_until = time.monotonic() + timings.watch_timeout + timings.api_retry_timeout
-            self._gain_touch()
+            self._retry_forbidden_until = time.monotonic() + timings.watch_timeout + timings.api_retry_timeout
+            self._report_synced()
             # A broken connection is no news, unless the next one cannot be made.
             while chunk := await _next_unless_broken(chunks):
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -193,7 +193,7 @@ class SharedWatch:
     def _compact(self, item: Object) -> Object:
         """The jobs of a sweep are much alike, and so are the pods of a job."""
         item["metadata"].pop("managedFields", None)
-        compact: Object = sharing(item, self._items.get(item["metadata"]["uid"], self._latest))
+        compact: Object = reuse_equal_parts(item, self._items.get(item["metadata"]["uid"], self._latest))
         self._latest = compact
         return compact
 
@@ -201,45 +201,45 @@ class SharedWatch:
         self._digests.clear()
         uid = item["metadata"]["uid"]
         if old := self._items.pop(uid, None):
-            for key in self._subject.keys(old):
+            for key in self._spec.keys(old):
                 self._uids[key].discard(uid)
                 if not self._uids[key]:
                     del self._uids[key]
         if not gone:
             self._items[uid] = item
-        for key in self._subject.keys(item):
+        for key in self._spec.keys(item):
             if not gone:
                 self._uids[key].add(uid)
-            for waiter in self._waiters.get(key, ()):
+            for handler in self._handlers.get(key, ()):
                 try:
-                    waiter.seen(self._kind, item, gone)
+                    handler.seen(self._kind, item, gone)
                 except Exception as error:  # It must end no wait but its own.
-                    waiter.out_of_touch(self._kind, error, for_good=True)
+                    handler.on_error(self._kind, error, fatal=True)
 
-    def _gain_touch(self) -> None:
-        if not self._in_touch:
-            self._in_touch = True
-            for waiter in self._everyone():
-                waiter.in_touch(self._kind)
+    def _report_synced(self) -> None:
+        if not self._synced:
+            self._synced = True
+            for handler in self._all_handlers():
+                handler.on_synced(self._kind)
 
-    def _lose_touch(self, error: Exception, for_good: bool) -> None:
-        self._in_touch, self._trouble = False, error
-        for waiter in self._everyone():
-            waiter.out_of_touch(self._kind, error, for_good)
+    def _report_error(self, error: Exception, fatal: bool) -> None:
+        self._synced, self._error = False, error
+        for handler in self._all_handlers():
+            handler.on_error(self._kind, error, fatal)
 
-    def _everyone(self) -> list[Waiter]:
-        return [waiter for waiters in self._waiters.values() for waiter in waiters]
+    def _all_handlers(self) -> list[EventHandler]:
+        return [handler for handlers in self._handlers.values() for handler in handlers]
 
 
-def sharing(new: Any, model: Any) -> Any:
+def reuse_equal_parts(new: Any, model: Any) -> Any:
     """`new`, made of `model`'s own parts wherever they are equal. Neither may be changed afterwards."""
     if new == model:
         return model
     if isinstance(new, dict) and isinstance(model, dict):
         keys = model if model.keys() == new.keys() else new
-        return {key: sharing(new[key], model.get(key)) for key in keys}
+        return {key: reuse_equal_parts(new[key], model.get(key)) for key in keys}
     if isinstance(new, list) and isinstance(model, list):
-        return list(map(sharing, new, chain(model, repeat(None))))
+        return list(map(reuse_equal_parts, new, chain(model, repeat(None))))
     return new
 
 

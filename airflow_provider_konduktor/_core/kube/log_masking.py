@@ -23,7 +23,7 @@ MAX_UNPACKED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Hidden:
+class PodSecrets:
     """The secrets of one pod of a job. `keys` is its annotation."""
 
     namespace: str
@@ -32,12 +32,12 @@ class Hidden:
     pod_uid: str
 
     @classmethod
-    def of(cls, namespace: str, job: str, pod: Object) -> "Hidden | None":
+    def of(cls, namespace: str, job: str, pod: Object) -> "PodSecrets | None":
         keys = dig(pod, "metadata", "annotations", HIDDEN_ANNOTATION)
         return cls(namespace, job, keys, pod["metadata"].get("uid", "")) if keys else None
 
 
-async def mask_for(client: Client, hidden: Hidden | None) -> Mask:
+async def mask_for(client: Client, hidden: PodSecrets | None) -> Mask:
     """Raises ClusterError where the values cannot be had, since the log must then not be shown."""
     if hidden is None:
         return Mask()
@@ -53,10 +53,10 @@ async def mask_for(client: Client, hidden: Hidden | None) -> Mask:
     return remembered
 
 
-async def _values(client: Client, hidden: Hidden, read_before: bool) -> list[str]:
+async def _values(client: Client, hidden: PodSecrets, read_before: bool) -> list[str]:
     values: list[str] = []
     for name, keys in json.loads(hidden.keys).items():
-        secret = await client.find("Secret", hidden.namespace, name, patience=0)
+        secret = await client.find("Secret", hidden.namespace, name, retry_timeout=0)
         if secret is None and name == conventions.values_secret(hidden.job) and not read_before:
             raise ClusterError(f"the Secret {name} has gone, so its values could not be hidden.")
         values += values_in(secret, keys)

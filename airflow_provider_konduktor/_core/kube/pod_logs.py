@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
+from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.timings import timings
 
 MAX_LINE_BYTES = 1 << 20
@@ -29,7 +29,7 @@ class LogSource:
     container: str
     # The container has been restarted, and this is the log of the one before.
     previous: bool = False
-    hidden: Hidden | None = None
+    hidden: PodSecrets | None = None
 
 
 class Cursor(NamedTuple):
@@ -92,17 +92,17 @@ class Resumer:
     Attributes:
         joined: Whether the cursor's own line came again, so that none is missing before the fresh ones.
         first_stamp: That of the first fresh line.
-        complaint: What the kubelet itself said last, if no line of the container's came after it.
+        kubelet_error: What the kubelet itself said last, if no line of the container's came after it.
     """
 
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
         self.joined = False
         self.first_stamp: str | None = None
-        self.complaint: str | None = None
+        self.kubelet_error: str | None = None
         self._repeats = cursor.lines
         # Lines from before the cursor's own. They are repeats only if that one follows.
-        self._doubted: list[tuple[str, str]] = []
+        self._maybe_repeats: list[tuple[str, str]] = []
 
     def fresh(self, lines: list[bytes]) -> list[str]:
         news: list[tuple[str, str]] = []
@@ -111,8 +111,8 @@ class Resumer:
             whole = line.decode(errors="replace").replace("\0", "\ufffd")
             stamp, _, text = whole.partition(" ")
             # With no timestamp, it is that or the end of a long line that began before sinceTime.
-            self.complaint = None if _is_stamp(stamp) else whole[:500]
-            if self.complaint is not None:
+            self.kubelet_error = None if _is_stamp(stamp) else whole[:500]
+            if self.kubelet_error is not None:
                 continue
             # The count misses the end of a line that a rotation split, which now comes as a line of its own.
             if news or self.first_stamp or stamp > self.cursor.stamp or (self.joined and self._repeats <= 0):
@@ -120,22 +120,22 @@ class Resumer:
             else:
                 self._repeats -= 1
                 self.joined |= stamp == self.cursor.stamp
-                self._doubted.append((stamp, text))
+                self._maybe_repeats.append((stamp, text))
         if self.joined:
-            self._doubted.clear()
+            self._maybe_repeats.clear()
         return self.rest() + self._advance(news) if news else []
 
     def rest(self) -> list[str]:
         """Those that were no repeats: a rotated log's new file can begin just before its old one ends."""
-        if self._doubted:
+        if self._maybe_repeats:
             self.cursor = Cursor()
-        doubted, self._doubted = self._doubted, []
-        return self._advance(doubted)
+        maybe_repeats, self._maybe_repeats = self._maybe_repeats, []
+        return self._advance(maybe_repeats)
 
     def check_end(self, pod: str) -> None:
-        if self.complaint:
-            raise ApiError(f"The kubelet cannot give the log of {pod}: {self.complaint}", 400)
-        if self._doubted:
+        if self.kubelet_error:
+            raise ApiError(f"The kubelet cannot give the log of {pod}: {self.kubelet_error}", 400)
+        if self._maybe_repeats:
             # Only a plain read shows that the cursor's own line is not to come.
             raise ApiError(f"The stream of the log of {pod} ended early.")
 
@@ -206,7 +206,7 @@ async def read_log(
                 await asyncio.sleep(timings.log_batch_delay)
     rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
     last = resumer.fresh(rest)
-    for batch in batches([last if follow or resumer.complaint else last + resumer.rest()]):
+    for batch in batches([last if follow or resumer.kubelet_error else last + resumer.rest()]):
         yield batch
     resumer.check_end(source.pod)
     if first and cursor.stamp and not (follow or resumer.joined):

@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.manifests.secrets import BASENAME_LABEL, K
 from airflow_provider_konduktor.exceptions import ClusterError, SecretError, SpecError
 
 # Each is a race that another writer won by making or removing the Secret.
-MAX_RACES = 20
+MAX_CONFLICTS = 20
 
 
 async def read_secrets(
@@ -41,7 +41,7 @@ async def write_secret(
     The server merges the keys in one step, so no writer can undo another's.
     """
     data = {key: None if value is None else base64.b64encode(value).decode() for key, value in values.items()}
-    for _ in range(MAX_RACES):
+    for _ in range(MAX_CONFLICTS):
         try:
             if secret := await client.find("Secret", namespace, name):
                 _check_kind(secret, kind)
@@ -55,7 +55,7 @@ async def write_secret(
             replaced = error.status == 422 and "metadata.uid" in str(error)
             if error.status in (400, 413, 422) and not replaced:
                 raise SpecError(f"The cluster does not accept the Secret {name}. {error}") from None
-            if error.passing or not (replaced or error.status == 409 or (error.status == 404 and secret)):
+            if error.retryable or not (replaced or error.status == 409 or (error.status == 404 and secret)):
                 raise
     raise ClusterError(f"Something keeps making and removing the Secret {namespace}/{name}.")
 

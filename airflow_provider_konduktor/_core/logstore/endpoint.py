@@ -25,7 +25,7 @@ FIELD_NAMES = ("namespace", "pod", "container", "node")
 
 
 @dataclass(frozen=True)
-class StorePlace:
+class StoreEndpoint:
     """The connection's log_store fields. `fields` renames some of FIELD_NAMES."""
 
     kind: str
@@ -35,7 +35,7 @@ class StorePlace:
     fields: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "StorePlace | None":
+    def of(cls, given: Mapping[str, Any]) -> "StoreEndpoint | None":
         """Raises ValueError with words that follow the connection's name."""
         url, tenant, secret = (
             str(given.get(f"log_store_{key}", "")).strip() for key in ("url", "tenant", "secret")
@@ -82,7 +82,8 @@ class StorePlace:
                 return b"".join([chunk async for chunk in chunks])
 
         return await retrying(
-            timings.log_store_retry_timeout if client.patience is None else client.patience, aloud=True
+            timings.log_store_retry_timeout if client.retry_timeout is None else client.retry_timeout,
+            log_retries=True,
         )(once)
 
     async def _get_directly(self, path: str, params: Mapping[str, Any], headers: Mapping[str, str]) -> bytes:

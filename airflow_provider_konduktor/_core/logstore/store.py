@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.logstore.endpoint import StorePlace
+from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
 from airflow_provider_konduktor.exceptions import ClusterError
 
 SECOND = 10**9
@@ -71,7 +71,7 @@ class LogStore(ABC):
     usual_schemes: ClassVar[tuple[Scheme, ...]]
     page_size: ClassVar[int]
 
-    def __init__(self, place: StorePlace, client: Client) -> None:
+    def __init__(self, place: StoreEndpoint, client: Client) -> None:
         self._place = place
         self._client = client
         self.schemes = list(dict.fromkeys(each._replace(**dict(place.fields)) for each in self.usual_schemes))

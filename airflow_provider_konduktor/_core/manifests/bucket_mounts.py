@@ -4,7 +4,7 @@ import json
 
 from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
 from airflow_provider_konduktor._core.manifests.files import is_inside_a_mount, live_path
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.parts import Part, own_mount
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import MOUNTS
@@ -13,7 +13,7 @@ GCS_FUSE = "gcsfuse.csi.storage.gke.io"
 SCRIPT = ["/bin/sh", f"{HOME}/job/mounts.sh"]
 
 
-def mounts_part(loaded: LoadedTask, site: Site) -> Part:
+def mounts_part(loaded: LoadedTask, installation: InstallationSettings) -> Part:
     part, ours, names = Part(), {}, dict[str, str]()
     for index, mount in enumerate(loaded.mounts):
         if not mount.live or is_inside_a_mount(mount, loaded):
@@ -40,11 +40,11 @@ def mounts_part(loaded: LoadedTask, site: Site) -> Part:
         part.scripts.append("mounts.sh")
         part.texts["mounts"] = "".join(f"{index}\t{url}\n" for index, url in ours.items())
         part.volumes.append({"name": "konduktor-cache", "emptyDir": {}})
-        part.containers.append(_sidecar(site, list(ours)))
+        part.containers.append(_sidecar(installation, list(ours)))
     return part
 
 
-def _sidecar(site: Site, indexes: list[int]) -> Object:
+def _sidecar(installation: InstallationSettings, indexes: list[int]) -> Object:
     shared = (
         {
             "name": f"konduktor-bucket-{index}",
@@ -55,7 +55,7 @@ def _sidecar(site: Site, indexes: list[int]) -> Object:
     )
     return {
         "name": MOUNTS,
-        "image": site.rclone_image,
+        "image": installation.rclone_image,
         "restartPolicy": "Always",
         "command": [*SCRIPT, "serve"],
         "securityContext": {"privileged": True, "runAsUser": 0, "runAsNonRoot": False},

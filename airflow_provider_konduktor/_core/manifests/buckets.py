@@ -6,7 +6,7 @@ import json
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import HOME
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.manifests.inputs import PodAccess, Site, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, PodAccess, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, own_mount
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
@@ -32,10 +32,14 @@ def schemes_of(loaded: LoadedTask) -> set[str]:
 
 
 def buckets_part(
-    loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, own_variables: set[str]
+    loaded: LoadedTask,
+    identity: Identity,
+    installation: InstallationSettings,
+    inputs: ResolvedInputs,
+    own_variables: set[str],
 ) -> Part:
     """`own_variables` are the names of those that the task sets."""
-    part, access = Part(), supplies.access
+    part, access = Part(), inputs.access
     if not (schemes := schemes_of(loaded) | ({access.scheme} if access else set())):
         return part
     part.scripts += ["rclone.sh", "outage.sh", "command.sh"]
@@ -44,7 +48,7 @@ def buckets_part(
     part.containers.append(
         {
             "name": RCLONE,
-            "image": site.rclone_image,
+            "image": installation.rclone_image,
             "command": ["/bin/sh", f"{HOME}/job/rclone.sh", "install"],
             "securityContext": UNPRIVILEGED,
             "volumeMounts": [own_mount("job"), own_mount("state")],
@@ -66,7 +70,7 @@ def buckets_part(
     if place := uploads_place(loaded):
         part.variables["_KONDUKTOR_UPLOADS"] = str(place)
     if (bucket := loaded.layers.bucket) and not loaded.task.server:
-        _add_places(part, loaded, identity, supplies, bucket)
+        _add_places(part, loaded, identity, inputs, bucket)
     return part
 
 
@@ -114,7 +118,7 @@ def _gs(part: Part, access: PodAccess, job: str) -> dict[str, object]:
 
 
 def _add_places(
-    part: Part, loaded: LoadedTask, identity: Identity, supplies: Supplies, bucket: BucketUrl
+    part: Part, loaded: LoadedTask, identity: Identity, inputs: ResolvedInputs, bucket: BucketUrl
 ) -> None:
     outputs, checkpoints = output_uri(bucket, identity.name), str(bucket / "checkpoints" / identity.lineage)
     part.scripts.append("outputs.sh")
@@ -137,15 +141,15 @@ def _add_places(
             "KONDUKTOR_CHECKPOINT_DIR": conventions.CHECKPOINT_DIR,
             "_KONDUKTOR_CHECKPOINTS": checkpoints,
             "_KONDUKTOR_CHECKPOINT_SECONDS": seconds,
-            "_KONDUKTOR_RECIPE": _recipe(loaded, supplies),
+            "_KONDUKTOR_RECIPE": _recipe(loaded, inputs),
         }
 
 
-def _recipe(loaded: LoadedTask, supplies: Supplies) -> str:
+def _recipe(loaded: LoadedTask, inputs: ResolvedInputs) -> str:
     """A digest of the code and one of the variables, which each checkpoint is marked with."""
     task = loaded.task
     files = [
-        (mount.target, archive.digest if (archive := supplies.archives.get(mount)) else str(mount.source))
+        (mount.target, archive.digest if (archive := inputs.archives.get(mount)) else str(mount.source))
         for mount in loaded.mounts
     ]
     envs = sorted(each for each in task.envs.items() if not each[0].startswith(LOGIN_PREFIX))

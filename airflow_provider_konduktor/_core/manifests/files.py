@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
-from airflow_provider_konduktor._core.manifests.inputs import Supplies
+from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
@@ -25,9 +25,9 @@ def live_path(index: int) -> str:
     return f"{HOME}/mounts/{index}"
 
 
-def files_part(loaded: LoadedTask, job: str, supplies: Supplies) -> Part:
+def files_part(loaded: LoadedTask, job: str, inputs: ResolvedInputs) -> Part:
     part = Part()
-    if lines := list(_lines(loaded, supplies)):
+    if lines := list(_lines(loaded, inputs)):
         part.scripts += ["files.sh", "rclone.sh", "outage.sh"]
         part.texts["files"] = "".join(lines)
     for index, mount in _listed(loaded):
@@ -36,21 +36,21 @@ def files_part(loaded: LoadedTask, job: str, supplies: Supplies) -> Part:
             part.texts[f"covered-{index}"] = "".join(f"/{each}\n/{each}/**\n" for each in names)
     if loaded.has_workdir:
         part.mount(WORKDIR, "konduktor-workdir", {"emptyDir": {}})
-    if supplies.archives:
+    if inputs.archives:
         part.mount(
             f"{HOME}/files", "konduktor-files", {"secret": {"secretName": conventions.files_secret(job)}}
         )
-    if supplies.commit:
-        part.variables[COMMIT] = supplies.commit
+    if inputs.commit:
+        part.variables[COMMIT] = inputs.commit
     return part
 
 
-def _lines(loaded: LoadedTask, supplies: Supplies) -> Iterator[str]:
+def _lines(loaded: LoadedTask, inputs: ResolvedInputs) -> Iterator[str]:
     """Each has a number, a depth, a kind, a source and a target. What lies inside another comes after it."""
     for index, mount in _listed(loaded):
         if mount.live:
             kind, source = "link", live_path(index)
-        elif archive := supplies.archives.get(mount):
+        elif archive := inputs.archives.get(mount):
             kind, source = (
                 ("folder", "-") if archive.file_mode is None else ("file", f"{archive.file_mode:o}")
             )
@@ -77,10 +77,10 @@ def is_inside_a_mount(mount: Mount, loaded: LoadedTask) -> bool:
     return any(each.live for each in _around(mount, loaded))
 
 
-def archives_data(loaded: LoadedTask, supplies: Supplies) -> dict[str, str]:
+def archives_data(loaded: LoadedTask, inputs: ResolvedInputs) -> dict[str, str]:
     data = {}
     for index, mount in enumerate(loaded.mounts):
-        if archive := supplies.archives.get(mount):
+        if archive := inputs.archives.get(mount):
             name = f"{index}.parts" if archive.packed is None else f"{index}.tar.gz"
             content = archive.packed or "".join(f"{each}\n" for each in archive.parts).encode()
             data[name] = base64.b64encode(content).decode()

@@ -12,13 +12,13 @@ PLACEHOLDER = "known-at-run-time"
 
 
 @dataclass(frozen=True)
-class Site:
+class InstallationSettings:
     """What the connection and Airflow add to a task's pods and objects."""
 
     pull_secrets: tuple[str, ...] = ()
     helper_image: str = conventions.HELPER_IMAGE
     variables: Mapping[str, str] = field(default_factory=dict)
-    installation: str | None = None
+    id: str | None = None
     rclone_image: str = conventions.RCLONE_IMAGE
     tailscale_image: str = conventions.TAILSCALE_IMAGE
 
@@ -60,7 +60,7 @@ class PodAccess:
 
 
 @dataclass
-class Supplies:
+class ResolvedInputs:
     """What the worker has gathered for one job.
 
     Attributes:

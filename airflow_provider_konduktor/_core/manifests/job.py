@@ -4,10 +4,10 @@ from airflow_provider_konduktor._core.manifests import conventions, metadata
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor._core.manifests.fabric import fabric_warnings
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.manifests.inputs import Site, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.jobset import jobset
 from airflow_provider_konduktor._core.manifests.objects import (
-    Draft,
+    RenderedObjects,
     checked,
     dependent,
     file_secrets,
@@ -22,28 +22,32 @@ from airflow_provider_konduktor._core.manifests.secrets import marked_part
 from airflow_provider_konduktor._core.spec.load import LoadedManifest, LoadedTask
 
 
-def manifest_draft(loaded: LoadedManifest, identity: Identity, supplies: Supplies) -> Draft:
-    marked = marked_part(loaded, identity.name, supplies)
+def manifest_objects(loaded: LoadedManifest, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
+    marked = marked_part(loaded, identity.name, inputs)
     item = own_jobset(loaded, identity, marked.variables)
-    secrets = value_secrets(loaded, identity, item, marked, supplies)
-    return Draft([*secrets, checked(loaded, item)], warnings=fabric_warnings(item))
+    secrets = value_secrets(loaded, identity, item, marked, inputs)
+    return RenderedObjects([*secrets, checked(loaded, item)], warnings=fabric_warnings(item))
 
 
-def task_draft(
-    loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, inventory: Inventory
-) -> Draft:
-    task, job, draft = loaded.task, identity.name, Draft([])
+def task_objects(
+    loaded: LoadedTask,
+    identity: Identity,
+    installation: InstallationSettings,
+    inputs: ResolvedInputs,
+    inventory: Inventory,
+) -> RenderedObjects:
+    task, job, draft = loaded.task, identity.name, RenderedObjects([])
     labels = metadata.for_jobset(loaded.layers, {"labels": task.resources.labels})["labels"]
     placement = draft.place(loaded, inventory, queued=QUEUE_LABEL in labels)
-    access = (ssh_part(loaded, job), tailscale_part(loaded, job, site))
-    whole, asked = task_parts(loaded, identity, site, supplies, access)
+    access = (ssh_part(loaded, job), tailscale_part(loaded, job, installation))
+    whole, asked = task_parts(loaded, identity, installation, inputs, access)
     whole.texts["token"] = identity.barrier_token
-    pod, notes = pod_spec(loaded, identity, site, placement, whole, asked)
+    pod, notes = pod_spec(loaded, identity, installation, placement, whole, asked)
     draft.notes += notes + whole.notes
     item = jobset(loaded, identity, pod, whole.annotations)
-    secrets = value_secrets(loaded, identity, item, whole, supplies)
+    secrets = value_secrets(loaded, identity, item, whole, inputs)
     barrier = [_barrier(loaded, identity)] if task.gang_size > 1 else []
-    files = file_secrets(loaded, identity, whole, supplies, draft)
+    files = file_secrets(loaded, identity, whole, inputs, draft)
     draft.objects = [*files, *barrier, *secrets, checked(loaded, item)]
     if barrier:
         draft.warnings += fabric_warnings(item)

@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.files import archives_data, files_part
 from airflow_provider_konduktor._core.manifests.function import function_part
 from airflow_provider_konduktor._core.manifests.identity import HIDDEN_ANNOTATION, Identity
-from airflow_provider_konduktor._core.manifests.inputs import Site, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.placement.affinity import Placement
 from airflow_provider_konduktor._core.manifests.placement.choice import place
@@ -33,7 +33,7 @@ MAX_OBJECT_BYTES = 1 << 20
 
 
 @dataclass
-class Draft:
+class RenderedObjects:
     """The objects, with the JobSet or the Deployment last, and what the log says of them."""
 
     objects: list[Object]
@@ -50,26 +50,32 @@ class Draft:
 
 
 def task_parts(
-    loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, more: Iterable[Part]
+    loaded: LoadedTask,
+    identity: Identity,
+    installation: InstallationSettings,
+    inputs: ResolvedInputs,
+    more: Iterable[Part],
 ) -> tuple[Part, dict[str, object]]:
     """All that its features add to the pod, and the variables that the task itself asks for."""
-    named, marked = named_part(loaded, supplies), marked_part(loaded, identity.name, supplies)
+    named, marked = named_part(loaded, inputs), marked_part(loaded, identity.name, inputs)
     envs = {name: value for name, value in loaded.task.envs.items() if value or name not in named.variables}
     asked = named.variables | envs | marked.variables
-    files = files_part(loaded, identity.name, supplies)
-    buckets = buckets_part(loaded, identity, site, supplies, {*asked, *_patched_variables(loaded, supplies)})
+    files = files_part(loaded, identity.name, inputs)
+    buckets = buckets_part(
+        loaded, identity, installation, inputs, {*asked, *_patched_variables(loaded, inputs)}
+    )
     return Part.joined(
-        (files, buckets, mounts_part(loaded, site), *more, function_part(loaded.call), named, marked)
+        (files, buckets, mounts_part(loaded, installation), *more, function_part(loaded.call), named, marked)
     ), asked
 
 
-def _patched_variables(loaded: LoadedTask, supplies: Supplies) -> Iterator[str]:
+def _patched_variables(loaded: LoadedTask, inputs: ResolvedInputs) -> Iterator[str]:
     """The names of those that a pod_config gives the task's container, but for a ConfigMap's."""
     for pod in loaded.layers.all("pod_config", "spec"):
         for main in (each for each in pod.get("containers", ()) if each["name"] == CONTAINER):
             yield from (each["name"] for each in main.get("env", ()))
             for source in main.get("envFrom", ()):
-                keys = dig(supplies.found, dig(source, "secretRef", "name"), "data") or ()
+                keys = dig(inputs.found, dig(source, "secretRef", "name"), "data") or ()
                 yield from (source.get("prefix", "") + key for key in keys)
 
 
@@ -105,7 +111,7 @@ def dependent(loaded: Loaded, identity: Identity, kind: str, name: str, **conten
 
 
 def file_secrets(
-    loaded: LoadedTask, identity: Identity, whole: Part, supplies: Supplies, draft: Draft
+    loaded: LoadedTask, identity: Identity, whole: Part, inputs: ResolvedInputs, draft: RenderedObjects
 ) -> list[Object]:
     """Return the Secrets of the scripts and of the packed files. Warnings are added to `draft`."""
     task, job = loaded.task, identity.name
@@ -115,7 +121,7 @@ def file_secrets(
     scripts |= {"setup.sh": task.setup, "run.sh": task.run} | whole.texts
     scripts |= _checked_scripts(loaded, scripts, draft)
     objects = [dependent(loaded, identity, "Secret", conventions.scripts_secret(job), stringData=scripts)]
-    if data := archives_data(loaded, supplies):
+    if data := archives_data(loaded, inputs):
         objects.append(dependent(loaded, identity, "Secret", conventions.files_secret(job), data=data))
     return objects
 
@@ -124,7 +130,7 @@ def _own_script(name: str) -> str:
     return (files(__package__) / "scripts" / name).read_text()
 
 
-def _checked_scripts(loaded: LoadedTask, scripts: dict[str, str], draft: Draft) -> dict[str, str]:
+def _checked_scripts(loaded: LoadedTask, scripts: dict[str, str], draft: RenderedObjects) -> dict[str, str]:
     """Return the copies of `setup` and `run` that record their failures, with the script that they load."""
     copies = {}
     for key in ("setup", "run"):
@@ -143,24 +149,24 @@ def _checked_scripts(loaded: LoadedTask, scripts: dict[str, str], draft: Draft) 
     return named and named | {"failures.sh": _own_script("failures.sh")}
 
 
-def _other_secret_keys(item: Object, own: str, supplies: Supplies) -> Iterator[tuple[str, str]]:
+def _other_secret_keys(item: Object, own: str, inputs: ResolvedInputs) -> Iterator[tuple[str, str]]:
     """Yield the Secret and the key of each variable that a pod_config or a manifest takes from a Secret."""
     yield from sorted(
         (name, key) for name, key in conventions.secret_keys(item) if name and key and name != own
     )
     for container in (each for pod in conventions.pod_specs(item) for each in conventions.containers(pod)):
         for name in (dig(each, "secretRef", "name") for each in container.get("envFrom", ())):
-            yield from ((name, key) for key in dig(supplies.found, name, "data") or ())
+            yield from ((name, key) for key in dig(inputs.found, name, "data") or ())
 
 
 def value_secrets(
-    loaded: Loaded, identity: Identity, item: Object, part: Part, supplies: Supplies
+    loaded: Loaded, identity: Identity, item: Object, part: Part, inputs: ResolvedInputs
 ) -> list[Object]:
     """The Secrets of the job's values and of its registry's login. `item` is changed to suit."""
     name, objects = conventions.values_secret(identity.name), []
     data = {key: base64.b64encode(value.encode()).decode() for key, value in part.values.items()}
-    known = {each: secret.get("data") or {} for each, secret in supplies.found.items()}
-    if supplies.offline:
+    known = {each: secret.get("data") or {} for each, secret in inputs.found.items()}
+    if inputs.offline:
         known = {
             each: {key: registry.STAND_IN for other, key in conventions.secret_keys(item) if other == each}
             for each, _ in conventions.secret_keys(item)
@@ -172,7 +178,7 @@ def value_secrets(
     if data := {key: value for key, value in data.items() if (name, key) in used}:
         objects.append(dependent(loaded, identity, "Secret", name, data=data))
     hidden: dict[str, list[str]] = {}
-    for secret, key in dict.fromkeys((*part.hidden, *_other_secret_keys(item, name, supplies))):
+    for secret, key in dict.fromkeys((*part.hidden, *_other_secret_keys(item, name, inputs))):
         if (secret, key) in used or (secret != name and not key.startswith(registry.LOGIN_PREFIX)):
             hidden.setdefault(secret, []).append(key)
     for template in conventions.pod_templates(item) if hidden else ():

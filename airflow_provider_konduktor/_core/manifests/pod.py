@@ -8,7 +8,7 @@ from airflow_provider_konduktor._core.manifests.bucket_mounts import lend_creden
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, HOME, Object
 from airflow_provider_konduktor._core.manifests.files import PLACES, add_places
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, own_mount
 from airflow_provider_konduktor._core.manifests.placement.affinity import Placement
@@ -35,7 +35,7 @@ LAST_WORD_SECONDS = 10
 def pod_spec(
     loaded: LoadedTask,
     identity: Identity,
-    site: Site,
+    installation: InstallationSettings,
     placement: Placement | None,
     part: Part,
     own_variables: Mapping[str, object],
@@ -48,7 +48,7 @@ def pod_spec(
         *_patches(loaded),
         _asked(loaded, device, own_variables),
     )
-    pod = copy.deepcopy(merged(_defaults(loaded, identity, site, device, part), *layers))
+    pod = copy.deepcopy(merged(_defaults(loaded, identity, installation, device, part), *layers))
     notes = _make_sidecars(pod)
     [main] = pod["containers"]
     drop_lower_limits(main["resources"], task.resources)
@@ -77,13 +77,15 @@ def pod_spec(
     return pod, notes
 
 
-def _defaults(loaded: LoadedTask, identity: Identity, site: Site, device: str | None, part: Part) -> Object:
+def _defaults(
+    loaded: LoadedTask, identity: Identity, installation: InstallationSettings, device: str | None, part: Part
+) -> Object:
     task, mounted = loaded.task, volumes.own_volumes(identity.name, part.key_files)
     container = {
         "name": CONTAINER,
         "image": task.resources.image_id,
         "command": ["/bin/sh", f"{HOME}/job/entrypoint.sh"],
-        "env": variables.environment(task, identity, {**site.variables, **part.variables}),
+        "env": variables.environment(task, identity, {**installation.variables, **part.variables}),
         "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in mounted.items()],
         "terminationMessagePath": variables.REPORT_PATH,
     }
@@ -91,7 +93,7 @@ def _defaults(loaded: LoadedTask, identity: Identity, site: Site, device: str | 
         container["workingDir"] = WORKDIR
     helper = {
         "name": HELPER,
-        "image": site.helper_image,
+        "image": installation.helper_image,
         "command": ["/bin/sh", "-c", COPY_TOOLS],
         "securityContext": UNPRIVILEGED,
         "volumeMounts": [own_mount("state")],
@@ -105,8 +107,8 @@ def _defaults(loaded: LoadedTask, identity: Identity, site: Site, device: str | 
         "containers": [container],
         "volumes": list(mounted.values()),
     }
-    if site.pull_secrets:
-        spec["imagePullSecrets"] = [{"name": each} for each in site.pull_secrets]
+    if installation.pull_secrets:
+        spec["imagePullSecrets"] = [{"name": each} for each in installation.pull_secrets]
     if gpus := task.resources.accelerators:
         spec["tolerations"] = [
             {"key": device, "operator": "Exists"},

@@ -2,7 +2,7 @@
 
 from airflow_provider_konduktor._core.manifests import conventions, variables
 from airflow_provider_konduktor._core.manifests.conventions import PRIVATE_DIR
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part
 from airflow_provider_konduktor._core.manifests.secrets import TAILSCALE_KEY
 from airflow_provider_konduktor._core.spec.load import LoadedTask
@@ -52,7 +52,7 @@ def _key_pair() -> tuple[str, str]:
     ).decode() + "\n"
 
 
-def tailscale_part(loaded: LoadedTask, job: str, site: Site) -> Part:
+def tailscale_part(loaded: LoadedTask, job: str, installation: InstallationSettings) -> Part:
     part = Part()
     if not (secret := loaded.layers.tailscale_secret):
         return part
@@ -69,7 +69,7 @@ def tailscale_part(loaded: LoadedTask, job: str, site: Site) -> Part:
     part.containers.append(
         {
             "name": TAILSCALE,
-            "image": site.tailscale_image,
+            "image": installation.tailscale_image,
             "restartPolicy": "Always",
             "securityContext": UNPRIVILEGED,
             "env": [*variables.entries(settings), {"name": "TS_HOSTNAME", "value": f"{job}-$(RANK)"}],

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from airflow_provider_konduktor._core.manifests.conventions import HOME, PRIVATE_DIR, Object
-from airflow_provider_konduktor._core.manifests.inputs import Supplies
+from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, listed
@@ -93,11 +93,11 @@ def kind_of(secret: Object) -> str:
     return str(secret["metadata"].get("labels", {}).get(KIND_LABEL, ENV))
 
 
-def marked_part(loaded: Loaded, job: str, supplies: Supplies) -> Part:
+def marked_part(loaded: Loaded, job: str, inputs: ResolvedInputs) -> Part:
     """The variables of `secrets` and `secret_envs`."""
     part, given = Part(), loaded.task.secrets.values if isinstance(loaded, LoadedTask) else {}
-    for name, value in (given | supplies.values).items():
-        if value is not None and (name in supplies.values or name not in loaded.secret_envs):
+    for name, value in (given | inputs.values).items():
+        if value is not None and (name in inputs.values or name not in loaded.secret_envs):
             part.variables[name] = part.keep(job, name, value)
     for name, reference in loaded.secret_envs.items():
         if reference.kind == SECRET:
@@ -105,11 +105,11 @@ def marked_part(loaded: Loaded, job: str, supplies: Supplies) -> Part:
     return part
 
 
-def named_part(loaded: LoadedTask, supplies: Supplies) -> Part:
+def named_part(loaded: LoadedTask, inputs: ResolvedInputs) -> Part:
     """The whole Secrets that `secrets` lists."""
     part = Part()
     for index, name in enumerate(loaded.task.secrets.names):
-        if (secret := supplies.found.get(name)) is None:
+        if (secret := inputs.found.get(name)) is None:
             part.notes.append(f"Shown without the Secret {name}, whose kind and keys only the cluster knows.")
             continue
         sources = {key: part.borrow(name, key) for key in secret.get("data") or {}}

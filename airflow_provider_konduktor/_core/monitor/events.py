@@ -39,7 +39,7 @@ Event = Note | Output | Progress | Outcome
 
 
 @dataclass
-class Bookmark:
+class LogPosition:
     """How far the events have been shown. Whoever shows them advances it, and may store it."""
 
     progress: Progress = field(default_factory=lambda: Progress(None, None, ()))
@@ -57,6 +57,6 @@ class Bookmark:
         return {"uid": told.uid, "attempt": told.attempt, "said": list(told.said), "cursors": cursors}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Bookmark":
+    def from_json(cls, data: Mapping[str, Any]) -> "LogPosition":
         progress = Progress(data.get("uid"), data.get("attempt"), tuple(data.get("said", ())))
         return cls(progress, {stream: Cursor(*cursor) for stream, cursor in data.get("cursors", {}).items()})

@@ -1,7 +1,7 @@
 """When something was first seen, for the few waits that the cluster does not date."""
 
 
-class Sightings:
+class FirstSeen:
     """A restart of Airflow resets these, which can only make a wait longer."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.pod_logs import Batch, Cursor, read_log
@@ -21,7 +21,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 FAILURES_BEFORE_A_NOTE = 5
 
 
-class Reader:
+class LogReader:
     def __init__(
         self,
         client: Client,
@@ -50,7 +50,7 @@ class Reader:
         self._whole_if_begun_by = float("inf")
         self._read_to_the_end = False
 
-    def start(self, started_at: float, earlier: list["Reader"]) -> None:
+    def start(self, started_at: float, earlier: list["LogReader"]) -> None:
         """`earlier` has the rank's other logs, and `started_at` is when this one's container started."""
         if time.time() > started_at + timings.log_earliest_rotation:
             self._whole_if_begun_by = started_at + timings.log_earliest_rotation
@@ -77,10 +77,10 @@ class Reader:
         """An ended container's stream may hold the last of a deleted pod. A live one can be read again."""
         if not self._hurried.is_set():
             return None
-        patience = timings.log_linger * self.ended if follow else timings.log_final_read_timeout
-        return asyncio.get_running_loop().time() + patience
+        retry_timeout = timings.log_linger * self.ended if follow else timings.log_final_read_timeout
+        return asyncio.get_running_loop().time() + retry_timeout
 
-    async def _run(self, earlier: list["Reader"]) -> None:
+    async def _run(self, earlier: list["LogReader"]) -> None:
         if self.cursor.done:
             return
         await self._emit([])
@@ -114,7 +114,7 @@ class Reader:
             except TimeoutError:
                 pass
             except ApiError as error:
-                if not error.passing and error.status != 400:
+                if not error.retryable and error.status != 400:
                     raise
                 failures = failures + 1 if self.cursor == before else 0
                 pause = _pause(error, failures)
@@ -135,7 +135,7 @@ class Reader:
             except ApiError as failure:
                 error = failure
             waited = 0 if self._closed_at is None else time.monotonic() - self._closed_at
-            if not error.passing or waited >= timings.log_final_read_timeout:
+            if not error.retryable or waited >= timings.log_final_read_timeout:
                 raise error
             await asyncio.sleep(_pause(error, failures := failures + 1))
 
@@ -168,7 +168,7 @@ class Reader:
             gap = f"was rotated while it was not being read. Lines after {self.cursor.stamp[:19]}Z"
             overlap = ", or a few may repeat" * (bool(batch.lines) and begins < self.cursor.stamp)
             await self._put(Note(f"The log of {self.label} {gap} may be missing{overlap}."))
-        elif begins and not self.cursor.stamp and seconds(begins) > self._whole_if_begun_by:
+        elif begins and not self.cursor.stamp and parse_time(begins) > self._whole_if_begun_by:
             gap = f"begins at {begins[:19]}Z. If the node has rotated it, earlier lines are missing"
             await self._put(Note(f"The log of {self.label} {gap}."))
         self.cursor, lines = batch.cursor, without_frames(batch.lines)

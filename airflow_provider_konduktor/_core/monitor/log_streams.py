@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Container, Iterable, Mapping
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Note, Output
-from airflow_provider_konduktor._core.monitor.log_reader import Reader
+from airflow_provider_konduktor._core.monitor.log_reader import LogReader
 
 QUEUED_BATCHES = 16
 
@@ -31,7 +31,7 @@ class LogStreams:
         self._wake = wake
         self._queue: asyncio.Queue[Output | Note] = asyncio.Queue(QUEUED_BATCHES)
         self._losses: list[Output | Note] = []
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[str, LogReader] = {}
 
     def update(self, ranks: Iterable[Rank]) -> None:
         for rank in ranks:
@@ -46,7 +46,7 @@ class LogStreams:
                 key, status = f"{stem}/{count}", container["state"]
                 started = status.get("running", status.get("terminated", {})).get("startedAt")
                 if key not in self._readers and started:
-                    self._start(key, rank, container["name"], seconds(started))
+                    self._start(key, rank, container["name"], parse_time(started))
                 if reader := self._readers.get(f"{stem}/{count - 1}"):
                     reader.end(restarted=True)
                 if (rank.gone or "running" not in status) and (reader := self._readers.get(key)):
@@ -55,7 +55,7 @@ class LogStreams:
 
     def _start(self, key: str, rank: Rank, container: str, started_at: float) -> None:
         earlier = [each for each in self._readers.values() if each.rank.number == rank.number]
-        reader = Reader(self._client, rank, container, key, self._cursors.pop(key, Cursor()), self._put)
+        reader = LogReader(self._client, rank, container, key, self._cursors.pop(key, Cursor()), self._put)
         reader.start(started_at, earlier)
         reader.task.add_done_callback(lambda _: self._wake.set())
         self._readers[key] = reader
@@ -76,7 +76,7 @@ class LogStreams:
     def heard_at(self) -> float:
         """When the latest line was printed."""
         stamps = (reader.cursor.stamp for reader in self._readers.values())
-        return max((seconds(stamp) for stamp in stamps if stamp), default=0)
+        return max((parse_time(stamp) for stamp in stamps if stamp), default=0)
 
     def last_lines(self, rank: Rank, container: str | None = None) -> list[str]:
         """Of those that were streamed."""

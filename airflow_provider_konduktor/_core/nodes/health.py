@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.nodes import taints
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.kernel import BOOT, ByJob, FromStore, digest
-from airflow_provider_konduktor._core.nodes.probes import Ground, run_probes, runtime_for_gpus
+from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes, runtime_for_gpus
 from airflow_provider_konduktor._core.pods.gpu_faults import APPLICATION, HARDWARE, OTHER, Fault, fault_in
 from airflow_provider_konduktor._core.spec.tree import dig
 
@@ -74,10 +74,10 @@ def new_faults(lines: Sequence[str], acted_on: str, policy: Policy) -> dict[Faul
     return found
 
 
-async def look_after(
-    cluster: Cluster, ground: Ground, selector: str, source: ByJob | FromStore, policy: Policy
+async def check_nodes(
+    cluster: Cluster, options: ProbeOptions, selector: str, source: ByJob | FromStore, policy: Policy
 ) -> AsyncGenerator[Note | Health, None]:
-    visit = _Visit(cluster, ground, source, policy)
+    visit = _NodeCheck(cluster, options, source, policy)
     nodes = await _gpu_nodes(cluster, selector)
     yield Note(f"Nodes with NVIDIA GPUs: {len(nodes)}.")
     for step in (visit.read, visit.taint, visit.retest):
@@ -106,11 +106,13 @@ def _named(faults: Collection[Fault]) -> str:
     return ", ".join(map(str, list(faults)[:MAX_NAMED])) + " and more" * (len(faults) > MAX_NAMED)
 
 
-class _Visit:
-    def __init__(self, cluster: Cluster, ground: Ground, source: ByJob | FromStore, policy: Policy) -> None:
+class _NodeCheck:
+    def __init__(
+        self, cluster: Cluster, options: ProbeOptions, source: ByJob | FromStore, policy: Policy
+    ) -> None:
         self.report = Health()
         self._cluster = cluster
-        self._ground = ground
+        self._probe_options = options
         self._source = source
         self._policy = policy
         self._grave: dict[str, dict[Fault, str]] = {}
@@ -119,7 +121,7 @@ class _Visit:
         report = self.report
         # A store has the lines of a node that no longer answers.
         readable = [each for each in nodes if is_ready(each) or isinstance(self._source, FromStore)]
-        readings = await self._source.read(self._cluster, self._ground, readable)
+        readings = await self._source.read(self._cluster, self._probe_options, readable)
         if strangers := sorted(readings.strangers)[:MAX_NAMED]:
             yield f"The store has lines whose node is none of these: {', '.join(strangers)}."
         for node in nodes:
@@ -134,7 +136,7 @@ class _Visit:
                     yield sentence
 
     def _judge(self, node: Object, lines: list[str]) -> list[str]:
-        name, found = _name(node), new_faults(lines, taints.Record.of(node).line, self._policy)
+        name, found = _name(node), new_faults(lines, taints.TaintRecord.of(node).line, self._policy)
         by_blame = {blame: {f: line for f, line in found.items() if f.blame == blame} for blame in HEADINGS}
         if by_blame[HARDWARE]:
             self._grave[name] = by_blame[HARDWARE]
@@ -174,7 +176,7 @@ class _Visit:
         room, limit = await self._room() if marked else (0, limit)
         for _ in range(min(-room, len(marked))):
             node, now = marked.pop()
-            await taints.lift(self._cluster, now, taints.Record.of(node).line)
+            await taints.lift(self._cluster, now, taints.TaintRecord.of(node).line)
             self.report.held_back.append(_name(node))
         self.report.tainted = [_name(node) for node, _ in marked]
         return limit
@@ -194,17 +196,17 @@ class _Visit:
                 yield self._stays(node, reason)
             else:
                 due.append(node)
-                yield f"{_name(node)} was tainted for {taints.Record.of(node).cause}. Its test starts."
+                yield f"{_name(node)} was tainted for {taints.TaintRecord.of(node).cause}. Its test starts."
         runtime = await runtime_for_gpus(self._cluster) if due else {}
         probes = [self._test(node, runtime) for node in due]
-        async with aclosing(run_probes(self._cluster, self._ground, probes)) as results:
+        async with aclosing(run_probes(self._cluster, self._probe_options, probes)) as results:
             async for result in results:
                 if result.trouble:
                     yield self._stays(result.probe.node, f"Its test did not pass: {result.trouble}")
                 else:
                     passed.append(result.probe.node)
         # A test can exit with 0 and still bring the fault out again.
-        readings = await self._source.read(self._cluster, self._ground, passed) if passed else None
+        readings = await self._source.read(self._cluster, self._probe_options, passed) if passed else None
         for node in passed:
             assert readings is not None
             await self._lift(node, readings.lines.get(_name(node)), readings.unread.get(_name(node)))
@@ -245,7 +247,7 @@ class _Visit:
         return f"{_name(node)} stays tainted. {reason}"
 
     def _test(self, node: Object, runtime: Object) -> Probe:
-        policy, record = self._policy, taints.Record.of(node)
+        policy, record = self._policy, taints.TaintRecord.of(node)
         mount = {"name": SHARED_MEMORY["name"], "mountPath": "/dev/shm"}
         container = {"volumeMounts": [mount], "resources": {"requests": SMALL["requests"]}}
         pod, key = runtime | {"volumes": [SHARED_MEMORY]}, record.tainted_at + record.line

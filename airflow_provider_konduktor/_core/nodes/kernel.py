@@ -9,13 +9,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
-from airflow_provider_konduktor._core.nodes.probes import Ground, run_probes
+from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -43,15 +43,15 @@ class ByJob:
     image: str
     file: str | None = None
 
-    async def read(self, cluster: Cluster, ground: Ground, nodes: Sequence[Object]) -> Readings:
+    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> Readings:
         script = (
             files("airflow_provider_konduktor._core.manifests") / "scripts" / "kernel_log.sh"
         ).read_text()
         # What an earlier run read is of no use.
         key, readings, (container, pod) = uuid.uuid4().hex, Readings(), self._parts()
         probes = [Probe(node, "kernel", self.image, script, key, 0, container, pod) for node in nodes]
-        ground = replace(ground, seconds=min(ground.seconds, timings.kernel_log_timeout))
-        async with aclosing(run_probes(cluster, ground, probes)) as results:
+        options = replace(options, seconds=min(options.seconds, timings.kernel_log_timeout))
+        async with aclosing(run_probes(cluster, options, probes)) as results:
             async for result in results:
                 if not result.trouble:
                     readings.lines[result.probe.node_name] = result.lines
@@ -86,7 +86,7 @@ class FromStore:
     stream: Mapping[str, str]
     seconds: float
 
-    async def read(self, cluster: Cluster, ground: Ground, nodes: Sequence[Object]) -> Readings:
+    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> Readings:
         span = Span.last(self.seconds)
         if not (sample := await self.store.edge(Query(self.stream), span, last=True)):
             raise ClusterError(
@@ -111,7 +111,7 @@ class FromStore:
                 if name is None or (dot and name not in (said, host)):
                     readings.strangers.add(said)
                 # An earlier node may have had the name.
-                elif entry.time >= seconds(about[name]["creationTimestamp"]) * SECOND - SKEW:
+                elif entry.time >= parse_time(about[name]["creationTimestamp"]) * SECOND - SKEW:
                     # A collector that restarts sends the same lines again, under new times of its own.
                     timed = entry.text if OWN_TIME.search(entry.text) else f"{entry.time} {entry.text}"
                     readings.lines[name].append(timed)

@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Machi
 from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
-from airflow_provider_konduktor._core.nodes.probes import Ground, Result, run_probes, runtime_for_gpus
+from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, Result, run_probes, runtime_for_gpus
 from airflow_provider_konduktor._core.spec.accelerators import NVIDIA
 
 QUERY = "nvidia-smi --query-gpu=name,memory.total,mig.mode.current --format=csv,noheader,nounits"
@@ -41,7 +41,7 @@ class Labelling:
 
 
 async def label_nodes(
-    cluster: Cluster, ground: Ground, selector: str, formats: Sequence[Format], image: str, wait: bool
+    cluster: Cluster, options: ProbeOptions, selector: str, formats: Sequence[Format], image: str, wait: bool
 ) -> AsyncGenerator[Note | Labelling, None]:
     nodes, _ = await cluster.list("Node", "", selector)
     with_gpus = [node for node in nodes if NVIDIA in Machine.of(node).devices]
@@ -53,7 +53,7 @@ async def label_nodes(
         report.skipped[name] = "it is not ready."
         yield Note(f"{name} is skipped: {report.skipped[name]}")
     report.pending = [probe.node_name for probe in probes]
-    async with aclosing(run_probes(cluster, ground, probes, wait)) as results:
+    async with aclosing(run_probes(cluster, options, probes, wait)) as results:
         async for result in results:
             report.pending.remove(result.probe.node_name)
             yield Note(await _settle(cluster, result, formats, report))

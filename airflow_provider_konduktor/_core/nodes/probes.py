@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.jobs.status.wait_reasons import HOPELESS_W
 from airflow_provider_konduktor._core.jobs.status.warning_events import HOPELESS, INCIDENTAL, time_of
 from airflow_provider_konduktor._core.jobs.watch.monitor import sleep_until
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -25,16 +25,16 @@ from airflow_provider_konduktor.exceptions import ClusterError
 ALL = "all"
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 SUBJECTS = (
-    Subject("Job", lambda _: [ALL], labels=PROBE_LABEL),
-    Subject("Pod", lambda _: [ALL], labels=PROBE_LABEL),
-    Subject("Event", lambda _: [ALL], fields="type=Warning"),
+    WatchSpec("Job", lambda _: [ALL], labels=PROBE_LABEL),
+    WatchSpec("Pod", lambda _: [ALL], labels=PROBE_LABEL),
+    WatchSpec("Event", lambda _: [ALL], fields="type=Warning"),
 )
 MAX_LINES = 20_000
 POD_SECURITY_REMEDY = " Use a namespace whose Pod Security level allows that."
 
 
 @dataclass(frozen=True)
-class Ground:
+class ProbeOptions:
     """Where the Jobs run, and how long they are waited for."""
 
     namespace: str
@@ -63,39 +63,39 @@ async def runtime_for_gpus(cluster: Cluster) -> Object:
 
 
 async def run_probes(
-    cluster: Cluster, ground: Ground, probes: Sequence[Probe], wait: bool = True
+    cluster: Cluster, options: ProbeOptions, probes: Sequence[Probe], wait: bool = True
 ) -> AsyncGenerator[Result, None]:
     """Each result as it comes. Without `wait`, only those that are there, and the other Jobs stay."""
     left, done = {each.name: each for each in probes}, list[str]()
-    scene, give_up_at = _Scene(), time.time() + ground.seconds
-    seconds = ground.seconds + timings.probe_deadline_margin if wait else timings.detached_probe_deadline
+    scene, give_up_at = _Scene(), time.time() + options.seconds
+    seconds = options.seconds + timings.probe_deadline_margin if wait else timings.detached_probe_deadline
     try:
         for probe in probes:
-            if refusal := await _create(cluster, ground, probe, seconds):
+            if refusal := await _create(cluster, options, probe, seconds):
                 yield Result(left.pop(probe.name), f"its Job was refused. {refusal}")
         with ExitStack() as stack:
             for subject in SUBJECTS if left else ():
-                stack.enter_context(cluster.subscribe(subject, ground.namespace, ALL, scene))
+                stack.enter_context(cluster.subscribe(subject, options.namespace, ALL, scene))
             while left:
                 await scene.catch_up()
                 late = wait and time.time() >= give_up_at
                 for name, probe in list(left.items()):
-                    if result := await _result(cluster, ground, scene, probe, late):
+                    if result := await _result(cluster, options, scene, probe, late):
                         done.append(left.pop(name).name)
                         yield result
                 if not (wait and left):
                     break
                 await sleep_until(scene.wake, give_up_at)
     finally:
-        await _remove(cluster, ground.namespace, [*done, *(left if wait else ())])
+        await _remove(cluster, options.namespace, [*done, *(left if wait else ())])
 
 
-async def _create(cluster: Cluster, ground: Ground, probe: Probe, seconds: float) -> ApiError | None:
-    job = probe_job(probe, ground.namespace, ground.pull_secrets, seconds)
+async def _create(cluster: Cluster, options: ProbeOptions, probe: Probe, seconds: float) -> ApiError | None:
+    job = probe_job(probe, options.namespace, options.pull_secrets, seconds)
     try:
-        await cluster.request("POST", await cluster.path("Job", ground.namespace), job)
+        await cluster.request("POST", await cluster.path("Job", options.namespace), job)
     except ApiError as error:
-        if error.passing:
+        if error.retryable:
             raise
         return None if error.status == 409 else error  # With 409, an earlier run made it.
     return None
@@ -110,15 +110,15 @@ async def _remove(cluster: Cluster, namespace: str, names: Iterable[str]) -> Non
 
 
 async def _result(
-    cluster: Cluster, ground: Ground, scene: "_Scene", probe: Probe, late: bool
+    cluster: Cluster, options: ProbeOptions, scene: "_Scene", probe: Probe, late: bool
 ) -> Result | None:
     if (job := scene.jobs.get(probe.name)) is None:
         return Result(probe, f"its Job {probe.name} was deleted.")
     pod = scene.pods.get(job["metadata"]["uid"])
-    if pod and (ending := Rank(0, pod, False).main_ending):
+    if pod and (ending := Rank(0, pod, False).main_terminated):
         try:
             lines = await tail(
-                cluster, LogSource(ground.namespace, pod["metadata"]["name"], CONTAINER), MAX_LINES
+                cluster, LogSource(options.namespace, pod["metadata"]["name"], CONTAINER), MAX_LINES
             )
         except ClusterError as error:
             return Result(probe, f"its pod's log cannot be read. {error}")
@@ -128,7 +128,7 @@ async def _result(
     obstacle, hopeless = _obstacle(job, pod, scene)
     if hopeless:
         return Result(probe, f"its pod cannot run: {obstacle}")
-    return Result(probe, f"it did not end in {duration(ground.seconds)}: {obstacle}") if late else None
+    return Result(probe, f"it did not end in {duration(options.seconds)}: {obstacle}") if late else None
 
 
 def _obstacle(job: Object, pod: Object | None, scene: "_Scene") -> tuple[str, bool]:
@@ -191,11 +191,11 @@ class _Scene:
             self.warnings[subject] = max(item, self.warnings.get(subject, item), key=time_of)
         self.wake.set()
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         self._listed.add(kind)
         self.wake.set()
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
-        if for_good or kind not in self._listed:
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
+        if fatal or kind not in self._listed:
             self._error = error
         self.wake.set()

@@ -17,7 +17,7 @@ TAINT = {"key": "trainy.konduktor.ai/faulty", "value": "true", "effect": "NoSche
 
 
 @dataclass(frozen=True)
-class Record:
+class TaintRecord:
     """It outlasts the taint, or the same lines would taint a mended node again.
 
     Attributes:
@@ -33,7 +33,7 @@ class Record:
     gpus: int = 0
 
     @classmethod
-    def of(cls, node: Object) -> "Record":
+    def of(cls, node: Object) -> "TaintRecord":
         try:
             return cls(**known_keys(cls, json.loads(node["metadata"]["annotations"][HEALTH_ANNOTATION])))
         except (LookupError, ValueError, TypeError):
@@ -46,13 +46,15 @@ def faulty_taint(node: Object) -> Object | None:
 
 def has_our_taint(node: Object) -> bool:
     taint = faulty_taint(node)
-    return taint is not None and taint.get("timeAdded") == Record.of(node).tainted_at
+    return taint is not None and taint.get("timeAdded") == TaintRecord.of(node).tainted_at
 
 
 def gpus_of(node: Object) -> int:
     """With those that have failed, which its capacity still counts."""
     count = dig(node, "status", "capacity", NVIDIA) or "0"
-    return max(int(count) if count.isdecimal() else 0, Record.of(node).gpus if has_our_taint(node) else 0)
+    return max(
+        int(count) if count.isdecimal() else 0, TaintRecord.of(node).gpus if has_our_taint(node) else 0
+    )
 
 
 async def taint(client: Client, node: Object, line: str, cause: str, add: bool) -> Object:
@@ -62,7 +64,7 @@ async def taint(client: Client, node: Object, line: str, cause: str, add: bool) 
         if not has_our_taint(now) and (faulty_taint(now) or not add):
             return None
         ours = faulty_taint(now) or TAINT | {"timeAdded": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
-        return _patch([*_others(now), ours], Record(line, cause, ours["timeAdded"], gpus_of(now)))
+        return _patch([*_others(now), ours], TaintRecord(line, cause, ours["timeAdded"], gpus_of(now)))
 
     return await _change(client, node, tainted)
 
@@ -72,10 +74,10 @@ async def lift(client: Client, node: Object, line: str | None = None) -> bool:
 
     With an earlier `line`, the faults after that count as new again.
     """
-    record = Record.of(node)
+    record = TaintRecord.of(node)
 
     def lifted(now: Object) -> Object | None:
-        if not (has_our_taint(now) and Record.of(now) == record):
+        if not (has_our_taint(now) and TaintRecord.of(now) == record):
             return None
         return _patch(
             _others(now), replace(record, tainted_at="", line=record.line if line is None else line)
@@ -99,7 +101,7 @@ async def _change(client: Client, node: Object, patch_for: Callable[[Object], Ob
     return {}
 
 
-def _patch(taints: list[Object], record: Record) -> Object:
+def _patch(taints: list[Object], record: TaintRecord) -> Object:
     annotations = {HEALTH_ANNOTATION: json.dumps(asdict(record))}
     return {"metadata": {"annotations": annotations}, "spec": {"taints": taints}}
 

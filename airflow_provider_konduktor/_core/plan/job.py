@@ -5,14 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from airflow_provider_konduktor._core.manifests.identity import MAX_NAME, Identity, job_name
-from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Site, Supplies
-from airflow_provider_konduktor._core.manifests.job import manifest_draft, task_draft
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.inputs import (
+    PLACEHOLDER,
+    InstallationSettings,
+    ResolvedInputs,
+)
+from airflow_provider_konduktor._core.manifests.job import manifest_objects, task_objects
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import ANY_NODE
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedManifest, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET
-from airflow_provider_konduktor._core.storage.local_files import Shipment
+from airflow_provider_konduktor._core.storage.local_files import LocalFiles
 
 # Stands for the random token in objects that are only shown.
 PREVIEW_TOKEN = "preview"
@@ -28,16 +32,18 @@ class Plan:
     Attributes:
         namespace: The one that a manifest names.
         needs_nodes: Whether what the cluster has would change the job's objects.
-        shipment: A task's local files.
+        local_files: A task's local files.
     """
 
-    def __init__(self, loaded: Loaded, site: Site, allowed_paths: Sequence[Path] | None = None) -> None:
+    def __init__(
+        self, loaded: Loaded, installation: InstallationSettings, allowed_paths: Sequence[Path] | None = None
+    ) -> None:
         self.layers = loaded.layers
         self.namespace: str | None = None
         self.needs_nodes = False
         self.loaded = loaded
-        self.shipment: Shipment | None = None
-        self._site = site
+        self.local_files: LocalFiles | None = None
+        self._installation = installation
         if isinstance(loaded, LoadedManifest):
             self.namespace = loaded.manifest.metadata.get("namespace")
             self._name = loaded.name, loaded.manifest.longest_name
@@ -45,36 +51,34 @@ class Plan:
             chooses = loaded.layers.last("accelerator_label") != ANY_NODE
             self.needs_nodes = chooses and loaded.task.resources.accelerators is not None
             self._name = loaded.task.name, MAX_NAME
-            self.shipment = Shipment(loaded, allowed_paths)
+            self.local_files = LocalFiles(loaded, allowed_paths)
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
         stem, longest = self._name
-        return Identity(
-            job_name(stem, token, longest), namespace, token, origin or {}, self._site.installation
-        )
+        return Identity(job_name(stem, token, longest), namespace, token, origin or {}, self._installation.id)
 
     @property
     def resumes(self) -> bool:
         return isinstance(self.loaded, LoadedTask) and self.loaded.task.resources.job_config.resume
 
     def draft(
-        self, identity: Identity, supplies: Supplies | None = None, inventory: Inventory | None = None
-    ) -> Draft:
-        """With no `supplies`, the objects are only fit to be shown."""
-        draft = self._draft(identity, supplies or self._stand_ins(), inventory or Inventory())
+        self, identity: Identity, inputs: ResolvedInputs | None = None, inventory: Inventory | None = None
+    ) -> RenderedObjects:
+        """With no `inputs`, the objects are only fit to be shown."""
+        draft = self._draft(identity, inputs or self._placeholder_inputs(), inventory or Inventory())
         draft.warnings[:0] = self.loaded.warnings
-        draft.notes[:0] = self.shipment.notes if self.shipment else ()
+        draft.notes[:0] = self.local_files.notes if self.local_files else ()
         return draft
 
-    def _draft(self, identity: Identity, supplies: Supplies, inventory: Inventory) -> Draft:
+    def _draft(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
-            return task_draft(self.loaded, identity, self._site, supplies, inventory)
+            return task_objects(self.loaded, identity, self._installation, inputs, inventory)
         assert isinstance(self.loaded, LoadedManifest)
-        return manifest_draft(self.loaded, identity, supplies)
+        return manifest_objects(self.loaded, identity, inputs)
 
-    def _stand_ins(self) -> Supplies:
-        supplies = self.shipment.preview() if self.shipment else Supplies()
+    def _placeholder_inputs(self) -> ResolvedInputs:
+        inputs = self.local_files.preview() if self.local_files else ResolvedInputs()
         references = self.loaded.secret_envs
-        supplies.values = {name: PLACEHOLDER for name, each in references.items() if each.kind != SECRET}
-        supplies.offline = True
-        return supplies
+        inputs.values = {name: PLACEHOLDER for name, each in references.items() if each.kind != SECRET}
+        inputs.offline = True
+        return inputs

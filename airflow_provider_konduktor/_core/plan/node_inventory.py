@@ -6,7 +6,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.timings import timings
 
 
-async def survey(client: Client) -> Inventory:
+async def read_inventory(client: Client) -> Inventory:
     return Inventory(await _nodes(client), await _flavors(client))
 
 
@@ -22,7 +22,7 @@ async def _nodes(client: Client) -> list[Machine] | None:
 
 async def _flavors(client: Client) -> dict[str, Labels] | None:
     try:
-        flavors, _ = await client.list("ResourceFlavor", "", patience=timings.flavor_retry_timeout)
+        flavors, _ = await client.list("ResourceFlavor", "", retry_timeout=timings.flavor_retry_timeout)
     except ApiError as error:
         return {} if error.status == 404 else None
     return {each["metadata"]["name"]: each.get("spec", {}).get("nodeLabels") or {} for each in flavors}

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from airflow_provider_konduktor._core.manifests.identity import Identity, owner_of
-from airflow_provider_konduktor._core.manifests.inputs import Site, Supplies
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor._core.manifests.servers.deployment import manifest_draft, task_draft
+from airflow_provider_konduktor._core.manifests.servers.deployment import manifest_objects, task_objects
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedTask
 
@@ -21,8 +21,10 @@ def stem_of(name: str, rollout: str) -> str:
 
 
 class ServerPlan(Plan):
-    def __init__(self, loaded: Loaded, site: Site, allowed_paths: Sequence[Path] | None = None) -> None:
-        super().__init__(loaded, site, allowed_paths)
+    def __init__(
+        self, loaded: Loaded, installation: InstallationSettings, allowed_paths: Sequence[Path] | None = None
+    ) -> None:
+        super().__init__(loaded, installation, allowed_paths)
         if isinstance(loaded, LoadedDeployment):
             self.namespace = loaded.deployment.metadata.get("namespace")
         self.name = loaded.deployment.name if isinstance(loaded, LoadedDeployment) else self._name[0]
@@ -31,15 +33,17 @@ class ServerPlan(Plan):
         """A server belongs to its DAG, and to no task or run."""
         dag = {key: value for key, value in (origin or {}).items() if key == "dag-id"}
         stem = stem_of(self.name, rollout_id(token))
-        return Identity(stem, namespace, token, dag, self._site.installation, server=self.name)
+        return Identity(stem, namespace, token, dag, self._installation.id, server=self.name)
 
-    def _draft(self, identity: Identity, supplies: Supplies, inventory: Inventory) -> Draft:
+    def _draft(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
-            return task_draft(self.loaded, identity, self._site, supplies, inventory)
+            return task_objects(self.loaded, identity, self._installation, inputs, inventory)
         assert isinstance(self.loaded, LoadedDeployment)
-        return manifest_draft(self.loaded, identity, supplies)
+        return manifest_objects(self.loaded, identity, inputs)
 
 
-def plan_for(loaded: Loaded, site: Site, allowed_paths: Sequence[Path] | None = None) -> Plan:
+def plan_for(
+    loaded: Loaded, installation: InstallationSettings, allowed_paths: Sequence[Path] | None = None
+) -> Plan:
     serves = loaded.task.server if isinstance(loaded, LoadedTask) else isinstance(loaded, LoadedDeployment)
-    return (ServerPlan if serves else Plan)(loaded, site, allowed_paths)
+    return (ServerPlan if serves else Plan)(loaded, installation, allowed_paths)

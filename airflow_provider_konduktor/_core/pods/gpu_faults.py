@@ -106,7 +106,7 @@ def _judged(code: int, rest: str) -> tuple[str, str]:
     return APPLICATION if code in OF_APPLICATIONS else OTHER, ""
 
 
-def told_of(lines: Iterable[str]) -> str:
+def describe_faults(lines: Iterable[str]) -> str:
     """A sentence for a job's diagnosis, or "" if its log shows no GPU fault."""
     mild = ""
     for line in lines:

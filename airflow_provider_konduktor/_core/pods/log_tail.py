@@ -22,7 +22,10 @@ MAX_RANKS = 16
 
 
 async def tail(
-    client: Client, source: LogSource, count: int | None, patience: float = timings.log_tail_retry_timeout
+    client: Client,
+    source: LogSource,
+    count: int | None,
+    retry_timeout: float = timings.log_tail_retry_timeout,
 ) -> list[str]:
     """The last lines of a log, or all of them. Raises ClusterError if they cannot be had."""
 
@@ -31,7 +34,7 @@ async def tail(
             line async for batch in read_log(client, source, Cursor(), tail=count) for line in batch.lines
         ]
 
-    return await retrying(patience)(once)
+    return await retrying(retry_timeout)(once)
 
 
 def shortened(lines: Iterable[str]) -> list[str]:

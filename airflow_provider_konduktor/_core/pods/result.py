@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from airflow_provider_konduktor._core.manifests.conventions import FRAME
-from airflow_provider_konduktor._core.pods.termination_message import Report
+from airflow_provider_konduktor._core.pods.termination_message import TerminationMessage
 from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
 
 MAX_RESULT_BYTES = 48 * 1024
@@ -32,12 +32,12 @@ def frames_in(lines: Iterable[str]) -> list[str]:
     return [line for line in lines if FRAME in line]
 
 
-def needs_frames(report: Report) -> bool:
+def needs_frames(report: TerminationMessage) -> bool:
     """Return whether the result is in the log, and not also whole in the termination message."""
     return bool(report.sha256) and not _inline(report)
 
 
-def _inline(report: Report) -> bytes | None:
+def _inline(report: TerminationMessage) -> bytes | None:
     """Return the termination message's copy, unless its checksum shows that Kubernetes has cut it."""
     # The pod's script ends the last line, whether or not the file did.
     data = (report.value or "").encode(errors="replace")
@@ -46,7 +46,7 @@ def _inline(report: Report) -> bytes | None:
     )
 
 
-def read_result(report: Report, log_tail: list[str]) -> tuple[Any, set[str]]:
+def read_result(report: TerminationMessage, log_tail: list[str]) -> tuple[Any, set[str]]:
     """The result, and a note for each kind of value that had to change. Raises ValueError with the cause."""
     match report.error:
         case "ResultTooLarge":

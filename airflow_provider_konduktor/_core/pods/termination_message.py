@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Report:
+class TerminationMessage:
     """How one of our ranks ended.
 
     Attributes:
@@ -28,7 +28,7 @@ class Report:
     size: int | None = None
 
     @classmethod
-    def parse(cls, message: str) -> "Report | None":
+    def parse(cls, message: str) -> "TerminationMessage | None":
         """None for any message that is not ours."""
         # The value is cut off first, so that a malformed one cannot spoil the rest.
         head, separator, value = message.partition(',"value":')

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from airflow_provider_konduktor._core.jobs.watch.cache import ALL_WARNINGS
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
@@ -21,11 +21,11 @@ def deployments_of(pod: Object) -> list[str]:
     return [each["name"].removesuffix(suffix) for each in pod["metadata"].get("ownerReferences", ())]
 
 
-DEPLOYMENTS, SERVICES = Subject.by_name("Deployment"), Subject.by_name("Service")
-PODS = Subject("Pod", deployments_of, labels=HASH_LABEL)
+DEPLOYMENTS, SERVICES = WatchSpec.by_name("Deployment"), WatchSpec.by_name("Service")
+PODS = WatchSpec("Pod", deployments_of, labels=HASH_LABEL)
 
 
-class Alarm:
+class DeploymentCache:
     """Sets `wake` at every change.
 
     Attributes:
@@ -43,7 +43,7 @@ class Alarm:
         self._ref = ref
         self._wake = wake
         self._subscriptions = ExitStack()
-        self._subscribed: set[tuple[Subject, str]] = set()
+        self._subscribed: set[tuple[WatchSpec, str]] = set()
         self._awaited: set[str] = set()
         self._error: Exception | None = None
 
@@ -55,7 +55,7 @@ class Alarm:
             self.subscribe(ALL_WARNINGS, self._ref.name)
             yield
 
-    def subscribe(self, subject: Subject, key: str) -> None:
+    def subscribe(self, subject: WatchSpec, key: str) -> None:
         if (subject, key) not in self._subscribed:
             self._subscribed.add((subject, key))
             self._awaited.add(subject.kind)
@@ -78,19 +78,19 @@ class Alarm:
         if kind != ALL_WARNINGS.kind or item["involvedObject"].get("uid") in self.pods:
             self._ring()
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         self._awaited.discard(kind)
         if not self._awaited:
             self.trouble = None
         self._ring()
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
         if kind == ALL_WARNINGS.kind:
             self._awaited.discard(kind)
         else:
             self._awaited.add(kind)
             self.trouble = self.trouble or str(error)
-            self._error = error if for_good else self._error
+            self._error = error if fatal else self._error
         self._ring()
 
     def _ring(self) -> None:

@@ -19,14 +19,14 @@ from airflow_provider_konduktor._core.serving.takeover import take_fields
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
-PACKET_KEY = "packet.json.z"
+ROLLBACK_KEY = "packet.json.z"
 # No object has it, so an apply under it can only create.
 NO_VERSION = "1"
 TAKE_OVER = "It is left as it is. Choose another name, or pass take_over=True once."
 
 
 @dataclass(frozen=True)
-class Packet:
+class RollbackData:
     """What it takes to finish or undo a rollout with no task file at hand. It is kept in a Secret.
 
     Attributes:
@@ -47,29 +47,31 @@ class Packet:
 
     @property
     def data(self) -> dict[str, str]:
-        return {PACKET_KEY: base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()}
+        return {ROLLBACK_KEY: base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()}
 
 
-def packet_name(name: str, rollout: str) -> str:
+def rollback_secret_name(name: str, rollout: str) -> str:
     return f"{stem_of(name, rollout)}-rollout"
 
 
 def possible_secrets(name: str, rollout: str) -> list[str]:
-    return [*secrets_of(stem_of(name, rollout)), packet_name(name, rollout)]
+    return [*secrets_of(stem_of(name, rollout)), rollback_secret_name(name, rollout)]
 
 
 def secrets_of(stem: str) -> list[str]:
     return [each for kind, each in conventions.dependents(stem) if kind == "Secret"]
 
 
-async def read_packet(client: Client, deployment: Object, version: Version | None) -> Packet | None:
+async def read_rollback_data(
+    client: Client, deployment: Object, version: Version | None
+) -> RollbackData | None:
     about = deployment["metadata"]
     if not (version and version.id):
         return None
-    secret = await client.find("Secret", about["namespace"], packet_name(about["name"], version.id))
-    if (packed := dig(secret, "data", PACKET_KEY)) is None:
+    secret = await client.find("Secret", about["namespace"], rollback_secret_name(about["name"], version.id))
+    if (packed := dig(secret, "data", ROLLBACK_KEY)) is None:
         return None
-    return Packet(**known_keys(Packet, json.loads(zlib.decompress(base64.b64decode(packed)))))
+    return RollbackData(**known_keys(RollbackData, json.loads(zlib.decompress(base64.b64decode(packed)))))
 
 
 def address_of(item: Object) -> Address:
@@ -111,7 +113,7 @@ async def find_all(client: Client, namespace: str, addresses: Iterable[Address])
     return {each: item for each in sought if (item := await client.find(each[0], namespace, each[1]))}
 
 
-def describe_leaving(item: Object) -> str:
+def describe_terminating(item: Object) -> str:
     held = "".join(
         f", and is held by the finalizer {each}" for each in item["metadata"].get("finalizers", ())[:1]
     )
@@ -126,7 +128,7 @@ def check_free(
         if not (take_over or is_ours(live, deployment)):
             raise SpecError(f"A {kind} named {name} exists, and is not this server's. {TAKE_OVER}")
         if "deletionTimestamp" in live["metadata"]:
-            raise SpecError(f"{describe_leaving(live)} Deploy again once it has gone.")
+            raise SpecError(f"{describe_terminating(live)} Deploy again once it has gone.")
 
 
 async def converge(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.failure import Casualty, cause_of, duration
+from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, cause_of, duration
 from airflow_provider_konduktor._core.jobs.status.ranks import condition, has_ended
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import HOPELESS_WAITS, key_of_wait, waits_of
 from airflow_provider_konduktor._core.jobs.status.warning_events import (
@@ -20,9 +20,9 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.log_masking import mask_for
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.serving.history import Rollout
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, ending_of
+from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -70,7 +70,7 @@ class Diagnosis:
     def obstacles(self) -> dict[str, str]:
         """A sentence for each thing in the way, by a key that stays the same while that thing does."""
         found: dict[str, str] = {}
-        if self._state.deployment["spec"].get("paused") and not self._state.record.claimed_by:
+        if self._state.deployment["spec"].get("paused") and not self._state.history.claimed_by:
             found["paused"] = "It is paused, until `kubectl rollout resume`."
         if refusal := self._refusal():
             found[key_of(refusal)] = f"Its pods cannot be created: {refusal}"
@@ -93,7 +93,7 @@ class Diagnosis:
         for reason, message in _waits(replica):
             yield key_of_wait(reason, message), f"cannot start: {reason}: {message}"
         for status in replica.containers:
-            if status.get("restartCount") and (ending := ending_of(status)):
+            if status.get("restartCount") and (ending := last_terminated(status)):
                 yield (
                     f"restarted {status['name']}",
                     f"{self._crash(replica, status['name'], ending)} It is started again.",
@@ -106,18 +106,18 @@ class Diagnosis:
                 elif "statuscode" in message:
                     yield key_of(message), f"is not ready: {message}"
 
-    def next_fault(self, rollout: Rollout | None, sightings: Sightings, now: float) -> Fault | None:
+    def next_fault(self, rollout: Rollout | None, first_seen: FirstSeen, now: float) -> Fault | None:
         """The first that is due, or else the one that soonest will be."""
-        faults = [*self._of_pods(sightings, now), *self._of_limits(rollout)]
+        faults = [*self._of_pods(first_seen, now), *self._of_limits(rollout)]
         return min(faults, key=lambda each: max(each.at, now), default=None)
 
-    def _of_pods(self, sightings: Sightings, now: float) -> Iterator[Fault]:
+    def _of_pods(self, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
         if HOPELESS.search(refusal := self._refusal()):
             yield Fault(0, "FailedCreate", f"its pods cannot be created: {refusal}")
         for replica in self._unready:
             yield from self._crash_loops(replica)
             waits = _waits(replica)
-            since = sightings.since(replica.uid, bool(waits), now) or now
+            since = first_seen.since(replica.uid, bool(waits), now) or now
             for reason, message in waits:
                 hopeless = reason in HOPELESS_WAITS or (reason == PULL and NO_SUCH_IMAGE.search(message))
                 cause = self._safe(f"the pod {replica.name} cannot start: {reason}: {message}")
@@ -125,7 +125,7 @@ class Diagnosis:
 
     def _crash_loops(self, replica: Replica) -> Iterator[Fault]:
         for status in replica.crash_loops:
-            name, ending = status["name"], ending_of(status)
+            name, ending = status["name"], last_terminated(status)
             reason = "OOMKilled" if ending.get("reason") == "OOMKilled" else CRASH_LOOP
             if replica.report and replica.report.step == "smoke":
                 reason = "SmokeFailed"
@@ -133,12 +133,12 @@ class Diagnosis:
             yield Fault(0, reason, f"{cause} It has ended {status['restartCount'] + 1} times.", replica, name)
 
     def _crash(self, replica: Replica, container: str, ending: Object) -> str:
-        casualty, probe = Casualty(replica, container, ending), self._warnings.get((replica.uid, "Unhealthy"))
-        if casualty.brought_down and not casualty.disruption:
+        failed, probe = FailedRank(replica, container, ending), self._warnings.get((replica.uid, "Unhealthy"))
+        if failed.was_told_to_stop and not failed.disruption:
             return f"was stopped for failing a probe. {self._safe(probe or 'See serving.probe').rstrip('.')}."
         if ending.get("reason") == "Completed":
             return "ended with exit code 0, and a server must keep running."
-        return self._safe(cause_of(casualty)[1])
+        return self._safe(cause_of(failed)[1])
 
     def _of_limits(self, rollout: Rollout | None) -> Iterator[Fault]:
         state, first = self._state, self._unready[0] if self._unready else None

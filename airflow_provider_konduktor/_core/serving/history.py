@@ -12,12 +12,12 @@ from airflow_provider_konduktor._core.manifests.identity import ROLLOUT_ANNOTATI
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import ClusterError
 
-REMEMBERED_VERDICTS = 10
+MAX_RESULTS = 10
 # A kind and a name.
 Address = tuple[str, str]
 
 
-class Terms(BaseModel):
+class RolloutPolicy(BaseModel):
     """Kept in the cluster, so that whoever follows a rollout judges it as its own task would."""
 
     timeout: float | None = None
@@ -39,13 +39,13 @@ class Rollout(Version):
     """`template` is a digest of the pods' template as the cluster stored it, and `replaces` of the last."""
 
     id: str
-    terms: Terms = Terms()
+    terms: RolloutPolicy = RolloutPolicy()
     started_at: float = 0
     template: str | None = None
     replaces: str | None = None
 
 
-class Verdict(BaseModel):
+class RolloutResult(BaseModel):
     """How a rollout ended. With no `failure`, it came to serve."""
 
     id: str
@@ -58,7 +58,7 @@ class Verdict(BaseModel):
     rolled_back: bool = False
 
 
-class Record(BaseModel):
+class RolloutHistory(BaseModel):
     """With neither version, the Deployment only holds its name, and has no pods.
 
     Attributes:
@@ -71,12 +71,12 @@ class Record(BaseModel):
 
     good: Version | None = None
     new: Rollout | None = None
-    verdicts: list[Verdict] = []
+    verdicts: list[RolloutResult] = []
     trash: list[str] = []
     claimed_by: str | None = None
 
     @classmethod
-    def of(cls, deployment: Object) -> "Record | None":
+    def of(cls, deployment: Object) -> "RolloutHistory | None":
         if (text := dig(deployment, "metadata", "annotations", ROLLOUT_ANNOTATION)) is None:
             return None
         try:
@@ -92,8 +92,8 @@ class Record(BaseModel):
         return {ROLLOUT_ANNOTATION: self.model_dump_json(exclude_defaults=True)}
 
     @property
-    def under_way(self) -> Rollout | None:
-        return None if self.new is None or self.verdict(self.new.id) else self.new
+    def in_progress(self) -> Rollout | None:
+        return None if self.new is None or self.result_of(self.new.id) else self.new
 
     @property
     def objects(self) -> set[Address]:
@@ -103,11 +103,13 @@ class Record(BaseModel):
     def has_autoscaler(self) -> bool:
         return any(kind.endswith("Autoscaler") for kind, _ in self.objects)
 
-    def verdict(self, rollout: str | None) -> Verdict | None:
+    def result_of(self, rollout: str | None) -> RolloutResult | None:
         return next((each for each in self.verdicts if each.id == rollout), None)
 
-    def ended(self, verdict: Verdict, good: Version | None, new: Rollout | None = None) -> "Record":
-        after = Record(good=good, new=new, verdicts=[verdict, *self.verdicts][:REMEMBERED_VERDICTS])
+    def ended(
+        self, result_of: RolloutResult, good: Version | None, new: Rollout | None = None
+    ) -> "RolloutHistory":
+        after = RolloutHistory(good=good, new=new, verdicts=[result_of, *self.verdicts][:MAX_RESULTS])
         after.trash = sorted(
             {*self.trash, *(name for kind, name in self.objects - after.objects if kind == "Secret")}
         )

@@ -16,20 +16,22 @@ EXPRESSIONS = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "
 Described = tuple[DeploymentState, DeploymentSummary]
 
 
-async def read(client: Client, ref: RolloutRef, patience: float | None = None) -> DeploymentState | None:
-    if (deployment := await client.find("Deployment", ref.namespace, ref.name, patience)) is None:
+async def read_state(
+    client: Client, ref: RolloutRef, retry_timeout: float | None = None
+) -> DeploymentState | None:
+    if (deployment := await client.find("Deployment", ref.namespace, ref.name, retry_timeout)) is None:
         return None
     selector = _selector_text(deployment["spec"]["selector"])
-    sets, _ = await client.list("ReplicaSet", ref.namespace, selector, patience)
-    pods, _ = await client.list("Pod", ref.namespace, selector, patience)
+    sets, _ = await client.list("ReplicaSet", ref.namespace, selector, retry_timeout)
+    pods, _ = await client.list("Pod", ref.namespace, selector, retry_timeout)
     return DeploymentState(deployment, [each for each in sets if is_owned(each, deployment)], pods)
 
 
-async def leaving(
-    client: Client, ref: RolloutRef, state: DeploymentState | None, patience: float | None = None
+async def terminating_objects(
+    client: Client, ref: RolloutRef, state: DeploymentState | None, retry_timeout: float | None = None
 ) -> list[Object]:
     """What is being deleted of a server. A cloud takes minutes to let a load balancer's Service go."""
-    services, _ = await client.list("Service", ref.namespace, f"{SERVER_LABEL}={ref.name}", patience)
+    services, _ = await client.list("Service", ref.namespace, f"{SERVER_LABEL}={ref.name}", retry_timeout)
     found = [*([state.deployment] if state else ()), *(each | {"kind": "Service"} for each in services)]
     return [each for each in found if "deletionTimestamp" in each["metadata"]]
 
@@ -50,15 +52,17 @@ class Endpoint:
     awaited: str | None = None
 
 
-async def endpoint_of(client: Client, state: DeploymentState, patience: float | None = None) -> Endpoint:
+async def endpoint_of(client: Client, state: DeploymentState, retry_timeout: float | None = None) -> Endpoint:
     """That of the Service with the Deployment's name, or else of another that selects its pods."""
 
     def suits(service: Object | None) -> bool:
         return bool(selects(service, state.deployment["spec"]["template"]) and dig(service, "spec", "ports"))
 
-    service = await client.find("Service", state.namespace, state.name, patience)
+    service = await client.find("Service", state.namespace, state.name, retry_timeout)
     if not suits(service) or dig(service, "spec", "clusterIP") == "None":
-        others = filter(suits, (await client.list("Service", state.namespace, patience=patience))[0])
+        others = filter(
+            suits, (await client.list("Service", state.namespace, retry_timeout=retry_timeout))[0]
+        )
         service = min(others, key=lambda each: each["spec"].get("clusterIP") == "None", default=None)
     return _endpoint(service, state) if service else Endpoint()
 
@@ -81,7 +85,7 @@ def _endpoint(service: Object, state: DeploymentState) -> Endpoint:
 
 
 async def describe(client: Client, ref: RolloutRef) -> Described | None:
-    state = await read(client, ref)
+    state = await read_state(client, ref)
     return (state, state.summary((await endpoint_of(client, state)).url)) if state else None
 
 

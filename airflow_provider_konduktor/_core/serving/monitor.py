@@ -9,17 +9,22 @@ from dataclasses import dataclass, field, replace
 from airflow_provider_konduktor._core.jobs.status.failure import duration
 from airflow_provider_konduktor._core.jobs.watch.monitor import sleep_until
 from airflow_provider_konduktor._core.kube.pool import Cluster
-from airflow_provider_konduktor._core.monitor.events import Bookmark, Note, Output, Progress
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.events import LogPosition, Note, Output, Progress
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
 from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
 from airflow_provider_konduktor._core.serving import finish
-from airflow_provider_konduktor._core.serving.cache import SERVICES, Alarm
+from airflow_provider_konduktor._core.serving.cache import SERVICES, DeploymentCache
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis, Fault, shown_warnings
-from airflow_provider_konduktor._core.serving.history import Rollout, Verdict
-from airflow_provider_konduktor._core.serving.lookup import endpoint_of, leaving, read
-from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, Ending, RolloutRef, Setback
+from airflow_provider_konduktor._core.serving.history import Rollout, RolloutResult
+from airflow_provider_konduktor._core.serving.lookup import endpoint_of, read_state, terminating_objects
+from airflow_provider_konduktor._core.serving.outcome import (
+    DeploymentSummary,
+    RolloutFailure,
+    RolloutOutcome,
+    RolloutRef,
+)
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
@@ -29,29 +34,29 @@ WHO_REMOVES = "A run that waits its turn removes a first version that fails, and
 
 
 @dataclass(frozen=True)
-class Following:
+class RolloutMonitorOptions:
     """How to follow a Deployment.
 
     Attributes:
         is_own: The rollout is the follower's own, so a new pod's log is streamed and an address awaited.
         until_gone: Wait only for a Deployment or its Service, which is being deleted, to go.
         seconds: How long to follow. After that the events end with no Ending. 0 takes one look.
-        bookmark: Where an earlier follower stopped.
+        position: Where an earlier follower stopped.
     """
 
     is_own: bool = False
     until_gone: bool = False
     seconds: float | None = None
-    bookmark: Bookmark = field(default_factory=Bookmark)
+    position: LogPosition = field(default_factory=LogPosition)
 
 
-async def follow(
-    cluster: Cluster, ref: RolloutRef, how: Following
-) -> AsyncGenerator[Note | Output | Progress | Ending, None]:
+async def monitor_rollout(
+    cluster: Cluster, ref: RolloutRef, how: RolloutMonitorOptions
+) -> AsyncGenerator[Note | Output | Progress | RolloutOutcome, None]:
     """The last event is the Ending. Only a rollout that `ref` names is kept or rolled back."""
     wake = asyncio.Event()
-    alarm = Alarm(cluster, ref, wake)
-    streams = LogStreams(cluster, (0,) if how.is_own else (), how.bookmark.cursors, wake, Replica.noun)
+    alarm = DeploymentCache(cluster, ref, wake)
+    streams = LogStreams(cluster, (0,) if how.is_own else (), how.position.cursors, wake, Replica.noun)
     follower = _Follower(cluster, ref, how, alarm, streams)
     try:
         with alarm.watching():
@@ -73,9 +78,14 @@ async def follow(
 
 class _Follower:
     def __init__(
-        self, cluster: Cluster, ref: RolloutRef, how: Following, alarm: Alarm, streams: LogStreams
+        self,
+        cluster: Cluster,
+        ref: RolloutRef,
+        how: RolloutMonitorOptions,
+        alarm: DeploymentCache,
+        streams: LogStreams,
     ) -> None:
-        self.ending: Ending | None = None
+        self.ending: RolloutOutcome | None = None
         self.wake_at = math.inf
         self._cluster = cluster
         self._ref = ref
@@ -84,12 +94,12 @@ class _Follower:
         self._streams = streams
         self._leave_at = math.inf if how.seconds is None else time.time() + how.seconds
         # Its uid is the rollout's id, or the Deployment's uid where no rollout of ours was under way.
-        self._told = how.bookmark.progress
+        self._told = how.position.progress
         self._news: list[Note | Progress] = []
-        self._sightings = Sightings()
+        self._first_seen = FirstSeen()
         self._reminder = Reminder(timings.first_rollout_reminder)
         self._streamed: dict[str, Replica] = {}
-        self._seen: Setback | None = None
+        self._seen: RolloutFailure | None = None
 
     def take_news(self) -> list[Note | Progress]:
         news, self._news = self._news, []
@@ -99,7 +109,7 @@ class _Follower:
         alarm, self.wake_at = self._alarm, self._leave_at
         alarm.changed = False
         if alarm.is_current:
-            await self._look_at(await read(self._cluster, self._ref, math.inf))
+            await self._look_at(await read_state(self._cluster, self._ref, math.inf))
         elif alarm.trouble:
             self._tell(
                 dict.fromkeys(self._told.said, "")
@@ -114,7 +124,7 @@ class _Follower:
     async def _look_at(self, state: DeploymentState | None) -> None:
         ref = self._ref
         if self._how.until_gone:
-            if not (going := await leaving(self._cluster, ref, state, math.inf)):
+            if not (going := await terminating_objects(self._cluster, ref, state, math.inf)):
                 self._end(None)
             for item in (each for each in going if each["kind"] == SERVICES.kind):
                 self._alarm.subscribe(SERVICES, item["metadata"]["name"])
@@ -126,8 +136,8 @@ class _Follower:
             self._tell({"absent": f"There is no Deployment {ref.namespace}/{ref.name}. Waiting for it."})
 
     async def _look_at_present(self, state: DeploymentState) -> None:
-        rollout, own = state.record.under_way, self._ref.rollout
-        if verdict := state.record.verdict(own or self._told.uid):
+        rollout, own = state.history.in_progress, self._ref.rollout
+        if verdict := state.history.result_of(own or self._told.uid):
             await self._report(state, verdict)
         elif own and not (rollout and rollout.id == own):
             self._lost("Replaced", f"{state.name} has been replaced, and no longer tells of this rollout.")
@@ -147,7 +157,7 @@ class _Follower:
         warnings = await shown_warnings(self._cluster, state, list(self._alarm.warnings.values()))
         diagnosis, now = Diagnosis(state, warnings), time.time()
         self._stream(state, rollout)
-        fault = diagnosis.next_fault(rollout, self._sightings, now)
+        fault = diagnosis.next_fault(rollout, self._first_seen, now)
         if fault and fault.at <= now:
             await self._fail(state, fault)
             return
@@ -163,7 +173,7 @@ class _Follower:
             | diagnosis.obstacles()
         )
         self._tell(facts, rollout.id if rollout else state.deployment["metadata"]["uid"])
-        since = rollout.started_at if rollout else self._sightings.since(WAITING, True, now)
+        since = rollout.started_at if rollout else self._first_seen.since(WAITING, True, now)
         if since and self._reminder.is_due(since, now):
             told = f"Still waiting, after {duration(now - since)}. {diagnosis.describe_wait()}"
             self._news.append(Note(told, is_reminder=True))
@@ -172,11 +182,11 @@ class _Follower:
 
     async def _keep(self, state: DeploymentState) -> None:
         try:
-            await finish.keep(self._cluster, self._ref)
+            await finish.promote(self._cluster, self._ref)
         except SpecError as refusal:
             await self._fail(state, Fault(0, "Refused", str(refusal)))
         else:
-            await self._look_at(await read(self._cluster, self._ref, math.inf))
+            await self._look_at(await read_state(self._cluster, self._ref, math.inf))
 
     def _stream(self, state: DeploymentState, rollout: Rollout | None) -> None:
         """Not a pod from before the rollout, which may have a month of log."""
@@ -190,32 +200,32 @@ class _Follower:
         """The lines come first: a rollback removes the pod, and the Secrets whose values they must hide."""
         replica, summary = fault.replica, f"The rollout of {state.name} failed: {fault.cause.rstrip('.')}."
         lines = await self._last_lines(replica, fault.container) if replica else []
-        self._seen = Setback(summary, fault.reason, replica.name if replica else None, lines)
+        self._seen = RolloutFailure(summary, fault.reason, replica.name if replica else None, lines)
         if not self._ref.rollout:
             self._end(state.summary(), self._seen)
             return
         try:
-            told = await finish.give_up(self._cluster, self._ref, self._seen)
+            told = await finish.fail_rollout(self._cluster, self._ref, self._seen)
         except KonduktorError as error:
             error.args = (f"{summary} It could not be rolled back. {error}",)
             raise
         if told:
-            await finish.tidy(self._cluster, self._ref)
+            await finish.finalize(self._cluster, self._ref)
             self._end(None, told)
         else:  # Another follower has ended it.
-            await self._look_at(await read(self._cluster, self._ref, math.inf))
+            await self._look_at(await read_state(self._cluster, self._ref, math.inf))
 
     async def _last_lines(self, replica: Replica, container: str | None) -> list[str]:
         source = replica.log_source(container)
         lines = await last_lines_of(self._cluster, source)
         return lines or self._streams.last_lines(replica, container)
 
-    async def _report(self, state: DeploymentState, verdict: Verdict) -> None:
+    async def _report(self, state: DeploymentState, verdict: RolloutResult) -> None:
         if self._ref.rollout:
-            await finish.tidy(self._cluster, self._ref)
+            await finish.finalize(self._cluster, self._ref)
         if verdict.failure:
             streamed = [self._streams.last_lines(each) for each in self._streamed.values()]
-            seen = self._seen or Setback("", "", last_lines=streamed[-1] if streamed else [])
+            seen = self._seen or RolloutFailure("", "", last_lines=streamed[-1] if streamed else [])
             self._end(
                 None,
                 replace(
@@ -238,7 +248,7 @@ class _Follower:
         elif time.time() >= until:
             cause = f"{state.name} serves, but its Service got no address within startup_timeout."
             remedy = f"`kubectl describe service {endpoint.awaited}` may say why."
-            self._end(summary, Setback(f"{cause} {remedy}", "NoAddress"))
+            self._end(summary, RolloutFailure(f"{cause} {remedy}", "NoAddress"))
         else:
             self._alarm.subscribe(SERVICES, endpoint.awaited)
             self._tell(
@@ -255,8 +265,10 @@ class _Follower:
 
     def _lost(self, reason: str, summary: str) -> None:
         told = f"{summary} {WHO_REMOVES}" if self._how.is_own else summary
-        self._end(None, self._seen or Setback(told, reason))
+        self._end(None, self._seen or RolloutFailure(told, reason))
 
-    def _end(self, summary: DeploymentSummary | None, failure: Setback | None = None) -> None:
+    def _end(self, summary: DeploymentSummary | None, failure: RolloutFailure | None = None) -> None:
         ref = self._ref
-        self.ending = Ending(summary or DeploymentSummary(ref.name, ref.namespace), ref.rollout, failure)
+        self.ending = RolloutOutcome(
+            summary or DeploymentSummary(ref.name, ref.namespace), ref.rollout, failure
+        )

@@ -58,7 +58,9 @@ def compare(new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[s
     return not gains or min(gains) >= 0 < max(gains), "; ".join(words)
 
 
-def doubts(new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[str, str]) -> Iterator[str]:
+def comparison_warnings(
+    new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[str, str]
+) -> Iterator[str]:
     for key in goals:
         if _score(serving.get(key)) is None:
             yield f"{key} is not compared, since the version that serves has none."

@@ -44,7 +44,7 @@ class DeploymentSummary:
 
 
 @dataclass(frozen=True)
-class Setback:
+class RolloutFailure:
     """The attributes of RolloutFailed."""
 
     summary: str
@@ -54,7 +54,7 @@ class Setback:
     rolled_back: bool = False
 
     @classmethod
-    def of_the_wait(cls, error: KonduktorError) -> "Setback":
+    def of_the_wait(cls, error: KonduktorError) -> "RolloutFailure":
         return cls(str(error), "SpecError" if isinstance(error, SpecError) else "ClusterError")
 
     @property
@@ -68,12 +68,12 @@ class Setback:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RolloutOutcome:
     """How a wait for a rollout ended."""
 
     deployment: DeploymentSummary
     rollout: str | None = None
-    failure: Setback | None = None
+    failure: RolloutFailure | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.deployment) | {
@@ -82,6 +82,6 @@ class Ending:
         }
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Ending":
-        failure = data["failure"] and Setback(**known_keys(Setback, data["failure"]))
+    def from_json(cls, data: Mapping[str, Any]) -> "RolloutOutcome":
+        failure = data["failure"] and RolloutFailure(**known_keys(RolloutFailure, data["failure"]))
         return cls(DeploymentSummary(**known_keys(DeploymentSummary, data)), data.get("rollout"), failure)

@@ -7,27 +7,27 @@ from typing import Any
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.serving.history import Terms
+from airflow_provider_konduktor._core.serving.history import RolloutPolicy
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import digest
 
 
-class Step(enum.Enum):
-    BEGUN, UNCHANGED, NO_BETTER, ANOTHERS_TURN = range(4)
+class StartStatus(enum.Enum):
+    STARTED, UNCHANGED, NO_BETTER, BLOCKED = range(4)
 
 
 @dataclass(frozen=True)
-class Answer:
-    """With ANOTHERS_TURN, `rollout` is the one to wait for, or None for a deletion."""
+class StartResult:
+    """With BLOCKED, `rollout` is the one to wait for, or None for a deletion."""
 
-    step: Step
+    step: StartStatus
     note: str = ""
     rollout: str | None = None
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Wish:
+class RolloutRequest:
     """What a run asks for.
 
     Attributes:
@@ -38,14 +38,14 @@ class Wish:
 
     ref: RolloutRef
     identity: Identity
-    terms: Terms = field(default_factory=Terms)
+    terms: RolloutPolicy = field(default_factory=RolloutPolicy)
     metadata: dict[str, Any] = field(default_factory=dict)
     goals: Mapping[str, str] = field(default_factory=dict)
     keeps_selector: bool = True
 
 
 @dataclass(frozen=True)
-class Goods:
+class DesiredObjects:
     """A spec, ready to be rendered with a stem for its Secrets' names.
 
     Attributes:

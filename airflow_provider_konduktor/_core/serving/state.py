@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import STEM_ANNOTATION
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
-from airflow_provider_konduktor._core.serving.history import Record
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.spec.tree import dig
 
@@ -58,13 +58,15 @@ class Replica(Rank):
         return dig(self.pod, "metadata", "annotations", STEM_ANNOTATION) or ""
 
     @property
-    def main_ending(self) -> Object:
-        return next((ending_of(each) for each in self.containers if each["name"] == self.main_container), {})
+    def main_terminated(self) -> Object:
+        return next(
+            (last_terminated(each) for each in self.containers if each["name"] == self.main_container), {}
+        )
 
     @property
     def ready_at(self) -> float | None:
         ready = condition(self.pod, "Ready")
-        return seconds(ready["lastTransitionTime"]) if ready.get("status") == "True" else None
+        return parse_time(ready["lastTransitionTime"]) if ready.get("status") == "True" else None
 
     @property
     def crash_loops(self) -> list[Object]:
@@ -77,12 +79,12 @@ class Replica(Rank):
             for each in self.containers
             if each.get("restartCount")
             and "running" not in each["state"]
-            and (ending := ending_of(each))
+            and (ending := last_terminated(each))
             and (ending.get("exitCode") or each["name"] in lasting)
         ]
 
 
-def ending_of(status: Object) -> Object:
+def last_terminated(status: Object) -> Object:
     """How a container last ended, or {}."""
     return status["state"].get("terminated") or dig(status, "lastState", "terminated") or {}
 
@@ -106,8 +108,8 @@ class DeploymentState:
         return "deletionTimestamp" in self.deployment["metadata"]
 
     @cached_property
-    def record(self) -> Record:
-        return Record.of(self.deployment) or Record()
+    def history(self) -> RolloutHistory:
+        return RolloutHistory.of(self.deployment) or RolloutHistory()
 
     @property
     def replicas(self) -> int:
@@ -151,7 +153,7 @@ class DeploymentState:
         updated = self.count("updatedReplicas")
         return (
             self.is_observed
-            and not self.record.claimed_by
+            and not self.history.claimed_by
             and self.new_set is not None
             and self.revision == _revision(self.deployment)
             and self.replicas <= updated
@@ -169,11 +171,11 @@ class DeploymentState:
     @property
     def _was_complete(self) -> bool:
         """The controller leaves this condition alone until pods of another template appear."""
-        progress, new = condition(self.deployment, "Progressing"), self.record.new
+        progress, new = condition(self.deployment, "Progressing"), self.history.new
         if not (new and self.new_set and progress.get("reason") == "NewReplicaSetAvailable"):
             return False
         has_new_template = new.replaces != template_digest(self.deployment)
-        is_fresh = has_new_template or seconds(progress["lastUpdateTime"]) > new.started_at
+        is_fresh = has_new_template or parse_time(progress["lastUpdateTime"]) > new.started_at
         return (
             self.is_observed and is_fresh and f'"{self.new_set["metadata"]["name"]}"' in progress["message"]
         )
@@ -181,13 +183,13 @@ class DeploymentState:
     @property
     def was_edited(self) -> bool:
         """Something else has changed the pods' template since the latest rollout began."""
-        new = self.record.new
+        new = self.history.new
         return new is not None and new.template not in (None, template_digest(self.deployment))
 
     @property
     def new_serves(self) -> bool:
         """Whether the latest rollout's version has taken over. An edit by hand leaves it that version."""
-        if not (new := self.record.new):
+        if not (new := self.history.new):
             return False
         if not self.was_edited:
             return self.has_served
@@ -203,8 +205,8 @@ class DeploymentState:
     @property
     def metadata(self) -> dict[str, Any]:
         """That of the version which serves."""
-        record = self.record
-        version = record.new if self.new_serves else record.good
+        history = self.history
+        version = history.new if self.new_serves else history.good
         return version.metadata if version else {}
 
     def summary(self, endpoint: str | None = None) -> DeploymentSummary:

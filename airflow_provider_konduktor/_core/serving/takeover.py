@@ -4,7 +4,7 @@ from airflow_provider_konduktor._core.kube.client import FIELD_MANAGER, Client
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.serving.history import Record
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.spec.tree import dig
 
 # Other controllers rely on these, and no spec speaks of them.
@@ -14,7 +14,7 @@ NOT_OURS_TO_REMOVE = {"f:metadata": {"f:ownerReferences": None, "f:finalizers": 
 def dag_of(deployment: Object) -> str | None:
     """None if this provider did not make it."""
     dag: str | None = dig(deployment, "metadata", "annotations", PREFIX + "dag-id")
-    return dag if Record.of(deployment) else None
+    return dag if RolloutHistory.of(deployment) else None
 
 
 def managers_of(live: Object) -> list[Object]:

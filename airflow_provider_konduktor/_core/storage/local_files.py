@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from airflow_provider_konduktor._core.manifests.buckets import uploads_place
-from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Archive, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Archive, ResolvedInputs
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import Mount, Repository
 from airflow_provider_konduktor._core.spec.load import LoadedTask
@@ -29,7 +29,7 @@ RENEW_AFTER = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Carrier:
+class UploadContext:
     """What it takes to reach buckets and repositories. What `check` raises ends the work."""
 
     store: Callable[[str], Store]
@@ -49,7 +49,7 @@ def allowed_path(given: str, folder: Path, allowed: Sequence[Path] | None) -> Pa
     return path
 
 
-class Shipment:
+class LocalFiles:
     """The local sources of a task. To make one checks them, and sends nothing."""
 
     def __init__(self, loaded: LoadedTask, allowed: Sequence[Path] | None) -> None:
@@ -69,11 +69,11 @@ class Shipment:
                     self._repository = repository
         self._packed = self._pack()
 
-    def preview(self) -> Supplies:
+    def preview(self) -> ResolvedInputs:
         """With no network, so a clone and whatever would go to the bucket are left empty."""
         large = {mount: Archive("", source.file_mode) for mount, source in self._copied().items()}
         cloned = {self._loaded.mounts[0]: Archive("")} if self._repository else {}
-        return Supplies(cloned | large | self._packed)
+        return ResolvedInputs(cloned | large | self._packed)
 
     def limit_to_repair(self, commit: str | None) -> None:
         """A job that runs has its commit already, and may have written to its mounts."""
@@ -81,26 +81,26 @@ class Shipment:
         if self._repository and commit:
             self._repository = replace(self._repository, ref=commit)
 
-    def send(self, carrier: Carrier) -> Supplies:
-        supplies, transfers = Supplies(), Transfers(carrier.log, carrier.check)
+    def send(self, carrier: UploadContext) -> ResolvedInputs:
+        inputs, transfers = ResolvedInputs(), Transfers(carrier.log, carrier.check)
         with ExitStack() as stack:
             if self._repository:
                 folder, workdir = (
                     Path(stack.enter_context(tempfile.TemporaryDirectory())),
                     self._loaded.mounts[0],
                 )
-                supplies.commit = git.clone(self._repository, folder, carrier.login, carrier.check)
-                carrier.log.info("The workdir is the commit %s of %s.", supplies.commit, self._repository)
+                inputs.commit = git.clone(self._repository, folder, carrier.login, carrier.check)
+                carrier.log.info("The workdir is the commit %s of %s.", inputs.commit, self._repository)
                 self._add(workdir, folder.resolve(), with_gitignore=False)
                 self._packed = self._pack()
-            supplies.archives |= self._packed
+            inputs.archives |= self._packed
             for mount, source in self._sources.items():
                 with self._reading(mount):
                     if mount.live:
                         _fill_bucket(source, mount.live, carrier, transfers)
                     elif mount not in self._packed and (place := uploads_place(self._loaded)):
-                        supplies.archives[mount] = _upload(source, _name(mount), place, carrier, transfers)
-        return supplies
+                        inputs.archives[mount] = _upload(source, _name(mount), place, carrier, transfers)
+        return inputs
 
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
         self._sources[mount] = source = Source(path, with_gitignore, self._loaded.covered(mount))
@@ -164,7 +164,9 @@ def _too_large(sources: dict[Mount, Source]) -> str:
     )
 
 
-def _upload(source: Source, name: str, where: BucketUrl, carrier: Carrier, transfers: Transfers) -> Archive:
+def _upload(
+    source: Source, name: str, where: BucketUrl, carrier: UploadContext, transfers: Transfers
+) -> Archive:
     """Each part is named for its content, so one that is there already is not sent."""
     store, whole, parts, sent = carrier.store(where.scheme), hashlib.sha256(), dict[int, str](), list[int]()
 
@@ -192,7 +194,7 @@ def _upload(source: Source, name: str, where: BucketUrl, carrier: Carrier, trans
     return Archive(whole.hexdigest(), source.file_mode, parts=tuple(parts[index] for index in sorted(parts)))
 
 
-def _fill_bucket(source: Source, url: BucketUrl, carrier: Carrier, transfers: Transfers) -> None:
+def _fill_bucket(source: Source, url: BucketUrl, carrier: UploadContext, transfers: Transfers) -> None:
     """For a local source with mode: MOUNT."""
     files = dict.fromkeys(source.names, url)
     if folder := source.folder:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.checks import components
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, Check
-from airflow_provider_konduktor._core.checks.permissions import Asker, check_roles
+from airflow_provider_konduktor._core.checks.permissions import AccessReviewer, check_roles
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
@@ -30,7 +30,7 @@ def run_checks(read_settings: Callable[[], Settings], namespace: str | None, log
     """Each request is tried once. With no server, nothing else is tried."""
     with ExitStack() as stack:
         try:
-            session = stack.enter_context(open_session(read_settings(), patience=0))
+            session = stack.enter_context(open_session(read_settings(), retry_timeout=0))
             server, asker = session.call(components.reach, session.namespace(namespace))
         except KonduktorError as error:
             remedy = "Check the connection's credentials, and that this machine can reach the cluster."
@@ -38,7 +38,7 @@ def run_checks(read_settings: Callable[[], Settings], namespace: str | None, log
         return [server, *_the_rest(session, asker, log)]
 
 
-def _the_rest(session: Session, asker: Asker, log: Logger) -> Iterator[Check]:
+def _the_rest(session: Session, asker: AccessReviewer, log: Logger) -> Iterator[Check]:
     settings = session.settings
     try:
         jobset, bucket = _trial_job(settings, asker.namespace)
@@ -72,9 +72,9 @@ def _tried(name: str, check: Callable[[], Check]) -> Check:
 
 def _trial_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl | None]:
     """The least JobSet that a task would get here, and its bucket."""
-    site = settings.site()
-    task = {"name": "check", "run": "true", "resources": {"image_id": site.helper_image}}
-    plan = plan_of(task, None, None, None, site, settings.defaults)
+    installation = settings.installation()
+    task = {"name": "check", "run": "true", "resources": {"image_id": installation.helper_image}}
+    plan = plan_of(task, None, None, None, installation, settings.defaults)
     return plan.draft(plan.identity(new_token(), namespace)).objects[-1], plan.layers.bucket
 
 

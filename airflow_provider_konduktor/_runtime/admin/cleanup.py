@@ -5,7 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._airflow import task_state
-from airflow_provider_konduktor._core.jobs.actions.orphans import Holding, clear_away, holdings
+from airflow_provider_konduktor._core.jobs.actions.orphans import (
+    JobResources,
+    delete_orphans,
+    find_job_resources,
+)
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import installation_id, load_settings
 from airflow_provider_konduktor.exceptions import SpecError
@@ -25,18 +29,18 @@ def clean_up(conn_id: str | None, namespace: str | None, dry_run: bool, log: Log
     done: dict[str, list[str]] = {"stopped": [], "removed": []}
     with open_session(load_settings(conn_id)) as session:
         # The cluster first: a task that is cleared after this makes a job that is not in the list.
-        found, refusals = session.call(holdings, session.namespace(namespace), installation)
+        found, refusals = session.call(find_job_resources, session.namespace(namespace), installation)
         for refusal in refusals:
             log.warning("%s", refusal)
-        for holding in found:
-            if not (cause := _cause(holding)):
+        for resources in found:
+            if not (cause := _cause(resources)):
                 continue
             if not dry_run:
-                session.call(clear_away, holding)
-            if holding.jobset and holding.is_live:
-                done["stopped"].append(name := holding.jobset["metadata"]["name"])
+                session.call(delete_orphans, resources)
+            if resources.jobset and resources.is_live:
+                done["stopped"].append(name := resources.jobset["metadata"]["name"])
                 log.info("%s %s, because %s.", "Would stop" if dry_run else "Stopped", name, cause)
-            for name in holding.loose_names:
+            for name in resources.unowned_names:
                 done["removed"].append(name)
                 log.info("%s the %s, because %s.", "Would remove" if dry_run else "Removed", name, cause)
     if not any(done.values()):
@@ -44,12 +48,12 @@ def clean_up(conn_id: str | None, namespace: str | None, dry_run: bool, log: Log
     return done
 
 
-def _cause(holding: Holding) -> str | None:
-    dag, run, task = (holding.origin[key] for key in ("dag-id", "run-id", "task-id"))
-    index = int(holding.origin.get("map-index", -1))
+def _cause(resources: JobResources) -> str | None:
+    dag, run, task = (resources.origin[key] for key in ("dag-id", "run-id", "task-id"))
+    index = int(resources.origin.get("map-index", -1))
     state = task_state.ask_state(dag, run, task, index)
     # With wait_for_completion=False, the job is meant to outlive a task that succeeded, and that task's run.
-    meant = holding.is_detached and holding.jobset and state in ("success", task_state.MISSING)
+    meant = resources.is_detached and resources.jobset and state in ("success", task_state.MISSING)
     if state not in task_state.ENDED or meant:
         return None
     which = f"{dag}.{task}{f'[{index}]' if index >= 0 else ''} of the run {run}"

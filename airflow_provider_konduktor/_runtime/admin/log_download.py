@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.jobs.actions import lookup
 from airflow_provider_konduktor._core.jobs.logs.download import Wanted, download, file_of_rank
-from airflow_provider_konduktor._core.jobs.logs.search import Found, find_job
+from airflow_provider_konduktor._core.jobs.logs.search import FoundJob, find_job
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import LogStore
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
@@ -43,7 +43,7 @@ class DownloadedLogs:
 
 def find(
     session: Session, ref: JobRef, log: Logger, since: float | None = None, stored: bool = True
-) -> Found:
+) -> FoundJob:
     """Unless it is `stored`, only among the JobSets that are there."""
     found = session.call(
         lambda client: find_job(
@@ -85,7 +85,9 @@ def _folder_names(job: str) -> Iterator[str]:
     return itertools.chain([job], (f"{job}.{number}" for number in itertools.count(2)))
 
 
-def _download_to_folder(session: Session, found: Found, parent: Path, log: Logger) -> tuple[str, list[str]]:
+def _download_to_folder(
+    session: Session, found: FoundJob, parent: Path, log: Logger
+) -> tuple[str, list[str]]:
     with _writing_to(parent / found.name):
         parent.mkdir(parents=True, exist_ok=True)
         for name in _folder_names(found.name):
@@ -100,7 +102,7 @@ def _download_to_folder(session: Session, found: Found, parent: Path, log: Logge
 
 
 def _download_to_bucket(
-    session: Session, found: Found, parent: BucketUrl, storage: KonduktorStorageHook, log: Logger
+    session: Session, found: FoundJob, parent: BucketUrl, storage: KonduktorStorageHook, log: Logger
 ) -> tuple[str, list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         files, store = _fetch_all(session, found, Path(scratch), log), storage._store(parent.scheme)
@@ -109,13 +111,13 @@ def _download_to_bucket(
         return storage.upload(scratch, str(place)), files
 
 
-def _fetch_all(session: Session, found: Found, folder: Path, log: Logger) -> list[str]:
+def _fetch_all(session: Session, found: FoundJob, folder: Path, log: Logger) -> list[str]:
     if not (files := _fetch(session, found, folder, log)):
         raise _nothing_from(session, found.name)
     return files
 
 
-def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log: Logger) -> list[str]:
+def rank_lines(session: Session, found: FoundJob, rank: int, tail: int | None, log: Logger) -> list[str]:
     """All that its pod and the store have, over all attempts."""
     name = file_of_rank(found, rank)
     if found.jobset and not (found.scheme and tail is None):
@@ -123,7 +125,7 @@ def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log:
             lines = session.call(lookup.rank_log, JobRef.of(found.jobset), rank, tail)
             if not found.scheme or len(lines) == tail:
                 return lines
-        except Missing:
+        except NotFound:
             if not found.scheme:
                 raise
     with tempfile.TemporaryDirectory() as folder:
@@ -136,7 +138,7 @@ def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log:
             and (others := [each for each in files if not each.startswith("rank-")]) == files
         ):
             if len(others) > 1:
-                raise Missing(
+                raise NotFound(
                     f"No log of {found.name} is known as rank {rank}. Download all: {_listed(others)}."
                 )
             name = others[0] if others and rank == 0 and not found.jobset else name
@@ -146,9 +148,9 @@ def rank_lines(session: Session, found: Found, rank: int, tail: int | None, log:
             return [line.removesuffix("\n") for line in deque(file, tail)]
 
 
-def _nothing_from(session: Session, whom: str) -> Missing:
+def _nothing_from(session: Session, whom: str) -> NotFound:
     store = "nor has the log store" if session.settings.log_store else "and the connection has no log_store"
-    return Missing(f"No pod has a line from {whom}, {store}.")
+    return NotFound(f"No pod has a line from {whom}, {store}.")
 
 
 def _store(session: Session, client: Client) -> LogStore | None:
@@ -168,7 +170,7 @@ def _target(session: Session, destination: str | os.PathLike[str] | None) -> Pat
         raise SpecError(f"destination {error}.") from None
 
 
-def _fetch(session: Session, found: Found, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
+def _fetch(session: Session, found: FoundJob, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
     with _writing_to(folder):
         files, notes = session.call(
             lambda client: download(client, _store(session, client), found, folder, wanted)

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_konduktor._core.logstore.kinds import store_at
-from airflow_provider_konduktor._core.nodes.health import Health, Policy, look_after
+from airflow_provider_konduktor._core.nodes.health import Health, Policy, check_nodes
 from airflow_provider_konduktor._core.nodes.kernel import ByJob, FromStore
 from airflow_provider_konduktor._core.nodes.labelling import Labelling, label_nodes
-from airflow_provider_konduktor._core.nodes.probes import Ground
+from airflow_provider_konduktor._core.nodes.probes import ProbeOptions
 from airflow_provider_konduktor._runtime.connection.session import Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.reporting import fail_with, log_event
@@ -29,10 +29,10 @@ def label(operator: GpuLabelOperator, context: Context) -> dict[str, Any]:
         open_session(load_settings(operator.konduktor_conn_id)) as session,
         operator._waking(session.interrupt),
     ):
-        ground, formats = _ground(session, operator), session.settings.gpu_formats()
+        options, formats = _probe_options(session, operator), session.settings.gpu_formats()
         selector, wait = operator.node_selector or "", operator.wait_for_completion
         report = session.relay(
-            lambda cluster: label_nodes(cluster, ground, selector, formats, operator.image, wait),
+            lambda cluster: label_nodes(cluster, options, selector, formats, operator.image, wait),
             Labelling,
             lambda event: log_event(operator.log, event),
         )
@@ -55,14 +55,18 @@ def check_health(operator: NodeHealthOperator, context: Context) -> dict[str, An
         open_session(load_settings(operator.konduktor_conn_id)) as session,
         operator._waking(session.interrupt),
     ):
-        ground, settings, stream = _ground(session, operator), session.settings, operator.kernel_log_stream
+        options, settings, stream = (
+            _probe_options(session, operator),
+            session.settings,
+            operator.kernel_log_stream,
+        )
         if stream and not settings.log_store:
             raise SpecError("kernel_log_stream needs a connection with a log_store.")
-        by_job = ByJob(settings.site().helper_image, _kernel_log_file(operator.kernel_log_file))
+        by_job = ByJob(settings.installation().helper_image, _kernel_log_file(operator.kernel_log_file))
         report = session.relay(
-            lambda cluster: look_after(
+            lambda cluster: check_nodes(
                 cluster,
-                ground,
+                options,
                 operator.node_selector or "",
                 FromStore(store_at(settings.log_store, cluster), stream, operator.since)
                 if stream and settings.log_store
@@ -84,8 +88,10 @@ def check_health(operator: NodeHealthOperator, context: Context) -> dict[str, An
     return asdict(report)
 
 
-def _ground(session: Session, operator: GpuLabelOperator | NodeHealthOperator) -> Ground:
-    return Ground(session.namespace(operator.namespace), operator.timeout, session.settings.pull_secrets)
+def _probe_options(session: Session, operator: GpuLabelOperator | NodeHealthOperator) -> ProbeOptions:
+    return ProbeOptions(
+        session.namespace(operator.namespace), operator.timeout, session.settings.pull_secrets
+    )
 
 
 def _kernel_log_file(rendered: object) -> str | None:

@@ -33,7 +33,7 @@ from airflow_provider_konduktor._core.spec.secrets import (
 )
 from airflow_provider_konduktor._core.storage.copying import files_under
 from airflow_provider_konduktor._core.storage.local_files import allowed_path
-from airflow_provider_konduktor._runtime.connection.secret_values import fetch
+from airflow_provider_konduktor._runtime.connection.secret_values import fetch_secret
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.prepare.allowed_paths import allowed_paths, dag_folder
@@ -51,7 +51,7 @@ def write(operator: KonduktorSecretOperator, context: Context) -> dict[str, str]
         name = object_name(operator.name)
     except ValueError as error:
         raise SpecError(f"name {error}.") from None
-    values = values_of(operator, allowed_paths(operator, context), fetch)
+    values = values_of(operator, allowed_paths(operator, context), fetch_secret)
     with open_session(load_settings(operator.konduktor_conn_id)) as session:
         namespace = session.namespace(operator.namespace)
         made = session.call(write_secret, namespace, name, operator.kind, values)

@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SecretError
 
 
-def hide(value: str) -> str:
+def mask_value(value: str) -> str:
     """Have Airflow mask a value, and return it.
 
     Airflow's cost grows with each text that it masks, so it gets no single lines. The engine hides those.
@@ -23,12 +23,12 @@ def hide(value: str) -> str:
     return value
 
 
-def fetch(reference: Reference, where: str) -> str:
+def fetch_secret(reference: Reference, where: str) -> str:
     """Airflow reports an outage of its secrets backend as a missing value, so the error is one to retry."""
     if reference.kind == VARIABLE:
         if (value := Variable.get(reference.name, default=None)) is None:
             raise SecretError(f"{where} needs the Airflow variable {reference.name}, and there is none.")
-        return hide(as_text(value))
+        return mask_value(as_text(value))
     try:
         connection = BaseHook.get_connection(reference.name)
     except AirflowNotFoundException:
@@ -44,4 +44,4 @@ def fetch(reference: Reference, where: str) -> str:
         raise SecretError(
             f"{where} needs the {reference.key} of the connection {reference.name}, which has none."
         )
-    return hide(as_text(value))
+    return mask_value(as_text(value))

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, TypeVarTuple
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.pool import Cluster, connect_alone
 from airflow_provider_konduktor._core.monitor.events import Event
 from airflow_provider_konduktor._core.serving import monitor as rollouts
-from airflow_provider_konduktor._core.serving.outcome import Ending, RolloutRef
+from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome, RolloutRef
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
@@ -51,7 +51,7 @@ class Session:
         if self._interrupted_at:
             raise Interrupted(TOLD_TO_STOP)
 
-    def insist(self) -> None:
+    def ignore_sigterm(self) -> None:
         """From now on no call is interrupted."""
         self._insisting = True
 
@@ -72,13 +72,17 @@ class Session:
     def namespace(self, chosen: str | None) -> str:
         return self.call(self.settings.namespace_for, chosen)
 
-    def follow(self, ref: JobRef, how: Following, on_event: Callable[[Event], None]) -> Outcome | None:
-        return self.relay(lambda cluster: follow(cluster, ref, how), Outcome, on_event)
+    def follow(
+        self, ref: JobRef, how: JobMonitorOptions, on_event: Callable[[Event], None]
+    ) -> Outcome | None:
+        return self.relay(lambda cluster: monitor_job(cluster, ref, how), Outcome, on_event)
 
     def follow_rollout(
-        self, ref: RolloutRef, how: rollouts.Following, on_event: Callable[[Event], None]
-    ) -> Ending | None:
-        return self.relay(lambda cluster: rollouts.follow(cluster, ref, how), Ending, on_event)
+        self, ref: RolloutRef, how: rollouts.RolloutMonitorOptions, on_event: Callable[[Event], None]
+    ) -> RolloutOutcome | None:
+        return self.relay(
+            lambda cluster: rollouts.monitor_rollout(cluster, ref, how), RolloutOutcome, on_event
+        )
 
     def relay(
         self,
@@ -152,12 +156,12 @@ async def _pumped(items: AsyncGenerator[T, None]) -> AsyncIterator[Callable[[], 
 
 @contextmanager
 def open_session(
-    settings: Settings, credentials: Credentials | None = None, patience: float | None = None
+    settings: Settings, credentials: Credentials | None = None, retry_timeout: float | None = None
 ) -> Iterator[Session]:
     """With the `credentials` of an earlier session, their plugin need not run again."""
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(connect_alone(settings.access, credentials)) as cluster,
     ):
-        cluster.patience = patience
+        cluster.retry_timeout = retry_timeout
         yield Session(portal, cluster, settings)

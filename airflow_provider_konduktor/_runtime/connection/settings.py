@@ -13,10 +13,10 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.credentials import Access
-from airflow_provider_konduktor._core.logstore.endpoint import StorePlace
+from airflow_provider_konduktor._core.kube.credentials import CredentialSource
+from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
 from airflow_provider_konduktor._core.manifests.conventions import HELPER_IMAGE, RCLONE_IMAGE, TAILSCALE_IMAGE
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import Format, formats_for
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.layers import Defaults, Layers
@@ -48,13 +48,13 @@ SWITCHES = ("in_cluster", "disable_verify_ssl")
 
 @dataclass(frozen=True)
 class Settings:
-    access: Access = field(default_factory=Access)
+    access: CredentialSource = field(default_factory=CredentialSource)
     namespace: str | None = None
     defaults: Defaults = field(default_factory=Defaults)
     pull_secrets: tuple[str, ...] = ()
     storage_conn_id: str | None = None
     pod_credentials: str = FROM_CONNECTION
-    log_store: StorePlace | None = None
+    log_store: StoreEndpoint | None = None
     grafana_url: str | None = None
 
     def layers(self) -> Layers:
@@ -66,14 +66,16 @@ class Settings:
     async def namespace_for(self, client: Client, chosen: str | None) -> str:
         return chosen or self.namespace or await client.default_namespace()
 
-    def site(self, variables: Mapping[str, str] | None = None) -> Site:
+    def installation(self, variables: Mapping[str, str] | None = None) -> InstallationSettings:
         usual = {
             "helper_image": HELPER_IMAGE,
             "rclone_image": RCLONE_IMAGE,
             "tailscale_image": TAILSCALE_IMAGE,
         }
         images = {name: conf.get("konduktor", name, fallback="") or image for name, image in usual.items()}
-        return Site(self.pull_secrets, variables=variables or {}, installation=installation_id(), **images)
+        return InstallationSettings(
+            self.pull_secrets, variables=variables or {}, id=installation_id(), **images
+        )
 
 
 def installation_id() -> str | None:
@@ -170,7 +172,7 @@ def _check_values(name: str, fields: dict[str, Any]) -> None:
         except ValueError as error:
             raise ClusterError(f"{name} has a bucket that {error}.") from None
     try:
-        if place := StorePlace.of(fields):
+        if place := StoreEndpoint.of(fields):
             fields["log_store"] = place
     except ValueError as error:
         raise ClusterError(f"{name} {error}.") from None
@@ -209,7 +211,7 @@ def _settings(fields: dict[str, Any], linked: Connection | None) -> Settings:
     if linked and "kubernetes_conn_id" in fields:
         fields = _fields(linked, ("kubernetes",)) | fields
     text = fields.get("kube_config_secret") or fields.get("kube_config")
-    access = Access(
+    access = CredentialSource(
         in_cluster="in_cluster" in fields,
         kube_config_path=fields.get("kube_config_path"),
         kube_config=json.dumps(text) if isinstance(text, dict) else text,

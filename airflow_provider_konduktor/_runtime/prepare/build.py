@@ -10,18 +10,18 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.logstore.fingerprints import keep_fingerprints
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.manifests.inputs import Supplies
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import suits_aibrix
 from airflow_provider_konduktor._core.manifests.unsaved import refuse_named_outputs
 from airflow_provider_konduktor._core.plan.job import Plan
-from airflow_provider_konduktor._core.plan.node_inventory import survey
+from airflow_provider_konduktor._core.plan.node_inventory import read_inventory
 from airflow_provider_konduktor._core.serving.lookup import has_aibrix
-from airflow_provider_konduktor._core.serving.request import Goods
+from airflow_provider_konduktor._core.serving.request import DesiredObjects
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._runtime.connection.session import Session
-from airflow_provider_konduktor._runtime.prepare.inputs import gather
+from airflow_provider_konduktor._runtime.prepare.inputs import resolve_inputs
 from airflow_provider_konduktor.exceptions import SpecError
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 def objects_to_submit(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> list[Object]:
-    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
-    draft = plan.draft(identity, supplies, inventory)
+    inputs, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    draft = plan.draft(identity, inputs, inventory)
     if isinstance(plan.loaded, LoadedTask):
         refuse_named_outputs(plan.loaded, draft.objects[-1])
     if session.settings.log_store:
@@ -40,29 +40,29 @@ def objects_to_submit(
     return _told(draft, log).objects
 
 
-def goods_to_serve(
+def objects_to_serve(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
-) -> Goods:
-    supplies, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+) -> DesiredObjects:
+    inputs, inventory = _fitted(session, plan, identity, storage_conn_id, log)
     if isinstance(plan.loaded, LoadedTask) and suits_aibrix(plan.loaded.task):
-        supplies.has_aibrix = session.call(has_aibrix)
-    _told(plan.draft(identity, supplies, inventory), log)
+        inputs.has_aibrix = session.call(has_aibrix)
+    _told(plan.draft(identity, inputs, inventory), log)
 
     def objects(inventory: Inventory | None, stem: str) -> list[Object]:
-        return plan.draft(replace(identity, name=stem), supplies, inventory).objects
+        return plan.draft(replace(identity, name=stem), inputs, inventory).objects
 
-    return Goods(partial(objects, inventory), partial(objects, None), supplies.found)
+    return DesiredObjects(partial(objects, inventory), partial(objects, None), inputs.found)
 
 
 def _fitted(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
-) -> tuple[Supplies, Inventory | None]:
+) -> tuple[ResolvedInputs, Inventory | None]:
     _check_context(session, plan, log)
-    supplies = gather(session, plan, identity.namespace, storage_conn_id, log)
-    return supplies, session.call(survey) if plan.needs_nodes else None
+    inputs = resolve_inputs(session, plan, identity.namespace, storage_conn_id, log)
+    return inputs, session.call(read_inventory) if plan.needs_nodes else None
 
 
-def _told(draft: Draft, log: Logger) -> Draft:
+def _told(draft: RenderedObjects, log: Logger) -> RenderedObjects:
     for warning in draft.warnings:
         log.warning("%s", warning)
     for note in draft.notes:

@@ -13,7 +13,7 @@ from jinja2 import ChainableUndefined, TemplateError
 
 from airflow_provider_konduktor._airflow.templating import Renderer
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.plan.server import plan_for
 from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
@@ -56,7 +56,7 @@ _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str
 
 
 def preview(operator: SpecOperator, given: Mapping[str, Any]) -> str:
-    draft, notes = draft_of(operator, given)
+    draft, notes = preview_objects(operator, given)
     comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
     return comments + as_yaml(map(abridged, draft.objects))
 
@@ -68,17 +68,17 @@ def settings_if_any(conn_id: str | None) -> tuple[Settings, list[str]]:
         return Settings(), [f"Shown without the connection's defaults. {error}"]
 
 
-def draft_of(
+def preview_objects(
     operator: SpecOperator,
     given: Mapping[str, Any],
     resolve: Callable[[Any], Any] = lambda _: PLACEHOLDER,
     remedy: str = "Pass it to dry_run.",
-) -> tuple[Draft, list[str]]:
+) -> tuple[RenderedObjects, list[str]]:
     """Its objects, and all that there is to say of them. `resolve` gives an XCom's value."""
     settings, notes = settings_if_any(operator.konduktor_conn_id)
     dag = operator.get_dag()
     params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
-    context = stand_ins() | {"task": operator, "dag": dag} | dict(given)
+    context = placeholder_context() | {"task": operator, "dag": dag} | dict(given)
     context["params"] = params | dict(given.get("params", {}))
     templates = templates_of(operator, context)
     renderer = Renderer(templates, context, resolve)
@@ -91,7 +91,8 @@ def draft_of(
                 notes.append(f"Shown without {name}, which only a run knows.")
         _try_templates([getattr(operator, name, ()) for name in ("op_args", "op_kwargs")], operator, context)
         plan = plan_for(
-            load(operator, arguments, templates, settings.defaults, operator._call(context)), settings.site()
+            load(operator, arguments, templates, settings.defaults, operator._call(context)),
+            settings.installation(),
         )
     except SpecError as error:
         raise SpecError("\n".join([str(explained(error, remedy)), *notes])) from None
@@ -128,7 +129,7 @@ def at_run_time() -> Any:
     return _AtRunTime(f"{PLACEHOLDER} cannot be computed with")
 
 
-def stand_ins() -> dict[str, Any]:
+def placeholder_context() -> dict[str, Any]:
     """Only Airflow's own names get a placeholder, so that a misspelt one is still an error."""
     return dict.fromkeys(Context.__annotations__, at_run_time()) | as_of_now()
 

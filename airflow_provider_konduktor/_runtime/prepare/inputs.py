@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from airflow_provider_konduktor._core.kube.secrets import read_secrets
 from airflow_provider_konduktor._core.manifests import registry
 from airflow_provider_konduktor._core.manifests.buckets import schemes_of
-from airflow_provider_konduktor._core.manifests.inputs import PodAccess, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import PodAccess, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.secrets import (
     ENV,
     GIT_KEY,
@@ -24,9 +24,9 @@ from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET, check_value
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.storage.git import GitLogin
-from airflow_provider_konduktor._core.storage.local_files import Carrier
+from airflow_provider_konduktor._core.storage.local_files import UploadContext
 from airflow_provider_konduktor._runtime.connection.clouds.base import COPY
-from airflow_provider_konduktor._runtime.connection.secret_values import fetch, hide
+from airflow_provider_konduktor._runtime.connection.secret_values import fetch_secret, mask_value
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.exceptions import SecretError
 from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
@@ -37,36 +37,38 @@ if TYPE_CHECKING:
 GIT_TOKEN = "GIT_TOKEN"
 
 
-def gather(
+def resolve_inputs(
     session: Session, plan: Plan, namespace: str, storage_conn_id: str | None, log: Logger
-) -> Supplies:
+) -> ResolvedInputs:
     """Whatever is quick to find missing comes before the uploads."""
     loaded = plan.loaded
-    supplies = Supplies(values=_values(loaded))
-    supplies.found = session.call(
+    inputs = ResolvedInputs(values=_values(loaded))
+    inputs.found = session.call(
         read_secrets, namespace, list(named_secrets(loaded)), registry.possible_sources(loaded)
     )
-    if not (isinstance(loaded, LoadedTask) and plan.shipment):
+    if not (isinstance(loaded, LoadedTask) and plan.local_files):
         if storage_conn_id:
             log.warning("storage_conn_id is ignored for a manifest. Give it keys with secret_envs.")
-        return supplies
+        return inputs
     storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
     if schemes_of(loaded) or storage_conn_id:
-        supplies.access = _pod_access(
+        inputs.access = _pod_access(
             storage, loaded, session.settings.pod_credentials, bool(storage_conn_id), log
         )
-    sent = plan.shipment.send(Carrier(storage._store, log, session.check, _git_login(loaded, supplies)))
-    return replace(supplies, archives=sent.archives, commit=sent.commit)
+    sent = plan.local_files.send(
+        UploadContext(storage._store, log, session.check, _git_login(loaded, inputs))
+    )
+    return replace(inputs, archives=sent.archives, commit=sent.commit)
 
 
 def _values(loaded: Loaded) -> dict[str, str]:
     values = {}
     for value in written_secrets(loaded.tree.plain()):
-        hide(value)
+        mask_value(value)
     for name, reference in loaded.secret_envs.items():
         if reference.kind != SECRET:
             try:
-                values[name] = check_value(name, fetch(reference, f"secret_envs.{name}"))
+                values[name] = check_value(name, fetch_secret(reference, f"secret_envs.{name}"))
             except ValueError as error:
                 raise SecretError(f"secret_envs.{name} {error}.") from None
     return values
@@ -84,7 +86,7 @@ def _pod_access(
         if not (access and access.scheme == each and (access.keys or access.anonymous)):
             log.info("The pods reach %s:// as their service account.", each)
         elif access.keys:
-            hide(access.keys[-1])
+            mask_value(access.keys[-1])
             log.info(
                 "The pods reach %s:// with a copy of this identity: %s.",
                 each,
@@ -99,22 +101,22 @@ def _pod_access(
     return access
 
 
-def _git_login(loaded: LoadedTask, supplies: Supplies) -> GitLogin:
+def _git_login(loaded: LoadedTask, inputs: ResolvedInputs) -> GitLogin:
     """From the secrets that the task names."""
 
     def read(name: str, key: str) -> str | None:
-        value = dig(supplies.found, name, "data", key)
-        return value and hide(base64.b64decode(value).decode(errors="replace"))
+        value = dig(inputs.found, name, "data", key)
+        return value and mask_value(base64.b64decode(value).decode(errors="replace"))
 
     token = key = hosts = None
     if not (loaded.task.workdir and loaded.task.workdir.url):
         return GitLogin()
     for name in loaded.task.secrets.names:
-        kind = kind_of(supplies.found[name])
+        kind = kind_of(inputs.found[name])
         token = (kind == ENV and read(name, GIT_TOKEN)) or token
         if kind == GIT_SSH:
-            key, hosts = read(name, GIT_KEY), dig(supplies.found, name, "data", KNOWN_HOSTS_KEY)
-    token = supplies.values.get(GIT_TOKEN) or loaded.task.secrets.values.get(GIT_TOKEN) or token
+            key, hosts = read(name, GIT_KEY), dig(inputs.found, name, "data", KNOWN_HOSTS_KEY)
+    token = inputs.values.get(GIT_TOKEN) or loaded.task.secrets.values.get(GIT_TOKEN) or token
     if (reference := loaded.secret_envs.get(GIT_TOKEN)) and reference.kind == SECRET:
         token = read(reference.name, reference.key)
     known_hosts = base64.b64decode(hosts or "").decode(errors="replace")

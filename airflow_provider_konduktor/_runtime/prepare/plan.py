@@ -22,7 +22,7 @@ from airflow_provider_konduktor._core.spec.load import Loaded, load_spec
 from airflow_provider_konduktor._core.spec.source import Excerpt, is_yaml_text, read_spec
 from airflow_provider_konduktor._core.spec.templates import Templates
 from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
-from airflow_provider_konduktor._runtime.connection.secret_values import hide
+from airflow_provider_konduktor._runtime.connection.secret_values import mask_value
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.prepare.allowed_paths import allowed_paths, dag_folder
 from airflow_provider_konduktor.exceptions import SpecError
@@ -77,11 +77,11 @@ def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
                     each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents
                 )
     for value in written_secrets(given):
-        hide(value)
+        mask_value(value)
         # YAML indents the lines of a value, so the text does not hold that value as it is.
         lines = value.strip().splitlines()
         if lines[1:] and (start := text.find(lines[0])) >= 0:
-            hide("\n".join(text[start:].split("\n")[: len(lines)]))
+            mask_value("\n".join(text[start:].split("\n")[: len(lines)]))
 
 
 def load(
@@ -119,8 +119,10 @@ def plan_run(operator: SpecOperator, context: Context, settings: Settings) -> Pl
         for warning in operator._pulls.warnings(operator):
             operator.log.warning("%s", warning)
     # A server's pods would restart for each run that they were told of.
-    site = settings.site({} if operator._serves else context_to_airflow_vars(context, in_env_var_format=True))
-    return plan_for(loaded, site, allowed_paths(operator, context))
+    installation = settings.installation(
+        {} if operator._serves else context_to_airflow_vars(context, in_env_var_format=True)
+    )
+    return plan_for(loaded, installation, allowed_paths(operator, context))
 
 
 def origin_of(context: Context) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor._airflow.templating import Renderer, unwrap_spec
-from airflow_provider_konduktor._core.manifests.inputs import Site
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
 from airflow_provider_konduktor._core.spec.layers import Defaults
@@ -35,7 +35,7 @@ def render(
     Raises:
         SpecError: With the file and line of each problem.
     """
-    plan = plan_of(spec, envs, overrides, context, Site(), Defaults())
+    plan = plan_of(spec, envs, overrides, context, InstallationSettings(), Defaults())
     draft = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
     for warning in draft.warnings:
         log.warning("%s", warning)
@@ -47,7 +47,7 @@ def plan_of(
     envs: Mapping[str, Any] | None,
     overrides: Mapping[str, Any] | None,
     context: Mapping[str, Any] | None,
-    site: Site,
+    installation: InstallationSettings,
     defaults: Defaults,
     secret_envs: Mapping[str, str] | None = None,
     serves: bool | None = None,
@@ -66,4 +66,4 @@ def plan_of(
         defaults=defaults,
         serves=serves,
     )
-    return plan_for(loaded, site)
+    return plan_for(loaded, installation)

@@ -14,7 +14,7 @@ from airflow.triggers.base import TriggerEvent
 from airflow.triggers.shared_stream import AdvanceItem, SharedStreamProducer
 
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-from airflow_provider_konduktor._core.jobs.watch.finished import endings
+from airflow_provider_konduktor._core.jobs.watch.finished import watch_finished_jobs
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.timings import timings
@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 
 async def batches(trigger: JobSetFinishedTrigger) -> AsyncGenerator[list[TriggerEvent], None]:
     """Airflow would restart a watcher that fails each second, so it waits and tries again by itself."""
-    ledger = AssetLedger(trigger)
+    reported = AssetReportedJobs(trigger)
     while True:
         try:
             settings = await aload_settings(trigger.konduktor_conn_id)
             async with connect(settings.access) as cluster:
                 namespace = await settings.namespace_for(cluster, trigger.namespace)
-                ended = endings(
-                    cluster, namespace, trigger.label_selector, trigger.name, trigger.states, ledger
+                ended = watch_finished_jobs(
+                    cluster, namespace, trigger.label_selector, trigger.name, trigger.states, reported
                 )
                 async with aclosing(ended):
                     async for batch in ended:
@@ -55,7 +55,7 @@ def _event(jobset: Object, outcome: Outcome) -> TriggerEvent:
     return TriggerEvent(asdict(outcome.job) | {"failure": failure, "labels": labels})
 
 
-class AssetLedger:
+class AssetReportedJobs:
     """In the state store of each asset that the trigger feeds. With no asset, in memory."""
 
     def __init__(self, trigger: JobSetFinishedTrigger) -> None:
@@ -84,7 +84,7 @@ class AssetLedger:
             await asyncio.to_thread(store.set, self.key, value)
 
 
-class Receipts(SharedStreamProducer):
+class AckingProducer(SharedStreamProducer):
     """Asks its one subscriber for `batches`, and takes the next only when Airflow has stored the last."""
 
     async def open_stream(self) -> AsyncIterator[tuple[Any, Any]]:

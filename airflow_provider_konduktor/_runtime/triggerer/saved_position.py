@@ -11,7 +11,7 @@ from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_provider_konduktor._airflow import supervisor
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-from airflow_provider_konduktor._core.monitor.events import Bookmark, Event, Note, Output
+from airflow_provider_konduktor._core.monitor.events import Event, LogPosition, Note, Output
 from airflow_provider_konduktor._core.timings import timings
 
 XCOM_KEY = "konduktor.bookmark"
@@ -19,21 +19,21 @@ REPEAT_NOTICE = "The last triggerer was lost, so up to 10 s of the lines that it
 HELD_UP_NOTICE = "This triggerer was held up. If another has taken over, lines may repeat around here."
 
 
-class Displaced(Exception):
+class LeaseLost(Exception):
     """Another triggerer has taken over."""
 
 
-def discard_bookmark(ti: Any) -> None:
+def delete_saved_position(ti: Any) -> None:
     """On the worker that resumes. Airflow removes any that is left at the next try."""
     with suppress(Exception):
         task_runner.SUPERVISOR_COMMS.send(comms.DeleteXCom(**_address(ti)))
 
 
-class SavedBookmark:
+class SavedPosition:
     """A stored place is `exact` if no line was printed after it. With no `ti`, nothing is stored."""
 
     def __init__(self, ti: Any, job: str, log: Any) -> None:
-        self.bookmark = Bookmark()
+        self.position = LogPosition()
         self.verdict: Outcome | None = None
         self._ti = ti
         self._log = log
@@ -53,14 +53,14 @@ class SavedBookmark:
             task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=self.opening()))
 
     def opening(self) -> dict[str, Any]:
-        return self._value(self.bookmark.to_json(), exact=True) | {"holder": None}
+        return self._value(self.position.to_json(), exact=True) | {"holder": None}
 
     async def claim(self, opened: bool = False) -> None:
         """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
         found = None
         settled: object = None
         while True:
-            await supervisor.lull()
+            await supervisor.wait_until_idle()
             latest = await self._read()
             found = latest or found
             # Held or gone, it may show that this triggerer has lost the trigger, even while it was in line.
@@ -70,11 +70,11 @@ class SavedBookmark:
             settled = doubt
             await asyncio.sleep(timings.reassignment_pause)
         if found:
-            self.bookmark = Bookmark.from_json(found)
+            self.position = LogPosition.from_json(found)
             self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
-        await self._write(self.bookmark.to_json(), exact=True)
+        await self._write(self.position.to_json(), exact=True)
 
     async def wait_is_open(self) -> bool:
         """Then no later try has the job, and no trigger has left it for one. Who holds it does not matter."""
@@ -100,14 +100,14 @@ class SavedBookmark:
             ):
                 await self._save(exact=False, in_line=True)
             elif guarded and self._lease_is_over:
-                await supervisor.lull()
+                await supervisor.wait_until_idle()
                 await self._confirm()
             async with supervisor.room_for_logs():
                 if guarded:
                     await self._confirm()  # Again, if that was a long wait.
 
     def shown(self, event: Event) -> None:
-        self.bookmark.advance(event)
+        self.position.advance(event)
         self._shown_at = time.monotonic()
         # No check can rule out a stall between itself and the printing.
         printed = isinstance(event, Output) and event.lines
@@ -130,14 +130,14 @@ class SavedBookmark:
 
     @property
     def _is_behind(self) -> bool:
-        return bool(self._ti) and not (self._exact and self._stored == self.bookmark.to_json())
+        return bool(self._ti) and not (self._exact and self._stored == self.position.to_json())
 
     @property
     def _lease_is_over(self) -> bool:
         return time.monotonic() - self._confirmed_at > timings.position_lease
 
     async def _save_once_quiet(self) -> None:
-        with suppress(Displaced):
+        with suppress(LeaseLost):
             while self._is_behind:
                 await asyncio.sleep(self._shown_at + timings.position_save_interval - time.monotonic())
                 async with self._lock:
@@ -146,10 +146,10 @@ class SavedBookmark:
 
     async def _save(self, exact: bool, in_line: bool = False) -> None:
         """A stored place must never be ahead of the log's file."""
-        if self._stored != (place := self.bookmark.to_json()):
+        if self._stored != (place := self.position.to_json()):
             await supervisor.logs_written()
         if in_line:
-            await supervisor.lull()
+            await supervisor.wait_until_idle()
         await self._confirm()
         await self._write(place, exact)
 
@@ -160,7 +160,7 @@ class SavedBookmark:
                 # The wait may be over, and a write would open it again.
                 await asyncio.sleep(timings.reassignment_pause)
             elif found["holder"] not in (self._holder, None):
-                raise Displaced
+                raise LeaseLost
             self._confirmed_at = time.monotonic()
 
     async def _read(self) -> dict[str, Any] | None:

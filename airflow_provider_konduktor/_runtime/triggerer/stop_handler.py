@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_konduktor._airflow import task_state
-from airflow_provider_konduktor._airflow.clear_poller import until_stateless
+from airflow_provider_konduktor._airflow.clear_poller import wait_until_cleared
 from airflow_provider_konduktor._airflow.supervisor import ask, logs_written
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.reporting import log_last_lines
@@ -42,7 +42,7 @@ class Stopper:
 
     async def when_cleared(self) -> None:
         while (ti := self._trigger.task_instance) and not self.cleared:
-            await until_stateless(ti)
+            await wait_until_cleared(ti)
             if await self._wait_is_open():
                 self.cleared = True
                 await asyncio.shield(self._apart(self._stop_and_tell(task_state.CLEARED)))

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 from airflow.sdk import Context
 
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
-from airflow_provider_konduktor._core.jobs.actions.dependents import discard_dependents, own_dependents
+from airflow_provider_konduktor._core.jobs.actions.dependents import (
+    adopt_dependents,
+    delete_unowned_dependents,
+)
 from airflow_provider_konduktor._core.jobs.actions.submit import repair, submit
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, JobRef
@@ -22,7 +25,7 @@ from airflow_provider_konduktor._runtime.connection.session import Interrupted, 
 from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
-from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
+from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor.exceptions import SpecError
 
 if TYPE_CHECKING:
@@ -30,67 +33,67 @@ if TYPE_CHECKING:
 
 
 class Adoption:
-    """`ticket` always names the one job that may exist, wherever this is cut off."""
+    """`record` always names the one job that may exist, wherever this is cut off."""
 
     def __init__(self, operator: KonduktorLaunchOperator, context: Context) -> None:
-        self.ticket = Ticket.load(context)
+        self.record = SubmissionRecord.load(context)
         self._operator = operator
         self._context = context
         self._log = operator.log
 
     @property
     def cleared(self) -> bool:
-        return self.ticket is not None and self.ticket.max_tries != self._context["ti"].max_tries
+        return self.record is not None and self.record.max_tries != self._context["ti"].max_tries
 
     def submit_or_adopt(self, session: Session) -> JobRef:
-        if (ticket := self.ticket) is None:
+        if (record := self.record) is None:
             return self._submit(session)
-        jobset = session.call(lookup.find_own, ticket.ref, ticket.owner)
-        if jobset is None and ticket.uid is None and not self.cleared:
+        jobset = session.call(lookup.find_own, record.ref, record.owner)
+        if jobset is None and record.uid is None and not self.cleared:
             # A create that was cut off may yet land. Under the same name it cannot make a second job.
-            return self._submit(session, unfinished=ticket)
+            return self._submit(session, unfinished=record)
         state = jobset and _state_of(session, jobset)
         if state and state.phase != DELETED and not self.cleared:
-            if state.phase != FAILED and not ticket.reported:
-                return self._adopt(session, ticket, state.jobset)
+            if state.phase != FAILED and not record.reported:
+                return self._adopt(session, record, state.jobset)
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
-            if not ticket.reported:
+            if not record.reported:
                 report_job(self._context["ti"], state.summary(time.time()), FAILED)
-                self.keep(replace(ticket, reported=True))
+                self.keep(replace(record, reported=True))
         elif state:
             if stopped := session.call(stop.delete_unless_over, jobset):
                 report_job(self._context["ti"], session.call(stop.usage_of, stopped), STOPPED)
             self._log.info(
-                "Stopping %s, from an earlier try, and waiting until its pods are gone.", ticket.name
+                "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
             )
             session.call(stop.delete_and_wait, state.ref)
-        elif ticket.uid and session.call(lookup.pods_of, ticket.ref):
-            self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", ticket.name)
-            session.call(stop.delete_and_wait, ticket.ref)
-        if ticket.uid is None:
-            session.call(discard_dependents, ticket.ref, ticket.owner)
+        elif record.uid and session.call(lookup.pods_of, record.ref):
+            self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", record.name)
+            session.call(stop.delete_and_wait, record.ref)
+        if record.uid is None:
+            session.call(delete_unowned_dependents, record.ref, record.owner)
         return self._submit(session)
 
-    def keep(self, ticket: Ticket) -> None:
-        self.ticket = ticket
-        ticket.save(self._context)
+    def keep(self, record: SubmissionRecord) -> None:
+        self.record = record
+        record.save(self._context)
 
-    def _adopt(self, session: Session, ticket: Ticket, jobset: Object) -> JobRef:
-        self._log.info("Adopting JobSet %s/%s, from an earlier try.", ticket.namespace, ticket.name)
-        missing, ref = session.call(own_dependents, jobset), JobRef.of(jobset)
+    def _adopt(self, session: Session, record: SubmissionRecord, jobset: Object) -> JobRef:
+        self._log.info("Adopting JobSet %s/%s, from an earlier try.", record.namespace, record.name)
+        missing, ref = session.call(adopt_dependents, jobset), JobRef.of(jobset)
         if missing and not JobState(jobset, ()).is_over:
-            self._repair(session, ticket, jobset, missing)
-        self.keep(replace(ticket, uid=ref.uid))
+            self._repair(session, record, jobset, missing)
+        self.keep(replace(record, uid=ref.uid))
         return ref
 
-    def _repair(self, session: Session, ticket: Ticket, jobset: Object, missing: set[str]) -> None:
+    def _repair(self, session: Session, record: SubmissionRecord, jobset: Object, missing: set[str]) -> None:
         """Its pods that run need none of them, so a repair that fails is no reason to lose the job."""
         names = ", ".join(sorted(missing))
         try:
             plan = plan_run(self._operator, self._context, session.settings)
-            if plan.shipment:
-                plan.shipment.limit_to_repair(dict(variables(jobset)).get(COMMIT))
-            objects = self._objects(session, plan, self._identity(plan, ticket.namespace, ticket))
+            if plan.local_files:
+                plan.local_files.limit_to_repair(dict(variables(jobset)).get(COMMIT))
+            objects = self._objects(session, plan, self._identity(plan, record.namespace, record))
             if still := session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
         except Interrupted:
@@ -100,39 +103,39 @@ class Adoption:
         else:
             self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
 
-    def _submit(self, session: Session, unfinished: Ticket | None = None) -> JobRef:
+    def _submit(self, session: Session, unfinished: SubmissionRecord | None = None) -> JobRef:
         plan = plan_run(self._operator, self._context, session.settings)
         namespace = session.namespace(self._operator.namespace or plan.namespace)
         if unfinished and unfinished.namespace != namespace:
-            session.call(discard_dependents, unfinished.ref, unfinished.owner)
+            session.call(delete_unowned_dependents, unfinished.ref, unfinished.owner)
             unfinished = None
         identity = self._identity(plan, namespace, unfinished)
         objects = self._objects(session, plan, identity)
-        tries, patience = self._context["ti"].max_tries, plan.layers.queue_timeout
-        ticket = Ticket(
+        tries, retry_timeout = self._context["ti"].max_tries, plan.layers.queue_timeout
+        record = SubmissionRecord(
             identity.token,
             identity.name,
             namespace,
             tries,
-            queue_timeout=patience,
+            queue_timeout=retry_timeout,
             lineage=identity.continues,
         )
-        self.keep(ticket)
+        self.keep(record)
         ref = session.call(submit, objects)
-        self.keep(replace(ticket, uid=ref.uid))
+        self.keep(replace(record, uid=ref.uid))
         self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
         return ref
 
-    def _identity(self, plan: Plan, namespace: str, ticket: Ticket | None) -> Identity:
+    def _identity(self, plan: Plan, namespace: str, record: SubmissionRecord | None) -> Identity:
         identity = plan.identity(new_token(), namespace, origin_of(self._context))
         identity = replace(identity, detached=not self._operator.wait_for_completion)
-        if ticket:
-            return replace(identity, token=ticket.token, name=ticket.name, continues=ticket.lineage)
+        if record:
+            return replace(identity, token=record.token, name=record.name, continues=record.lineage)
         return replace(identity, continues=self._unfinished_work() if plan.resumes else None)
 
     def _unfinished_work(self) -> str | None:
         """The lineage of the last try's job, unless the task succeeded with it."""
-        if (last := self.ticket) is None:
+        if (last := self.record) is None:
             return None
         waits = self._operator.wait_for_completion
         succeeded = last.outcome and not last.outcome["failure"] if waits else last.uid and self.cleared

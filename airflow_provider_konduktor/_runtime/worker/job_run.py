@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import (
 )
 
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
-from airflow_provider_konduktor._core.jobs.actions.dependents import discard_dependents
+from airflow_provider_konduktor._core.jobs.actions.dependents import delete_unowned_dependents
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
@@ -28,7 +28,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
     Outcome,
 )
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import chosen_ranks
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session, open_session
@@ -37,7 +37,7 @@ from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
 from airflow_provider_konduktor._runtime.reporting import conclude, log_event, log_last_lines
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.job_adoption import Adoption
-from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
+from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor.exceptions import KonduktorError
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
@@ -81,17 +81,17 @@ class TaskJob:
     @property
     def outcome(self) -> Outcome | None:
         """That of a job which an earlier try saw complete."""
-        ticket = self._adoption.ticket
+        record = self._adoption.record
         return (
-            Outcome.from_json(ticket.outcome)
-            if ticket and ticket.outcome and not self._adoption.cleared
+            Outcome.from_json(record.outcome)
+            if record and record.outcome and not self._adoption.cleared
             else None
         )
 
     @property
     def _queue_timeout(self) -> float | None:
-        ticket = self._adoption.ticket
-        return self._operator.queue_timeout or (ticket.queue_timeout if ticket else None)
+        record = self._adoption.record
+        return self._operator.queue_timeout or (record.queue_timeout if record else None)
 
     def submit_or_adopt(self) -> JobRef:
         if outcome := self.outcome:
@@ -125,17 +125,17 @@ class TaskJob:
     def follow(self, ref: JobRef) -> Outcome:
         operator = self._operator
         timeouts = Timeouts(self._queue_timeout, operator.startup_timeout)
-        how = Following(chosen_ranks(operator.log_ranks), timeouts, owned=True)
+        how = JobMonitorOptions(chosen_ranks(operator.log_ranks), timeouts, owned=True)
         outcome = self._session.follow(ref, how, lambda event: log_event(self._log, event))
         assert outcome is not None
         return outcome
 
     def outcome_despite(self, error: Exception) -> Outcome:
         """After a deferral that failed or timed out. A job that has ended meanwhile is not lost for that."""
-        ticket = self._adoption.ticket
-        jobset = ticket and self._session.call(lookup.find_own, ticket.ref, ticket.owner)
+        record = self._adoption.record
+        jobset = record and self._session.call(lookup.find_own, record.ref, record.owner)
         if jobset and JobState(jobset, ()).ending:
-            how = Following(chosen_ranks(self._operator.log_ranks))
+            how = JobMonitorOptions(chosen_ranks(self._operator.log_ranks))
             if outcome := self._session.follow(JobRef.of(jobset), how, lambda event: None):
                 return outcome
         if isinstance(error, TaskDeferralTimeout):
@@ -143,13 +143,13 @@ class TaskJob:
         raise error
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
-        job, failure, ticket = outcome.job, outcome.failure, self._adoption.ticket
+        job, failure, record = outcome.job, outcome.failure, self._adoption.record
         if job.state in (COMPLETED, FAILED, DELETED) and not self.outcome:
             report_job(self._context["ti"], job, job.state)
-        if job.state == FAILED and ticket:
-            self._adoption.keep(replace(ticket, reported=True))
-        if job.state == COMPLETED and ticket:
-            self._adoption.keep(replace(ticket, outcome=Outcome(job, failure).to_json()))
+        if job.state == FAILED and record:
+            self._adoption.keep(replace(record, reported=True))
+        if job.state == COMPLETED and record:
+            self._adoption.keep(replace(record, outcome=Outcome(job, failure).to_json()))
         # With UNKNOWN the wait failed, and the job may well be healthy.
         self._settled = job.state != UNKNOWN
         if job.state in (COMPLETED, FAILED):
@@ -163,46 +163,49 @@ class TaskJob:
 
     def abandon(self, error: BaseException) -> None:
         """The try is ending with `error`."""
-        ticket = self._adoption.ticket
-        if self._settled or ticket is None or ticket.outcome:
+        record = self._adoption.record
+        if self._settled or record is None or record.outcome:
             return
         if reason := stop_policy.reason_to_stop(error, self._context):
             # The triggerer's own log may have been lost.
             self._stop(reason, () if self._resumed else chosen_ranks(self._operator.log_ranks))
-        elif ticket.uid or isinstance(error, Interrupted):
-            self._log.info("%s is left as it is, for the next try to find.", ticket.name)
+        elif record.uid or isinstance(error, Interrupted):
+            self._log.info("%s is left as it is, for the next try to find.", record.name)
 
     def _stop(self, reason: str, streamed: Container[int] | None) -> None:
         """Then print the last lines of the ranks that were not `streamed`, unless that is None."""
-        if (ticket := self._adoption.ticket) is None:
+        if (record := self._adoption.record) is None:
             return
         try:
-            self._session.insist()
-            stopped = self._session.call(stop.stop_own, ticket.ref, ticket.owner)
+            self._session.ignore_sigterm()
+            stopped = self._session.call(stop.stop_own, record.ref, record.owner)
         except KonduktorError as error:  # The cause of the stop is the one to report.
             advice = "Delete it by hand, or with KonduktorCleanupOperator."
             self._log.error(
-                "JobSet %s/%s could not be stopped. %s %s", ticket.namespace, ticket.name, advice, error
+                "JobSet %s/%s could not be stopped. %s %s", record.namespace, record.name, advice, error
             )
             return
         if stopped:
-            self._log.info("Stopped %s, because %s.", ticket.name, reason)
+            self._log.info("Stopped %s, because %s.", record.name, reason)
             report_job(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
-        if ticket.uid is None:
-            self._discard_loose(ticket)
+        if record.uid is None:
+            self._discard_loose(record)
         if stopped and streamed is not None:
             with suppress(KonduktorError, TimeoutError):
                 lines = self._session.call(
-                    lookup.parting_lines, JobRef.of(stopped), streamed, seconds=timings.last_lines_after_stop
+                    lookup.unstreamed_last_lines,
+                    JobRef.of(stopped),
+                    streamed,
+                    seconds=timings.last_lines_after_stop,
                 )
                 log_last_lines(self._log, lines)
 
-    def _discard_loose(self, ticket: Ticket) -> None:
+    def _discard_loose(self, record: SubmissionRecord) -> None:
         """A creation that was cut off may have left objects that nothing owns."""
         try:
-            self._session.call(discard_dependents, ticket.ref, ticket.owner)
+            self._session.call(delete_unowned_dependents, record.ref, record.owner)
         except KonduktorError as error:
-            self._log.error("The Secrets of %s are left for KonduktorCleanupOperator. %s", ticket.name, error)
+            self._log.error("The Secrets of %s are left for KonduktorCleanupOperator. %s", record.name, error)
 
     def _tidy(self, outcome: Outcome) -> None:
         job, action = outcome.job, self._operator.on_finish_action

@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTerminated, 
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
-from airflow_provider_konduktor._runtime.worker.submission_record import Ticket
+from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 
 RUNNING, REPLACED, UNHEARD = "running", "replaced", "unheard"
 
@@ -21,7 +21,7 @@ def own_state(context: Context) -> str | None:
     try:
         state = task_state.ask_state(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
         # The store no longer answers a try that Airflow has given up on.
-        return REPLACED if state == RUNNING and not Ticket.load(context) else state
+        return REPLACED if state == RUNNING and not SubmissionRecord.load(context) else state
     except Exception:
         return UNHEARD
 

@@ -13,7 +13,7 @@ STORE_KEY = "konduktor.job"
 
 
 @dataclass(frozen=True)
-class Ticket:
+class SubmissionRecord:
     """Written before the job is created, so that a later try can find it.
 
     Attributes:
@@ -36,7 +36,7 @@ class Ticket:
     reported: bool = False
 
     @classmethod
-    def load(cls, context: Context) -> "Ticket | None":
+    def load(cls, context: Context) -> "SubmissionRecord | None":
         stored: Any = context["task_state_store"].get(STORE_KEY)
         return cls(**known_keys(cls, stored)) if stored else None
 

@@ -21,7 +21,7 @@ async def patch_if_ours(
         return None
 
 
-async def own_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
+async def adopt_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
     """Make the JobSet their owner, so that they go when it does. Returns the names of any that it lacks.
 
     An earlier try may have made some that the JobSet does not use. It takes those too.
@@ -39,18 +39,18 @@ async def own_dependents(client: Client, jobset: Object, first_try: bool = False
     return missing & needed
 
 
-async def discard_dependents(client: Client, job: JobRef, owner: str) -> None:
+async def delete_unowned_dependents(client: Client, job: JobRef, owner: str) -> None:
     """Those that no JobSet owns."""
     for kind, name in (*conventions.dependents(job.name), ("Service", conventions.pending_service(job.name))):
         await _discard(client, kind, JobRef(name, job.namespace), owner)
 
 
-async def find_loose(client: Client, kind: str, ref: JobRef, owner: str) -> Object | None:
+async def find_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> Object | None:
     """Its metadata, if it is ours and has no owner."""
     item = await patch_if_ours(client, kind, ref, owner, [])
     return item["metadata"] if item and not item["metadata"].get("ownerReferences") else None
 
 
 async def _discard(client: Client, kind: str, ref: JobRef, owner: str) -> None:
-    if metadata := await find_loose(client, kind, ref, owner):
+    if metadata := await find_unowned(client, kind, ref, owner):
         await client.delete(kind, ref.namespace, ref.name, metadata["uid"], "Background")

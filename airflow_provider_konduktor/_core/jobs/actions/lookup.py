@@ -7,7 +7,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import belongs
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
 from airflow_provider_konduktor._core.pods.log_tail import last_lines_by_rank, lowest, tail
@@ -46,14 +46,16 @@ async def list_states(client: Client, namespace: str, selector: str) -> list[Job
 async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) -> list[str]:
     state = await get_state(client, ref)
     if state is None:
-        raise Missing(f"There is no JobSet {ref.namespace}/{ref.name}.")
+        raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}.")
     ranks = [rank for rank in state.ranks if rank.number == number]
     if not ranks:
-        raise Missing(f"{ref.name} has no pod for rank {number}, and a log goes with its pod.")
+        raise NotFound(f"{ref.name} has no pod for rank {number}, and a log goes with its pod.")
     return without_frames(await tail(client, ranks[-1].log_source(), count))
 
 
-async def parting_lines(client: Client, ref: JobRef, streamed: Container[int]) -> dict[str, list[str]]:
+async def unstreamed_last_lines(
+    client: Client, ref: JobRef, streamed: Container[int]
+) -> dict[str, list[str]]:
     """The last lines of the other ranks of a job that is being stopped."""
     state = await get_state(client, ref)
     ranks = [rank for rank in (state.ranks if state else ()) if rank.number not in streamed]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.jobs.actions import stop
-from airflow_provider_konduktor._core.jobs.actions.dependents import find_loose
+from airflow_provider_konduktor._core.jobs.actions.dependents import find_unowned
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.errors import ApiError
@@ -14,11 +14,11 @@ from airflow_provider_konduktor._core.manifests.conventions import Object, depen
 
 
 @dataclass
-class Holding:
-    """The objects of one job. `loose` has the kind and metadata of each that its JobSet does not own."""
+class JobResources:
+    """The objects of one job. `unowned` has the kind and metadata of each that its JobSet does not own."""
 
     jobset: Object | None = None
-    loose: list[tuple[str, Object]] = field(default_factory=list)
+    unowned: list[tuple[str, Object]] = field(default_factory=list)
 
     @property
     def origin(self) -> dict[str, str]:
@@ -38,18 +38,20 @@ class Holding:
         return self.jobset is not None and not JobState(self.jobset, ()).is_over
 
     @property
-    def loose_names(self) -> list[str]:
-        return [f"{kind} {metadata['name']}" for kind, metadata in self.loose]
+    def unowned_names(self) -> list[str]:
+        return [f"{kind} {metadata['name']}" for kind, metadata in self.unowned]
 
     @property
     def _metadata(self) -> Object:
-        return self.jobset["metadata"] if self.jobset else self.loose[0][1]
+        return self.jobset["metadata"] if self.jobset else self.unowned[0][1]
 
 
-async def holdings(cluster: Cluster, namespace: str, installation: str) -> tuple[list[Holding], list[str]]:
+async def find_job_resources(
+    cluster: Cluster, namespace: str, installation: str
+) -> tuple[list[JobResources], list[str]]:
     """Those with a live JobSet or a loose object, and why any could not be looked for."""
     selector = f"{identity.INSTALLATION_LABEL}={identity.label_value(installation)},{identity.OWNER_LABEL}"
-    found: defaultdict[str, Holding] = defaultdict(Holding)
+    found: defaultdict[str, JobResources] = defaultdict(JobResources)
     refusals: list[str] = []
     # Before the JobSets, so that a job made meanwhile never seems to have lost its own.
     try:
@@ -61,10 +63,10 @@ async def holdings(cluster: Cluster, namespace: str, installation: str) -> tuple
         refusals.append(f"Services cannot be listed, so what a crash left with no owner stays. {error}")
     for metadata in (each["metadata"] for each in services if not each["metadata"].get("ownerReferences")):
         owner = metadata["labels"][identity.OWNER_LABEL]
-        found[owner].loose += [*await _secrets_behind(cluster, metadata, owner), ("Service", metadata)]
+        found[owner].unowned += [*await _secrets_behind(cluster, metadata, owner), ("Service", metadata)]
     for jobset in (await cluster.list("JobSet", namespace, selector))[0]:
         found[jobset["metadata"]["labels"][identity.OWNER_LABEL]].jobset = jobset
-    return [each for each in found.values() if each.origin and (each.is_live or each.loose)], refusals
+    return [each for each in found.values() if each.origin and (each.is_live or each.unowned)], refusals
 
 
 async def _secrets_behind(cluster: Cluster, service: Object, owner: str) -> list[tuple[str, Object]]:
@@ -73,11 +75,13 @@ async def _secrets_behind(cluster: Cluster, service: Object, owner: str) -> list
     if service["name"] != pending_service(job):
         return []
     names = [name for kind, name in dependents(job) if kind == "Secret"]
-    found = [await find_loose(cluster, "Secret", JobRef(name, service["namespace"]), owner) for name in names]
+    found = [
+        await find_unowned(cluster, "Secret", JobRef(name, service["namespace"]), owner) for name in names
+    ]
     return [("Secret", metadata) for metadata in found if metadata]
 
 
-async def clear_away(cluster: Cluster, holding: Holding) -> None:
-    await stop.delete_unless_over(cluster, holding.jobset)
-    for kind, metadata in holding.loose:
+async def delete_orphans(cluster: Cluster, resources: JobResources) -> None:
+    await stop.delete_unless_over(cluster, resources.jobset)
+    for kind, metadata in resources.unowned:
         await cluster.delete(kind, metadata["namespace"], metadata["name"], metadata["uid"], "Background")

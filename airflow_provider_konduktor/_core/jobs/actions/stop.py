@@ -10,8 +10,8 @@ from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, fi
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_stuck
-from airflow_provider_konduktor._core.jobs.watch.cache import JobView
-from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
+from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
+from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs
 from airflow_provider_konduktor._core.timings import timings
@@ -55,7 +55,7 @@ async def _learn_secrets(cluster: Cluster, jobset: Object) -> None:
     ref, pod = JobRef.of(jobset), jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
     with suppress(ClusterError, TimeoutError):
         async with asyncio.timeout(timings.secrets_read_before_stop):
-            await mask_for(cluster, Hidden.of(ref.namespace, ref.name, pod))
+            await mask_for(cluster, PodSecrets.of(ref.namespace, ref.name, pod))
 
 
 async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
@@ -72,17 +72,17 @@ async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
 
 
 async def wait_for_pods(
-    cluster: Cluster, ref: JobRef, specs: list[Object], verb: str, done: Callable[[JobView], bool]
+    cluster: Cluster, ref: JobRef, specs: list[Object], verb: str, done: Callable[[JobCache], bool]
 ) -> None:
     """Until `done`, for no longer than the grace period of `specs` and a margin."""
-    patience = (
+    retry_timeout = (
         max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0)
         + timings.pod_deletion_margin
     )
     wake = asyncio.Event()
-    view = JobView(cluster, ref, wake)
+    view = JobCache(cluster, ref, wake)
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(retry_timeout):
             with view.watching():
                 while not (view.is_current and done(view)):
                     wake.clear()
@@ -90,4 +90,6 @@ async def wait_for_pods(
     except TimeoutError:
         stuck = [describe_stuck(pod) for pod in view.pods if "deletionTimestamp" in pod["metadata"]]
         cause = view.trouble or " ".join(stuck[:5]) or f"`kubectl describe jobset {ref.name}` may say why."
-        raise ClusterError(f"{ref.name} was {verb} {patience} s ago and has not stopped. {cause}") from None
+        raise ClusterError(
+            f"{ref.name} was {verb} {retry_timeout} s ago and has not stopped. {cause}"
+        ) from None

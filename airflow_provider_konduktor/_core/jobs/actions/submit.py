@@ -4,8 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from airflow_provider_konduktor._core.jobs.actions.dependents import (
-    discard_dependents,
-    own_dependents,
+    adopt_dependents,
+    delete_unowned_dependents,
     patch_if_ours,
 )
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_own
@@ -30,11 +30,11 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
         if not (jobset := await _create(client, wanted) or await find_own(client, ref, owner)):
             raise _taken(wanted)
     except KonduktorError as error:
-        if not (isinstance(error, ApiError) and error.passing):
+        if not (isinstance(error, ApiError) and error.retryable):
             with suppress(ClusterError):  # The first refusal is the one to report.
                 await _discard_unless_created(client, ref, owner)
         raise
-    await own_dependents(client, jobset, first_try)
+    await adopt_dependents(client, jobset, first_try)
     return JobRef.of(jobset)
 
 
@@ -43,7 +43,7 @@ async def repair(client: Client, jobset: Object, objects: list[Object], missing:
     for item in objects[:-1]:
         if item["metadata"]["name"] in missing:
             await _create_dependent(client, item)
-    return await own_dependents(client, jobset)
+    return await adopt_dependents(client, jobset)
 
 
 async def _mark_as_pending(client: Client, first: Object, job: JobRef) -> bool:
@@ -64,7 +64,7 @@ async def _discard_unless_created(client: Client, ref: JobRef, owner: str) -> No
     with suppress(ClusterError):
         jobset = await find_own(client, ref, owner)
     if jobset is None:
-        await discard_dependents(client, ref, owner)
+        await delete_unowned_dependents(client, ref, owner)
 
 
 async def _create(client: Client, item: Object) -> Object | None:
@@ -73,7 +73,7 @@ async def _create(client: Client, item: Object) -> Object | None:
     try:
         return await client.request("POST", path, item, STRICT)
     except ApiError as error:
-        if error.status == 409 and not error.passing:
+        if error.status == 409 and not error.retryable:
             return None
         if error.status in (400, 413, 422):
             raise SpecError(f"The cluster does not accept the job's {item['kind']}. {error}") from None

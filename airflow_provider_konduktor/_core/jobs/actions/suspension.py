@@ -9,8 +9,8 @@ from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Wo
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import condition
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.watch.cache import JobView
-from airflow_provider_konduktor._core.kube.errors import ApiError, Missing
+from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
+from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import pod_specs
 from airflow_provider_konduktor._core.timings import timings
@@ -42,7 +42,7 @@ async def resume(cluster: Cluster, ref: JobRef) -> str:
 
 async def _state_of(cluster: Cluster, ref: JobRef) -> JobState:
     if (jobset := await find_jobset(cluster, ref)) is None:
-        raise Missing(f"There is no JobSet {ref.namespace}/{ref.name}.")
+        raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}.")
     return JobState(jobset, ())
 
 
@@ -89,7 +89,7 @@ async def _is_acted_on(cluster: Cluster, ref: JobRef, queued: bool) -> bool:
     return not (workload and workload.holds("QuotaReserved"))
 
 
-def _is_at_rest(view: JobView) -> bool:
+def _is_at_rest(view: JobCache) -> bool:
     state = view.state()
     if state is None or state.is_over:
         return True

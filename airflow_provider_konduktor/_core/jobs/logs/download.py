@@ -11,12 +11,12 @@ from itertools import groupby
 from pathlib import Path
 
 from airflow_provider_konduktor._core.jobs.actions.lookup import pods_of
-from airflow_provider_konduktor._core.jobs.logs.search import Found
+from airflow_provider_konduktor._core.jobs.logs.search import FoundJob
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank, groups_of
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import ApiError, Missing, retrying
-from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
+from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound, retrying
+from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.masks import Mask
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, as_shown, nanoseconds, read_log
 from airflow_provider_konduktor._core.logstore.fingerprints import read_fingerprints
@@ -40,7 +40,7 @@ def file_for(place: str, container: str) -> str:
     return f"rank-{rank[1]}.log" if rank else ".".join(filter(None, (place, container, "log")))
 
 
-def file_of_rank(found: Found, rank: int) -> str:
+def file_of_rank(found: FoundJob, rank: int) -> str:
     """Only a JobSet that is there can say which pod of a manifest that is. Raises Missing."""
     if not found.jobset:
         return file_for(f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
@@ -53,7 +53,7 @@ def file_of_rank(found: Found, rank: int) -> str:
             return file_for(
                 f"{name}-{job}-{pod}", Rank(rank, {"metadata": {}} | template, False).main_container
             )
-    raise Missing(f"{found.name} has no rank {rank}. Its last is {last}.")
+    raise NotFound(f"{found.name} has no rank {rank}. Its last is {last}.")
 
 
 @dataclass
@@ -71,7 +71,7 @@ class _Piece:
 
 
 async def download(
-    client: Client, store: LogStore | None, found: Found, folder: Path, wanted: Wanted = lambda name: True
+    client: Client, store: LogStore | None, found: FoundJob, folder: Path, wanted: Wanted = lambda name: True
 ) -> tuple[list[str], list[str]]:
     """The names of the files that it wrote, and a sentence for each thing that they may lack."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
@@ -84,7 +84,7 @@ async def download(
 
 
 class _Download:
-    def __init__(self, client: Client, found: Found, scratch: Path, wanted: Wanted) -> None:
+    def __init__(self, client: Client, found: FoundJob, scratch: Path, wanted: Wanted) -> None:
         self.notes: list[str] = []
         self._client = client
         self._found = found
@@ -166,7 +166,7 @@ class _Download:
         if not found.jobset:
             return stored
         template: Object = {"metadata": {}} | pod_templates(found.jobset)[0]
-        present = await mask_for(self._client, Hidden.of(found.namespace, found.name, template))
+        present = await mask_for(self._client, PodSecrets.of(found.namespace, found.name, template))
         return lambda text: stored(present(text))
 
     def assemble(self, folder: Path) -> list[str]:

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import groups_of, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import groups_of, parse_time
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import Missing
+from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Scheme, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SUFFIX, stem_for
@@ -21,7 +21,7 @@ MAX_RIVALS = 20
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundJob:
     """`jobset` is None for a job that only the store has. `scheme` is None if the store has nothing of it,
     or has the `trouble` that it does not answer.
     """
@@ -44,37 +44,37 @@ class Found:
         return Query({scheme.namespace: self.namespace}, {scheme.pod: self.pods})
 
 
-async def find_job(client: Client, store: LogStore | None, ref: JobRef, since: float) -> Found:
+async def find_job(client: Client, store: LogStore | None, ref: JobRef, since: float) -> FoundJob:
     """The one of that very name, or else the last to start of those whose task file has that name."""
     try:
         return await _find(client, store, ref, since)
     except ClusterError as error:
-        if store is None or isinstance(error, Missing):
+        if store is None or isinstance(error, NotFound):
             raise
         # The pods that are there can still be read.
         try:
             return replace(await _find(client, None, ref, since), trouble=str(error))
-        except Missing:
+        except NotFound:
             raise error from None
 
 
-async def _find(client: Client, store: LogStore | None, ref: JobRef, since: float) -> Found:
+async def _find(client: Client, store: LogStore | None, ref: JobRef, since: float) -> FoundJob:
     span = Span.last(since)
     jobset = await client.find("JobSet", ref.namespace, ref.name)
     if jobset and ref.uid in (None, jobset["metadata"]["uid"]):
         return await _with_scheme(store, _live(jobset, span))
     before = span._replace(end=_created(jobset)) if jobset else span
-    if (found := await _with_scheme(store, Found(ref.name, ref.namespace, before))).scheme:
+    if (found := await _with_scheme(store, FoundJob(ref.name, ref.namespace, before))).scheme:
         return found
     if not ref.uid and (latest := await _latest(client, store, ref, span)):
         return latest
     remedy = "Its logs went with its pods. To read those of later jobs, give the connection a log_store."
     if store:
         remedy = f"Nor has {store} a line of one from the last {since / 86400:.3g} days."
-    raise Missing(f"There is no JobSet {ref.namespace}/{ref.name}. {remedy}")
+    raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}. {remedy}")
 
 
-async def _latest(client: Client, store: LogStore | None, ref: JobRef, span: Span) -> Found | None:
+async def _latest(client: Client, store: LogStore | None, ref: JobRef, span: Span) -> FoundJob | None:
     names = stem_for(ref.name) + SUFFIX
     jobsets, _ = await client.list("JobSet", ref.namespace)
     live = {
@@ -95,28 +95,28 @@ async def _latest(client: Client, store: LogStore | None, ref: JobRef, span: Spa
             if not (entry and (name := re.match(names, entry.fields.get(scheme.pod, "")))):
                 break
             seen.add(name[0])
-            rival = Found(name[0], ref.namespace, span, None, scheme)
+            rival = FoundJob(name[0], ref.namespace, span, None, scheme)
             if (first := await store.edge(rival.query(scheme), span, last=False)) and first.time >= began:
                 best, began = rival, first.time
     return best
 
 
-async def _with_scheme(store: LogStore | None, found: Found) -> Found:
+async def _with_scheme(store: LogStore | None, found: FoundJob) -> FoundJob:
     for scheme in store.schemes if store else ():
         if store and await store.edge(found.query(scheme), found.span, last=True):
             return replace(found, scheme=scheme)
     return found
 
 
-def _live(jobset: Object, span: Span) -> Found:
+def _live(jobset: Object, span: Span) -> FoundJob:
     ref = JobRef.of(jobset)
     # A name of ours is never used twice. Another's may have been, a moment before.
     start = _created(jobset) - (SKEW if re.search(f"{SUFFIX}$", ref.name) else 0)
-    return Found(ref.name, ref.namespace, span._replace(start=start), jobset)
+    return FoundJob(ref.name, ref.namespace, span._replace(start=start), jobset)
 
 
 def _created(jobset: Object) -> int:
-    return int(seconds(jobset["metadata"]["creationTimestamp"])) * SECOND
+    return int(parse_time(jobset["metadata"]["creationTimestamp"])) * SECOND
 
 
 def _literally(text: str) -> str:

@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
 )
 from airflow_provider_konduktor._core.jobs.status.warning_events import complaints
 from airflow_provider_konduktor._core.manifests import conventions
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.timings import timings
 
 MAX_DISK_EVICTIONS = 2
@@ -35,7 +35,7 @@ class Deadline:
     failure: Failure
 
 
-def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) -> Deadline | None:
+def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) -> Deadline | None:
     found = (
         *_of_kueue(state, now, seen),
         *_of_restarts(state),
@@ -45,17 +45,17 @@ def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: Sightin
     return min(found, key=lambda deadline: deadline.at, default=None)
 
 
-def _of_kueue(state: JobState, now: float, seen: Sightings) -> Iterator[Deadline]:
+def _of_kueue(state: JobState, now: float, seen: FirstSeen) -> Iterator[Deadline]:
     """Kueue only suspends a job that it has given up on, and then nothing would ever end it."""
     workload = state.workload if state.phase == SUSPENDED else None
-    hopeless_since = seen.since("hopeless", bool(workload and workload.is_hopeless), now)
+    hopeless_since = seen.since("hopeless", bool(workload and workload.can_never_fit), now)
     if not workload:
         return
-    name, reason = state.ref.name, workload.given_up.get("reason")
+    name, reason = state.ref.name, workload.deactivation_by_kueue.get("reason")
     if reason and reason.endswith("MaximumExecutionTimeExceeded"):
         yield Deadline(0, out_of_time(state, workload.item["spec"].get("maximumExecutionTimeSeconds")))
     elif reason:
-        text = f"Kueue has given up on {name} ({reason}): {workload.given_up['message']}"
+        text = f"Kueue has given up on {name} ({reason}): {workload.deactivation_by_kueue['message']}"
         yield Deadline(0, Failure("StartupError", text))
     elif hopeless_since:
         is_new = hopeless_since < workload.created_at + timings.new_workload_age
@@ -68,7 +68,7 @@ def _of_kueue(state: JobState, now: float, seen: Sightings) -> Iterator[Deadline
 
 def _of_restarts(state: JobState) -> Iterator[Deadline]:
     name = state.ref.name
-    if len(state.record.disk_evictions) >= MAX_DISK_EVICTIONS:
+    if len(state.run_history.disk_evictions) >= MAX_DISK_EVICTIONS:
         text = (
             f"{name} failed: it was evicted twice for its use of the disk. Write less, or write to a volume."
         )
@@ -98,12 +98,12 @@ def _of_restarts(state: JobState) -> Iterator[Deadline]:
 def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
     """The cluster bounds each run, and Kueue their total. Without Kueue, that is left to us."""
     limit = state.time_limit
-    has_parts = state.record.run_seconds or state.has_stages
+    has_parts = state.run_history.run_seconds or state.has_stages
     if limit and has_parts and state.placed_at is not None and not state.workload:
         yield Deadline(now + limit - state.run_time(now), out_of_time(state, limit))
 
 
-def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) -> Iterator[Deadline]:
+def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) -> Iterator[Deadline]:
     def failure(kind: str, text: str) -> Failure:
         hint = f"`kubectl describe jobset {state.ref.name}` may say why."
         return Failure(kind, f"{state.ref.name} {text}. {describe_wait(state, now) or hint}")
@@ -112,12 +112,14 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
     refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)
     began = _wait_for_late_pods(state, now, seen)
     blocking = [
-        rank for rank in state.departing if rank.attempt < state.restarts or not state.was_replaced(rank)
+        rank
+        for rank in state.terminating_ranks
+        if rank.attempt < state.restarts or not state.was_replaced(rank)
     ]
-    if timeouts.startup and blocking and (state.phase == PENDING or state.is_coming_down):
+    if timeouts.startup and blocking and (state.phase == PENDING or state.is_stopping):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
-        yield Deadline(blocking[0].due_to_go_at + timeouts.startup, failure("StartupError", text))
-    if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_coming_down):
+        yield Deadline(blocking[0].deletion_deadline + timeouts.startup, failure("StartupError", text))
+    if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_stopping):
         return
     if can_never_start(state):
         yield Deadline(0, failure("StartupError", "can never start"))
@@ -131,7 +133,7 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: Sightings) 
         yield Deadline(max(placed, began) + timeouts.startup, failure("StartupError", text))
 
 
-def _wait_for_late_pods(state: JobState, now: float, seen: Sightings) -> float:
+def _wait_for_late_pods(state: JobState, now: float, seen: FirstSeen) -> float:
     """When it began, or 0. A manifest's pod may be a later stage or a replacement, hours into the job."""
     waits = state.phase == PENDING and not conventions.is_wrapped(state.jobset)
     lacking_since = seen.since("lacking pods", waits and not state.has_pending_pod, now)

@@ -9,8 +9,8 @@ from airflow_provider_konduktor._core.jobs.status.ranks import (
     OOM_KILLED,
     Rank,
     condition,
-    seconds,
-    told_to_stop_at,
+    deletion_requested_at,
+    parse_time,
 )
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object, is_wrapped
@@ -33,7 +33,7 @@ STEPS = {
 
 
 @dataclass(frozen=True)
-class Casualty:
+class FailedRank:
     """A rank that failed. `ending` is its failed container's last state, and {} if none ran."""
 
     rank: Rank
@@ -70,22 +70,22 @@ class Casualty:
         )
 
     @property
-    def brought_down(self) -> bool:
+    def was_told_to_stop(self) -> bool:
         """Told to stop, by the cluster or because another rank had failed."""
         if report := self.rank.report:
             return report.how == "stopped"
-        if self.disruption or (asked := told_to_stop_at(self.rank.pod)) is None:
+        if self.disruption or (asked := deletion_requested_at(self.rank.pod)) is None:
             return bool(self.disruption)
         return asked < self.ended_at or (asked == self.ended_at and self.exit_code in (137, 143))
 
     @property
     def ended_at(self) -> float:
-        return seconds(self.ending["finishedAt"]) if self.ending.get("finishedAt") else float("inf")
+        return parse_time(self.ending["finishedAt"]) if self.ending.get("finishedAt") else float("inf")
 
 
-def casualties(state: JobState, attempt: int) -> list[Casualty]:
+def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     """The failed ranks, with the likeliest cause first. A manifest's Jobs may have got over some of them."""
-    found = [casualty for rank in state.ranks_of(attempt) if (casualty := _casualty(rank))]
+    found = [failed for rank in state.ranks_of(attempt) if (failed := _failed_rank(rank))]
     verdict = state.ending.get("message", "") if attempt == state.restarts else ""
     named_first = {report.first.partition(" ")[2] for each in found if (report := each.rank.report)}
     return sorted(
@@ -96,7 +96,7 @@ def casualties(state: JobState, attempt: int) -> list[Casualty]:
             each.has_recovered,
             each.ending.get("reason") != OOM_KILLED,
             not each.disruption,
-            each.brought_down,
+            each.was_told_to_stop,
             str(each.rank.number) not in named_first,
             each.ended_at,
             each.rank.number,
@@ -104,9 +104,9 @@ def casualties(state: JobState, attempt: int) -> list[Casualty]:
     )
 
 
-def _casualty(rank: Rank) -> Casualty | None:
+def _failed_rank(rank: Rank) -> FailedRank | None:
     failed = [
-        Casualty(rank, container["name"], ending)
+        FailedRank(rank, container["name"], ending)
         for container in rank.own_containers
         # With restartPolicy OnFailure, a container that failed is soon waiting again.
         if (
@@ -116,10 +116,10 @@ def _casualty(rank: Rank) -> Casualty | None:
     ]
     if failed:
         return min(failed, key=lambda each: each.ended_at)
-    if rank.hides_a_disruption:
-        return Casualty(rank, rank.main_container, rank.main_ending)
+    if rank.succeeded_despite_disruption:
+        return FailedRank(rank, rank.main_container, rank.main_terminated)
     # A pod on a dead node never reports its end.
-    silent = Casualty(rank, rank.main_container, {})
+    silent = FailedRank(rank, rank.main_container, {})
     return silent if rank.phase == FAILED or (silent.disruption and not rank.has_ended) else None
 
 
@@ -127,7 +127,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     """Why `attempt` failed. `last_lines` is by pod UID."""
     verdict = state.ending.get("message", "") if attempt == state.restarts else ""
     lead = f"{state.ref.name} failed:" if verdict else f"Attempt {attempt + 1} failed:"
-    found = casualties(state, attempt)
+    found = failed_ranks(state, attempt)
     if verdict and (limit := _time_limit_passed(state, found)):
         return out_of_time(state, limit)
     if not found:
@@ -142,7 +142,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     if rank.node:
         who += f" on node {rank.node}"
     lines = last_lines.get(rank.uid, [])
-    summary = " ".join(f"{lead} {who} {cause} {gpu_faults.told_of(lines)}".replace("\0", "").split())
+    summary = " ".join(f"{lead} {who} {cause} {gpu_faults.describe_faults(lines)}".replace("\0", "").split())
     return Failure(kind, summary, rank.number, rank.node, first.exit_code, lines[-LAST_LINES:])
 
 
@@ -150,7 +150,7 @@ def out_of_time(state: JobState, limit: int) -> Failure:
     return Failure("JobTimeout", f"{state.ref.name} failed: it ran for longer than its limit of {limit} s.")
 
 
-def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
+def _time_limit_passed(state: JobState, found: list[FailedRank]) -> int | None:
     """Our rules fail a JobSet outright for two causes, and the other leaves a pod that says so."""
     spec = state.jobset["spec"]
     rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
@@ -162,35 +162,35 @@ def _time_limit_passed(state: JobState, found: list[Casualty]) -> int | None:
     return next(iter(state.groups.values())).time_limit
 
 
-def _deadline_reached(state: JobState, found: list[Casualty]) -> int | None:
+def _deadline_reached(state: JobState, found: list[FailedRank]) -> int | None:
     """Under other rules the JobSet does not say so. Its pod was deleted when its Job's time ran out."""
-    if found and (found[0].disruption or not found[0].brought_down):
+    if found and (found[0].disruption or not found[0].was_told_to_stop):
         return None
     for rank in [found[0].rank] if found else state.ranks:
-        limit, told = state.groups[rank.group].time_limit, told_to_stop_at(rank.pod)
+        limit, told = state.groups[rank.group].time_limit, deletion_requested_at(rank.pod)
         began = min(each.created_at for each in state.ranks if each.group == rank.group)
         if limit and told and told >= began + limit - timings.job_deadline_slack:
             return limit
     return None
 
 
-def cause_of(casualty: Casualty) -> tuple[str, str]:
+def cause_of(failed: FailedRank) -> tuple[str, str]:
     """The name of its error, and words that follow the rank's."""
-    rank, ending, code = casualty.rank, casualty.ending, casualty.exit_code
+    rank, ending, code = failed.rank, failed.ending, failed.exit_code
     if ending.get("reason") == OOM_KILLED:
-        return "OOMKilled", f"ran out of memory{_memory_limit(casualty)}{_after(ending)}. Raise its memory."
+        return "OOMKilled", f"ran out of memory{_memory_limit(failed)}{_after(ending)}. Raise its memory."
     if rank.report and rank.report.step == "unsaved":
         return (
             "OutputsNotSaved",
             f"wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them. {REMEDY}",
         )
-    if casualty.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
+    if failed.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
         return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."
     if rank.disk_eviction:
         return "JobFailed", f"was evicted for its use of the disk{_after(ending)}: {rank.disk_eviction}"
-    if casualty.disruption:
-        return "JobDisrupted", f"was disrupted{_after(ending)} ({casualty.disruption})."
-    if casualty.brought_down:
+    if failed.disruption:
+        return "JobDisrupted", f"was disrupted{_after(ending)} ({failed.disruption})."
+    if failed.was_told_to_stop:
         return "JobDisrupted", f"was told to stop{_after(ending)}."
     if not ending:
         status = rank.pod["status"]
@@ -198,15 +198,15 @@ def cause_of(casualty: Casualty) -> tuple[str, str]:
     if ending.get("reason") in ("StartError", "ContainerCannotRun"):
         return "JobFailed", f"could not start: {ending.get('message')}"
     where = STEPS.get(rank.report.step, "") if rank.report else ""
-    if casualty.container != rank.main_container:
-        where = f" in container {casualty.container}"
+    if failed.container != rank.main_container:
+        where = f" in container {failed.container}"
     return "JobFailed", f"ended with exit code {code}{_signal_name(code)}{where}{_after(ending)}."
 
 
-def _memory_limit(casualty: Casualty) -> str:
-    for container in casualty.rank.pod["spec"]["containers"]:
+def _memory_limit(failed: FailedRank) -> str:
+    for container in failed.rank.pod["spec"]["containers"]:
         limit = container.get("resources", {}).get("limits", {}).get("memory")
-        if container["name"] == casualty.container and limit:
+        if container["name"] == failed.container and limit:
             return f" (limit {limit})"
     return ""
 
@@ -221,7 +221,7 @@ def _signal_name(code: int | None) -> str:
 def _after(ending: Object) -> str:
     if not (ending.get("startedAt") and ending.get("finishedAt")):
         return ""
-    return f" after {duration(seconds(ending['finishedAt']) - seconds(ending['startedAt']))}"
+    return f" after {duration(parse_time(ending['finishedAt']) - parse_time(ending['startedAt']))}"
 
 
 def duration(length: float) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
 
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
@@ -43,7 +43,7 @@ class Workload:
 
     @property
     def created_at(self) -> float:
-        return seconds(self.item["metadata"]["creationTimestamp"])
+        return parse_time(self.item["metadata"]["creationTimestamp"])
 
     @property
     def active(self) -> bool:
@@ -67,7 +67,7 @@ class Workload:
         return "" if message == self.holds("Evicted").get("message") else str(message)
 
     @property
-    def given_up(self) -> Object:
+    def deactivation_by_kueue(self) -> Object:
         """The condition that shows that Kueue will not run it again. A person's deactivation is not one."""
         evicted, finished = self.holds("Evicted"), self.holds("Finished")
         if not self.active and evicted.get("reason", "").startswith("DeactivatedDueTo"):
@@ -86,7 +86,7 @@ class Workload:
         )
 
     @property
-    def is_hopeless(self) -> bool:
+    def can_never_fit(self) -> bool:
         """Only for one that was never admitted: otherwise the queues are most likely being rearranged."""
         message = self.refusal
         if condition(self.item, "Evicted") or not self.active:
@@ -119,7 +119,7 @@ class Workload:
         return -self.item["spec"].get("priority", 0), self.created_at
 
 
-class Lines:
+class QueuePositions:
     """Who waits in each LocalQueue of a namespace, in Kueue's order: by priority, and then by age.
 
     They are sorted when first needed, and once for all waiters.
@@ -131,7 +131,7 @@ class Lines:
     def ahead_of(self, workload: Workload) -> int:
         return bisect_left(self._waiting[workload.queue], workload._place, key=lambda each: each._place)
 
-    def refused_twin(self, workload: Workload) -> Workload | None:
+    def refused_equivalent(self, workload: Workload) -> Workload | None:
         """From 0.18, Kueue passes in silence over a job that asks for the same as one that it has refused."""
         twins = (each for each in self._refused[workload.queue] if each._request == workload._request)
         return next(twins, None) if workload._waits else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
 
-from airflow_provider_konduktor._core.kube.log_masking import Hidden
+from airflow_provider_konduktor._core.kube.log_masking import PodSecrets
 from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.manifests.conventions import (
     ATTEMPT_LABEL,
@@ -17,14 +17,14 @@ from airflow_provider_konduktor._core.manifests.conventions import (
     POD_INDEX,
     Object,
 )
-from airflow_provider_konduktor._core.pods.termination_message import Report
+from airflow_provider_konduktor._core.pods.termination_message import TerminationMessage
 
 JOBSET = "jobset.sigs.k8s.io/"
 OOM_KILLED = "OOMKilled"
 OF_THE_DISK = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
 
 
-def seconds(stamp: str) -> float:
+def parse_time(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
 
 
@@ -38,9 +38,9 @@ def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def told_to_stop_at(pod: Object) -> float | None:
+def deletion_requested_at(pod: Object) -> float | None:
     stamp = pod["metadata"].get("deletionTimestamp")
-    return seconds(stamp) - pod["metadata"].get("deletionGracePeriodSeconds", 0) if stamp else None
+    return parse_time(stamp) - pod["metadata"].get("deletionGracePeriodSeconds", 0) if stamp else None
 
 
 def updated(known: Object, seen: Object) -> Object:
@@ -49,8 +49,10 @@ def updated(known: Object, seen: Object) -> Object:
     if has_ended(known) and not has_ended(seen):
         return known
     # The kubelet's own last delete dates the deletion anew, to after the pod has ended.
-    if (told := told_to_stop_at(known)) and (stamp := seen["metadata"].get("deletionTimestamp")):
-        return seen | {"metadata": seen["metadata"] | {"deletionGracePeriodSeconds": seconds(stamp) - told}}
+    if (told := deletion_requested_at(known)) and (stamp := seen["metadata"].get("deletionTimestamp")):
+        return seen | {
+            "metadata": seen["metadata"] | {"deletionGracePeriodSeconds": parse_time(stamp) - told}
+        }
     return seen
 
 
@@ -60,7 +62,7 @@ def belongs(pod: Object, jobset_uid: str | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Group:
+class ReplicatedJob:
     """One replicated job."""
 
     first_rank: int
@@ -73,8 +75,8 @@ class Group:
     time_limit: int | None
 
 
-def groups_of(jobset: Object) -> dict[str, Group]:
-    groups: dict[str, Group] = {}
+def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
+    groups: dict[str, ReplicatedJob] = {}
     first_rank = 0
     in_order = jobset["spec"].get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
     for entry in jobset["spec"].get("replicatedJobs", ()):
@@ -85,7 +87,7 @@ def groups_of(jobset: Object) -> dict[str, Group]:
         earlier = dict.fromkeys(groups if in_order else (), "Ready")
         earlier |= {each["name"]: each["status"] for each in entry.get("dependsOn", ())}
         pod, limit = job["template"].get("spec", {}), job.get("activeDeadlineSeconds")
-        groups[entry["name"]] = Group(first_rank, replicas, pods, at_once, pod, earlier, limit)
+        groups[entry["name"]] = ReplicatedJob(first_rank, replicas, pods, at_once, pod, earlier, limit)
         first_rank += replicas * pods
     return groups
 
@@ -126,9 +128,9 @@ class Rank:
         return has_ended(self.pod)
 
     @property
-    def due_to_go_at(self) -> float:
+    def deletion_deadline(self) -> float:
         """When the grace period of a pod that is being deleted ends."""
-        return seconds(self.pod["metadata"]["deletionTimestamp"])
+        return parse_time(self.pod["metadata"]["deletionTimestamp"])
 
     @property
     def active_at(self) -> float:
@@ -137,7 +139,7 @@ class Rank:
         stamps = (
             stamp for state in states for key in ("startedAt", "finishedAt") if (stamp := state.get(key))
         )
-        return max([self.placed_at or 0, *map(seconds, stamps)])
+        return max([self.placed_at or 0, *map(parse_time, stamps)])
 
     @property
     def disk_eviction(self) -> str | None:
@@ -148,14 +150,14 @@ class Rank:
 
     @property
     def created_at(self) -> float:
-        return seconds(self.pod["metadata"]["creationTimestamp"])
+        return parse_time(self.pod["metadata"]["creationTimestamp"])
 
     @property
     def placed_at(self) -> float | None:
         if not self.node:
             return None
         stamp = condition(self.pod, "PodScheduled").get("lastTransitionTime")
-        return seconds(stamp) if stamp else self.created_at
+        return parse_time(stamp) if stamp else self.created_at
 
     @property
     def main_container(self) -> str:
@@ -171,7 +173,7 @@ class Rank:
         return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
     @property
-    def main_ending(self) -> Object:
+    def main_terminated(self) -> Object:
         """How its main container ended, or {}. The pod may live on, for its other containers."""
         states = (each["state"] for each in self.containers if each["name"] == self.main_container)
         return next((state["terminated"] for state in states if "terminated" in state), {})
@@ -185,22 +187,22 @@ class Rank:
         return [each for each in self.containers if each["name"] not in sidecars]
 
     @property
-    def hides_an_oom_kill(self) -> bool:
+    def succeeded_despite_oom_kill(self) -> bool:
         """Whether its pod succeeded although the kernel killed one of its processes for lack of memory."""
         endings = (each["state"].get("terminated", {}) for each in self.own_containers)
         return self.phase == "Succeeded" and any(each.get("reason") == OOM_KILLED for each in endings)
 
     @property
-    def hides_a_disruption(self) -> bool:
+    def succeeded_despite_disruption(self) -> bool:
         """Whether its pod succeeded only because it exited with 0 when it was evicted or preempted."""
-        target, ended_at = condition(self.pod, "DisruptionTarget"), self.main_ending.get("finishedAt", "")
+        target, ended_at = condition(self.pod, "DisruptionTarget"), self.main_terminated.get("finishedAt", "")
         was_running = target.get("status") == "True" and target["lastTransitionTime"] <= ended_at
         # Our own wrapper exits with 0 only after `run` has ended by itself.
         return self.phase == "Succeeded" and was_running and self.report is None
 
     @property
-    def report(self) -> Report | None:
-        return Report.parse(self.main_ending.get("message", ""))
+    def report(self) -> TerminationMessage | None:
+        return TerminationMessage.parse(self.main_terminated.get("message", ""))
 
     @property
     def stem(self) -> str:
@@ -210,11 +212,11 @@ class Rank:
     def log_source(self, container: str | None = None) -> LogSource:
         metadata = self.pod["metadata"]
         namespace = metadata["namespace"]
-        hidden = Hidden.of(namespace, self.stem, self.pod)
+        hidden = PodSecrets.of(namespace, self.stem, self.pod)
         return LogSource(namespace, metadata["name"], container or self.main_container, hidden=hidden)
 
 
-def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:
+def number_pods(groups: dict[str, ReplicatedJob], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:
     """Ranks follow the manifest's order. Pods of a Job that is not Indexed follow their creation."""
     unindexed: defaultdict[tuple[int, str], list[Rank]] = defaultdict(list)
     for pod, gone in sorted(pods, key=lambda entry: _age_order(entry[0])):
@@ -233,7 +235,7 @@ def number_pods(groups: dict[str, Group], pods: Iterable[tuple[Object, bool]]) -
 def _seat(seats: list[Rank], new: Rank) -> int:
     """A pod takes the place of one that was lost before it was made, or else the next."""
     for index, old in enumerate(seats):
-        lost_at = told_to_stop_at(old.pod) or (old.active_at if old.phase == "Failed" else math.inf)
+        lost_at = deletion_requested_at(old.pod) or (old.active_at if old.phase == "Failed" else math.inf)
         if old.phase != "Succeeded" and old.created_at < new.created_at >= lost_at:
             seats[index] = new
             return index

@@ -11,7 +11,7 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Record:
+class RunHistory:
     """A run that began and ended while nobody followed the job is not in it.
 
     Attributes:
@@ -24,7 +24,7 @@ class Record:
     disk_evictions: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, jobset: Object) -> "Record":
+    def of(cls, jobset: Object) -> "RunHistory":
         try:
             kept = json.loads(jobset["metadata"]["annotations"][RECORD_ANNOTATION])
             return cls(
@@ -45,6 +45,6 @@ class Record:
             reached = max(reached, end)
         return total
 
-    def extended(self, spans: list[Span], until: float, ranks: list[Rank]) -> "Record":
+    def extended(self, spans: list[Span], until: float, ranks: list[Rank]) -> "RunHistory":
         evictions = {*self.disk_evictions, *(rank.attempt for rank in ranks if rank.disk_eviction)}
-        return Record(self.run_time(spans, until), max(until, self.until), tuple(sorted(evictions)))
+        return RunHistory(self.run_time(spans, until), max(until, self.until), tuple(sorted(evictions)))

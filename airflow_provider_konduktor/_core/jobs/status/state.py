@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from airflow_provider_konduktor._core.jobs.status.kueue import Lines, Workload
+from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions, Workload
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
     DELETED,
@@ -14,15 +14,15 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
     JobSummary,
 )
 from airflow_provider_konduktor._core.jobs.status.ranks import (
-    Group,
     Rank,
+    ReplicatedJob,
     belongs,
     condition,
     groups_of,
     number_pods,
-    seconds,
+    parse_time,
 )
-from airflow_provider_konduktor._core.jobs.status.run_history import Record, Span
+from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
@@ -45,22 +45,22 @@ class JobState:
         gone: bool = False,
         workloads: Iterable[Object] | None = None,
         warnings: Iterable[Object] = (),
-        lines: Lines | None = None,
+        lines: QueuePositions | None = None,
     ) -> None:
         self.workload = Workload.latest(workloads or ())
         self.workloads_known = workloads is not None
-        self.lines = lines or Lines()
+        self.lines = lines or QueuePositions()
         self.warnings = list(warnings)
         self.jobset = jobset
         self.ref = JobRef.of(jobset)
         self.groups = groups_of(jobset)
         self.size = sum(group.pods_at_once for group in self.groups.values())
         self.restarts: int = jobset.get("status", {}).get("restarts", 0)
-        self.created_at = seconds(jobset["metadata"]["creationTimestamp"])
+        self.created_at = parse_time(jobset["metadata"]["creationTimestamp"])
         self.queue: str | None = jobset["metadata"].get("labels", {}).get(QUEUE_LABEL)
         stamp = condition(jobset, "Suspended").get("lastTransitionTime")
         # When it was last suspended or resumed.
-        self.switched_at = seconds(stamp) if stamp else 0
+        self.suspend_changed_at = parse_time(stamp) if stamp else 0
         self._gone = gone or "deletionTimestamp" in jobset["metadata"]
         own = (entry for entry in pods if belongs(entry[0], self.ref.uid))
         self.all_ranks = list(number_pods(self.groups, own))
@@ -74,7 +74,7 @@ class JobState:
         # The controller dates a resume when the first pods may already have been made.
         return (
             bool(self.jobset["spec"].get("suspend") and not self.ending)
-            or rank.created_at < self.switched_at - 1
+            or rank.created_at < self.suspend_changed_at - 1
         )
 
     def ended_by_suspension(self, attempt: int) -> bool:
@@ -106,7 +106,7 @@ class JobState:
         """Return whether a pod that Kubernetes counts as a success was cut short."""
         targets = self.jobset["spec"].get("successPolicy", {}).get("targetReplicatedJobs") or self.groups
         return any(
-            rank.hides_an_oom_kill or (rank.hides_a_disruption and rank.group in targets)
+            rank.succeeded_despite_oom_kill or (rank.succeeded_despite_disruption and rank.group in targets)
             for rank in self.ranks
             if not self.was_replaced(rank)
         )
@@ -115,7 +115,7 @@ class JobState:
         if self._is_resuming:
             return False
         started = {rank.number for rank in self.ranks if rank.phase != PENDING}
-        if started and len(started) >= self.due_size:
+        if started and len(started) >= self.expected_size:
             return True
         # A finished pod is collected with its node, so other signs count too: a queue of pods that has
         # moved on, or the JobSet's own count of Jobs whose pods are all ready or done.
@@ -123,11 +123,11 @@ class JobState:
             return True
         counts = self.jobset.get("status", {}).get("replicatedJobsStatus", ())
         ready = sum(entry.get("ready", 0) + entry.get("succeeded", 0) for entry in counts)
-        all_ready = ready >= sum(group.replicas for group in self._due_groups)
+        all_ready = ready >= sum(group.replicas for group in self._expected_groups)
         return all_ready and bool(started) and not self.has_pending_pod
 
     @cached_property
-    def _due_groups(self) -> list[Group]:
+    def _expected_groups(self) -> list[ReplicatedJob]:
         """All but those that still wait for one that they depend on."""
         counts = {
             each["name"]: each for each in self.jobset.get("status", {}).get("replicatedJobsStatus", ())
@@ -145,9 +145,9 @@ class JobState:
         ]
 
     @property
-    def due_size(self) -> int:
+    def expected_size(self) -> int:
         """How many pods it should have by now."""
-        return sum(group.pods_at_once for group in self._due_groups)
+        return sum(group.pods_at_once for group in self._expected_groups)
 
     @property
     def has_stages(self) -> bool:
@@ -157,8 +157,10 @@ class JobState:
     def _is_resuming(self) -> bool:
         """None of the pods that a resume made has started, however far a queue of pods had got before."""
         since = [rank for rank in self.ranks if not self._is_from_before_a_suspension(rank)]
-        waiting = all(rank.phase == PENDING and rank.created_at < self.switched_at + 60 for rank in since)
-        return bool(self.switched_at and since and waiting)
+        waiting = all(
+            rank.phase == PENDING and rank.created_at < self.suspend_changed_at + 60 for rank in since
+        )
+        return bool(self.suspend_changed_at and since and waiting)
 
     @property
     def has_pending_pod(self) -> bool:
@@ -169,7 +171,7 @@ class JobState:
         return self.phase in (COMPLETED, FAILED, DELETED)
 
     @cached_property
-    def is_coming_down(self) -> bool:
+    def is_stopping(self) -> bool:
         """The attempt has lost a rank, and the JobSet has yet to restart or fail."""
         newest = {rank.number: rank for rank in self.ranks}.values()
         return any(rank.phase == FAILED or (rank.leaving and rank.phase != SUCCEEDED) for rank in newest)
@@ -183,10 +185,10 @@ class JobState:
         return {(rank.attempt, rank.number): rank for rank in self.all_ranks}
 
     @cached_property
-    def departing(self) -> list[Rank]:
+    def terminating_ranks(self) -> list[Rank]:
         """The pods that are being deleted, with the most overdue first."""
         leaving = (rank for rank in self.all_ranks if rank.leaving and not rank.gone)
-        return sorted(leaving, key=lambda rank: rank.due_to_go_at)
+        return sorted(leaving, key=lambda rank: rank.deletion_deadline)
 
     @property
     def done_before_resuming(self) -> list[Rank]:
@@ -205,7 +207,7 @@ class JobState:
     @property
     def waiting_since(self) -> float | None:
         """When the present run began to wait for a node, if the cluster says."""
-        has_run = self.restarts or self._spans or self.record.until
+        has_run = self.restarts or self._spans or self.run_history.until
         if self.workload and not (has_run or self.workload.may_have_run):
             return self.workload.created_at
         began = self.created_at
@@ -214,8 +216,8 @@ class JobState:
             began = min((rank.created_at for rank in self.ranks), default=0)
         # The controller dates a suspension or a resume a moment after it is asked for.
         if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
-            return None if self.switched_at or self.all_ranks else began
-        return max(began, self.switched_at) if began else None
+            return None if self.suspend_changed_at or self.all_ranks else began
+        return max(began, self.suspend_changed_at) if began else None
 
     @property
     def time_limit(self) -> int | None:
@@ -226,11 +228,11 @@ class JobState:
         return _number(self.jobset["metadata"].get("annotations", {}).get(STALL_ANNOTATION))
 
     @cached_property
-    def record(self) -> Record:
+    def run_history(self) -> RunHistory:
         """The JobSet's own, brought up to date with the earlier runs whose pods were seen."""
         present = {rank.uid for rank in self.ranks}
         ends = (end for uid, (_, end) in self._spans.items() if uid not in present and end < math.inf)
-        return Record.of(self.jobset).extended(
+        return RunHistory.of(self.jobset).extended(
             list(self._spans.values()), max(ends, default=0), self.all_ranks
         )
 
@@ -247,7 +249,8 @@ class JobState:
         # It went unseen, so the next thing that is known to have happened must do.
         later = (other.created_at for other in self.all_ranks if other.attempt > rank.attempt)
         return min(
-            (time for time in (*later, self.switched_at) if time > rank.active_at), default=rank.active_at
+            (time for time in (*later, self.suspend_changed_at) if time > rank.active_at),
+            default=rank.active_at,
         )
 
     def run_time(self, now: float) -> float:
@@ -255,10 +258,10 @@ class JobState:
         spans = list(self._spans.values())
         if self.ending and self.placed_at:
             spans.append((self.placed_at, now))
-        return Record.of(self.jobset).run_time(spans, now)
+        return RunHistory.of(self.jobset).run_time(spans, now)
 
     def summary(self, now: float) -> JobSummary:
-        ended = seconds(self.ending["lastTransitionTime"]) if self.ending else now
+        ended = parse_time(self.ending["lastTransitionTime"]) if self.ending else now
         ref, age = self.ref, max(round(ended - self.created_at), 0)
         job = JobSummary(
             ref.name,
@@ -269,7 +272,7 @@ class JobState:
             self.restarts,
             output_uri=self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION),
         )
-        if not (self._spans or self.record.until):
+        if not (self._spans or self.run_history.until):
             # A job that has ended did run, though no pod is left to say when.
             return job if self.ending else replace(job, queued_seconds=age)
         ran = round(self.run_time(ended))

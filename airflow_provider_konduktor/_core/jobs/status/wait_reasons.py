@@ -19,8 +19,8 @@ def obstacles(state: JobState, now: float) -> dict[str, str]:
     for rank in sorted(state.ranks, key=lambda rank: rank.number, reverse=True):
         found |= _of_containers(rank)
     found |= {complaint.key: complaint.text for complaint in complaints(state)}
-    for rank in state.departing[:1]:
-        if now >= rank.due_to_go_at + timings.terminating_stuck_after:
+    for rank in state.terminating_ranks[:1]:
+        if now >= rank.deletion_deadline + timings.terminating_stuck_after:
             found["stuck"] = f"{describe_stuck(rank.pod)} The job can neither restart nor end until it goes."
     return found
 
@@ -36,7 +36,7 @@ def describe_wait(state: JobState, now: float) -> str:
 
 def next_change(state: JobState, now: float) -> float | None:
     """When time alone may add an obstacle."""
-    times = [rank.due_to_go_at + timings.terminating_stuck_after for rank in state.departing[:1]]
+    times = [rank.deletion_deadline + timings.terminating_stuck_after for rank in state.terminating_ranks[:1]]
     if state.phase == SUSPENDED:
         times.append(state.created_at + timings.kueue_reaction)
     return min((time for time in times if time > now), default=None)
@@ -72,7 +72,9 @@ def _in_the_queue(state: JobState, now: float) -> dict[str, str]:
 def _of_workload(workload: Workload) -> dict[str, str]:
     evicted = workload.holds("Evicted")
     if not workload.active:
-        cause = f": {evicted['message']}" if workload.given_up else ", and waits until it is resumed"
+        cause = (
+            f": {evicted['message']}" if workload.deactivation_by_kueue else ", and waits until it is resumed"
+        )
         return {"inactive": f"It is deactivated in the queue {workload.queue}{cause}."}
     if workload.is_admitted:
         return {}
@@ -94,7 +96,7 @@ def _of_silence(state: JobState, workload: Workload, now: float) -> dict[str, st
     """For a job that Kueue has not looked at."""
     if workload.refusal:
         return {}
-    if twin := state.lines.refused_twin(workload):
+    if twin := state.lines.refused_equivalent(workload):
         source = f"It said so of {twin.item['metadata']['name']}, which asks for the same."
         return {key_of(twin.refusal): f"Kueue has not admitted it: {twin.refusal}. {source}"}
     has_answer = condition(workload.item, "QuotaReserved") or not workload.active
@@ -133,12 +135,12 @@ def _of_containers(rank: Rank) -> dict[str, str]:
         if code:
             told = f"The container {name} of rank {rank.number} ended with exit code {code}"
             found[f"restarted {name}"] = f"{told}, and is started again."
-    if rank.main_ending and (
+    if rank.main_terminated and (
         others := [each["name"] for each in rank.containers if "running" in each["state"]]
     ):
         found[f"outlived {rank.group}"] = (
             f"The container {rank.main_container} of rank {rank.number} has ended with exit code "
-            f"{rank.main_ending.get('exitCode')}. Its pod waits for {', '.join(others)} to end."
+            f"{rank.main_terminated.get('exitCode')}. Its pod waits for {', '.join(others)} to end."
         )
     return found
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.ranks import seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -46,7 +46,7 @@ def _all(state: JobState) -> Iterator[Complaint]:
     name = state.ref.name
     jobs = {f"{name}-{job}-{index}" for job, group in state.groups.items() for index in range(group.replicas)}
     waiting = {rank.uid: rank for rank in state.ranks if rank.phase == PENDING and not rank.leaving}
-    lacks_pods = state.phase == PENDING and len(state.ranks) < state.due_size
+    lacks_pods = state.phase == PENDING and len(state.ranks) < state.expected_size
     for event in _latest(state):
         subject, message = event["involvedObject"], INCIDENTAL.sub("", event.get("message", ""))
         if PASSES_AT_ONCE.search(message):
@@ -64,7 +64,7 @@ def _all(state: JobState) -> Iterator[Complaint]:
 
 def _latest(state: JobState) -> list[Object]:
     """The last event of each object and reason, unless it is from before the present run."""
-    began = max(state.created_at, state.switched_at - 1, state.record.until)
+    began = max(state.created_at, state.suspend_changed_at - 1, state.run_history.until)
     events = sorted((event for event in state.warnings if time_of(event) >= began), key=time_of)
     last = {(event["involvedObject"].get("uid"), reason_of(event)): event for event in events}
     # The kubelet tells of each volume by itself, in turn.
@@ -85,4 +85,4 @@ def reason_of(event: Object) -> str:
 
 def time_of(event: Object) -> float:
     stamp = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
-    return seconds(stamp or event["metadata"]["creationTimestamp"])
+    return parse_time(stamp or event["metadata"]["creationTimestamp"])

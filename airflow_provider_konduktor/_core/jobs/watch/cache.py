@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Lines, may_be_queued
+from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import belongs, updated
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.jobs.status.warning_events import IN_THE_STATUS
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
 from airflow_provider_konduktor._core.timings import timings
@@ -28,21 +28,21 @@ def _stems(event: Object) -> list[str]:
     return ["-".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-JOBSETS = Subject.by_name("JobSet")
-PODS = Subject(
+JOBSETS = WatchSpec.by_name("JobSet")
+PODS = WatchSpec(
     "Pod",
     _label(JOBSET_NAME_LABEL),
     labels=JOBSET_NAME_LABEL,
     only=lambda name: {"labels": f"{JOBSET_NAME_LABEL}={name}"},
 )
 # These only explain, so a job is followed even where they cannot be read. Its place in a queue needs all.
-WORKLOADS = Subject("Workload", _label(JOB_UID_LABEL), labels=JOB_UID_LABEL)
-ALL_WARNINGS = Subject("Event", _stems, fields="type=Warning")
+WORKLOADS = WatchSpec("Workload", _label(JOB_UID_LABEL), labels=JOB_UID_LABEL)
+ALL_WARNINGS = WatchSpec("Event", _stems, fields="type=Warning")
 # Those that are left out are also most of what other people's pods cause.
 WARNINGS = replace(ALL_WARNINGS, fields=",reason!=".join((ALL_WARNINGS.fields, *IN_THE_STATUS)))
 
 
-class JobView:
+class JobCache:
     """Sets `wake` at every change. It remembers what has been deleted, since that may be what failed.
 
     Attributes:
@@ -85,7 +85,7 @@ class JobView:
                 self._extras[subject.kind] = {}
                 self._subscribe(subject, key)
 
-    def _subscribe(self, subject: Subject, key: str) -> None:
+    def _subscribe(self, subject: WatchSpec, key: str) -> None:
         self._awaited.add(subject.kind)
         self._subscriptions.enter_context(self._cluster.subscribe(subject, self.ref.namespace, key, self))
 
@@ -112,13 +112,15 @@ class JobView:
         readable = WORKLOADS.kind in self._extras.keys() - self.unreadable.keys() - self._awaited
         workloads = self._extras[WORKLOADS.kind].values() if readable else None
         warnings = self._extras.get(WARNINGS.kind, {}).values()
-        lines = self._cluster.watch(WORKLOADS, self.ref.namespace).digest(Lines) if readable else None
+        lines = (
+            self._cluster.watch(WORKLOADS, self.ref.namespace).digest(QueuePositions) if readable else None
+        )
         return JobState(self._jobset[0], self._pods.values(), self._jobset[1], workloads, warnings, lines)
 
     async def refresh_jobset(self) -> None:
         """Ask the server, since a watch may lag, or may have gone silent."""
         known = self._jobset
-        jobset = await self._cluster.find("JobSet", self.ref.namespace, self.ref.name, patience=math.inf)
+        jobset = await self._cluster.find("JobSet", self.ref.namespace, self.ref.name, retry_timeout=math.inf)
         if jobset and jobset["metadata"]["uid"] == self.ref.uid:
             self._answered("JobSet", jobset)
         # If the watch has spoken meanwhile, it will also tell how the JobSet ended.
@@ -128,7 +130,7 @@ class JobView:
     async def refresh_pods(self) -> None:
         selector = f"{JOBSET_NAME_LABEL}={self.ref.name}"
         before = dict(self._pods)
-        pods, _ = await self._cluster.list("Pod", self.ref.namespace, selector, patience=math.inf)
+        pods, _ = await self._cluster.list("Pod", self.ref.namespace, selector, retry_timeout=math.inf)
         for pod in pods:
             before.pop(pod["metadata"]["uid"], None)
             self._answered("Pod", pod)
@@ -173,21 +175,21 @@ class JobView:
             self.ref, self._jobset = JobRef.of(item), (item, gone)
         self._touch()
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         self._awaited.discard(kind)
         self.unreadable.pop(kind, None)
         if self._awaited <= self._extras.keys():
             self.trouble = None
         self._touch()
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
         if kind in self._extras:
             self._awaited.discard(kind)
             self.unreadable[kind] = error
         else:
             self._awaited.add(kind)
             self.trouble = self.trouble or str(error)
-            if for_good:
+            if fatal:
                 self._error = error
         self._touch()
 

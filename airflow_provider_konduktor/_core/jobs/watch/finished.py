@@ -10,8 +10,8 @@ from typing import Protocol
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, Failure, JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.monitor import Following, follow
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.timings import timings
@@ -23,7 +23,7 @@ TRIES_AFTER_THE_END = 6
 Ended = tuple[Object, Outcome]
 
 
-class Ledger(Protocol):
+class ReportedJobs(Protocol):
     """The marks of the JobSets that have been told of and still exist. None before the first look."""
 
     async def load(self) -> set[str] | None: ...
@@ -36,8 +36,13 @@ def mark_of(jobset: Object) -> str:
     return str(jobset["metadata"]["uid"][-12:])
 
 
-async def endings(
-    cluster: Cluster, namespace: str, selector: str, pattern: str, states: Container[str], ledger: Ledger
+async def watch_finished_jobs(
+    cluster: Cluster,
+    namespace: str,
+    selector: str,
+    pattern: str,
+    states: Container[str],
+    reported: ReportedJobs,
 ) -> AsyncGenerator[list[Ended], None]:
     """A batch enters the ledger when the next is asked for. What ended before the first look never comes.
 
@@ -46,11 +51,13 @@ async def endings(
     """
     matches, tasks = _Matches(pattern), dict[str, asyncio.Task[Ended]]()
     try:
-        with cluster.subscribe(Subject("JobSet", _one_key, labels=selector), namespace, "", matches):
-            told = await ledger.load()
+        with cluster.subscribe(WatchSpec("JobSet", _one_key, labels=selector), namespace, "", matches):
+            told = await reported.load()
             await matches.first_look()
             if told is None:
-                await ledger.save(told := {mark for mark, each in matches.new.items() if each.over.is_set()})
+                await reported.save(
+                    told := {mark for mark, each in matches.new.items() if each.over.is_set()}
+                )
             while True:
                 for mark, match in matches.take_new().items():
                     if mark not in told and mark not in tasks:
@@ -58,14 +65,14 @@ async def endings(
                         tasks[mark].add_done_callback(lambda _: matches.wake.set())
                 if done := [mark for mark, task in tasks.items() if task.done()][:BATCH]:
                     # A triggerer that has taken over from this one may have told of them.
-                    told |= await ledger.load() or set()
+                    told |= await reported.load() or set()
                     ended = {mark: tasks[mark].result() for mark in done}
                     news = [mark for mark in done if mark not in told and ended[mark][1].job.state in states]
                     if len(news) > 1:
                         done.remove(news.pop())
                     tasks = {mark: task for mark, task in tasks.items() if mark not in done}
                     yield [ended[mark] for mark in news]
-                    await ledger.save(told := told.union(done) & matches.present.keys())
+                    await reported.save(told := told.union(done) & matches.present.keys())
                     await asyncio.sleep(timings.finished_batch_pause if news else 0)
                 else:
                     await matches.change()
@@ -119,12 +126,12 @@ class _Matches:
         if JobState(item, (), gone).is_over:
             match.over.set()
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         self._has_looked = True
         self.wake.set()
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
-        if for_good:
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
+        if fatal:
             self._error = error
             self.wake.set()
 
@@ -136,7 +143,7 @@ async def _end_of(cluster: Cluster, match: _Match) -> Ended:
         tries_left -= match.over.is_set()
         try:
             async with aclosing(
-                follow(cluster, JobRef.of(match.jobset), Following(gives_up=False))
+                monitor_job(cluster, JobRef.of(match.jobset), JobMonitorOptions(gives_up=False))
             ) as events:
                 [outcome] = [event async for event in events if isinstance(event, Outcome)]
         except ClusterError as error:  # One job that cannot be read must not hold back the others.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
-from airflow_provider_konduktor._core.jobs.status.failure import Casualty, casualties, diagnose
+from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, diagnose, failed_ranks
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
     DELETED,
@@ -17,17 +17,17 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
     JobSummary,
     Outcome,
 )
-from airflow_provider_konduktor._core.jobs.status.run_history import Record
+from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.cache import JobView
-from airflow_provider_konduktor._core.jobs.watch.reporter import Narrator
-from airflow_provider_konduktor._core.jobs.watch.stall import Silence
+from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
+from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
+from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
 from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
-from airflow_provider_konduktor._core.kube.log_masking import Hidden, mask_for
+from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests import conventions
-from airflow_provider_konduktor._core.monitor.events import Bookmark, Event, Note
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.events import Event, LogPosition, Note
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.pods import log_tail
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, needs_frames, read_result
@@ -36,14 +36,14 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 
 @dataclass(frozen=True)
-class Following:
+class JobMonitorOptions:
     """How to follow a job.
 
     Attributes:
         ranks: The ranks whose logs to stream.
         timeouts: How long the job may take to get a node, and to start.
         seconds: How long to follow. After that the events end with no Outcome. 0 takes one look.
-        bookmark: Where an earlier follower stopped.
+        position: Where an earlier follower stopped.
         owned: The job is the follower's own, so its record is kept up to date. Nothing else is written.
         gives_up: If false, no limit ends the wait, and only the JobSet's own end does.
     """
@@ -51,16 +51,16 @@ class Following:
     ranks: Container[int] = ()
     timeouts: Timeouts = field(default_factory=Timeouts)
     seconds: float | None = None
-    bookmark: Bookmark = field(default_factory=Bookmark)
+    position: LogPosition = field(default_factory=LogPosition)
     owned: bool = False
     gives_up: bool = True
 
 
-async def follow(cluster: Cluster, ref: JobRef, how: Following) -> AsyncGenerator[Event, None]:
+async def monitor_job(cluster: Cluster, ref: JobRef, how: JobMonitorOptions) -> AsyncGenerator[Event, None]:
     """The job's events. The last is its Outcome. To stop a job that it gives up on is up to the caller."""
     wake = asyncio.Event()
-    view = JobView(cluster, replace(ref, uid=ref.uid or how.bookmark.progress.uid), wake)
-    streams = LogStreams(cluster, how.ranks, how.bookmark.cursors, wake)
+    view = JobCache(cluster, replace(ref, uid=ref.uid or how.position.progress.uid), wake)
+    streams = LogStreams(cluster, how.ranks, how.position.cursors, wake)
     follower = _Follower(cluster, view, streams, how)
     try:
         with view.watching():
@@ -89,20 +89,20 @@ async def sleep_until(wake: asyncio.Event, until: float) -> None:
 class _Follower:
     """Turns each look at the job into news and, in the end, an outcome."""
 
-    def __init__(self, cluster: Cluster, view: JobView, streams: LogStreams, how: Following) -> None:
+    def __init__(self, cluster: Cluster, view: JobCache, streams: LogStreams, how: JobMonitorOptions) -> None:
         self.outcome: Outcome | None = None
         self.wake_at = math.inf
-        self.narrator = Narrator(view, how.bookmark.progress)
+        self.narrator = JobReporter(view, how.position.progress)
         self._cluster = cluster
         self._view = view
         self._streams = streams
         self._how = how
-        self._silence = Silence(cluster, reminds=how.owned or bool(how.ranks))
+        self._silence = StallDetector(cluster, reminds=how.owned or bool(how.ranks))
         self._leave_at = math.inf if how.seconds is None else time.time() + how.seconds
         self._last_lines: dict[str, list[str]] = {}
-        self._recorded = Record()
-        self._sightings = Sightings()
-        self._resumed = bool(how.bookmark.cursors)
+        self._recorded = RunHistory()
+        self._first_seen = FirstSeen()
+        self._resumed = bool(how.position.cursors)
         # No job is given up on the word of a watch alone, which may have gone silent.
         self._in_doubt = False
 
@@ -144,10 +144,10 @@ class _Follower:
     def _awaiting_a_cause(self, state: JobState | None) -> float | None:
         """Until when, if it is. A pod that has been deleted is in no list, so only its watch can tell."""
         now, unexplained = time.time(), bool(state and self.narrator.lacks_a_cause(state))
-        since = self._sightings.since("unexplained", unexplained, now)
+        since = self._first_seen.since("unexplained", unexplained, now)
         if since and (until := min(since + timings.pod_watch_lag, self._leave_at)) > now:
             return until
-        self._sightings.since("unexplained", False, now)
+        self._first_seen.since("unexplained", False, now)
         return None
 
     async def _look_at(self, state: JobState | None) -> None:
@@ -174,7 +174,7 @@ class _Follower:
         self.wake_at = 0 if failure else min(self.wake_at, self.narrator.wake_at, self._silence.wake_at)
 
     async def _cause_to_give_up(self, state: JobState, now: float) -> Failure | None:
-        if deadline := next_deadline(state, self._how.timeouts, now, self._sightings):
+        if deadline := next_deadline(state, self._how.timeouts, now, self._first_seen):
             if now >= deadline.at:
                 return deadline.failure
             self.wake_at = min(self.wake_at, deadline.at)
@@ -187,26 +187,26 @@ class _Follower:
     async def _keep_last_lines(self, state: JobState) -> None:
         """Fetch them as soon as a rank fails, since a restart deletes its pod."""
         for attempt in {self.narrator.attempt or 0, state.restarts}:
-            for first in casualties(state, attempt)[:1]:
+            for first in failed_ranks(state, attempt)[:1]:
                 known = self._last_lines.get(first.rank.uid)
                 # The last attempt's pod stays, so a read that failed is tried once more at the end.
                 if first.has_ended and (known is None or (state.is_over and not known)):
                     self._last_lines[first.rank.uid] = await self._last_lines_of(first)
 
-    async def _last_lines_of(self, casualty: Casualty) -> list[str]:
-        rank, container = casualty.rank, casualty.container
+    async def _last_lines_of(self, failed: FailedRank) -> list[str]:
+        rank, container = failed.rank, failed.container
         source = rank.log_source(container)
         lines = await log_tail.last_lines_of(self._cluster, source, log_tail.SEARCHED_LINES)
         streamed = self._streams.last_lines(rank, container)
-        if lines is None and casualty.ending and not streamed:
+        if lines is None and failed.ending and not streamed:
             self.narrator.say(f"The last lines of rank {rank.number} could not be read.")
         return lines or streamed
 
     async def _keep_record(self, state: JobState) -> None:
-        if self._how.owned and state.record not in (self._recorded, Record.of(state.jobset)):
-            self._recorded, ref = state.record, state.ref
+        if self._how.owned and state.run_history not in (self._recorded, RunHistory.of(state.jobset)):
+            self._recorded, ref = state.run_history, state.ref
             try:
-                patch = state.record.as_patch(ref.uid)
+                patch = state.run_history.as_patch(ref.uid)
                 await self._cluster.patch(
                     "JobSet", ref.namespace, ref.name, patch, timings.log_tail_retry_timeout
                 )
@@ -272,7 +272,7 @@ class _Follower:
             self.narrator.say(note)
         return shown
 
-    async def _without_secrets(self, result: object, hidden: Hidden | None) -> object:
+    async def _without_secrets(self, result: object, hidden: PodSecrets | None) -> object:
         if result is None:
             return None
         try:

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.kueue import Lines
+from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.cache import JOBSETS, PODS, WARNINGS, WORKLOADS
-from airflow_provider_konduktor._core.kube.informer import Subject
+from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
 
-EVENTS = Subject("Event", WARNINGS.keys)
+EVENTS = WatchSpec("Event", WARNINGS.keys)
 ByKey = Mapping[str, list[Object]]
 
 
@@ -30,7 +30,7 @@ class Snapshot:
     warnings: ByKey
     workloads: ByKey | None
     events: ByKey | None
-    lines: Lines
+    lines: QueuePositions
     trouble: str | None
 
     def state(self, name: str) -> JobState:
@@ -40,11 +40,11 @@ class Snapshot:
         return JobState(jobset, pods, False, workloads, self.warnings.get(name, ()), self.lines)
 
 
-class Board:
+class NamespaceCache:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
         self._namespace = namespace
-        self._feeds: dict[Subject, _Feed] = {}
+        self._feeds: dict[WatchSpec, _Feed] = {}
 
     def close(self) -> None:
         for feed in self._feeds.values():
@@ -67,11 +67,11 @@ class Board:
             found[WARNINGS] or {},
             found[WORKLOADS],
             found.get(EVENTS),
-            Lines(queued),
+            QueuePositions(queued),
             next((str(feed.error) for feed in feeds[:2] if feed.error), None),
         )
 
-    def _feed(self, subject: Subject) -> "_Feed":
+    def _feed(self, subject: WatchSpec) -> "_Feed":
         if subject not in self._feeds:
             self._feeds[subject] = _Feed(self._cluster, subject, self._namespace)
         self._feeds[subject].keep_going()
@@ -81,7 +81,7 @@ class Board:
 class _Feed:
     """Keeps one shared watch running, and reads what that holds."""
 
-    def __init__(self, cluster: Cluster, subject: Subject, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, subject: WatchSpec, namespace: str) -> None:
         self.answered = asyncio.Event()
         self.error: Exception | None = None
         self.has_listed = False
@@ -113,10 +113,10 @@ class _Feed:
     def seen(self, kind: str, item: Object, gone: bool) -> None:
         """The watch keeps it."""
 
-    def in_touch(self, kind: str) -> None:
+    def on_synced(self, kind: str) -> None:
         self.error, self.has_listed = None, True
         self.answered.set()
 
-    def out_of_touch(self, kind: str, error: Exception, for_good: bool) -> None:
-        self.error, self.has_ended = error, for_good
+    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
+        self.error, self.has_ended = error, fatal
         self.answered.set()

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from airflow_provider_konduktor._core.jobs.status.failure import casualties, diagnose, duration
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose, duration, failed_ranks
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.state import RUNNING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, next_change, obstacles
-from airflow_provider_konduktor._core.jobs.watch.cache import JobView
+from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Progress
-from airflow_provider_konduktor._core.monitor.first_seen import Sightings
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
@@ -21,8 +21,8 @@ EXPLAINS = {
 }
 
 
-class Narrator:
-    def __init__(self, view: JobView, told: Progress) -> None:
+class JobReporter:
+    def __init__(self, view: JobCache, told: Progress) -> None:
         self.attempt = told.attempt
         self.wake_at = math.inf
         self._view = view
@@ -30,7 +30,7 @@ class Narrator:
         self._said = told.said
         self._troubled = False
         self._reminder = Reminder(timings.first_wait_reminder)
-        self._sightings = Sightings()
+        self._first_seen = FirstSeen()
         self._news: list[Event] = []
 
     def take(self) -> list[Event]:
@@ -59,7 +59,7 @@ class Narrator:
         heard = 0 if state.is_over else max((rank.attempt for rank in state.all_ranks), default=0)
         failed = [each for each in self._untold(state) if each >= heard]
         failed += [state.restarts] if state.phase == FAILED else []
-        return not all(casualties(state, each) or state.ended_by_suspension(each) for each in failed)
+        return not all(failed_ranks(state, each) or state.ended_by_suspension(each) for each in failed)
 
     def _untold(self, state: JobState) -> range:
         return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
@@ -83,7 +83,7 @@ class Narrator:
         if state.phase == RUNNING:
             facts |= _running(state)
         self._state_facts(facts | obstacles(state, now))
-        seen_since = self._sightings.since("waiting", state.phase != RUNNING, now)
+        seen_since = self._first_seen.since("waiting", state.phase != RUNNING, now)
         since = seen_since and (state.waiting_since or seen_since)
         if self._reminder.is_due(since, now) and since:
             told = f"Still waiting after {duration(now - since)}. {self._standing(state, now)}"
@@ -115,7 +115,7 @@ class Narrator:
 
 
 def _running(state: JobState) -> dict[str, str]:
-    key, size, due = f"running {state.restarts}", state.size, state.due_size
+    key, size, due = f"running {state.restarts}", state.size, state.expected_size
     if due < size:
         return {f"{key} {due}": f"{due} of its {size} ranks have started. The others depend on those."}
     if state.has_stages:

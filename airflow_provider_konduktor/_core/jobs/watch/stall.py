@@ -5,7 +5,7 @@ import math
 
 from airflow_provider_konduktor._core.jobs.status.failure import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, seconds
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
 from airflow_provider_konduktor._core.jobs.status.state import RUNNING, JobState
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.pod_logs import last_stamp
@@ -17,7 +17,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 ASKED_AT_ONCE = 16
 
 
-class Silence:
+class StallDetector:
     """The ranks are asked when they last wrote only once the streamed ones have been quiet for too long."""
 
     def __init__(self, client: Client, reminds: bool) -> None:
@@ -30,8 +30,8 @@ class Silence:
 
     async def check(self, state: JobState, streamed_at: float, now: float) -> Note | Failure | None:
         self.wake_at = math.inf
-        running = [rank for rank in state.ranks if rank.phase == RUNNING and not rank.main_ending]
-        if state.phase != RUNNING or state.is_coming_down or not running:
+        running = [rank for rank in state.ranks if rank.phase == RUNNING and not rank.main_terminated]
+        if state.phase != RUNNING or state.is_stopping or not running:
             return None
         limit = state.stall_seconds or math.inf
         self._heard_at = max(self._heard_at, streamed_at, *(rank.active_at for rank in state.ranks))
@@ -67,7 +67,7 @@ class Silence:
         except (ClusterError, TimeoutError):
             return False
         if stamp:
-            self._heard_at = max(self._heard_at, seconds(stamp))
+            self._heard_at = max(self._heard_at, parse_time(stamp))
             self._had_output.add(rank.uid)
         elif rank.uid in self._had_output:
             # Its log has been rotated, which only writing causes.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from airflow_provider_konduktor._core.manifests.placement import gpu_labels
 from airflow_provider_konduktor._core.manifests.placement.affinity import Placement, Term, term_of
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import ANY_NODE, FORMATS, Format
-from airflow_provider_konduktor._core.manifests.placement.gpu_matcher import Judge, Pair
+from airflow_provider_konduktor._core.manifests.placement.gpu_matcher import GpuMatcher, Pair
 from airflow_provider_konduktor._core.manifests.placement.gpu_names import SMALLER, is_named, may_be
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels
 from airflow_provider_konduktor._core.spec.accelerators import TPU, Accelerators
@@ -44,7 +44,7 @@ class _Search:
         self._queued = queued
         self._label: str | None = layers.last("accelerator_label")
         self._formats = gpu_labels.formats_for(self._label)
-        self._judge = judge = Judge(wanted.names, self._formats, inventory, queued)
+        self._judge = judge = GpuMatcher(wanted.names, self._formats, inventory, queued)
         # The task's own selector may spell a value that is known from nowhere else.
         selectors = layers.all("pod_config", "spec", "nodeSelector")
         self._selector = {key: value for each in selectors for key, value in each.items() if value}

@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 Pair = tuple[str, str]
 
 
-class Judge:
+class GpuMatcher:
     """A verdict is None where nothing tells.
 
     Attributes:

@@ -1,7 +1,7 @@
 """What keeps a server's count of replicas between its bounds."""
 
 from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, Object
-from airflow_provider_konduktor._core.manifests.objects import Draft
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS
 from airflow_provider_konduktor._core.spec.serving import RESOURCE_METRICS, Serving
@@ -24,7 +24,7 @@ def suits_aibrix(task: Task) -> bool:
     )
 
 
-def autoscaler(task: Task, server: Serving, pod: Object, has_aibrix: bool, draft: Draft) -> Object:
+def autoscaler(task: Task, server: Serving, pod: Object, has_aibrix: bool, draft: RenderedObjects) -> Object:
     """Its metadata has only its name, which is the one that Konduktor's command line deletes."""
     spec = {
         "scaleTargetRef": {"apiVersion": KINDS[DEPLOYMENT][0], "kind": DEPLOYMENT, "name": task.name},

@@ -5,10 +5,10 @@ import copy
 from airflow_provider_konduktor._core.manifests import metadata
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, containers
 from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL, STEM_ANNOTATION, Identity
-from airflow_provider_konduktor._core.manifests.inputs import Site, Supplies
+from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.objects import (
-    Draft,
+    RenderedObjects,
     checked,
     file_secrets,
     task_parts,
@@ -39,15 +39,19 @@ STRATEGIES = {
 PLACING_SECONDS = 1800
 
 
-def task_draft(
-    loaded: LoadedTask, identity: Identity, site: Site, supplies: Supplies, inventory: Inventory
-) -> Draft:
-    task, server, draft = loaded.task, loaded.task.server, Draft([])
+def task_objects(
+    loaded: LoadedTask,
+    identity: Identity,
+    installation: InstallationSettings,
+    inputs: ResolvedInputs,
+    inventory: Inventory,
+) -> RenderedObjects:
+    task, server, draft = loaded.task, loaded.task.server, RenderedObjects([])
     assert server is not None
     queue = _queue_labels(loaded)
     placement = draft.place(loaded, inventory, queued=QUEUE_LABEL in queue)
-    whole, asked = task_parts(loaded, identity, site, supplies, [_own_part(loaded, server)])
-    pod, notes = pod_spec(loaded, identity, site, placement, whole, asked)
+    whole, asked = task_parts(loaded, identity, installation, inputs, [_own_part(loaded, server)])
+    pod, notes = pod_spec(loaded, identity, installation, placement, whole, asked)
     draft.notes += notes + whole.notes
     labels, path = _labels(loaded), server.probe.path
     path = path or ("/health" if vllm.is_vllm(task.run) else None)
@@ -79,25 +83,25 @@ def task_draft(
     service = {"type": server.service_type, "selector": selector, "ports": [port]}
     others = [_object(SERVICE, task.name, service, labels=labels, annotations=server.service_annotations)]
     if server.needs_autoscaler:
-        others.append(autoscaler(task, server, pod, supplies.has_aibrix, draft))
+        others.append(autoscaler(task, server, pod, inputs.has_aibrix, draft))
     if server.rollout == "replace" and server.fewest == 1:
         draft.notes.append("With rollout: replace and one replica, nothing serves while a new pod starts.")
-    secrets = value_secrets(loaded, identity, deployment, whole, supplies)
+    secrets = value_secrets(loaded, identity, deployment, whole, inputs)
     signed = [_signed(loaded, identity, each) for each in (*others, checked(loaded, deployment))]
     signed[-1]["metadata"]["labels"] |= queue
-    draft.objects = [*file_secrets(loaded, identity, whole, supplies, draft), *secrets, *signed]
+    draft.objects = [*file_secrets(loaded, identity, whole, inputs, draft), *secrets, *signed]
     return draft
 
 
-def manifest_draft(loaded: LoadedDeployment, identity: Identity, supplies: Supplies) -> Draft:
-    marked = marked_part(loaded, identity.name, supplies)
+def manifest_objects(loaded: LoadedDeployment, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
+    marked = marked_part(loaded, identity.name, inputs)
     *others, deployment = map(_as_written, (*loaded.companions, loaded.deployment))
     template, added = deployment["spec"]["template"], {**loaded.deployment.envs, **marked.variables}
     for each in containers(template["spec"]) if added else ():
         add_first(each, added)
     template.setdefault("metadata", {})
-    secrets = value_secrets(loaded, identity, deployment, marked, supplies)
-    if secrets or supplies.found:
+    secrets = value_secrets(loaded, identity, deployment, marked, inputs)
+    if secrets or inputs.found:
         template["metadata"].setdefault("annotations", {})[STEM_ANNOTATION] = identity.name
     own = {"trainy.ai/deployment-name": loaded.deployment.name, "trainy.ai/username": metadata.USER}
     for scaler in (each for each in others if each["kind"] == HPA):
@@ -105,7 +109,7 @@ def manifest_draft(loaded: LoadedDeployment, identity: Identity, supplies: Suppl
         own[FEWEST_LABEL] = str(scaler["spec"].get("minReplicas", 1))
     for each in (*others, deployment):
         each["metadata"]["labels"] = own | each["metadata"]["labels"]
-    return Draft(
+    return RenderedObjects(
         [*secrets, *(_signed(loaded, identity, each) for each in (*others, checked(loaded, deployment)))]
     )
 
