@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from benchmarks import meters, stage
 from benchmarks.deferrals import defer
 from benchmarks.event_loop import FEW, PEER

@@ -12,7 +12,7 @@ from airflow.sdk import Asset, Context
 from airflow.sdk.definitions.asset import AssetRef
 
 from airflow_provider_konduktor._core.checks.check import FAILED, OK, WARNING, Check
-from airflow_provider_konduktor._core.jobs.status.failure import duration
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure, Outcome
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.actions import lookup, suspension
 from airflow_provider_konduktor._core.jobs.actions import stop as stopping
 from airflow_provider_konduktor._core.jobs.logs.download import file_of_rank
-from airflow_provider_konduktor._core.jobs.status.failure import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions

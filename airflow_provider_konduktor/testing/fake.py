@@ -11,13 +11,8 @@ from unittest.mock import patch
 
 from airflow.sdk import Context
 
-from airflow_provider_konduktor._core.jobs.status.outcome import (
-    COMPLETED,
-    Failure,
-    JobRef,
-    JobSummary,
-    known_keys,
-)
+from airflow_provider_konduktor._core.conversions import known_keys
+from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, Failure, JobRef, JobSummary
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
 from airflow_provider_konduktor._core.plan.job import new_token

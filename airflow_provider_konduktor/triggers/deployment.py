@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from airflow_provider_konduktor._core.errors import wait_error_name
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.serving import finish
-from airflow_provider_konduktor._core.serving.monitor import RolloutMonitorOptions, monitor_rollout
+from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.outcome import (
     DeploymentSummary,
     RolloutFailure,
@@ -64,12 +65,12 @@ class DeploymentTrigger(FollowingTrigger):
         try:
             async with self._connect() as (cluster, namespace):
                 ref = RolloutRef(self.name, namespace, self.rollout)
-                ending = await self._show(monitor_rollout(cluster, ref, how), RolloutOutcome, saved)
+                ending = await self._show(RolloutMonitor(cluster, ref, how).events(), RolloutOutcome, saved)
         except KonduktorError as error:
             # As an event, so that the task raises the same error as it would without deferring.
             await saved.end_wait()
             unknown = DeploymentSummary(self.name, self.namespace or "")
-            return RolloutOutcome(unknown, self.rollout, RolloutFailure.of_the_wait(error))
+            return RolloutOutcome(unknown, self.rollout, RolloutFailure(str(error), wait_error_name(error)))
         await saved.close(save=True)
         return ending
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._runtime.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
@@ -83,7 +83,7 @@ class JobSetTrigger(FollowingTrigger):
         try:
             async with self._connect() as (cluster, namespace):
                 return await self._show(
-                    monitor_job(cluster, JobRef(self.name, namespace, self.uid), how), Outcome, saved
+                    JobMonitor(cluster, JobRef(self.name, namespace, self.uid), how).events(), Outcome, saved
                 )
         except ClusterError as error:
             # As an event, so that the task raises the same error as it would without deferring.

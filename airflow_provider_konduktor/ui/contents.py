@@ -115,8 +115,8 @@ def _snapshots(
         places, lambda line, namespace, _: line.board(namespace).snapshot(with_events)
     )
     for place, each in snapshots.items():
-        if each.trouble:
-            errors[place] = ClusterError(f"This is what was last seen. {each.trouble}")
+        if each.outage:
+            errors[place] = ClusterError(f"This is what was last seen. {each.outage}")
     return snapshots, _told(rights, errors)
 
 

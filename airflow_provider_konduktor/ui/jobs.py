@@ -8,10 +8,11 @@ from airflow_provider_konduktor._core.jobs.status.failure import diagnose, faile
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED, FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, waits_of
-from airflow_provider_konduktor._core.jobs.status.warning_events import time_of
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait
 from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Snapshot
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
+from airflow_provider_konduktor._core.pods.wait_reasons import container_waits
+from airflow_provider_konduktor._core.pods.warning_events import event_time
 from airflow_provider_konduktor.links import base_path, task_path
 from airflow_provider_konduktor.ui.targets import Place
 
@@ -70,7 +71,7 @@ class Job:
     @property
     def rank_to_read(self) -> int:
         failed = failed_ranks(self.state, self.state.restarts) if self.state.phase == FAILED else []
-        return failed[0].rank.number if failed else min(self.ranks, default=0)
+        return failed[0].pod.number if failed else min(self.ranks, default=0)
 
     @property
     def events(self) -> list[dict[str, object]] | None:
@@ -80,17 +81,16 @@ class Job:
             return None
         name, workload = state.ref.name, state.workload and state.workload.item["metadata"]["name"]
         # Another job's name may begin with this one's, so its Jobs are named in full.
-        jobs = [
-            f"{name}-{job}-{index}" for job, group in state.groups.items() for index in range(group.replicas)
-        ]
         found = [each for each in by_stem.get(name, ()) if each["involvedObject"].get("uid") == state.ref.uid]
-        found += [each for stem in (*jobs, workload or "") if stem for each in by_stem.get(stem, ())]
+        found += [
+            each for stem in (*state.job_names, workload or "") if stem for each in by_stem.get(stem, ())
+        ]
         latest = sorted(
-            (each for each in found if time_of(each) >= state.created_at), key=time_of, reverse=True
+            (each for each in found if event_time(each) >= state.created_at), key=event_time, reverse=True
         )
         return [
             {
-                "at": time_of(each),
+                "at": event_time(each),
                 "is_warning": each.get("type") == "Warning",
                 "subject": f"{each['involvedObject'].get('kind')} {each['involvedObject'].get('name')}",
                 "reason": each.get("reason", ""),
@@ -111,9 +111,9 @@ def rank_status(rank: Rank) -> tuple[str, str]:
     if rank.has_ended:
         ending, report = rank.main_terminated, rank.report
         code = report.exit if report else ending.get("exitCode")
-        reason = ending.get("reason") or rank.pod["status"].get("reason")
+        reason = ending.get("reason") or rank.item["status"].get("reason")
         more = [f"exit code {code}" if code else "", "" if reason in ("Completed", "Error") else reason]
         return FAILED if rank.phase == FAILED else COMPLETED, ", ".join(filter(None, more))
     if rank.leaving:
         return STOPPING, ""
-    return rank.phase, ", ".join(reason for reason, _ in waits_of(rank))
+    return rank.phase, ", ".join(reason for reason, _ in container_waits(rank))

@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from airflow_provider_konduktor._core.jobs.status.failure import duration
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor.links import base_path
 from airflow_provider_konduktor.ui.jobs import rank_status
 

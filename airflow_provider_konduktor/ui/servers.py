@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import gpus_of, pod_specs
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.serving.state import DeploymentState

@@ -7,8 +7,9 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.status import deadlines
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time, updated
+from airflow_provider_konduktor._core.jobs.status.ranks import updated
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from sandbox.waiting import wait_until

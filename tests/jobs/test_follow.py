@@ -20,7 +20,7 @@ def test_a_job_that_ends_during_an_outage_is_seen_afterwards(kube, proxy, start)
     complete(kube, "job")
     proxy.refuse = lambda request: False
     assert follower.outcome().failure is None
-    assert follower.notes()[0].startswith("Out of touch with the cluster, and trying again.")
+    assert follower.notes()[0].startswith("Lost the connection to the cluster, and retrying.")
 
 
 def test_deleting_a_running_jobset_is_a_failure_though_its_pods_exit_0(launch, kube, start):

@@ -7,8 +7,8 @@ import pytest
 
 from airflow_provider_konduktor import JobFailed
 from airflow_provider_konduktor._core.jobs.status import deadlines
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import POD_INDEX
 from airflow_provider_konduktor._core.monitor.events import Output
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen

@@ -189,17 +189,17 @@ def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
 
     async def replay():
         async with connect(CredentialSource(kube_config_path=str(kube.account.kubeconfig))) as cluster:
-            view = JobCache(cluster, JobRef.of(suspended), asyncio.Event())
+            view = JobCache(cluster, JobRef.of(suspended))
             await view.refresh_jobset()
             await view.refresh_pods()
-            view.seen("JobSet", suspended, gone=False)
-            view.seen("Pod", pending, gone=False)
+            view.on_object("JobSet", suspended, gone=False)
+            view.on_object("Pod", pending, gone=False)
             assert not view.state().jobset["spec"]["suspend"]
             [driver] = (rank for rank in view.state().ranks if rank.number == 0)
             assert driver.phase == "Running"
             # Once the watch has caught up it is believed, as it must be after a restore from a backup.
-            view.seen("Pod", driver.pod, gone=False)
-            view.seen("Pod", pending, gone=False)
+            view.on_object("Pod", driver.item, gone=False)
+            view.on_object("Pod", pending, gone=False)
             assert [rank.phase for rank in view.state().ranks if rank.number == 0] == ["Pending"]
 
     asyncio.run(replay())
@@ -212,14 +212,14 @@ def test_an_outage_is_told_once_and_so_is_its_end_and_no_line_is_lost(launch, pr
     follower.wait_for_note("is running")
     proxy.refuse = lambda request: True
     proxy.cut()
-    follower.wait_for_note("Out of touch")
+    follower.wait_for_note("Lost the connection")
     job.release(0)
     job.wait_for_line("two", 0)
     proxy.refuse = lambda request: False
-    follower.wait_for_note("In touch with the cluster again.")
+    follower.wait_for_note("Reconnected to the cluster.")
     follower.wait_for_line("two")
     assert follower.lines() == ["one", "two"]
-    assert [len(follower.notes(part)) for part in ("Out of touch", "is running")] == [1, 1]
+    assert [len(follower.notes(part)) for part in ("Lost the connection", "is running")] == [1, 1]
 
 
 def accept_only(proxy, valid):
@@ -254,7 +254,7 @@ print(json.dumps({{"apiVersion": version, "kind": "ExecCredential", "status": st
     valid.append("second")
     file.unlink()
     proxy.cut()
-    follower.wait_for_note("Out of touch")
+    follower.wait_for_note("Lost the connection")
     file.write_text("second")
     job.release(0)
     assert follower.outcome().failure is None
@@ -297,7 +297,7 @@ def test_a_permission_that_is_lost_for_a_moment_is_named_and_ends_no_wait(kube, 
     wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
     proxy.answer = lambda request: status(403, 'User "x" cannot watch resource "jobsets"')
     proxy.cut()
-    assert "Add that permission" in follower.wait_for_note("Out of touch")
+    assert "Add that permission" in follower.wait_for_note("Lost the connection")
     proxy.reset()
     complete(kube, "job")
     assert follower.outcome().failure is None

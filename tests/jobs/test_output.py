@@ -160,7 +160,7 @@ def test_a_new_follower_repeats_no_line_and_no_note(launch, start):
     job = launch(f"seq 3; {HOLD}; echo 4")
     first = start(job.ref, ranks={0})
     first.wait_for_line("3")
-    first.wait_for(lambda: first.position.progress.said == ("running 0",), "the note that it runs")
+    first.wait_for(lambda: first.position.progress.reported == ("running 0",), "the note that it runs")
     second = start(job.ref, ranks={0}, position=first.leave())
     second.wait_for(lambda: second.events, "a first look")
     job.release(0)

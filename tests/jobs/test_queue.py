@@ -2,15 +2,14 @@
 
 import copy
 import time
-from types import SimpleNamespace
 
 import pytest
 
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.monitor.events import Note, Progress
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.timings import timings
@@ -265,12 +264,12 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker
     [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
     jobset["spec"]["suspend"], jobset["status"] = True, {}
     state = JobState(jobset, (), workloads=[workload])
-    narrator = JobReporter(SimpleNamespace(ref=blocker.ref, unreadable={}), Progress(None, None, ()))
+    reporter = JobReporter(Progress(None, None, ()))
     began = parse_time(workload["metadata"]["creationTimestamp"])
     for wait in (0, timings.first_wait_reminder):
-        narrator.tell_of_state(state, began + wait)
+        reporter.report_state(state, began + wait, {})
     cause = "Kueue has admitted it, but has not resumed the JobSet."
-    assert [event.text for event in narrator.take() if isinstance(event, Note)] == [
+    assert [event.text for event in reporter.take() if isinstance(event, Note)] == [
         f"Kueue has admitted it from the queue {queue.name}.",
         f"Still waiting after 2m00s. {cause}",
     ]

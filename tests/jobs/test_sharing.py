@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.jobs.actions import stop
 from airflow_provider_konduktor._core.jobs.status import kueue as queue_module
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, Workload
 from airflow_provider_konduktor._core.jobs.watch.cache import WORKLOADS, JobCache
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube import informer
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
@@ -71,7 +71,7 @@ def test_a_waiter_that_takes_no_more_events_holds_up_no_other(launch, kube, prox
     async def stop_listening():
         async with (
             connect(CredentialSource(kube_config=proxy.config)) as cluster,
-            aclosing(monitor_job(cluster, talker.ref, JobMonitorOptions({0}))) as events,
+            aclosing(JobMonitor(cluster, talker.ref, JobMonitorOptions({0})).events()) as events,
         ):
             while not (isinstance(event := await anext(events), Output) and event.lines):
                 pass
@@ -91,14 +91,15 @@ def test_a_waiter_that_takes_no_more_events_holds_up_no_other(launch, kube, prox
 
 def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, monkeypatch):
     def seen(self, kind, item, gone):
-        if self.ref.name == "failing":
+        if armed and self.ref.name == "failing":
             raise ZeroDivisionError
         usual(self, kind, item, gone)
 
+    usual, armed = JobCache.on_object, []
+    monkeypatch.setattr(JobCache, "on_object", seen)
     failing, other = (start(unmanaged(kube, name)) for name in ("failing", "other"))
     wait_until(lambda: all(each.position.progress.attempt == 0 for each in (failing, other)), "both to look")
-    usual = JobCache.seen
-    monkeypatch.setattr(JobCache, "seen", seen)
+    armed.append(True)
     complete(kube, "failing")
     with pytest.raises(ZeroDivisionError):
         failing.outcome()

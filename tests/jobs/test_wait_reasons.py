@@ -3,7 +3,8 @@
 import pytest
 
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import obstacles
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import wait_reasons
+from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
 from airflow_provider_konduktor._core.serving.state import DeploymentState
 from tests.support.jobs import driver_and_workers
@@ -23,13 +24,13 @@ def reasons(*events, **status):
     labels = {"jobset.sigs.k8s.io/jobset-uid": "job", "jobset.sigs.k8s.io/replicatedjob-name": "driver"}
     metadata = {"name": "a-driver-0-0-x", "uid": "pod", "labels": labels, "creationTimestamp": THEN}
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}, "status": status}
-    return obstacles(JobState(jobset, [(pod, False)], warnings=events), 0)
+    return messages_by_key(wait_reasons(JobState(jobset, [(pod, False)], warnings=events)))
 
 
 def test_an_event_needs_no_reason():
     assert list(reasons(event("odd")).values()) == ["Rank 0 cannot start: Warning: odd"]
     deployment = manifest("v")
-    assert Diagnosis(DeploymentState(deployment), [event("odd")]).obstacles() == {}
+    assert list(Diagnosis(DeploymentState(deployment), [event("odd")]).wait_reasons()) == []
 
 
 def mount(name):

@@ -4,7 +4,7 @@ import pytest
 
 from airflow_provider_konduktor import JobFailed, JobTimeout, KonduktorHook, SpecError, StartupError, render
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.layout import PROJECT
 from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_of

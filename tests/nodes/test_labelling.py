@@ -101,7 +101,9 @@ def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
         in nodes.run(GpuLabelOperator, image="busybox:1.37").error
     )
     nodes.wait_until_tidy()
-    assert "its pod cannot run: InvalidImageName" in nodes.run(GpuLabelOperator, image="NO:SUCH:image").error
+    assert (
+        "its pod cannot start: InvalidImageName" in nodes.run(GpuLabelOperator, image="NO:SUCH:image").error
+    )
     nodes.wait_until_tidy()
     nodes.hold_gpus(8)
     nodes.run(GpuLabelOperator, wait_for_completion=False)

@@ -3,8 +3,8 @@
 import pytest
 
 from airflow_provider_konduktor import SpecError
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import waits_of
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.pods.wait_reasons import container_waits
 from airflow_provider_konduktor._core.serving import service_check
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutHistory, RolloutPolicy
@@ -84,6 +84,6 @@ def test_only_this_rollouts_completion_counts(completed, same_template, at, has_
 def test_what_a_hook_printed_is_not_shown():
     waiting = {"reason": "PostStartHookError", "message": "a-secret-key"}
     pod = {"status": {"containerStatuses": [{"state": {"waiting": waiting}}]}}
-    assert waits_of(Replica(0, pod, False)) == [
+    assert container_waits(Replica(pod)) == [
         ("PostStartHookError", "`kubectl describe pod` shows what the hook printed.")
     ]

@@ -264,7 +264,7 @@ def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
 
     held = task("two")
     waiting = held.start()
-    assert "set serving.rollout to replace" in held.wait_for_line("held back by kueue.x-k8s.io/admission")
+    assert "set serving.rollout to replace" in held.wait_for_line("scheduling gate kueue.x-k8s.io/admission")
     queue.change(queue.quota("20m"))
     assert waiting.result(120)["revision"] == 2
     good = site.pod_names()

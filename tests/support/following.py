@@ -5,7 +5,7 @@ from contextlib import aclosing, contextmanager
 from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Note, Output
@@ -25,7 +25,7 @@ class Follower:
     async def run(self, config, ref, how):
         async with (
             connect(CredentialSource(kube_config=config)) as cluster,
-            aclosing(monitor_job(cluster, ref, how)) as events,
+            aclosing(JobMonitor(cluster, ref, how).events()) as events,
         ):
             async for event in events:
                 self.events.append(self._keep(event))

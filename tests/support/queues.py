@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from airflow_provider_konduktor._core.jobs.status.ranks import condition
+from airflow_provider_konduktor._core.kube.objects import condition
 from sandbox.waiting import wait_until
 
 API = "kueue.x-k8s.io/v1beta2"

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, WARNING, Check
 from airflow_provider_konduktor._core.checks.permissions import AccessReviewer
-from airflow_provider_konduktor._core.jobs.actions.submit import STRICT
-from airflow_provider_konduktor._core.jobs.status.ranks import condition
-from airflow_provider_konduktor._core.kube.client import ROOTS, Client
+from airflow_provider_konduktor._core.kube.client import ROOTS, STRICT, Client
 from airflow_provider_konduktor._core.kube.errors import JOBSET_REMEDY, NO_JOBSET_API, ApiError
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import Query, Span

@@ -37,6 +37,7 @@ METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta
 JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 APPLY_PATCH = {"Content-Type": "application/apply-patch+yaml"}
+STRICT = {"fieldValidation": "Strict"}
 FIELD_MANAGER = "airflow-provider-konduktor"
 
 
@@ -166,7 +167,7 @@ class Client:
     async def apply(self, item: Object, dry_run: bool = False) -> Object:
         """Server-side. A resourceVersion or a uid in its metadata is a precondition, which fails with 409."""
         path = await self.path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
-        params = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}
+        params = {"fieldManager": FIELD_MANAGER, "force": "true"} | STRICT
         params |= {"dryRun": "All"} if dry_run else {}
         return await self.request("PATCH", path, item, params, None, APPLY_PATCH)
 

@@ -32,6 +32,11 @@ class ApiError(ClusterError):
     def retryable(self) -> bool:
         return self.status in (0, 408, 429) or self.status >= 500
 
+    @property
+    def is_invalid(self) -> bool:
+        """Return whether the API server rejected the content of the object that was sent."""
+        return self.status in (400, 413, 422)
+
 
 class QuotaConflict(ApiError):
     """A write lost a race to update a ResourceQuota's usage. Nothing was written, so it is tried again."""

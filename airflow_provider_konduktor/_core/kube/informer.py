@@ -46,15 +46,22 @@ class WatchSpec:
         return replace(self, **self.only(key)) if self.only else self
 
 
+def one_key(item: Object) -> list[str]:
+    """Put every object under the empty key, for a handler that wants them all."""
+    return [""]
+
+
 class EventHandler(Protocol):
-    """Called on the watch's own task, so each method only takes note."""
+    """Receives an informer's events. The methods run on the informer's task, so they must not block."""
 
-    def seen(self, kind: str, item: Object, gone: bool) -> None: ...
+    def on_object(self, item: Object, gone: bool) -> None:
+        """Take an object that was added or changed, or the last state of one that is `gone`."""
 
-    def on_synced(self, kind: str) -> None:
-        """The present state has been seen, or is on its way."""
+    def on_synced(self) -> None:
+        """Note that the list or the watch has succeeded."""
 
-    def on_error(self, kind: str, error: Exception, fatal: bool) -> None: ...
+    def on_error(self, error: Exception, fatal: bool) -> None:
+        """Note that the watch has failed. The informer retries unless the error is `fatal`."""
 
 
 class Informer:
@@ -84,11 +91,11 @@ class Informer:
         self._handlers.setdefault(key, []).append(handler)
         try:
             for uid in self._uids.get(key, ()):
-                handler.seen(self._kind, self._items[uid], gone=False)
+                handler.on_object(self._items[uid], gone=False)
             if self._synced:
-                handler.on_synced(self._kind)
+                handler.on_synced()
             elif self._error:
-                handler.on_error(self._kind, self._error, fatal=False)
+                handler.on_error(self._error, fatal=False)
             yield
         finally:
             self._handlers[key].remove(handler)
@@ -105,6 +112,17 @@ class Informer:
             self._digests[make] = make(self._items.values())
         made: T = self._digests[make]
         return made
+
+    def by_key(self) -> dict[str, list[Object]]:
+        """Return all the objects under each of their keys, with the most recently changed last."""
+        return self.digest(self._grouped)
+
+    def _grouped(self, items: Collection[Object]) -> dict[str, list[Object]]:
+        grouped = defaultdict(list)
+        for item in items:
+            for key in self._spec.keys(item):
+                grouped[key].append(item)
+        return dict(grouped)
 
     def _forget(self) -> None:
         self._digests.clear()
@@ -212,20 +230,20 @@ class Informer:
                 self._uids[key].add(uid)
             for handler in self._handlers.get(key, ()):
                 try:
-                    handler.seen(self._kind, item, gone)
+                    handler.on_object(item, gone)
                 except Exception as error:  # It must end no wait but its own.
-                    handler.on_error(self._kind, error, fatal=True)
+                    handler.on_error(error, fatal=True)
 
     def _report_synced(self) -> None:
         if not self._synced:
             self._synced = True
             for handler in self._all_handlers():
-                handler.on_synced(self._kind)
+                handler.on_synced()
 
     def _report_error(self, error: Exception, fatal: bool) -> None:
         self._synced, self._error = False, error
         for handler in self._all_handlers():
-            handler.on_error(self._kind, error, fatal)
+            handler.on_error(error, fatal)
 
     def _all_handlers(self) -> list[EventHandler]:
         return [handler for handlers in self._handlers.values() for handler in handlers]

@@ -4,6 +4,7 @@ import asyncio
 import base64
 from collections.abc import Iterable, Mapping
 
+from airflow_provider_konduktor._core.errors import rejection
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -53,8 +54,8 @@ async def write_secret(
             return secret is None
         except ApiError as error:
             replaced = error.status == 422 and "metadata.uid" in str(error)
-            if error.status in (400, 413, 422) and not replaced:
-                raise SpecError(f"The cluster does not accept the Secret {name}. {error}") from None
+            if error.is_invalid and not replaced:
+                raise rejection(f"the Secret {name}", error) from None
             if error.retryable or not (replaced or error.status == 409 or (error.status == 404 and secret)):
                 raise
     raise ClusterError(f"Something keeps making and removing the Secret {namespace}/{name}.")

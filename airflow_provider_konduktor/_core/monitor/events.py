@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 
 
@@ -28,14 +27,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Progress:
-    """Which JobSet is followed, up to which attempt its story has been told, and which facts still hold."""
+    """What is followed, up to which attempt it has been reported, and the keys of the facts that hold."""
 
     uid: str | None
     attempt: int | None
-    said: tuple[str, ...]
+    reported: tuple[str, ...]
 
 
-Event = Note | Output | Progress | Outcome
+Event = Note | Output | Progress
 
 
 @dataclass
@@ -52,9 +51,14 @@ class LogPosition:
             self.cursors[event.stream] = event.cursor
 
     def to_json(self) -> dict[str, Any]:
-        told = self.progress
+        progress = self.progress
         cursors = {stream: list(cursor) for stream, cursor in self.cursors.items()}
-        return {"uid": told.uid, "attempt": told.attempt, "said": list(told.said), "cursors": cursors}
+        return {
+            "uid": progress.uid,
+            "attempt": progress.attempt,
+            "said": list(progress.reported),
+            "cursors": cursors,
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "LogPosition":

@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pod_logs import Batch, Cursor, read_log
 from airflow_provider_konduktor._core.monitor.events import Note, Output
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES, shortened
+from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, frames_in, without_frames
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -25,17 +26,15 @@ class LogReader:
     def __init__(
         self,
         client: Client,
-        rank: Rank,
+        pod: Pod,
         container: str,
         key: str,
         cursor: Cursor,
         put: Callable[[Output | Note], Awaitable[None]],
     ) -> None:
-        self.rank = rank
-        self.source = rank.log_source(container)
-        self.label = f"{rank.noun} {rank.number}" + (
-            "" if container == rank.main_container else f" {container}"
-        )
+        self.pod = pod
+        self.source = pod.log_source(container)
+        self.label = f"{pod.noun} {pod.number}" + ("" if container == pod.main_container else f" {container}")
         self.cursor = cursor
         self.recent: deque[str] = deque(maxlen=LAST_LINES)
         self.frames: deque[str] = deque(maxlen=FRAME_SEARCH_LINES)
@@ -87,8 +86,8 @@ class LogReader:
         if finishing := [reader.task for reader in earlier if reader.ended]:
             await asyncio.wait(finishing, timeout=timings.log_final_read_timeout)
         for reader in earlier:
-            if reader.rank.uid != self.rank.uid and not reader.task.done():
-                reader.label = f"{self.rank.noun} {self.rank.number}, old pod {reader.source.pod}"
+            if reader.pod.uid != self.pod.uid and not reader.task.done():
+                reader.label = f"{self.pod.noun} {self.pod.number}, old pod {reader.source.pod}"
         try:
             await self._follow()
             # A stream can end early and cleanly, so only a plain read shows that nothing is left.

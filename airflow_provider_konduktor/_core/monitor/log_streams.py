@@ -3,29 +3,30 @@
 import asyncio
 from collections.abc import Container, Iterable, Mapping
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
 from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Note, Output
 from airflow_provider_konduktor._core.monitor.log_reader import LogReader
+from airflow_provider_konduktor._core.pods.pod import Pod
 
 QUEUED_BATCHES = 16
 
 
 class LogStreams:
-    """A reader for each started container of `ranks`. Sets `wake` whenever there is news."""
+    """Runs a reader for each started container of the pods with these `numbers`, and sets `wake` on news."""
 
     def __init__(
         self,
         client: Client,
-        ranks: Container[int],
+        numbers: Container[int],
         cursors: Mapping[str, Cursor],
         wake: asyncio.Event,
-        noun: str = Rank.noun,
+        noun: str,
     ) -> None:
         self.closing = False
         self._client = client
-        self._ranks = ranks
+        self._numbers = numbers
         self._noun = noun
         self._cursors = dict(cursors)
         self._wake = wake
@@ -33,29 +34,29 @@ class LogStreams:
         self._losses: list[Output | Note] = []
         self._readers: dict[str, LogReader] = {}
 
-    def update(self, ranks: Iterable[Rank]) -> None:
-        for rank in ranks:
-            if rank.number not in self._ranks:
+    def update(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            if pod.number not in self._numbers:
                 continue
-            for container in rank.containers:
-                # Pods that share a rank, and a container's own restarts, each have a log of their own.
+            for container in pod.containers:
+                # Pods that share a pod, and a container's own restarts, each have a log of their own.
                 stem, count = (
-                    f"{rank.number}/{rank.uid}/{container['name']}",
+                    f"{pod.number}/{pod.uid}/{container['name']}",
                     container.get("restartCount", 0),
                 )
                 key, status = f"{stem}/{count}", container["state"]
                 started = status.get("running", status.get("terminated", {})).get("startedAt")
                 if key not in self._readers and started:
-                    self._start(key, rank, container["name"], parse_time(started))
+                    self._start(key, pod, container["name"], parse_time(started))
                 if reader := self._readers.get(f"{stem}/{count - 1}"):
                     reader.end(restarted=True)
-                if (rank.gone or "running" not in status) and (reader := self._readers.get(key)):
+                if (pod.gone or "running" not in status) and (reader := self._readers.get(key)):
                     reader.end()
         self._tell_of_losses()
 
-    def _start(self, key: str, rank: Rank, container: str, started_at: float) -> None:
-        earlier = [each for each in self._readers.values() if each.rank.number == rank.number]
-        reader = LogReader(self._client, rank, container, key, self._cursors.pop(key, Cursor()), self._put)
+    def _start(self, key: str, pod: Pod, container: str, started_at: float) -> None:
+        earlier = [each for each in self._readers.values() if each.pod.number == pod.number]
+        reader = LogReader(self._client, pod, container, key, self._cursors.pop(key, Cursor()), self._put)
         reader.start(started_at, earlier)
         reader.task.add_done_callback(lambda _: self._wake.set())
         self._readers[key] = reader
@@ -78,16 +79,16 @@ class LogStreams:
         stamps = (reader.cursor.stamp for reader in self._readers.values())
         return max((parse_time(stamp) for stamp in stamps if stamp), default=0)
 
-    def last_lines(self, rank: Rank, container: str | None = None) -> list[str]:
+    def last_lines(self, pod: Pod, container: str | None = None) -> list[str]:
         """Of those that were streamed."""
-        source = rank.log_source(container)
+        source = pod.log_source(container)
         return next(
             (list(each.recent) for each in reversed(self._readers.values()) if each.source == source), []
         )
 
-    def frames(self, rank: Rank) -> list[str]:
+    def frames(self, pod: Pod) -> list[str]:
         """Return the lines of a result that were streamed from a rank's pod."""
-        return [line for each in self._readers.values() if each.rank.uid == rank.uid for line in each.frames]
+        return [line for each in self._readers.values() if each.pod.uid == pod.uid for line in each.frames]
 
     def close(self) -> None:
         """Read what there is, and wait for no more."""
@@ -100,7 +101,10 @@ class LogStreams:
         return losses + [self._queue.get_nowait() for _ in range(self._queue.qsize())]
 
     @property
-    def is_drained(self) -> bool:
+    def is_finished(self) -> bool:
+        """Return whether the streams were closed and all their lines were taken. Raise a reader's error."""
+        if not self.closing:
+            return False
         done = [reader.task for reader in self._readers.values() if reader.task.done()]
         for task in done:
             task.result()

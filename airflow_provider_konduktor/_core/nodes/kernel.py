@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object

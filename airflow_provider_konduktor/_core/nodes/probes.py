@@ -3,32 +3,29 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from airflow_provider_konduktor._core.jobs.status.failure import duration
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import HOPELESS_WAITS, waits_of
-from airflow_provider_konduktor._core.jobs.status.warning_events import HOPELESS, INCIDENTAL, time_of
-from airflow_provider_konduktor._core.jobs.watch.monitor import sleep_until
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.kube.informer import WatchSpec
+from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import PROBE_LABEL
 from airflow_provider_konduktor._core.manifests.probe import CONTAINER, Probe, probe_job
+from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
 from airflow_provider_konduktor._core.pods.log_tail import tail
+from airflow_provider_konduktor._core.pods.pod import Pod
+from airflow_provider_konduktor._core.pods.wait_reasons import WaitReason, create_failure, pod_wait_reasons
+from airflow_provider_konduktor._core.pods.warning_events import event_time
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-ALL = "all"
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
-SUBJECTS = (
-    WatchSpec("Job", lambda _: [ALL], labels=PROBE_LABEL),
-    WatchSpec("Pod", lambda _: [ALL], labels=PROBE_LABEL),
-    WatchSpec("Event", lambda _: [ALL], fields="type=Warning"),
-)
+JOBS, PODS = WatchSpec("Job", one_key, labels=PROBE_LABEL), WatchSpec("Pod", one_key, labels=PROBE_LABEL)
+WARNINGS = WatchSpec("Event", one_key, fields="type=Warning")
 MAX_LINES = 20_000
 POD_SECURITY_REMEDY = " Use a namespace whose Pod Security level allows that."
 
@@ -51,6 +48,42 @@ class Result:
     lines: list[str] = field(default_factory=list)
 
 
+class _ProbeCache(WatchSet):
+    """Keeps the Jobs by name, their pods by the Job's UID, and each object's latest Warning by UID."""
+
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        super().__init__(cluster, namespace)
+        self.jobs: dict[str, Object] = {}
+        self.pods: dict[str, Object] = {}
+        self.warnings: dict[str, Object] = {}
+        # The UIDs of the Jobs that had already ended when they were first listed.
+        self.ended_before: set[str] = set()
+
+    def start(self) -> None:
+        self.add(JOBS, "", self._on_job)
+        self.add(PODS, "", self._on_pod)
+        self.add(WARNINGS, "", self._on_warning)
+
+    def _on_job(self, job: Object, gone: bool) -> None:
+        if gone:
+            self.jobs.pop(job["metadata"]["name"], None)
+        else:
+            self.jobs[job["metadata"]["name"]] = job
+            has_ended = condition(job, "Complete") or condition(job, "Failed")
+            if has_ended and not self.watches[JOBS, ""].has_listed:
+                self.ended_before.add(job["metadata"]["uid"])
+        self.notify()
+
+    def _on_pod(self, pod: Object, gone: bool) -> None:
+        self.pods[pod["metadata"]["labels"].get(JOB_UID_LABEL, "")] = pod
+        self.notify()
+
+    def _on_warning(self, event: Object, gone: bool) -> None:
+        uid = event["involvedObject"].get("uid", "")
+        self.warnings[uid] = max(event, self.warnings.get(uid, event), key=event_time)
+        self.notify()
+
+
 async def runtime_for_gpus(cluster: Cluster) -> Object:
     """For a pod's spec. Where NVIDIA's runtime is not the default, as on k3s, only this class has GPUs."""
     try:
@@ -67,25 +100,26 @@ async def run_probes(
 ) -> AsyncGenerator[Result, None]:
     """Each result as it comes. Without `wait`, only those that are there, and the other Jobs stay."""
     left, done = {each.name: each for each in probes}, list[str]()
-    scene, give_up_at = _Scene(), time.time() + options.seconds
+    cache, give_up_at = _ProbeCache(cluster, options.namespace), time.time() + options.seconds
     seconds = options.seconds + timings.probe_deadline_margin if wait else timings.detached_probe_deadline
     try:
         for probe in probes:
             if refusal := await _create(cluster, options, probe, seconds):
                 yield Result(left.pop(probe.name), f"its Job was refused. {refusal}")
-        with ExitStack() as stack:
-            for subject in SUBJECTS if left else ():
-                stack.enter_context(cluster.subscribe(subject, options.namespace, ALL, scene))
+        with cache:
+            if left:
+                cache.start()
             while left:
-                await scene.catch_up()
+                await cache.wait_for_answers()
+                cache.wake.clear()
                 late = wait and time.time() >= give_up_at
                 for name, probe in list(left.items()):
-                    if result := await _result(cluster, options, scene, probe, late):
+                    if result := await _result(cluster, options, cache, probe, late):
                         done.append(left.pop(name).name)
                         yield result
                 if not (wait and left):
                     break
-                await sleep_until(scene.wake, give_up_at)
+                await cache.sleep(give_up_at)
     finally:
         await _remove(cluster, options.namespace, [*done, *(left if wait else ())])
 
@@ -110,12 +144,12 @@ async def _remove(cluster: Cluster, namespace: str, names: Iterable[str]) -> Non
 
 
 async def _result(
-    cluster: Cluster, options: ProbeOptions, scene: "_Scene", probe: Probe, late: bool
+    cluster: Cluster, options: ProbeOptions, cache: _ProbeCache, probe: Probe, late: bool
 ) -> Result | None:
-    if (job := scene.jobs.get(probe.name)) is None:
+    if (job := cache.jobs.get(probe.name)) is None:
         return Result(probe, f"its Job {probe.name} was deleted.")
-    pod = scene.pods.get(job["metadata"]["uid"])
-    if pod and (ending := Rank(0, pod, False).main_terminated):
+    pod = cache.pods.get(job["metadata"]["uid"])
+    if pod and (ending := Pod(pod).main_terminated):
         try:
             lines = await tail(
                 cluster, LogSource(options.namespace, pod["metadata"]["name"], CONTAINER), MAX_LINES
@@ -125,77 +159,44 @@ async def _result(
         said = " / ".join(line[:200] for line in lines[-3:]) or ending.get("message") or ending.get("reason")
         code = ending["exitCode"]
         return Result(probe, f"it ended with exit code {code}: {said}" if code else "", lines)
-    obstacle, hopeless = _obstacle(job, pod, scene)
-    if hopeless:
-        return Result(probe, f"its pod cannot run: {obstacle}")
-    return Result(probe, f"it did not end in {duration(options.seconds)}: {obstacle}") if late else None
+    if cause := _why_lost(job, pod, cache):
+        return Result(probe, f"its pod cannot run: {cause}")
+    reason = _wait_reason(job, pod, cache)
+    cause = reason.message.rstrip(".") + "." if reason else _progress(job, pod)
+    if "violates PodSecurity" in cause:
+        cause += POD_SECURITY_REMEDY
+    # A kernel log file that the node lacks is reported as a volume that cannot be mounted.
+    if reason and (reason.permanent or "hostPath type check" in cause):
+        return Result(probe, cause)
+    return Result(probe, f"it did not end in {duration(options.seconds)}: {cause}") if late else None
 
 
-def _obstacle(job: Object, pod: Object | None, scene: "_Scene") -> tuple[str, bool]:
-    """And whether waiting is of no use."""
+def _why_lost(job: Object, pod: Object | None, cache: _ProbeCache) -> str | None:
+    """Return why the Job will never give an answer, if it or its pod has ended without one."""
     if pod and pod["status"].get("phase") == "Failed":
-        return f"{pod['status'].get('reason')}: {pod['status'].get('message')}", True
+        return f"{pod['status'].get('reason')}: {pod['status'].get('message')}"
     if pod and "deletionTimestamp" in pod["metadata"]:
-        return "it was deleted.", True
-    # Any other failure of a Job shows in its pod, whose watch may be the slower.
+        return "it was deleted."
+    # Every other failure of a Job also shows in its pod, whose watch may be the slower one.
     if (failed := condition(job, "Failed")).get("reason") == "DeadlineExceeded":
-        return failed["message"], True
-    if not pod and job["metadata"]["uid"] in scene.ended_before:
-        return "an earlier run's Job has ended, and its pod has gone with its answer.", True
+        return str(failed["message"])
+    if not pod and job["metadata"]["uid"] in cache.ended_before:
+        return "an earlier run's Job has ended, and its pod was deleted with its answer."
+    return None
+
+
+def _wait_reason(job: Object, pod: Object | None, cache: _ProbeCache) -> WaitReason | None:
+    warning = cache.warnings.get((pod or job)["metadata"]["uid"])
+    if pod is None:
+        return create_failure(warning, str, lead="its pod cannot be created") if warning else None
+    if pod["status"].get("phase") == "Running":
+        return None
+    return next(pod_wait_reasons(Pod(pod), [warning] if warning else [], "its pod", str), None)
+
+
+def _progress(job: Object, pod: Object | None) -> str:
     if pod and pod["status"].get("phase") == "Running":
-        return "it was still running.", False
-    for reason, message in waits_of(Rank(0, pod, False)) if pod else ():
-        return f"{reason}: {message}", reason in HOPELESS_WAITS
-    if warning := scene.warnings.get((pod or job)["metadata"]["uid"]):
-        text = INCIDENTAL.sub("", warning.get("message", ""))
-        remedy = POD_SECURITY_REMEDY if "violates PodSecurity" in text else ""
-        return text.rstrip(".") + "." + remedy, bool(HOPELESS.search(text) or "hostPath type check" in text)
+        return "it was still running."
     if job["spec"].get("suspend"):
-        return "its Job is suspended, as Kueue does to one that names no queue.", False
-    return "it has not started." if pod else "its Job has no pod.", False
-
-
-class _Scene:
-    """What the watches show: Jobs by name, and each one's pod and latest warnings by their subject's UID."""
-
-    def __init__(self) -> None:
-        self.wake = asyncio.Event()
-        self.jobs: dict[str, Object] = {}
-        self.pods: dict[str, Object] = {}
-        self.warnings: dict[str, Object] = {}
-        # The UIDs of Jobs that were first seen after their end.
-        self.ended_before: set[str] = set()
-        self._listed: set[str] = set()
-        self._error: Exception | None = None
-
-    async def catch_up(self) -> None:
-        while not self._error and len(self._listed) < len(SUBJECTS):
-            self.wake.clear()
-            await self.wake.wait()
-        self.wake.clear()
-        if self._error:
-            raise self._error
-
-    def seen(self, kind: str, item: Object, gone: bool) -> None:
-        metadata = item["metadata"]
-        if kind == "Job" and gone:
-            self.jobs.pop(metadata["name"], None)
-        elif kind == "Job":
-            if kind not in self._listed and (condition(item, "Complete") or condition(item, "Failed")):
-                self.ended_before.add(metadata["uid"])
-            self.jobs[metadata["name"]] = item
-        elif kind == "Pod":
-            self.pods[metadata["labels"].get(JOB_UID_LABEL, "")] = item
-        else:
-            subject = item["involvedObject"].get("uid", "")
-            self.warnings[subject] = max(item, self.warnings.get(subject, item), key=time_of)
-        self.wake.set()
-
-    def on_synced(self, kind: str) -> None:
-        self._listed.add(kind)
-        self.wake.set()
-
-    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
-        if fatal or kind not in self._listed:
-            self._error = error
-        self.wake.set()
+        return "its Job is suspended, as Kueue does to one that names no queue."
+    return "it has not started." if pod else "its Job has no pod."

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 
-from airflow_provider_konduktor._core.jobs.status.outcome import known_keys
+from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests.conventions import Object

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Iterable
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import retrying
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor._core.manifests.conventions import FRAME
+from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, without_frames
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -53,13 +53,13 @@ async def last_lines_of(client: Client, source: LogSource, count: int = LAST_LIN
     return shortened(without_frames(lines)[-count:])
 
 
-def lowest(ranks: Iterable[Rank]) -> list[Rank]:
+def lowest(ranks: Iterable[Pod]) -> list[Pod]:
     """The newest pod of each rank that has run, for no more ranks than a person would read."""
     newest = {rank.number: rank for rank in ranks if rank.phase != "Pending"}
     return [newest[number] for number in sorted(newest)[:MAX_RANKS]]
 
 
-async def last_lines_by_rank(client: Client, ranks: list[Rank]) -> dict[str, list[str]]:
+async def last_lines_by_rank(client: Client, ranks: list[Pod]) -> dict[str, list[str]]:
     found = await asyncio.gather(*(last_lines_of(client, rank.log_source()) for rank in ranks))
     pairs = zip(ranks, found, strict=True)
     return {f"rank {rank.number}": lines[-LINES_OF_EACH:] for rank, lines in pairs if lines}

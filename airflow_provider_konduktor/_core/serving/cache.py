@@ -1,16 +1,16 @@
-"""Hear from the shared watches that something about a Deployment has changed.
+"""Watch a Deployment, its pods and their Warning Events.
 
-Rollouts are few and short, so whoever is woken asks the server, and no verdict rests on a watch that lags.
+These watches only wake the monitor, which then reads the Deployment from the API server. Rollouts are few
+and short, so that is cheap, and a rollback must never be decided from a watch that lags.
 """
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from typing import Self
 
-from airflow_provider_konduktor._core.jobs.watch.cache import ALL_WARNINGS
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.monitor.deletion import PodCache
+from airflow_provider_konduktor._core.monitor.watch_set import WARNING_EVENTS, store
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import HASH_LABEL
 
@@ -25,74 +25,32 @@ DEPLOYMENTS, SERVICES = WatchSpec.by_name("Deployment"), WatchSpec.by_name("Serv
 PODS = WatchSpec("Pod", deployments_of, labels=HASH_LABEL)
 
 
-class DeploymentCache:
-    """Sets `wake` at every change.
+class DeploymentCache(PodCache):
+    """Keeps a Deployment's pods, and the Warning Events that may be about them, by UID."""
 
-    Attributes:
-        pods: The Deployment's, by uid.
-        warnings: Events that may be about them, by uid. They only explain, so they need not be readable.
-        trouble: Why the Deployment and its pods are not being heard of, while they are not.
-    """
+    kind = "Deployment"
 
-    def __init__(self, cluster: Cluster, ref: RolloutRef, wake: asyncio.Event) -> None:
-        self.pods: dict[str, Object] = {}
+    def __init__(self, cluster: Cluster, ref: RolloutRef) -> None:
+        super().__init__(cluster, ref.namespace)
+        self.name = ref.name
+        self.pods_by_uid: dict[str, Object] = {}
         self.warnings: dict[str, Object] = {}
-        self.trouble: str | None = None
-        self.changed = True
-        self._cluster = cluster
-        self._ref = ref
-        self._wake = wake
-        self._subscriptions = ExitStack()
-        self._subscribed: set[tuple[WatchSpec, str]] = set()
-        self._awaited: set[str] = set()
-        self._error: Exception | None = None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with self._subscriptions:
-            self.subscribe(DEPLOYMENTS, self._ref.name)
-            self.subscribe(PODS, self._ref.name)
-            self.subscribe(ALL_WARNINGS, self._ref.name)
-            yield
-
-    def subscribe(self, subject: WatchSpec, key: str) -> None:
-        if (subject, key) not in self._subscribed:
-            self._subscribed.add((subject, key))
-            self._awaited.add(subject.kind)
-            self._subscriptions.enter_context(
-                self._cluster.subscribe(subject, self._ref.namespace, key, self)
-            )
+    def __enter__(self) -> Self:
+        self.add(DEPLOYMENTS, self.name)
+        self.add(PODS, self.name, self._on_pod)
+        self.add(WARNING_EVENTS, self.name, self._on_warning, optional=True)
+        return self
 
     @property
-    def is_current(self) -> bool:
-        """Raises the error that ended a watch for good, if one has."""
-        if self._error:
-            raise self._error
-        return not self._awaited
+    def pods(self) -> list[Object]:
+        return list(self.pods_by_uid.values())
 
-    def seen(self, kind: str, item: Object, gone: bool) -> None:
-        if (kept := {PODS.kind: self.pods, ALL_WARNINGS.kind: self.warnings}.get(kind)) is not None:
-            kept[item["metadata"]["uid"]] = item
-            if gone:
-                del kept[item["metadata"]["uid"]]
-        if kind != ALL_WARNINGS.kind or item["involvedObject"].get("uid") in self.pods:
-            self._ring()
+    def _on_pod(self, pod: Object, gone: bool) -> None:
+        store(self.pods_by_uid, pod, gone)
+        self.notify()
 
-    def on_synced(self, kind: str) -> None:
-        self._awaited.discard(kind)
-        if not self._awaited:
-            self.trouble = None
-        self._ring()
-
-    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
-        if kind == ALL_WARNINGS.kind:
-            self._awaited.discard(kind)
-        else:
-            self._awaited.add(kind)
-            self.trouble = self.trouble or str(error)
-            self._error = error if fatal else self._error
-        self._ring()
-
-    def _ring(self) -> None:
-        self.changed = True
-        self._wake.set()
+    def _on_warning(self, event: Object, gone: bool) -> None:
+        store(self.warnings, event, gone)
+        if event["involvedObject"].get("uid") in self.pods_by_uid:
+            self.notify()

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 
-from airflow_provider_konduktor._core.jobs.status.outcome import known_keys
+from airflow_provider_konduktor._core.conversions import known_keys
+from airflow_provider_konduktor._core.errors import rejection
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests import conventions
@@ -93,10 +94,8 @@ async def apply(client: Client, item: Object, dry_run: bool = False) -> Object:
         return await client.apply(item, dry_run)
     except ApiError as error:
         # A webhook chooses its own status.
-        if error.status in (400, 413, 422) or "denied the request" in str(error):
-            raise SpecError(
-                f"The cluster does not accept the {' '.join(address_of(item))}. {error}"
-            ) from None
+        if error.is_invalid or "denied the request" in str(error):
+            raise rejection(f"the {' '.join(address_of(item))}", error) from None
         raise
 
 

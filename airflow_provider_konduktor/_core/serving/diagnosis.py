@@ -3,35 +3,40 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, cause_of, duration
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, has_ended
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import HOPELESS_WAITS, key_of_wait, waits_of
-from airflow_provider_konduktor._core.jobs.status.warning_events import (
-    HOPELESS,
-    INCIDENTAL,
-    PASSES_AT_ONCE,
-    key_of,
-    reason_of,
-    time_of,
-)
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.log_masking import mask_for
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.pods.failure import FailedPod, cause_of
+from airflow_provider_konduktor._core.pods.pod import has_ended
+from airflow_provider_konduktor._core.pods.wait_reasons import (
+    PULL_FAILED,
+    WaitCode,
+    WaitReason,
+    create_failure,
+    key_of,
+    messages_by_key,
+    pod_wait_reasons,
+)
+from airflow_provider_konduktor._core.pods.warning_events import (
+    PROBE_FAILED,
+    current_warnings,
+    event_message,
+    event_reason,
+)
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
-from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist")
 NO_PLACE = re.compile(r"Insufficient|free ports")
-CRASH_LOOP, PULL = "CrashLoopBackOff", "ErrImagePull"
-# A pod's status says these too.
-IN_THE_STATUS = ("FailedScheduling", "Failed", "BackOff", "InspectFailed", "ErrImageNeverPull")
+CRASH_LOOP = "CrashLoopBackOff"
 NO_ROOM = (
     " The old pods keep their place until new ones are ready. Where nothing is spare, set serving.rollout to "
     "replace, or a manifest's maxSurge to 0."
@@ -50,13 +55,11 @@ class Fault:
 
 
 class Diagnosis:
+    """Explains one state of a Deployment, given the Warning Events of its new pods."""
+
     def __init__(self, state: DeploymentState, warnings: Iterable[Object]) -> None:
         self._state = state
-        # The latest of each pod and reason.
-        self._warnings = {
-            (each["involvedObject"].get("uid"), reason_of(each)): each.get("message", "").strip()
-            for each in sorted(warnings, key=time_of)
-        }
+        self._warnings = current_warnings(warnings)
         self._unready = [each for each in state.new_pods if each.ready_at is None]
 
     @property
@@ -67,44 +70,41 @@ class Diagnosis:
         )
         return NO_ROOM if staying > max(state.replicas, len(state.new_pods)) else ""
 
-    def obstacles(self) -> dict[str, str]:
-        """A sentence for each thing in the way, by a key that stays the same while that thing does."""
-        found: dict[str, str] = {}
+    def wait_reasons(self) -> Iterator[WaitReason]:
+        """Yield every reason why the rollout has not finished."""
         if self._state.deployment["spec"].get("paused") and not self._state.history.claimed_by:
-            found["paused"] = "It is paused, until `kubectl rollout resume`."
-        if refusal := self._refusal():
-            found[key_of(refusal)] = f"Its pods cannot be created: {refusal}"
+            yield WaitReason(WaitCode.SUSPENDED, "paused", "It is paused, until `kubectl rollout resume`.")
+        if refused := self._create_failure():
+            yield refused
         for replica in self._unready:
-            for key, text in self._of_replica(replica):
-                found.setdefault(key, f"The pod {replica.name} {self._safe(text)}")
-        return found
+            yield from self._replica_wait_reasons(replica)
 
-    def _of_replica(self, replica: Replica) -> Iterator[tuple[str, str]]:
-        scheduled = condition(replica.pod, "PodScheduled")
-        if gates := [each["name"] for each in replica.pod["spec"].get("schedulingGates", ())]:
-            yield (
-                "gated",
-                f"is held back by {', '.join(gates)}, as it is until a queue admits it.{self._remedy}",
-            )
-        elif scheduled.get("status") == "False":
-            cause = scheduled.get("message", "").partition(" preemption:")[0]
-            cause = cause.removesuffix(" no new claims to deallocate,")
-            yield key_of(cause), f"has no node: {cause}{self._remedy if NO_PLACE.search(cause) else ''}"
-        for reason, message in _waits(replica):
-            yield key_of_wait(reason, message), f"cannot start: {reason}: {message}"
+    def _replica_wait_reasons(self, replica: Replica) -> Iterator[WaitReason]:
+        subject = f"The pod {replica.name}"
+        for reason in pod_wait_reasons(replica, self._warnings, subject, self._safe):
+            is_full = reason.code is WaitCode.UNSCHEDULABLE and NO_PLACE.search(reason.message)
+            if is_full or reason.code is WaitCode.SCHEDULING_GATED:
+                yield replace(reason, message=reason.message + self._remedy)
+            elif reason.reason != CRASH_LOOP:  # The restart below says why the container crashed.
+                yield reason
         for status in replica.containers:
             if status.get("restartCount") and (ending := last_terminated(status)):
-                yield (
-                    f"restarted {status['name']}",
-                    f"{self._crash(replica, status['name'], ending)} It is started again.",
-                )
-        for (uid, reason), message in self._warnings.items():
-            if uid == replica.uid and reason not in IN_THE_STATUS and not PASSES_AT_ONCE.search(message):
-                if reason != "Unhealthy":
-                    yield key_of(message), f"is held up: {reason}: {message}"
-                # Every server refuses connections while it loads.
-                elif "statuscode" in message:
-                    yield key_of(message), f"is not ready: {message}"
+                message = f"{subject} {self._crash(replica, status['name'], ending)} It is started again."
+                yield WaitReason(WaitCode.CONTAINER_RESTARTED, f"restarted {status['name']}", message)
+        # Every server refuses connections while it loads, so only an HTTP error is worth reporting.
+        if "statuscode" in (probe := self._probe_failure(replica)):
+            yield WaitReason(WaitCode.POD_WARNING, key_of(probe), f"{subject} is not ready: {probe}")
+
+    def _create_failure(self) -> WaitReason | None:
+        failure = condition(self._state.new_set or {}, "ReplicaFailure")
+        return create_failure(failure, self._safe) if failure.get("message") else None
+
+    def _probe_failure(self, replica: Replica) -> str:
+        """Return the kubelet's latest message about a failed probe of this pod, or an empty string."""
+        for event in self._warnings:
+            if event["involvedObject"].get("uid") == replica.uid and event_reason(event) == PROBE_FAILED:
+                return self._safe(event_message(event))
+        return ""
 
     def next_fault(self, rollout: Rollout | None, first_seen: FirstSeen, now: float) -> Fault | None:
         """The first that is due, or else the one that soonest will be."""
@@ -112,16 +112,20 @@ class Diagnosis:
         return min(faults, key=lambda each: max(each.at, now), default=None)
 
     def _of_pods(self, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
-        if HOPELESS.search(refusal := self._refusal()):
-            yield Fault(0, "FailedCreate", f"its pods cannot be created: {refusal}")
+        if (refused := self._create_failure()) and refused.permanent:
+            yield Fault(0, refused.reason, _as_clause(refused))
         for replica in self._unready:
             yield from self._crash_loops(replica)
-            waits = _waits(replica)
+            waits = [
+                each
+                for each in self._replica_wait_reasons(replica)
+                if each.code is WaitCode.CONTAINER_WAITING
+            ]
             since = first_seen.since(replica.uid, bool(waits), now) or now
-            for reason, message in waits:
-                hopeless = reason in HOPELESS_WAITS or (reason == PULL and NO_SUCH_IMAGE.search(message))
-                cause = self._safe(f"the pod {replica.name} cannot start: {reason}: {message}")
-                yield Fault(0 if hopeless else since + timings.container_wait_timeout, reason, cause, replica)
+            for wait in waits:
+                has_no_image = wait.reason == PULL_FAILED and NO_SUCH_IMAGE.search(wait.message)
+                at = 0 if wait.permanent or has_no_image else since + timings.container_wait_timeout
+                yield Fault(at, wait.reason, _as_clause(wait), replica)
 
     def _crash_loops(self, replica: Replica) -> Iterator[Fault]:
         for status in replica.crash_loops:
@@ -133,9 +137,9 @@ class Diagnosis:
             yield Fault(0, reason, f"{cause} It has ended {status['restartCount'] + 1} times.", replica, name)
 
     def _crash(self, replica: Replica, container: str, ending: Object) -> str:
-        failed, probe = FailedRank(replica, container, ending), self._warnings.get((replica.uid, "Unhealthy"))
+        failed, probe = FailedPod(replica, container, ending), self._probe_failure(replica)
         if failed.was_told_to_stop and not failed.disruption:
-            return f"was stopped for failing a probe. {self._safe(probe or 'See serving.probe').rstrip('.')}."
+            return f"was stopped for failing a probe. {(probe or 'See serving.probe').rstrip('.')}."
         if ending.get("reason") == "Completed":
             return "ended with exit code 0, and a server must keep running."
         return self._safe(cause_of(failed)[1])
@@ -171,19 +175,15 @@ class Diagnosis:
         """For a wait that has lasted, so it also names what is ordinary at first."""
         told = [
             f"{self._state.new_ready} of {self._state.replicas} new pods are ready.",
-            *self.obstacles().values(),
+            *messages_by_key(self.wait_reasons()).values(),
         ]
         for replica in self._unready[:1]:
-            probe = self._safe(self._warnings.get((replica.uid, "Unhealthy"), ""))
+            probe = self._probe_failure(replica)
             if probe and "statuscode" not in probe:
                 told.append(f"The pod {replica.name} is not ready: {probe}")
             if "connection refused" in probe.lower():
                 told.append("If it has loaded, check that it listens on that port, and on 0.0.0.0")
         return " ".join(f"{each.rstrip('.')}." for each in told)
-
-    def _refusal(self) -> str:
-        failure = condition(self._state.new_set or {}, "ReplicaFailure")
-        return self._safe(INCIDENTAL.sub("", dig(failure, "message") or ""))
 
     def _safe(self, message: str) -> str:
         return " ".join(redacted(message, self._state.deployment).replace("\0", "").split())
@@ -202,9 +202,5 @@ async def shown_warnings(client: Client, state: DeploymentState, warnings: Itera
     return shown
 
 
-def _waits(replica: Replica) -> list[tuple[str, str]]:
-    """The kubelet swings between two reasons for as long as a pull fails."""
-    found = (
-        (PULL if reason == "ImagePullBackOff" else reason, message) for reason, message in waits_of(replica)
-    )
-    return [each for each in found if each[0] != CRASH_LOOP]
+def _as_clause(reason: WaitReason) -> str:
+    return reason.message[0].lower() + reason.message[1:]

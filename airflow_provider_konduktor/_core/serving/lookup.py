@@ -76,7 +76,7 @@ def _endpoint(service: Object, state: DeploymentState) -> Endpoint:
         if not (host := ingress.get("hostname") or ingress.get("ip") or ""):
             return Endpoint(awaited=name)
     elif kind == "NodePort":
-        nodes = (each["status"]["hostIP"] for each in state.pods if Replica(0, each, False).ready_at)
+        nodes = (each["status"]["hostIP"] for each in state.pods if Replica(each).ready_at)
         if not (host := next(nodes, "")):
             return Endpoint()
         number = port["nodePort"]

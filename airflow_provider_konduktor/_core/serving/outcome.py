@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from airflow_provider_konduktor._core.jobs.status.outcome import known_keys
-from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, RolloutFailed, SpecError
-
-# By the reason that it is given, each error that ends the wait and leaves the rollout without a verdict.
-WAIT_ERRORS: dict[str, type[KonduktorError]] = {"SpecError": SpecError, "ClusterError": ClusterError}
+from airflow_provider_konduktor._core.conversions import known_keys
+from airflow_provider_konduktor._core.errors import WAIT_ERRORS, error_class
+from airflow_provider_konduktor.exceptions import KonduktorError, RolloutFailed
 
 
 @dataclass(frozen=True)
@@ -53,17 +51,13 @@ class RolloutFailure:
     last_lines: list[str] = field(default_factory=list)
     rolled_back: bool = False
 
-    @classmethod
-    def of_the_wait(cls, error: KonduktorError) -> "RolloutFailure":
-        return cls(str(error), "SpecError" if isinstance(error, SpecError) else "ClusterError")
-
     @property
     def is_of_the_wait(self) -> bool:
         return self.reason in WAIT_ERRORS
 
     def error(self) -> KonduktorError:
         return (
-            WAIT_ERRORS[self.reason](self.summary) if self.is_of_the_wait else RolloutFailed(**asdict(self))
+            error_class(self.reason)(self.summary) if self.is_of_the_wait else RolloutFailed(**asdict(self))
         )
 
 

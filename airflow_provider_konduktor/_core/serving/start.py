@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from airflow_provider_konduktor._core.jobs.status.ranks import parse_time
 from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.servers.deployment import FEWEST_LABEL, REVISION

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition, parse_time
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import STEM_ANNOTATION
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
+from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.spec.tree import dig
@@ -44,18 +45,14 @@ def _revision(item: Object) -> int | None:
     return int(text) if text and text.isdigit() else None
 
 
-class Replica(Rank):
+class Replica(Pod):
     """A pod of a Deployment. Its container is started again, so the way that it ended soon moves aside."""
 
     noun = "replica"
 
     @property
-    def name(self) -> str:
-        return str(self.pod["metadata"]["name"])
-
-    @property
-    def stem(self) -> str:
-        return dig(self.pod, "metadata", "annotations", STEM_ANNOTATION) or ""
+    def secret_prefix(self) -> str:
+        return dig(self.item, "metadata", "annotations", STEM_ANNOTATION) or ""
 
     @property
     def main_terminated(self) -> Object:
@@ -65,13 +62,13 @@ class Replica(Rank):
 
     @property
     def ready_at(self) -> float | None:
-        ready = condition(self.pod, "Ready")
+        ready = condition(self.item, "Ready")
         return parse_time(ready["lastTransitionTime"]) if ready.get("status") == "True" else None
 
     @property
     def crash_loops(self) -> list[Object]:
         """Statuses of containers that are down for the second time. One crash may be bad luck."""
-        spec = self.pod["spec"]
+        spec = self.item["spec"]
         sidecars = (each for each in spec.get("initContainers", ()) if "restartPolicy" in each)
         lasting = {each["name"] for each in (*sidecars, *spec["containers"])}
         return [
@@ -133,11 +130,9 @@ class DeploymentState:
     def new_pods(self) -> list[Replica]:
         """The oldest first."""
         own = [each for each in self.pods if self.new_set and is_owned(each, self.new_set)]
-        live = [
-            each for each in (Replica(0, pod, False) for pod in own) if not (each.leaving or each.has_ended)
-        ]
+        live = [each for each in (Replica(pod) for pod in own) if not (each.leaving or each.has_ended)]
         live.sort(key=lambda each: (each.created_at, each.name))
-        return [Replica(number, each.pod, False) for number, each in enumerate(live)]
+        return [Replica(each.item, number=number) for number, each in enumerate(live)]
 
     @property
     def new_ready(self) -> int:
@@ -199,8 +194,8 @@ class DeploymentState:
     @property
     def stems_in_use(self) -> set[str]:
         """Of the Secrets that pods which still take requests would need in order to restart."""
-        pods = (Replica(0, each, False) for each in self.pods)
-        return {each.stem for each in pods if each.ready_at and not each.leaving}
+        pods = (Replica(each) for each in self.pods)
+        return {each.secret_prefix for each in pods if each.ready_at and not each.leaving}
 
     @property
     def metadata(self) -> dict[str, Any]:

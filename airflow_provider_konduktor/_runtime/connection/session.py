@@ -9,12 +9,12 @@ from typing import Any, TypeVar, TypeVarTuple
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.pool import Cluster, connect_alone
 from airflow_provider_konduktor._core.monitor.events import Event
-from airflow_provider_konduktor._core.serving import monitor as rollouts
+from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome, RolloutRef
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
@@ -75,13 +75,13 @@ class Session:
     def follow(
         self, ref: JobRef, how: JobMonitorOptions, on_event: Callable[[Event], None]
     ) -> Outcome | None:
-        return self.relay(lambda cluster: monitor_job(cluster, ref, how), Outcome, on_event)
+        return self.relay(lambda cluster: JobMonitor(cluster, ref, how).events(), Outcome, on_event)
 
     def follow_rollout(
-        self, ref: RolloutRef, how: rollouts.RolloutMonitorOptions, on_event: Callable[[Event], None]
+        self, ref: RolloutRef, how: RolloutMonitorOptions, on_event: Callable[[Event], None]
     ) -> RolloutOutcome | None:
         return self.relay(
-            lambda cluster: rollouts.monitor_rollout(cluster, ref, how), RolloutOutcome, on_event
+            lambda cluster: RolloutMonitor(cluster, ref, how).events(), RolloutOutcome, on_event
         )
 
     def relay(

@@ -6,7 +6,8 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
-from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, known_keys
+from airflow_provider_konduktor._core.conversions import known_keys
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.manifests.identity import owner_of
 
 STORE_KEY = "konduktor.job"

@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, find_own, pods_of
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_stuck
 from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs
+from airflow_provider_konduktor._core.monitor.deletion import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -67,29 +66,7 @@ async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
         # A JobSet that was deleted in the background goes before its pods do.
         specs = [pod["spec"] for pod in await pods_of(cluster, ref)] if ref.uid else []
     if jobset or specs:
-        await wait_for_pods(cluster, ref, specs, "deleted", lambda view: not (view.exists or view.pods))
+        await wait_for_pods(
+            JobCache(cluster, ref), specs, "deleted", lambda cache: not (cache.exists or cache.pods)
+        )
     return bool(jobset)
-
-
-async def wait_for_pods(
-    cluster: Cluster, ref: JobRef, specs: list[Object], verb: str, done: Callable[[JobCache], bool]
-) -> None:
-    """Until `done`, for no longer than the grace period of `specs` and a margin."""
-    retry_timeout = (
-        max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0)
-        + timings.pod_deletion_margin
-    )
-    wake = asyncio.Event()
-    view = JobCache(cluster, ref, wake)
-    try:
-        async with asyncio.timeout(retry_timeout):
-            with view.watching():
-                while not (view.is_current and done(view)):
-                    wake.clear()
-                    await wake.wait()
-    except TimeoutError:
-        stuck = [describe_stuck(pod) for pod in view.pods if "deletionTimestamp" in pod["metadata"]]
-        cause = view.trouble or " ".join(stuck[:5]) or f"`kubectl describe jobset {ref.name}` may say why."
-        raise ClusterError(
-            f"{ref.name} was {verb} {retry_timeout} s ago and has not stopped. {cause}"
-        ) from None

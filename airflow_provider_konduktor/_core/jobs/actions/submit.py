@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from airflow_provider_konduktor._core.errors import rejection
 from airflow_provider_konduktor._core.jobs.actions.dependents import (
     adopt_dependents,
     delete_unowned_dependents,
@@ -10,13 +11,11 @@ from airflow_provider_konduktor._core.jobs.actions.dependents import (
 )
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_own
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.client import STRICT, Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests.conventions import Object, pending_service
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
-from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
-
-STRICT = {"fieldValidation": "Strict"}
+from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 
 
 async def submit(client: Client, objects: list[Object]) -> JobRef:
@@ -75,8 +74,8 @@ async def _create(client: Client, item: Object) -> Object | None:
     except ApiError as error:
         if error.status == 409 and not error.retryable:
             return None
-        if error.status in (400, 413, 422):
-            raise SpecError(f"The cluster does not accept the job's {item['kind']}. {error}") from None
+        if error.is_invalid:
+            raise rejection(f"the job's {item['kind']}", error) from None
         raise
 
 

@@ -4,15 +4,15 @@ import asyncio
 from contextlib import suppress
 
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset
-from airflow_provider_konduktor._core.jobs.actions.stop import wait_for_pods
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Workload, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import condition
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import pod_specs
+from airflow_provider_konduktor._core.monitor.deletion import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 
 
@@ -27,7 +27,7 @@ async def suspend(cluster: Cluster, ref: JobRef) -> str:
         async with asyncio.timeout(timings.suspend_confirm_timeout):
             while not await _is_acted_on(cluster, state.ref, queued=bool(workload)):  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
-    await wait_for_pods(cluster, state.ref, pod_specs(state.jobset), "suspended", _is_at_rest)
+    await wait_for_pods(JobCache(cluster, state.ref), pod_specs(state.jobset), "suspended", _is_at_rest)
     return f"{ref.name} is suspended, and its pods have stopped."
 
 
@@ -89,8 +89,8 @@ async def _is_acted_on(cluster: Cluster, ref: JobRef, queued: bool) -> bool:
     return not (workload and workload.holds("QuotaReserved"))
 
 
-def _is_at_rest(view: JobCache) -> bool:
-    state = view.state()
+def _is_at_rest(cache: JobCache) -> bool:
+    state = cache.state()
     if state is None or state.is_over:
         return True
     return state.phase == SUSPENDED and all(rank.gone or rank.has_ended for rank in state.all_ranks)

@@ -50,9 +50,7 @@ def file_of_rank(found: FoundJob, rank: int) -> str:
     ):
         if group.first_rank <= rank <= (last := group.first_rank + group.replicas * group.pods_per_job - 1):
             job, pod = divmod(rank - group.first_rank, group.pods_per_job)
-            return file_for(
-                f"{name}-{job}-{pod}", Rank(rank, {"metadata": {}} | template, False).main_container
-            )
+            return file_for(f"{name}-{job}-{pod}", Rank({"metadata": {}} | template).main_container)
     raise NotFound(f"{found.name} has no rank {rank}. Its last is {last}.")
 
 
@@ -121,12 +119,10 @@ class _Download:
 
         reads = [
             asyncio.ensure_future(read(rank.log_source(each["name"]), piece))
-            for rank in (
-                Rank(0, pod, False) for pod in await pods_of(self._client, JobRef.of(self._found.jobset))
-            )
+            for rank in (Rank(pod) for pod in await pods_of(self._client, JobRef.of(self._found.jobset)))
             for each in rank.containers
             if "waiting" not in each["state"] or each.get("lastState")
-            if (piece := self._piece(rank.pod["metadata"]["name"], each["name"]))
+            if (piece := self._piece(rank.name, each["name"]))
         ]
         try:
             await asyncio.gather(*reads)

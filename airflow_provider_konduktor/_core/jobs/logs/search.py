@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import groups_of, parse_time
+from airflow_provider_konduktor._core.jobs.status.ranks import groups_of
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Scheme, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SUFFIX, stem_for

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from airflow_provider_konduktor._core.jobs.status.failure import out_of_time
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
-    can_never_start,
-    describe_wait,
-)
-from airflow_provider_konduktor._core.jobs.status.warning_events import complaints
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode
 from airflow_provider_konduktor._core.timings import timings
 
 MAX_DISK_EVICTIONS = 2
@@ -108,8 +105,10 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) 
         hint = f"`kubectl describe jobset {state.ref.name}` may say why."
         return Failure(kind, f"{state.ref.name} {text}. {describe_wait(state, now) or hint}")
 
+    reasons = wait_reasons(state)
+    has_warnings = any(each.code in (WaitCode.CREATE_FAILED, WaitCode.POD_WARNING) for each in reasons)
     # A restart whose pods are refused has nothing to date it.
-    refused_since = seen.since("refused", not state.ranks and bool(complaints(state)), now)
+    refused_since = seen.since("refused", not state.ranks and has_warnings, now)
     began = _wait_for_late_pods(state, now, seen)
     blocking = [
         rank
@@ -121,14 +120,14 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) 
         yield Deadline(blocking[0].deletion_deadline + timeouts.startup, failure("StartupError", text))
     if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_stopping):
         return
-    if can_never_start(state):
+    if any(each.permanent for each in reasons):
         yield Deadline(0, failure("StartupError", "can never start"))
     if (placed := state.placed_at) is None:
         if timeouts.queue and (since := state.waiting_since or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
             yield Deadline(max(since, began) + timeouts.queue, failure("QueueTimeout", text))
     # A missing pod may have finished and been collected, so it counts only if its creation is refused.
-    elif timeouts.startup and (state.has_pending_pod or complaints(state)):
+    elif timeouts.startup and (state.has_pending_pod or has_warnings):
         text = f"did not start on every rank within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(max(placed, began) + timeouts.startup, failure("StartupError", text))
 

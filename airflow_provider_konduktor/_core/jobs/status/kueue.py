@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from airflow_provider_konduktor._core.jobs.status.ranks import condition, parse_time
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
 
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"

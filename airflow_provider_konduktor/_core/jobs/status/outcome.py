@@ -1,10 +1,12 @@
 """What is said about a job. These travel as JSON, in trigger events and the task state store."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from airflow_provider_konduktor import exceptions
+from airflow_provider_konduktor._core.conversions import known_keys
+from airflow_provider_konduktor._core.errors import error_class
 from airflow_provider_konduktor._core.manifests.conventions import Object
 
 COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
@@ -57,8 +59,7 @@ class Failure:
     last_lines: list[str] = field(default_factory=list)
 
     def error(self) -> exceptions.KonduktorError:
-        # A triggerer that was upgraded first may name an error that this worker lacks.
-        kind: type[exceptions.KonduktorError] = getattr(exceptions, self.kind, exceptions.JobFailed)
+        kind = error_class(self.kind)
         if issubclass(kind, exceptions.JobFailed):
             return kind(self.summary, self.rank, self.node, self.exit_code, self.last_lines)
         return kind(self.summary)
@@ -96,7 +97,3 @@ class Outcome:
         """Keys that it does not know are dropped, since a triggerer may be upgraded before the workers."""
         failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
         return cls(JobSummary(**known_keys(JobSummary, data)), failure, data.get("last_lines", {}))
-
-
-def known_keys(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    return {each.name: data[each.name] for each in fields(kind) if each.name in data}

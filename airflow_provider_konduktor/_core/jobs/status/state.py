@@ -17,12 +17,11 @@ from airflow_provider_konduktor._core.jobs.status.ranks import (
     Rank,
     ReplicatedJob,
     belongs,
-    condition,
     groups_of,
     number_pods,
-    parse_time,
 )
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
@@ -35,7 +34,7 @@ class JobState:
     """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed.
 
     `workloads` is None where they are not watched or cannot be read. `warnings` are Events.
-    `lines` have the Workloads of every job in the namespace.
+    `queue_positions` has the Workloads of every job in the namespace.
     """
 
     def __init__(
@@ -45,11 +44,11 @@ class JobState:
         gone: bool = False,
         workloads: Iterable[Object] | None = None,
         warnings: Iterable[Object] = (),
-        lines: QueuePositions | None = None,
+        queue_positions: QueuePositions | None = None,
     ) -> None:
         self.workload = Workload.latest(workloads or ())
         self.workloads_known = workloads is not None
-        self.lines = lines or QueuePositions()
+        self.queue_positions = queue_positions or QueuePositions()
         self.warnings = list(warnings)
         self.jobset = jobset
         self.ref = JobRef.of(jobset)
@@ -148,6 +147,12 @@ class JobState:
     def expected_size(self) -> int:
         """How many pods it should have by now."""
         return sum(group.pods_at_once for group in self._expected_groups)
+
+    @cached_property
+    def job_names(self) -> list[str]:
+        """Return the names of the Jobs that the JobSet creates."""
+        groups = self.groups.items()
+        return [f"{self.ref.name}-{job}-{index}" for job, group in groups for index in range(group.replicas)]
 
     @property
     def has_stages(self) -> bool:

@@ -1,162 +1,146 @@
-"""Why a job is not running."""
+"""Say why a job is not running: its queue, its controllers, or its pods."""
+
+from collections.abc import Iterator
+from functools import partial
 
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, condition
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.warning_events import complaints, key_of
+from airflow_provider_konduktor._core.kube.error_redaction import redacted
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.pods.wait_reasons import (
+    WaitCode,
+    WaitReason,
+    create_failure,
+    describe_stuck,
+    key_of,
+    messages_by_key,
+    pod_wait_reasons,
+)
+from airflow_provider_konduktor._core.pods.warning_events import current_warnings, event_reason, event_time
 from airflow_provider_konduktor._core.timings import timings
 
-ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
-HOPELESS_WAITS = ("InvalidImageName", "ErrImageNeverPull")
-# The kubelet's message is what the hook printed, which may hold a secret.
-HOOK_OUTPUT = "`kubectl describe pod` shows what the hook printed."
+NO_WORKLOAD = (
+    "Kueue has made no Workload for it, so it is not in line. Check that its priority class exists, "
+    "and that Kueue runs and manages JobSets in this namespace."
+)
+NO_ANSWER = (
+    "Kueue has given no reason. It gives none behind the first job of a StrictFIFO queue, "
+    "nor for a request that it has already refused to another job."
+)
 
 
-def obstacles(state: JobState, now: float) -> dict[str, str]:
-    """A sentence for each thing in the way, by a key that stays the same while that thing does."""
-    found = _in_the_queue(state, now) if state.phase == SUSPENDED else _of_ranks(state)
-    for rank in sorted(state.ranks, key=lambda rank: rank.number, reverse=True):
-        found |= _of_containers(rank)
-    found |= {complaint.key: complaint.text for complaint in complaints(state)}
-    for rank in state.terminating_ranks[:1]:
-        if now >= rank.deletion_deadline + timings.terminating_stuck_after:
-            found["stuck"] = f"{describe_stuck(rank.pod)} The job can neither restart nor end until it goes."
-    return found
+def wait_reasons(state: JobState) -> list[WaitReason]:
+    """Return every reason why the job is not running, including those whose `starts_at` is still to come."""
+    reasons = list(_queue_reasons(state)) if state.phase == SUSPENDED else []
+    # Events from before the current run are about pods that no longer matter.
+    run_began = max(state.created_at, state.suspend_changed_at - 1, state.run_history.until)
+    warnings = current_warnings(event for event in state.warnings if event_time(event) >= run_began)
+    redact = partial(redacted, sent=state.jobset)
+    for rank in sorted(state.ranks, key=lambda rank: rank.number):
+        if rank.leaving or rank.has_ended:
+            continue
+        if rank.phase == PENDING and state.phase != SUSPENDED:
+            reasons += pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)
+        reasons += _container_reasons(rank)
+    reasons += _create_failures(state, warnings)
+    if state.terminating_ranks:
+        rank = state.terminating_ranks[0]
+        message = f"{describe_stuck(rank.item)} The job can neither restart nor end until it is gone."
+        starts_at = rank.deletion_deadline + timings.terminating_stuck_after
+        reasons.append(WaitReason(WaitCode.STUCK_TERMINATING, "stuck", message, starts_at=starts_at))
+    return reasons
 
 
 def describe_wait(state: JobState, now: float) -> str:
-    """For a wait that has lasted, so it also names what is ordinarily over in a moment."""
-    causes = list(obstacles(state, now).values())
+    """Return the wait reasons as text, for a wait that has lasted.
+
+    It also names the step between admission and resume, which normally takes only a moment.
+    """
+    causes = list(messages_by_key(each for each in wait_reasons(state) if each.starts_at <= now).values())
     workload = state.workload
     if state.phase == SUSPENDED and workload and workload.active and workload.is_admitted:
         causes.append("Kueue has admitted it, but has not resumed the JobSet.")
     return " ".join(causes)
 
 
-def next_change(state: JobState, now: float) -> float | None:
-    """When time alone may add an obstacle."""
-    times = [rank.deletion_deadline + timings.terminating_stuck_after for rank in state.terminating_ranks[:1]]
-    if state.phase == SUSPENDED:
-        times.append(state.created_at + timings.kueue_reaction)
-    return min((time for time in times if time > now), default=None)
-
-
-def can_never_start(state: JobState) -> bool:
-    waits = (reason for rank in state.ranks for reason, _ in waits_of(rank))
-    return any(reason in HOPELESS_WAITS for reason in waits) or any(
-        each.hopeless for each in complaints(state)
-    )
-
-
-def describe_stuck(pod: Object) -> str:
-    finalizers = [name for name in pod["metadata"].get("finalizers", ()) if "job-tracking" not in name]
-    cause = f"the finalizer {finalizers[0]}" if finalizers else f"its node {pod['spec'].get('nodeName')}"
-    return f"The pod {pod['metadata']['name']} is stuck in Terminating, held by {cause}."
-
-
-def _in_the_queue(state: JobState, now: float) -> dict[str, str]:
+def _queue_reasons(state: JobState) -> Iterator[WaitReason]:
+    overdue_at = state.created_at + timings.kueue_reaction
     if state.workload:
-        return _of_workload(state.workload) | _of_silence(state, state.workload, now)
-    if not state.queue:
-        return {SUSPENDED: "It is suspended."}
-    found = {"queued": f"It waits in the queue {state.queue}."}
-    if state.workloads_known and now >= state.created_at + timings.kueue_reaction:
-        found["no workload"] = (
-            "Kueue has made no Workload for it, so it is not in line. Check that its priority class exists, "
-            "and that Kueue runs and manages JobSets in this namespace."
-        )
-    return found
+        yield from _workload_reasons(state.workload)
+        if not state.workload.refusal:
+            yield from _unanswered_reasons(state, state.workload, overdue_at)
+    elif not state.queue:
+        yield WaitReason(WaitCode.SUSPENDED, SUSPENDED, "It is suspended.")
+    else:
+        yield WaitReason(WaitCode.QUEUED, "queued", f"It waits in the queue {state.queue}.")
+        if state.workloads_known:
+            yield WaitReason(WaitCode.NOT_ADMITTED, "no workload", NO_WORKLOAD, starts_at=overdue_at)
 
 
-def _of_workload(workload: Workload) -> dict[str, str]:
+def _workload_reasons(workload: Workload) -> Iterator[WaitReason]:
     evicted = workload.holds("Evicted")
     if not workload.active:
         cause = (
             f": {evicted['message']}" if workload.deactivation_by_kueue else ", and waits until it is resumed"
         )
-        return {"inactive": f"It is deactivated in the queue {workload.queue}{cause}."}
+        yield WaitReason(
+            WaitCode.SUSPENDED, "inactive", f"It is deactivated in the queue {workload.queue}{cause}."
+        )
+        return
     if workload.is_admitted:
-        return {}
-    found = {"queued": f"It waits in the queue {workload.queue}."}
+        return
     if evicted.get("reason", "Deactivated") != "Deactivated":
-        key = f"evicted {evicted['lastTransitionTime']}"
-        found = {key: f"Kueue evicted it ({evicted['reason']}): {evicted['message']}"} | found
+        message = f"Kueue evicted it ({evicted['reason']}): {evicted['message']}"
+        yield WaitReason(WaitCode.EVICTED, f"evicted {evicted['lastTransitionTime']}", message)
+    yield WaitReason(WaitCode.QUEUED, "queued", f"It waits in the queue {workload.queue}.")
     if refusal := workload.refusal:
-        found[key_of(refusal)] = f"Kueue has not admitted it: {refusal}"
+        yield WaitReason(WaitCode.NOT_ADMITTED, key_of(refusal), f"Kueue has not admitted it: {refusal}")
     elif workload.holds("QuotaReserved") and not workload.holds("Admitted"):
         for check in workload.item["status"].get("admissionChecks", ()):
             if check["state"] != "Ready":
-                told = f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
-                found[told] = told.strip()
-    return found
+                message = (
+                    f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
+                )
+                yield WaitReason(WaitCode.NOT_ADMITTED, message, message.strip())
 
 
-def _of_silence(state: JobState, workload: Workload, now: float) -> dict[str, str]:
-    """For a job that Kueue has not looked at."""
-    if workload.refusal:
-        return {}
-    if twin := state.lines.refused_equivalent(workload):
-        source = f"It said so of {twin.item['metadata']['name']}, which asks for the same."
-        return {key_of(twin.refusal): f"Kueue has not admitted it: {twin.refusal}. {source}"}
-    has_answer = condition(workload.item, "QuotaReserved") or not workload.active
-    if has_answer or now < state.created_at + timings.kueue_reaction:
-        return {}
-    return {
-        "no reason": "Kueue has given no reason. It gives none behind the first job of a StrictFIFO queue, "
-        "nor for a request that it has already refused to another job."
-    }
+def _unanswered_reasons(state: JobState, workload: Workload, overdue_at: float) -> Iterator[WaitReason]:
+    """Yield what can be said about a Workload for which Kueue has stated no refusal."""
+    if other := state.queue_positions.refused_equivalent(workload):
+        source = f"It said so of {other.item['metadata']['name']}, which asks for the same."
+        message = f"Kueue has not admitted it: {other.refusal}. {source}"
+        yield WaitReason(WaitCode.NOT_ADMITTED, key_of(other.refusal), message)
+    elif workload.active and not condition(workload.item, "QuotaReserved"):
+        yield WaitReason(WaitCode.NOT_ADMITTED, "no reason", NO_ANSWER, starts_at=overdue_at)
 
 
-def _of_ranks(state: JobState) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for rank in sorted(state.ranks, key=lambda rank: rank.number):
-        if rank.phase != PENDING or rank.leaving:
-            continue
-        scheduled = condition(rank.pod, "PodScheduled")
-        if scheduled.get("status") == "False":
-            cause = scheduled.get("message") or scheduled.get("reason", "")
-            key = key_of(cause.partition(" preemption:")[0])
-            found.setdefault(key, f"Rank {rank.number} has no node: {cause}")
-        for reason, message in waits_of(rank):
-            found.setdefault(
-                key_of_wait(reason, message), f"Rank {rank.number} cannot start: {reason}: {message}"
-            )
-    return found
-
-
-def _of_containers(rank: Rank) -> dict[str, str]:
-    """What happens inside a pod that lives on."""
-    if rank.leaving or rank.has_ended:
-        return {}
-    found = {}
+def _container_reasons(rank: Rank) -> Iterator[WaitReason]:
+    """Yield the container restarts and exits inside a pod that is still running."""
     for container in rank.containers:
-        name, code = container["name"], container.get("lastState", {}).get("terminated", {}).get("exitCode")
-        if code:
-            told = f"The container {name} of rank {rank.number} ended with exit code {code}"
-            found[f"restarted {name}"] = f"{told}, and is started again."
-    if rank.main_terminated and (
-        others := [each["name"] for each in rank.containers if "running" in each["state"]]
-    ):
-        found[f"outlived {rank.group}"] = (
+        name = container["name"]
+        if code := container.get("lastState", {}).get("terminated", {}).get("exitCode"):
+            message = f"The container {name} of rank {rank.number} ended with exit code {code}"
+            yield WaitReason(
+                WaitCode.CONTAINER_RESTARTED, f"restarted {name}", f"{message}, and is started again."
+            )
+    running = [container["name"] for container in rank.containers if "running" in container["state"]]
+    if rank.main_terminated and running:
+        message = (
             f"The container {rank.main_container} of rank {rank.number} has ended with exit code "
-            f"{rank.main_terminated.get('exitCode')}. Its pod waits for {', '.join(others)} to end."
+            f"{rank.main_terminated.get('exitCode')}. Its pod waits for {', '.join(running)} to end."
         )
-    return found
+        yield WaitReason(WaitCode.CONTAINER_STILL_RUNNING, f"outlived {rank.group}", message)
 
 
-def key_of_wait(reason: str, message: str) -> str:
-    """Return a key for why a container waits."""
-    if reason == "CreateContainerConfigError":  # Its message names the Secret or the key that is missing.
-        return key_of(message)
-    # The kubelet swings between these two for as long as a pull fails.
-    return "ErrImagePull" if reason == "ImagePullBackOff" else reason
-
-
-def waits_of(rank: Rank) -> list[tuple[str, str]]:
-    waits = (container["state"].get("waiting", {}) for container in rank.containers)
-    return [
-        (wait["reason"], HOOK_OUTPUT if wait["reason"].endswith("HookError") else wait.get("message", ""))
-        for wait in waits
-        if wait.get("reason") and wait["reason"] not in ORDINARY_WAITS
-    ]
+def _create_failures(state: JobState, warnings: list[Object]) -> Iterator[WaitReason]:
+    """Yield the Events in which the JobSet cannot create its Jobs, or a Job cannot create its pods."""
+    redact = partial(redacted, sent=state.jobset)
+    lacks_pods = state.phase == PENDING and len(state.ranks) < state.expected_size
+    for event in warnings:
+        subject, reason = event["involvedObject"], event_reason(event)
+        if subject.get("uid") == state.ref.uid and reason.endswith("CreationFailed") and not state.ranks:
+            yield create_failure(event, redact, lead=f"It cannot start: {reason}")
+        elif lacks_pods and reason == "FailedCreate" and subject.get("name") in state.job_names:
+            yield create_failure(event, redact)

@@ -10,10 +10,11 @@ from typing import Protocol
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, Failure, JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions, monitor_job
-from airflow_provider_konduktor._core.kube.informer import WatchSpec
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
+from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -49,11 +50,12 @@ async def watch_finished_jobs(
     The last of a burst comes alone and after a pause: Airflow 3.3 starts a run for the first of several
     events, and leaves the others until a later one comes.
     """
-    matches, tasks = _Matches(pattern), dict[str, asyncio.Task[Ended]]()
+    matches, tasks = _Matches(cluster, namespace, pattern), dict[str, asyncio.Task[Ended]]()
     try:
-        with cluster.subscribe(WatchSpec("JobSet", _one_key, labels=selector), namespace, "", matches):
+        with matches:
+            watch = matches.add(WatchSpec("JobSet", one_key, labels=selector), "", matches.on_jobset)
             told = await reported.load()
-            await matches.first_look()
+            await matches.wait_until(lambda: matches.is_synced or watch.has_listed)
             if told is None:
                 await reported.save(
                     told := {mark for mark, each in matches.new.items() if each.over.is_set()}
@@ -62,7 +64,7 @@ async def watch_finished_jobs(
                 for mark, match in matches.take_new().items():
                     if mark not in told and mark not in tasks:
                         tasks[mark] = asyncio.create_task(_end_of(cluster, match))
-                        tasks[mark].add_done_callback(lambda _: matches.wake.set())
+                        tasks[mark].add_done_callback(lambda _: matches.notify())
                 if done := [mark for mark, task in tasks.items() if task.done()][:BATCH]:
                     # A triggerer that has taken over from this one may have told of them.
                     told |= await reported.load() or set()
@@ -75,15 +77,13 @@ async def watch_finished_jobs(
                     await reported.save(told := told.union(done) & matches.present.keys())
                     await asyncio.sleep(timings.finished_batch_pause if news else 0)
                 else:
-                    await matches.change()
+                    await matches.sleep()
+                    matches.wake.clear()
+                    await matches.wait_for_answers()
     finally:
         for task in tasks.values():
             task.cancel()
         await asyncio.gather(*tasks.values(), return_exceptions=True)
-
-
-def _one_key(_: Object) -> list[str]:
-    return [""]
 
 
 @dataclass
@@ -92,48 +92,29 @@ class _Match:
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class _Matches:
-    def __init__(self, pattern: str) -> None:
+class _Matches(WatchSet):
+    """Keeps the JobSets whose names match a pattern, by their marks."""
+
+    def __init__(self, cluster: Cluster, namespace: str, pattern: str) -> None:
+        super().__init__(cluster, namespace)
         self.present: dict[str, _Match] = {}
         self.new: dict[str, _Match] = {}
-        self.wake = asyncio.Event()
         self._pattern = pattern
-        self._has_looked = False
-        self._error: Exception | None = None
-
-    async def first_look(self) -> None:
-        while not self._has_looked:
-            await self.change()
-
-    async def change(self) -> None:
-        await self.wake.wait()
-        self.wake.clear()
-        if self._error:
-            raise self._error
 
     def take_new(self) -> dict[str, _Match]:
         new, self.new = self.new, {}
         return new
 
-    def seen(self, kind: str, item: Object, gone: bool) -> None:
+    def on_jobset(self, item: Object, gone: bool) -> None:
         if not fnmatchcase(item["metadata"]["name"], self._pattern):
             return
         if (mark := mark_of(item)) not in self.present:
             self.present[mark] = self.new[mark] = _Match(item)
-            self.wake.set()
+            self.notify()
         match = self.present.pop(mark) if gone else self.present[mark]
         match.jobset = item
         if JobState(item, (), gone).is_over:
             match.over.set()
-
-    def on_synced(self, kind: str) -> None:
-        self._has_looked = True
-        self.wake.set()
-
-    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
-        if fatal:
-            self._error = error
-            self.wake.set()
 
 
 async def _end_of(cluster: Cluster, match: _Match) -> Ended:
@@ -143,7 +124,7 @@ async def _end_of(cluster: Cluster, match: _Match) -> Ended:
         tries_left -= match.over.is_set()
         try:
             async with aclosing(
-                monitor_job(cluster, JobRef.of(match.jobset), JobMonitorOptions(gives_up=False))
+                JobMonitor(cluster, JobRef.of(match.jobset), JobMonitorOptions(gives_up=False)).events()
             ) as events:
                 [outcome] = [event async for event in events if isinstance(event, Outcome)]
         except ClusterError as error:  # One job that cannot be read must not hold back the others.

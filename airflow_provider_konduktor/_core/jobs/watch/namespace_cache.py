@@ -1,17 +1,14 @@
 """All the jobs of a namespace, kept up to date so that only the first look costs a request."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.cache import JOBSETS, PODS, WARNINGS, WORKLOADS
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
-from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.monitor.watch_set import Watch, WatchSet
 
 EVENTS = WatchSpec("Event", WARNINGS.keys)
 ByKey = Mapping[str, list[Object]]
@@ -22,7 +19,7 @@ class Snapshot:
     """Any thread may read it. `workloads` and `events` are None where they are not, or cannot be, watched.
 
     Attributes:
-        trouble: Why it may be out of date.
+        outage: Why it may be out of date.
     """
 
     jobsets: ByKey
@@ -30,93 +27,41 @@ class Snapshot:
     warnings: ByKey
     workloads: ByKey | None
     events: ByKey | None
-    lines: QueuePositions
-    trouble: str | None
+    queue_positions: QueuePositions
+    outage: str | None
 
     def state(self, name: str) -> JobState:
         jobset = self.jobsets[name][-1]
         pods = [(pod, False) for pod in self.pods.get(name, ())]
         workloads = None if self.workloads is None else self.workloads.get(jobset["metadata"]["uid"], ())
-        return JobState(jobset, pods, False, workloads, self.warnings.get(name, ()), self.lines)
+        return JobState(jobset, pods, False, workloads, self.warnings.get(name, ()), self.queue_positions)
 
 
-class NamespaceCache:
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
-        self._cluster = cluster
-        self._namespace = namespace
-        self._feeds: dict[WatchSpec, _Feed] = {}
-
-    def close(self) -> None:
-        for feed in self._feeds.values():
-            feed.close()
+class NamespaceCache(WatchSet):
+    """Keeps the shared informers of one namespace running, and reads their stores."""
 
     async def snapshot(self, with_events: bool = False) -> Snapshot:
-        """Raises the error that keeps it from the JobSets or their pods. The next call tries again."""
-        subjects = (JOBSETS, PODS, WARNINGS, WORKLOADS, *([EVENTS] if with_events else ()))
-        feeds = [self._feed(subject) for subject in subjects]
-        for feed in feeds:
-            await feed.answered.wait()
-        for feed in feeds[:2]:
-            if feed.error and (feed.has_ended or not feed.has_listed):
-                raise feed.error
-        found = {subject: feed.by_key() for subject, feed in zip(subjects, feeds, strict=True)}
-        queued = [each for listed in (found[WORKLOADS] or {}).values() for each in listed]
+        """Return the namespace's jobs. Raise if they cannot be read, and try again at the next call."""
+        specs = (JOBSETS, PODS, WARNINGS, WORKLOADS, *([EVENTS] if with_events else ()))
+        watches = {spec: self._running_watch(spec) for spec in specs}
+        await self.wait_for_answers()
+        found = {
+            spec: self.cluster.watch(spec, self.namespace).by_key()
+            for spec, watch in watches.items()
+            if watch.has_listed and not watch.is_fatal
+        }
+        queued = [each for listed in found.get(WORKLOADS, {}).values() for each in listed]
         return Snapshot(
-            found[JOBSETS] or {},
-            found[PODS] or {},
-            found[WARNINGS] or {},
-            found[WORKLOADS],
+            found.get(JOBSETS, {}),
+            found.get(PODS, {}),
+            found.get(WARNINGS, {}),
+            found.get(WORKLOADS),
             found.get(EVENTS),
             QueuePositions(queued),
-            next((str(feed.error) for feed in feeds[:2] if feed.error), None),
+            self.outage,
         )
 
-    def _feed(self, subject: WatchSpec) -> "_Feed":
-        if subject not in self._feeds:
-            self._feeds[subject] = _Feed(self._cluster, subject, self._namespace)
-        self._feeds[subject].keep_going()
-        return self._feeds[subject]
-
-
-class _Feed:
-    """Keeps one shared watch running, and reads what that holds."""
-
-    def __init__(self, cluster: Cluster, subject: WatchSpec, namespace: str) -> None:
-        self.answered = asyncio.Event()
-        self.error: Exception | None = None
-        self.has_listed = False
-        self.has_ended = True
-        self._subject = subject
-        self._watch = cluster.watch(subject, namespace)
-        self._subscription = ExitStack()
-
-    def keep_going(self) -> None:
-        if self.has_ended:
-            self.close()
-            self.answered.clear()
-            self.has_listed = self.has_ended = False
-            self._subscription.enter_context(self._watch.subscribe("", self))
-
-    def close(self) -> None:
-        self._subscription.close()
-
-    def by_key(self) -> ByKey | None:
-        return self._watch.digest(self._grouped) if self.has_listed and not self.has_ended else None
-
-    def _grouped(self, items: Collection[Object]) -> ByKey:
-        grouped = defaultdict(list)
-        for item in items:
-            for key in self._subject.keys(item):
-                grouped[key].append(item)
-        return dict(grouped)
-
-    def seen(self, kind: str, item: Object, gone: bool) -> None:
-        """The watch keeps it."""
-
-    def on_synced(self, kind: str) -> None:
-        self.error, self.has_listed = None, True
-        self.answered.set()
-
-    def on_error(self, kind: str, error: Exception, fatal: bool) -> None:
-        self.error, self.has_ended = error, fatal
-        self.answered.set()
+    def _running_watch(self, spec: WatchSpec) -> Watch:
+        if (watch := self.watches.get((spec, ""))) and watch.is_fatal:
+            self.watches.pop((spec, "")).subscription.close()
+        return self.add(spec, "", optional=spec not in (JOBSETS, PODS))

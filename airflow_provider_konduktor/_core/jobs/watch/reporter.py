@@ -1,123 +1,101 @@
-"""Turn each look at a job into sentences, each said once for as long as it holds."""
+"""Turn a job's state into sentences for the task's log."""
 
 import math
 from collections.abc import Mapping
 
-from airflow_provider_konduktor._core.jobs.status.failure import diagnose, duration, failed_ranks
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose, failed_ranks
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.state import RUNNING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, next_change, obstacles
-from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.monitor.events import Event, Note, Progress
+from airflow_provider_konduktor._core.monitor.events import Progress
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
-from airflow_provider_konduktor._core.monitor.reminder import Reminder
+from airflow_provider_konduktor._core.monitor.reporter import Reporter
+from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
-EXPLAINS = {
+# What the log cannot say when an optional watch is forbidden.
+LOST_DETAIL = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
     "Event": "every cause of a wait",
 }
 
 
-class JobReporter:
-    def __init__(self, view: JobCache, told: Progress) -> None:
-        self.attempt = told.attempt
-        self.wake_at = math.inf
-        self._view = view
-        self._told = told
-        self._said = told.said
-        self._troubled = False
-        self._reminder = Reminder(timings.first_wait_reminder)
+class JobReporter(Reporter):
+    """Reports a job's wait reasons, its start and its restarts."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(progress, timings.first_wait_reminder)
         self._first_seen = FirstSeen()
-        self._news: list[Event] = []
 
-    def take(self) -> list[Event]:
-        news, self._news = self._news, []
-        if (progress := Progress(self._view.ref.uid, self.attempt, self._said)) != self._told:
-            news.append(progress)
-            self._told = progress
-        return news
-
-    def say(self, text: str, is_reminder: bool = False) -> None:
-        self._news.append(Note(text, is_reminder))
-
-    def tell_of_contact(self) -> None:
-        if self._troubled != bool(trouble := self._view.trouble):
-            self._troubled = bool(trouble)
-            lost = f"Out of touch with the cluster, and trying again. {trouble}"
-            self.say(lost if trouble else "In touch with the cluster again.")
-
-    def tell_of_absence(self) -> None:
-        ref = self._view.ref
-        self._state_facts({"missing": f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."})
-
-    def lacks_a_cause(self, state: JobState) -> bool:
-        """An attempt has failed that is yet to be told of, and no pod shows why."""
-        # A pod of a later attempt shows that the watch has caught up, but at the end it may be from a list.
-        heard = 0 if state.is_over else max((rank.attempt for rank in state.all_ranks), default=0)
-        failed = [each for each in self._untold(state) if each >= heard]
-        failed += [state.restarts] if state.phase == FAILED else []
+    def has_unexplained_failure(self, state: JobState) -> bool:
+        """Return whether an attempt has failed that is not reported yet, and no pod shows why."""
+        # A pod of a later attempt proves that the pod watch has caught up, unless the pod came from a list.
+        caught_up_to = 0 if state.is_over else max((rank.attempt for rank in state.all_ranks), default=0)
+        failed = [attempt for attempt in self._unreported_attempts(state) if attempt >= caught_up_to]
+        if state.phase == FAILED:
+            failed.append(state.restarts)
         return not all(failed_ranks(state, each) or state.ended_by_suspension(each) for each in failed)
 
-    def _untold(self, state: JobState) -> range:
-        return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
-
-    def tell_of_restarts(self, state: JobState, last_lines: Mapping[str, list[str]]) -> None:
+    def report_restarts(self, state: JobState, last_lines: Mapping[str, list[str]]) -> None:
         if self.attempt is None and state.restarts:
-            self.say(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
-        for attempt in self._untold(state):
+            self.note(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
+        for attempt in self._unreported_attempts(state):
             if state.ended_by_suspension(attempt):
-                self.say("Kubernetes counts this suspension as a restart. It does not use up max_restarts.")
+                self.note("Kubernetes counts this suspension as a restart. It does not use up max_restarts.")
                 continue
             failure = diagnose(state, attempt, last_lines)
-            self.say(str(JobFailed(failure.summary, last_lines=failure.last_lines)))
-            self.say(f"All ranks start again, as attempt {attempt + 2}.")
+            self.note(str(JobFailed(failure.summary, last_lines=failure.last_lines)))
+            self.note(f"All ranks start again, as attempt {attempt + 2}.")
         self.attempt = max(self.attempt or 0, state.restarts)
 
-    def tell_of_state(self, state: JobState, now: float) -> None:
-        facts = self._blind_spots(state)
+    def report_state(self, state: JobState, now: float, unreadable: Mapping[str, Exception]) -> float:
+        """Report what is new, and return the time at which there may be more to say with no change."""
+        facts = _unreadable_facts(state, unreadable)
         if state.workload and state.workload.is_admitted:
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
         if state.phase == RUNNING:
-            facts |= _running(state)
-        self._state_facts(facts | obstacles(state, now))
-        seen_since = self._first_seen.since("waiting", state.phase != RUNNING, now)
-        since = seen_since and (state.waiting_since or seen_since)
-        if self._reminder.is_due(since, now) and since:
-            told = f"Still waiting after {duration(now - since)}. {self._standing(state, now)}"
-            self.say(told.strip(), is_reminder=True)
-            self._reminder.postpone(now)
-        self.wake_at = min(self._reminder.at, next_change(state, now) or math.inf)
+            facts |= _running_facts(state)
+        reasons = wait_reasons(state)
+        self.report_facts(facts | messages_by_key(each for each in reasons if each.starts_at <= now))
+        seen_waiting = self._first_seen.since("waiting", state.phase != RUNNING, now)
+        self.remind(
+            seen_waiting and (state.waiting_since or seen_waiting), now, lambda: _reminder(state, now)
+        )
+        next_reason_at = min((each.starts_at for each in reasons if each.starts_at > now), default=math.inf)
+        return min(self.reminder.at, next_reason_at)
 
-    def _state_facts(self, facts: dict[str, str]) -> None:
-        self._news += [Note(text) for key, text in facts.items() if key not in self._said]
-        self._said = tuple(facts)
-
-    def _standing(self, state: JobState, now: float) -> str:
-        workload = state.workload
-        if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
-            count = state.lines.ahead_of(workload)
-            ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
-            return f"{ahead} ahead of it in the queue {workload.queue}."
-        return describe_wait(state, now)
-
-    def _blind_spots(self, state: JobState) -> dict[str, str]:
-        facts = {}
-        for kind, error in self._view.unreadable.items():
-            status = error.status if isinstance(error, ApiError) else None
-            if status == 403:
-                facts[kind] = f"{kind}s cannot be read, so this log cannot tell {EXPLAINS[kind]}. {error}"
-            elif status == 404 and kind == "Workload" and state.queue:
-                facts[kind] = f"The cluster has no Kueue, so the queue {state.queue} has no effect."
-        return facts
+    def _unreported_attempts(self, state: JobState) -> range:
+        return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
 
 
-def _running(state: JobState) -> dict[str, str]:
-    key, size, due = f"running {state.restarts}", state.size, state.expected_size
-    if due < size:
-        return {f"{key} {due}": f"{due} of its {size} ranks have started. The others depend on those."}
+def _reminder(state: JobState, now: float) -> str:
+    workload = state.workload
+    if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
+        count = state.queue_positions.ahead_of(workload)
+        ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
+        return f"{ahead} ahead of it in the queue {workload.queue}."
+    return describe_wait(state, now)
+
+
+def _unreadable_facts(state: JobState, unreadable: Mapping[str, Exception]) -> dict[str, str]:
+    facts = {}
+    for kind, error in unreadable.items():
+        status = error.status if isinstance(error, ApiError) else None
+        if status == 403:
+            facts[kind] = f"{kind}s cannot be read, so this log cannot tell {LOST_DETAIL[kind]}. {error}"
+        elif status == 404 and kind == "Workload" and state.queue:
+            facts[kind] = f"The cluster has no Kueue, so the queue {state.queue} has no effect."
+    return facts
+
+
+def _running_facts(state: JobState) -> dict[str, str]:
+    key, size, started = f"running {state.restarts}", state.size, state.expected_size
+    if started < size:
+        return {
+            f"{key} {started}": f"{started} of its {size} ranks have started. The others depend on those."
+        }
     if state.has_stages:
         return {key: f"All {size} ranks have started."}
     return {key: "Its one rank is running." if size == 1 else f"All {size} ranks are running."}

@@ -3,11 +3,12 @@
 import asyncio
 import math
 
-from airflow_provider_konduktor._core.jobs.status.failure import duration
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, parse_time
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import RUNNING, JobState
 from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pod_logs import last_stamp
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.monitor.reminder import Reminder

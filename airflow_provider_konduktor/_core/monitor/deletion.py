@@ -1,0 +1,44 @@
+"""Wait until the pods of a job or a server that was deleted or suspended have stopped."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from airflow_provider_konduktor._core.kube.objects import is_terminating
+from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
+from airflow_provider_konduktor._core.pods.wait_reasons import describe_stuck
+from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor.exceptions import ClusterError
+
+
+class PodCache(WatchSet):
+    """A set of watches that keeps the pods of the object that `kind` and `name` identify."""
+
+    kind: str
+    name: str
+
+    @property
+    def pods(self) -> list[Object]:
+        """Return the pods that still exist."""
+        raise NotImplementedError
+
+
+Cache = TypeVar("Cache", bound=PodCache)
+
+
+async def wait_for_pods(
+    cache: Cache, specs: Iterable[Object], verb: str, done: Callable[[Cache], bool]
+) -> None:
+    """Wait until `done`, for no longer than the grace period of these pod specs and a margin."""
+    grace = max((spec.get("terminationGracePeriodSeconds", 30) for spec in specs), default=0)
+    timeout = grace + timings.pod_deletion_margin
+    try:
+        async with asyncio.timeout(timeout):
+            with cache:
+                await cache.wait_until(lambda: cache.is_synced and done(cache))
+    except TimeoutError:
+        stuck = [describe_stuck(pod) for pod in cache.pods if is_terminating(pod)]
+        hint = f"`kubectl describe {cache.kind.lower()} {cache.name}` may say why."
+        cause = cache.outage or " ".join(stuck[:5]) or hint
+        raise ClusterError(f"{cache.name} was {verb} {timeout} s ago and has not stopped. {cause}") from None
