@@ -1,6 +1,6 @@
 """Train and serve models on Kubernetes from Apache Airflow.
 
-Airflow imports this package whenever it looks for providers, so each name loads on first use.
+Airflow imports this package whenever it looks for providers, so each public name is imported on first use.
 """
 
 from importlib import import_module

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from airflow.sdk import BaseOperatorLink
-from airflow.sdk.bases.xcom import BaseXCom
-from airflow.sdk.configuration import conf
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
+from airflow.sdk import BaseOperatorLink, BaseXCom, conf
 
 TAB_ROUTE = "konduktor-job"
 KONDUKTOR_KEY, GRAFANA_KEY = "_link_konduktor", "_link_konduktor_grafana"
@@ -54,8 +49,8 @@ def _ids(ti: Any) -> dict[str, Any]:
 class _Link(BaseOperatorLink):
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         """Airflow asks as each worker exits. After a deferral, only the XCom still knows."""
-        if operator._links:
-            return str(operator._links[self.xcom_key])
+        if operator.link_urls:
+            return str(operator.link_urls[self.xcom_key])
         return str(BaseXCom.get_one(key=self.xcom_key, **_ids(ti_key)) or "")
 
 
@@ -69,27 +64,18 @@ class GrafanaLink(_Link):
     xcom_key = GRAFANA_KEY
 
 
-class Linked:
-    """For an operator that follows something in a cluster."""
-
-    operator_extra_links: Any = (KonduktorLink(), GrafanaLink())
-    konduktor_conn_id: str | None
-    _links: dict[str, str] | None = None
-
-    def _link_to(self, context: Context, kind: str, name: str, namespace: str, grafana: str | None) -> None:
-        """At once, since Airflow would show the links only when the worker has exited."""
-        ti, target = context["ti"], LinkTarget(kind, name, namespace, self.konduktor_conn_id or "")
-        page = base_path() + task_path(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        links = {
-            KONDUKTOR_KEY: f"{page}/plugin/{TAB_ROUTE}?{urlencode(asdict(target))}",
-            GRAFANA_KEY: (grafana or "")
-            .replace("{name}", quote(name))
-            .replace("{namespace}", quote(namespace)),
-        }
-        if links == self._links:
-            return
-        for key in filter(links.get, links):
-            # Past any XCom backend, as Airflow stores a link. It does so again as the worker exits.
+def publish_links(ti: Any, target: LinkTarget, grafana_url: str | None) -> dict[str, str]:
+    """Store the task's links, and return them by key. Airflow would store them only as the worker exits."""
+    page = base_path() + task_path(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+    grafana = (
+        (grafana_url or "")
+        .replace("{name}", quote(target.name))
+        .replace("{namespace}", quote(target.namespace))
+    )
+    links = {KONDUKTOR_KEY: f"{page}/plugin/{TAB_ROUTE}?{urlencode(asdict(target))}", GRAFANA_KEY: grafana}
+    for key, url in links.items():
+        if url:
+            # BaseXCom bypasses a custom XCom backend, as Airflow does for a link.
             with suppress(Exception):
-                BaseXCom.set(key, links[key], **_ids(ti))
-        self._links = links
+                BaseXCom.set(key, url, **_ids(ti))
+    return links

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import TaskGroup, chain, literal
-from airflow.sdk.definitions._internal.templater import LiteralValue
 
+from airflow_provider_konduktor._airflow.templating import LiteralValue
 from airflow_provider_konduktor._core.spec.documents import steps_of
 from airflow_provider_konduktor._core.spec.source import is_yaml_text, read_text
 from airflow_provider_konduktor._core.spec.templates import count_tags

@@ -3,8 +3,8 @@
 import json
 import uuid
 from types import SimpleNamespace
+from unittest.mock import patch
 
-from airflow_provider_konduktor._runtime.triggerer.saved_position import XCOM_KEY
 from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 from benchmarks.sweeps import Trigger
 from tests.support.airflow_server import Airflow
@@ -30,11 +30,13 @@ def defer(airflow: Airflow, kube: Kube, triggers: list[Trigger]) -> None:
     """As the map indexes of one task, whose DAG is paused. The triggerer finds them all at once."""
     run, statements, values = airflow.start("rows", kube), [], []
     for index, (path, arguments) in enumerate(triggers):
-        ti = SimpleNamespace(id=uuid.uuid4())
+        ti = SimpleNamespace(id=uuid.uuid4(), dag_id="", run_id="", task_id="", map_index=index)
         statements.append(DEFER)
         values += [path, json.dumps(arguments), str(ti.id), index, run.run_id]
         if arguments.get("owns_job"):
-            statements.append(OPEN_WAIT)
-            opened = JobSetTrigger(**arguments)._bookmark(ti).opening()
-            values += [index, XCOM_KEY, json.dumps(opened), run.run_id]
+            with patch("airflow.sdk.BaseXCom.set") as set_xcom:
+                JobSetTrigger(**arguments).begin_wait(ti, None)
+            for xcom in (call.kwargs for call in set_xcom.call_args_list):
+                statements.append(OPEN_WAIT)
+                values += [index, xcom["key"], json.dumps(xcom["value"]), run.run_id]
     airflow.database(";".join(statements), *values)

@@ -87,12 +87,14 @@ async def _wait(folder: Path) -> None:
 
 
 def _look_of(trigger: Any) -> Callable[[], bool]:
-    """Whether it has looked at its job."""
-    if not hasattr(trigger, "_bookmark"):
+    """Return a function that says whether the trigger has seen its job."""
+    if not hasattr(trigger, "begin_wait"):
         return lambda: trigger.hook._cached_kube_client is not None
-    saved = trigger._bookmark(None)
-    trigger._bookmark = lambda ti: saved
-    return lambda: saved.position.progress.attempt is not None
+    run, positions = trigger._new_run(), []
+    new_monitor = run._monitor
+    run._monitor = lambda *arguments: positions.append(arguments[-1]) or new_monitor(*arguments)
+    trigger._new_run = lambda: run
+    return lambda: bool(positions) and positions[0].progress.attempt is not None
 
 
 if __name__ == "__main__":

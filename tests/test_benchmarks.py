@@ -30,12 +30,14 @@ with DAG("train"):
     before = set(sys.modules)
     from {module} import {name}
     {name}(task_id="train", {arguments})
-print(*set(sys.modules) - before)
+print(*(name + "." * hasattr(sys.modules[name], "__path__") for name in set(sys.modules) - before))
 """
     output = subprocess.check_output([sys.executable, "-c", script.format(**parsing.OURS)], text=True)
     loaded = output.splitlines()[-1].split()
     assert {name.partition(".")[0] for name in loaded} == {"airflow_provider_konduktor"}
-    assert len(loaded) <= 8
+    packages = [name for name in loaded if name.endswith(".")]
+    assert len(packages) <= 4
+    assert len(loaded) - len(packages) <= 6
 
 
 @pytest.mark.parametrize(

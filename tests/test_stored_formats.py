@@ -21,7 +21,10 @@ from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
 from airflow_provider_konduktor._core.plan.server import rollout_id
 from airflow_provider_konduktor._core.serving.dependents import read_rollback_data
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
-from airflow_provider_konduktor._runtime.triggerer.finished_stream import AssetReportedJobs
+from airflow_provider_konduktor._runtime.triggerer.finished_stream import (
+    AssetReportedJobs,
+    FinishedJobsOptions,
+)
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
@@ -187,9 +190,9 @@ def test_a_watcher_finds_its_marks():
     )
     store = {"konduktor.finished.4bc54c58d534": {"told": ["0123456789ab"], "later": 1}}
     trigger.asset_state_store = Mock(_by_name={"asset": store})
-    assert asyncio.run(AssetReportedJobs(trigger).load()) == {
-        mark_of({"metadata": {"uid": "ffff-0123456789ab"}})
-    }
+    assert asyncio.run(
+        AssetReportedJobs(FinishedJobsOptions(**trigger.serialize()[1]), trigger.asset_state_stores()).load()
+    ) == {mark_of({"metadata": {"uid": "ffff-0123456789ab"}})}
 
 
 def test_a_failure_of_a_kind_that_a_later_release_adds_is_a_job_failure():

@@ -11,10 +11,7 @@ import logging
 from collections import defaultdict
 from typing import Any
 
-from airflow.sdk.execution_time.comms import GetTaskStates
-
 from airflow_provider_konduktor._airflow import task_state
-from airflow_provider_konduktor._airflow.supervisor import ask
 from airflow_provider_konduktor._core.timings import timings
 
 # Their ids go in a URL.
@@ -65,12 +62,12 @@ def _batches() -> list[tuple[str, list[Waiter]]]:
 
 async def _ask_about(dag_id: str, waiters: list[Waiter]) -> None:
     runs, tasks = {ti.run_id for _, ti in waiters}, {ti.task_id for _, ti in waiters}
-    answer = await ask(GetTaskStates(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks)))
+    states = await task_state.read_states_in_trigger(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks))
     for future, ti in waiters:
         key = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}_{ti.map_index}"
         # Airflow gives train[0] and a task named train_0 one key, so only a question about one task is sure.
         is_shared = key in tasks if key != ti.task_id else key.rpartition("_")[0] in tasks
-        if is_shared or answer.task_states.get(ti.run_id, {}).get(key, task_state.MISSING) is None:
-            question = task_state.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-            if task_state.state_in(await ask(question)) is None and not future.done():
+        if is_shared or states.get(ti.run_id, {}).get(key, task_state.MISSING) is None:
+            state = await task_state.read_state_in_trigger(ti)
+            if state is None and not future.done():
                 future.set_result(None)

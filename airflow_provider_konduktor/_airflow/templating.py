@@ -1,95 +1,88 @@
-"""Render an operator's arguments. Airflow would let a value become YAML, or render it twice."""
+"""Take over the rendering of some of an operator's template fields.
 
-import os
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+Airflow renders a field as text, so a value with a line break in it could add keys to a task file, and it
+renders a value that came from an XCom as a template. The public `render_template_fields` is bypassed by
+mapped tasks, so `CustomRendering` overrides the private method that both kinds of task call.
+"""
 
-from airflow.sdk import XComArg
+from collections.abc import Collection, Iterable
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.definitions._internal.expandinput import ListOfDictsExpandInput
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions._internal.templater import LiteralValue
+from jinja2 import Environment
 
-from airflow_provider_konduktor._core.shell.values import Value
-from airflow_provider_konduktor._core.spec.source import is_yaml_text
-from airflow_provider_konduktor._core.spec.templates import Templates, is_lone_expression
-from airflow_provider_konduktor._core.spec.text import XComText
-from airflow_provider_konduktor._core.spec.tree import Node
-from airflow_provider_konduktor.exceptions import SpecError
+# LiteralValue is what `literal()` returns, and ResolveMixin is the base of XComArg and of a DAG's params.
+__all__ = ["CustomRendering", "LiteralValue", "ResolveMixin", "redact"]
 
 
-class Renderer:
-    """Renders text that the DAG's author wrote. What arrives by XCom or from `literal()` is final."""
+class CustomRendering(BaseOperator):
+    """An operator that renders its `custom_fields` itself, and leaves its other template fields to Airflow.
 
-    def __init__(
-        self, templates: Templates, context: Any, resolve: Callable[[Any], Any] | None = None
+    Attributes:
+        rendering_error: Is kept and not raised. It matters only when a job is created, and a job that is
+            running must still be followed to its end.
+        keeps_all_rendering_errors: Whether an error in a field that Airflow renders is kept too.
+    """
+
+    custom_fields: ClassVar[tuple[str, ...]]
+    keeps_all_rendering_errors: ClassVar[bool] = False
+    rendering_error: Exception | None = None
+
+    def _render_custom_fields(self, context: Context, from_xcom: Collection[str]) -> None:
+        """Render the fields in place. Those named in `from_xcom` are data, and must not be rendered."""
+        raise NotImplementedError
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Context,
+        jinja_env: Environment,
+        seen_oids: set[int],
     ) -> None:
-        self._templates = templates
-        self._resolve = resolve or (lambda reference: reference.resolve(context))
+        if parent is self:
+            template_fields = [name for name in template_fields if name not in self.custom_fields]
+            # Airflow does not render an object whose id is in this set.
+            seen_oids |= {id(value) for value in self._function_kwargs_from_xcom(context)}
+            from_xcom = [name for name in self.custom_fields if self._is_from_xcom(name, context, seen_oids)]
+            try:
+                self._render_custom_fields(context, from_xcom)
+            except Exception as error:
+                self.rendering_error = error
+        try:
+            super()._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
+        except Exception as error:
+            if not self.keeps_all_rendering_errors:
+                raise
+            self.rendering_error = error
 
-    def spec(self, spec: Any, from_xcom: bool = False) -> Any:
-        """YAML text waits until it is read, as a file does. Text that must stay as it is becomes literal."""
-        if isinstance(spec, LiteralValue) or (is_yaml_text(spec) and not from_xcom):
-            return spec
-        written, spec = spec, spec if from_xcom else self.argument(spec, "spec")
-        is_path = isinstance(written, os.PathLike) or (
-            isinstance(written, str) and not is_lone_expression(written)
-        )
-        if is_path and is_yaml_text(spec) and not from_xcom:
-            raise SpecError(
-                f"spec is the path {written}, and a value that was put into it holds a line break."
-            )
-        return LiteralValue(spec) if is_yaml_text(spec) else spec
+    def _mapped_task(self, context: Context) -> Any:
+        """Return the DAG's own task object, of which a running mapped task is only a copy."""
+        return context["dag"].task_dict.get(self.task_id) if "dag" in context else None
 
-    def argument(self, value: Any, name: str) -> Any:
-        if isinstance(value, str):
-            return self._templates.argument(value, name)
-        Node.of(value, name)  # Refuses one that is too deep or too large.
-        return self._value(value, name)
+    def _is_from_xcom(self, name: str, context: Context, resolved_ids: Collection[int]) -> bool:
+        """Return whether a field came from an XCom. Airflow marks that only for `expand`."""
+        value, mapped = getattr(self, name), self._mapped_task(context)
+        source = getattr(mapped, "expand_input", None)
+        if not isinstance(source, ListOfDictsExpandInput):
+            return id(value) in resolved_ids
+        from_partial = value is mapped.partial_kwargs.get(name) or isinstance(value, ResolveMixin)
+        return _expands_xcom_kwargs(source, context) and not from_partial
 
-    def _value(self, value: Any, where: str) -> Any:
-        if isinstance(value, LiteralValue):
-            return value.value
-        if isinstance(value, ResolveMixin):
-            if (resolved := self._resolve(value)) is None:
-                raise SpecError(f"{where} is None: {value} gave no value.")
-            return XComText.of([Value(resolved)]) if isinstance(resolved, str) else resolved
-        if isinstance(value, str | os.PathLike):
-            return self._templates.string(os.fspath(value), where)
-        if isinstance(value, Mapping):
-            return {key: self._value(item, f"{where}.{key}") for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._value(item, where) for item in value]
-        return value
-
-
-def unwrap_spec(spec: Any) -> tuple[Any, bool]:
-    """The spec, and whether Jinja is on for its text or its file."""
-    return (spec.value, False) if isinstance(spec, LiteralValue) else (spec, True)
+    def _function_kwargs_from_xcom(self, context: Context) -> list[Any]:
+        """Return the values that expand_kwargs gave a decorated function from an XCom."""
+        mapped = self._mapped_task(context)
+        if not _expands_xcom_kwargs(getattr(mapped, "op_kwargs_expand_input", None), context):
+            return []
+        shared, given = mapped.partial_kwargs["op_kwargs"], getattr(self, "op_kwargs", {})
+        return [value for key, value in given.items() if key not in shared or value is not shared[key]]
 
 
-def mapped_from_xcom(operator: Any, context: Any, name: str, resolved_ids: Collection[int]) -> bool:
-    """Whether a mapped task's argument came from an XCom. Airflow says so for expand, not expand_kwargs."""
-    value = getattr(operator, name)
-    mapped: Any = context["dag"].task_dict.get(operator.task_id) if "dag" in context else None
-    source = getattr(mapped, "expand_input", None)
-    if not isinstance(source, ListOfDictsExpandInput):
-        return id(value) in resolved_ids
-    from_partial = value is mapped.partial_kwargs.get(name) or isinstance(value, ResolveMixin)
-    return _takes_xcom_kwargs(source, context) and not from_partial
-
-
-def kwargs_from_xcom(operator: Any, context: Any) -> list[Any]:
-    """The values that expand_kwargs gave a decorated function from an XCom. Airflow would render them."""
-    mapped: Any = context["dag"].task_dict.get(operator.task_id) if "dag" in context else None
-    if not _takes_xcom_kwargs(getattr(mapped, "op_kwargs_expand_input", None), context):
-        return []
-    shared = mapped.partial_kwargs["op_kwargs"]
-    return [
-        value for key, value in operator.op_kwargs.items() if key not in shared or value is not shared[key]
-    ]
-
-
-def _takes_xcom_kwargs(source: Any, context: Any) -> bool:
+def _expands_xcom_kwargs(source: Any, context: Any) -> bool:
     if not isinstance(source, ListOfDictsExpandInput):
         return False
     return isinstance(source.value, XComArg) or isinstance(source.value[context["ti"].map_index], XComArg)

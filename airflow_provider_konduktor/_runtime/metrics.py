@@ -3,8 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk.observability import stats
-
+from airflow_provider_konduktor._airflow.task_context import stats
 from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary
 
 STOPPED = "Stopped"

@@ -1,25 +1,21 @@
 """What a task shows of a job or a rollout: its log, XComs and asset events, alike if it defers."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from airflow.sdk import Asset, Context
-from airflow.sdk.definitions.asset import AssetRef
+from airflow.sdk import Context
 
+from airflow_provider_konduktor._airflow.task_context import asset_outlets
 from airflow_provider_konduktor._core.checks.check import FAILED, OK, WARNING, Check
 from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure, Outcome
-from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
+from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.monitor.events import Event, LogPosition, Note, Output
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome
 from airflow_provider_konduktor.exceptions import ClusterError
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 # Airflow's UI folds a log at these, but only at the start of a line.
 GROUP_MARKERS = ("::group::", "::endgroup::")
@@ -34,6 +30,17 @@ def log_event(log: Logger, event: Event) -> None:
     elif isinstance(event, Output):
         for record in _records(event):
             log.info("%s", record)
+
+
+def event_logger(log: Logger, position: LogPosition | None = None) -> Callable[[Event], None]:
+    """Return a callback that logs each event of a monitor, and advances `position` past it."""
+
+    def on_event(event: Event) -> None:
+        log_event(log, event)
+        if position:
+            position.advance(event)
+
+    return on_event
 
 
 def _records(output: Output) -> Iterator[str]:
@@ -86,10 +93,9 @@ def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str,
 
 def update_outlet_events(context: Context, summary: Mapping[str, Any]) -> None:
     """What the DAG's author has put in an event stays."""
-    for outlet in context["task"].outlets:
-        if isinstance(outlet, Asset | AssetRef):
-            event = context["outlet_events"][outlet]
-            event.extra = dict(summary) | event.extra
+    for outlet in asset_outlets(context):
+        event = context["outlet_events"][outlet]
+        event.extra = dict(summary) | event.extra
 
 
 def conclude_rollout(log: Logger, context: Context, ending: RolloutOutcome) -> dict[str, Any]:

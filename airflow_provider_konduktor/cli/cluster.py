@@ -5,12 +5,12 @@ from dataclasses import asdict, astuple
 
 from airflow_provider_konduktor._core.checks import check as checks
 from airflow_provider_konduktor.cli.console import table
-from airflow_provider_konduktor.cli.runner import DONE, FAILED, Call
+from airflow_provider_konduktor.cli.runner import DONE, FAILED, Call, CommandHook
 from airflow_provider_konduktor.exceptions import ClusterError
 
 
 def check(call: Call) -> int:
-    hook = call.offline_hook
+    hook = CommandHook(call.connector, call.console)
     with suppress(ClusterError):  # The first check reports it.
         call.name_the_cluster()
     found = hook.check(namespace=call.args.namespace)

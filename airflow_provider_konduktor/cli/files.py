@@ -29,7 +29,7 @@ def render(call: Call) -> int:
 
 
 def validate(call: Call) -> int:
-    call.offline_hook._settings.layers()  # A fault in the configuration is no file's.
+    call.connector.settings.layers()  # A fault in the configuration is no file's.
     verdicts, lines = [], []
     for file in call.args.files:
         errors, warnings = [], []
@@ -46,7 +46,7 @@ def validate(call: Call) -> int:
 
 def _drafts(call: Call, name: str) -> list[RenderedObjects]:
     """One, or one for each step of a pipeline."""
-    file, settings = read_file(name, Path.cwd(), "the task file"), call.offline_hook._settings
+    file, settings = read_file(name, Path.cwd(), "the task file"), call.connector.settings
     arguments, drafts = task_arguments(call.args, for_real=False), []
     for step in [file] if WITH_COMPANIONS.search(file.text) else (each for _, each in steps_of(file)):
         try:

@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from importlib import import_module
+from typing import Any
 
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_konduktor import exceptions
+from airflow_provider_konduktor._airflow import command_line
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
-from airflow_provider_konduktor._runtime.connection.session import Session
-from airflow_provider_konduktor._runtime.connection.settings import Settings
+from airflow_provider_konduktor._runtime.connection.session import Connector, Session
+from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
 from airflow_provider_konduktor.cli.console import Console
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
 from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
@@ -53,6 +55,19 @@ def worded(error: KonduktorError) -> str:
     return text
 
 
+class CommandHook(KonduktorHook):
+    """The hook, with the command's own connector, and with the console as its log."""
+
+    def __init__(self, connector: Connector, console: Console) -> None:
+        super().__init__()
+        self.connector = self._connector = connector
+        self._console = console
+
+    @property
+    def log(self) -> Any:
+        return self._console
+
+
 class Call:
     """One run of a command."""
 
@@ -61,32 +76,30 @@ class Call:
         self.console = console
 
     @cached_property
-    def offline_hook(self) -> KonduktorHook:
-        """It has not touched the cluster."""
-        args, by_hand = self.args, self.args.kubeconfig or self.args.context
-        if args.conn_id is not None and by_hand:
+    def _conn_id(self) -> str | None:
+        args = self.args
+        if args.conn_id is not None and (args.kubeconfig or args.context):
             raise SpecError("Give --conn-id, or else --kubeconfig and --context.")
         if "" in (args.conn_id, args.kubeconfig, args.context, args.namespace):
-            # As an unset shell variable gives. The default could be another cluster.
+            # An unset shell variable gives this, and the default could be another cluster.
             raise SpecError("--conn-id, --kubeconfig, --context and --namespace cannot be empty.")
-        hook = KonduktorHook(args.conn_id or (None if by_hand else _default_connection()))
-        if by_hand:
-            hook._settings = Settings(
-                CredentialSource(kube_config_path=args.kubeconfig, context=args.context)
-            )
-        hook._log, hook._patience = self.console, timings.cli_retry_timeout  # type: ignore[assignment]
-        return hook
+        return None if args.kubeconfig or args.context else args.conn_id or _default_connection()
 
-    @property
-    def has_fallen_back(self) -> bool:
-        return not (self.offline_hook.konduktor_conn_id or self.args.kubeconfig or self.args.context)
+    @cached_property
+    def connector(self) -> Connector:
+        """Return a connector for the cluster that the flags choose. It has sent no request yet."""
+        if conn_id := self._conn_id:
+            return Connector(lambda: load_settings(conn_id), timings.cli_retry_timeout)
+        source = CredentialSource(kube_config_path=self.args.kubeconfig, context=self.args.context)
+        return Connector(lambda: Settings(source), timings.cli_retry_timeout)
 
     def name_the_cluster(self) -> None:
-        if not self.has_fallen_back:
+        """Say which cluster is used, if neither a flag nor the default connection has chosen one."""
+        if self._conn_id or self.args.kubeconfig or self.args.context:
             return
         lacking = f"Airflow has no connection {DEFAULT_CONN_ID}, so this uses"
         try:
-            with self.offline_hook._session(None) as (session, _):
+            with self.connector.open() as (session, _):
                 context = session.call(Client.context)
         except ClusterError:
             self.console.info(f"{lacking} the kubeconfig.")
@@ -95,16 +108,16 @@ class Call:
         self.console.info(f"{lacking} {source}.")
 
     @cached_property
-    def hook(self) -> KonduktorHook:
+    def hook(self) -> CommandHook:
         """A cluster that does not answer at all is an error at once."""
         self.name_the_cluster()
-        with self.offline_hook._session(None) as (session, _):
+        with self.connector.open() as (session, _):
             session.call(lambda client: client.request("GET", "/version", retry_timeout=0))
-        return self.offline_hook
+        return CommandHook(self.connector, self.console)
 
     @contextmanager
     def session(self) -> Iterator[tuple[Session, str]]:
-        with self.hook._session(self.args.namespace) as opened:
+        with self.hook.connector.open(self.args.namespace) as opened:
             yield opened
 
     def for_each_name(self, act: Callable[[Session, str, str], str]) -> int:
@@ -128,30 +141,18 @@ def _default_connection() -> str | None:
     try:
         BaseHook.get_connection(DEFAULT_CONN_ID)
     except AirflowNotFoundException:
-        _check_the_database()
+        # The kubeconfig may be that of another cluster, so an outage must not lead to it.
+        if cause := command_line.database_error():
+            raise ClusterError(
+                f"Airflow's database does not answer, so {DEFAULT_CONN_ID} cannot be looked up. "
+                f"To do without it, give --kubeconfig or --context. {cause}"
+            ) from None
         return None
     return DEFAULT_CONN_ID
 
 
-def _check_the_database() -> None:
-    """Airflow reports its outage as a missing connection, and the kubeconfig may be another cluster's."""
-    from airflow import settings
-    from sqlalchemy.exc import SQLAlchemyError
-
-    if settings.engine is None or settings.engine.dialect.name == "sqlite":
-        return
-    try:
-        settings.engine.connect().close()
-    except SQLAlchemyError as error:
-        raise ClusterError(
-            f"Airflow's database does not answer, so {DEFAULT_CONN_ID} cannot be looked up. "
-            f"To do without it, give --kubeconfig or --context. {str(error).splitlines()[0]}"
-        ) from None
-
-
 def run(function: str, args: Namespace) -> None:
-    # Without it, Airflow does not look for a connection or a variable in its database.
-    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    command_line.use_the_database()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     module, _, name = function.partition(".")

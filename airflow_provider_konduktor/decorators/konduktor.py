@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
@@ -11,7 +11,6 @@ from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-    from jinja2 import Environment
 
     from airflow_provider_konduktor._core.spec.function import Call
 
@@ -25,6 +24,7 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
     """
 
     custom_operator_name = "@task.konduktor"
+    keeps_all_rendering_errors = True
     template_fields: Sequence[str] = (
         *KonduktorLaunchOperator.template_fields,
         *DecoratedOperator.template_fields,
@@ -44,31 +44,13 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         self.torchrun = torchrun
         self.multiple_outputs = multiple_outputs
 
-    def _do_render_template_fields(
-        self,
-        parent: Any,
-        template_fields: Iterable[str],
-        context: Context,
-        jinja_env: Environment,
-        seen_oids: set[int],
-    ) -> None:
-        from airflow_provider_konduktor._airflow.templating import kwargs_from_xcom
-
-        if parent is self:
-            seen_oids |= {id(value) for value in kwargs_from_xcom(self, context)}
-        try:
-            super()._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
-        except Exception as error:
-            # It matters only when a job is created.
-            self._rendering_error = error
-
-    def _call(self, context: Mapping[str, Any]) -> Call:
+    def _pack_call(self, context: Mapping[str, Any]) -> Call:
         from airflow_provider_konduktor._core.spec.function import Call
         from airflow_provider_konduktor._runtime.prepare.function_payload import pack
 
         return Call(pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun)
 
-    def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
+    def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:
         from airflow_provider_konduktor._runtime.reporting import update_outlet_events
 
         update_outlet_events(context, summary)

@@ -8,11 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
-
 from airflow_provider_konduktor._core.checks.check import NAMES
-from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, check_seconds
-from airflow_provider_konduktor._runtime.sigterm import WokenBySigterm
+from airflow_provider_konduktor._runtime.arguments import check_seconds
+from airflow_provider_konduktor._runtime.options import copy_options
+from airflow_provider_konduktor.operators.base import ClusterOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -24,19 +23,15 @@ FAULT_NAMES = (
 )
 
 
-class _ClusterOperator(BaseOperator):
-    template_fields: Sequence[str] = ("namespace",)
+class _ReportingOperator(ClusterOperator):
+    """An operator that returns a report, each key of which becomes an XCom."""
 
-    def __init__(
-        self, *, konduktor_conn_id: str | None = DEFAULT_CONN_ID, namespace: str | None = None, **kwargs: Any
-    ) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.multiple_outputs = True
-        self.konduktor_conn_id = konduktor_conn_id
-        self.namespace = namespace
 
 
-class KonduktorCleanupOperator(_ClusterOperator):
+class KonduktorCleanupOperator(_ReportingOperator):
     """Stop this Airflow's jobs whose tasks have ended, and remove objects that a crash left with no owner.
 
     It needs `[konduktor] installation_id`. It returns the names under `stopped` and `removed`.
@@ -55,10 +50,10 @@ class KonduktorCleanupOperator(_ClusterOperator):
     def execute(self, context: Context) -> dict[str, list[str]]:
         from airflow_provider_konduktor._runtime.admin.cleanup import clean_up
 
-        return clean_up(self.konduktor_conn_id, self.namespace, self.changes_nothing, self.log)
+        return clean_up(self._task(context), self.namespace, self.changes_nothing)
 
 
-class KonduktorCheckOperator(_ClusterOperator):
+class KonduktorCheckOperator(_ReportingOperator):
     """Check the server, JobSet and its controller, each permission, the queue, the bucket and the GPUs.
 
     It logs each with its remedy, returns them by name, and raises `ClusterError` if one has failed.
@@ -81,7 +76,7 @@ class KonduktorCheckOperator(_ClusterOperator):
         return conclude_checks(self.log, context, checks, self.require)
 
 
-class _NodeOperator(WokenBySigterm, _ClusterOperator):
+class _NodeOperator(_ReportingOperator):
     template_fields: Sequence[str] = ("namespace", "node_selector")
 
     def __init__(self, *, node_selector: str = "", timeout: float | timedelta = 1200, **kwargs: Any) -> None:
@@ -113,9 +108,9 @@ class GpuLabelOperator(_NodeOperator):
         self.image = image
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor._runtime.admin.nodes import label
+        from airflow_provider_konduktor._runtime.admin.nodes import GpuLabelOptions, label
 
-        return label(self, context)
+        return label(copy_options(GpuLabelOptions, self), self._task(context))
 
 
 class NodeHealthOperator(_NodeOperator):
@@ -182,9 +177,11 @@ class NodeHealthOperator(_NodeOperator):
         self.count = _check_names("count", count, *FAULT_NAMES)
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor._runtime.admin.nodes import check_health
+        from airflow_provider_konduktor._core.nodes.health import Policy
+        from airflow_provider_konduktor._runtime.admin.nodes import NodeHealthOptions, check_health
 
-        return check_health(self, context)
+        options = copy_options(NodeHealthOptions, self, policy=copy_options(Policy, self, act=self.taint))
+        return check_health(options, self._task(context))
 
 
 def _check_switch(name: str, value: bool) -> bool:

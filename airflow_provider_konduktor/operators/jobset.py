@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
-
-from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, Seconds, check_name, check_seconds
+from airflow_provider_konduktor._runtime.arguments import Seconds, check_name, check_seconds
+from airflow_provider_konduktor.operators.base import ClusterOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class _JobSetOperator(BaseOperator):
+class _JobSetOperator(ClusterOperator):
     """Does to one JobSet what the hook's verb of that name does.
 
     Args:
@@ -28,20 +27,10 @@ class _JobSetOperator(BaseOperator):
     template_fields: Sequence[str] = ("name", "uid", "namespace")
     _verb: str
 
-    def __init__(
-        self,
-        *,
-        name: str,
-        uid: str | None = None,
-        konduktor_conn_id: str | None = DEFAULT_CONN_ID,
-        namespace: str | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, name: str, uid: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.name = name
         self.uid = uid
-        self.konduktor_conn_id = konduktor_conn_id
-        self.namespace = namespace
 
     def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.hooks.konduktor import KonduktorHook

@@ -1,7 +1,4 @@
-"""Run a task file as a JobSet.
-
-Airflow parses DAG files all day, so all that a run needs is imported when it runs.
-"""
+"""Run a task file or a JobSet manifest as a job."""
 
 from __future__ import annotations
 
@@ -9,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
-
-from airflow_provider_konduktor._airflow import deferrals
 from airflow_provider_konduktor._runtime.arguments import LogRanks, Seconds, check_log_ranks, check_seconds
-from airflow_provider_konduktor.operators.base import SpecOperator
+from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, SpecOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+    from airflow_provider_konduktor._runtime.worker.job_run import JobRun
 
 
 OnFinishAction = Literal["delete_succeeded", "keep", "delete"]
@@ -48,7 +44,7 @@ class KonduktorLaunchOperator(SpecOperator):
 
     template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace")
     template_fields_renderers = {"envs": "json", "overrides": "json"}  # noqa: RUF012
-    _serves = False
+    serves = False
 
     def __init__(
         self,
@@ -68,46 +64,45 @@ class KonduktorLaunchOperator(SpecOperator):
         self.on_finish_action = on_finish_action
 
     def execute(self, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.worker.job_run import task_job
+        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
         if self.wait_for_completion and not (self.deferrable or self.retries):
-            self.log.warning("With no deferral and no retries, a lost worker loses the job. Turn on either.")
-        with task_job(self, context) as job:
-            ref = job.submit_or_adopt()
+            self.log.warning(f"If this worker is lost, nothing will follow the job. {DEFER_OR_RETRY}")
+        with self._run(context) as run:
+            job = run.submit_or_adopt()
             if not self.wait_for_completion:
-                return self._hand_on(context, asdict(ref))
-            if self.deferrable and not job.outcome:
-                deferrals.record_deferral(context)
-                self.defer(
-                    trigger=job.hand_over(ref),
-                    method_name="execute_complete",
-                    timeout=self._time_left(context),
+                return self.publish_result(context, asdict(job))
+            if self.deferrable and not run.outcome:
+                trigger = JobSetTrigger(
+                    job.name,
+                    job.namespace,
+                    self.konduktor_conn_id,
+                    uid=job.uid,
+                    log_ranks=self.log_ranks,
+                    queue_timeout=run.queue_timeout,
+                    startup_timeout=self.startup_timeout,
+                    owns_job=True,
                 )
-            return self._hand_on(context, job.finish(job.outcome or job.follow(ref)))
+                self._defer_to(trigger, context, self._time_left(context))
+            return self.publish_result(context, run.finish(run.outcome or run.follow(job)))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-        from airflow_provider_konduktor._runtime.worker.job_run import task_job
 
-        with task_job(self, context, resumed=True) as job:
-            return self._hand_on(context, job.finish(Outcome.from_json(event)))
+        with self._run(context, resumed=True) as run:
+            return self.publish_result(context, run.finish(Outcome.from_json(event)))
 
-    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
-        from airflow_provider_konduktor._runtime.worker.job_run import task_job
-
-        if deferrals.another_try_deferred(context):
-            return deferrals.start_new_try(self, context)
-        try:
-            return super().resume_execution(next_method, next_kwargs, context)
-        except (TaskDeferralError, TaskDeferralTimeout) as error:
-            with task_job(self, context, resumed=True) as job:
-                return self._hand_on(context, job.finish(job.outcome_despite(error)))
-        finally:
-            delete_saved_position(context["ti"])
-
-    def _hand_on(self, context: Context, summary: dict[str, Any]) -> Any:
-        """The task's return value."""
+    def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:
+        """Pass the job's summary on to other tasks and DAGs, and return the task's value."""
         from airflow_provider_konduktor._runtime.reporting import publish
 
         return publish(self.log, context, summary)
+
+    def _after_failed_deferral(self, context: Context, error: Exception) -> Any:
+        with self._run(context, resumed=True) as run:
+            return self.publish_result(context, run.finish(run.outcome_despite(error)))
+
+    def _run(self, context: Context, resumed: bool = False) -> JobRun:
+        from airflow_provider_konduktor._runtime.worker.job_run import JobRun, LaunchOptions
+
+        return JobRun(self._options(LaunchOptions), self._task(context), resumed)

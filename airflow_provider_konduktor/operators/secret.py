@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from airflow.sdk import BaseOperator
-
-from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._runtime.options import copy_options
+from airflow_provider_konduktor.operators.base import ClusterOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 SecretKind = Literal["env", "default", "git-ssh"]
 
 
-class KonduktorSecretOperator(BaseOperator):
+class KonduktorSecretOperator(ClusterOperator):
     """Write keys of a Secret, which a task file then names under `secrets`. Returns its name and namespace.
 
     Other keys stay as they are, so many tasks can write one Secret at once.
@@ -33,14 +32,7 @@ class KonduktorSecretOperator(BaseOperator):
     template_fields: Sequence[str] = ("name", "namespace")
 
     def __init__(
-        self,
-        *,
-        name: str,
-        data: Mapping[str, str | None],
-        kind: SecretKind = "env",
-        konduktor_conn_id: str | None = DEFAULT_CONN_ID,
-        namespace: str | None = None,
-        **kwargs: Any,
+        self, *, name: str, data: Mapping[str, str | None], kind: SecretKind = "env", **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         if kind not in (kinds := get_args(SecretKind)):
@@ -49,16 +41,15 @@ class KonduktorSecretOperator(BaseOperator):
         self.name = name
         self.data = data
         self.kind = kind
-        self.konduktor_conn_id = konduktor_conn_id
-        self.namespace = namespace
 
     def execute(self, context: Context) -> dict[str, str]:
-        from airflow_provider_konduktor._runtime.admin.shared_secrets import write
+        from airflow_provider_konduktor._runtime.admin.shared_secrets import SecretOptions, write
 
-        return write(self, context)
+        return write(copy_options(SecretOptions, self, dag=self.get_dag()), self._task(context))
 
     def dry_run(self) -> None:
         """Check `data` and read its files. It fetches no value, and needs no cluster."""
-        from airflow_provider_konduktor._runtime.admin.shared_secrets import values_of
+        from airflow_provider_konduktor._runtime.admin.shared_secrets import SecretOptions, values_of
 
-        self.log.info("It would write %s.", ", ".join(values_of(self, None, lambda *_: "")))
+        options = copy_options(SecretOptions, self, dag=self.get_dag())
+        self.log.info("It would write %s.", ", ".join(values_of(options, None, lambda *_: "")))

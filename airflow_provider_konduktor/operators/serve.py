@@ -1,22 +1,17 @@
-"""Serve a task file as a Deployment, and remove one.
-
-Airflow parses DAG files all day, so all that a run needs is imported when it runs.
-"""
+"""Serve a task file or a manifest as a Deployment, and remove one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralError, TaskDeferralTimeout
-
-from airflow_provider_konduktor._airflow import deferrals
-from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID, check_name
-from airflow_provider_konduktor.operators.base import SpecOperator
+from airflow_provider_konduktor._runtime.arguments import check_name
+from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, ClusterOperator, SpecOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
+
+    from airflow_provider_konduktor._runtime.worker.rollout_run import PendingWait, RolloutRun
 
 
 class KonduktorServeOperator(SpecOperator):
@@ -38,8 +33,8 @@ class KonduktorServeOperator(SpecOperator):
 
     template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace", "metadata")
     template_fields_renderers = {"envs": "json", "overrides": "json", "metadata": "json"}  # noqa: RUF012
-    _serves = True
-    _rendered_by_us = (*SpecOperator._rendered_by_us, "metadata")
+    serves = True
+    custom_fields = (*SpecOperator.custom_fields, "metadata")
 
     def __init__(
         self,
@@ -68,42 +63,41 @@ class KonduktorServeOperator(SpecOperator):
         self.take_over = take_over
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
-
         if self.wait_for_completion and not (self.deferrable or self.retries):
-            self.log.warning(
-                "With no deferral and no retries, a lost worker rolls nothing back. Turn on either."
-            )
-        with task_rollout(self, context) as rollout:
-            return rollout.deploy()
+            self.log.warning(f"If this worker is lost, nothing will roll back. {DEFER_OR_RETRY}")
+        with self._run(context) as run:
+            return self._return_or_defer(context, run.deploy())
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
+        with self._run(context) as run:
+            return self._return_or_defer(context, run.resume(event))
 
-        with task_rollout(self, context) as rollout:
-            return rollout.resume(event)
+    def _after_failed_deferral(self, context: Context, error: Exception) -> dict[str, Any]:
+        with self._run(context) as run:
+            return run.finish_despite(error)
 
-    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
-        from airflow_provider_konduktor._runtime.worker.rollout_run import task_rollout
+    def _run(self, context: Context) -> RolloutRun:
+        from airflow_provider_konduktor._runtime.worker.rollout_run import RolloutRun, ServeOptions
 
-        if deferrals.another_try_deferred(context):
-            return deferrals.start_new_try(self, context)
-        delete_saved_position(context["ti"])
-        try:
-            return super().resume_execution(next_method, next_kwargs, context)
-        except (TaskDeferralError, TaskDeferralTimeout) as error:
-            with task_rollout(self, context) as rollout:
-                if returned := rollout.finish_if_served():
-                    return returned
-                if isinstance(error, TaskDeferralTimeout):
-                    raise AirflowTaskTimeout(
-                        f"execution_timeout ({self.execution_timeout}) has passed."
-                    ) from None
-                raise
+        return RolloutRun(self._options(ServeOptions), self._task(context))
+
+    def _return_or_defer(self, context: Context, result: dict[str, Any] | PendingWait) -> dict[str, Any]:
+        from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
+
+        if isinstance(result, dict):
+            return result
+        trigger = DeploymentTrigger(
+            result.ref.name,
+            result.ref.namespace,
+            self.konduktor_conn_id,
+            rollout=result.ref.rollout,
+            owns_rollout=result.is_own,
+            until_gone=result.ref.rollout is None,
+        )
+        return self._defer_to(trigger, context, self._time_left(context), result.position)
 
 
-class KonduktorServeDeleteOperator(BaseOperator):
+class KonduktorServeDeleteOperator(ClusterOperator):
     """Remove a server with its Service, autoscaler and Secrets, and end once its pods are gone.
 
     One that does not exist is no error, so it also suits a teardown.
@@ -116,18 +110,9 @@ class KonduktorServeDeleteOperator(BaseOperator):
 
     template_fields: Sequence[str] = ("name", "namespace")
 
-    def __init__(
-        self,
-        *,
-        name: str,
-        konduktor_conn_id: str | None = DEFAULT_CONN_ID,
-        namespace: str | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, name: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.name = name
-        self.konduktor_conn_id = konduktor_conn_id
-        self.namespace = namespace
 
     def execute(self, context: Context) -> None:
         from airflow_provider_konduktor._core.serving.delete import delete_server

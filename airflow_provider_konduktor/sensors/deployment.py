@@ -1,6 +1,6 @@
 """Wait for any Deployment's rollout, ours or not."""
 
-from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
@@ -21,19 +21,20 @@ class DeploymentSensor(FollowingSensor):
         deferrable: Wait in the triggerer. By default, Airflow's `[operators] default_deferrable`.
     """
 
-    template_fields: Sequence[str] = ("name", "namespace")
     _kind = "Deployment"
 
-    def _trigger_unless_over(self, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.worker import sensor_poke
+    def _defer_unless_over(self, context: Context, timeout: timedelta) -> None:
+        from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 
-        return sensor_poke.deployment_trigger(self, context)
+        with self._poking(context) as poke:
+            outcome = poke.follow_deployment(once=True)
+        if not outcome:
+            trigger = DeploymentTrigger(self.name, poke.namespace, self.konduktor_conn_id)
+            # The position names the rollout, so a trigger that starts after a rollback still reports it.
+            self._defer_to(trigger, context, timeout, poke.position)
 
-    def _look(self, context: Context) -> dict[str, Any] | None:
-        from airflow_provider_konduktor._runtime.worker import sensor_poke
-
-        ending = sensor_poke.at_deployment(self, context)
-        return ending.to_json() if ending else None
+    def _follow(self, poke: Any) -> Any:
+        return poke.follow_deployment()
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome

@@ -1,6 +1,7 @@
 """Wait for any JobSet, ours or not."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
@@ -32,16 +33,18 @@ class JobSetSensor(FollowingSensor):
         self.uid = uid
         self.log_ranks = check_log_ranks(log_ranks)
 
-    def _trigger_unless_over(self, context: Context) -> Any:
-        from airflow_provider_konduktor._runtime.worker import sensor_poke
+    def _defer_unless_over(self, context: Context, timeout: timedelta) -> None:
+        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
-        return sensor_poke.jobset_trigger(self, context)
+        with self._poking(context) as poke:
+            job = poke.unfinished_jobset(self.uid)
+        if job:
+            conn_id = self.konduktor_conn_id
+            trigger = JobSetTrigger(job.name, job.namespace, conn_id, uid=job.uid, log_ranks=self.log_ranks)
+            self._defer_to(trigger, context, timeout)
 
-    def _look(self, context: Context) -> dict[str, Any] | None:
-        from airflow_provider_konduktor._runtime.worker import sensor_poke
-
-        outcome = sensor_poke.at_jobset(self, context)
-        return outcome.to_json() if outcome else None
+    def _follow(self, poke: Any) -> Any:
+        return poke.follow_jobset(self.uid, self.log_ranks)
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.jobs.status.outcome import Outcome

@@ -84,9 +84,9 @@ class _FakeCluster:
             ref.name, ref.namespace, ref.uid, COMPLETED, rendered.num_nodes, 0, 0, 0, 0, None, output
         )
         if operator.wait_for_completion:
-            return operator._hand_on(context, _ended(context, job, result))
+            return operator.publish_result(context, _ended(context, job, result))
         self._detached[ref.name] = job, rendered, result
-        return operator._hand_on(context, asdict(ref))
+        return operator.publish_result(context, asdict(ref))
 
     def sense(self, sensor: JobSetSensor, context: Context) -> Any:
         other = JobSummary(sensor.name, sensor.namespace or "default", sensor.uid, COMPLETED)
@@ -110,7 +110,7 @@ class _FakeCluster:
         settings, notes = settings_if_any(operator.konduktor_conn_id)
         for note in notes:
             operator.log.warning("%s", note)
-        plan = plan_run(operator, context, settings)
+        plan = plan_run(operator.spec_options(), context, settings, operator.log)
         namespace = operator.namespace or plan.namespace or settings.namespace or "default"
         draft = plan.draft(plan.identity(new_token(), namespace, origin_of(context)))
         rendered = self.rendered[_label(context)] = Rendered(draft.objects, draft.warnings)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any
 
-from airflow.sdk import DAG, XComArg
-from airflow.sdk.definitions.mappedoperator import MappedOperator
-from airflow.sdk.definitions.xcom_arg import PlainXComArg
+from airflow.sdk import DAG
 
+from airflow_provider_konduktor._airflow.mapping import instances, xcom_source
 from airflow_provider_konduktor._core.jobs.status.ranks import groups_of
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
@@ -80,17 +78,19 @@ def render_dag(
     """
 
     def resolve(reference: Any) -> Any:
-        if not isinstance(reference, PlainXComArg):
+        if not (source := xcom_source(reference)):
             return PLACEHOLDER
-        task_id, key = reference.operator.task_id, reference.key
+        task_id, key = source
         return (xcoms or {}).get(task_id if key == "return_value" else (task_id, key), PLACEHOLDER)
 
     found, problems = {}, []
     for task in dag.tasks:
         label = task.task_id
         try:
-            for label, operator in _instances(task, resolve):
-                draft, _ = preview_objects(operator, context or {}, resolve, REMEDY)
+            for label, operator in instances(task, SpecOperator, resolve):
+                draft, _ = preview_objects(
+                    operator.spec_options(), {"task": operator, **(context or {})}, resolve, REMEDY
+                )
                 found[label] = Rendered(draft.objects, draft.warnings)
         except (SpecError, TypeError, ValueError) as error:  # A mapped task's arguments are checked only now.
             problems.append(
@@ -99,26 +99,3 @@ def render_dag(
     if problems:
         raise SpecError("\n".join(problems))
     return found
-
-
-def _instances(task: Any, resolve: Callable[[Any], Any]) -> Iterator[tuple[str, Any]]:
-    if isinstance(task, SpecOperator):
-        yield task.task_id, task
-    elif isinstance(task, MappedOperator) and issubclass(task.operator_class, SpecOperator):
-        decorated = hasattr(task, "op_kwargs_expand_input")
-        for index, kwargs in enumerate(_expanded(task._get_specified_expand_input().value, resolve)):
-            yield f"{task.task_id}[{index}]", task.unmap({"op_kwargs": kwargs} if decorated else kwargs)
-
-
-def _expanded(given: Any, resolve: Callable[[Any], Any]) -> list[dict[str, Any]]:
-    """A list that only a run knows counts as one entry."""
-
-    def known(value: Any, otherwise: Any) -> Any:
-        found = resolve(value) if isinstance(value, XComArg) else value
-        return otherwise if found is PLACEHOLDER else found
-
-    if not isinstance(given, Mapping):
-        return [dict(known(each, {})) for each in known(given, [{}])]
-    choices = (known(each, [PLACEHOLDER]) for each in given.values())
-    entries = (each.items() if isinstance(each, Mapping) else each for each in choices)
-    return [dict(zip(given, values, strict=True)) for values in product(*entries)]

@@ -1,20 +1,11 @@
 """Wait for a Deployment's rollout in the triggerer."""
 
-from typing import Any
-
-from airflow_provider_konduktor._core.errors import wait_error_name
-from airflow_provider_konduktor._core.monitor.events import LogPosition
-from airflow_provider_konduktor._core.serving import finish
-from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
-from airflow_provider_konduktor._core.serving.outcome import (
-    DeploymentSummary,
-    RolloutFailure,
-    RolloutOutcome,
-    RolloutRef,
-)
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
-from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
-from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor._runtime.options import copy_options
+from airflow_provider_konduktor._runtime.triggerer.rollout_trigger_run import (
+    RolloutTriggerOptions,
+    RolloutTriggerRun,
+)
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
 
@@ -34,7 +25,7 @@ class DeploymentTrigger(FollowingTrigger):
     """
 
     _stored = ("rollout", "owns_rollout", "until_gone")
-    _if_not_stopped = "was not rolled back, or not in full. The next run to deploy it will see to that."
+    _classpath = "airflow_provider_konduktor.triggers.deployment.DeploymentTrigger"
 
     def __init__(
         self,
@@ -51,33 +42,7 @@ class DeploymentTrigger(FollowingTrigger):
         self.rollout = rollout
         self.owns_rollout = owns_rollout
         self.until_gone = until_gone
-        self._subject += f"/{rollout}"
+        self.subject += f"/{rollout}"
 
-    def go_on_from(self, position: LogPosition, ti: Any) -> None:
-        """On the worker that defers, which has had a first look."""
-        saved = self._bookmark(ti)
-        saved.position = position
-        saved.open_wait()
-
-    async def _see_it_through(self, saved: SavedPosition) -> RolloutOutcome:
-        await saved.claim(opened=self._owns)
-        how = RolloutMonitorOptions(self.owns_rollout, self.until_gone, position=saved.position)
-        try:
-            async with self._connect() as (cluster, namespace):
-                ref = RolloutRef(self.name, namespace, self.rollout)
-                ending = await self._show(RolloutMonitor(cluster, ref, how).events(), RolloutOutcome, saved)
-        except KonduktorError as error:
-            # As an event, so that the task raises the same error as it would without deferring.
-            await saved.end_wait()
-            unknown = DeploymentSummary(self.name, self.namespace or "")
-            return RolloutOutcome(unknown, self.rollout, RolloutFailure(str(error), wait_error_name(error)))
-        await saved.close(save=True)
-        return ending
-
-    async def _stop(self, reason: str) -> dict[str, list[str]]:
-        async with self._connect() as (cluster, namespace):
-            ref = RolloutRef(self.name, namespace, self.rollout)
-            if told := await finish.cancel(cluster, ref, reason):
-                self.log.info("%s", told)
-            await finish.clean_up_after_cancel(cluster, ref)
-        return {}
+    def _new_run(self) -> RolloutTriggerRun:
+        return RolloutTriggerRun(copy_options(RolloutTriggerOptions, self), self.task_instance, self.log)

@@ -3,23 +3,18 @@
 A DAG file holds this trigger, so all that it needs to run is imported when it runs.
 """
 
-from __future__ import annotations
+from collections.abc import AsyncGenerator, Collection
+from typing import Any
 
-from collections.abc import AsyncIterator, Collection
-from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from airflow.triggers.base import TriggerEvent
 
-from airflow.triggers.base import BaseEventTrigger, TriggerEvent
-
+from airflow_provider_konduktor._airflow.assets import AcknowledgedTrigger
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
-
-if TYPE_CHECKING:
-    from airflow.triggers.shared_stream import SharedStreamProducer
 
 STATES = ("Completed", "Failed", "Deleted")
 
 
-class JobSetFinishedTrigger(BaseEventTrigger):
+class JobSetFinishedTrigger(AcknowledgedTrigger):
     """For an `AssetWatcher`: fires for each matching JobSet that ends, ours or not. See docs/assets.md.
 
     It changes nothing in the cluster. JobSets that had ended before it first ran are passed over.
@@ -55,32 +50,14 @@ class JobSetFinishedTrigger(BaseEventTrigger):
         self.states = sorted(set(states))
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
+        # Airflow's database holds this path, so it must not change.
+        return "airflow_provider_konduktor.triggers.finished.JobSetFinishedTrigger", self._arguments()
+
+    def batches(self) -> AsyncGenerator[list[TriggerEvent], None]:
+        from airflow_provider_konduktor._runtime.triggerer.finished_stream import FinishedJobsOptions, batches
+
+        return batches(FinishedJobsOptions(**self._arguments()), self.asset_state_stores(), self.log)
+
+    def _arguments(self) -> dict[str, Any]:
         names = ("name", "namespace", "konduktor_conn_id", "label_selector", "states")
-        path = f"{type(self).__module__}.{type(self).__qualname__}"
-        return path, {name: getattr(self, name) for name in names}
-
-    async def run(self) -> AsyncIterator[TriggerEvent]:
-        from airflow_provider_konduktor._runtime.triggerer.finished_stream import batches
-
-        async with aclosing(batches(self)) as found:
-            async for batch in found:
-                for event in batch:
-                    yield event
-
-    # A triggerer takes the three below in place of run: only a shared stream hears when an event is stored.
-    def shared_stream_key(self) -> int:
-        return id(self)
-
-    @classmethod
-    def create_shared_stream_producer(cls, kwargs: dict[str, Any]) -> SharedStreamProducer:
-        from airflow_provider_konduktor._runtime.triggerer.finished_stream import AckingProducer
-
-        return AckingProducer()
-
-    async def filter_shared_stream(self, shared_stream: AsyncIterator[Any]) -> AsyncIterator[TriggerEvent]:
-        from airflow_provider_konduktor._runtime.triggerer.finished_stream import batches
-
-        (await anext(shared_stream)).set_result(batches(self))
-        async for batch in shared_stream:
-            for event in batch:
-                yield event
+        return {name: getattr(self, name) for name in names}

@@ -1,22 +1,14 @@
 """Wait for a JobSet in the triggerer."""
 
-from dataclasses import replace
-
-from airflow_provider_konduktor._core.jobs.actions import lookup, stop
-from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
-from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
-from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._runtime.arguments import (
     DEFAULT_CONN_ID,
     LogRanks,
     Seconds,
     check_log_ranks,
     check_seconds,
-    chosen_ranks,
 )
-from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
-from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
-from airflow_provider_konduktor.exceptions import ClusterError
+from airflow_provider_konduktor._runtime.options import copy_options
+from airflow_provider_konduktor._runtime.triggerer.job_trigger_run import JobTriggerOptions, JobTriggerRun
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
 
@@ -39,7 +31,7 @@ class JobSetTrigger(FollowingTrigger):
     """
 
     _stored = ("uid", "log_ranks", "queue_timeout", "startup_timeout", "owns_job")
-    _if_not_stopped = "may still run. KonduktorCleanupOperator would stop it."
+    _classpath = "airflow_provider_konduktor.triggers.jobset.JobSetTrigger"
 
     def __init__(
         self,
@@ -61,45 +53,5 @@ class JobSetTrigger(FollowingTrigger):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
         self.owns_job = owns_job
 
-    async def _see_it_through(self, saved: SavedPosition) -> Outcome:
-        await saved.claim(opened=self.owns_job)
-        outcome = saved.verdict or await self._follow(saved)
-        await saved.close(save=True)
-        if self.owns_job and outcome.gave_up:
-            # Now, since a paused DAG or a full pool can keep the task from a worker for long.
-            await saved.keep_verdict(outcome)
-            return replace(
-                outcome, last_lines=outcome.last_lines | await self._stopper.stop(outcome.reason_to_stop)
-            )
-        if self.owns_job and outcome.job.state == UNKNOWN:
-            await saved.end_wait()
-        return outcome
-
-    async def _follow(self, saved: SavedPosition) -> Outcome:
-        timeouts = Timeouts(self.queue_timeout, self.startup_timeout)
-        how = JobMonitorOptions(
-            chosen_ranks(self.log_ranks), timeouts, position=saved.position, owned=self.owns_job
-        )
-        try:
-            async with self._connect() as (cluster, namespace):
-                return await self._show(
-                    JobMonitor(cluster, JobRef(self.name, namespace, self.uid), how).events(), Outcome, saved
-                )
-        except ClusterError as error:
-            # As an event, so that the task raises the same error as it would without deferring.
-            job = JobSummary(self.name, self.namespace or "", self.uid, UNKNOWN)
-            return Outcome(job, Failure("ClusterError", str(error)))
-
-    async def _stop(self, reason: str) -> dict[str, list[str]]:
-        async with self._connect() as (cluster, namespace):
-            ref = JobRef(self.name, namespace, self.uid)
-            if not (
-                stopped := await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref))
-            ):
-                return {}
-            self.log.info("Stopped %s, because %s.", ref.name, reason)
-            if self.task_instance:
-                report_job(self.task_instance, await stop.usage_of(cluster, stopped), STOPPED)
-            return await lookup.unstreamed_last_lines(
-                cluster, JobRef.of(stopped), chosen_ranks(self.log_ranks)
-            )
+    def _new_run(self) -> JobTriggerRun:
+        return JobTriggerRun(copy_options(JobTriggerOptions, self), self.task_instance, self.log)

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Annotated
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
@@ -21,7 +20,7 @@ def _require(allowed: bool) -> None:
 
 
 def _may_read_dags(rights: Asker) -> None:
-    _require(rights.on_some_dag())
+    _require(rights.user.may_read_some_dag())
 
 
 app = FastAPI(openapi_url=None, dependencies=[Depends(_may_read_dags)])
@@ -58,7 +57,7 @@ def task_page(
     rank: int | None = None,
 ) -> HTMLResponse:
     """For a task that is not mapped, Airflow leaves its placeholder in `map_index`."""
-    _require(bool(dag_id) and rights.on_dag(dag_id, DagAccessEntity.TASK_INSTANCE))
+    _require(bool(dag_id) and rights.on_dag(dag_id))
     index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
     tab = partial(render, request, embedded=True)
     if (target := target_of(dag_id, run_id, task_id, index)) is None:
@@ -78,5 +77,5 @@ def servers_page(request: Request, rights: Asker, q: str = "") -> HTMLResponse:
 
 @app.get("/gpus")
 def gpus_page(request: Request, rights: Asker) -> HTMLResponse:
-    _require(rights.on_gpus())
+    _require(rights.user.may_see_cluster_activity())
     return render(request, "gpus.html", **contents.gpus(rights, places()))

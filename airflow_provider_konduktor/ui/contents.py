@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING
 from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Snapshot
@@ -59,7 +57,7 @@ def job(rights: Rights, place: Place, name: str, number: int | None) -> Values:
         return {"job": None, "problems": problems}
     found = Job(place, snapshot, snapshot.state(name), rights.origin(jobset))
     number = found.rank_to_read if number is None else number
-    may_read = rights.on(jobset, place, DagAccessEntity.TASK_LOGS)
+    may_read = rights.on(jobset, place, logs=True)
     lines, instead = (
         _log(place, found.ranks.get(number)) if may_read else (None, "You may not read the logs of this DAG.")
     )

@@ -6,14 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from airflow.configuration import conf
-from airflow.models import Connection
-from airflow.models.xcom import XComModel
+from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowNotFoundException
-from airflow.utils.session import create_session
 from cachetools.func import ttl_cache
-from sqlalchemy import select
 
+from airflow_provider_konduktor._airflow import api_server
 from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 
@@ -43,10 +40,8 @@ def places() -> list[Place]:
     if (chosen := configured()) is not None:
         return chosen
     since = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
-    links = select(XComModel.value).where(XComModel.key == KONDUKTOR_KEY, XComModel.timestamp > since)
-    with create_session() as session:
-        stored = session.scalars(select(Connection.conn_id).where(Connection.conn_type == "konduktor")).all()
-        recent = session.scalars(links.order_by(XComModel.timestamp.desc()).limit(RECENT_TASKS)).all()
+    stored = api_server.connection_ids("konduktor")
+    recent = api_server.recent_xcoms(KONDUKTOR_KEY, since, RECENT_TASKS)
     found = {Place(conn_id) for conn_id in (*stored, *_in_the_environment())}
     found |= {Place(each.conn_id, each.namespace) for each in map(_target, recent) if each}
     deleted = {
@@ -58,8 +53,7 @@ def places() -> list[Place]:
 def target_of(dag_id: str, run_id: str, task_id: str, map_index: int) -> LinkTarget | None:
     """What the task's present try follows, once it has said."""
     ids = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "map_index": map_index}
-    with create_session() as session:
-        return _target(session.scalar(select(XComModel.value).filter_by(key=KONDUKTOR_KEY, **ids)))
+    return _target(api_server.read_xcom(KONDUKTOR_KEY, **ids))
 
 
 @ttl_cache(ttl=30)

@@ -140,7 +140,7 @@ def test_gke_is_found_and_a_token_is_renewed_before_it_expires_or_once_it_is_ref
         def hook(cluster):
             return KonduktorHook(connection(gke_cluster=cluster, gcp_conn_id=gcp, namespace=kube.namespace))
 
-        with hook("us-central1/training")._session(None) as (session, _):
+        with hook("us-central1/training")._connector.open() as (session, _):
 
             def ask():
                 return session.call(lambda client: client.request("GET", "/version"))["major"]

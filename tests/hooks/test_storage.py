@@ -157,7 +157,7 @@ def test_each_kind_of_aws_identity_is_named_and_only_lasting_keys_are_copied(
                     patch.setenv(name, value)
                 hook = KonduktorStorageHook(connection("aws", **given))
                 assert (str(hook.identity()), hook.identity().expires) == (kind, not copying)
-                copied = {policy: hook._cloud("s3").pod_access(policy).keys for policy in POLICIES}
+                copied = {policy: hook._buckets.cloud("s3").pod_access(policy).keys for policy in POLICIES}
                 assert copied == {policy: ("K", "s") if policy in copying else () for policy in POLICIES}, (
                     kind
                 )
@@ -190,7 +190,8 @@ def test_each_kind_of_google_identity_is_named_and_only_lasting_keys_are_copied(
         hook = KonduktorStorageHook(connection("google_cloud_platform", **extra))
         assert str(hook.identity()) == kind
         copied = {
-            policy: list(map(json.loads, hook._cloud("gs").pod_access(policy).keys)) for policy in POLICIES
+            policy: list(map(json.loads, hook._buckets.cloud("gs").pod_access(policy).keys))
+            for policy in POLICIES
         }
         assert copied == {policy: [key] if policy in copying else [] for policy in POLICIES}, kind
 
@@ -218,10 +219,10 @@ def test_the_workers_keys_travel_with_the_workers_endpoint(s3, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "writer")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.buckets.secrets["writer"])
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
-    access = KonduktorStorageHook()._cloud("s3").pod_access("copy")
+    access = KonduktorStorageHook()._buckets.cloud("s3").pod_access("copy")
     assert (access.keys[0], access.endpoint, access.region) == ("writer", None, "eu-west-1")
     monkeypatch.setenv("AWS_ENDPOINT_URL", url := s3.connection["extra"]["endpoint_url"])
-    assert KonduktorStorageHook()._cloud("s3").pod_access("copy").endpoint == url
+    assert KonduktorStorageHook()._buckets.cloud("s3").pod_access("copy").endpoint == url
 
 
 def test_keys_from_a_pod_config_are_not_mixed_with_ours(launcher, s3, kube):

@@ -31,14 +31,14 @@ def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, sta
         return SimpleNamespace(action=RetryAction.RETRY)
 
     monkeypatch.setattr(timings, "task_state_timeout", 0)
-    monkeypatch.setattr(task_state, "ask_state", lambda *ids: overdue.wait() and state)
+    monkeypatch.setattr(task_state, "read_state", lambda *ids: overdue.wait() and state)
     assert stop_policy.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
 
 
 def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(timings, "task_state_timeout", 0)
-    monkeypatch.setattr(task_state, "ask_state", lambda *ids: over.wait() and "failed")
+    monkeypatch.setattr(task_state, "read_state", lambda *ids: over.wait() and "failed")
     assert (
         stop_policy.reason_to_stop(Interrupted(), context(0))
         == "the task has failed, and will not be tried again"

@@ -308,5 +308,5 @@ def test_a_typed_secret_is_hidden_even_if_a_template_fails(where):
     }[where]
     operator = KonduktorLaunchOperator(task_id="t", namespace=broken, **arguments)
     operator.render_template_fields({})
-    assert "no_such_name" in str(operator._rendering_error)
+    assert "no_such_name" in str(operator.rendering_error)
     assert redact(value) == "***"

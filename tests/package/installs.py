@@ -34,7 +34,7 @@ from airflow import plugins_manager
 from fastapi import Request
 import airflow_provider_konduktor as provider
 from airflow_provider_konduktor import testing
-from airflow_provider_konduktor.triggers import watcher
+from airflow_provider_konduktor._runtime.triggerer import finished_stream
 from airflow_provider_konduktor.ui import app, pages
 
 assert "site-packages" in provider.__file__

@@ -7,6 +7,7 @@ from airflow.sdk.bases.operator import TriggerFailureReason
 from airflow.sdk.exceptions import AirflowSkipException, TaskDeferralError, TaskDeferred
 
 from airflow_provider_konduktor import ClusterError, DeploymentSensor, JobSetSensor
+from tests.support.servers import Store
 
 
 def context_of(sensor):
@@ -17,7 +18,7 @@ def context_of(sensor):
 def test_a_short_timeout_does_not_resume_it_before_airflow_can_take_that(hook, timeout, deferral):
     where = {"name": "theirs", "konduktor_conn_id": hook.konduktor_conn_id}
     ti = Mock(dag_id="dag", run_id="run", task_id="sense", map_index=-1)
-    context = {"ti": ti, "task_state_store": Mock()}
+    context = {"ti": ti, "task_state_store": Store()}
     with pytest.raises(TaskDeferred) as deferred:
         JobSetSensor(task_id="sense", deferrable=True, timeout=timeout, **where).execute(context)
     assert deferred.value.timeout.total_seconds() == deferral

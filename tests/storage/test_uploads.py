@@ -29,7 +29,7 @@ def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
     launch("true", workdir=workdir, cpus="4000+")
     [part] = place.names("uploads")
     url = BucketUrl.parse(f"{place.url}/uploads/{part}")
-    store = KonduktorStorageHook(connection(**place.connection))._store(url.scheme)
+    store = KonduktorStorageHook(connection(**place.connection))._buckets.store(url.scheme)
     first = store.written_at(url)
     # S3 gives whole seconds.
     wait_until(lambda: datetime.now(UTC) - first > timedelta(seconds=1), "the part to age")

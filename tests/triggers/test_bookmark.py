@@ -14,9 +14,11 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import saved_position
 from airflow_provider_konduktor._runtime.triggerer.saved_position import (
     HELD_UP_NOTICE,
+    XCOM_KEY,
     LeaseLost,
     SavedPosition,
 )
+from tests.support.supervisor import FakeSupervisor
 
 TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1)
 LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 9))
@@ -24,15 +26,8 @@ LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 9))
 
 @pytest.fixture
 def xcom(monkeypatch):
-    stored = SimpleNamespace(value=None)
-
-    async def ask(message):
-        stored.value = getattr(message, "value", None) or stored.value
-        return stored
-
-    monkeypatch.setattr(supervisor, "ask", ask)
     monkeypatch.setattr(timings, "reassignment_pause", 0)
-    return stored
+    return FakeSupervisor(monkeypatch)
 
 
 @pytest.fixture
@@ -63,8 +58,11 @@ def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successor
             await stalled.close(save=True)
         return successor._holder
 
-    assert asyncio.run(scenario()) == xcom.value["holder"]
-    assert (xcom.value["cursors"], xcom.value["exact"]) == ({"log": ["stamp", 2, False]}, True)
+    assert asyncio.run(scenario()) == xcom.xcoms[XCOM_KEY, -1]["holder"]
+    assert (xcom.xcoms[XCOM_KEY, -1]["cursors"], xcom.xcoms[XCOM_KEY, -1]["exact"]) == (
+        {"log": ["stamp", 2, False]},
+        True,
+    )
 
 
 def test_a_triggerer_that_stalls_between_lines_prints_no_more(xcom, clock):
@@ -98,7 +96,7 @@ def test_a_triggerer_that_stalls_before_an_answer_lets_airflow_cancel_it_before_
     xcom, clock, monkeypatch, quiet
 ):
     async def scenario():
-        saved, task, answer = await showing(1), asyncio.current_task(), supervisor.ask
+        saved, task, answer = await showing(1), asyncio.current_task(), xcom.asend
 
         async def answer_after_a_stall(message):
             clock.now += 30
@@ -106,7 +104,7 @@ def test_a_triggerer_that_stalls_before_an_answer_lets_airflow_cancel_it_before_
             return await answer(message)
 
         clock.now += quiet
-        monkeypatch.setattr(supervisor, "ask", answer_after_a_stall)
+        monkeypatch.setattr(xcom, "asend", answer_after_a_stall)
         monkeypatch.setattr(supervisor, "logs_written", AsyncMock())
         await saved.before_showing(LINE)
         printed.append(LINE)

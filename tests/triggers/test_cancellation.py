@@ -1,15 +1,13 @@
 """Airflow says why it cancels a trigger in the cancellation's message, which must get back to it."""
 
 import asyncio
-from types import SimpleNamespace
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
 import pytest
 
 from airflow_provider_konduktor import JobSetTrigger
 from airflow_provider_konduktor._airflow.cancellation import preserving_cancel_message
 from airflow_provider_konduktor._core.monitor.events import Output
-from airflow_provider_konduktor._runtime.triggerer import stop_handler
 from airflow_provider_konduktor._runtime.triggerer.saved_position import LeaseLost, SavedPosition
 from tests.support.jobs import HOLD
 
@@ -79,14 +77,3 @@ def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_
 
     # Had the trigger's own cancellation not come yet, it would interrupt the last save.
     assert asyncio.run(scenario()) == ((), 1)
-
-
-def test_a_trigger_that_is_taken_away_says_so_if_it_cannot_learn_whether_to_stop_the_job(monkeypatch):
-    monkeypatch.setattr(stop_handler, "ask", AsyncMock(side_effect=OSError("no answer")))
-    monkeypatch.setattr(stop_handler, "logs_written", AsyncMock())
-    ti = SimpleNamespace(dag_id="dag", run_id="run", task_id="task", map_index=-1)
-    trigger = Mock(task_instance=ti, timeout_after=None)
-    trigger.name = "train"
-    asyncio.run(stop_handler.Stopper(trigger).part())
-    text, *values = trigger.log.error.call_args.args
-    assert text % tuple(values) == "train may still run: Airflow did not tell the task's state. no answer"

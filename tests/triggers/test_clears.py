@@ -7,6 +7,7 @@ import pytest
 from airflow.sdk.execution_time.comms import TaskStatesResult
 
 from airflow_provider_konduktor._airflow import clear_poller
+from tests.support.supervisor import FakeSupervisor
 
 
 def cleared(monkeypatch, rows, waiting):
@@ -24,7 +25,7 @@ def cleared(monkeypatch, rows, waiting):
         await clear_poller._ask_about("d", waiters := [(asyncio.Future(), ti) for ti in tis])
         return [future.done() for future, _ in waiters]
 
-    monkeypatch.setattr(clear_poller, "ask", ask)
+    monkeypatch.setattr(FakeSupervisor(monkeypatch), "asend", ask)
     return asyncio.run(one_round())
 
 

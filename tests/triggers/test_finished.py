@@ -119,8 +119,9 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
     async def scenario():
         trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed"])
         with_store(trigger, store := Store())
-        store[finished_stream.AssetReportedJobs(trigger).key] = {"told": []}
-        async with aclosing(finished_stream.batches(trigger)) as batches:
+        options = finished_stream.FinishedJobsOptions(**trigger.serialize()[1])
+        store[finished_stream.AssetReportedJobs(options, []).key] = {"told": []}
+        async with aclosing(trigger.batches()) as batches:
             return [[event.payload["name"] for event in await anext(batches)] for _ in range(2)]
 
     async def at_once(_, match):
@@ -166,7 +167,7 @@ def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
 def test_an_ending_is_recorded_only_once_airflow_has_stored_its_event(monkeypatch):
     steps = []
 
-    async def batches(_):
+    async def batches(*_):
         yield ["event"]
         steps.append("recorded")
         await asyncio.Future()

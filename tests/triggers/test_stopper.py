@@ -1,55 +1,39 @@
 """Whether a trigger that Airflow takes away stops its job, at moments that real triggerers seldom meet."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
-from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from airflow.sdk.execution_time import comms, task_runner
 
-from airflow_provider_konduktor import JobSetTrigger
+from airflow_provider_konduktor import ClusterError, JobSetTrigger
 from airflow_provider_konduktor._airflow.task_state import CLEARED, TIMED_OUT
-from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobSummary, Outcome
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
 from airflow_provider_konduktor._core.timings import timings
-from airflow_provider_konduktor._runtime.triggerer import saved_position, stop_handler
-from airflow_provider_konduktor._runtime.triggerer.saved_position import delete_saved_position
+from airflow_provider_konduktor._runtime.triggerer import stop_handler
+from airflow_provider_konduktor._runtime.triggerer.job_trigger_run import JobTriggerRun
+from airflow_provider_konduktor._runtime.triggerer.saved_position import XCOM_KEY, SavedPosition
+from airflow_provider_konduktor._runtime.triggerer.wait_marker import WAIT_KEY, WaitMarker
+from tests.support.supervisor import FakeSupervisor, task_instance
 
-TI = SimpleNamespace(id="try", dag_id="dag", run_id="run", task_id="task", map_index=-1, try_number=1)
+TI, SUBJECT = task_instance(), "space/job"
 LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 1))
-NEXT_TRY = SimpleNamespace(**vars(TI) | {"id": "next"})
-LOST_SIGHT = Outcome(JobSummary("job", "space", "uid", UNKNOWN), Failure("ClusterError", "no answer"))
-
-
-class Supervisor:
-    """One XCom, and a task that waits for a worker."""
-
-    value = None
-
-    def __init__(self):
-        self.asked = asyncio.Event()
-
-    def send(self, message):
-        if isinstance(message, comms.GetTaskStates):
-            return comms.TaskStatesResult(task_states={"run": {"task": "scheduled"}})
-        if isinstance(message, comms.SetXCom | comms.DeleteXCom):
-            self.value = getattr(message, "value", None)
-        return SimpleNamespace(value=self.value)
-
-    async def asend(self, message):
-        self.asked.set()
-        await asyncio.sleep(0)
-        return self.send(message)
 
 
 @pytest.fixture
 def supervisor(monkeypatch):
-    monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", fake := Supervisor(), raising=False)
+    """Airflow, after a worker has deferred. No cluster is asked."""
+
+    @asynccontextmanager
+    async def connect(_):
+        yield None, "space"
+
+    fake = FakeSupervisor(monkeypatch)
     monkeypatch.setattr(timings, "reassignment_pause", 0)
-    new_trigger()._bookmark(TI).open_wait()
+    monkeypatch.setattr(JobTriggerRun, "_connect", connect)
+    new_trigger().begin_wait(TI, None)
     return fake
 
 
@@ -59,10 +43,18 @@ def reason(request):
 
 
 def new_trigger(follow=None):
+    """`follow` takes the place of following the job. `stops` gets the reason of each stop."""
+
+    async def stop(_cluster, _namespace, reason):
+        trigger.stops.append(reason)
+        trigger.has_stopped.set()
+        return {}
+
     trigger = JobSetTrigger("job", "space", uid="uid", owns_job=True)
-    trigger.task_instance, trigger._log = TI, Mock()
-    trigger._follow = follow or (lambda saved: asyncio.Future())
-    trigger._stopper.stop = AsyncMock(return_value={})
+    trigger.task_instance, trigger._log, trigger.stops, trigger.has_stopped = TI, Mock(), [], asyncio.Event()
+    run = trigger._new_run()
+    run._monitor, run._print_events, run._stop = Mock(), follow or (lambda *_: asyncio.Future()), stop
+    trigger._new_run = lambda: run
     return trigger
 
 
@@ -71,88 +63,145 @@ def start(trigger):
 
 
 async def take_away(trigger, running, reason):
-    """The reasons for which it then stops the job."""
+    """Return the reasons for which the trigger then stops its job."""
     trigger.timeout_after = datetime(2000, 1, 1, tzinfo=UTC) if reason == TIMED_OUT else None
     running.cancel("taken away")
     with suppress(asyncio.CancelledError):
         await running
     await trigger.cleanup()
-    return [call.args[0] for call in trigger._stopper.stop.call_args_list]
+    return trigger.stops
 
 
 async def following():
-    """A trigger that has claimed the bookmark."""
-    claimed = asyncio.Future()
-    trigger = new_trigger(lambda saved: claimed.set_result(saved) or asyncio.Future())
+    """Return a trigger that has claimed the log position and is following its job, and its task."""
+    claimed = asyncio.Event()
+    trigger = new_trigger(lambda *_: claimed.set() or asyncio.Future())
     running = start(trigger)
-    return trigger, running, await claimed
+    await claimed.wait()
+    return trigger, running
 
 
 @pytest.mark.parametrize("predecessor", [False, True], ids=["first", "successor"])
-def test_a_trigger_that_has_yet_to_claim_its_bookmark_stops_the_job(supervisor, reason, predecessor):
+def test_a_trigger_that_has_yet_to_claim_its_position_stops_the_job(supervisor, reason, predecessor):
     async def scenario():
         if predecessor:
-            await new_trigger()._bookmark(TI).claim()
+            await SavedPosition(TI, SUBJECT, Mock()).claim()
             supervisor.asked.clear()
-        before, running = supervisor.value, start(trigger := new_trigger())
+        before = dict(supervisor.xcoms)
+        running = start(trigger := new_trigger())
         await supervisor.asked.wait()
-        return await take_away(trigger, running, reason), supervisor.value == before
+        assert await take_away(trigger, running, reason) == [reason]
+        assert supervisor.xcoms == before
 
-    assert asyncio.run(scenario()) == ([reason], True)
-
-
-def test_a_trigger_that_has_yet_to_claim_its_bookmark_acts_on_a_clear(supervisor, monkeypatch):
-    monkeypatch.setattr(stop_handler, "wait_until_cleared", AsyncMock(side_effect=[None]))
-    trigger = new_trigger()
-    asyncio.run(trigger._stopper.when_cleared())
-    trigger._stopper.stop.assert_awaited_once_with(CLEARED)
+    asyncio.run(scenario())
 
 
-async def lose_sight():
-    await start(new_trigger(AsyncMock(return_value=LOST_SIGHT)))
+async def stops_after_a_clear(monkeypatch):
+    monkeypatch.setattr(stop_handler, "wait_until_cleared", AsyncMock())
+    running = start(trigger := new_trigger())
+    async with asyncio.timeout(60):
+        await trigger.has_stopped.wait()
+    running.cancel()
+    return trigger.stops
 
 
-async def fail():
+def test_a_trigger_that_has_yet_to_claim_its_position_acts_on_a_clear(supervisor, monkeypatch):
+    monkeypatch.setattr(SavedPosition, "claim", lambda *_, **__: asyncio.Future())
+    assert asyncio.run(stops_after_a_clear(monkeypatch)) == [CLEARED]
+
+
+def test_the_job_is_stopped_although_the_log_position_cannot_be_kept(supervisor, reason):
+    async def scenario():
+        return await take_away(*await following(), reason)
+
+    del supervisor.xcoms[XCOM_KEY, -1]
+    supervisor.fails = lambda message: getattr(message, "key", None) == XCOM_KEY
+    assert asyncio.run(scenario()) == [reason]
+
+
+def test_a_clear_is_acted_on_once_airflow_answers_again(supervisor, monkeypatch):
+    def fails(message):
+        return getattr(message, "key", None) == WAIT_KEY and next(failures, False)
+
+    failures = iter([True, False, True, True])
+    supervisor.fails = fails
+    monkeypatch.setattr(timings, "clear_poll_interval", 0)
+    assert asyncio.run(stops_after_a_clear(monkeypatch)) == [CLEARED]
+    assert next(failures, "all were used") == "all were used"
+
+
+def test_a_clear_stops_a_job_that_the_released_version_deferred(supervisor, monkeypatch):
+    released = {"uid": None, "attempt": None, "said": [], "cursors": {}, "of": f"try/{SUBJECT}"}
+    released |= {"holder": None, "exact": True, "ended": False, "verdict": None}
+    supervisor.xcoms = {(XCOM_KEY, -1): released}
+    assert asyncio.run(stops_after_a_clear(monkeypatch)) == [CLEARED]
+
+
+@pytest.mark.parametrize("unanswered", ["GetTaskStates", "GetXCom"])
+def test_a_trigger_says_so_if_it_cannot_learn_whether_to_stop_the_job(supervisor, unanswered):
+    async def scenario():
+        trigger, running = await following()
+        supervisor.fails = lambda message: type(message).__name__ == unanswered
+        assert await take_away(trigger, running, CLEARED) == []
+        return trigger.log.error.call_args.args
+
+    text, *values = asyncio.run(scenario())
+    assert text % tuple(values) == "job may still run: Airflow did not tell the task's state. no answer"
+
+
+async def lose_the_cluster():
+    await start(new_trigger(AsyncMock(side_effect=ClusterError("no answer"))))
+
+
+async def crash():
     with pytest.raises(ZeroDivisionError):
         await start(new_trigger(AsyncMock(side_effect=ZeroDivisionError)))
 
 
 async def resume():
-    delete_saved_position(TI)
+    JobSetTrigger.end_wait(TI)
 
 
 async def defer_the_next_try():
-    new_trigger()._bookmark(NEXT_TRY).open_wait()
+    new_trigger().begin_wait(task_instance("next"), None)
 
 
-@pytest.mark.parametrize("meanwhile", [lose_sight, fail, resume, defer_the_next_try])
+@pytest.mark.parametrize("meanwhile", [lose_the_cluster, crash, resume, defer_the_next_try])
 def test_a_triggerer_that_stalled_leaves_a_job_that_is_for_the_next_try(supervisor, reason, meanwhile):
     async def scenario():
-        trigger, running, _ = await following()
+        trigger, running = await following()
         await meanwhile()
         return await take_away(trigger, running, reason)
 
     assert asyncio.run(scenario()) == []
 
 
-@pytest.mark.parametrize("step", ["start", "print"])
+@pytest.mark.parametrize("step", ["open", "claim", "print"])
 @pytest.mark.parametrize("meanwhile", [resume, defer_the_next_try])
-def test_a_triggerer_that_wakes_does_not_open_a_wait_that_is_over(supervisor, monkeypatch, meanwhile, step):
+def test_a_triggerer_that_wakes_writes_nothing_for_a_wait_that_is_over(
+    supervisor, monkeypatch, meanwhile, step
+):
     async def scenario():
-        saved = new_trigger()._bookmark(TI)
+        saved = SavedPosition(TI, SUBJECT, Mock())
         if step == "print":
             await saved.claim()
         await meanwhile()
+        before = dict(supervisor.xcoms)
         saved._confirmed_at -= 60
         # Airflow cancels the trigger in the time that it is given for that.
-        monkeypatch.setattr(saved_position.asyncio, "sleep", cancelled_if_long)
+        monkeypatch.setattr(asyncio, "sleep", cancelled_if_long)
         monkeypatch.setattr(timings, "reassignment_pause", 3)
+        steps = {
+            "open": WaitMarker(TI, SUBJECT).open_if_missing,
+            "claim": lambda: saved.claim(opened=True),
+            "print": lambda: saved.before_showing(LINE),
+        }
         with pytest.raises(asyncio.CancelledError):
-            await (saved.claim(opened=True) if step == "start" else saved.before_showing(LINE))
-        return await saved.wait_is_open()
+            await steps[step]()
+        assert supervisor.xcoms == before
 
     async def cancelled_if_long(seconds):
         if seconds:
             raise asyncio.CancelledError
 
-    assert asyncio.run(scenario()) is False
+    asyncio.run(scenario())

@@ -35,7 +35,7 @@ class Supervisor:
     def send(self, message):
         if isinstance(message, comms.SetXCom):
             self.xcoms[message.map_index] = message.value
-        return SimpleNamespace(value=self.xcoms.get(getattr(message, "map_index", None)))
+        return comms.XComResult(key="", value=self.xcoms.get(getattr(message, "map_index", None)))
 
     async def asend(self, message):
         self.asked[type(message).__name__] += 1
@@ -45,7 +45,7 @@ class Supervisor:
             async with self._turn:
                 await asyncio.sleep(0)
                 with suppress(BlockingIOError):
-                    self.written += self._other_end.recv(supervisor.BYTES_A_TURN)
+                    self.written += self._other_end.recv(supervisor.BYTES_PER_ITERATION)
                 return self.send(message)
         finally:
             self.open -= 1

@@ -71,7 +71,9 @@ def load_configuration(access: CredentialSource) -> tuple[Any, str, str | None]:
             path = access.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
             source = "the connection's kubeconfig" if access.kube_config else f"the kubeconfig {path}"
             file = io.StringIO(access.kube_config) if access.kube_config else path
-            loader = config.kube_config._get_kube_config_loader(file, active_context=access.context)
+            if (merged := config.kube_config.KubeConfigMerger(file).config) is None:
+                raise config.ConfigException("Invalid kube-config file. No configuration found.")
+            loader = config.kube_config.KubeConfigLoader(merged, access.context, config_base_path=None)
             loader.load_and_set(configuration)
             namespace = loader.current_context["context"].get("namespace")
             context = loader.current_context["name"]

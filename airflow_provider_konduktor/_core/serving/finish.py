@@ -21,6 +21,7 @@ from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 T = TypeVar("T")
+NOT_ROLLED_BACK = "was not rolled back, or not in full. The next run that deploys it will finish that."
 # Each is a write that another writer won. Most often that is the controller, with a new status.
 MAX_CONFLICTS = 40
 

@@ -1,25 +1,20 @@
 """Run every check for a connection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.checks import components
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, Check
 from airflow_provider_konduktor._core.checks.permissions import AccessReviewer, check_roles
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
+from airflow_provider_konduktor._runtime.connection.buckets import Buckets
 from airflow_provider_konduktor._runtime.connection.session import Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from airflow_provider_konduktor.exceptions import KonduktorError
-from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 # The one object that a check writes, under the bucket's prefix.
 TRIAL_OBJECT = "konduktor-check"
@@ -83,13 +78,14 @@ def _check_bucket(settings: Settings, bucket: BucketUrl | None, log: Logger) -> 
         return Check(
             "bucket", OFF, "There is none, so local files hold 1 MB and only result.json comes back."
         )
-    storage, url = KonduktorStorageHook._logging_to(log, settings.storage_conn_id), bucket / TRIAL_OBJECT
+    storage, url = Buckets(settings.storage_conn_id, log), bucket / TRIAL_OBJECT
     remedy = "Check that the bucket exists, and that the connection's storage_conn_id may read and write it."
     try:
-        store = storage._cloud(url.scheme).connect()
+        store = storage.cloud(url.scheme).connect()
         store.put(url, b"")
         if not store.written_at(url):
             return Check("bucket", FAILED, f"{url} was written, and cannot be read.", remedy)
-        return Check("bucket", OK, f"Airflow can write and read {bucket}, with {storage.identity(str(url))}.")
+        identity = storage.cloud(url.scheme).identity()
+        return Check("bucket", OK, f"Airflow can write and read {bucket}, with {identity}.")
     except KonduktorError as error:
         return Check("bucket", FAILED, str(error), remedy)

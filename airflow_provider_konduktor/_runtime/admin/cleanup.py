@@ -1,9 +1,5 @@
 """Match a namespace's jobs with their tasks, and clear away those whose tasks have ended."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.jobs.actions.orphans import (
     JobResources,
@@ -12,10 +8,8 @@ from airflow_provider_konduktor._core.jobs.actions.orphans import (
 )
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import installation_id, load_settings
+from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor.exceptions import SpecError
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 NO_INSTALLATION_ID = (
     "Set [konduktor] installation_id (AIRFLOW__KONDUKTOR__INSTALLATION_ID) on the workers, to a name that no "
@@ -23,35 +17,35 @@ NO_INSTALLATION_ID = (
 )
 
 
-def clean_up(conn_id: str | None, namespace: str | None, dry_run: bool, log: Logger) -> dict[str, list[str]]:
+def clean_up(task: TaskHandle, namespace: str | None, dry_run: bool) -> dict[str, list[str]]:
     if not (installation := installation_id()):
         raise SpecError(NO_INSTALLATION_ID)
     done: dict[str, list[str]] = {"stopped": [], "removed": []}
-    with open_session(load_settings(conn_id)) as session:
+    with open_session(load_settings(task.conn_id)) as session:
         # The cluster first: a task that is cleared after this makes a job that is not in the list.
         found, refusals = session.call(find_job_resources, session.namespace(namespace), installation)
         for refusal in refusals:
-            log.warning("%s", refusal)
+            task.log.warning("%s", refusal)
         for resources in found:
-            if not (cause := _cause(resources)):
+            if not (cause := _cause(task, resources)):
                 continue
             if not dry_run:
                 session.call(delete_orphans, resources)
             if resources.jobset and resources.is_live:
                 done["stopped"].append(name := resources.jobset["metadata"]["name"])
-                log.info("%s %s, because %s.", "Would stop" if dry_run else "Stopped", name, cause)
+                task.log.info("%s %s, because %s.", "Would stop" if dry_run else "Stopped", name, cause)
             for name in resources.unowned_names:
                 done["removed"].append(name)
-                log.info("%s the %s, because %s.", "Would remove" if dry_run else "Removed", name, cause)
+                task.log.info("%s the %s, because %s.", "Would remove" if dry_run else "Removed", name, cause)
     if not any(done.values()):
-        log.info("Nothing was left behind.")
+        task.log.info("Nothing was left behind.")
     return done
 
 
-def _cause(resources: JobResources) -> str | None:
+def _cause(own: TaskHandle, resources: JobResources) -> str | None:
     dag, run, task = (resources.origin[key] for key in ("dag-id", "run-id", "task-id"))
     index = int(resources.origin.get("map-index", -1))
-    state = task_state.ask_state(dag, run, task, index)
+    state = task_state.read_state(own.context["ti"], dag, run, task, index)
     # With wait_for_completion=False, the job is meant to outlive a task that succeeded, and that task's run.
     meant = resources.is_detached and resources.jobset and state in ("success", task_state.MISSING)
     if state not in task_state.ENDED or meant:

@@ -1,7 +1,5 @@
 """Fetch a job's logs, into a folder, into a bucket or as lines."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import tempfile
@@ -11,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.jobs.actions import lookup
 from airflow_provider_konduktor._core.jobs.logs.download import Wanted, download, file_of_rank
@@ -19,16 +16,14 @@ from airflow_provider_konduktor._core.jobs.logs.search import FoundJob, find_job
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import LogStore
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.connection.buckets import Buckets
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.exceptions import SpecError, StorageError
-from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ def download_logs(
     if isinstance(target, Path):
         location, files = _download_to_folder(session, found, target, log)
     else:
-        storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
+        storage = Buckets(storage_conn_id or session.settings.storage_conn_id, log)
         location, files = _download_to_bucket(session, found, target, storage, log)
     log.info("The logs of %s are in %s: %s.", found.name, location, _listed(files))
     return DownloadedLogs(found.name, found.namespace, location, files)
@@ -102,13 +97,13 @@ def _download_to_folder(
 
 
 def _download_to_bucket(
-    session: Session, found: FoundJob, parent: BucketUrl, storage: KonduktorStorageHook, log: Logger
+    session: Session, found: FoundJob, parent: BucketUrl, storage: Buckets, log: Logger
 ) -> tuple[str, list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
-        files, store = _fetch_all(session, found, Path(scratch), log), storage._store(parent.scheme)
+        files, store = _fetch_all(session, found, Path(scratch), log), storage.store(parent.scheme)
         places = (parent / name for name in _folder_names(found.name))
         place = next(each for each in places if not any(store.written_at(each / file) for file in files))
-        return storage.upload(scratch, str(place)), files
+        return storage.upload(Path(scratch), str(place)), files
 
 
 def _fetch_all(session: Session, found: FoundJob, folder: Path, log: Logger) -> list[str]:

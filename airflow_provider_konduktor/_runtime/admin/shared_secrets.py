@@ -1,15 +1,13 @@
 """From a KonduktorSecretOperator's references to the keys of its Secret."""
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from airflow.sdk import Context
+from airflow.sdk import DAG
 
 from airflow_provider_konduktor._core.kube.secrets import write_secret
 from airflow_provider_konduktor._core.manifests.objects import MAX_SECRET_BYTES
@@ -37,45 +35,52 @@ from airflow_provider_konduktor._runtime.connection.secret_values import fetch_s
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.prepare.allowed_paths import allowed_paths, dag_folder
+from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor.exceptions import SpecError
-
-if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.secret import KonduktorSecretOperator
 
 Fetch = Callable[[Reference, str], str]
 TOO_LARGE = "is over the limit of a Secret, 1 MiB"
 
 
-def write(operator: KonduktorSecretOperator, context: Context) -> dict[str, str]:
+@dataclass(frozen=True)
+class SecretOptions:
+    """The arguments of `KonduktorSecretOperator`, and its DAG."""
+
+    name: str
+    data: Mapping[str, str | None]
+    kind: str
+    namespace: str | None
+    dag: DAG | None
+
+
+def write(options: SecretOptions, task: TaskHandle) -> dict[str, str]:
     try:
-        name = object_name(operator.name)
+        name = object_name(options.name)
     except ValueError as error:
         raise SpecError(f"name {error}.") from None
-    values = values_of(operator, allowed_paths(operator, context), fetch_secret)
-    with open_session(load_settings(operator.konduktor_conn_id)) as session:
-        namespace = session.namespace(operator.namespace)
-        made = session.call(write_secret, namespace, name, operator.kind, values)
-    operator.log.info(
+    values = values_of(options, allowed_paths(options.dag, task.context), fetch_secret)
+    with open_session(load_settings(task.conn_id)) as session:
+        namespace = session.namespace(options.namespace)
+        made = session.call(write_secret, namespace, name, options.kind, values)
+    task.log.info(
         "%s the Secret %s/%s: %s.", "Made" if made else "Changed", namespace, name, ", ".join(values)
     )
     return {"name": name, "namespace": namespace}
 
 
-def values_of(
-    operator: KonduktorSecretOperator, allowed: list[Path] | None, get: Fetch
-) -> dict[str, bytes | None]:
-    if not (isinstance(operator.data, Mapping) and operator.data):
+def values_of(options: SecretOptions, allowed: list[Path] | None, get: Fetch) -> dict[str, bytes | None]:
+    if not (isinstance(options.data, Mapping) and options.data):
         raise SpecError('data must be a dict with a key, such as {"HF_TOKEN": "variable:hf_token"}.')
-    values = {key: _value(operator, allowed, get, str(key), given) for key, given in operator.data.items()}
+    values = {key: _value(options, allowed, get, str(key), given) for key, given in options.data.items()}
     if sum(len(each or b"") for each in values.values()) > MAX_SECRET_BYTES:
         raise SpecError(f"data {TOO_LARGE}.")
     return values
 
 
 def _value(
-    operator: KonduktorSecretOperator, allowed: list[Path] | None, get: Fetch, key: str, given: object
+    options: SecretOptions, allowed: list[Path] | None, get: Fetch, key: str, given: object
 ) -> bytes | None:
-    kind, where = operator.kind, f"data.{key}"
+    kind, where = options.kind, f"data.{key}"
     if not re.fullmatch(SECRET_KEY, key, re.A) or (kind == ENV and not is_variable(key)):
         what = "variable" if kind == ENV else "file in a Secret"
         raise SpecError(f"data has a key that cannot name a {what}: {key[:20]!r}. Use letters, digits and _.")
@@ -89,7 +94,7 @@ def _value(
     reference = Reference.parse(given, where, (VARIABLE, CONNECTION, FILE))
     try:
         if reference.kind == FILE:
-            path = allowed_path(reference.name, dag_folder(operator), allowed)
+            path = allowed_path(reference.name, dag_folder(options.dag), allowed)
             value = _zipped(path) if kind == FILES and key == ZIP_KEY and path.is_dir() else _read(path)
         else:
             value = get(reference, where).encode()

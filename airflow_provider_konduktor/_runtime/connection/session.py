@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -165,3 +166,25 @@ def open_session(
     ):
         cluster.retry_timeout = retry_timeout
         yield Session(portal, cluster, settings)
+
+
+class Connector:
+    """Opens sessions to one cluster. It reads the settings and runs a credentials plugin only once."""
+
+    def __init__(self, read_settings: Callable[[], Settings], retry_timeout: float | None = None) -> None:
+        self._read_settings = read_settings
+        self._retry_timeout = retry_timeout
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self._read_settings()
+
+    @cached_property
+    def _credentials(self) -> Credentials:
+        return Credentials(self.settings.access)
+
+    @contextmanager
+    def open(self, namespace: str | None = None) -> Iterator[tuple[Session, str]]:
+        """Yield a session and the namespace to use, which is the connection's unless one is given."""
+        with open_session(self.settings, self._credentials, self._retry_timeout) as session:
+            yield session, session.namespace(namespace)

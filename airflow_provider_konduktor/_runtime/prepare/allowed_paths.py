@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-from airflow.sdk import BaseOperator, Context
-from airflow.sdk.configuration import conf
+from airflow.sdk import DAG, Context, conf
+
+from airflow_provider_konduktor._airflow.task_context import bundle_path
 
 
-def dag_folder(operator: BaseOperator) -> Path:
-    dag = operator.get_dag()
+def dag_folder(dag: DAG | None) -> Path:
     return Path(dag.folder).absolute() if dag else Path.cwd()
 
 
-def allowed_paths(operator: BaseOperator, context: Context) -> list[Path]:
+def allowed_paths(dag: DAG | None, context: Context) -> list[Path]:
     """A run's conf can choose a path, and must not be able to send out the worker's own files."""
-    # Under dag.test() there is no bundle.
-    bundle, folder = getattr(context["ti"], "bundle_instance", None), dag_folder(operator).resolve()
-    roots = [folder, Path(bundle.path if bundle else conf.get("core", "dags_folder") or folder)]
+    folder = dag_folder(dag).resolve()
+    roots = [folder, bundle_path(context) or Path(conf.get("core", "dags_folder") or folder)]
     repository = [path for path in (folder, *folder.parents) if (path / ".git").exists()][:1]
     allowed = conf.get("konduktor", "allowed_paths", fallback="") or ""
     return (

@@ -1,12 +1,10 @@
 """The last step before a launch or a rollout: fit a plan to the cluster, and tell the log what was chosen."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.kube.client import Client
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.logstore.fingerprints import keep_fingerprints
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
@@ -23,9 +21,6 @@ from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor._runtime.prepare.inputs import resolve_inputs
 from airflow_provider_konduktor.exceptions import SpecError
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 
 def objects_to_submit(

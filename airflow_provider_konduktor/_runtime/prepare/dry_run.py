@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import yaml
-from airflow.sdk import Context, timezone
-from airflow.sdk.definitions.param import ParamsDict
-from airflow.sdk.execution_time import macros
+from airflow.sdk import DAG, Context, ParamsDict, macros, timezone  # type: ignore[attr-defined]
 from jinja2 import ChainableUndefined, TemplateError
 
-from airflow_provider_konduktor._airflow.templating import Renderer
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.plan.server import plan_for
 from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
+from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import load, templates_of
+from airflow_provider_konduktor._runtime.prepare.renderer import Renderer
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
-
-if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.base import SpecOperator
 
 
 class _AtRunTime(ChainableUndefined):
@@ -55,8 +52,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
 
 
-def preview(operator: SpecOperator, given: Mapping[str, Any]) -> str:
-    draft, notes = preview_objects(operator, given)
+def preview(options: SpecOptions, given: Mapping[str, Any]) -> str:
+    draft, notes = preview_objects(options, given)
     comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
     return comments + as_yaml(map(abridged, draft.objects))
 
@@ -69,47 +66,44 @@ def settings_if_any(conn_id: str | None) -> tuple[Settings, list[str]]:
 
 
 def preview_objects(
-    operator: SpecOperator,
+    options: SpecOptions,
     given: Mapping[str, Any],
     resolve: Callable[[Any], Any] = lambda _: PLACEHOLDER,
     remedy: str = "Pass it to dry_run.",
 ) -> tuple[RenderedObjects, list[str]]:
     """Its objects, and all that there is to say of them. `resolve` gives an XCom's value."""
-    settings, notes = settings_if_any(operator.konduktor_conn_id)
-    dag = operator.get_dag()
-    params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(operator.params).dump()
-    context = placeholder_context() | {"task": operator, "dag": dag} | dict(given)
+    settings, notes = settings_if_any(options.konduktor_conn_id)
+    dag = options.dag
+    params = ParamsDict(dag.params if dag else {}).dump() | ParamsDict(options.params).dump()
+    context = placeholder_context() | {"dag": dag} | dict(given)
     context["params"] = params | dict(given.get("params", {}))
-    templates = templates_of(operator, context)
-    renderer = Renderer(templates, context, resolve)
+    renderer = Renderer(templates_of(options, context), context, resolve)
     try:
-        arguments = {"spec": renderer.spec(operator.spec)}
+        arguments = {"spec": renderer.spec(options.spec)}
         for name in ("envs", "overrides"):
-            arguments[name] = renderer.argument(getattr(operator, name), name)
+            arguments[name] = renderer.argument(getattr(options, name), name)
             if arguments[name] == PLACEHOLDER:
                 arguments[name] = None
                 notes.append(f"Shown without {name}, which only a run knows.")
-        _try_templates([getattr(operator, name, ()) for name in ("op_args", "op_kwargs")], operator, context)
-        plan = plan_for(
-            load(operator, arguments, templates, settings.defaults, operator._call(context)),
-            settings.installation(),
-        )
+        _try_templates(options.function_arguments, options, context)
+        loaded = load(replace(options, **arguments), context, settings.defaults)
+        plan = plan_for(loaded, settings.installation())
     except SpecError as error:
         raise SpecError("\n".join([str(explained(error, remedy)), *notes])) from None
-    namespace = renderer.argument(operator.namespace, "namespace") or plan.namespace or settings.namespace
+    namespace = renderer.argument(options.namespace, "namespace") or plan.namespace or settings.namespace
     draft = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
-    draft.warnings[:0] = operator._pulls.warnings(operator)
+    draft.warnings[:0] = options.pulls.warnings(options.dag, options.task_id)
     return draft, [*notes, *draft.warnings, *draft.notes]
 
 
-def _try_templates(value: Any, operator: SpecOperator, context: Mapping[str, Any]) -> None:
+def _try_templates(value: Any, options: SpecOptions, context: Mapping[str, Any]) -> None:
     """Those in a decorated function's arguments, which Airflow itself renders."""
     if isinstance(value, list | tuple | set | dict):
         for each in value.values() if isinstance(value, dict) else value:
-            _try_templates(each, operator, context)
+            _try_templates(each, options, context)
     elif isinstance(value, str) and "{" in value:
         try:
-            operator.get_template_env().from_string(value).render(context)
+            (options.dag or DAG("unassigned")).get_template_env().from_string(value).render(context)
         except Exception as error:
             if isinstance(error, TemplateError) and PLACEHOLDER not in str(error):
                 raise SpecError(f"The argument {value[:80]!r} cannot be rendered: {error}") from None

@@ -21,9 +21,9 @@ from typing import Any
 from uuid import UUID
 
 from airflow.sdk import Context
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from jinja2 import Undefined
 
+from airflow_provider_konduktor._airflow.templating import ResolveMixin
 from airflow_provider_konduktor.exceptions import SpecError
 
 MAX_PACKET_BYTES = 768 * 1024

@@ -1,12 +1,10 @@
 """Gather what a job needs from Airflow, the cluster and the clouds, and send its files on their way."""
 
-from __future__ import annotations
-
 import base64
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from airflow_provider_konduktor._core.kube.secrets import read_secrets
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.manifests import registry
 from airflow_provider_konduktor._core.manifests.buckets import schemes_of
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess, ResolvedInputs
@@ -25,14 +23,11 @@ from airflow_provider_konduktor._core.spec.secrets import SECRET, check_value
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.storage.git import GitLogin
 from airflow_provider_konduktor._core.storage.local_files import UploadContext
+from airflow_provider_konduktor._runtime.connection.buckets import Buckets
 from airflow_provider_konduktor._runtime.connection.clouds.base import COPY
 from airflow_provider_konduktor._runtime.connection.secret_values import fetch_secret, mask_value
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.exceptions import SecretError
-from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
-
-if TYPE_CHECKING:
-    from airflow.sdk.types import Logger
 
 GIT_TOKEN = "GIT_TOKEN"
 
@@ -50,14 +45,12 @@ def resolve_inputs(
         if storage_conn_id:
             log.warning("storage_conn_id is ignored for a manifest. Give it keys with secret_envs.")
         return inputs
-    storage = KonduktorStorageHook._logging_to(log, storage_conn_id or session.settings.storage_conn_id)
+    storage = Buckets(storage_conn_id or session.settings.storage_conn_id, log)
     if schemes_of(loaded) or storage_conn_id:
         inputs.access = _pod_access(
             storage, loaded, session.settings.pod_credentials, bool(storage_conn_id), log
         )
-    sent = plan.local_files.send(
-        UploadContext(storage._store, log, session.check, _git_login(loaded, inputs))
-    )
+    sent = plan.local_files.send(UploadContext(storage.store, log, session.check, _git_login(loaded, inputs)))
     return replace(inputs, archives=sent.archives, commit=sent.commit)
 
 
@@ -75,13 +68,13 @@ def _values(loaded: Loaded) -> dict[str, str]:
 
 
 def _pod_access(
-    storage: KonduktorStorageHook, loaded: LoadedTask, policy: str, asked: bool, log: Logger
+    storage: Buckets, loaded: LoadedTask, policy: str, asked: bool, log: Logger
 ) -> PodAccess | None:
     """A job that does not use the connection's cloud gets its keys only if the task `asked` for them."""
-    used, scheme = schemes_of(loaded), storage._scheme
+    used, scheme = schemes_of(loaded), storage.scheme
     if scheme is None and policy == COPY:
         scheme = loaded.layers.bucket.scheme if loaded.layers.bucket else min(used)
-    access = storage._cloud(scheme).pod_access(policy) if scheme and (asked or scheme in used) else None
+    access = storage.cloud(scheme).pod_access(policy) if scheme and (asked or scheme in used) else None
     for each in sorted(used | ({access.scheme} if access else set())):
         if not (access and access.scheme == each and (access.keys or access.anonymous)):
             log.info("The pods reach %s:// as their service account.", each)
@@ -90,10 +83,10 @@ def _pod_access(
             log.info(
                 "The pods reach %s:// with a copy of this identity: %s.",
                 each,
-                storage._cloud(each).identity(),
+                storage.cloud(each).identity(),
             )
     if access and policy == COPY and not (access.keys or access.anonymous):
-        identity = storage._cloud(access.scheme).identity()
+        identity = storage.cloud(access.scheme).identity()
         cause = "which expires" if identity.expires else "whose key the worker does not have as a file"
         log.warning(
             "pod_credentials is copy, but nothing is copied: the identity is %s, %s.", identity, cause

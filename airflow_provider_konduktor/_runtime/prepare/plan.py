@@ -1,22 +1,20 @@
 """From an operator's arguments and its run to a plan."""
 
-from __future__ import annotations
-
 from collections import UserDict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from airflow.sdk import DAG, Context
-from airflow.sdk._shared.secrets_masker import redact
-from airflow.sdk.execution_time.context import context_to_airflow_vars
 
-from airflow_provider_konduktor._airflow.templating import Renderer, mapped_from_xcom, unwrap_spec
+from airflow_provider_konduktor._airflow.task_context import airflow_variables
+from airflow_provider_konduktor._airflow.templating import redact
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.manifests.secrets import written_secrets
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
-from airflow_provider_konduktor._core.spec.function import Call
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.spec.load import Loaded, load_spec
 from airflow_provider_konduktor._core.spec.source import Excerpt, is_yaml_text, read_spec
@@ -25,36 +23,37 @@ from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
 from airflow_provider_konduktor._runtime.connection.secret_values import mask_value
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.prepare.allowed_paths import allowed_paths, dag_folder
+from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
+from airflow_provider_konduktor._runtime.prepare.renderer import Renderer, unwrap_spec
 from airflow_provider_konduktor.exceptions import SpecError
 
-if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.base import SpecOperator
+SPEC_ARGUMENTS = ("spec", "envs", "overrides")
 
 
-def templates_of(operator: SpecOperator, context: Mapping[str, Any]) -> Templates:
+def templates_of(options: SpecOptions, context: Mapping[str, Any]) -> Templates:
     """With the DAG's macros and filters. Never its native rendering: a value is always text."""
-    environment = (operator.get_dag() or DAG("unassigned")).get_template_env(force_sandboxed=True)
-    return Templates(context, environment, operator._pulls)
+    environment = (options.dag or DAG("unassigned")).get_template_env(force_sandboxed=True)
+    return Templates(context, environment, options.pulls)
 
 
-def render_arguments(operator: SpecOperator, context: Context, resolved_ids: Collection[int]) -> None:
-    renderer = Renderer(templates_of(operator, context), context)
-    final = {
-        name for name in operator._rendered_by_us if mapped_from_xcom(operator, context, name, resolved_ids)
-    }
+def render_arguments(
+    values: dict[str, Any], from_xcom: Collection[str], options: SpecOptions, context: Context
+) -> None:
+    """Render `values` in place, and have Airflow mask the secrets in them, even if the rendering fails."""
+    renderer = Renderer(templates_of(options, context), context)
     try:
-        operator.spec = renderer.spec(operator.spec, from_xcom="spec" in final)
-        for name in operator._rendered_by_us[1:]:
-            if name not in final:
-                setattr(operator, name, renderer.argument(getattr(operator, name), name))
-        if isinstance(operator.namespace, str):  # A trigger's arguments cannot hold a subclass.
-            operator.namespace = str(operator.namespace)
+        for name, value in values.items():
+            if name == "spec":
+                values[name] = renderer.spec(value, from_xcom=name in from_xcom)
+            elif name not in from_xcom:
+                values[name] = renderer.argument(value, name)
+        if isinstance(values["namespace"], str):  # A trigger's arguments cannot hold a subclass of str.
+            values["namespace"] = str(values["namespace"])
     finally:
-        _hide_written_secrets(operator, context)
-        for name in operator._rendered_by_us:
-            value = getattr(operator, name)
+        _hide_written_secrets(replace(options, **{name: values[name] for name in SPEC_ARGUMENTS}), context)
+        for name, value in values.items():
             if isinstance(value, dict) and redact(value, name, MAX_DEPTH) != redact(value, name):
-                setattr(operator, name, _DeeplyMasked(value))
+                values[name] = _DeeplyMasked(value)
 
 
 class _DeeplyMasked(UserDict[str, Any]):
@@ -64,17 +63,17 @@ class _DeeplyMasked(UserDict[str, Any]):
         return redact(self.data, max_depth=MAX_DEPTH)
 
 
-def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
+def _hide_written_secrets(options: SpecOptions, context: Context) -> None:
     """Before Airflow stores the rendered fields. A file's own text is not among those."""
-    spec, templated = unwrap_spec(operator.spec)
-    given = [spec, operator.overrides, {"envs": operator.envs}]
+    spec, templated = unwrap_spec(options.spec)
+    given = [spec, options.overrides, {"envs": options.envs}]
     text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
     if any(each in text for each in ("secrets", LOGIN_PREFIX, "headers", "@")):
         # As typed too, since a template that fails leaves the text as it is.
-        for templates in (None, templates_of(operator, context)) if templated else (None,):
+        for templates in (None, templates_of(options, context)) if templated else (None,):
             with suppress(SpecError):  # It is raised again when the spec is loaded.
                 given += (
-                    each.plain() for each in read_spec(spec, dag_folder(operator), templates)[0].documents
+                    each.plain() for each in read_spec(spec, dag_folder(options.dag), templates)[0].documents
                 )
     for value in written_secrets(given):
         mask_value(value)
@@ -84,45 +83,35 @@ def _hide_written_secrets(operator: SpecOperator, context: Context) -> None:
             mask_value("\n".join(text[start:].split("\n")[: len(lines)]))
 
 
-def load(
-    operator: SpecOperator,
-    arguments: Mapping[str, Any],
-    templates: Templates,
-    defaults: Defaults,
-    call: Call | None,
-) -> Loaded:
-    """`arguments` holds spec, envs and overrides, already rendered."""
-    spec, templated = unwrap_spec(arguments["spec"])
+def load(options: SpecOptions, context: Mapping[str, Any], defaults: Defaults) -> Loaded:
+    """Read and check the spec. Its `spec`, `envs` and `overrides` must have been rendered already."""
+    spec, templated = unwrap_spec(options.spec)
     return load_spec(
         spec,
-        folder=dag_folder(operator),
-        templates=templates if templated else None,
-        envs=arguments["envs"],
-        overrides=arguments["overrides"],
-        secret_envs=operator.secret_envs,
-        default_name=operator.task_id,
+        folder=dag_folder(options.dag),
+        templates=templates_of(options, context) if templated else None,
+        envs=options.envs,
+        overrides=options.overrides,
+        secret_envs=options.secret_envs,
+        default_name=options.task_id,
         defaults=defaults,
-        serves=operator._serves,
-        call=call,
+        serves=options.serves,
+        call=options.pack_call(context),
     )
 
 
-def plan_run(operator: SpecOperator, context: Context, settings: Settings) -> Plan:
+def plan_run(options: SpecOptions, context: Context, settings: Settings, log: Logger) -> Plan:
+    """Return the plan for the spec of a task that is running."""
     try:
-        if operator._rendering_error:
-            raise operator._rendering_error
-        arguments = {name: getattr(operator, name) for name in operator._rendered_by_us}
-        loaded = load(
-            operator, arguments, templates_of(operator, context), settings.defaults, operator._call(context)
-        )
-    finally:  # A pull that came too soon is the likeliest cause of an error here.
-        for warning in operator._pulls.warnings(operator):
-            operator.log.warning("%s", warning)
-    # A server's pods would restart for each run that they were told of.
-    installation = settings.installation(
-        {} if operator._serves else context_to_airflow_vars(context, in_env_var_format=True)
-    )
-    return plan_for(loaded, installation, allowed_paths(operator, context))
+        if options.rendering_error:
+            raise options.rendering_error
+        loaded = load(options, context, settings.defaults)
+    finally:  # An XCom that was pulled too early is the likeliest cause of an error here.
+        for warning in options.pulls.warnings(options.dag, options.task_id):
+            log.warning("%s", warning)
+    # A server's pods would restart at every run if they had the run's id among their variables.
+    variables = {} if options.serves else airflow_variables(context)
+    return plan_for(loaded, settings.installation(variables), allowed_paths(options.dag, context))
 
 
 def origin_of(context: Context) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_konduktor._airflow.templating import Renderer, unwrap_spec
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN, Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
@@ -13,6 +12,7 @@ from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.spec.source import Spec
 from airflow_provider_konduktor._core.spec.templates import Templates
+from airflow_provider_konduktor._runtime.prepare.renderer import Renderer, unwrap_spec
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import DAG
 
 
 class Pulls:
@@ -17,12 +17,10 @@ class Pulls:
             named = task_ids if isinstance(task_ids, list | tuple | set) else [task_ids]
             self._pulled.update((dag_id, each) for each in named if isinstance(each, str))
 
-    def warnings(self, operator: BaseOperator) -> list[str]:
-        dag, own = operator.get_dag(), operator.task_id
+    def warnings(self, dag: DAG | None, own: str) -> list[str]:
         if dag is None or not self._pulled:
             return []
-        # A mapped task runs as a copy of the DAG's.
-        upstream = dag.task_dict.get(own, operator).get_flat_relative_ids(upstream=True)
+        upstream = dag.task_dict[own].get_flat_relative_ids(upstream=True)
         pulled = {task_id for dag_id, task_id in self._pulled if dag_id in (None, dag.dag_id)}
         return [
             f"A template pulls an XCom from {each}, which is not upstream of {own} and so may not have run. "

@@ -1,15 +1,25 @@
-"""Keep a trigger's place in an XCom of its task, which is the only store that a trigger can write to."""
+"""Save how far a trigger has printed its job's log, so that another triggerer can go on from there.
+
+The position is an XCom, since a trigger can write to no other store. It is marked inexact before the first
+line after a quiet period, saved regularly while lines arrive, and marked exact when they stop. So a quiet job
+costs no writes, and a successor knows whether lines can repeat.
+
+The XCom also names its holder, and so works as a lease: a triggerer that has not written it for a while reads
+it before it prints, and stops if another triggerer has taken over.
+
+All of this is best effort. If the XCom cannot be used, lines may repeat, and nothing else changes.
+"""
 
 import asyncio
 import math
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from airflow.sdk.execution_time import comms, task_runner
-
 from airflow_provider_konduktor._airflow import supervisor
+from airflow_provider_konduktor._airflow.trigger_xcom import TriggerXCom
 from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
 from airflow_provider_konduktor._core.monitor.events import Event, LogPosition, Note, Output
 from airflow_provider_konduktor._core.timings import timings
@@ -23,12 +33,6 @@ class LeaseLost(Exception):
     """Another triggerer has taken over."""
 
 
-def delete_saved_position(ti: Any) -> None:
-    """On the worker that resumes. Airflow removes any that is left at the next try."""
-    with suppress(Exception):
-        task_runner.SUPERVISOR_COMMS.send(comms.DeleteXCom(**_address(ti)))
-
-
 class SavedPosition:
     """A stored place is `exact` if no line was printed after it. With no `ti`, nothing is stored."""
 
@@ -39,7 +43,6 @@ class SavedPosition:
         self._log = log
         self._of = f"{ti.id if ti else ''}/{job}"
         self._holder = uuid.uuid4().hex
-        self._ended = False
         self._stored: dict[str, Any] = {}
         self._exact = True
         self._shown_at = self._saved_at = self._confirmed_at = -math.inf
@@ -47,13 +50,11 @@ class SavedPosition:
         self._lock = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
 
-    def open_wait(self) -> None:
-        """On the worker that defers, so that a trigger can tell a wait that is new from one that is over."""
-        with suppress(Exception):  # The trigger makes one, or says why it cannot.
-            task_runner.SUPERVISOR_COMMS.send(comms.SetXCom(**_address(self._ti), value=self.opening()))
-
-    def opening(self) -> dict[str, Any]:
-        return self._value(self.position.to_json(), exact=True) | {"holder": None}
+    def save_on_worker(self, position: LogPosition) -> None:
+        """Store the position from which the first trigger starts, with no holder."""
+        with suppress(Exception):  # The trigger stores one itself, or says why it cannot.
+            value = self._value(position.to_json(), exact=True) | {"holder": None}
+            TriggerXCom(self._ti, XCOM_KEY).set_on_worker(value)
 
     async def claim(self, opened: bool = False) -> None:
         """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
@@ -75,17 +76,6 @@ class SavedPosition:
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
         await self._write(self.position.to_json(), exact=True)
-
-    async def wait_is_open(self) -> bool:
-        """Then no later try has the job, and no trigger has left it for one. Who holds it does not matter."""
-        found = await self._read()
-        return found is not None and not found.get("ended")
-
-    async def end_wait(self) -> None:
-        """Before a trigger ends with its job still running."""
-        self._ended = True
-        if self._ti:
-            await self._save(exact=True)
 
     async def before_showing(self, event: Event) -> None:
         """Raises Displaced in a triggerer that stalled, and would now print what another has."""
@@ -157,35 +147,34 @@ class SavedPosition:
         if self._lease_is_over:
             found = await self._read()
             if found is None:
-                # The wait may be over, and a write would open it again.
+                # A worker may have resumed the task and deleted it. If so, Airflow is about to cancel us.
                 await asyncio.sleep(timings.reassignment_pause)
             elif found["holder"] not in (self._holder, None):
                 raise LeaseLost
             self._confirmed_at = time.monotonic()
 
     async def _read(self) -> dict[str, Any] | None:
-        answer = await self._send(comms.GetXCom)
-        value = getattr(answer, "value", None)
+        value = await self._send(TriggerXCom.get)
         # An earlier try's, or that of an earlier wait in this try, is no use.
         return value if isinstance(value, dict) and value.get("of") == self._of else None
 
     async def _write(self, place: dict[str, Any], exact: bool) -> None:
         began = time.monotonic()
         self._exact = False  # Until the answer comes, what is stored is not known.
-        await self._send(comms.SetXCom, value=self._value(place, exact))
+        await self._send(lambda xcom: xcom.set(self._value(place, exact)))
         self._stored, self._exact = place, exact
         self._confirmed_at, self._saved_at = began, time.monotonic()
 
     def _value(self, place: dict[str, Any], exact: bool) -> dict[str, Any]:
-        about = {"of": self._of, "holder": self._holder, "exact": exact, "ended": self._ended}
+        about = {"of": self._of, "holder": self._holder, "exact": exact}
         return place | about | {"verdict": self.verdict and self.verdict.to_json()}
 
-    async def _send(self, kind: Any, **more: Any) -> Any:
+    async def _send(self, request: Callable[[TriggerXCom], Awaitable[Any]]) -> Any:
         if not (ti := self._ti):
             return None
         try:
             asked_at = time.monotonic()
-            answer = await supervisor.ask(kind(**_address(ti), **more))
+            answer = await request(TriggerXCom(ti, XCOM_KEY))
             if time.monotonic() - asked_at > timings.position_lease:
                 # The answer may be from before a stall, or our write may have replaced a successor's.
                 await asyncio.sleep(timings.reassignment_pause)
@@ -197,10 +186,3 @@ class SavedPosition:
                 )
             self._has_warned = True
             return None
-
-
-def _address(ti: Any) -> dict[str, Any]:
-    return {
-        "key": XCOM_KEY,
-        **{name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")},
-    }

@@ -1,102 +1,102 @@
-"""Stop a deferred task's job or rollout from the triggerer, when and only when that task is done with it."""
+"""Decide in the triggerer whether a deferred task's job or rollout must be stopped.
 
-from __future__ import annotations
+`worker.stop_policy` decides the same on a worker. Here the cases are:
+
+- The task has ended, because a person marked it or deleted its run: stop.
+- The deferral has timed out, and the wait is open: stop now, since the task may wait long for a worker.
+- The task was cleared, or is scheduled again, and the wait is open: stop.
+- Anything else, such as a trigger that went to another triggerer: leave the job running.
+"""
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._airflow.clear_poller import wait_until_cleared
-from airflow_provider_konduktor._airflow.supervisor import ask, logs_written
+from airflow_provider_konduktor._airflow.supervisor import logs_written
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.timings import timings
-from airflow_provider_konduktor._runtime.reporting import log_last_lines
-from airflow_provider_konduktor.exceptions import KonduktorError
-
-if TYPE_CHECKING:
-    from airflow_provider_konduktor.triggers.base import FollowingTrigger
+from airflow_provider_konduktor._runtime.triggerer.wait_marker import WaitMarker
 
 # The event loop keeps only weak references to its tasks.
-_running: set[asyncio.Task[None]] = set()
+_detached: set[asyncio.Future[None]] = set()
 
 
-class Stopper:
-    def __init__(self, trigger: FollowingTrigger) -> None:
-        self.cleared = False
-        self._trigger = trigger
-        self._stops: list[asyncio.Task[None]] = []
+class StopHandler:
+    """Calls `stop` with a reason when the task `ti` no longer wants what `name` names.
 
-    async def stop(self, reason: str) -> dict[str, list[str]]:
-        """Returns the last lines of the ranks that were not streamed."""
-        trigger = self._trigger
-        try:
-            return await trigger._stop(reason)
-        except KonduktorError as error:
-            trigger.log.error("%s %s %s", trigger.name, trigger._if_not_stopped, error)
-            return {}
-        finally:
-            trigger._logged_at = time.monotonic()
+    Attributes:
+        was_cleared: Whether it has acted on a Clear.
+    """
 
-    async def when_cleared(self) -> None:
-        while (ti := self._trigger.task_instance) and not self.cleared:
-            await wait_until_cleared(ti)
-            if await self._wait_is_open():
-                self.cleared = True
-                await asyncio.shield(self._apart(self._stop_and_tell(task_state.CLEARED)))
+    def __init__(
+        self, name: str, ti: Any, wait: WaitMarker, stop: Callable[[str], Awaitable[None]], log: Logger
+    ) -> None:
+        self.was_cleared = False
+        self._name = name
+        self._ti = ti
+        self._wait = wait
+        self._stop = stop
+        self._log = log
+        self._stops: list[asyncio.Future[None]] = []
 
-    async def part(self) -> None:
-        """Airflow cancels a trigger that it has taken away again each second, and ends its log after this."""
+    async def stop_when_cleared(self) -> None:
+        """Wait for a Clear and act on it. Airflow cancels the trigger only when it schedules the task."""
+        await self._until_answered(self._wait.open_if_missing)
+        while not self.was_cleared:
+            await wait_until_cleared(self._ti)
+            self.was_cleared = await self._until_answered(self._wait.is_open)
+        await asyncio.shield(self._spawn_detached(self._stop(task_state.CLEARED)))
+
+    async def on_cancelled(self, timed_out: bool) -> None:
+        """Act on a trigger that Airflow has taken away, and wait until the task's log shows what was done.
+
+        Airflow cancels the trigger again each second, and closes its log when this returns.
+        """
         give_up_at = time.monotonic() + timings.trigger_cleanup_timeout
-        parting = self._apart(self._finish(list(self._stops)))
-        while not parting.done() and (left := give_up_at - time.monotonic()) > 0:
+        work = self._spawn_detached(self._finish(timed_out, list(self._stops)))
+        while not work.done() and time.monotonic() < give_up_at:
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([parting], timeout=left)
+                await asyncio.wait([work], timeout=give_up_at - time.monotonic())
 
-    def _apart(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """It goes on after the trigger has been cancelled, as it must in an outage."""
-        _running.add(task := asyncio.create_task(work))
-        task.add_done_callback(_running.discard)
+    async def _until_answered(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        while True:
+            try:
+                return await request()
+            except Exception as error:
+                self._log.warning("Airflow did not say whether the task still waits. Retrying. %s", error)
+                await asyncio.sleep(timings.clear_poll_interval)
+
+    def _spawn_detached(self, work: Awaitable[None]) -> asyncio.Future[None]:
+        """Start work that goes on after the trigger has been cancelled, as a stop must during an outage."""
+        task = asyncio.ensure_future(work)
+        _detached.add(task)
+        task.add_done_callback(_detached.discard)
         self._stops.append(task)
         return task
 
-    async def _finish(self, stops: list[asyncio.Task[None]]) -> None:
-        limit = getattr(self._trigger, "timeout_after", None)
-        if not (limit and limit < datetime.now(UTC)):
-            await self._stop_if_ended()
-        elif await self._wait_is_open():
-            # Now, since the task may wait long for a worker.
-            await self._stop_and_tell(task_state.TIMED_OUT)
-        await asyncio.gather(*stops)
+    async def _finish(self, timed_out: bool, earlier_stops: list[asyncio.Future[None]]) -> None:
+        try:
+            reason = await self._reason_to_stop(timed_out)
+        except Exception as error:
+            self._log.error("%s may still run: Airflow did not tell the task's state. %s", self._name, error)
+        else:
+            if reason:
+                await self._stop(reason)
+        await asyncio.gather(*earlier_stops)
         await logs_written()
 
-    async def _stop_if_ended(self) -> None:
-        """Airflow also takes a trigger away from a triggerer that stalled and lost it to another."""
-        trigger = self._trigger
-        if not (ti := trigger.task_instance):
-            return
-        question = task_state.question(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        try:
-            state = task_state.state_in(await ask(question))
-        except Exception as error:
-            trigger.log.error(
-                "%s may still run: Airflow did not tell the task's state. %s", trigger.name, error
-            )
-            return
+    async def _reason_to_stop(self, timed_out: bool) -> str | None:
+        if timed_out:
+            return task_state.TIMED_OUT if await self._wait.is_open() else None
+        state = await task_state.read_state_in_trigger(self._ti)
         if state in task_state.ENDED:
-            await self._stop_and_tell(task_state.in_words(state))
-        # A retry passes through these states too, but only after another triggerer has ended the wait.
-        elif state in (None, "scheduled", "queued") and await self._wait_is_open():
-            await self._stop_and_tell(task_state.CLEARED)
-        else:
-            trigger.log.info(
-                "%s is left as it is, since the task is %s.", trigger.name, state or "to run again"
-            )
-
-    async def _wait_is_open(self) -> bool:
-        return await self._trigger._bookmark(self._trigger.task_instance).wait_is_open()
-
-    async def _stop_and_tell(self, reason: str) -> None:
-        log_last_lines(self._trigger.log, await self.stop(reason))
+            return task_state.describe_end(state)
+        # A retry passes through these states too, but only after the wait has been closed.
+        if state in (None, "scheduled", "queued") and await self._wait.is_open():
+            return task_state.CLEARED
+        self._log.info("%s is left as it is, since the task is %s.", self._name, state or "to run again")
+        return None

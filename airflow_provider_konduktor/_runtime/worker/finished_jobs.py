@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset
-from airflow.sdk.execution_time.context import AssetStateStoreAccessor, InletEventsAccessor
+
+from airflow_provider_konduktor._airflow.assets import AssetStateStoreAccessor, InletEventsAccessor
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

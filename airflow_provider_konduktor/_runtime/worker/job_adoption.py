@@ -1,12 +1,7 @@
 """What a try does about the job of the tries before it."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
-
-from airflow.sdk import Context
 
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
 from airflow_provider_konduktor._core.jobs.actions.dependents import (
@@ -24,77 +19,71 @@ from airflow_provider_konduktor._core.plan.job import Plan, new_token
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session
 from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
+from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
-from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
+from airflow_provider_konduktor._runtime.task import TaskHandle
+from airflow_provider_konduktor._runtime.worker.submission_record import Submission, SubmissionRecord
 from airflow_provider_konduktor.exceptions import SpecError
-
-if TYPE_CHECKING:
-    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
 
 
 class Adoption:
-    """`record` always names the one job that may exist, wherever this is cut off."""
+    """Adopts the job of an earlier try, or stops it if necessary and creates a new one."""
 
-    def __init__(self, operator: KonduktorLaunchOperator, context: Context) -> None:
-        self.record = SubmissionRecord.load(context)
-        self._operator = operator
-        self._context = context
-        self._log = operator.log
+    def __init__(
+        self, options: SpecOptions, task: TaskHandle, submission: Submission, session: Session
+    ) -> None:
+        self._options = options
+        self._context = task.context
+        self._log = task.log
+        self._submission = submission
+        self._session = session
 
-    @property
-    def cleared(self) -> bool:
-        return self.record is not None and self.record.max_tries != self._context["ti"].max_tries
-
-    def submit_or_adopt(self, session: Session) -> JobRef:
-        if (record := self.record) is None:
-            return self._submit(session)
-        jobset = session.call(lookup.find_own, record.ref, record.owner)
-        if jobset is None and record.uid is None and not self.cleared:
+    def submit_or_adopt(self) -> JobRef:
+        if (record := self._submission.record) is None:
+            return self._submit()
+        jobset = self._session.call(lookup.find_own, record.ref, record.owner)
+        if jobset is None and record.uid is None and not self._submission.was_cleared:
             # A create that was cut off may yet land. Under the same name it cannot make a second job.
-            return self._submit(session, unfinished=record)
-        state = jobset and _state_of(session, jobset)
-        if state and state.phase != DELETED and not self.cleared:
+            return self._submit(unfinished=record)
+        state = jobset and _state_of(self._session, jobset)
+        if state and state.phase != DELETED and not self._submission.was_cleared:
             if state.phase != FAILED and not record.reported:
-                return self._adopt(session, record, state.jobset)
+                return self._adopt(record, state.jobset)
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
             if not record.reported:
                 report_job(self._context["ti"], state.summary(time.time()), FAILED)
-                self.keep(replace(record, reported=True))
+                self._submission.save(replace(record, reported=True))
         elif state:
-            if stopped := session.call(stop.delete_unless_over, jobset):
-                report_job(self._context["ti"], session.call(stop.usage_of, stopped), STOPPED)
+            if stopped := self._session.call(stop.delete_unless_over, jobset):
+                report_job(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
             )
-            session.call(stop.delete_and_wait, state.ref)
-        elif record.uid and session.call(lookup.pods_of, record.ref):
+            self._session.call(stop.delete_and_wait, state.ref)
+        elif record.uid and self._session.call(lookup.pods_of, record.ref):
             self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", record.name)
-            session.call(stop.delete_and_wait, record.ref)
+            self._session.call(stop.delete_and_wait, record.ref)
         if record.uid is None:
-            session.call(delete_unowned_dependents, record.ref, record.owner)
-        return self._submit(session)
+            self._session.call(delete_unowned_dependents, record.ref, record.owner)
+        return self._submit()
 
-    def keep(self, record: SubmissionRecord) -> None:
-        self.record = record
-        record.save(self._context)
-
-    def _adopt(self, session: Session, record: SubmissionRecord, jobset: Object) -> JobRef:
+    def _adopt(self, record: SubmissionRecord, jobset: Object) -> JobRef:
         self._log.info("Adopting JobSet %s/%s, from an earlier try.", record.namespace, record.name)
-        missing, ref = session.call(adopt_dependents, jobset), JobRef.of(jobset)
+        missing, ref = self._session.call(adopt_dependents, jobset), JobRef.of(jobset)
         if missing and not JobState(jobset, ()).is_over:
-            self._repair(session, record, jobset, missing)
-        self.keep(replace(record, uid=ref.uid))
+            self._repair(record, jobset, missing)
+        self._submission.save(replace(record, uid=ref.uid))
         return ref
 
-    def _repair(self, session: Session, record: SubmissionRecord, jobset: Object, missing: set[str]) -> None:
+    def _repair(self, record: SubmissionRecord, jobset: Object, missing: set[str]) -> None:
         """Its pods that run need none of them, so a repair that fails is no reason to lose the job."""
         names = ", ".join(sorted(missing))
         try:
-            plan = plan_run(self._operator, self._context, session.settings)
+            plan = plan_run(self._options, self._context, self._session.settings, self._log)
             if plan.local_files:
                 plan.local_files.limit_to_repair(dict(variables(jobset)).get(COMMIT))
-            objects = self._objects(session, plan, self._identity(plan, record.namespace, record))
-            if still := session.call(repair, jobset, objects, missing):
+            objects = self._objects(plan, self._identity(plan, record.namespace, record))
+            if still := self._session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
         except Interrupted:
             raise
@@ -103,46 +92,50 @@ class Adoption:
         else:
             self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
 
-    def _submit(self, session: Session, unfinished: SubmissionRecord | None = None) -> JobRef:
-        plan = plan_run(self._operator, self._context, session.settings)
-        namespace = session.namespace(self._operator.namespace or plan.namespace)
+    def _submit(self, unfinished: SubmissionRecord | None = None) -> JobRef:
+        plan = plan_run(self._options, self._context, self._session.settings, self._log)
+        namespace = self._session.namespace(self._options.namespace or plan.namespace)
         if unfinished and unfinished.namespace != namespace:
-            session.call(delete_unowned_dependents, unfinished.ref, unfinished.owner)
+            self._session.call(delete_unowned_dependents, unfinished.ref, unfinished.owner)
             unfinished = None
         identity = self._identity(plan, namespace, unfinished)
-        objects = self._objects(session, plan, identity)
-        tries, retry_timeout = self._context["ti"].max_tries, plan.layers.queue_timeout
+        objects = self._objects(plan, identity)
+        tries, queue_timeout = self._context["ti"].max_tries, plan.layers.queue_timeout
         record = SubmissionRecord(
             identity.token,
             identity.name,
             namespace,
             tries,
-            queue_timeout=retry_timeout,
+            queue_timeout=queue_timeout,
             lineage=identity.continues,
         )
-        self.keep(record)
-        ref = session.call(submit, objects)
-        self.keep(replace(record, uid=ref.uid))
+        self._submission.save(record)
+        ref = self._session.call(submit, objects)
+        self._submission.save(replace(record, uid=ref.uid))
         self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
         return ref
 
     def _identity(self, plan: Plan, namespace: str, record: SubmissionRecord | None) -> Identity:
         identity = plan.identity(new_token(), namespace, origin_of(self._context))
-        identity = replace(identity, detached=not self._operator.wait_for_completion)
+        identity = replace(identity, detached=not self._options.wait_for_completion)
         if record:
             return replace(identity, token=record.token, name=record.name, continues=record.lineage)
         return replace(identity, continues=self._unfinished_work() if plan.resumes else None)
 
     def _unfinished_work(self) -> str | None:
         """The lineage of the last try's job, unless the task succeeded with it."""
-        if (last := self.record) is None:
+        if (last := self._submission.record) is None:
             return None
-        waits = self._operator.wait_for_completion
-        succeeded = last.outcome and not last.outcome["failure"] if waits else last.uid and self.cleared
+        waits = self._options.wait_for_completion
+        succeeded = (
+            last.outcome and not last.outcome["failure"]
+            if waits
+            else last.uid and self._submission.was_cleared
+        )
         return None if succeeded else last.lineage or last.name
 
-    def _objects(self, session: Session, plan: Plan, identity: Identity) -> list[Object]:
-        return objects_to_submit(session, plan, identity, self._operator.storage_conn_id, self._log)
+    def _objects(self, plan: Plan, identity: Identity) -> list[Object]:
+        return objects_to_submit(self._session, plan, identity, self._options.storage_conn_id, self._log)
 
 
 def _state_of(session: Session, jobset: Object) -> JobState:

@@ -19,7 +19,7 @@ def own_state(context: Context) -> str | None:
     """The task's state, REPLACED if a later try is the one that runs, or UNHEARD if Airflow does not say."""
     ti = context["ti"]
     try:
-        state = task_state.ask_state(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+        state = task_state.read_state(ti, ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
         # The store no longer answers a try that Airflow has given up on.
         return REPLACED if state == RUNNING and not SubmissionRecord.load(context) else state
     except Exception:
@@ -40,7 +40,7 @@ def ended_from_outside(state: str | None) -> str | None:
     """In words, if a person or the end of its run has ended the task."""
     if state == "restarting":
         return task_state.CLEARED
-    return task_state.in_words(state) if state in task_state.ENDED else None
+    return task_state.describe_end(state) if state in task_state.ENDED else None
 
 
 def reason_to_stop(error: BaseException, context: Context) -> str | None:

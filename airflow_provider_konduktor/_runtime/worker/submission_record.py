@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from airflow.sdk import Context
-from airflow.sdk.execution_time.context import NEVER_EXPIRE
+from airflow.sdk import NEVER_EXPIRE, Context  # type: ignore[attr-defined]
 
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
@@ -41,9 +40,6 @@ class SubmissionRecord:
         stored: Any = context["task_state_store"].get(STORE_KEY)
         return cls(**known_keys(cls, stored)) if stored else None
 
-    def save(self, context: Context) -> None:
-        context["task_state_store"].set(STORE_KEY, asdict(self), retention=NEVER_EXPIRE)
-
     @property
     def ref(self) -> JobRef:
         return JobRef(self.name, self.namespace, self.uid)
@@ -51,3 +47,20 @@ class SubmissionRecord:
     @property
     def owner(self) -> str:
         return owner_of(self.token)
+
+
+class Submission:
+    """Holds the task's current record. It names the only job that can exist, wherever a try was cut off."""
+
+    def __init__(self, context: Context) -> None:
+        self.record = SubmissionRecord.load(context)
+        self._context = context
+
+    @property
+    def was_cleared(self) -> bool:
+        """Return whether a person has cleared the task since the record was written."""
+        return self.record is not None and self.record.max_tries != self._context["ti"].max_tries
+
+    def save(self, record: SubmissionRecord) -> None:
+        self.record = record
+        self._context["task_state_store"].set(STORE_KEY, asdict(record), retention=NEVER_EXPIRE)

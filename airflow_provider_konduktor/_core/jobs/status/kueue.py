@@ -100,7 +100,7 @@ class Workload:
         return bool(ruled_out) and not rest.strip(",;. ")
 
     @property
-    def _request(self) -> list[object]:
+    def request(self) -> list[object]:
         """What Kueue's answer depends on."""
         found: list[object] = [self.item["spec"].get("priority", 0)]
         for pods in self.item["spec"]["podSets"]:
@@ -111,11 +111,11 @@ class Workload:
         return found
 
     @property
-    def _waits(self) -> bool:
+    def is_waiting(self) -> bool:
         return self.active and not (self.holds("QuotaReserved") or self.holds("Finished"))
 
     @property
-    def _place(self) -> tuple[int, float]:
+    def queue_order(self) -> tuple[int, float]:
         return -self.item["spec"].get("priority", 0), self.created_at
 
 
@@ -129,18 +129,20 @@ class QueuePositions:
         self._workloads = workloads
 
     def ahead_of(self, workload: Workload) -> int:
-        return bisect_left(self._waiting[workload.queue], workload._place, key=lambda each: each._place)
+        return bisect_left(
+            self._waiting[workload.queue], workload.queue_order, key=lambda each: each.queue_order
+        )
 
     def refused_equivalent(self, workload: Workload) -> Workload | None:
         """From 0.18, Kueue passes in silence over a job that asks for the same as one that it has refused."""
-        twins = (each for each in self._refused[workload.queue] if each._request == workload._request)
-        return next(twins, None) if workload._waits else None
+        twins = (each for each in self._refused[workload.queue] if each.request == workload.request)
+        return next(twins, None) if workload.is_waiting else None
 
     @cached_property
     def _waiting(self) -> defaultdict[str, list[Workload]]:
         lines = defaultdict(list)
-        waiting = (each for each in map(Workload, self._workloads) if each._waits)
-        for each in sorted(waiting, key=lambda each: each._place):
+        waiting = (each for each in map(Workload, self._workloads) if each.is_waiting)
+        for each in sorted(waiting, key=lambda each: each.queue_order):
             lines[each.queue].append(each)
         return lines
 

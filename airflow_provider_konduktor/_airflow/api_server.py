@@ -1,0 +1,62 @@
+"""Read Airflow's database and ask its auth manager, from a plugin's page in the API server.
+
+Airflow gives a plugin no API for either. Its REST API would need a token, and cannot search XComs by key.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import (
+    AccessView,
+    ConnectionDetails,
+    DagAccessEntity,
+    DagDetails,
+)
+from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.models import Connection, DagModel
+from airflow.models.xcom import XComModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+
+def connection_ids(conn_type: str) -> list[str]:
+    """Return the ids of the connections of that type in the database. A secrets backend cannot be listed."""
+    with create_session() as session:
+        return list(session.scalars(select(Connection.conn_id).where(Connection.conn_type == conn_type)))
+
+
+def recent_xcoms(key: str, since: datetime, limit: int) -> list[Any]:
+    query = select(XComModel.value).where(XComModel.key == key, XComModel.timestamp > since)
+    with create_session() as session:
+        return list(session.scalars(query.order_by(XComModel.timestamp.desc()).limit(limit)))
+
+
+def read_xcom(key: str, **task_ids: Any) -> Any:
+    with create_session() as session:
+        return session.scalar(select(XComModel.value).filter_by(key=key, **task_ids))
+
+
+class AirflowUser:
+    """The user of one request. FastAPI builds it as a dependency, and refuses a request with no login."""
+
+    def __init__(self, user: GetUserDep) -> None:
+        self._user = user
+        self._manager = get_auth_manager()
+
+    def may_read_some_dag(self) -> bool:
+        return self._manager.is_authorized_dag(method="GET", user=self._user)
+
+    def may_read_tasks(self, dag_id: str, logs: bool = False) -> bool:
+        entity = DagAccessEntity.TASK_LOGS if logs else DagAccessEntity.TASK_INSTANCE
+        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+        return self._manager.is_authorized_dag(
+            method="GET", access_entity=entity, details=details, user=self._user
+        )
+
+    def may_edit_connection(self, conn_id: str) -> bool:
+        details = ConnectionDetails(conn_id or None, Connection.get_team_name(conn_id))
+        return self._manager.is_authorized_connection(method="PUT", details=details, user=self._user)
+
+    def may_see_cluster_activity(self) -> bool:
+        return self._manager.is_authorized_view(access_view=AccessView.CLUSTER_ACTIVITY, user=self._user)

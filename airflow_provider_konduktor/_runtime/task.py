@@ -1,0 +1,40 @@
+"""What run-time code may use of the task that it runs for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from airflow.sdk import Context
+
+from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._runtime.connection.session import Session, open_session
+from airflow_provider_konduktor._runtime.connection.settings import load_settings
+from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget, publish_links
+
+
+@dataclass(frozen=True)
+class TaskHandle:
+    """One try of a task on a worker.
+
+    Attributes:
+        on_sigterm: Takes a function, and calls it if the worker gets SIGTERM before or during the block.
+        link_urls: The operator's dict of its links, which Airflow asks for when the worker exits.
+    """
+
+    context: Context
+    log: Logger
+    conn_id: str | None
+    on_sigterm: Callable[[Callable[[], None]], AbstractContextManager[None]]
+    link_urls: dict[str, str]
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        """Open a session to the task's cluster, whose calls SIGTERM interrupts."""
+        with open_session(load_settings(self.conn_id)) as session, self.on_sigterm(session.interrupt):
+            yield session
+
+    def link_to(self, session: Session, kind: str, name: str, namespace: str) -> None:
+        """Point the task's buttons in Airflow's UI at a JobSet or a Deployment."""
+        target = LinkTarget(kind, name, namespace, self.conn_id or "")
+        if LinkTarget.in_link(self.link_urls.get(KONDUKTOR_KEY)) != target:
+            self.link_urls.update(publish_links(self.context["ti"], target, session.settings.grafana_url))

@@ -1,0 +1,62 @@
+"""What `JobSetTrigger` does in the triggerer."""
+
+from dataclasses import dataclass, replace
+
+from airflow_provider_konduktor._core.errors import wait_error_name
+from airflow_provider_konduktor._core.jobs.actions import lookup, stop
+from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
+from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
+from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
+from airflow_provider_konduktor._core.kube.pool import Cluster
+from airflow_provider_konduktor._core.monitor.events import LogPosition
+from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
+from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
+from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
+from airflow_provider_konduktor.exceptions import KonduktorError
+
+
+@dataclass(frozen=True)
+class JobTriggerOptions(TriggerOptions):
+    uid: str | None
+    log_ranks: LogRanks
+    queue_timeout: float | None
+    startup_timeout: float | None
+
+
+class JobTriggerRun(TriggerRun[Outcome]):
+    _options: JobTriggerOptions
+    _if_not_stopped = "may still run. KonduktorCleanupOperator would stop it."
+
+    async def _follow(self, saved: SavedPosition) -> Outcome:
+        outcome = saved.verdict or await super()._follow(saved)
+        if self._options.owns and outcome.gave_up:
+            # Stop the job here, since a paused DAG or a full pool can keep the task from a worker for long.
+            await saved.keep_verdict(outcome)
+            last_lines = await self._try_to_stop(outcome.reason_to_stop)
+            return replace(outcome, last_lines=outcome.last_lines | last_lines)
+        return outcome
+
+    def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> JobMonitor:
+        options = self._options
+        ranks = chosen_ranks(options.log_ranks)
+        timeouts = Timeouts(options.queue_timeout, options.startup_timeout)
+        ref = JobRef(options.name, namespace, options.uid)
+        return JobMonitor(
+            cluster, ref, JobMonitorOptions(ranks, timeouts, position=position, owned=options.owns)
+        )
+
+    def _outcome_of_error(self, error: KonduktorError) -> Outcome:
+        job = JobSummary(self._options.name, self._options.namespace or "", self._options.uid, UNKNOWN)
+        return Outcome(job, Failure(wait_error_name(error), str(error)))
+
+    async def _stop(self, cluster: Cluster, namespace: str, reason: str) -> dict[str, list[str]]:
+        ref = JobRef(self._options.name, namespace, self._options.uid)
+        stopped = await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref))
+        if not stopped:
+            return {}
+        self._log.info("Stopped %s, because %s.", ref.name, reason)
+        if self._ti:
+            report_job(self._ti, await stop.usage_of(cluster, stopped), STOPPED)
+        streamed = chosen_ranks(self._options.log_ranks)
+        return await lookup.unstreamed_last_lines(cluster, JobRef.of(stopped), streamed)

@@ -1,0 +1,47 @@
+"""What `DeploymentTrigger` does in the triggerer."""
+
+from dataclasses import dataclass
+
+from airflow_provider_konduktor._core.errors import wait_error_name
+from airflow_provider_konduktor._core.kube.pool import Cluster
+from airflow_provider_konduktor._core.monitor.events import LogPosition
+from airflow_provider_konduktor._core.serving import finish
+from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
+from airflow_provider_konduktor._core.serving.outcome import (
+    DeploymentSummary,
+    RolloutFailure,
+    RolloutOutcome,
+    RolloutRef,
+)
+from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
+from airflow_provider_konduktor.exceptions import KonduktorError
+
+
+@dataclass(frozen=True)
+class RolloutTriggerOptions(TriggerOptions):
+    rollout: str | None
+    until_gone: bool
+
+
+class RolloutTriggerRun(TriggerRun[RolloutOutcome]):
+    _options: RolloutTriggerOptions
+    _if_not_stopped = finish.NOT_ROLLED_BACK
+
+    def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> RolloutMonitor:
+        options = RolloutMonitorOptions(self._options.owns, self._options.until_gone, position=position)
+        return RolloutMonitor(cluster, self._ref(namespace), options)
+
+    def _outcome_of_error(self, error: KonduktorError) -> RolloutOutcome:
+        unknown = DeploymentSummary(self._options.name, self._options.namespace or "")
+        return RolloutOutcome(
+            unknown, self._options.rollout, RolloutFailure(str(error), wait_error_name(error))
+        )
+
+    async def _stop(self, cluster: Cluster, namespace: str, reason: str) -> dict[str, list[str]]:
+        if message := await finish.cancel(cluster, self._ref(namespace), reason):
+            self._log.info("%s", message)
+        await finish.clean_up_after_cancel(cluster, self._ref(namespace))
+        return {}
+
+    def _ref(self, namespace: str) -> RolloutRef:
+        return RolloutRef(self._options.name, namespace, self._options.rollout)
