@@ -212,6 +212,6 @@ def test_a_containers_script_gets_a_value_as_data(container):
 
 def test_a_value_that_kubernetes_would_write_into_a_script_is_refused():
     jobset = driver_and_workers("a", "echo $(A)", "true")
-    with pytest.raises(SpecError, match=r'through \$\(A\), which Kubernetes writes into it. Write "\$A"'):
+    with pytest.raises(SpecError, match=r'through \$\(A\), which Kubernetes expands. Write "\$A"'):
         render(jobset, envs={"A": "{{ x }}"}, context={"x": HOSTILE})
     assert "echo $(A)" in json.dumps(render(jobset, envs={"A": "{{ x }}"}, context={"x": "plain"}))

@@ -35,7 +35,7 @@ file_mounts:
     ]
     assert found.mounts[0].source.ref == "1.10"
     assert found.warnings == [
-        "task.yaml:7: file_mounts../a//b has $UNKNOWN, which stays as it is written. Only envs are put in.",
+        "task.yaml:7: file_mounts../a//b has $UNKNOWN, which stays as it is written. Only envs are expanded.",
         "task.yaml:10: file_mounts./e.persistent is ignored: no bucket is ever made or deleted.",
         "task.yaml:11: file_mounts./f.name is ignored: the pod gets the source itself, "
         "and that bucket gets nothing.",
@@ -47,13 +47,13 @@ file_mounts:
     [
         ("file_mounts: {/a: {name: 'gs://b'}}", "file_mounts./a.name is a URL. Give it as the source."),
         ("file_mounts: {/a/: b}", "file_mounts./a/ ends in /. Remove that"),
-        ("secrets: {A: 'variable:a'}", "secrets.A would be that very text."),
+        ("secrets: {A: 'variable:a'}", "secrets.A would be used as literal text."),
         ("file_mounts: {../a: b}", "file_mounts.../a is not a path in the pod."),
         ("file_mounts: {/konduktor/job: b}", "is where the pod keeps its own files."),
         ("file_mounts: {'s3://a': b}", "is a URL. Put the path in the pod first"),
         ("file_mounts: {/a: 'https://a/b?canary'}", "file_mounts./a must start with s3:// or gs://."),
         ("file_mounts: {/a: 's3://key:canary@b/c'}", 'has "b" where the name of a bucket belongs.'),
-        ("file_mounts: {/a: 's3://b/../c'}", "which has an empty part, or . or .. as one."),
+        ("file_mounts: {/a: 's3://b/../c'}", "whose path has an empty part, . or .. in it."),
         ('file_mounts: {/a: "b\\nc"}', "file_mounts./a holds a line break"),
         ("file_mounts: {/a: }", "file_mounts./a needs a source, or the name of a bucket."),
         ("file_mounts: {/a: {source: b}}", "only a bucket can be. Add mode: COPY"),
@@ -61,12 +61,12 @@ file_mounts:
         ("file_mounts: {/a: {name: b, mode: COPY}}", "file_mounts./a.store is required to find that bucket."),
         ("file_mounts: {/a: {name: b, store: r2}}", 'file_mounts./a.store is "r2". Give s3 or gcs.'),
         ("file_mounts: {/a: {source: 's3://b', store: gcs}}", "has a store that is not that of s3://b."),
-        ("file_mounts: {/a: [x/b, y/b]}", "must list paths that each end in a name of their own"),
+        ("file_mounts: {/a: [x/b, y/b]}", "must list paths that each end in a distinct name"),
         (
             "file_mounts: {/sets: a, /$B: b}",
-            "file_mounts./sets is given twice, once its variables are put in.",
+            "file_mounts./sets is given twice, once its variables are expanded.",
         ),
-        ("file_mounts: {a: b, ./a: c}", "file_mounts../a is the same place as file_mounts.a."),
+        ("file_mounts: {a: b, ./a: c}", "file_mounts../a is the same path as file_mounts.a."),
         ("file_mounts: {/a/b: c, /a: {source: 's3://b'}}", "file_mounts./a/b lies in the mount /a"),
         ("file_mounts: {/a: 's3://$S'}\nsecrets: {S: canary}", "file_mounts./a uses the secret S"),
         ("workdir: {ref: main}", "workdir must be a path, or else the url of a git repository"),

@@ -31,7 +31,10 @@ RANGE = "min_replicas: 1, max_replicas: 2"
         (f"serving: {{{RANGE}, target: 0.7}}", '4: serving.target is "0.7". Give a whole percentage'),
         ("serving: {}\nservice: {}", "5: service is SkyPilot's word for serving."),
         ("service: {replica_policy: {min_replicas: 0}}", "4: service.replica_policy.min_replicas is 0"),
-        ("service: {replicas: 1, replica_policy: {min_replicas: 1}}", "4: service.replicas says what"),
+        (
+            "service: {replicas: 1, replica_policy: {min_replicas: 1}}",
+            "4: service.replicas and replica_policy both",
+        ),
         ("service: {tls: {keyfile: a}}", "4: service.tls needs SkyPilot's load balancer."),
     ],
 )
@@ -105,13 +108,16 @@ service:
         ),
         (lambda documents: documents.append(service()), "is that of another Service in the file"),
         (lambda documents: documents[0]["metadata"].clear(), "metadata.name is required"),
-        (lambda documents: documents[0]["spec"].update(paused=True), "would keep it from rolling out"),
+        (
+            lambda documents: documents[0]["spec"].update(paused=True),
+            "would keep the Deployment from rolling out",
+        ),
         (lambda documents: documents[0]["spec"].update(replica=2), 'Did you mean "replicas"'),
         (lambda documents: documents[0]["spec"].pop("selector"), "spec.selector is required"),
         (lambda documents: documents[1]["metadata"].update(namespace="a"), "must be the Deployment's"),
         (
             lambda documents: documents[1].update(service(app="wbe")),
-            "selector.app is not so on the Deployment's",
+            "selector.app is not a label of the Deployment's",
         ),
         (
             lambda documents: documents[1]["spec"]["ports"][0].update(targetPort="http"),

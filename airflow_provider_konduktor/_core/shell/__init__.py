@@ -1,1 +1,1 @@
-"""Read users' shell scripts, to quote the values of templates and to notice commands that fail."""
+"""This package parses users' shell scripts, to quote template values and to detect commands that fail."""

@@ -1,21 +1,14 @@
-"""Parse the shell language of POSIX and bash, as far as commands, pipelines and quoting go.
+"""This module parses the commands, pipelines and quoting of POSIX shell and bash.
 
-No library serves. tree-sitter-bash 0.25 silently reads the two lines `a | b | c` and `d 2>&1 | e` as one
-pipeline, and a wrong tree here would change what a user's script does.
+No library is reliable enough. tree-sitter-bash 0.25 silently reads the two lines `a | b | c` and `d 2>&1 | e`
+as one pipeline, and a wrong tree here would change what a user's script does.
 """
 
 import re
 from collections.abc import Iterable
 
-from airflow_provider_konduktor._core.shell.tree import (
-    Block,
-    Command,
-    HereDocument,
-    Kind,
-    Pipeline,
-    Script,
-    Within,
-)
+from airflow_provider_konduktor._core.shell import tree
+from airflow_provider_konduktor._core.shell.tree import Block, Command, Kind, Pipeline, Script
 from airflow_provider_konduktor._core.shell.words import ASSIGNMENT, Unparsable, WordScanner
 
 MAX_COMMANDS = 10_000
@@ -39,20 +32,26 @@ class TooManyCommands(ValueError):
 
 
 def parse(text: str, marks: Iterable[int] = ()) -> Script:
-    """Parse a script up to its first syntax error, as a shell runs it. Raises TooManyCommands.
+    """Parse a script up to its first syntax error, which is as far as a shell would run it.
 
     Args:
         text: The script.
         marks: The offsets for which the result lists the enclosing constructs.
+
+    Raises:
+        TooManyCommands: The script is too large to analyze.
     """
-    parser, block, parsed_until, problem = _Parser(text, marks), Block(), 0, None
+    parser = _Parser(text, marks)
+    block = Block()
+    parsed_until = 0
+    problem = None
     try:
         parser.skip_lines()
-        while parser.at < len(text):
+        while parser.pos < len(text):
             statement = parser.statement()
             parser.skip_lines()
             block += statement
-            parsed_until = parser.at
+            parsed_until = parser.pos
         parsed_until = len(text)
     except (Unparsable, RecursionError) as error:
         cause = error if isinstance(error, Unparsable) else "it is nested too deeply"
@@ -70,7 +69,7 @@ class _Parser(WordScanner):
         """Parse statements up to one of the keywords `until`, a `)`, or the end of a branch of a case."""
         block = Block()
         self.skip_lines()
-        while not (self.at == len(self.text) or self.sees(")", ";;", ";&") or self._keyword() in until):
+        while not (self.pos == len(self.text) or self.peek(")", ";;", ";&") or self._keyword() in until):
             block += self.statement()
             self.skip_lines()
         return block
@@ -85,22 +84,23 @@ class _Parser(WordScanner):
 
     def _pipeline(self) -> Pipeline:
         pipeline = Pipeline()
-        while self._take_keyword("!"):
+        while self._consume_keyword("!"):
             pipeline.is_negated = True
             self.skip_blanks()
-        self.take(TIMED_COMPOUND)
+        self.consume(TIMED_COMPOUND)
         self._command(pipeline)
-        while self.take(PIPE):
+        while self.consume(PIPE):
             self.skip_lines()
             self._command(pipeline)
-        pipeline.operator, pipeline.operator_end = self.take(OPERATOR) or ";", self.at
+        pipeline.operator = self.consume(OPERATOR) or ";"
+        pipeline.operator_end = self.pos
         return pipeline
 
     def _keyword(self) -> str:
-        return found[0] if (found := KEYWORD.match(self.text, self.at)) else ""
+        return found[0] if (found := KEYWORD.match(self.text, self.pos)) else ""
 
-    def _take_keyword(self, keyword: str) -> bool:
-        return self._keyword() == keyword and bool(self.take(KEYWORD))
+    def _consume_keyword(self, keyword: str) -> bool:
+        return self._keyword() == keyword and bool(self.consume(KEYWORD))
 
     def _block_until(self, keyword: str) -> Block:
         block = self.block(keyword)
@@ -109,53 +109,58 @@ class _Parser(WordScanner):
 
     def _at_a_word(self) -> bool:
         self.skip_blanks()
-        return self.sees("<(", ">(") or not (self.at == len(self.text) or self.sees(*"\n;&|()<>"))
+        return self.peek("<(", ">(") or not (self.pos == len(self.text) or self.peek(*"\n;&|()<>"))
 
     def _command(self, pipeline: Pipeline) -> None:
         self._commands += 1
         if self._commands > MAX_COMMANDS:
             raise TooManyCommands
-        pipeline.commands.append(command := Command(pipeline, self.at))
+        command = Command(pipeline, self.pos)
+        pipeline.commands.append(command)
         if self.arithmetic():
             command.kind = Kind.TEST
-        elif self.sees("("):
-            self.at += 1
-            command.kind, command.bodies = Kind.GROUP, [self._block_until(")")]
-        elif keyword := self.take(KEYWORD):
+        elif self.peek("("):
+            self.pos += 1
+            command.kind = Kind.GROUP
+            command.bodies = [self._block_until(")")]
+        elif keyword := self.consume(KEYWORD):
             self._compound(command, keyword)
-        command.end = self.at
+        command.end = self.pos
         while self._redirection(command) or (command.kind is Kind.SIMPLE and self._argument(command)):
-            command.end = self.at
-        if command.end == command.start or self._is_stray(command):
-            raise Unparsable(f"{self.text[self.at : self.at + 1]!r} is not expected")
-        end, self.at = self.at, command.end
-        self.enclose(command.start, Within.COMMAND, command)
-        self.at = end
+            command.end = self.pos
+        if command.end == command.start or self._has_trailing_syntax(command):
+            raise Unparsable(f"{self.text[self.pos : self.pos + 1]!r} is not expected")
+        # The command's extent excludes any blanks and comment that were skipped after it.
+        end, self.pos = self.pos, command.end
+        self.enclose(command.start, tree.Construct.COMMAND, command)
+        self.pos = end
 
-    def _is_stray(self, command: Command) -> bool:
-        """Return whether something follows the command that cannot."""
+    def _has_trailing_syntax(self, command: Command) -> bool:
+        """Return whether the command is followed by something that may not follow it."""
         may_end_a_block = command.kind is not Kind.SIMPLE and self._keyword()
-        return self.sees("(") or (self._at_a_word() and not may_end_a_block)
+        return self.peek("(") or (self._at_a_word() and not may_end_a_block)
 
     def _argument(self, command: Command) -> bool:
+        """Parse a simple command's next word or a function's body, and return whether it was a word."""
         if self._at_a_word():
             word = self.word()
             is_assignment = not command.words and ASSIGNMENT.match(word.text)
             (command.assignments if is_assignment else command.words).append(word)
             return True
-        if len(command.words) == 1 and self.take(FUNCTION_PARENTHESES):
+        if len(command.words) == 1 and self.consume(FUNCTION_PARENTHESES):
             self._function_body(command)
         return False
 
     def _redirection(self, command: Command) -> bool:
+        """Parse a redirection if one comes next, and return whether one did."""
         self.skip_blanks()
-        if not (operator := self.take(REDIRECTION).lstrip("0123456789")):
+        if not (operator := self.consume(REDIRECTION).lstrip("0123456789")):
             return False
         self.skip_blanks()
         command.redirections.append((operator, target := self.word()))
         if operator in ("<<", "<<-"):
             delimiter = re.sub(r"['\"\\]", "", target.text)
-            document = HereDocument(command, delimiter, delimiter == target.text, operator == "<<-")
+            document = tree.HereDocument(command, delimiter, delimiter == target.text, operator == "<<-")
             self.pending_documents.append(document)
         return True
 
@@ -180,7 +185,7 @@ class _Parser(WordScanner):
                 self.skip_blanks()
                 command.words.append(self.word())
                 self.skip_blanks()
-                self.take(FUNCTION_PARENTHESES)
+                self.consume(FUNCTION_PARENTHESES)
                 self._function_body(command)
             case _:
                 raise Unparsable(f"{keyword} is not expected")
@@ -190,7 +195,7 @@ class _Parser(WordScanner):
         while keyword in ("if", "elif"):
             command.conditions.append(self._block_until("then"))
             command.bodies.append(self.block("elif", "else", "fi"))
-            keyword = self.take(KEYWORD)
+            keyword = self.consume(KEYWORD)
         if keyword == "else":
             command.bodies.append(self._block_until("fi"))
         elif keyword != "fi":
@@ -202,15 +207,15 @@ class _Parser(WordScanner):
         self.skip_lines()
         self.expect("in")
         self.skip_lines()
-        while not self._take_keyword("esac"):
-            self.at += self.sees("(")
+        while not self._consume_keyword("esac"):
+            self.skip("(")
             while self._at_a_word():
                 command.words.append(self.word())
                 self.skip_blanks()
-                self.take(PIPE)
+                self.consume(PIPE)
             self.expect(")")
             command.bodies.append(self.block("esac"))
-            self.take(END_OF_BRANCH)
+            self.consume(END_OF_BRANCH)
             self.skip_lines()
 
     def _for(self, command: Command) -> None:
@@ -219,26 +224,30 @@ class _Parser(WordScanner):
         if not self.arithmetic():
             command.words.append(self.word())
             self.skip_lines()
-            if self._take_keyword("in"):
+            if self._consume_keyword("in"):
                 while self._at_a_word():
                     command.words.append(self.word())
         self.skip_blanks()
-        self.at += self.sees(";")
+        self.skip(";")
         self.skip_lines()
-        opener, closer = ("{", "}") if self.sees("{") else ("do", "done")
+        opener, closer = ("{", "}") if self.peek("{") else ("do", "done")
         self.expect(opener)
         command.bodies.append(self._block_until(closer))
 
     def _test(self, command: Command) -> None:
         command.kind = Kind.TEST
         self.skip_lines()
-        while not self._take_keyword("]]"):
-            if not self.take(TEST_OPERATOR):
+        while not self._consume_keyword("]]"):
+            if not self.consume(TEST_OPERATOR):
                 command.words.append(self.word())
-            if self.sees(" ", "\t", "\n"):  # Elsewhere a # is part of a regular expression.
+            # Without a blank before it, a # is part of a regular expression and not a comment.
+            if self.peek(" ", "\t", "\n"):
                 self.skip_lines()
 
     def _function_body(self, command: Command) -> None:
         self.skip_lines()
-        self._command(body := Pipeline())
-        command.kind, command.bodies, command.end = Kind.FUNCTION, [[body]], body.commands[0].end
+        body = Pipeline()
+        self._command(body)
+        command.kind = Kind.FUNCTION
+        command.bodies = [[body]]
+        command.end = body.commands[0].end

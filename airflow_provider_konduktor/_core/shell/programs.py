@@ -1,4 +1,7 @@
-"""Tell from a command's words which program it runs."""
+"""This module works out from a command's words which program it runs.
+
+A "trainer" is a program whose failure always fails the job: a known launcher, or the user's own script.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from airflow_provider_konduktor._core.shell.tree import Command, Kind
 
 SHELL = re.compile(r"(?:.*/)?(?:ba|da|a|z|k)?sh|\$\{?(?:SHELL|BASH)\}?")
-# These run the command that follows their own options.
+# These programs run the command that follows their own options.
 WRAPPERS = re.compile(
     r"command|env|eval|exec|ionice|nice|nohup|numactl|setsid|stdbuf|sudo|taskset|time|timeout|unbuffer"
     r"|xargs|xvfb-run|flock|\$\{?\w*SUDO\w*\}?"
@@ -19,7 +22,7 @@ TRAINERS = re.compile(
 TRAINER_SUBCOMMANDS = re.compile(
     r"(?:uv|conda|mamba|micromamba|poetry|pixi|pdm|pipenv) run|ray job|dvc repro"
 )
-# A script, a path outside the folders of installed programs, or a name that only a variable gives.
+# This matches a script, a path outside any bin folder, or a program that a variable names.
 OWN_PROGRAM = re.compile(r".*\.(?:py|sh|bash)|(?![/~$].*bin/[^/]*$).*/.*|\$(?!\{?\w*SUDO)[^/(]*", re.S)
 
 
@@ -35,7 +38,8 @@ def name_of(command: Command) -> str:
 
 def invocations(command: Command) -> Iterator[list[str]]:
     """Yield a simple command's words, and then the words of each command that a wrapper in it may run."""
-    if command.kind is not Kind.SIMPLE or not (words := [word.unquoted for word in command.words]):
+    words = [word.unquoted for word in command.words]
+    if command.kind is not Kind.SIMPLE or not words:
         return
     yield words
     if not WRAPPERS.fullmatch(base_name(words[0])) or words[:2] in (["command", "-v"], ["command", "-V"]):
@@ -70,25 +74,28 @@ def trainer_in(command: Command) -> str | None:
 
 def script_arguments(words: Sequence[str]) -> set[int]:
     """Return the indexes of the words that a shell is given as its script, as in `sh -c SCRIPT`."""
-    found, in_options, has_script = set(), False, False
+    found = set()
+    in_options = has_script = False
     for index, word in enumerate(words):
         if in_options and re.fullmatch(r"[-+][\w-]*", word):
             has_script |= bool(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word))
         elif not (in_options and re.fullmatch(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file", words[index - 1])):
             if has_script:
                 found.add(index)
-            in_options, has_script = bool(SHELL.fullmatch(word)), False
+            in_options = bool(SHELL.fullmatch(word))
+            has_script = False
     return found
 
 
 def is_quiet_grep(command: Command) -> bool:
-    return program_of(command).endswith("grep") and any(
-        re.match(r"-[A-Za-z]*[qml]|--(quiet|silent|max-count)", word.unquoted) for word in command.words
-    )
+    """Return whether a command is a grep that stops at a match, as with -q, -m or -l."""
+    flags = (re.match(r"-[A-Za-z]*[qml]|--(quiet|silent|max-count)", word.unquoted) for word in command.words)
+    return program_of(command).endswith("grep") and any(flags)
 
 
-def leaves_early(command: Command) -> bool:
+def stops_reading_early(command: Command) -> bool:
     """Return whether a command may stop reading before its input has ended."""
-    program, arguments = program_of(command), " ".join(word.unquoted for word in command.words[1:])
+    program = program_of(command)
+    arguments = " ".join(word.unquoted for word in command.words[1:])
     quits = program in ("sed", "awk", "gawk", "mawk") and re.search(r"\bexit\b|(?<![A-Za-z])q\b", arguments)
     return program == "head" or bool(quits) or is_quiet_grep(command)

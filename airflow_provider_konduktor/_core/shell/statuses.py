@@ -1,11 +1,16 @@
-"""Find out what becomes of the exit status of each command in a script."""
+"""This module works out how a script uses the exit status of each of its commands.
+
+A command needs a failure check only if the script would otherwise discard its status. The analysis walks the
+tree from the outside in, and passes down how the enclosing construct's status is used.
+"""
 
 import re
+from bisect import insort
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
-from airflow_provider_konduktor._core.shell.programs import is_quiet_grep, leaves_early, name_of
+from airflow_provider_konduktor._core.shell.programs import is_quiet_grep, name_of, stops_reading_early
 from airflow_provider_konduktor._core.shell.tree import Block, Command, Kind, Pipeline, Script, commands_in
 
 STATUS = re.compile(r"\$\{?\?|PIPESTATUS")
@@ -13,17 +18,17 @@ STATUS = re.compile(r"\$\{?\?|PIPESTATUS")
 
 @dataclass(frozen=True)
 class Use:
-    """What becomes of a command's status.
+    """How a script uses one command's exit status.
 
     Attributes:
-        is_tested: The script looks at it, with `if`, `||` or `$?`.
+        is_tested: The script examines the status, with `if`, `||` or `$?`.
         sees_pipeline: That test sees the status of every command of a pipeline, and not only the last.
-        is_passed_on: It can become the status of an enclosing command, or of the script.
-        is_final: It is the status of the script, or of a background job, whatever it is.
+        is_passed_on: The status can become that of an enclosing command, or of the script.
+        is_final: The status always becomes that of the script, or of a background job.
         is_last: The command is in the script's last pipeline.
         in_background: The command runs in the background.
-        reader_leaves: A later command of its pipeline may stop reading, as `head` does.
-        retry_loop: The loop that runs it again unless it succeeds, as in `train && break`.
+        reader_exits: A later command of its pipeline may stop reading, as `head` does.
+        retry_loop: The loop that runs the command again unless it succeeds, as in `train && break`.
     """
 
     is_tested: bool = False
@@ -32,7 +37,7 @@ class Use:
     is_final: bool = False
     is_last: bool = False
     in_background: bool = False
-    reader_leaves: bool = False
+    reader_exits: bool = False
     retry_loop: Command | None = None
 
 
@@ -40,39 +45,45 @@ def has_here_document(block: Block) -> bool:
     return any(operator in ("<<", "<<-") for each in commands_in(block) for operator, _ in each.redirections)
 
 
-def only_body(command: Command) -> Block | None:
+def group_body(command: Command) -> Block | None:
     """Return the list in `{ }` or `( )`, or None for any other command."""
     is_plain = command.kind is Kind.GROUP and not (command.conditions or command.words)
     return command.bodies[0] if is_plain else None
 
 
 class Statuses:
-    """The use of each command's status. `uses` has an outer command before those in it."""
+    """This class finds the Use of every command in a script.
+
+    Attributes:
+        uses: Each command's Use, with an outer command before the commands inside it.
+        commands: Every command, at any depth.
+        functions: The definition of each function, by name.
+    """
 
     def __init__(self, script: Script) -> None:
         self.uses: dict[Command, Use] = {}
         self.commands = list(commands_in(script.block))
-        self.functions = {
-            each.words[0].unquoted: each for each in self.commands if each.kind is Kind.FUNCTION
-        }
+        definitions = [command for command in self.commands if command.kind is Kind.FUNCTION]
+        self.functions = {function.words[0].unquoted: function for function in definitions}
         self._text = script.text
         self._calls = defaultdict[str, list[Use]](list)
         self._loops: list[Command] = []
-        self._pipefail = sorted(
-            (each.start, not before.text.startswith("+"))
-            for each in self.commands
-            for before, word in pairwise(each.words)
-            if name_of(each) == "set" and word.unquoted == "pipefail"
-        )
-        is_whole = script.parsed_until == len(script.text)
+        # Each entry is the offset of a `set` command, and whether it turns pipefail on.
+        self._pipefail: list[tuple[int, bool]] = []
+        for command in self.commands:
+            for flag, option in pairwise(command.words):
+                if name_of(command) == "set" and option.unquoted == "pipefail":
+                    insort(self._pipefail, (command.start, not flag.text.startswith("+")))
+        is_parsed = script.parsed_until == len(script.text)
         # A trap on EXIT can replace the script's status.
-        is_final = is_whole and "trap" not in map(name_of, self.commands)
-        self._block(script.block, Use(is_passed_on=is_whole, is_final=is_final, is_last=is_whole))
-        # From the end, since a function is mostly defined before those that call it.
-        for function in reversed([each for each in self.commands if each.kind is Kind.FUNCTION]):
-            self._block(function.bodies[0], self._use_of_body(function))
+        is_final = is_parsed and "trap" not in map(name_of, self.commands)
+        self._visit_block(script.block, Use(is_passed_on=is_parsed, is_final=is_final, is_last=is_parsed))
+        # Go backwards to see a function's callers before its body, since they are usually defined after it.
+        for function in reversed(definitions):
+            self._visit_block(function.bodies[0], self._use_of_body(function))
 
     def _use_of_body(self, function: Command) -> Use:
+        """Return how the callers of a function use its status."""
         calls = self._calls[function.words[0].unquoted]
         return Use(
             is_tested=any(each.is_tested for each in calls),
@@ -81,8 +92,8 @@ class Statuses:
             in_background=any(each.in_background for each in calls),
         )
 
-    def _block(self, block: Block, use: Use) -> None:
-        """Go through a list of pipelines, whose last status is used as `use` says."""
+    def _visit_block(self, block: Block, use: Use) -> None:
+        """Visit a list of pipelines, whose last status is used as `use` says."""
         first = 0
         for index, pipeline in enumerate(block):
             if pipeline.operator in ("&&", "||"):
@@ -90,7 +101,7 @@ class Statuses:
             own = self._use_by(block[index + 1], use) if index + 1 < len(block) else use
             if pipeline.operator == "&":
                 own = Use(is_passed_on=True, is_final=True, in_background=True)
-            self._statement(block[first : index + 1], own)
+            self._visit_statement(block[first : index + 1], own)
             first = index + 1
 
     def _use_by(self, following: Pipeline, outer: Use) -> Use:
@@ -105,7 +116,7 @@ class Statuses:
 
     def _status_words(self, command: Command, in_a_function: bool = False) -> list[str]:
         """Return each `$?` and `PIPESTATUS` that a command expands before it has run anything."""
-        inner = next(filter(None, (*command.conditions[:1], only_body(command))), None)
+        inner = next(filter(None, (*command.conditions[:1], group_body(command))), None)
         if inner:
             return self._status_words(inner[0].commands[0], in_a_function)
         end = command.words[0].end if command.kind is Kind.GROUP and command.words else command.end
@@ -115,18 +126,18 @@ class Statuses:
             found += self._status_words(function.bodies[0][0].commands[0], in_a_function=True)
         return found
 
-    def _statement(self, statement: Block, use: Use) -> None:
-        """Go through pipelines that && and || join."""
+    def _visit_statement(self, statement: Block, use: Use) -> None:
+        """Visit pipelines that && and || join."""
         handler: Command | None = None
         for index in reversed(range(len(statement))):
-            pipeline, own = statement[index], use
+            pipeline = statement[index]
+            own = use
             if pipeline.operator in ("&&", "||"):
                 following = statement[index + 1].commands[0]
                 handler = following if pipeline.operator == "||" else handler
                 is_a_search = is_quiet_grep(pipeline.commands[-1])
-                sees_pipeline = handler is not None and (
-                    name_of(handler) in ("true", ":") or "PIPESTATUS" in self._status_words(handler)
-                )
+                ignores_all = handler is not None and name_of(handler) in ("true", ":")
+                sees_pipeline = ignores_all or bool(handler and "PIPESTATUS" in self._status_words(handler))
                 own = replace(
                     use,
                     is_tested=use.is_tested or is_a_search or handler is not None,
@@ -134,38 +145,40 @@ class Statuses:
                     is_final=False,
                     retry_loop=self._loops[-1] if self._loops and name_of(following) == "break" else None,
                 )
-            self._pipeline(pipeline, replace(own, is_tested=own.is_tested or pipeline.is_negated))
+            self._visit_pipeline(pipeline, replace(own, is_tested=own.is_tested or pipeline.is_negated))
 
-    def _pipeline(self, pipeline: Pipeline, use: Use) -> None:
+    def _visit_pipeline(self, pipeline: Pipeline, use: Use) -> None:
         last = pipeline.commands[-1]
-        settings = [is_on for at, is_on in self._pipefail if at < last.start]
+        settings = [is_on for offset, is_on in self._pipefail if offset < last.start]
         # A test of `train | tee log` sees only the status of tee.
         sees_pipeline = use.sees_pipeline or settings[-1:] == [True] or is_quiet_grep(last)
-        reader_leaves = False
+        reader_exits = False
         for command, reader in reversed(list(pairwise(pipeline.commands))):
-            reader_leaves |= leaves_early(reader)
+            reader_exits |= stops_reading_early(reader)
             is_tested = use.is_tested and sees_pipeline
             hidden = replace(use, is_tested=is_tested, is_passed_on=False, is_final=False)
-            self._command(command, replace(hidden, reader_leaves=reader_leaves))
-        self._command(last, use)
+            self._visit_command(command, replace(hidden, reader_exits=reader_exits))
+        self._visit_command(last, use)
 
-    def _command(self, command: Command, use: Use) -> None:
+    def _visit_command(self, command: Command, use: Use) -> None:
         self.uses[command] = use
         self._calls[name_of(command)].append(use)
         unused = Use(in_background=use.in_background)
         for block in command.conditions:
-            self._block(block, replace(unused, is_tested=True))
+            self._visit_block(block, replace(unused, is_tested=True))
         if command.kind is Kind.LOOP:
             self._loops.append(command)
-            # A later turn of the loop replaces the status of this one.
-            self._block(command.bodies[0], replace(unused, is_last=use.is_last))
+            # A later iteration of the loop replaces the status of this one.
+            self._visit_block(command.bodies[0], replace(unused, is_last=use.is_last))
             self._loops.pop()
-        for block in command.bodies if command.kind is Kind.GROUP else ():
+        if command.kind is Kind.GROUP:
             is_passed_on = use.is_passed_on or len(command.pipeline.commands) > 1
-            is_final = use.is_final and only_body(command) is not None
-            self._block(block, replace(use, is_passed_on=is_passed_on, is_final=is_final, retry_loop=None))
+            is_final = use.is_final and group_body(command) is not None
+            inner = replace(use, is_passed_on=is_passed_on, is_final=is_final, retry_loop=None)
+            for block in command.bodies:
+                self._visit_block(block, inner)
         is_assignment = command.kind is Kind.SIMPLE and not command.words
         is_tested = use.is_tested or command.kind is Kind.TEST
         # bash 5.2 prints a substitution and parses it again, which fails for a here-document in braces.
-        for block in (each for each in command.substitutions if not has_here_document(each)):
-            self._block(block, replace(unused, is_tested=is_tested, is_passed_on=is_assignment))
+        for block in filterfalse(has_here_document, command.substitutions):
+            self._visit_block(block, replace(unused, is_tested=is_tested, is_passed_on=is_assignment))

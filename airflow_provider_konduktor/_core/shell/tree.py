@@ -1,21 +1,22 @@
-"""The parts of a parsed shell script. Each `start` and `end` is an offset in the script's text."""
+"""These classes are the syntax tree of a shell script, where `start` and `end` are offsets in its text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 
 
-class Within(Enum):
-    """A construct that a place in a script can be inside."""
+class Construct(Enum):
+    """A syntactic construct that can enclose an offset in a script."""
 
     COMMENT = auto()
     SINGLE_QUOTES = auto()
     DOUBLE_QUOTES = auto()
     HERE_DOCUMENT = auto()
     ARITHMETIC = auto()
-    # ${...}, $'...', backticks and glob groups, whose quoting rules differ between shells.
+    # This covers ${...}, $'...', backticks and glob groups, whose quoting rules differ between shells.
     OTHER_EXPANSION = auto()
     PROCESS_SUBSTITUTION = auto()
     WORD = auto()
@@ -23,17 +24,21 @@ class Within(Enum):
 
 
 class Kind(Enum):
+    """The type of a command."""
+
     SIMPLE = auto()
-    # { }, ( ), if and case, whose status is that of the last command that ran.
+    # This covers { }, ( ), if and case, whose status is that of the last command that ran.
     GROUP = auto()
     LOOP = auto()
-    # [[ ]] and (( )).
+    # This covers [[ ]] and (( )).
     TEST = auto()
     FUNCTION = auto()
 
 
 @dataclass(eq=False, slots=True)
 class Word:
+    """A shell word, with the commands of each $(...) in it."""
+
     start: int
     end: int = 0
     text: str = ""
@@ -46,6 +51,8 @@ class Word:
 
 @dataclass(eq=False, slots=True)
 class HereDocument:
+    """A here-document, which `expands` if its delimiter is unquoted and `strips_tabs` after <<-."""
+
     command: Command
     delimiter: str
     expands: bool
@@ -83,7 +90,10 @@ class Command:
 
 @dataclass(eq=False, slots=True)
 class Pipeline:
-    """`operator` is what follows it: &&, ||, & or ;, which stands for a line break too."""
+    """One or more commands joined by pipes.
+
+    `operator` is what follows the pipeline: &&, ||, & or ;. A line break counts as ;.
+    """
 
     commands: list[Command] = field(default_factory=list)
     is_negated: bool = False
@@ -92,7 +102,8 @@ class Pipeline:
 
 
 Block = list[Pipeline]
-Enclosure = tuple[Within, Word | Command | HereDocument | None]
+# An enclosure is a construct, with its node if it has one.
+Enclosure = tuple[Construct, Word | Command | HereDocument | None]
 # A NUL marks where a template's value begins. No script can hold one.
 _WITHOUT_QUOTES = str.maketrans("", "", "'\"\\\0")
 
@@ -116,6 +127,7 @@ class Script:
 
 def commands_in(*blocks: Block) -> Iterator[Command]:
     """Yield every command of these blocks, at any depth."""
-    for command in (each for block in blocks for pipeline in block for each in pipeline.commands):
-        yield command
-        yield from commands_in(*command.conditions, *command.bodies, *command.substitutions)
+    for pipeline in chain(*blocks):
+        for command in pipeline.commands:
+            yield command
+            yield from commands_in(*command.conditions, *command.bodies, *command.substitutions)

@@ -1,13 +1,21 @@
-"""Scan the words of a shell script: quotes, expansions and the bodies of here-documents."""
+"""This module scans the words of a shell script: quotes, expansions and the bodies of here-documents."""
 
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable
 
-from airflow_provider_konduktor._core.shell.tree import Block, Command, Enclosure, HereDocument, Within, Word
+from airflow_provider_konduktor._core.shell.tree import (
+    Block,
+    Command,
+    Construct,
+    Enclosure,
+    HereDocument,
+    Word,
+)
 
 BLANKS = re.compile(r"(?:[ \t]+|\\\n)*")
+# Each of the next four matches a run of the characters that have no special meaning in that context.
 IN_A_WORD = re.compile(r"[^ \t\n;&|<>()'\"\\$`]*")
 IN_DOUBLE_QUOTES = re.compile(r'[^"\\$`]*')
 IN_A_HERE_DOCUMENT = re.compile(r"[^\\$`]*")
@@ -23,11 +31,11 @@ class Unparsable(Exception):
 
 
 class WordScanner(ABC):
-    """Moves through `text`, and notes what each of the offsets `marks` is inside."""
+    """This class moves through `text`, and records the constructs around each offset in `marks`."""
 
     def __init__(self, text: str, marks: Iterable[int]) -> None:
         self.text = text
-        self.at = 0
+        self.pos = 0
         self.enclosures: dict[int, list[Enclosure]] = {mark: [] for mark in sorted(marks)}
         self.pending_documents: list[HereDocument] = []
         self.ends_in_a_document = False
@@ -35,41 +43,51 @@ class WordScanner(ABC):
         self._not_arithmetic: set[int] = set()
 
     @abstractmethod
-    def block(self, *until: str) -> Block: ...
+    def block(self, *until: str) -> Block:
+        """Parse a list of commands, such as the body of $(...)."""
 
-    def enclose(self, start: int, within: Within, part: Word | Command | HereDocument | None = None) -> None:
-        """Note a construct that began at `start` and has just ended."""
-        for mark in self._marks_between(start, self.at):
-            self.enclosures[mark].append((within, part))
+    def enclose(self, start: int, kind: Construct, part: Word | Command | HereDocument | None = None) -> None:
+        """Record a construct that began at `start` and has just ended, for each mark inside it."""
+        for mark in self._marks_between(start, self.pos):
+            self.enclosures[mark].append((kind, part))
 
     def _marks_between(self, start: int, end: int) -> list[int]:
         return self._marks[bisect_left(self._marks, start) : bisect_left(self._marks, end)]
 
-    def sees(self, *texts: str) -> bool:
-        return self.text.startswith(texts, self.at)
+    def peek(self, *texts: str) -> bool:
+        """Return whether one of these texts comes next."""
+        return self.text.startswith(texts, self.pos)
 
-    def take(self, pattern: re.Pattern[str]) -> str:
-        if found := pattern.match(self.text, self.at):
-            self.at = found.end()
+    def consume(self, pattern: re.Pattern[str]) -> str:
+        """Advance past the pattern if it matches here, and return the matched text or ""."""
+        if found := pattern.match(self.text, self.pos):
+            self.pos = found.end()
         return found[0] if found else ""
 
     def expect(self, text: str) -> None:
-        if not self.sees(text):
+        """Advance past `text`, or raise Unparsable if it does not come next."""
+        if not self.peek(text):
             raise Unparsable(f"{text} is missing")
-        self.at += len(text)
+        self.pos += len(text)
+
+    def skip(self, text: str) -> None:
+        """Advance past `text` if it comes next."""
+        if self.peek(text):
+            self.pos += len(text)
 
     def skip_blanks(self) -> None:
         """Skip blanks and a comment, but no line break."""
-        self.take(BLANKS)
-        if self.sees("#"):
-            start, self.at = self.at, self._end_of_line(self.at)
-            self.enclose(start, Within.COMMENT)
+        self.consume(BLANKS)
+        if self.peek("#"):
+            start = self.pos
+            self.pos = self._end_of_line(start)
+            self.enclose(start, Construct.COMMENT)
 
     def skip_lines(self) -> None:
         """Skip blanks, comments and line breaks, with the here-documents that follow them."""
         self.skip_blanks()
-        while self.sees("\n"):
-            self.at += 1
+        while self.peek("\n"):
+            self.pos += 1
             documents, self.pending_documents = self.pending_documents, []
             for document in documents:
                 self._here_document(document)
@@ -79,69 +97,72 @@ class WordScanner(ABC):
         return len(self.text) if (end := self.text.find("\n", start)) < 0 else end
 
     def word(self) -> Word:
-        word = Word(self.at)
+        word = Word(self.pos)
         while True:
-            self.take(IN_A_WORD)
-            if self.sees("'", '"', "\\", "$", "`"):
+            self.consume(IN_A_WORD)
+            if self.peek("'", '"', "\\", "$", "`"):
                 self._quote_or_expansion(word)
-            elif self.sees("<(", ">("):
-                start, self.at = self.at, self.at + 1
+            elif self.peek("<(", ">("):
+                start = self.pos
+                self.pos += 1
                 self._substitution()
-                self.enclose(start, Within.PROCESS_SUBSTITUTION)
-            elif not (self.sees("(") and self.at > word.start and self._parentheses(word)):
+                self.enclose(start, Construct.PROCESS_SUBSTITUTION)
+            elif not (self.peek("(") and self.pos > word.start and self._parentheses(word)):
                 break
-        if self.at == word.start:
-            raise Unparsable(f"{self.text[self.at : self.at + 1]!r} is not expected")
-        word.end, word.text = self.at, self.text[word.start : self.at]
-        self.enclose(word.start, Within.WORD, word)
+        if self.pos == word.start:
+            raise Unparsable(f"{self.text[self.pos : self.pos + 1]!r} is not expected")
+        word.end = self.pos
+        word.text = self.text[word.start : word.end]
+        self.enclose(word.start, Construct.WORD, word)
         return word
 
     def _parentheses(self, word: Word) -> bool:
         """Scan an array's items or a glob group, and return whether it was one."""
-        start = self.at
+        start = self.pos
         if ASSIGNMENT.fullmatch(self.text, word.start, start):
-            self.at += 1
+            self.pos += 1
             self.skip_lines()
-            while not self.sees(")"):
+            while not self.peek(")"):
                 word.substitutions += self.word().substitutions
                 self.skip_lines()
-            self.at += 1
+            self.pos += 1
         elif self.text[start - 1] in "?*+@!":
             self._brackets()
-            self.enclose(start, Within.OTHER_EXPANSION)
-        return self.at > start
+            self.enclose(start, Construct.OTHER_EXPANSION)
+        return self.pos > start
 
     def _quote_or_expansion(self, word: Word, quoted: bool = False) -> None:
-        start = self.at
-        if self.sees("\\", "$$"):
-            self.at = min(start + 2, len(self.text))
-        elif self.sees("'"):
-            self._quotes(SINGLE_QUOTES, Within.SINGLE_QUOTES)
-        elif self.sees("`") or (self.sees("$'") and not quoted):
-            self._quotes(OTHER_QUOTES, Within.OTHER_EXPANSION)
-        elif self.sees('"'):
-            self.at += 1
+        start = self.pos
+        if self.peek("\\", "$$"):
+            self.pos = min(start + 2, len(self.text))
+        elif self.peek("'"):
+            self._quotes(SINGLE_QUOTES, Construct.SINGLE_QUOTES)
+        elif self.peek("`") or (self.peek("$'") and not quoted):
+            self._quotes(OTHER_QUOTES, Construct.OTHER_EXPANSION)
+        elif self.peek('"'):
+            self.pos += 1
             self._quoted_text(word, IN_DOUBLE_QUOTES, len(self.text))
             self.expect('"')
-            self.enclose(start, Within.DOUBLE_QUOTES)
+            self.enclose(start, Construct.DOUBLE_QUOTES)
         else:
-            self.at += 1
-            if self.sees("{", "["):
+            self.pos += 1
+            if self.peek("{", "["):
                 self._brackets()
-                self.enclose(start, Within.OTHER_EXPANSION)
-            elif self.sees("(") and not self.arithmetic():
+                self.enclose(start, Construct.OTHER_EXPANSION)
+            elif self.peek("(") and not self.arithmetic():
                 word.substitutions.append(self._substitution())
 
-    def _quotes(self, pattern: re.Pattern[str], within: Within) -> None:
-        start = self.at
-        if not self.take(pattern):
+    def _quotes(self, pattern: re.Pattern[str], construct: Construct) -> None:
+        start = self.pos
+        if not self.consume(pattern):
             raise Unparsable("a quote is not closed")
-        self.enclose(start, within)
+        self.enclose(start, construct)
 
     def _quoted_text(self, word: Word, ordinary: re.Pattern[str], end: int) -> None:
-        while self.at < end and (found := ordinary.match(self.text, self.at, end)):
-            self.at = found.end()
-            if self.at == end or self.sees('"'):
+        """Scan up to `end` or a double quote, where the pattern `ordinary` matches plain characters."""
+        while self.pos < end and (found := ordinary.match(self.text, self.pos, end)):
+            self.pos = found.end()
+            if self.pos == end or self.peek('"'):
                 return
             self._quote_or_expansion(word, quoted=True)
 
@@ -154,38 +175,45 @@ class WordScanner(ABC):
         return block
 
     def _brackets(self) -> None:
-        """Scan to the bracket that closes the one here. In ${...} the first } does."""
-        opener, depth = self.text[self.at], 1
-        self.at += 1
+        """Scan past the bracket that closes the one here, which in ${...} is the first }."""
+        opener = self.text[self.pos]
+        depth = 1
+        self.pos += 1
         while depth:
-            self.take(IN_BRACKETS)
-            if self.at == len(self.text):
+            self.consume(IN_BRACKETS)
+            if self.pos == len(self.text):
                 raise Unparsable(f"{opener} is not closed")
-            if (character := self.text[self.at]) in "(){}[]":
-                depth += (character == opener != "{") - (character == CLOSERS[opener])
-                self.at += 1
+            if self.peek(CLOSERS[opener]):
+                depth -= 1
+            elif self.peek(opener) and opener != "{":
+                depth += 1
+            if self.peek(*"(){}[]"):
+                self.pos += 1
             else:
-                self._quote_or_expansion(Word(self.at))
+                self._quote_or_expansion(Word(self.pos))
 
     def arithmetic(self) -> bool:
-        """Scan ((...)), and return whether it was that. `((a); b)` is two subshells."""
-        start = self.at
-        if not self.sees("((") or start in self._not_arithmetic:
+        """Scan ((...)) if it comes next, and return whether it did.
+
+        `((a); b)` starts the same way but is two subshells, so the scanner may have to go back.
+        """
+        start = self.pos
+        if not self.peek("((") or start in self._not_arithmetic:
             return False
-        self.at += 1
+        self.pos += 1
         self._brackets()
-        if self.sees(")"):
-            self.at += 1
-            self.enclose(start, Within.ARITHMETIC)
+        if self.peek(")"):
+            self.pos += 1
+            self.enclose(start, Construct.ARITHMETIC)
             return True
-        for mark in self._marks_between(start, self.at):
+        for mark in self._marks_between(start, self.pos):
             self.enclosures[mark].clear()
         self._not_arithmetic.add(start)
-        self.at = start
+        self.pos = start
         return False
 
     def _here_document(self, document: HereDocument) -> None:
-        start = end = self.at
+        start = end = self.pos
         while end < len(self.text):
             line = self.text[end : self._end_of_line(end)]
             if (line.lstrip("\t") if document.strips_tabs else line) == document.delimiter:
@@ -196,9 +224,10 @@ class WordScanner(ABC):
         if document.expands:
             try:
                 self._quoted_text(Word(start), IN_A_HERE_DOCUMENT, end)
-            except Unparsable:  # The shell finds that only when the command runs, and goes on.
-                self.at = end
-                self.enclose(start, Within.OTHER_EXPANSION)
-        self.at = end
-        self.enclose(start, Within.HERE_DOCUMENT, document)
-        self.at = min(self._end_of_line(end) + 1, len(self.text))
+            # The shell notices this error only when the command runs, and then continues.
+            except Unparsable:
+                self.pos = end
+                self.enclose(start, Construct.OTHER_EXPANSION)
+        self.pos = end
+        self.enclose(start, Construct.HERE_DOCUMENT, document)
+        self.pos = min(self._end_of_line(end) + 1, len(self.text))

@@ -1,1 +1,1 @@
-"""What the user wrote: task files, read and checked. Nothing here needs a cluster or Airflow."""
+"""This package reads and validates task files and manifests, with no need for a cluster or Airflow."""

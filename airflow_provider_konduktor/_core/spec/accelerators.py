@@ -1,4 +1,4 @@
-"""The GPUs or TPUs that each node of a job asks for."""
+"""This module parses `resources.accelerators`, the GPUs or TPUs that each node of a job requests."""
 
 import json
 import re
@@ -9,86 +9,90 @@ from airflow_provider_konduktor._core.spec.fields import listed
 
 NVIDIA, AMD, TPU, NEURON = "nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", "aws.amazon.com/neuron"
 MAX_ALTERNATIVES = 16
-FLAT = {1: "1x1", 4: "2x2", 8: "2x4"}
-# By GKE's name: the generation's names, and the topology of each size that fits one host.
+TOPOLOGIES_2D = {1: "1x1", 4: "2x2", 8: "2x4"}
+# For each value of GKE's accelerator label, this gives the short names of the TPU generation, and the
+# topology for each chip count that fits on one host.
 TPUS = {
     "tpu-v4-podslice": (("v4",), {4: "2x2x1"}),
-    "tpu-v5-lite-device": (("v5lite",), FLAT),
-    "tpu-v5-lite-podslice": (("v5litepod", "v5e"), FLAT),
+    "tpu-v5-lite-device": (("v5lite",), TOPOLOGIES_2D),
+    "tpu-v5-lite-podslice": (("v5litepod", "v5e"), TOPOLOGIES_2D),
     "tpu-v5p-slice": (("v5p",), {4: "2x2x1"}),
-    "tpu-v6e-slice": (("v6e",), FLAT),
+    "tpu-v6e-slice": (("v6e",), TOPOLOGIES_2D),
 }
 
 
 @dataclass(frozen=True)
 class Accelerators:
-    """Any one of `names`, with the first preferred."""
+    """A request for `count` accelerators of any one model in `names`, with the first preferred."""
 
     names: tuple[str, ...]
     count: int
 
     @classmethod
     def parse(cls, value: object) -> "Accelerators":
-        if isinstance(value, str) and value.startswith("["):  # A list from a template.
+        if isinstance(value, str) and value.startswith("["):  # A template renders a list as JSON text.
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
-        items = [text for item in listed(value) for text in _spelled(item)]
+        items = [text for item in listed(value) for text in _as_strings(item)]
         if not 0 < len(items) <= MAX_ALTERNATIVES:
             raise ValueError(f"must name from 1 to {MAX_ALTERNATIVES} kinds, such as H100:8")
-        kinds = dict.fromkeys(map(_kind, items))
-        names, counts = tuple(name for name, _ in kinds), {count for _, count in kinds}
+        requests = dict.fromkeys(map(_parse_request, items))
+        names = tuple(name for name, _ in requests)
+        counts = {count for _, count in requests}
         if len(counts) > 1:
-            raise ValueError(
-                "has alternatives with different counts, and a pod asks for one. Make them equal"
-            )
-        if len(resources := set(map(_resource, names))) > 1:
-            raise ValueError(
-                f"mixes {' and '.join(sorted(resources))}, and a pod asks for one. Keep one maker"
-            )
+            raise ValueError("has alternatives with different counts. Make them equal: a pod has one count")
+        resources = {_resource_name(name) for name in names}
+        if len(resources) > 1:
+            raise ValueError(f"mixes {' and '.join(sorted(resources))}. Use accelerators of one vendor")
         if resources == {TPU} and len(names) > 1:
             raise ValueError("names several TPUs. Name one")
         return cls(names, counts.pop())
 
     @property
     def resource(self) -> str:
-        return _resource(self.names[0])
+        """Return the name of the Kubernetes extended resource, such as nvidia.com/gpu."""
+        return _resource_name(self.names[0])
 
     @property
     def topology(self) -> str | None:
-        return TPUS.get(self.names[0].lower(), ((), {}))[1].get(self.count)
+        """Return the TPU topology, such as 2x2, or None if these are not TPUs of a known generation."""
+        _, topologies = TPUS.get(self.names[0].lower(), ((), {}))
+        return topologies.get(self.count)
 
     @property
     def profiles(self) -> list[str]:
-        """As Konduktor's clusters taint their nodes, such as h100-8."""
+        """Return the values with which Konduktor's clusters taint matching nodes, such as h100-8."""
         return [f"{name.lower()}-{self.count}" for name in self.names]
 
     def __str__(self) -> str:
         return " or ".join(f"{name}:{self.count}" for name in self.names)
 
 
-def _spelled(item: object) -> list[str]:
+def _as_strings(item: object) -> list[str]:
+    """Return a string, or each entry of a map such as {H100: 8}, in the form NAME or NAME:COUNT."""
     if isinstance(item, dict):
         return [name if count is None else f"{name}:{count}" for name, count in item.items()]
     return [str(item)]
 
 
-def _kind(text: str) -> tuple[str, int]:
+def _parse_request(text: str) -> tuple[str, int]:
+    """Return the model's name, in capitals, and the count from text such as H100:8."""
     if re.search(r"(^|:)\s*\d+ ?[GM]B\+?\s*(:|$)", text, re.I):
-        raise ValueError(
-            f'is "{text}", a size of memory. Name the GPUs that will do, such as [A100-80GB, H100]'
-        )
+        raise ValueError(f'is "{text}", a size of memory. Name the GPU models, such as [A100-80GB, H100]')
     match = re.fullmatch(r"([A-Za-z0-9](?:[\w. -]{0,54}[A-Za-z0-9])?)(?: *: *(.*))?", text.strip(), re.A)
     if not match or re.fullmatch(r"[\d.]{1,3}|true|false", match[1], re.I):
         raise ValueError(f'is "{text}". Give a name and a count, such as H100:8')
-    name, count = match[1].upper().replace(" ", "-"), "1" if match[2] is None else match[2]
+    name = match[1].upper().replace(" ", "-")
+    count = "1" if match[2] is None else match[2]
     if not (whole := re.fullmatch(r"([1-9]\d{0,3})(\.0*)?", count, re.A)):
         raise ValueError(
             f'asks for "{count}" GPUs, and Kubernetes gives whole ones. Give 1 or more, or leave the key out'
         )
-    return _tpu(name.lower(), int(whole[1])) if name.startswith("TPU") else (name, int(whole[1]))
+    return _resolve_tpu(name.lower(), int(whole[1])) if name.startswith("TPU") else (name, int(whole[1]))
 
 
-def _tpu(name: str, count: int) -> tuple[str, int]:
+def _resolve_tpu(name: str, count: int) -> tuple[str, int]:
+    """Return GKE's name for a TPU, and the number of chips, which must fit on one host."""
     if sized := re.fullmatch(r"tpu-(v\w+)-(\d+)", name):
         known = next((each for each, (generations, _) in TPUS.items() if sized[1] in generations), None)
         if known is None:
@@ -96,7 +100,7 @@ def _tpu(name: str, count: int) -> tuple[str, int]:
                 f'is "{name}", which is not a TPU that Kubernetes is known to offer. Use one such as '
                 "tpu-v6e-4, or give the value of GKE's label gke-tpu-accelerator and a count"
             )
-        # Google names these two by their cores, of which a chip has two.
+        # The 8 in these two names counts cores, and a chip has two cores.
         chips = 4 if name in ("tpu-v4-8", "tpu-v5p-8") else int(sized[2])
         name, count = known, count * chips
     if name in TPUS and count not in (sizes := TPUS[name][1]):
@@ -108,12 +112,9 @@ def _tpu(name: str, count: int) -> tuple[str, int]:
     return name.upper(), count
 
 
-def _resource(name: str) -> str:
-    for pattern, resource in (
-        ("TPU", TPU),
-        ("TRAINIUM|INFERENTIA", NEURON),
-        (r"MI\d|AMD|INSTINCT|RADEON", AMD),
-    ):
-        if re.match(pattern, name):
-            return resource
-    return NVIDIA
+def _resource_name(name: str) -> str:
+    if name.startswith("TPU"):
+        return TPU
+    if name.startswith(("TRAINIUM", "INFERENTIA")):
+        return NEURON
+    return AMD if re.match(r"MI\d|AMD|INSTINCT|RADEON", name) else NVIDIA

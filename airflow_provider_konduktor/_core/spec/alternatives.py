@@ -1,4 +1,4 @@
-"""SkyPilot's `any_of` and `ordered`, where they come down to a choice of accelerators."""
+"""This module supports SkyPilot's `any_of` and `ordered` when the choices differ only in accelerators."""
 
 from airflow_provider_konduktor._core.spec.fields import listed
 from airflow_provider_konduktor._core.spec.resources import Resources
@@ -7,40 +7,43 @@ from airflow_provider_konduktor._core.spec.tree import Node, dig
 MAX_CHOICES = 64
 
 
-def flattened(tree: Node) -> Node:
-    """With those keys folded into `resources`. One that cannot be stays, and is refused."""
+def merge_alternatives(tree: Node) -> Node:
+    """Return the tree with the choices under `any_of` and `ordered` merged into `resources`.
+
+    If the choices cannot be merged, their key stays in the tree, and validation refuses it later.
+    """
     for key in ("ordered", "any_of"):
         resources = dig(tree.value, "resources")
         choices = resources and dig(resources.value, key)
-        if (
-            choices
-            and isinstance(choices.value, list)
-            and len(choices.value) <= MAX_CHOICES
-            and all(isinstance(c.value, dict) for c in choices.value)
-        ):
+        if not choices or not isinstance(choices.value, list) or len(choices.value) > MAX_CHOICES:
+            continue
+        if all(isinstance(choice.value, dict) for choice in choices.value):
             common = {name: node for name, node in resources.value.items() if name != key}
-            if (folded := _folded([common | each.value for each in choices.value])) is not None:
-                tree = Node(tree.value | {"resources": Node(folded, resources.place)}, tree.place)
+            if merged := _merge_choices([common | choice.value for choice in choices.value]):
+                tree = tree.with_value(tree.value | {"resources": resources.with_value(merged)})
     return tree
 
 
-def _folded(choices: list[dict[str, Node]]) -> dict[str, Node] | None:
-    folded, honoured = {}, Resources.honoured()
+def _merge_choices(choices: list[dict[str, Node]]) -> dict[str, Node] | None:
+    """Return one `resources` map that covers every choice, or None if they differ beyond accelerators."""
+    merged = {}
     for key in dict.fromkeys(key for choice in choices for key in choice):
-        if key not in honoured and key not in Resources.ignored:  # It gets its own message.
-            folded[key] = next(choice[key] for choice in choices if key in choice)
+        # Keep an unknown or refused key, so that validation reports it by name.
+        if key not in Resources.honoured() and key not in Resources.ignored:
+            merged[key] = next(choice[key] for choice in choices if key in choice)
             continue
-        given = [choice[key] for choice in choices if key in choice and choice[key].value is not None]
-        if not given:
+        nodes = [choice[key] for choice in choices if key in choice and choice[key].value is not None]
+        if not nodes:
             continue
         if key in Resources.ignored:
-            folded[key] = next((node for node in given if Resources.given({key: node.plain()})), given[0])
-        elif len(given) < len(choices):
+            merged[key] = next((node for node in nodes if Resources.normalize({key: node.plain()})), nodes[0])
+        elif len(nodes) < len(choices):
             return None
-        elif all(node is given[0] or node.plain() == given[0].plain() for node in given):
-            folded[key] = given[0]
+        elif all(node is nodes[0] or node.plain() == nodes[0].plain() for node in nodes):
+            merged[key] = nodes[0]
         elif key == "accelerators":
-            folded[key] = Node.of([item for node in given for item in listed(node.plain())], given[0].place)
+            accelerators = [item for node in nodes for item in listed(node.plain())]
+            merged[key] = Node.of(accelerators, nodes[0].location)
         else:
             return None
-    return folded or None
+    return merged or None

@@ -1,4 +1,4 @@
-"""A place in a bucket."""
+"""This module parses s3:// and gs:// URLs."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ S3, GS = "s3", "gs"
 
 @dataclass(frozen=True)
 class BucketUrl:
-    """An object, a prefix or a whole bucket. `key` has no slash at either end."""
+    """The URL of an object, a prefix or a whole bucket, whose `key` has no slash at either end."""
 
     scheme: str
     bucket: str
@@ -25,7 +25,7 @@ class BucketUrl:
         scheme, _, rest = url.partition("://")
         bucket, _, key = rest.rstrip("/").partition("/")
         if scheme.lower() not in (S3, GS) or not rest:
-            # Not quoted: a signed link holds a credential.
+            # The message omits the URL, because a signed URL contains a credential.
             raise ValueError(
                 "must start with s3:// or gs://. For another store that speaks S3, write s3:// and give the "
                 "storage connection its endpoint_url"
@@ -33,7 +33,7 @@ class BucketUrl:
         if not re.fullmatch(r"\w[\w.-]*", bucket, re.A):
             raise ValueError(f'has "{bucket.rpartition("@")[2]}" where the name of a bucket belongs')
         if key and {"", ".", ".."} & set(key.split("/")):
-            raise ValueError(f'is "{url}", which has an empty part, or . or .. as one')
+            raise ValueError(f'is "{url}", whose path has an empty part, . or .. in it. Remove that part')
         return cls(scheme.lower(), bucket, key)
 
     def __truediv__(self, name: str) -> "BucketUrl":
@@ -43,4 +43,4 @@ class BucketUrl:
         return f"{self.scheme}://{self.bucket}/{self.key}".removesuffix("/")
 
 
-Bucket = Annotated[BucketUrl, PlainValidator(BucketUrl.parse), fields.takes("string")]
+Bucket = Annotated[BucketUrl, PlainValidator(BucketUrl.parse), fields.accepts("string")]

@@ -1,4 +1,4 @@
-"""The keys of Konduktor's config.yaml, which a task's `config` has too."""
+"""These models describe Konduktor's config.yaml, whose keys are also those of a task's `config`."""
 
 import re
 from collections.abc import Iterator
@@ -8,21 +8,20 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from airflow_provider_konduktor._core.spec import fields, patches
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, Bucket, BucketUrl
-from airflow_provider_konduktor._core.spec.object_validation import shaped, unknown_fields
-from airflow_provider_konduktor._core.spec.sections import Remark, Section
+from airflow_provider_konduktor._core.spec.object_validation import coerce, unknown_fields
+from airflow_provider_konduktor._core.spec.sections import Issue, Section, under
 from airflow_provider_konduktor._core.spec.tree import dig
 
 TTL_SECONDS = 7 * 24 * 3600
-SHORT_TTL = (
-    "is ignored: a JobSet that went before Airflow had seen it end would be run again, so it stays 7 days."
-)
-# SkyPilot's words for a way to get credentials, where any other value names a service account.
+SHORT_TTL = "is ignored: a JobSet stays 7 days. If deleted before Airflow saw it end, it would run again."
+# These values of remote_identity are SkyPilot's keywords for a way to get credentials. Any other value names
+# a service account.
 IGNORED_ACCOUNTS, NO_ACCOUNT = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS"), "NO_UPLOAD"
 CLOUDS = (
     "aws azure cloudflare coreweave cudo do fluidstack gcp hyperbolic ibm lambda nebius oci paperspace r2 "
     "runpod scp seeweb slurm vast vsphere"
 )
-OF_SKYPILOT = "active_workspace api_server daemons db docker provision rbac serve spot workspaces"
+SKYPILOT_KEYS = "active_workspace api_server daemons db docker provision rbac serve spot workspaces"
 
 
 def _provision_timeout(value: object) -> int:
@@ -33,14 +32,9 @@ def _provision_timeout(value: object) -> int:
 
 def _account(value: object) -> str:
     if isinstance(value, dict):
-        raise ValueError(
-            "gives an account for each context, and the connection chooses that. Name one account"
-        )
-    return (
-        str(value).upper()
-        if str(value).upper() in (*IGNORED_ACCOUNTS, NO_ACCOUNT)
-        else fields.object_name(value)
-    )
+        raise ValueError("gives an account for each context, but a job has one context. Name one account")
+    keyword = str(value).upper()
+    return keyword if keyword in (*IGNORED_ACCOUNTS, NO_ACCOUNT) else fields.object_name(value)
 
 
 def _contexts(value: object) -> tuple[str, ...]:
@@ -52,14 +46,24 @@ def _bucket_prefix(value: object) -> str:
 
 
 def _bucket_volume(value: object) -> dict[str, Any]:
-    volume = shaped({"name": "any"} | value if isinstance(value, dict) else value, "V1Volume")
+    """Validate a volume, which needs no name here, and return only its source, such as `csi`."""
+    volume = coerce({"name": "any"} | value if isinstance(value, dict) else value, "V1Volume")
     if len(sources := volume.keys() - {"name"}) != 1:
         raise ValueError("must have one source of a volume, such as csi or persistentVolumeClaim")
     return {key: volume[key] for key in sources}
 
 
-def _shape(kind: str) -> WithJsonSchema:
-    return WithJsonSchema({"x-shape": kind})
+def _schema_of(type_name: str) -> WithJsonSchema:
+    """Mark a field so that schema.py gives it the schema of this Kubernetes type."""
+    return WithJsonSchema({"x-object-type": type_name})
+
+
+PodConfig = Annotated[dict[str, Any], BeforeValidator(patches.pod_config), _schema_of("PodConfig")]
+JobSetConfig = Annotated[dict[str, Any], BeforeValidator(patches.jobset_config), _schema_of("JobSetConfig")]
+Metadata = Annotated[dict[str, Any], BeforeValidator(patches.metadata), _schema_of("Metadata")]
+Timeout = Annotated[int, BeforeValidator(_provision_timeout), fields.accepts("integer", "string")]
+Account = Annotated[str, BeforeValidator(_account)]
+Autoscaler = Literal["gke", "karpenter", "eks", "coreweave", "nebius", "generic"]
 
 
 class Kueue(Section):
@@ -76,52 +80,37 @@ class Kubernetes(Section):
         "would add a Docker daemon, which this provider does not. Add one as a sidecar under pod_config",
     ) | {"post_provision_runcmd": "would never run. Put the commands in setup"}
 
-    pod_config: Annotated[dict[str, Any], BeforeValidator(patches.pod_config), _shape("PodConfig")] = Field(
-        {}, description="Merged into each rank's pod."
+    pod_config: PodConfig = Field({}, description="Merged into each rank's pod.")
+    jobset_config: JobSetConfig = Field({}, description="Merged into the JobSet.")
+    custom_metadata: Metadata = Field({}, description="Labels and annotations for every object of the job.")
+    provision_timeout: Timeout | None = Field(
+        None, description="The default for queue_timeout, in seconds. -1 is no limit."
     )
-    jobset_config: Annotated[
-        dict[str, Any], BeforeValidator(patches.jobset_config), _shape("JobSetConfig")
-    ] = Field({}, description="Merged into the JobSet.")
-    custom_metadata: Annotated[dict[str, Any], BeforeValidator(patches.metadata), _shape("Metadata")] = Field(
-        {}, description="Labels and annotations for every object of the job."
-    )
-    provision_timeout: (
-        Annotated[int, BeforeValidator(_provision_timeout), fields.takes("integer", "string")] | None
-    ) = Field(None, description="The default for queue_timeout, in seconds. -1 is no limit.")
-    remote_identity: Annotated[str, BeforeValidator(_account)] | None = Field(
-        None, description="The pods' service account."
-    )
+    remote_identity: Account | None = Field(None, description="The pods' service account.")
     kueue: Kueue = Field(default_factory=Kueue)
     allowed_contexts: (
-        Annotated[tuple[str, ...], BeforeValidator(_contexts), fields.takes("array", "string")] | None
-    ) = Field(None, description="The contexts that a connection which names none may be in.")
-    autoscaler: (
-        Annotated[
-            Literal["gke", "karpenter", "eks", "coreweave", "nebius", "generic"],
-            BeforeValidator(lambda value: str(value).lower()),
-        ]
-        | None
-    ) = Field(None, description="Tells which label a GPU pool that has no nodes will have.")
+        Annotated[tuple[str, ...], BeforeValidator(_contexts), fields.accepts("array", "string")] | None
+    ) = Field(None, description="The kubeconfig contexts allowed if the connection names none.")
+    autoscaler: Annotated[Autoscaler, BeforeValidator(lambda value: str(value).lower())] | None = Field(
+        None, description="The node autoscaler, which decides the GPU label of new nodes."
+    )
     accelerator_label: (
         Annotated[str, BeforeValidator(lambda value: fields.label_key(fields.text(value)))] | None
-    ) = Field(
-        None, description="The node label that names the GPU, or none to leave the choice of node alone."
-    )
+    ) = Field(None, description="The node label that names the GPU model, or none to set no node affinity.")
 
     bucket_volumes: dict[
         Annotated[str, BeforeValidator(_bucket_prefix)],
-        Annotated[dict[str, Any], BeforeValidator(_bucket_volume), _shape("V1Volume")],
+        Annotated[dict[str, Any], BeforeValidator(_bucket_volume), _schema_of("V1Volume")],
     ] = Field({}, description="For mode: MOUNT. The volume that shows a bucket, or any of gs:// or s3://.")
-    privileged_mounts: fields.Switch | None = Field(
+    privileged_mounts: fields.Boolean | None = Field(
         None, description="Whether a privileged rclone sidecar may mount a bucket that has no volume."
     )
 
-    def remarks(self) -> Iterator[Remark]:
+    def own_warnings(self) -> Iterator[Issue]:
         if self.remote_identity in IGNORED_ACCOUNTS:
             yield ("remote_identity",), "is ignored: pod_credentials decides that. Name a service account."
         if self.jobset_config:
-            for path, text in unknown_fields(self.jobset_config, "JobSetConfig"):
-                yield ("jobset_config", *path), text
+            yield from under(("jobset_config",), unknown_fields(self.jobset_config, "JobSetConfig"))
         ttl = dig(self.jobset_config, "spec", "ttlSecondsAfterFinished")
         if ttl is not None and ttl < TTL_SECONDS:
             yield ("jobset_config", "spec", "ttlSecondsAfterFinished"), SHORT_TTL
@@ -130,7 +119,7 @@ class Kubernetes(Section):
 class Jobs(Section):
     ignored = dict.fromkeys(("controller", "force_disable_cloud_bucket"), "there is no controller of jobs")
 
-    bucket: Bucket | None = Field(None, description="As the connection's bucket.")
+    bucket: Bucket | None = Field(None, description="The same setting as the connection's bucket.")
 
 
 class Ssh(Section):
@@ -139,7 +128,7 @@ class Ssh(Section):
         "it is for SkyPilot's pools of machines",
     )
 
-    enable: fields.Switch | None = Field(None, description="Let ranks, and people, log in to each rank.")
+    enable: fields.Boolean | None = Field(None, description="Allow SSH into each rank, from other ranks too.")
 
 
 class Tailscale(Section):
@@ -149,7 +138,7 @@ class Tailscale(Section):
 class Config(Section):
     ignored = (
         dict.fromkeys((*CLOUDS.split(), "allowed_clouds"), "the connection decides where the job runs")
-        | dict.fromkeys(OF_SKYPILOT.split(), "it is for SkyPilot's own servers and machines")
+        | dict.fromkeys(SKYPILOT_KEYS.split(), "it is for SkyPilot's own servers and machines")
         | dict.fromkeys(("hub", "serving"), "it is for Trainy's hosted services")
         | {
             "admin_policy": "no policy is run. Enforce it with an admission policy in the cluster",

@@ -1,4 +1,8 @@
-"""Split a file of several documents into steps. It runs as a DAG is parsed, before Jinja has a context."""
+"""This module splits a file of several YAML documents into the steps of a pipeline.
+
+It runs while the DAG is parsed, when Jinja has no context yet. The file may not be valid YAML until it is
+rendered, so it is split as text.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,24 +16,22 @@ from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 MAX_STEPS = 100
-# YAML lets no scalar hold this at the start of a line.
-MARKER = re.compile(r"^---(?=\s|$)", re.M)
+# YAML allows no scalar to have --- at the start of a line, so it always separates documents.
+SEPARATOR = re.compile(r"^---(?=\s|$)", re.M)
 DIRECTIVE = re.compile(r"^%YAML .*", re.M)
 CONTENT = re.compile(r"^(?!\.\.\.\s*$)[ \t]*[^#\s]", re.M)
-# Those of the first document, where it is SkyPilot's heading and no task.
-HEADING_KEYS = {"name", "execution"}
+# SkyPilot allows a first document that describes the pipeline and is not a task. That header has only these
+# keys, of which the second set is for tasks that run in parallel.
+HEADER_KEYS = {"name", "execution"}
+PARALLEL_KEYS = {"primary_tasks", "termination_delay"}
 
 
 def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
-    """Each task's name, where it is plain text, and its document."""
+    """Return each task's name and document, with None for a name that is missing or templated."""
     documents = list(_documents(file))
-    heading = _outline(documents[0]) if documents else None
-    if (
-        len(documents) > 1
-        and heading
-        and heading.keys() <= HEADING_KEYS | {"primary_tasks", "termination_delay"}
-    ):
-        if str(heading.get("execution") or "serial").lower() != "serial" or heading.keys() - HEADING_KEYS:
+    header = _parse_unrendered(documents[0]) if documents else None
+    if len(documents) > 1 and header and header.keys() <= HEADER_KEYS | PARALLEL_KEYS:
+        if str(header.get("execution") or "serial").lower() != "serial" or header.keys() - HEADER_KEYS:
             raise SpecError(
                 f"{file.name}:{documents[0].first_line}: these tasks run side by side, and a pipeline runs "
                 "them in turn. Give each an operator of its own, or write them as one JobSet manifest."
@@ -38,26 +40,30 @@ def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
     if not documents:
         raise SpecError(f"{file.name}:1: the task file is empty. It needs at least run and an image.")
     if len(documents) > MAX_STEPS:
-        raise _too_many(file)
-    return [(_name(document), document) for document in documents]
+        raise _too_many_error(file)
+    return [(_task_name(document), document) for document in documents]
 
 
 def _documents(file: Excerpt) -> Iterator[Excerpt]:
-    pieces, line = MARKER.split(DIRECTIVE.sub("", file.text), 3 * MAX_STEPS), 1
+    line = 1
+    pieces = SEPARATOR.split(DIRECTIVE.sub("", file.text), 3 * MAX_STEPS)
     if len(pieces) > 3 * MAX_STEPS:
-        raise _too_many(file)
+        raise _too_many_error(file)
     for text in pieces:
         if CONTENT.search(text):
             yield replace(file, text=text, first_line=line)
         line += text.count("\n")
 
 
-def _too_many(file: Excerpt) -> SpecError:
+def _too_many_error(file: Excerpt) -> SpecError:
     return SpecError(f"{file.name}: there are more documents than the limit of {MAX_STEPS}.")
 
 
-def _outline(document: Excerpt) -> dict[str, Any]:
-    """Its keys, or {} if it is no YAML before it is rendered. Its own task reports any fault in it."""
+def _parse_unrendered(document: Excerpt) -> dict[str, Any]:
+    """Return a document's top-level map, or {} if it is not valid YAML before it is rendered.
+
+    Errors are ignored here, because the document's own task reports them when it runs.
+    """
     with suppress(SpecError):
         text = re.sub(r"\{\{[^{}]*\}\}", "templated", document.text)
         content = [each.plain() for each in replace(document, text=text).parse().documents]
@@ -66,12 +72,12 @@ def _outline(document: Excerpt) -> dict[str, Any]:
     return {}
 
 
-def _name(document: Excerpt) -> str | None:
+def _task_name(document: Excerpt) -> str | None:
     if count_tags(document.text):
         line = re.search(r"^name:.*|^metadata:.*\n(?: .*\n)*? {1,4}name:.*", document.text, re.M)
         if not line or count_tags(line[0].rpartition("\n")[2]):
             return None
         document = replace(document, text=line[0])
-    outline = _outline(document)
-    name = outline.get("name") or dig(outline, "metadata", "name")
+    content = _parse_unrendered(document)
+    name = content.get("name") or dig(content, "metadata", "name")
     return name if isinstance(name, str) else None

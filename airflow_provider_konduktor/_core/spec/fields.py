@@ -1,4 +1,8 @@
-"""The kinds of value in a task file. A message here follows the key's name in the user's error."""
+"""This module holds the validators and pydantic types for single values in a task file.
+
+A validator raises ValueError with the rest of a sentence, such as "is empty". The user sees it after the
+file, the line and the key's name.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,13 +22,15 @@ RESERVED_PREFIXES = ("_KONDUKTOR_", "_k_")
 LABEL_PART = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 DNS_NAME = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 TIME_LIMIT_LABEL = "maxRunDurationSeconds"
-# In order of precedence: the label, its spelling in Konduktor's first docs, and the annotation.
+# The time limit has three spellings. In order of precedence, they are the label, the label as Konduktor's
+# first docs spell it, and the annotation.
 TIME_LIMIT_KEYS = (TIME_LIMIT_LABEL, "max-run-duration-seconds", f"kueue.x-k8s.io/{TIME_LIMIT_LABEL}")
-# Those of AWS, SkyPilot, Google, OCI and Azure.
+# This matches the virtual machine images of AWS, SkyPilot, Google, OCI and Azure.
 VM_IMAGE = re.compile(
     r"ami-[0-9a-f]{8,17}|skypilot:.*|projects/[^/]+/global/.*|ocid1\.image\..*"
     r"|/(subscriptions|CommunityGalleries)/.*|[^/:@]+(:[^/:@]+){3}"
 )
+IMAGE_REMEDY = "Give a container image, such as python:3.12-slim"
 SCALAR = ["string", "number", "boolean"]
 
 
@@ -49,7 +55,7 @@ def text(value: Any) -> str:
 
 
 def one_line(value: Any) -> str:
-    """For a path or a URL."""
+    """Return a path or a URL as text, and refuse it if it is too long or has control characters."""
     if len(line := text(value)) > MAX_PATH:
         raise ValueError(f"is longer than the limit of {MAX_PATH:,} characters")
     if re.search("[\1-\37]", line):
@@ -64,7 +70,7 @@ def boolean(value: Any) -> bool:
 
 
 def listed(value: object) -> list[Any]:
-    """For a key that takes one value or several."""
+    """Return a list as it is, and any other value as a list of one item."""
     return value if isinstance(value, list) else [value]
 
 
@@ -83,6 +89,7 @@ def _variable_value(value: object) -> str:
 
 
 def variables_fit(variables: dict[str, str]) -> dict[str, str]:
+    """Return the variables, or raise ValueError if one is too long for Linux to pass to a program."""
     for name, value in variables.items():
         if (size := len(f"{name}={value}".encode())) > MAX_VARIABLE_BYTES:
             raise ValueError(
@@ -109,10 +116,10 @@ def label_value(value: object) -> str:
     return label
 
 
-def time_limit(given: Mapping[str, str | None]) -> str | None:
-    """Its seconds, if these labels and annotations give one in any spelling."""
+def time_limit(metadata: Mapping[str, str | None]) -> str | None:
+    """Return the time limit in seconds that these labels and annotations set, or None if they set none."""
     for key in TIME_LIMIT_KEYS:
-        if (limit := given.get(key)) is not None:
+        if (limit := metadata.get(key)) is not None:
             if not (re.fullmatch(r"\d{1,10}", limit, re.A) and 0 < int(limit) <= MAX_SECONDS):
                 raise ValueError(f'has "{limit}" as {key}. Give a number of seconds above 0')
             return str(int(limit))
@@ -127,14 +134,13 @@ def _image(value: object) -> str:
         value = images.pop()
     image = text(value).strip()
     if VM_IMAGE.fullmatch(image):
-        raise ValueError(
-            f'is "{image}", the image of a virtual machine. Give a container image, such as python:3.12-slim'
-        )
-    # SkyPilot marks an image with "docker:". Docker's own image, such as docker:27, has no more to it.
+        raise ValueError(f'is "{image}", the image of a virtual machine. {IMAGE_REMEDY}')
+    # SkyPilot puts "docker:" before an image. In Docker's own image, such as docker:27, that is the image's
+    # name and must stay.
     if not re.fullmatch(r"docker:(\d[\w.-]*|latest|dind|cli)", image):
         image = image.removeprefix("docker:")
     if not re.fullmatch(r"[\w\[][\w.:/@\[\]-]*", image, re.A):
-        raise ValueError(f'is "{value}". Give a container image, such as python:3.12-slim')
+        raise ValueError(f'is "{value}". {IMAGE_REMEDY}')
     return image
 
 
@@ -152,6 +158,7 @@ def object_name(value: object) -> str:
 
 
 def _ports(value: object) -> tuple[int, ...]:
+    """Return the sorted ports from one or more numbers and ranges, such as 8000-8010."""
     ports: set[int] = set()
     for count, item in enumerate(listed(value)):
         first, _, last = str(item).partition("-")
@@ -162,23 +169,27 @@ def _ports(value: object) -> tuple[int, ...]:
     return tuple(sorted(ports))
 
 
-def _without_empty(given: object) -> object:
-    return (
-        {key: each for key, each in given.items() if each is not None} if isinstance(given, dict) else given
-    )
+def _without_nulls(labels: object) -> object:
+    if isinstance(labels, dict):
+        return {key: value for key, value in labels.items() if value is not None}
+    return labels
 
 
-def takes(*types: str) -> WithJsonSchema:
-    """For editors. Any scalar is text here, and a number may be text or a template."""
+def accepts(*types: str) -> WithJsonSchema:
+    """Declare the JSON types that editors should accept for a field.
+
+    They differ from the Python type: any scalar is valid as text, and a number may be written as text or as a
+    template.
+    """
     return WithJsonSchema({"type": list(types)})
 
 
-Text = Annotated[str, BeforeValidator(text), takes(*SCALAR)]
-Filled = Annotated[Text, AfterValidator(_not_blank)]
-Switch = Annotated[bool, BeforeValidator(boolean), takes("boolean", "string")]
+Text = Annotated[str, BeforeValidator(text), accepts(*SCALAR)]
+NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
+Boolean = Annotated[bool, BeforeValidator(boolean), accepts("boolean", "string")]
 Name = Annotated[str, BeforeValidator(object_name)]
-Image = Annotated[str, BeforeValidator(_image), takes("string", "object")]
-Ports = Annotated[tuple[int, ...], BeforeValidator(_ports), takes("integer", "string", "array")]
+Image = Annotated[str, BeforeValidator(_image), accepts("string", "object")]
+Ports = Annotated[tuple[int, ...], BeforeValidator(_ports), accepts("integer", "string", "array")]
 Variables = Annotated[
     dict[Annotated[str, AfterValidator(variable_name)], Annotated[str, BeforeValidator(_variable_value)]],
     AfterValidator(variables_fit),
@@ -187,7 +198,7 @@ Variables = Annotated[
 Labels = Annotated[
     dict[
         Annotated[str, AfterValidator(label_key)],
-        Annotated[str, BeforeValidator(label_value), takes(*SCALAR, "null")],
+        Annotated[str, BeforeValidator(label_value), accepts(*SCALAR, "null")],
     ],
-    BeforeValidator(_without_empty),
+    BeforeValidator(_without_nulls),
 ]

@@ -1,4 +1,4 @@
-"""`workdir` and `file_mounts`: what a pod gets, and where."""
+"""These models describe `workdir` and `file_mounts`, which say what files a pod gets and where."""
 
 import posixpath
 import re
@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from airflow_provider_konduktor._core.spec import fields
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
-from airflow_provider_konduktor._core.spec.sections import Remark, Section
+from airflow_provider_konduktor._core.spec.fields import accepts
+from airflow_provider_konduktor._core.spec.sections import Issue, Section
 
 WORKDIR = "/konduktor/workdir"
 MAX_MOUNTS = 100
@@ -20,6 +21,8 @@ STORES = {"s3": S3, "gcs": GS, "gs": GS}
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository and a ref, which prints as its URL without credentials."""
+
     url: str
     ref: str | None
 
@@ -29,13 +32,14 @@ class Repository:
 
 @dataclass(frozen=True)
 class Mount:
-    """One source and its place in the pod.
+    """One source of files and its path in the pod.
 
     Attributes:
-        key: Where the task file gives it.
-        target: A full path, or one that starts with ~.
-        source: Text is a local path.
-        live: The bucket, if that is mounted and not copied. A local source is then uploaded to it first.
+        key: The path of the entry in the task file, for error messages.
+        target: An absolute path, or one that starts with ~.
+        source: Where the files come from. A string is a local path.
+        live: The bucket to mount, or None if the files are copied. A local source is uploaded to this bucket
+            first.
     """
 
     key: tuple[str, ...]
@@ -45,11 +49,13 @@ class Mount:
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies under it."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def target_of(given: str) -> str:
-    path = fields.one_line(given)
+def resolve_target(key: str) -> str:
+    """Validate a key of `file_mounts`, and return it as an absolute path or one that starts with ~."""
+    path = fields.one_line(key)
     if "://" in path:
         raise ValueError("is a URL. Put the path in the pod first, and its source after the colon")
     if path.endswith("/") and path.strip("/"):
@@ -76,12 +82,10 @@ def _sources(value: object) -> str | BucketUrl | tuple[str, ...]:
         return _source(value)
     paths = tuple(path for path in map(_source, value[: MAX_MOUNTS + 1]) if isinstance(path, str))
     if not value or len(paths) < len(value):
-        raise ValueError(
-            f"must list from 1 to {MAX_MOUNTS} local paths. Give each bucket an entry of its own"
-        )
+        raise ValueError(f"must list from 1 to {MAX_MOUNTS} local paths. Give each bucket its own entry")
     names = set(map(_base_name, paths))
     if len(names) < len(paths) or names & {"", ".", "..", "~"}:
-        raise ValueError("must list paths that each end in a name of their own, which is the one in the pod")
+        raise ValueError("must list paths that each end in a distinct name, which the pod will use")
     return paths
 
 
@@ -101,31 +105,34 @@ def _bucket_name(value: object) -> str:
     return str(BucketUrl.parse(f"{S3}://{name}")).removeprefix(f"{S3}://")
 
 
-def _git_word(value: object) -> str:
+def _git_argument(value: object) -> str:
     if not (word := fields.one_line(value).strip()) or word.startswith("-"):
         raise ValueError("is empty, or starts with -")
     return word
 
 
+Sources = Annotated[str | BucketUrl | tuple[str, ...], PlainValidator(_sources), accepts("string", "array")]
+
+
 class Workdir(Section):
     shorthand = "source"
 
-    source: Annotated[str | BucketUrl, PlainValidator(_source), fields.takes("string")] | None = Field(
+    source: Annotated[str | BucketUrl, PlainValidator(_source), accepts("string")] | None = Field(
         None, description="A local folder, or a prefix in a bucket."
     )
-    url: Annotated[str, BeforeValidator(_git_word)] | None = Field(None, description="A git repository.")
-    ref: Annotated[str, BeforeValidator(_git_word), fields.takes(*fields.SCALAR)] | None = Field(
+    url: Annotated[str, BeforeValidator(_git_argument)] | None = Field(None, description="A git repository.")
+    ref: Annotated[str, BeforeValidator(_git_argument), accepts(*fields.SCALAR)] | None = Field(
         None, description="A branch, a tag or a commit. By default, the repository's HEAD."
     )
 
     @classmethod
-    def given(cls, data: Any) -> Any:
-        """A repository's address is never a folder's."""
+    def normalize(cls, data: Any) -> Any:
+        """Treat a string that looks like a git URL as `url`, because it cannot be a folder."""
         is_git = isinstance(data, str) and re.fullmatch(r"(https?|ssh|git)://\S+\.git/?|git@\S+:\S+", data)
-        return super().given({"url": data} if is_git else data)
+        return super().normalize({"url": data} if is_git else data)
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _check_source_or_url(self) -> Self:
         if bool(self.source) == bool(self.url) or (self.ref and not self.url):
             raise ValueError("must be a path, or else the url of a git repository and perhaps a ref")
         return self
@@ -139,30 +146,23 @@ class FileMount(Section):
     shorthand = "source"
     ignored = dict.fromkeys(("config", "type"), "the configuration decides how a bucket is mounted")
 
-    source: (
-        Annotated[
-            str | BucketUrl | tuple[str, ...], PlainValidator(_sources), fields.takes("string", "array")
-        ]
-        | None
-    ) = Field(None, description="A local path or a list of them, or an s3:// or gs:// object or prefix.")
-    name: Annotated[str, BeforeValidator(_bucket_name)] | None = Field(
-        None, description="A bucket that exists."
-    )
+    source: Sources | None = Field(None, description="A local path, a list of them, or s3:// or gs://.")
+    name: Annotated[str, BeforeValidator(_bucket_name)] | None = Field(None, description="A bucket's name.")
     store: Annotated[str, BeforeValidator(_store)] | None = Field(None, description="s3 or gcs, for name.")
     mode: Annotated[
         Literal["COPY", "MOUNT", "MOUNT_CACHED"],
         BeforeValidator(lambda value: str(value).upper()),
-        fields.takes("string"),
+        accepts("string"),
     ] = Field("MOUNT", description="COPY, or MOUNT for writes that reach the bucket.")
-    persistent: fields.Switch = True
+    persistent: fields.Boolean = True
 
     @classmethod
-    def given(cls, data: Any) -> Any:
-        """Only the map form is a mount by default."""
-        return super().given(data if isinstance(data, dict) else {"source": data, "mode": COPY})
+    def normalize(cls, data: Any) -> Any:
+        """Expand a bare source to a copy, because only the map form defaults to a mount."""
+        return super().normalize(data if isinstance(data, dict) else {"source": data, "mode": COPY})
 
     @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
+    def _check_source(self) -> Self:
         if not (self.source or self.name):
             raise ValueError("needs a source, or the name of a bucket")
         if isinstance(self.source, BucketUrl):
@@ -174,16 +174,19 @@ class FileMount(Section):
 
     @property
     def uses_name(self) -> bool:
+        """Return whether the bucket in `name` is used, as the source or as the place to upload it to."""
         return not self.source or (self.mode != COPY and not isinstance(self.source, BucketUrl))
 
-    def remarks(self) -> Iterator[Remark]:
+    def own_warnings(self) -> Iterator[Issue]:
         if self.name and not self.uses_name:
             yield ("name",), "is ignored: the pod gets the source itself, and that bucket gets nothing."
         if not self.persistent:
             yield ("persistent",), "is ignored: no bucket is ever made or deleted."
 
     def mounts(self, path: str, default_scheme: str) -> Iterator[Mount]:
-        key, target = ("file_mounts", path), target_of(path)
+        """Yield the mounts for this entry, whose key under `file_mounts` is `path`."""
+        key = ("file_mounts", path)
+        target = resolve_target(path)
         named = BucketUrl.parse(f"{self.store or default_scheme}://{self.name}") if self.uses_name else None
         bucket = self.source if isinstance(self.source, BucketUrl) else named
         live = None if self.mode == COPY else bucket
@@ -198,16 +201,15 @@ class FileMount(Section):
 
 
 def _checked_target(path: str) -> str:
-    target_of(path)
+    resolve_target(path)
     return path
 
 
-def _few(given: object) -> object:
-    if isinstance(given, dict) and len(given) > MAX_MOUNTS:
+def _check_mount_count(entries: object) -> object:
+    if isinstance(entries, dict) and len(entries) > MAX_MOUNTS:
         raise ValueError(f"has more than the limit of {MAX_MOUNTS}")
-    return given
+    return entries
 
 
-FileMounts = Annotated[
-    dict[Annotated[str, AfterValidator(_checked_target)], FileMount], BeforeValidator(_few)
-]
+TargetPath = Annotated[str, AfterValidator(_checked_target)]
+FileMounts = Annotated[dict[TargetPath, FileMount], BeforeValidator(_check_mount_count)]

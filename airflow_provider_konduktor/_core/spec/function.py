@@ -1,10 +1,10 @@
-"""A Python function that takes the place of a task's `run`."""
+"""This module sets a task's `run` to call the Python function that @task.konduktor decorates."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_provider_konduktor._core.spec.sections import Remark
+from airflow_provider_konduktor._core.spec.sections import Issue
 
 VARIABLE = "KONDUKTOR_FUNCTION"
 WITH_TORCHRUN = f'exec torchrun "${VARIABLE}"'
@@ -19,13 +19,18 @@ exit 127
 
 @dataclass(frozen=True)
 class Call:
-    """`packet` is the JSON that manifests/scripts/function.py reads."""
+    """A call of a Python function in the pods.
+
+    Attributes:
+        packet: The JSON that manifests/scripts/function.py reads.
+        torchrun: Whether to start the function with torchrun.
+    """
 
     packet: str
     torchrun: bool = False
 
-    def fill_in(self, data: dict[str, Any]) -> Iterator[Remark]:
-        """Give the task its `run`, and yield what is wrong with one that it has."""
+    def set_run(self, data: dict[str, Any]) -> Iterator[Issue]:
+        """Set `run` if the task has none, or else yield any error in the `run` that it has."""
         if (run := data.get("run")) is None:
             data["run"] = WITH_TORCHRUN if self.torchrun else WITH_PYTHON
         elif VARIABLE not in str(run):

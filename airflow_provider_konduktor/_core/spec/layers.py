@@ -1,4 +1,8 @@
-"""Where configuration comes from, and in which order."""
+"""This module reads the configuration, and resolves each setting across the layers that may set it.
+
+From lowest to highest precedence, the layers are the configuration file or the connection's `config`, the
+connection's own fields, the task file, and the operator's `overrides`.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -15,13 +19,16 @@ from airflow_provider_konduktor._core.spec.yaml_reader import Parsed
 from airflow_provider_konduktor.exceptions import SpecError
 
 T = TypeVar("T")
-USUAL_PLACE = "~/.konduktor/config.yaml"
-OF_THE_CONNECTION = "the connection's config"
+DEFAULT_PATH = "~/.konduktor/config.yaml"
+CONNECTION_CONFIG = "the connection's config"
 
 
 @dataclass(frozen=True)
 class Defaults:
-    """What the connection gives a task. `config` is text or a dict, and stands in for the file."""
+    """The settings that the connection gives to every task.
+
+    `config` is YAML text or a dict. If it is set, the configuration file is not read.
+    """
 
     image: str | None = None
     queue: str | None = None
@@ -29,64 +36,73 @@ class Defaults:
     bucket: BucketUrl | None = None
 
 
-def read_config(given: object) -> Parsed:
-    """The first that there is of the connection's config, $KONDUKTOR_CONFIG and the usual file."""
-    if isinstance(given, Mapping):
-        return Parsed([Node.of(given, OF_THE_CONNECTION)])
-    if given:
-        parsed = Excerpt(None, clean_text(str(given), OF_THE_CONNECTION)).parse(name=OF_THE_CONNECTION)
-    elif named := os.environ.get("KONDUKTOR_CONFIG"):
-        parsed = read_file(named, Path.cwd(), "KONDUKTOR_CONFIG's file").parse()
-    elif os.path.exists(os.path.expanduser(USUAL_PLACE)):  # noqa: PTH110, PTH111
-        parsed = read_file(USUAL_PLACE, Path.cwd(), "the configuration").parse()
+def read_config(config: object) -> Parsed:
+    """Parse the first that exists of the connection's config, $KONDUKTOR_CONFIG and the default file."""
+    if isinstance(config, Mapping):
+        return Parsed([Node.of(config, CONNECTION_CONFIG)])
+    if config:
+        parsed = Excerpt(None, clean_text(str(config), CONNECTION_CONFIG)).parse(name=CONNECTION_CONFIG)
+    elif path := os.environ.get("KONDUKTOR_CONFIG"):
+        parsed = read_file(path, Path.cwd(), "KONDUKTOR_CONFIG's file").parse()
+    elif os.path.exists(os.path.expanduser(DEFAULT_PATH)):  # noqa: PTH110, PTH111
+        parsed = read_file(DEFAULT_PATH, Path.cwd(), "the configuration").parse()
     else:
         return Parsed()
     if parsed.documents[1:]:
-        raise SpecError(f"{parsed.documents[1].place}: a second YAML document. The configuration is one.")
+        raise SpecError(f"{parsed.documents[1].location}: a second YAML document. Merge it into the first.")
     return parsed
 
 
 @dataclass(frozen=True)
 class Layers:
-    """The configurations that apply to a job. A later one wins. A key is one of `kubernetes`."""
+    """The configurations that apply to a job, of which a later one takes precedence.
+
+    The `key` argument of a method is a key of the `kubernetes` section.
+    """
 
     configs: tuple[Config, ...] = ()
-    # How many come from the connection or the configuration file, and not from the task.
+    # This many of the first configs come from the connection or the configuration file.
     inherited: int = 0
 
     @property
     def own(self) -> "Layers":
+        """Return only the layers that come from the task."""
         return Layers(self.configs[self.inherited :])
 
     @property
     def each(self) -> list[Kubernetes]:
+        """Return the `kubernetes` section of every layer."""
         return [config.kubernetes for config in self.configs]
 
     @property
     def bucket(self) -> BucketUrl | None:
-        return _last(config.jobs.bucket for config in self.configs)
+        return _last_set(config.jobs.bucket for config in self.configs)
 
     @property
     def ssh(self) -> bool:
-        return bool(_last(config.ssh.enable for config in self.configs))
+        return bool(_last_set(config.ssh.enable for config in self.configs))
 
     @property
     def tailscale_secret(self) -> str | None:
-        return _last(config.tailscale.secret_name for config in self.configs)
+        return _last_set(config.tailscale.secret_name for config in self.configs)
 
     def bucket_volume(self, url: BucketUrl) -> tuple[dict[str, Any], str] | None:
-        """The source of the volume that comes closest to `url`, and the path of `url` in it."""
-        volumes = {prefix: source for each in self.each for prefix, source in each.bucket_volumes.items()}
-        if prefix := max((each for each in volumes if is_within(str(url), each)), key=len, default=None):
-            return volumes[prefix], url.key if prefix.endswith("/") else str(url)[len(prefix) + 1 :]
-        return None
+        """Return the volume source with the longest prefix of `url`, and the path of `url` in that volume."""
+        volumes = {prefix: source for layer in self.each for prefix, source in layer.bucket_volumes.items()}
+        prefixes = [prefix for prefix in volumes if is_within(str(url), prefix)]
+        if not prefixes:
+            return None
+        prefix = max(prefixes, key=len)
+        return volumes[prefix], url.key if prefix.endswith("/") else str(url)[len(prefix) + 1 :]
 
     def all(self, key: str, *path: str) -> list[Any]:
+        """Return a setting's value from every layer that sets it, with the lowest precedence first."""
         found = (dig(getattr(layer, key), *path) for layer in self.each)
         return [value for value in found if value is not None]
 
     def last(self, key: str, *path: str) -> Any:
-        return _last(self.all(key, *path))
+        """Return a setting's value from the last layer that sets it, or None."""
+        return _last_set(self.all(key, *path))
 
     @property
     def queue_timeout(self) -> int | None:
@@ -94,9 +110,12 @@ class Layers:
         return None if seconds == -1 else seconds
 
     def ttl(self, asked: int = 0) -> int:
-        """Never shorter than ours, or an outage of Airflow could lose the job's outcome."""
+        """Return the JobSet's ttlSecondsAfterFinished, which is never below TTL_SECONDS.
+
+        With a shorter one, an outage of Airflow could lose the job's outcome.
+        """
         return max(TTL_SECONDS, asked, self.last("jobset_config", "spec", "ttlSecondsAfterFinished") or 0)
 
 
-def _last(values: Iterable[T | None]) -> T | None:
+def _last_set(values: Iterable[T | None]) -> T | None:
     return next((each for each in reversed(list(values)) if each is not None), None)

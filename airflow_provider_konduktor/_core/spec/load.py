@@ -1,4 +1,9 @@
-"""Read a spec, lay the configuration under it and the operator's arguments over it, and check the whole."""
+"""This module turns the operator's `spec` into a validated task, JobSet or Deployment.
+
+`load_spec` renders and parses the YAML, applies the operator's `overrides` and `envs`, quotes template values
+in scripts, and validates the result together with the configuration. The tree of nodes is kept throughout, so
+that every message can name a file and a line.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor._core.spec import kinds, server_rules
-from airflow_provider_konduktor._core.spec.alternatives import flattened
+from airflow_provider_konduktor._core.spec.alternatives import merge_alternatives
 from airflow_provider_konduktor._core.spec.config import Config, Jobs, Kubernetes, Kueue
-from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, Document, doubts, mismatches
+from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, Document
 from airflow_provider_konduktor._core.spec.fields import listed, number
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor._core.spec.function import Call
@@ -17,12 +22,12 @@ from airflow_provider_konduktor._core.spec.layers import Defaults, Layers, read_
 from airflow_provider_konduktor._core.spec.manifest import Manifest
 from airflow_provider_konduktor._core.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor._core.spec.patches import Containers
-from airflow_provider_konduktor._core.spec.problems import Findings, located
-from airflow_provider_konduktor._core.spec.requirements import unmet_needs
+from airflow_provider_konduktor._core.spec.problems import Findings, format_issue
+from airflow_provider_konduktor._core.spec.requirements import unmet_requirements
 from airflow_provider_konduktor._core.spec.resources import MAX_COMPLETIONS
 from airflow_provider_konduktor._core.spec.scripts import ScriptQuoting
 from airflow_provider_konduktor._core.spec.secrets import Reference, read_secret_envs
-from airflow_provider_konduktor._core.spec.sections import Remark, Section
+from airflow_provider_konduktor._core.spec.sections import Issue, Section, under
 from airflow_provider_konduktor._core.spec.source import Spec, read_spec
 from airflow_provider_konduktor._core.spec.substitution import Substitution
 from airflow_provider_konduktor._core.spec.task import MAX_NODES, Task
@@ -38,25 +43,29 @@ NOT_FOR_MANIFESTS = (
     ("ssh", "enable"),
     ("tailscale",),
 )
-# In the order of Task.configs.
-CONFIGS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
+# A task file can hold a configuration at each of these paths. The order is that of Task.configs.
+CONFIG_PATHS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """A validated spec, with its configuration and the warnings to show to the user."""
+
     tree: Node
     layers: Layers
     warnings: list[str]
     secret_envs: dict[str, Reference]
 
     def error(self, key: str | KeyPath, text: str) -> SpecError:
-        """An error about `key`, such as "resources.memory", that starts with its file and line."""
+        """Return an error about `key`, such as "resources.memory", that starts with its file and line."""
         path = tuple(filter(None, key.split("."))) if isinstance(key, str) else key
-        return SpecError(located(self.tree, path, text))
+        return SpecError(format_issue(self.tree, path, text))
 
 
 @dataclass(frozen=True)
 class LoadedTask(Loaded):
+    """A validated task file, whose local paths are relative to `folder`."""
+
     task: Task
     folder: Path
     call: Call | None = None
@@ -66,10 +75,15 @@ class LoadedTask(Loaded):
         return self.task.mounts(self.layers.bucket)
 
     def covered(self, mount: Mount) -> list[str]:
-        """The paths in a copy where a bucket or a claim is mounted, to which it must not be written."""
-        targets = (*self.task.volumes, *(each.target for each in self.mounts if each.live))
-        inside = f"{mount.target}/"
-        return [each.removeprefix(inside) for each in targets if each.startswith(inside) and not mount.live]
+        """Return the relative paths inside a copy's target at which a bucket or a volume is mounted.
+
+        The copy must skip these paths, or it would write to that bucket or volume.
+        """
+        if mount.live:
+            return []
+        targets = (*self.task.volumes, *(other.target for other in self.mounts if other.live))
+        prefix = f"{mount.target}/"
+        return [target.removeprefix(prefix) for target in targets if target.startswith(prefix)]
 
     @property
     def has_workdir(self) -> bool:
@@ -79,18 +93,26 @@ class LoadedTask(Loaded):
     def max_restarts(self) -> int:
         resources = self.task.resources
         configured = self.layers.last("jobset_config", "spec", "failurePolicy", "maxRestarts")
-        given = (resources.job_config.max_restarts, resources.job_recovery.max_restarts_on_errors, configured)
-        return next((each for each in given if each is not None), 0)
+        values = (
+            resources.job_config.max_restarts,
+            resources.job_recovery.max_restarts_on_errors,
+            configured,
+        )
+        return next((each for each in values if each is not None), 0)
 
 
 @dataclass(frozen=True)
 class LoadedManifest(Loaded):
+    """A validated JobSet manifest."""
+
     manifest: Manifest
     name: str
 
 
 @dataclass(frozen=True)
 class LoadedDeployment(Loaded):
+    """A validated Deployment manifest, with the Services and autoscalers from the same file."""
+
     deployment: Document
     companions: list[Document]
 
@@ -112,9 +134,19 @@ def load_spec(
     serves: bool | None = None,
     call: Call | None = None,
 ) -> Loaded:
-    """`envs` wins over `overrides`, which wins over the file. With no `templates`, Jinja is off.
+    """Read and validate a spec, and raise a SpecError that lists the problems if there are any.
 
-    `serves` says whether the spec must be a server or a job. `call` is a function for it to run.
+    Args:
+        spec: A path, YAML text, a dict, or a document that has already been read.
+        folder: The folder that a relative path in `spec` starts from.
+        templates: The Jinja renderer, or None to leave Jinja off.
+        envs: Variables, which take precedence over `overrides`.
+        overrides: Keys that take precedence over those in the file.
+        secret_envs: For each variable, a reference to where its value is stored.
+        default_name: The name for a job whose spec has none.
+        defaults: The connection's settings.
+        serves: True if the spec must be a server, False if it must be a job, and None for either.
+        call: A Python function for the task to run.
     """
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
@@ -126,41 +158,43 @@ def load_spec(
         findings.refuse(tree, _nested_variables(tree))
     references = read_secret_envs(secret_envs)
     loader = _Loader(defaults or Defaults(), findings, references)
-    changes, added = Node.of(overrides or {}, "overrides="), Node.of(envs or {}, "envs=")
+    changes = Node.of(overrides or {}, "overrides=")
+    extra_envs = Node.of(envs or {}, "envs=")
     if kind := kinds.kind_of(tree):
         if call:
-            raise SpecError(
-                located(tree, ("kind",), "makes it a manifest, and @task.konduktor needs a task file.")
-            )
-        kinds.check_purpose(tree, serves)
-        tree = _without_envs(with_envs(tree.overridden(changes), added), references)
+            text = "makes it a manifest, and @task.konduktor needs a task file."
+            raise SpecError(format_issue(tree, ("kind",), text))
+        kinds.check_operator(tree, serves)
+        tree = _without_envs(with_envs(tree.with_overrides(changes), extra_envs), references)
         tree = _with_quoted_values(tree, tree, findings)
         if kinds.kind_of(tree) != kind:
             raise SpecError(f"overrides= cannot change the kind of a manifest, which is {kind}.")
-        return (
-            loader.deployment(tree, companions) if kind == DEPLOYMENT else loader.manifest(tree, default_name)
-        )
+        if kind == DEPLOYMENT:
+            return loader.deployment(tree, companions)
+        return loader.manifest(tree, default_name)
     pod_changes = take_pod_config(changes)
-    tree = with_envs(flattened(tree).overridden(changes), added)
-    kinds.check_purpose(tree, serves)
+    tree = with_envs(merge_alternatives(tree).with_overrides(changes), extra_envs)
+    kinds.check_operator(tree, serves)
     secret_names = {*references, *_secret_names(tree)}
-    tree = _without_envs(flattened(tree), secret_names)
+    tree = _without_envs(merge_alternatives(tree), secret_names)
     substitution = Substitution(tree.plain().get("envs"), secret_names)
-    findings.refuse(tree := substitution.applied(tree), substitution.problems)
+    tree = substitution.apply(tree)
+    findings.refuse(tree, substitution.problems)
     findings.warn(tree, substitution.warnings)
     pod_changes = pod_changes and _with_quoted_values(pod_changes, tree, findings)
     return loader.task(_with_quoted_values(tree, tree, findings), pod_changes, default_name, folder, call)
 
 
 def _with_quoted_values(part: Node, tree: Node, findings: Findings) -> Node:
+    """Return `part` with the template values in its scripts quoted, given the variables in `tree`."""
     quoting = ScriptQuoting(tree.value.get("envs"))
-    quoted = quoting.applied(part)
+    quoted = quoting.apply(part)
     findings.refuse(part, quoting.problems)
     return quoted
 
 
 def load_layers(defaults: Defaults) -> Layers:
-    """The configuration by itself, for work that has no task."""
+    """Validate and return the configuration alone, for work that has no task file."""
     findings = Findings()
     layers = _Loader(defaults, findings, {})._layers
     findings.raise_problems()
@@ -168,27 +202,29 @@ def load_layers(defaults: Defaults) -> Layers:
 
 
 def _secret_names(tree: Node) -> list[str]:
-    """Those under `secrets`, before that has been checked."""
-    given = (node := dig(tree.value, "secrets")) and node.plain()
-    return [name for each in listed(given) if isinstance(each, dict) for name in each]
+    """Return the names of the variables under `secrets`, which has not been validated yet."""
+    entries = listed(dig(tree.plain(), "secrets"))
+    return [name for entry in entries if isinstance(entry, dict) for name in entry]
 
 
 class _Loader:
+    """This class validates the configuration, and then one task, JobSet or Deployment on top of it."""
+
     def __init__(self, defaults: Defaults, findings: Findings, secret_envs: dict[str, Reference]) -> None:
         self._secret_envs = secret_envs
         self._findings = findings
         self._containers = Containers()
         self._layers: list[Config] = []
-        self._not_for_manifests: list[str] = []
+        self._manifest_warnings: list[str] = []
         parsed = read_config(defaults.config)
         findings.problems += parsed.duplicates
         for tree in parsed.documents:
             data = tree.plain()
-            self._name_containers(tree, data, POD_CONFIG)
-            if config := findings.validated(Config, tree, data):
+            self._resolve_containers(tree, data, POD_CONFIG)
+            if config := findings.validate(Config, tree, data):
                 self._layers.append(config)
-            self._not_for_manifests += (
-                located(tree, path, "is ignored: a manifest is submitted as it is.")
+            self._manifest_warnings += (
+                format_issue(tree, path, "is ignored: a manifest is submitted as it is.")
                 for path in NOT_FOR_MANIFESTS
                 if dig(data, *path)
             )
@@ -200,20 +236,21 @@ class _Loader:
     def task(
         self, tree: Node, pod_changes: Node | None, name: str, folder: Path, call: Call | None
     ) -> LoadedTask:
-        data, changes = tree.plain(), None
-        for path in CONFIGS:
-            self._name_containers(tree, data, (*path, *POD_CONFIG))
+        data = tree.plain()
+        changes = None
+        for path in CONFIG_PATHS:
+            self._resolve_containers(tree, data, (*path, *POD_CONFIG))
         if pod_changes:
-            self._name_containers(pod_changes, given := pod_changes.plain(), ("config", *POD_CONFIG))
-            changes = self._findings.validated(_Overrides, pod_changes, given)
+            pod_data = pod_changes.plain()
+            self._resolve_containers(pod_changes, pod_data, ("config", *POD_CONFIG))
+            changes = self._findings.validate(_Overrides, pod_changes, pod_data)
         if kinds.server_key(tree) and data.get("name") is None:
             name = "unnamed"
-            self._findings.refuse(
-                tree, [(("name",), "is required: each run updates the server of that name.")]
-            )
+            issue = ("name",), "is required: each run updates the server of that name."
+            self._findings.refuse(tree, [issue])
         if call:
-            self._findings.refuse(tree, call.fill_in(data))
-        task = self._findings.validated(Task, tree, _with_defaults(data, name, self._containers.image))
+            self._findings.refuse(tree, call.set_run(data))
+        task = self._findings.validate(Task, tree, _with_defaults(data, name, self._containers.image))
         self._findings.refuse(tree, _too_few_completions(data))
         self._findings.raise_problems()
         assert task is not None
@@ -222,50 +259,46 @@ class _Loader:
         if server := task.server:
             self._findings.refuse(tree, server_rules.problems(task, server))
             self._findings.warn(tree, server_rules.warnings(task, layers))
-        self._findings.refuse(tree, unmet_needs(task, layers, self._secret_envs))
+        self._findings.refuse(tree, unmet_requirements(task, layers, self._secret_envs))
         self._findings.raise_problems()
         return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder, call)
 
     def manifest(self, tree: Node, name: str) -> LoadedManifest:
-        manifest = self._findings.validated(Manifest, tree, tree.plain())
+        manifest = self._findings.validate(Manifest, tree, tree.plain())
         self._findings.raise_problems()
         assert manifest is not None
         name = manifest.metadata.get("name") or manifest.metadata.get("generateName") or name
-        return LoadedManifest(
-            tree,
-            Layers(tuple(self._layers)),
-            self._findings.warnings + self._not_for_manifests,
-            self._secret_envs,
-            manifest,
-            name,
-        )
+        warnings = self._findings.warnings + self._manifest_warnings
+        return LoadedManifest(tree, Layers(tuple(self._layers)), warnings, self._secret_envs, manifest, name)
 
     def deployment(self, tree: Node, others: list[Node]) -> LoadedDeployment:
         findings = self._findings
-        read = [findings.validated(Document, each, each.plain()) for each in (tree, *others)]
+        documents = [findings.validate(Document, item, item.plain()) for item in (tree, *others)]
         findings.raise_problems()
-        deployment, *companions = filter(None, read)
-        for index, (node, each) in enumerate(zip(others, companions, strict=True)):
-            findings.refuse(node, mismatches(each, deployment))
-            findings.warn(node, doubts(each, deployment))
-            if any((other.kind, other.name) == (each.kind, each.name) for other in companions[:index]):
-                findings.refuse(
-                    node, [(("metadata", "name"), f"is that of another {each.kind} in the file.")]
-                )
+        deployment, *companions = filter(None, documents)
+        for index, (node, item) in enumerate(zip(others, companions, strict=True)):
+            findings.refuse(node, item.problems_with(deployment))
+            findings.warn(node, item.warnings_with(deployment))
+            if any((other.kind, other.name) == (item.kind, item.name) for other in companions[:index]):
+                issue = ("metadata", "name"), f"is that of another {item.kind} in the file."
+                findings.refuse(node, [issue])
         findings.raise_problems()
-        layers, warnings = Layers(tuple(self._layers), len(self._layers)), findings.warnings
-        return LoadedDeployment(
-            tree, layers, warnings + self._not_for_manifests, self._secret_envs, deployment, companions
-        )
+        layers = Layers(tuple(self._layers), len(self._layers))
+        warnings = findings.warnings + self._manifest_warnings
+        return LoadedDeployment(tree, layers, warnings, self._secret_envs, deployment, companions)
 
-    def _name_containers(self, tree: Node, data: Any, path: KeyPath) -> None:
-        problems, warnings = self._containers.name(dig(data, *path))
-        self._findings.refuse(tree, (((*path, *within), text) for within, text in problems))
-        self._findings.warn(tree, (((*path, *within), text) for within, text in warnings))
+    def _resolve_containers(self, tree: Node, data: Any, path: KeyPath) -> None:
+        problems, warnings = self._containers.resolve(dig(data, *path))
+        self._findings.refuse(tree, under(path, problems))
+        self._findings.warn(tree, under(path, warnings))
 
 
-def _nested_variables(tree: Node) -> Iterator[Remark]:
-    """In a file, that is a slip of the indent more often than JSON, and 1 could not be told from "1"."""
+def _nested_variables(tree: Node) -> Iterator[Issue]:
+    """Yield an error for each variable in a YAML file whose value is a map or a list.
+
+    Such a value is more often a wrong indent than intended JSON. It could not be turned into JSON faithfully
+    either, because the reader does not distinguish 1 from "1".
+    """
     envs = tree.value.get("envs")
     for name, node in envs.value.items() if envs and isinstance(envs.value, dict) else ():
         if isinstance(node.value, dict | list):
@@ -273,12 +306,12 @@ def _nested_variables(tree: Node) -> Iterator[Remark]:
 
 
 def _without_envs(tree: Node, secret_names: Collection[str]) -> Node:
-    """A secret takes the place of a variable of that name, which may thus be left empty."""
+    """Return the tree without the variables that a secret replaces, so that those may be left empty."""
     envs = tree.value.get("envs")
     if not (envs and isinstance(envs.value, dict)):
         return tree
     kept = {name: node for name, node in envs.value.items() if name not in secret_names}
-    return Node(tree.value | {"envs": Node(kept, envs.place)}, tree.place)
+    return tree.with_value(tree.value | {"envs": envs.with_value(kept)})
 
 
 def _with_defaults(data: dict[str, Any], name: str, image: object) -> dict[str, Any]:
@@ -290,14 +323,15 @@ def _with_defaults(data: dict[str, Any], name: str, image: object) -> dict[str, 
     return data
 
 
-def _too_few_completions(data: dict[str, Any]) -> Iterator[Remark]:
-    """From the data and not the model, so that it is reported with every other problem."""
+def _too_few_completions(data: dict[str, Any]) -> Iterator[Issue]:
+    """Yield an error if `completions` is below `num_nodes`.
+
+    This reads the raw data and not the model, so that the error is reported along with all the others.
+    """
     path = ("resources", "job_config", "completions")
     try:
-        completions, nodes = (
-            number(dig(data, *path), 1, MAX_COMPLETIONS),
-            number(data.get("num_nodes"), 1, MAX_NODES),
-        )
+        completions = number(dig(data, *path), 1, MAX_COMPLETIONS)
+        nodes = number(data.get("num_nodes"), 1, MAX_NODES)
     except ValueError:
         return
     if completions < nodes:

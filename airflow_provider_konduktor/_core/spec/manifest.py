@@ -1,4 +1,8 @@
-"""A team's own JobSet manifest."""
+"""This module validates a user's own JobSet manifest.
+
+Each run submits the JobSet under a new name. Much of the work here is therefore to find where the manifest
+relies on its original name, as the host names of its pods do.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,17 +12,17 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor._core.spec.config import SHORT_TTL, TTL_SECONDS
 from airflow_provider_konduktor._core.spec.fields import Variables
-from airflow_provider_konduktor._core.spec.object_validation import shaped, unknown_fields
+from airflow_provider_konduktor._core.spec.object_validation import coerce, unknown_fields
 from airflow_provider_konduktor._core.spec.patches import checked_time_limit
-from airflow_provider_konduktor._core.spec.sections import Problems, Remark, Section
+from airflow_provider_konduktor._core.spec.sections import Issue, Problems, Section, under
 from airflow_provider_konduktor._core.spec.task import MAX_NODES
 from airflow_provider_konduktor._core.spec.tree import KeyPath, dig
 
 JOBSET_API = "jobset.x-k8s.io/v1alpha2"
 TTL = "ttlSecondsAfterFinished"
-# A letter, a hyphen and our suffix.
+# The shortest name that we can generate is a letter, a hyphen and our suffix.
 SHORTEST_NAME = 12
-# A number, or what a shell, Kubernetes or Python would put one in for.
+# This matches a Job's or a pod's index: a number, or a placeholder of a shell, Kubernetes or Python.
 INDEX = r"(?:\d+|\$\w+|\$\(\w+\)|\$?\{[\w.,]{0,40}\}|%[ds])"
 NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
@@ -30,12 +34,11 @@ def _api_version(value: object) -> str:
 
 
 def _metadata(value: object) -> dict[str, Any]:
-    metadata: dict[str, Any] = shaped(value, "V1ObjectMeta")
-    return checked_time_limit(metadata)
+    return checked_time_limit(coerce(value, "V1ObjectMeta"))
 
 
 def containers(spec: dict[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
-    """Every container of a JobSet's spec, with its path."""
+    """Yield the path and the content of every container in a JobSet's spec, including init containers."""
     for index, job in enumerate(spec["replicatedJobs"]):
         for kind in ("initContainers", "containers"):
             path = ("template", "spec", "template", "spec", kind)
@@ -43,63 +46,75 @@ def containers(spec: dict[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]
                 yield ("spec", "replicatedJobs", index, *path, number), container
 
 
-def _texts(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+def _strings(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    """Yield the path and the value of every string in nested data."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):
-        # A selector's expression holds its label as a value.
+        # In matchExpressions the label's name is a value and not a key, so add it to the path.
         if dig(value, "key") == NAME_LABEL:
             yield from (((*path, NAME_LABEL), each) for each in dig(value, "values") or ())
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(each, (*path, key))
+            yield from _strings(each, (*path, key))
 
 
 class Manifest(Section):
-    """`envs` is no field of a JobSet. It is where the operator's go."""
+    """A user's JobSet manifest.
+
+    `envs` is not a field of a JobSet. It holds the variables from the operator's `envs` argument.
+    """
 
     api_version: Annotated[str, BeforeValidator(_api_version)] = Field(alias="apiVersion")
     kind: str
     metadata: Annotated[dict[str, Any], BeforeValidator(_metadata)] = {}
-    spec: Annotated[dict[str, Any], BeforeValidator(lambda value: shaped(value, "JobSetSpec"))]
+    spec: Annotated[dict[str, Any], BeforeValidator(lambda value: coerce(value, "JobSetSpec"))]
     envs: Variables = {}
-    # What `kubectl get` prints has one.
+    # The output of `kubectl get` has a status, so the field is accepted.
     status: Any = None
 
     @property
     def host_names(self) -> re.Pattern[str]:
-        """Finds a pod's host name as it would be under the manifest's own name. Group 2 is what stays."""
-        subdomain = re.escape(dig(self.spec, "network", "subdomain") or "") or self._name
-        return re.compile(rf"((?<![\w-]){self._name})?(-{self._jobs}-{INDEX}-{INDEX}\.){subdomain}(?![\w-])")
+        """Return a pattern that matches a pod's host name under the manifest's original name.
+
+        Group 2 is the middle of the host name, which stays the same when the JobSet is renamed.
+        """
+        subdomain = re.escape(dig(self.spec, "network", "subdomain") or "") or self._name_pattern
+        middle = rf"-{self._jobs_pattern}-{INDEX}-{INDEX}\."
+        return re.compile(rf"((?<![\w-]){self._name_pattern})?({middle}){subdomain}(?![\w-])")
 
     @property
-    def _name(self) -> str:
+    def _name_pattern(self) -> str:
         return re.escape(self.metadata.get("name") or "\0")
 
     @property
-    def _jobs(self) -> str:
+    def _jobs_pattern(self) -> str:
         return f"(?:{'|'.join(re.escape(job['name']) for job in self.spec['replicatedJobs'])})"
 
     @property
     def longest_name(self) -> int:
-        """What JobSet's webhook allows, since it builds the names of Jobs, pods and claims from it."""
+        """Return the greatest length that JobSet's webhook allows for this JobSet's name.
+
+        The names of Jobs, pods and claims are built from it, and each must fit in 63 characters.
+        """
         limits = [63]
         for job in self.spec["replicatedJobs"]:
             pods = dig(job, "template", "spec", "completions") or dig(job, "template", "spec", "parallelism")
             limits.append(54 - len(f"{job['name']}{job.get('replicas', 1) - 1}{(pods or 1) - 1}"))
-        if lead := self.spec.get("coordinator"):
-            rest = f"{lead.get('replicatedJob')}{lead.get('jobIndex', 0)}{lead.get('podIndex', 0)}"
+        if leader := self.spec.get("coordinator"):
+            rest = f"{leader.get('replicatedJob')}{leader.get('jobIndex', 0)}{leader.get('podIndex', 0)}"
             limits.append((59 - len(rest)) // 2)
         for policy in self.spec.get("volumeClaimPolicies", ()):
             limits += [62 - len(dig(each, "metadata", "name") or "") for each in policy.get("templates", ())]
         return min(limits)
 
     @model_validator(mode="after")
-    def _can_run(self) -> Self:
+    def _validate(self) -> Self:
         Problems.raise_any(self._problems())
         return self
 
-    def _problems(self) -> Iterator[Remark]:
-        jobs, size = ("spec", "replicatedJobs"), 0
+    def _problems(self) -> Iterator[Issue]:
+        jobs = ("spec", "replicatedJobs")
+        size = 0
         for job in self.spec["replicatedJobs"]:
             size += job.get("replicas", 1) * job["template"]["spec"].get("parallelism", 1)
         if size > MAX_NODES:
@@ -113,25 +128,24 @@ class Manifest(Section):
                     yield (
                         (*path, key),
                         f"has the host name {found[0]}, but each run's JobSet gets a name of its own. Move "
-                        "it to a variable under env, where it is kept right, and write $(THAT_NAME) here.",
+                        "it to a variable under env, where it is rewritten, and write $(THAT_NAME) here.",
                     )
 
     def _stale_names(self) -> Iterator[KeyPath]:
-        hosts, pods = self.host_names, re.compile(rf"(?<![\w-]){self._name}-{self._jobs}-{INDEX}")
-        own = (self.metadata.get("name"), dig(self.spec, "network", "subdomain"))
-        for path, text in _texts(
-            {"spec": {"replicatedJobs": self.spec["replicatedJobs"]}, "envs": self.envs}, ()
-        ):
-            left = hosts.sub("", text) if path[-3:-2] == ("env",) else text
-            if (
-                pods.search(left)
-                or hosts.search(left)
-                or (path[-1] in ("subdomain", NAME_LABEL) and text in own)
-            ):
+        """Yield the path of each string that relies on the original name and will not be rewritten."""
+        hosts = self.host_names
+        pods = re.compile(rf"(?<![\w-]){self._name_pattern}-{self._jobs_pattern}-{INDEX}")
+        names = (self.metadata.get("name"), dig(self.spec, "network", "subdomain"))
+        searched = {"spec": {"replicatedJobs": self.spec["replicatedJobs"]}, "envs": self.envs}
+        for path, text in _strings(searched, ()):
+            # Host names in a container's `env` are rewritten when the JobSet is submitted.
+            rest = hosts.sub("", text) if path[-3:-2] == ("env",) else text
+            is_name = path[-1] in ("subdomain", NAME_LABEL) and text in names
+            if is_name or pods.search(rest) or hosts.search(rest):
                 yield path
 
-    def remarks(self) -> Iterator[Remark]:
-        yield from ((("spec", *path), text) for path, text in unknown_fields(self.spec, "JobSetSpec"))
+    def own_warnings(self) -> Iterator[Issue]:
+        yield from under(("spec",), unknown_fields(self.spec, "JobSetSpec"))
         for path in self._stale_names():
             yield (
                 path,
@@ -148,5 +162,5 @@ class Manifest(Section):
             if TTL in job["template"]["spec"]:
                 yield (
                     ("spec", "replicatedJobs", index, "template", "spec", TTL),
-                    "is ignored: the JobSet would run a Job again that had gone. They go together.",
+                    "is ignored: the JobSet would run a deleted Job again. Jobs are deleted with the JobSet.",
                 )

@@ -1,13 +1,18 @@
-"""The fields of Kubernetes's objects, each with its type as the official client's models spell it."""
+"""This module lists the fields of Kubernetes objects and their types.
+
+A type is a string in the notation of the official Python client's models, such as "list[V1Container]". The
+client supplies the built-in types, and the tables here add JobSet's and this provider's.
+"""
 
 import functools
 import re
 
-# Besides str, int, bool and object, which is a number or a name.
+# These types add to the client's str, int, bool and object, the last of which is a number or a name.
+# "Expanded" is text in which Kubernetes expands $(NAME).
 LABELS, ANNOTATIONS, EXPANDED, QUANTITY = "Labels", "Annotations", "Expanded", "Quantity"
 TEXTS = ("str", "datetime", EXPANDED, QUANTITY)
 
-# JobSet 0.12, for which the client has no models.
+# The client has no models for JobSet, so these are the fields of JobSet 0.12.
 JOBSET = {
     "JobSetSpec": {
         "coordinator": "JobSetCoordinator",
@@ -44,14 +49,14 @@ JOBSET = {
     "JobSetClaimPolicy": {"templates": "list[V1PersistentVolumeClaim]", "retentionPolicy": "JobSetRetention"},
     "JobSetRetention": {"whenDeleted": "str"},
 }
-OURS = {
+PROVIDER_TYPES = {
     "Metadata": {"labels": LABELS, "annotations": ANNOTATIONS},
     "PodConfig": {"metadata": "Metadata", "spec": "V1PodSpec"},
     "JobSetConfig": {"metadata": "Metadata", "spec": "JobSetSpec"},
 }
-# Where the models say only "text".
-NARROWER = {
-    "V1ObjectMeta": OURS["Metadata"],
+# The client's models call these fields plain strings, but they have stricter rules.
+STRICTER_TYPES = {
+    "V1ObjectMeta": PROVIDER_TYPES["Metadata"],
     "V1PodSpec": {"nodeSelector": LABELS},
     "V1Container": {"command": f"list[{EXPANDED}]", "args": f"list[{EXPANDED}]"},
     "V1EnvVar": {"value": EXPANDED},
@@ -59,7 +64,8 @@ NARROWER = {
     "V1EmptyDirVolumeSource": {"sizeLimit": QUANTITY},
     "V1ResourceRequirements": dict.fromkeys(("limits", "requests"), f"dict[str, {QUANTITY}]"),
 }
-# What merging, and our own reading of an object, depend on. The cluster checks the rest.
+# Only the fields that our own code needs to merge or read an object are required here. The API server checks
+# the rest.
 REQUIRED_IN_A_PATCH = {
     "V1Container": ("name",),
     "V1EnvVar": ("name",),
@@ -81,21 +87,24 @@ REQUIRED = REQUIRED_IN_A_PATCH | {
 
 
 @functools.cache
-def fields_of(kind: str) -> dict[str, str]:
-    if own := (JOBSET | OURS).get(kind):
+def fields_of(type_name: str) -> dict[str, str]:
+    """Return the name and the type of each field of an object type."""
+    if own := (JOBSET | PROVIDER_TYPES).get(type_name):
         return own
     from kubernetes import client
 
-    model = getattr(client, kind)
-    return {model.attribute_map[name]: each for name, each in model.openapi_types.items()} | NARROWER.get(
-        kind, {}
-    )
+    model = getattr(client, type_name)
+    fields = {model.attribute_map[name]: field_type for name, field_type in model.openapi_types.items()}
+    return fields | STRICTER_TYPES.get(type_name, {})
 
 
 @functools.cache
-def split_kind(kind: str) -> tuple[str, str]:
-    """("list", item), ("dict", value) or ("", kind). Releases of the client differ in case and brackets."""
-    if kind in (LABELS, ANNOTATIONS):
+def split_kind(type_name: str) -> tuple[str, str]:
+    """Return ("list", item type), ("dict", value type), or ("", the type itself) for any other type.
+
+    Releases of the client differ in the case and the brackets that they use for these.
+    """
+    if type_name in (LABELS, ANNOTATIONS):
         return "dict", "str"
-    found = re.fullmatch(r"(list|dict)[\[(](?:str, )?(.+)[\])]", kind, re.I)
-    return (found[1].lower(), found[2]) if found else ("", kind)
+    found = re.fullmatch(r"(list|dict)[\[(](?:str, )?(.+)[\])]", type_name, re.I)
+    return (found[1].lower(), found[2]) if found else ("", type_name)

@@ -1,27 +1,29 @@
-"""What `pod_config`, `jobset_config` and `custom_metadata` may hold."""
+"""This module validates `pod_config`, `jobset_config` and `custom_metadata`, which patch our objects."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, time_limit
-from airflow_provider_konduktor._core.spec.object_validation import DELETE, shaped
-from airflow_provider_konduktor._core.spec.sections import Problems, Remark
+from airflow_provider_konduktor._core.spec.object_validation import DELETE, coerce
+from airflow_provider_konduktor._core.spec.sections import Issue, Problems, under
 from airflow_provider_konduktor._core.spec.tree import KeyPath, dig
 
 CONTAINER, HELPER, REPLICATED_JOB = "konduktor-container", "konduktor-tools", "workers"
-# Our other init containers and sidecars. A pod_config may change those too.
+# These are our other init containers and sidecars, which a pod_config may also change.
 RCLONE, MOUNTS, TAILSCALE = "konduktor-rclone", "konduktor-mounts", "konduktor-tailscale"
 OUR_CONTAINERS = (HELPER, RCLONE, MOUNTS, TAILSCALE)
-# SkyPilot's name for the task's container.
+# An entry with one of these names means the task's container. SkyPilot calls it ray-node.
 MAIN_NAMES = (None, CONTAINER, "ray-node")
-FIXED_IN_THE_CONTAINER = {
+# A patch may not set these fields of the task's container. Each has its error message.
+RESERVED_CONTAINER_FIELDS = {
     "command": "would replace the script that starts setup and run. Put it in run.",
     "args": "would go to the script that starts setup and run. Put them in run.",
     "terminationMessagePath": "would lose the rank's exit code and result. Remove it.",
     "restartPolicy": "would restart one rank without the others. Set job_config.max_restarts.",
     DELETE: "would remove the task's own container. Remove it.",
 }
-FIXED_IN_THE_JOB: dict[KeyPath, str] = {
+# A patch may not set these fields of the replicated job. Each has the setting to use in its place.
+RESERVED_JOB_FIELDS: dict[KeyPath, str] = {
     ("replicas",): "num_nodes",
     ("template", "spec", "parallelism"): "num_nodes",
     ("template", "spec", "completions"): "job_config.completions",
@@ -34,7 +36,7 @@ FIXED_IN_THE_JOB: dict[KeyPath, str] = {
 
 
 def metadata(value: Any) -> dict[str, Any]:
-    return checked_time_limit(shaped(value, "Metadata", patch=True))
+    return checked_time_limit(coerce(value, "Metadata", patch=True))
 
 
 def pod_config(value: Any) -> dict[str, Any]:
@@ -48,44 +50,46 @@ def jobset_config(value: Any) -> dict[str, Any]:
     return config
 
 
-def _checked(value: Any, kind: str, problems: Callable[[Any], Iterator[Remark]]) -> dict[str, Any]:
+def _checked(value: Any, type_name: str, problems: Callable[[Any], Iterator[Issue]]) -> dict[str, Any]:
+    """Return a patch converted to its type, or raise its type errors together with those from `problems`."""
     found = list(problems(value))
     try:
-        result: dict[str, Any] = shaped(value, kind, patch=True)
+        result: dict[str, Any] = coerce(value, type_name, patch=True)
     except Problems as error:
-        raise Problems([*error.found, *found]) from None
+        raise Problems([*error.issues, *found]) from None
     Problems.raise_any(found)
     checked_time_limit(result.get("metadata", {}))
     return result
 
 
-def checked_time_limit(about: dict[str, Any]) -> dict[str, Any]:
-    time_limit(about.get("annotations", {}) | about.get("labels", {}))
-    return about
+def checked_time_limit(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return the metadata, or raise ValueError if it sets an invalid time limit."""
+    time_limit(metadata.get("annotations", {}) | metadata.get("labels", {}))
+    return metadata
 
 
 def _items(data: Any, *path: str) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
-    """The maps in a list that has not been checked yet."""
+    """Yield the path and the content of each map in the list at `path`, which is not validated yet."""
     items = dig(data, *path)
     for index, item in enumerate(items if isinstance(items, list) else ()):
         if isinstance(item, dict):
             yield (*path, index), item
 
 
-def _pod_problems(config: Any) -> Iterator[Remark]:
+def _pod_problems(config: Any) -> Iterator[Issue]:
     if dig(config, "spec", "restartPolicy") not in (None, "Never"):
-        yield ("spec", "restartPolicy"), FIXED_IN_THE_CONTAINER["restartPolicy"]
+        yield ("spec", "restartPolicy"), RESERVED_CONTAINER_FIELDS["restartPolicy"]
     for kind in ("initContainers", "volumes"):
         for path, item in _items(config, "spec", kind):
             if DELETE in item and str(item.get("name")).startswith("konduktor-"):
                 yield (*path, DELETE), "would remove a part that the pod's own scripts need. Remove it."
     for path, container in _items(config, "spec", "containers"):
         if container.get("name") == CONTAINER:
-            yield from (((*path, *within), text) for within, text in _container_problems(container))
+            yield from under(path, _container_problems(container))
 
 
-def _container_problems(container: dict[str, Any]) -> Iterator[Remark]:
-    for key, text in FIXED_IN_THE_CONTAINER.items():
+def _container_problems(container: dict[str, Any]) -> Iterator[Issue]:
+    for key, text in RESERVED_CONTAINER_FIELDS.items():
         if container.get(key) is not None:
             yield (key,), text
     for path, variable in _items(container, "env"):
@@ -93,58 +97,54 @@ def _container_problems(container: dict[str, Any]) -> Iterator[Remark]:
             yield (*path, "name"), "starts with a prefix that the pod's own scripts use."
 
 
-def _jobset_problems(config: Any) -> Iterator[Remark]:
+def _jobset_problems(config: Any) -> Iterator[Issue]:
     if dig(config, "spec", "network", "subdomain"):
         yield ("spec", "network", "subdomain"), "would be shared by every run, and serve only one. Remove it."
     for path, job in _items(config, "spec", "replicatedJobs"):
         if job.get("name") not in (None, REPLICATED_JOB):
-            yield (
-                (*path, "name"),
-                f"must be {REPLICATED_JOB}. For other jobs, pass a JobSet manifest as spec.",
-            )
-        for within, remedy in FIXED_IN_THE_JOB.items():
-            if dig(job, *within) is not None:
-                yield (*path, *within), f"cannot be set here. Use {remedy}."
+            yield (*path, "name"), f"must be {REPLICATED_JOB}. For other jobs, use a JobSet manifest."
+        for subpath, remedy in RESERVED_JOB_FIELDS.items():
+            if dig(job, *subpath) is not None:
+                yield (*path, *subpath), f"cannot be set here. Use {remedy}."
 
 
 class Containers:
-    """Works out which container each entry means, through every pod_config in the order of their merging.
+    """This class decides which container each entry of a pod_config refers to.
+
+    Give it every pod_config in the order of merging, because an entry may refer to a container that an
+    earlier one added.
 
     Attributes:
-        image: The last one given for the task's own container.
+        image: The last image that was given for the task's own container.
     """
 
     def __init__(self) -> None:
         self.image: object = None
         self._known: set[tuple[object, str]] = {("initContainers", name) for name in OUR_CONTAINERS}
 
-    def name(self, config: Any) -> tuple[list[Remark], list[Remark]]:
-        """Write in the name of the task's own container. Returns problems and warnings."""
-        problems: list[Remark] = []
-        warnings: list[Remark] = []
+    def resolve(self, config: Any) -> tuple[list[Issue], list[Issue]]:
+        """Set the name of each entry that means the task's container, and return errors and warnings."""
+        problems: list[Issue] = []
+        warnings: list[Issue] = []
         entries = list(_items(config, "spec", "containers"))
         for path, entry in (*entries, *_items(config, "spec", "initContainers")):
-            name, is_plain = entry.get("name"), path[1] == "containers"
-            lacks_image = (
-                (path[1], str(name)) not in self._known and not entry.get("image") and DELETE not in entry
-            )
-            if is_plain and (name in MAIN_NAMES or (lacks_image and len(entries) == 1)):
+            name = entry.get("name")
+            identity = (str(path[1]), str(name))
+            is_regular = path[1] == "containers"
+            is_alone = is_regular and len(entries) == 1
+            lacks_image = identity not in self._known and not entry.get("image") and DELETE not in entry
+            if (is_regular and name in MAIN_NAMES) or (is_alone and lacks_image):
                 if name not in MAIN_NAMES:  # Konduktor merges a lone entry whatever its name.
                     warnings.append((path, f"has no image, so {name} is taken for the task's own container."))
-                entry["name"], self.image = CONTAINER, entry.get("image") or self.image
+                entry["name"] = CONTAINER
+                self.image = entry.get("image") or self.image
             elif name == CONTAINER:
                 problems.append((path, "has the name of the task's own container. Move it under containers."))
             elif lacks_image:
                 problems.append(((*path, "image"), f"is required. The task's own container is {CONTAINER}."))
             else:
-                if (
-                    is_plain
-                    and len(entries) == 1
-                    and entry.get("image")
-                    and not entry.keys() & {"command", "args"}
-                ):
-                    warnings.append(
-                        (path, f"is a sidecar. If it is the task's own container, name it {CONTAINER}.")
-                    )
-                self._known.add((str(path[1]), str(name)))
+                if is_alone and entry.get("image") and not entry.keys() & {"command", "args"}:
+                    text = f"is a sidecar. If it is the task's own container, name it {CONTAINER}."
+                    warnings.append((path, text))
+                self._known.add(identity)
         return problems, warnings

@@ -1,4 +1,4 @@
-"""Amounts of CPU and memory, in the spellings of Konduktor, SkyPilot and Kubernetes."""
+"""This module parses amounts of CPU and memory as Konduktor, SkyPilot and Kubernetes write them."""
 
 import math
 import re
@@ -17,6 +17,8 @@ MEMORY_UNITS = {"": GIB, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12} | {
 
 @dataclass(frozen=True)
 class Cpus:
+    """A CPU request, which is also the limit unless it was written with a + as in 4+."""
+
     millicores: int
     limited: bool = True
 
@@ -33,6 +35,11 @@ class Cpus:
 
 @dataclass(frozen=True)
 class Memory:
+    """A request of `size` bytes, which is also the limit unless it was written with a + as in 16+.
+
+    With `per_cpu`, written as 4x, the size is for each CPU.
+    """
+
     size: int
     limited: bool = True
     per_cpu: bool = False
@@ -48,8 +55,9 @@ class Memory:
         return cls(size, limited=not match[3], per_cpu=match[2] == "x")
 
     def for_cpus(self, cpus: Cpus) -> "Memory":
+        """Return the total for this many CPUs."""
         return Memory(self.size * cpus.millicores // 1000, self.limited) if self.per_cpu else self
 
     def __str__(self) -> str:
-        mebibytes = -(-self.size // MIB)
+        mebibytes = (self.size + MIB - 1) // MIB
         return f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"

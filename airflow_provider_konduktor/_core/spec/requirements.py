@@ -1,10 +1,10 @@
-"""What a task asks for that only its configuration, or the operator, can give."""
+"""This module checks that the configuration and the operator provide everything that a task needs."""
 
 from collections.abc import Collection, Iterator
 
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor._core.spec.layers import Layers
-from airflow_provider_konduktor._core.spec.sections import Remark
+from airflow_provider_konduktor._core.spec.sections import Issue
 from airflow_provider_konduktor._core.spec.task import Task
 
 NO_WAY_TO_MOUNT = (
@@ -14,29 +14,31 @@ NO_WAY_TO_MOUNT = (
 )
 
 
-def unmet_needs(task: Task, layers: Layers, secret_envs: Collection[str]) -> Iterator[Remark]:
+def unmet_requirements(task: Task, layers: Layers, secret_envs: Collection[str]) -> Iterator[Issue]:
+    """Yield an error for each secret without a value, missing bucket, and mount that cannot work."""
     for name, value in task.secrets.values.items():
         if value is None and name not in secret_envs:
             yield ("secrets", name), f'has no value. Pass secret_envs={{"{name}": "variable:..."}}.'
     if task.resources.job_config.checkpoint_seconds and not layers.bucket:
         path = ("resources", "job_config", "checkpoint_seconds")
         yield path, "needs a bucket to save to. Give the connection a bucket."
-    for written, entry in task.file_mounts.items():
+    for target, entry in task.file_mounts.items():
         if entry.uses_name and not (entry.store or layers.bucket):
-            yield ("file_mounts", written, "store"), "is required to find that bucket. Give s3 or gcs."
+            yield ("file_mounts", target, "store"), "is required to find that bucket. Give s3 or gcs."
     mounts = task.mounts(layers.bucket)
-    said: set[object] = set()
+    reported: set[object] = set()
     for index, mount in enumerate(mounts):
-        if mount.key not in said and (problem := _problem(mount, mounts[:index], mounts, task, layers)):
-            said.add(mount.key)
+        problem = _mount_problem(index, mounts, task, layers)
+        if problem and mount.key not in reported:
+            reported.add(mount.key)
             yield mount.key, problem
 
 
-def _problem(
-    mount: Mount, earlier: list[Mount], mounts: list[Mount], task: Task, layers: Layers
-) -> str | None:
-    if twin := next((each for each in earlier if each.target == mount.target), None):
-        return f"is the same place as {'.'.join(twin.key)}. Keep one."
+def _mount_problem(index: int, mounts: list[Mount], task: Task, layers: Layers) -> str | None:
+    """Return the first reason why a mount cannot work, or None."""
+    mount = mounts[index]
+    if duplicate := next((other for other in mounts[:index] if other.target == mount.target), None):
+        return f"is the same path as {'.'.join(duplicate.key)}. Keep one."
     if mount.live and not (layers.bucket_volume(mount.live) or layers.last("privileged_mounts")):
         return NO_WAY_TO_MOUNT.format(bucket=mount.live)
     if mount.live and mount.target in (*task.volumes, "~", WORKDIR):

@@ -1,7 +1,8 @@
-"""The keys under `resources`."""
+"""These models describe the keys under `resources`."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
@@ -9,16 +10,17 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 from airflow_provider_konduktor._core.spec import fields
 from airflow_provider_konduktor._core.spec.accelerators import Accelerators
 from airflow_provider_konduktor._core.spec.config import TTL_SECONDS, Config
-from airflow_provider_konduktor._core.spec.fields import MAX_SECONDS, takes, whole_number
+from airflow_provider_konduktor._core.spec.fields import MAX_SECONDS, accepts, whole_number
 from airflow_provider_konduktor._core.spec.quantities import Cpus, Memory
-from airflow_provider_konduktor._core.spec.sections import Remark, Section
+from airflow_provider_konduktor._core.spec.sections import Issue, Section
 
 MAX_COMPLETIONS = 100_000
-# A rank exits with these to restart the job for free, and to end it.
+# The pod's scripts exit with the first to restart the job without using up max_restarts, and with the second
+# to fail the job without a restart.
 RESTART_CODE, GIVE_UP_CODE = 213, 214
-MINUTES = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
-WHERE = "the connection decides where the job runs"
-ALTERNATIVES = (
+UNIT_MINUTES = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
+SET_BY_CONNECTION = "the connection decides where the job runs"
+UNMERGEABLE = (
     "has alternatives that differ in more than their accelerators, and a pod asks for one set of resources. "
     "Keep one of them"
 )
@@ -35,40 +37,38 @@ def _exit_codes(value: object) -> tuple[int, ...]:
 
 
 def _minutes(value: object) -> int:
+    """Return the minutes in a duration such as 12h, or 0 for a value that only turns autostop on or off."""
     if str(value).lower() in ("true", "false", "-1"):
         return 0
     found = re.fullmatch(r"(\d{1,9}) ?([mhdw]?)", str(value).strip().lower(), re.A)
     if not found:
         raise ValueError(f'is "{value}". Give minutes, or a time such as 12h or 30d')
-    return min(int(found[1]) * MINUTES[found[2]], MAX_SECONDS // 60)
+    return min(int(found[1]) * UNIT_MINUTES[found[2]], MAX_SECONDS // 60)
 
 
 def _disk(value: object) -> Memory:
-    try:
-        if not (size := Memory.parse(value)).per_cpu:
+    with suppress(ValueError):
+        size = Memory.parse(value)
+        if not size.per_cpu:
             return size
-    except ValueError:
-        pass
     raise ValueError(f'is "{value}". Give GiB above 0, such as 100 or 100GB')
 
 
-Disk = Annotated[Memory, PlainValidator(_disk), takes("number", "string")]
+Disk = Annotated[Memory, PlainValidator(_disk), accepts("number", "string")]
 
 
 class JobConfig(Section):
-    max_restarts: Restarts | None = Field(None, description="How often all ranks restart after a failure.")
+    max_restarts: Restarts | None = Field(None, description="How many times a failure may restart all ranks.")
     max_disruptions: Restarts = Field(20, description="How many more restarts evictions may cause.")
     completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = Field(
         None, description="If above num_nodes, a queue of this many independent pods."
     )
     grace_seconds: Seconds | None = Field(None, description="How long a rank has after SIGTERM.")
     setup_seconds: Seconds = Field(3600, description="How long a rank waits for the others, or for a bucket.")
-    stall_seconds: Seconds | None = Field(None, description="Stop the job after this much silence.")
+    stall_seconds: Seconds | None = Field(None, description="Stop the job after this long with no output.")
     checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
-    discard_outputs: fields.Switch = Field(
-        False, description="Let the output folder's files go with the pod."
-    )
-    resume: fields.Switch = Field(True, description="Whether a try goes on from the last one's checkpoint.")
+    discard_outputs: fields.Boolean = Field(False, description="Do not save the output folder.")
+    resume: fields.Boolean = Field(True, description="Resume from the previous try's checkpoint.")
 
 
 class JobRecovery(Section):
@@ -76,9 +76,9 @@ class JobRecovery(Section):
     ignored = {"strategy": "a job that is disrupted restarts in the same cluster"}
     harmless = {"strategy": "none"}
 
-    max_restarts_on_errors: Restarts | None = Field(None, description="As job_config.max_restarts.")
+    max_restarts_on_errors: Restarts | None = Field(None, description="Same as job_config.max_restarts.")
     recover_on_exit_codes: Annotated[
-        tuple[int, ...], BeforeValidator(_exit_codes), takes("integer", "string", "array")
+        tuple[int, ...], BeforeValidator(_exit_codes), accepts("integer", "string", "array")
     ] = Field((), description="Exit codes that restart the job without using up max_restarts.")
 
 
@@ -88,19 +88,18 @@ class Autostop(Section):
     harmless = {"down": "true|yes"}
     refused = {"hook": "would never run, since a pod ends as soon as its run does. Put it at the end of run"}
 
-    idle_minutes: Annotated[int, BeforeValidator(_minutes), takes(*fields.SCALAR)] = 0
+    idle_minutes: Annotated[int, BeforeValidator(_minutes), accepts(*fields.SCALAR)] = 0
 
-    def remarks(self) -> Iterator[Remark]:
+    def own_warnings(self) -> Iterator[Issue]:
         if self.idle_minutes * 60 <= TTL_SECONDS:
-            yield (
-                (),
-                "is ignored: a pod ends as soon as its run does, and a JobSet that is kept stays 7 days.",
-            )
+            yield (), "is ignored: a pod ends as soon as its run does, and a kept JobSet stays 7 days."
 
 
 class Resources(Section):
-    ignored = dict.fromkeys(("cloud", "infra", "region", "zone", "use_spot", "max_hourly_cost"), WHERE) | {
-        "spot_recovery": WHERE,
+    ignored = dict.fromkeys(
+        ("cloud", "infra", "region", "zone", "use_spot", "max_hourly_cost"), SET_BY_CONNECTION
+    ) | {
+        "spot_recovery": SET_BY_CONNECTION,
         "disk_size": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
         "disk_tier": "a pod uses its node's disk. For another kind, mount one under volumes",
         "local_disk": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
@@ -113,17 +112,18 @@ class Resources(Section):
         "accelerator_args": "is for a TPU virtual machine. Remove it, and put its runtime in the image",
         "volumes": "names a cloud's disks. Use volumes at the top of the file, with a PersistentVolumeClaim",
         "hooks": "would never run. Put the commands in run, with a trap for SIGTERM",
-        "any_of": ALTERNATIVES,
-        "ordered": ALTERNATIVES,
+        "any_of": UNMERGEABLE,
+        "ordered": UNMERGEABLE,
     }
 
-    cpus: Annotated[Cpus, PlainValidator(Cpus.parse), takes("number", "string")] | None = Field(
+    cpus: Annotated[Cpus, PlainValidator(Cpus.parse), accepts("number", "string")] | None = Field(
         None, description="For each node. 4 or 500m sets request and limit, and 4+ the request alone."
     )
     accelerators: (
-        Annotated[Accelerators, PlainValidator(Accelerators.parse), takes("string", "object", "array")] | None
+        Annotated[Accelerators, PlainValidator(Accelerators.parse), accepts("string", "object", "array")]
+        | None
     ) = Field(None, description="For each node, such as H100:8. A list gives alternatives.")
-    memory: Annotated[Memory, PlainValidator(Memory.parse), takes("number", "string")] | None = Field(
+    memory: Annotated[Memory, PlainValidator(Memory.parse), accepts("number", "string")] | None = Field(
         None, description="GiB for each node, such as 16, 16+, 512Mi, or 4x for each CPU."
     )
     ephemeral_storage: Disk | None = Field(None, description="GiB of the node's disk, such as 100 or 100+.")
@@ -134,12 +134,12 @@ class Resources(Section):
     job_config: JobConfig = Field(default_factory=JobConfig, description="Restarts and time limits.")
     job_recovery: JobRecovery = Field(default_factory=JobRecovery, description="SkyPilot's restarts.")
     autostop: Autostop | None = Field(None, description="Keeps a finished JobSet for longer than 7 days.")
-    config: Config | None = Field(None, alias="_cluster_config_overrides", description="As config.")
+    config: Config | None = Field(None, alias="_cluster_config_overrides", description="Same as config.")
 
     @field_validator("memory")
     @classmethod
     def _per_cpu_needs_cpus(cls, memory: Memory, info: ValidationInfo) -> Memory:
-        # A key that failed its own check is absent, and has its own message.
+        # A key that failed its own validation is absent from info.data, and has its own error.
         if memory.per_cpu and all(info.data.get(key, True) is None for key in ("cpus", "accelerators")):
             raise ValueError("is given for each CPU, so resources.cpus is needed too")
         return memory

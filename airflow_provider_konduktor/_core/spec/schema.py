@@ -1,4 +1,7 @@
-"""The task file's JSON Schema, for editors. `make schema` writes it to task.schema.json."""
+"""This module generates the task file's JSON Schema for editors.
+
+`make schema` writes it to task.schema.json.
+"""
 
 import json
 import sys
@@ -13,8 +16,8 @@ from airflow_provider_konduktor._core.spec.object_validation import DELETE
 from airflow_provider_konduktor._core.spec.task import Task
 
 SCALARS = {"int": ["integer", "string"], "bool": ["boolean", "string"], "object": [*SCALAR, "object"]}
-# Folded into `resources` before the models see them.
-FOLDED = ("any_of", "ordered")
+# These keys are merged into `resources` before the models see them, so the schema must allow them.
+MERGED_KEYS = ("any_of", "ordered")
 
 
 class _Generator(GenerateJsonSchema):
@@ -22,59 +25,66 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """Any key may be left empty."""
+        """Allow null for every optional key, because any of them may be left empty."""
         inner = self.generate_inner(schema["schema"])
         return inner if schema["schema"]["type"] == "nullable" else {"anyOf": [inner, {"type": "null"}]}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        result, section = super().model_schema(schema), schema["cls"]
+        """Add the section's ignored keys, refused keys and shorthand to its schema."""
+        result = super().model_schema(schema)
+        section = schema["cls"]
         keys = result["properties"]
         for key, reason in section.ignored.items():
             keys[key] = {"description": f"Ignored: {reason}.", "deprecated": True}
         for key, remedy in section.refused.items():
             keys[key] = {"description": f"Refused: it {remedy}.", "enum": [None, False, {}, []]}
-            if key in FOLDED:
+            if key in MERGED_KEYS:
                 keys[key] = {"description": "Alternatives that differ only in accelerators.", "type": "array"}
-        # The connection or the task id gives the others.
+        # Only `run` must be in the file. The connection or the task id can supply the other required keys.
         result["required"] = [key for key in result.get("required", ()) if key == "run"]
         return result | ({"type": ["object", *SCALAR]} if section.shorthand else {})
 
 
 def task_schema() -> dict[str, Any]:
     schema = Task.model_json_schema(schema_generator=_Generator)
-    definitions: dict[str, Any] = {}
-    schema = dict(_with_shapes(schema, definitions))
-    schema["$defs"] |= definitions
+    defs: dict[str, Any] = {}
+    schema = dict(_expand_markers(schema, defs))
+    schema["$defs"] |= defs
     return {"$schema": _Generator.schema_dialect} | schema | {"title": "Konduktor task file"}
 
 
-def _with_shapes(schema: Any, definitions: dict[str, Any]) -> Any:
+def _expand_markers(schema: Any, defs: dict[str, Any]) -> Any:
+    """Return the schema with each x-object-type marker replaced by that Kubernetes type's schema."""
     if isinstance(schema, list):
-        return [_with_shapes(each, definitions) for each in schema]
+        return [_expand_markers(each, defs) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    if "x-shape" in schema:
-        return _shape(schema["x-shape"], definitions)
-    return {key: _with_shapes(value, definitions) for key, value in schema.items()}
+    if "x-object-type" in schema:
+        return _schema_of(schema["x-object-type"], defs)
+    return {key: _expand_markers(value, defs) for key, value in schema.items()}
 
 
-def _shape(kind: str, definitions: dict[str, Any]) -> dict[str, Any]:
-    container, item = object_fields.split_kind(kind)
+def _schema_of(type_name: str, defs: dict[str, Any]) -> dict[str, Any]:
+    """Return the schema of a Kubernetes type, and add each object type in it to `defs`."""
+    container, item = object_fields.split_kind(type_name)
     if container == "list":
-        return {"type": ["array", "null"], "items": _shape(item, definitions)}
+        return {"type": ["array", "null"], "items": _schema_of(item, defs)}
     if container:
-        return {"type": ["object", "null"], "additionalProperties": _shape(item, definitions)}
-    if kind in object_fields.TEXTS or kind in SCALARS:
-        return {"type": [*SCALARS.get(kind, SCALAR), "null"]}
-    if kind not in definitions:
-        definitions[kind] = {"type": ["object", "null"], "additionalProperties": kind in object_fields.JOBSET}
-        keys = {name: _shape(each, definitions) for name, each in object_fields.fields_of(kind).items()}
-        definitions[kind]["properties"] = keys | {DELETE: {"const": "delete"}}
-    return {"$ref": f"#/$defs/{kind}"}
+        return {"type": ["object", "null"], "additionalProperties": _schema_of(item, defs)}
+    if type_name in object_fields.TEXTS or type_name in SCALARS:
+        return {"type": [*SCALARS.get(type_name, SCALAR), "null"]}
+    if type_name not in defs:
+        defs[type_name] = {
+            "type": ["object", "null"],
+            "additionalProperties": type_name in object_fields.JOBSET,
+        }
+        keys = {name: _schema_of(each, defs) for name, each in object_fields.fields_of(type_name).items()}
+        defs[type_name]["properties"] = keys | {DELETE: {"const": "delete"}}
+    return {"$ref": f"#/$defs/{type_name}"}
 
 
 def schema_text() -> str:
-    """One line for each definition, so that a change shows where it is."""
+    """Return the schema as JSON with one definition on each line, so that a diff shows what changed."""
     schema = task_schema()
     lines = [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in sorted(schema.pop("$defs").items())]
     return json.dumps(schema)[:-1] + ', "$defs": {\n' + ",\n".join(lines) + "\n}}\n"

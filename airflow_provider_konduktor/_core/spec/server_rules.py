@@ -1,4 +1,4 @@
-"""What the rest of a task file may hold, when it describes a server."""
+"""This module checks the keys outside `serving` in a task file that describes a server."""
 
 import re
 from collections.abc import Iterator
@@ -6,24 +6,30 @@ from collections.abc import Iterator
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_KEYS
 from airflow_provider_konduktor._core.spec.layers import Layers
-from airflow_provider_konduktor._core.spec.sections import Remark
+from airflow_provider_konduktor._core.spec.sections import Issue
 from airflow_provider_konduktor._core.spec.serving import DEFAULT_PORT, RESOURCE_METRICS, Serving
 from airflow_provider_konduktor._core.spec.task import Task
 from airflow_provider_konduktor._core.spec.tree import KeyPath
 
 JOB_CONFIG = ("resources", "job_config")
+JOB_ONLY_KEYS = {"autostop", "job_recovery"}
 FOR_JOBS = "is ignored: it is for jobs, and a server is restarted for as long as it is deployed."
 
 
 def name_problem(name: str) -> str | None:
-    """Callers find the server by it, so it is never changed to suit."""
+    """Return why a name is not valid for a Service, or None if it is valid.
+
+    The name is never adjusted to fit, because callers use it to reach the server.
+    """
     if re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
         return None
     return f'is "{name}", and it names a Service. Use up to 63 small letters, digits and -, a letter first.'
 
 
-def problems(task: Task, server: Serving) -> Iterator[Remark]:
-    resources, key = task.resources, "serving" if task.serving else "service"
+def problems(task: Task, server: Serving) -> Iterator[Issue]:
+    """Yield an error for each setting that a server cannot have."""
+    resources = task.resources
+    key = "serving" if task.serving else "service"
     if task.serving and task.service:
         yield ("service",), "is SkyPilot's word for serving. Keep one."
     if problem := name_problem(task.name):
@@ -38,13 +44,14 @@ def problems(task: Task, server: Serving) -> Iterator[Remark]:
         yield (*JOB_CONFIG, "checkpoint_seconds"), "is for jobs, and a server saves nothing. Remove it."
     if task.service and not server.ports and len(resources.ports) > 1:
         yield (key, "ports"), "is required, to say which of resources.ports is served."
-    if (own := vllm.port_in(task.run)) and own != task.port:
-        yield ("run",), f"starts vLLM on port {own}, and the file serves {task.port}. Make them the same."
+    port = vllm.port_in(task.run)
+    if port and port != task.port:
+        yield ("run",), f"starts vLLM on port {port}, and the file serves {task.port}. Make them the same."
     if server.needs_autoscaler:
         yield from _target_problems(server, by_aibrix=vllm.is_vllm(task.run) and server.autoscaler == "auto")
 
 
-def _target_problems(server: Serving, by_aibrix: bool) -> Iterator[Remark]:
+def _target_problems(server: Serving, by_aibrix: bool) -> Iterator[Issue]:
     is_percent = server.metric in RESOURCE_METRICS or not (server.metric or by_aibrix)
     if is_percent and server.target and not server.target.isdigit():
         yield ("serving", "target"), f'is "{server.target}". Give a whole percentage, such as 70.'
@@ -52,18 +59,18 @@ def _target_problems(server: Serving, by_aibrix: bool) -> Iterator[Remark]:
         yield ("serving", "target"), f"is required. Give the mean of {server.metric} to keep the pods at."
 
 
-def warnings(task: Task, layers: Layers) -> Iterator[Remark]:
+def warnings(task: Task, layers: Layers) -> Iterator[Issue]:
+    """Yield a warning for each setting that a server ignores, and for a port that vLLM does not get."""
     resources = task.resources
-    unused: list[KeyPath] = [
-        *((*JOB_CONFIG, key) for key in sorted(resources.job_config.model_fields_set - {"grace_seconds"})),
-        *(("resources", key) for key in ("autostop", "job_recovery") if key in resources.model_fields_set),
-        *(("resources", "labels", key) for key in TIME_LIMIT_KEYS if key in resources.labels),
-    ]
+    job_keys = sorted(resources.job_config.model_fields_set - {"grace_seconds"})
+    unused: list[KeyPath] = [(*JOB_CONFIG, key) for key in job_keys]
+    unused += [("resources", key) for key in sorted(resources.model_fields_set & JOB_ONLY_KEYS)]
+    unused += [("resources", "labels", key) for key in TIME_LIMIT_KEYS if key in resources.labels]
     if any(layers.own.all("jobset_config")):
         unused.append(("config", "kubernetes", "jobset_config"))
     yield from ((path, FOR_JOBS) for path in unused)
     if layers.ssh or layers.tailscale_secret:
         yield (), "is a server, so ssh and tailscale are ignored. Reach its pods with kubectl exec."
-    is_told = vllm.has_flag(task.run, "--port") or (task.serving and vllm.takes_our_flags(task.run))
-    if vllm.is_vllm(task.run) and task.port != DEFAULT_PORT and not is_told:
+    gets_port = vllm.has_flag(task.run, "--port") or (task.serving and vllm.takes_our_flags(task.run))
+    if vllm.is_vllm(task.run) and task.port != DEFAULT_PORT and not gets_port:
         yield ("run",), f"starts vLLM, which listens on {DEFAULT_PORT} unless it gets --port {task.port}."

@@ -1,4 +1,4 @@
-"""The keys under `serving`."""
+"""These models describe the keys under `serving`."""
 
 import json
 import re
@@ -8,17 +8,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor._core.spec import fields
-from airflow_provider_konduktor._core.spec.fields import takes, whole_number
+from airflow_provider_konduktor._core.spec.fields import accepts, whole_number
 from airflow_provider_konduktor._core.spec.resources import Seconds
-from airflow_provider_konduktor._core.spec.sections import Problems, Remark, Section
+from airflow_provider_konduktor._core.spec.sections import Issue, Problems, Section
 from airflow_provider_konduktor._core.spec.text import as_text
 
 MAX_REPLICAS = 1024
 DEFAULT_PORT = 8000
-# What a HorizontalPodAutoscaler measures with no adapter, in percent of the pods' requests.
+# A HorizontalPodAutoscaler needs no metrics adapter for these. Their target is a percentage of the pods'
+# requests.
 RESOURCE_METRICS = ("cpu", "memory")
 JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d{1,17})?([eE][+-]?\d{1,2})?", re.A)
-AT_MOST_A_WEEK = 7 * 24 * 3600
+WEEK_SECONDS = 7 * 24 * 3600
 
 
 def _replicas(value: object) -> int:
@@ -42,20 +43,24 @@ def _url_path(value: object) -> str:
     return path
 
 
-def _typed(value: Any) -> Any:
-    """YAML's scalars arrive as text."""
+def _restore_types(value: Any) -> Any:
+    """Return the data with numbers and booleans restored, since the YAML reader gives only text."""
     if isinstance(value, dict):
-        return {key: _typed(each) for key, each in value.items()}
+        return {key: _restore_types(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_typed(each) for each in value]
+        return [_restore_types(each) for each in value]
     return json.loads(value) if isinstance(value, str) and JSON_SCALAR.fullmatch(value) else value
 
 
-def _short(value: object) -> str:
-    """It travels in a variable."""
+def _short_text(value: object) -> str:
+    """Return text that is small enough to reach the pod in an environment variable."""
     if len((text := fields.text(value)).encode()) > 65_536:
         raise ValueError("is longer than the limit of 64 KiB")
     return text
+
+
+def _body(value: object) -> str:
+    return _short_text(as_text(value if isinstance(value, str) else _restore_types(value)))
 
 
 def _header_name(name: str) -> str:
@@ -82,28 +87,27 @@ def _target(value: object) -> str:
     return text
 
 
-def _spelt(*words: str) -> BeforeValidator:
+def _one_of(*choices: str) -> BeforeValidator:
+    """Return a validator that accepts these words in any case, and normalizes their case."""
+
     def check(value: object) -> str:
-        if found := next((each for each in words if each.lower() == str(value).lower()), None):
-            return found
-        raise ValueError(f'is "{value}". Give {", ".join(words[:-1])} or {words[-1]}')
+        for choice in choices:
+            if choice.lower() == str(value).lower():
+                return choice
+        raise ValueError(f'is "{value}". Give {", ".join(choices[:-1])} or {choices[-1]}')
 
     return BeforeValidator(check)
 
 
-Replicas = Annotated[int, BeforeValidator(_replicas), takes("integer", "string")]
-Port = Annotated[int, BeforeValidator(_port), takes("integer", "string", "array")]
-Pause = Annotated[int, whole_number(0, AT_MOST_A_WEEK)]
-Limit = Annotated[int, whole_number(1, AT_MOST_A_WEEK)]
+Replicas = Annotated[int, BeforeValidator(_replicas), accepts("integer", "string")]
+Port = Annotated[int, BeforeValidator(_port), accepts("integer", "string", "array")]
+Delay = Annotated[int, whole_number(0, WEEK_SECONDS)]
+Timeout = Annotated[int, whole_number(1, WEEK_SECONDS)]
 UrlPath = Annotated[str, BeforeValidator(_url_path)]
-Body = Annotated[
-    str,
-    BeforeValidator(lambda value: _short(as_text(value if isinstance(value, str) else _typed(value)))),
-    takes("string", "object", "array"),
-]
+Body = Annotated[str, BeforeValidator(_body), accepts("string", "object", "array")]
 Headers = dict[
     Annotated[str, AfterValidator(_header_name)],
-    Annotated[str, BeforeValidator(_header_value), takes(*fields.SCALAR)],
+    Annotated[str, BeforeValidator(_header_value), accepts(*fields.SCALAR)],
 ]
 
 
@@ -111,9 +115,9 @@ class Probe(Section):
     shorthand = "path"
 
     path: UrlPath | None = Field(None, description="Answers 2xx when ready. With none, an open port will do.")
-    startup_seconds: Limit = Field(3600, description="How long files, setup and loading may take.")
-    timeout_seconds: Limit = Field(10, description="How long one answer may take.")
-    liveness_seconds: Pause = Field(300, description="Restart after this long with no answer. 0 is never.")
+    startup_seconds: Timeout = Field(3600, description="How long files, setup and loading may take.")
+    timeout_seconds: Timeout = Field(10, description="How long one answer may take.")
+    liveness_seconds: Delay = Field(300, description="Restart after this long with no answer. 0 is never.")
 
 
 class Smoke(Section):
@@ -122,7 +126,7 @@ class Smoke(Section):
     path: UrlPath = Field(description="It must answer 2xx before the pod gets any traffic.")
     body: Body | None = Field(None, description="Makes the request a POST. A map is sent as JSON.")
     headers: Headers = Field({}, description="$NAME stands for a variable or a secret of the task.")
-    expect: Annotated[str, BeforeValidator(_short), takes(*fields.SCALAR)] | None = Field(
+    expect: Annotated[str, BeforeValidator(_short_text), accepts(*fields.SCALAR)] | None = Field(
         None, description="Text that the answer must hold."
     )
     timeout_seconds: Seconds = Field(120, description="How long the answer may take.")
@@ -133,25 +137,25 @@ class Serving(Section):
     max_replicas: Replicas | None = Field(None, description="If above min_replicas, it is autoscaled.")
     ports: Port | None = Field(None, description="The one port that it serves on. By default 8000.")
     probe: Probe = Field(default_factory=Probe, description="How to tell that a pod is ready, and alive.")
-    smoke: Smoke | None = Field(None, description="A request that each new pod must answer rightly.")
-    rollout: Annotated[Literal["surge", "replace"], _spelt("surge", "replace")] = Field(
-        "surge", description="replace stops an old pod first, for where no GPU is spare."
+    smoke: Smoke | None = Field(None, description="A test request that each new pod must pass.")
+    rollout: Annotated[Literal["surge", "replace"], _one_of("surge", "replace")] = Field(
+        "surge", description="replace stops an old pod first, so it needs no spare GPU."
     )
-    min_ready_seconds: Pause = Field(0, description="How long a new pod must stay ready before it counts.")
-    drain_seconds: Pause = Field(10, description="How long an old pod serves on, while traffic moves away.")
+    min_ready_seconds: Delay = Field(0, description="How long a new pod must stay ready before it counts.")
+    drain_seconds: Delay = Field(10, description="How long an old pod keeps serving as traffic moves.")
     service_type: Annotated[
-        Literal["ClusterIP", "NodePort", "LoadBalancer"], _spelt("ClusterIP", "NodePort", "LoadBalancer")
+        Literal["ClusterIP", "NodePort", "LoadBalancer"], _one_of("ClusterIP", "NodePort", "LoadBalancer")
     ] = Field("ClusterIP", description="The last two open it to callers outside the cluster.")
     service_annotations: dict[
         Annotated[str, AfterValidator(fields.label_key)],
-        Annotated[str, BeforeValidator(_header_value), takes(*fields.SCALAR)],
+        Annotated[str, BeforeValidator(_header_value), accepts(*fields.SCALAR)],
     ] = Field({}, description="Such as those that make a cloud's load balancer internal.")
-    autoscaler: Annotated[Literal["auto", "hpa", "external"], _spelt("auto", "hpa", "external")] = Field(
-        "auto", description="hpa does without AIBrix. external leaves the count to KEDA or the like."
+    autoscaler: Annotated[Literal["auto", "hpa", "external"], _one_of("auto", "hpa", "external")] = Field(
+        "auto", description="hpa never uses AIBrix. external leaves scaling to a tool such as KEDA."
     )
     metric: Annotated[str, BeforeValidator(_metric)] | None = Field(None, description="What to scale on.")
-    target: Annotated[str, BeforeValidator(_target), takes("number", "string")] | None = Field(
-        None, description="The metric's mean to keep to. For cpu and memory, a percentage of the request."
+    target: Annotated[str, BeforeValidator(_target), accepts("number", "string")] | None = Field(
+        None, description="The metric's target average. For cpu and memory, a percentage of the request."
     )
 
     @property
@@ -167,17 +171,16 @@ class Serving(Section):
         return self.most > self.fewest and self.autoscaler != "external"
 
     @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
+    def _check_replica_range(self) -> Self:
         if self.most < self.fewest:
             raise Problems([(("max_replicas",), f"is below min_replicas ({self.fewest}).")])
         return self
 
-    def remarks(self) -> Iterator[Remark]:
-        cause = (
-            "autoscaler is external" if self.autoscaler == "external" else "the count of replicas is fixed"
-        )
+    def own_warnings(self) -> Iterator[Issue]:
+        is_external = self.autoscaler == "external"
+        cause = "autoscaler is external" if is_external else "the count of replicas is fixed"
         for key in ("metric", "target"):
             if getattr(self, key) and not self.needs_autoscaler:
                 yield (key,), f"is ignored: {cause}."
-        if self.autoscaler == "external" and self.most > self.fewest:
+        if is_external and self.most > self.fewest:
             yield ("max_replicas",), "is ignored: autoscaler is external, so set the limit there."

@@ -1,23 +1,13 @@
-"""SkyPilot's `service`, which says what `serving` does in other words."""
+"""These models describe SkyPilot's `service`, and translate it to the equivalent `serving`."""
 
 from collections.abc import Iterator
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from airflow_provider_konduktor._core.spec.sections import Problems, Remark, Section
-from airflow_provider_konduktor._core.spec.serving import (
-    AT_MOST_A_WEEK,
-    Body,
-    Headers,
-    Limit,
-    Port,
-    Probe,
-    Replicas,
-    Serving,
-    Smoke,
-    UrlPath,
-)
+from airflow_provider_konduktor._core.spec import serving
+from airflow_provider_konduktor._core.spec.sections import Issue, Problems, Section
+from airflow_provider_konduktor._core.spec.serving import Body, Headers, Port, Replicas, Timeout, UrlPath
 
 NO_BALANCER = "a Kubernetes Service spreads the requests"
 
@@ -30,16 +20,17 @@ class ReadinessProbe(Section):
     )
 
     path: UrlPath = "/"
-    initial_delay_seconds: Limit | None = Field(
-        None, description="Added to the hour that a pod has to start."
-    )
-    timeout_seconds: Limit | None = None
-    post_data: Body | None = Field(None, description="As serving.smoke.body.")
+    initial_delay_seconds: Timeout | None = Field(None, description="Added to the 1 h startup limit.")
+    timeout_seconds: Timeout | None = None
+    post_data: Body | None = Field(None, description="Same as serving.smoke.body.")
     headers: Headers = {}
 
     @property
     def is_smoke(self) -> bool:
-        """The kubelet cannot send a body, nor a header that holds a secret."""
+        """Return whether the probe has a body or headers, and so must run as a smoke test.
+
+        The kubelet cannot send a body, or a header that contains a secret.
+        """
         return self.post_data is not None or bool(self.headers)
 
 
@@ -60,7 +51,7 @@ class ReplicaPolicy(Section):
     max_replicas: Replicas | None = None
 
     @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
+    def _check_replica_range(self) -> Self:
         if self.max_replicas and self.max_replicas < self.min_replicas:
             raise Problems([(("max_replicas",), f"is below min_replicas ({self.min_replicas}).")])
         return self
@@ -83,28 +74,31 @@ class SkyService(Section):
     @model_validator(mode="after")
     def _has_one_count(self) -> Self:
         if self.replicas and self.replica_policy:
-            raise Problems([(("replicas",), "says what replica_policy does. Keep one.")])
+            raise Problems([(("replicas",), "and replica_policy both set the count. Keep one.")])
         return self
 
-    def remarks(self) -> Iterator[Remark]:
+    def own_warnings(self) -> Iterator[Issue]:
         if self.readiness_probe.is_smoke:
             yield (
                 ("readiness_probe",),
                 "has post_data or headers, so each pod must pass it once. After that an open port will do.",
             )
 
-    def as_serving(self) -> Serving:
-        given, policy, smoke = self.readiness_probe, self.replica_policy, None
-        # SkyPilot's counts from the end of setup, and ours from before the files arrive.
-        startup = min(Probe().startup_seconds + (given.initial_delay_seconds or 0), AT_MOST_A_WEEK)
-        limits = {"startup_seconds": startup, "timeout_seconds": given.timeout_seconds}
-        if given.is_smoke:
-            request = {"path": given.path, "body": given.post_data, "headers": given.headers}
-            smoke = Smoke.model_validate(request | {"timeout_seconds": given.timeout_seconds})
-        return Serving.model_construct(
+    def as_serving(self) -> serving.Serving:
+        probe = self.readiness_probe
+        policy = self.replica_policy
+        # SkyPilot's delay starts when setup ends, and our limit before the files arrive, so the two add up.
+        delay = probe.initial_delay_seconds or 0
+        startup = min(serving.Probe().startup_seconds + delay, serving.WEEK_SECONDS)
+        limits = {"startup_seconds": startup, "timeout_seconds": probe.timeout_seconds}
+        smoke = None
+        if probe.is_smoke:
+            request = {"path": probe.path, "body": probe.post_data, "headers": probe.headers}
+            smoke = serving.Smoke.model_validate(request | {"timeout_seconds": probe.timeout_seconds})
+        return serving.Serving.model_construct(
             min_replicas=policy.min_replicas if policy else self.replicas,
             max_replicas=policy.max_replicas if policy else None,
             ports=self.ports or self.port,
-            probe=Probe.model_validate(limits | {"path": None if smoke else given.path}),
+            probe=serving.Probe.model_validate(limits | {"path": None if smoke else probe.path}),
             smoke=smoke,
         )

@@ -1,4 +1,4 @@
-"""Find and read a `spec`: a path, YAML text or a dict."""
+"""This module finds and reads the operator's `spec`, which is a path, YAML text or a dict."""
 
 import io
 import json
@@ -18,7 +18,7 @@ MAX_FILE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Text that has been read: all of a file, or one document of it. `path` is None for a spec's own text."""
+    """The text of a file, or of one document in it, with None as `path` if it was given inline."""
 
     path: str | None
     text: str
@@ -29,7 +29,9 @@ class Excerpt:
         return self.path or "spec"
 
     def parse(self, templates: Templates | None = None, name: str | None = None) -> Parsed:
-        text, name = "\n" * (self.first_line - 1) + self.text, name or self.name
+        """Render and parse the text, with line numbers that count from the start of its file."""
+        name = name or self.name
+        text = "\n" * (self.first_line - 1) + self.text
         return read_yaml(templates.document(text, name) if templates else Rendered(text), name)
 
 
@@ -37,30 +39,33 @@ Spec = str | os.PathLike[str] | Mapping[str, Any] | Excerpt
 
 
 def is_yaml_text(spec: object) -> bool:
+    """Return whether a spec is inline YAML and not a path, which a line break shows."""
     return isinstance(spec, str) and "\n" in spec
 
 
 def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Parsed, Path]:
-    """The spec's documents, and the folder that paths in them are relative to."""
+    """Return the spec's parsed documents, and the folder that paths in them are relative to."""
     if isinstance(spec, Mapping):
         return Parsed([Node.of(spec, "spec")]), folder
     if not isinstance(spec, str | os.PathLike | Excerpt):
         raise SpecError(f"spec must be a path, YAML text or a dict, not {type(spec).__name__}.")
-    excerpt = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
-    if not (parsed := excerpt.parse(templates)).documents:
-        place = f"{excerpt.name}:{excerpt.first_line}"
-        raise SpecError(f"{place}: the task file is empty. It needs at least run and an image.")
-    return parsed, _located(excerpt.path, folder).parent if excerpt.path else folder
+    source = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
+    if not (parsed := source.parse(templates)).documents:
+        location = f"{source.name}:{source.first_line}"
+        raise SpecError(f"{location}: the task file is empty. It needs at least run and an image.")
+    return parsed, _resolve_path(source.path, folder).parent if source.path else folder
 
 
 def read_text(spec: str | os.PathLike[str], folder: Path) -> Excerpt:
+    """Return the text of a spec that is a path or inline YAML, without rendering it."""
     if is_yaml_text(spec):
         return Excerpt(None, clean_text(str(spec), "spec"))
     return read_file(os.fspath(spec), folder, "the task file")
 
 
 def read_file(name: str, folder: Path, what: str) -> Excerpt:
-    path = _located(name, folder)
+    """Read a file whose path is relative to `folder`, and which an error describes as `what`."""
+    path = _resolve_path(name, folder)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -72,10 +77,11 @@ def read_file(name: str, folder: Path, what: str) -> Excerpt:
 
 
 def clean_text(text: str, name: str) -> str:
+    """Return inline text after the same size check and decoding that a file gets."""
     return _decode(text[: MAX_FILE_BYTES + 1].encode(errors="surrogatepass"), name)
 
 
-def _located(name: str, folder: Path) -> Path:
+def _resolve_path(name: str, folder: Path) -> Path:
     return folder / os.path.expanduser(name)  # noqa: PTH111
 
 
@@ -83,7 +89,7 @@ def _decode(data: bytes, name: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise SpecError(f"{name}: the file is over the limit of 1 MiB. Move long text into the workdir.")
     try:
-        # YAML has JSON's encodings: UTF-8, UTF-16 and UTF-32.
+        # YAML allows the same encodings as JSON: UTF-8, UTF-16 and UTF-32.
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

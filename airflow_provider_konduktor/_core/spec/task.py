@@ -1,4 +1,4 @@
-"""The task file's top-level keys."""
+"""This model describes the task file's top-level keys."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -8,11 +8,11 @@ from pydantic import Field, PlainValidator
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.buckets import S3, BucketUrl
 from airflow_provider_konduktor._core.spec.config import Config
-from airflow_provider_konduktor._core.spec.fields import Filled, Text, Variables, takes, whole_number
+from airflow_provider_konduktor._core.spec.fields import NonBlankText, Text, Variables, accepts, whole_number
 from airflow_provider_konduktor._core.spec.files import FileMounts, Mount, Workdir
 from airflow_provider_konduktor._core.spec.resources import Resources
 from airflow_provider_konduktor._core.spec.secrets import Secrets
-from airflow_provider_konduktor._core.spec.sections import Remark, Section
+from airflow_provider_konduktor._core.spec.sections import Issue, Section
 from airflow_provider_konduktor._core.spec.serving import DEFAULT_PORT, Serving
 from airflow_provider_konduktor._core.spec.sky_service import SkyService
 from airflow_provider_konduktor._core.spec.volumes import Volumes
@@ -34,14 +34,12 @@ class Task(Section):
         "api_server_access": "needs a SkyPilot server, and there is none. Remove it, and launch from the DAG",
     }
 
-    name: Filled = Field(
-        description="A server's name, or the stem of a job's. For a job, by default the task id."
-    )
+    name: NonBlankText = Field(description="A server's name, or a job's name prefix (default: the task id).")
     setup: Text = Field("", description="Shell that runs on every rank first.")
-    run: Filled = Field(description="Shell that runs on every rank once all have set up.")
+    run: NonBlankText = Field(description="Shell that runs on every rank once all have set up.")
     num_nodes: Annotated[int, whole_number(1, MAX_NODES)] = Field(1, description="The number of ranks.")
     envs: Variables = Field({}, description="Variables. A value is the text as typed.")
-    secrets: Annotated[Secrets, PlainValidator(Secrets.parse), takes("object", "array")] = Field(
+    secrets: Annotated[Secrets, PlainValidator(Secrets.parse), accepts("object", "array")] = Field(
         default_factory=Secrets, description="Variables that travel in a Secret, or the names of Secrets."
     )
     workdir: Workdir | None = Field(None, description="A folder that every pod gets, and starts in.")
@@ -53,31 +51,36 @@ class Task(Section):
     serving: Serving | None = Field(None, description="Makes it a server, for KonduktorServeOperator.")
     service: SkyService | None = Field(None, description="SkyPilot's form of serving.")
 
-    def remarks(self) -> Iterator[Remark]:
-        name, saves = "KONDUKTOR_CHECKPOINT_DIR", self.resources.job_config.checkpoint_seconds
-        if name in self.run and not (saves or name in self.envs):
+    def own_warnings(self) -> Iterator[Issue]:
+        name = "KONDUKTOR_CHECKPOINT_DIR"
+        if name in self.run and not (self.resources.job_config.checkpoint_seconds or name in self.envs):
             yield ("run",), f"uses {name}, which is set only with resources.job_config.checkpoint_seconds."
 
     def mounts(self, bucket: BucketUrl | None) -> list[Mount]:
-        """With the workdir first. A bucket that has only a name is in the same store as `bucket`."""
-        scheme = bucket.scheme if bucket else S3
-        others = (each for path, entry in self.file_mounts.items() for each in entry.mounts(path, scheme))
-        return [*([self.workdir.mount] if self.workdir else []), *others]
+        """Return every mount, with the workdir first.
+
+        A bucket that is given by name alone is assumed to be in the same store as `bucket`.
+        """
+        mounts = [self.workdir.mount] if self.workdir else []
+        for path, entry in self.file_mounts.items():
+            mounts += entry.mounts(path, bucket.scheme if bucket else S3)
+        return mounts
 
     @property
     def server(self) -> Serving | None:
+        """Return the serving settings, from either `serving` or `service`, or None for a job."""
         return self.serving or (self.service.as_serving() if self.service else None)
 
     @property
     def port(self) -> int:
-        """That of a server."""
+        """Return the port that a server listens on."""
         declared = self.resources.ports[0] if len(self.resources.ports) == 1 else None
-        given = self.server.ports if self.server else None
-        return given or vllm.port_in(self.run) or declared or DEFAULT_PORT
+        served = self.server.ports if self.server else None
+        return served or vllm.port_in(self.run) or declared or DEFAULT_PORT
 
     @property
     def configs(self) -> list[Config]:
-        """With the one that wins last."""
+        """Return the configurations in the task file, with the lowest precedence first."""
         older = self.experimental and self.experimental.config_overrides
         return [each for each in (self.resources.config, older, self.config) if each]
 
@@ -87,5 +90,8 @@ class Task(Section):
 
     @property
     def gang_size(self) -> int:
-        """How many pods work together. More completions than nodes make a queue of independent pods."""
+        """Return how many pods work together.
+
+        With more completions than nodes, the job is a queue of independent pods, so the answer is 1.
+        """
         return self.num_nodes if self.completions == self.num_nodes else 1

@@ -1,8 +1,9 @@
-"""Bound the time and memory that Jinja's expressions take.
+"""This module bounds the time and the memory that Jinja's expressions take.
 
-Jinja's sandbox limits neither. So every operation pays from one budget for the size of what it reads and of
-what it makes. One whose result can be far larger than its input, such as `center(10**9)`, pays in advance.
-The budget counts steps and not seconds, so a template gives the same result on any machine.
+Jinja's sandbox limits neither. So every operation is charged to one budget, for the size of what it reads and
+of what it creates. An operation whose result can be far larger than its input, such as `center(10**9)`, is
+charged before it runs. The budget counts steps and not seconds, so a template gives the same result on any
+machine.
 """
 
 import functools
@@ -27,38 +28,39 @@ TOO_MUCH_WORK = (
     "Compute the value in a task, and pass it as an XCom"
 )
 NUMBER_TOO_LARGE = f"a number is larger than the limit of {MAX_NUMBER_BITS:,} bits"
-# The costs, in steps. To read one item of a list is one step.
-CONTAINER, OPERATION, OTHER_OBJECT, LONG_NUMBER = 5, 10, 50, 200
-CHARACTERS_READ_A_STEP, CHARACTERS_MADE_A_STEP = 2, 24
+# These costs are in steps. Reading one item of a list takes one step.
+CONTAINER_COST, OPERATION_COST, OBJECT_COST, LONG_NUMBER_COST = 5, 10, 50, 200
+# One step reads this many characters, or creates this many.
+READ_RATE, CREATE_RATE = 2, 24
 # These filters do not look inside their value.
 SHALLOW_FILTERS = {"attr", "count", "d", "default", "first", "last", "length", "random"}
 SHALLOW_TESTS = {"defined", "undefined", "none", "string", "number", "mapping", "iterable", "sequence"}
-# These run in C. Jinja's other filters go through their value in Python.
-QUICK_FILTERS = {"float", "indent", "int", "lower", "replace", "safe", "string", "tojson", "trim", "upper"}
+# These filters run in C. Jinja's other filters iterate over their value in Python.
+FAST_FILTERS = {"float", "indent", "int", "lower", "replace", "safe", "string", "tojson", "trim", "upper"}
 TEXTS = (str, bytes)
 COLLECTIONS = (list, tuple, set, frozenset, KeysView, ValuesView, ItemsView)
 
 
 class Budget:
-    """The work that the templates of one task may still do. Each method raises ValueError past a limit."""
+    """This class counts the work left to one task's templates, and raises ValueError past a limit."""
 
     def __init__(self) -> None:
         self._left: float = MAX_WORK
 
     def guard(self, environment: Any) -> None:
-        """Make an overlay of a sandboxed environment pay for its operators, calls, filters and tests."""
+        """Make an overlay of a sandboxed environment charge for its operators, calls, filters and tests."""
         environment.intercepted_binops = frozenset(environment.binop_table)
-        environment.call_binop = lambda _, name, *operands: self._operate(environment, name, *operands)
+        environment.call_binop = lambda _, name, *operands: self._binop(environment, name, *operands)
         environment.call = functools.partial(self._call, environment.call)
-        environment.filters = {name: self._filter(name, each) for name, each in environment.filters.items()}
+        environment.filters = {name: self._metered(name, each) for name, each in environment.filters.items()}
         environment.tests = {
-            name: self._filter("default" if name in SHALLOW_TESTS else "string", each)
+            name: self._metered("default" if name in SHALLOW_TESTS else "string", each)
             for name, each in environment.tests.items()
         }
-        # Asking for the context keeps Jinja from calling these while it compiles.
+        # Jinja does not evaluate a filter that takes the context while it compiles a template.
         environment.filters |= {
             f"_budget_{each.__name__}": pass_context(lambda _, *arguments, each=each: each(*arguments))
-            for each in (self.read, self.made, self.loop, self.contains)
+            for each in (self.read, self.created, self.loop, self.contains)
         }
 
     def spend(self, steps: float) -> None:
@@ -67,13 +69,13 @@ class Budget:
             raise ValueError(TOO_MUCH_WORK)
 
     def read(self, value: Any) -> Any:
-        """Pay for reading all of a value, and return it."""
-        self.spend(OPERATION)
+        """Charge for reading all of a value, and return the value."""
+        self.spend(OPERATION_COST)
         self._size(value)
         return value
 
-    def made(self, value: Any) -> Any:
-        """Pay for the memory of a new value, and return it."""
+    def created(self, value: Any) -> Any:
+        """Charge for the memory of a new value, and return the value."""
         if isinstance(value, TEXTS):
             self._reserve(len(value))
         elif isinstance(value, list | tuple | set | dict):
@@ -85,11 +87,11 @@ class Budget:
         return value
 
     def contains(self, item: Any, container: Any) -> bool:
-        """Pay for a search, and return whether `item in container`."""
-        self.spend(OPERATION)
+        """Charge for a search, and return whether `item in container`."""
+        self.spend(OPERATION_COST)
         size = self._size(item)
         if isinstance(container, TEXTS):
-            self.spend(len(container) / CHARACTERS_MADE_A_STEP)
+            self.spend(len(container) / CREATE_RATE)
         elif isinstance(container, list | tuple | range | ValuesView):
             self.spend(len(container) * max(size, 100) / (1000 if isinstance(item, str) else 100))
         elif isinstance(container, GeneratorType):
@@ -97,92 +99,89 @@ class Budget:
         return item in container
 
     def loop(self, items: Iterable[Any], steps_each: int) -> Iterator[Any]:
+        """Yield the items, and charge for each one."""
         for item in items:
             self.spend(steps_each)
-            yield self.made(item)
+            yield self.created(item)
 
     def _reserve(self, characters: float) -> None:
         if characters > MAX_RENDERED_CHARACTERS:
             raise ValueError(TOO_LARGE)
-        self.spend(characters / CHARACTERS_MADE_A_STEP)
+        self.spend(characters / CREATE_RATE)
 
     def _size(self, value: object) -> int:
-        """Pay for reading a value, and return about how many characters it has when it is printed."""
-        before, unread = self._left, [value]
+        """Charge for reading a value, and return roughly how many characters it has when printed."""
+        before = self._left
+        unread = [value]
         while unread:
             steps, parts = _contents(unread.pop())
             self.spend(steps + len(parts))
             unread.extend(parts)
-        return math.ceil((before - self._left) * CHARACTERS_READ_A_STEP)
+        return math.ceil((before - self._left) * READ_RATE)
 
-    def _operate(self, environment: Any, name: str, left: Any, right: Any) -> Any:
-        self.spend(OPERATION)
-        _, size = self._size(left), self._size(right)
+    def _binop(self, environment: Any, name: str, left: Any, right: Any) -> Any:
+        self.spend(OPERATION_COST)
+        self._size(left)
+        size = self._size(right)
         if name == "**" and isinstance(left, int) and isinstance(right, int):
             if (abs(left).bit_length() - 1) * right > MAX_NUMBER_BITS:
                 raise ValueError(NUMBER_TOO_LARGE)
         elif name == "*":
             for items, times in ((left, right), (right, left)):
-                if (
-                    isinstance(items, Sized)
-                    and isinstance(times, int)
-                    and len(items) * times > MAX_RENDERED_CHARACTERS
-                ):
+                is_repetition = isinstance(items, Sized) and isinstance(times, int)
+                if is_repetition and len(items) * times > MAX_RENDERED_CHARACTERS:
                     raise ValueError(TOO_LARGE)
         elif name == "%" and isinstance(left, TEXTS):
-            self._format(left, list(right) if isinstance(right, tuple) else [right], size)
-        return self.made(environment.binop_table[name](left, right))
+            self._charge_format(left, list(right) if isinstance(right, tuple) else [right], size)
+        return self.created(environment.binop_table[name](left, right))
 
     def _call(
-        self, call: Callable[..., Any], context: object, function: Any, /, *given: Any, **named: Any
+        self, call: Callable[..., Any], context: object, function: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        # The sandbox wraps a text's `format`.
+        # The sandbox wraps `str.format`, so look at the method inside.
         method = getattr(function, "__wrapped__", function)
-        name, owner = str(getattr(method, "__name__", "")), getattr(method, "__self__", None)
+        name = str(getattr(method, "__name__", ""))
+        owner = getattr(method, "__self__", None)
         if not isinstance(owner, (*TEXTS, *COLLECTIONS)) or name in ("append", "extend", "add"):
             owner = None
-        given = tuple(map(listed, given))
-        own = {key: each for key, each in named.items() if key not in ("_loop_vars", "_block_vars")}
-        if name == "dumps" and given:
-            self._pay_ahead("tojson", given[0], [own.get("indent"), *(own.get("separators") or ())])
+        args = tuple(map(materialize, args))
+        own = {key: each for key, each in kwargs.items() if key not in ("_loop_vars", "_block_vars")}
+        if name == "dumps" and args:
+            self._precharge("tojson", args[0], [own.get("indent"), *(own.get("separators") or ())])
         else:
-            self._pay_ahead(name, owner, [*given, *own.values()])
-        return self.made(call(context, function, *given, **named))
+            self._precharge(name, owner, [*args, *own.values()])
+        return self.created(call(context, function, *args, **kwargs))
 
-    def _filter(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _metered(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a filter or a test wrapped so that each call is charged as the filter `name`."""
         first = 1 if hasattr(function, "jinja_pass_arg") else 0
 
         @functools.wraps(function)
-        def guarded(*given: Any, **named: Any) -> Any:
-            self.spend(OPERATION)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            self.spend(OPERATION_COST)
             if name in SHALLOW_FILTERS:
-                return function(*given, **named)
-            value, *others = *map(listed, given[first:]), *named.values()
-            if (
-                name in FILTERS
-                and name not in QUICK_FILTERS
-                and isinstance(value, (*TEXTS, *COLLECTIONS, dict, range))
-            ):
-                # An argument such as attribute="a.b.c" is gone through for each item.
-                words = sum(len(each) for each in others if isinstance(each, str) and name not in _MAKERS)
+                return function(*args, **kwargs)
+            value, *others = *map(materialize, args[first:]), *kwargs.values()
+            is_slow = name in FILTERS and name not in FAST_FILTERS
+            if is_slow and isinstance(value, (*TEXTS, *COLLECTIONS, dict, range)):
+                # An argument such as attribute="a.b.c" is processed again for each item.
+                words = sum(len(each) for each in others if isinstance(each, str) and name not in _MAX_GROWTH)
                 self.spend(len(value) * (4 + words / 2))
-            # The filter has the separator last, and the method first.
-            subject, rest = (
-                (named.get("d", others[0]), [value, *others])
-                if name == "join" and others
-                else (value, others)
-            )
-            self._pay_ahead(name, subject, rest)
-            return self.made(function(*given[:first], value, *others[: len(given) - first - 1], **named))
+            if name == "join" and others:
+                # The `join` filter takes the separator last. It is charged like `separator.join(items)`.
+                self._precharge(name, kwargs.get("d", others[0]), [value, *others])
+            else:
+                self._precharge(name, value, others)
+            return self.created(function(*args[:first], value, *others[: len(args) - first - 1], **kwargs))
 
         return guarded
 
-    def _pay_ahead(self, name: str, subject: Any, arguments: list[Any]) -> None:
-        """Pay for a filter, a method or a function before it runs. `subject` is what it is applied to."""
-        self.spend(OPERATION)
-        size, others = self._size(subject), sum(map(self._size, arguments))
-        numbers = [abs(each) for each in arguments if isinstance(each, int)]
-        number = max(numbers, default=0)
+    def _precharge(self, name: str, subject: Any, arguments: list[Any]) -> None:
+        """Charge for a filter, a method or a function that is applied to `subject`, before it runs."""
+        self.spend(OPERATION_COST)
+        size = self._size(subject)
+        others = sum(map(self._size, arguments))
+        number = max((abs(each) for each in arguments if isinstance(each, int)), default=0)
         # Searching and stripping can compare each character with each of the argument's.
         self.spend(size * others / 20_000)
         if name in ("center", "ljust", "rjust", "zfill", "to_bytes", "randbytes", "getrandbits"):
@@ -192,16 +191,18 @@ class Budget:
         elif name == "generate_lorem_ipsum":
             self.spend(min(max(number, 5), MAX_WORK) * min(max(number, 100), MAX_WORK) * 10)
         elif name in ("format", "format_map", "strftime"):
-            self._format(arguments[0] if name == "strftime" and arguments else subject, arguments, others)
-        elif name in _MAKERS:
-            self._reserve(min(_MAKERS[name](subject, arguments, size, number + others), 1 << 60))
+            pattern = arguments[0] if name == "strftime" and arguments else subject
+            self._charge_format(pattern, arguments, others)
+        elif name in _MAX_GROWTH:
+            self._reserve(min(_MAX_GROWTH[name](subject, arguments, size, number + others), 1 << 60))
         if name in ("pprint", "striptags", "urlize", "wordwrap") or _is_quadratic(name, arguments):
             self.spend(size * size / 500)
 
-    def _format(self, pattern: object, arguments: list[Any], size: int) -> None:
+    def _charge_format(self, pattern: object, arguments: list[Any], size: int) -> None:
+        """Charge for the longest text that a % or {} format can produce from arguments of this size."""
         text = str(pattern)
         fields = text.count("%") + text.count("{")
-        self.spend(fields * OPERATION)
+        self.spend(fields * OPERATION_COST)
         specs = " ".join(re.findall(r"[%)][-+ #\d.]+|:[^{}:]*\}", text))
         widths = sum(int(each[:12]) for each in re.findall(r"(?!0)\d+", specs))
         if re.search(r"%[-+ #\d.]*\*|\{[^{}]*:[^{}]*\{", text):  # An argument gives the width.
@@ -213,24 +214,24 @@ class Budget:
 def _contents(value: Any) -> tuple[float, Any]:
     """Return what it costs to read a value without its parts, and those parts."""
     if isinstance(value, TEXTS):
-        return len(value) / CHARACTERS_READ_A_STEP, ()
+        return len(value) / READ_RATE, ()
     if isinstance(value, int):
-        # Long numbers can be chosen so that all have one hash.
-        return (LONG_NUMBER + value.bit_length() if value.bit_length() > 60 else 2), ()
+        # Long numbers cost more, because many can be chosen to share a hash, which makes a set slow.
+        return (LONG_NUMBER_COST + value.bit_length() if value.bit_length() > 60 else 2), ()
     if value is None or isinstance(value, float):
         return 2, ()
     if isinstance(value, range):
         return len(value) * _contents(abs(value.start) + abs(value.stop))[0], ()
     if isinstance(value, dict):
-        return CONTAINER, (value.keys(), value.values())
+        return CONTAINER_COST, (value.keys(), value.values())
     if isinstance(value, COLLECTIONS):
-        return CONTAINER, value
+        return CONTAINER_COST, value
     if isinstance(value, Namespace):
-        return OTHER_OBJECT, [object.__getattribute__(value, "__dict__")]
-    return OTHER_OBJECT, [value.__self__] if isinstance(value, MethodType) else ()
+        return OBJECT_COST, [object.__getattribute__(value, "__dict__")]
+    return OBJECT_COST, [value.__self__] if isinstance(value, MethodType) else ()
 
 
-def listed(value: Any) -> Any:
+def materialize(value: Any) -> Any:
     """Return a filter's lazy result as a list, whose size is known."""
     return list(value) if isinstance(value, Iterator) and not isinstance(value, LoopContext) else value
 
@@ -241,39 +242,41 @@ def _is_quadratic(name: str, arguments: list[Any]) -> bool:
     return name in ("encode", "decode") and bool(re.search("(?i)puny|idna", str(arguments)))
 
 
-def _replaced(subject: Any, arguments: list[Any], size: int, added: int) -> int:
-    olds = (str(each) for each in arguments) if isinstance(subject, str) else ()
-    return max((subject.count(each) for each in olds), default=size) * added
+def _replace_growth(subject: Any, arguments: list[Any], size: int, added: int) -> int:
+    counts = [subject.count(str(argument)) for argument in arguments] if isinstance(subject, str) else []
+    return max(counts, default=size) * added
 
 
-def _indented_json(subject: Any, arguments: list[Any], size: int, _added: int) -> int:
-    indent = sum(
-        len(each) if isinstance(each, str) else each for each in arguments if isinstance(each, int | str)
-    )
-    depth, level = 0, [subject]
+def _json_growth(subject: Any, arguments: list[Any], size: int, _added: int) -> int:
+    indent = sum(len(argument) for argument in arguments if isinstance(argument, str))
+    indent += sum(argument for argument in arguments if isinstance(argument, int))
+    depth = 0
+    level = [subject]
     while indent and level:
-        depth, level = depth + 1, [part for each in level for part in _contents(each)[1]]
+        depth += 1
+        level = [part for each in level for part in _contents(each)[1]]
     # Each line has an indent for each level above it.
     return size * depth * indent // 4
 
 
-# For these, the most characters that they can add, from the subject, the arguments, the subject's size, and
-# the size of the arguments with the largest number among them.
-_MAKERS: dict[str, Callable[[Any, list[Any], int, int], int]] = {
-    "replace": _replaced,
+# These operations can make text much longer. Each function returns the most characters that its operation
+# can add. Its arguments are the subject, the operation's arguments, the subject's size, and the size of the
+# arguments plus the largest number among them.
+_MAX_GROWTH: dict[str, Callable[[Any, list[Any], int, int], int]] = {
+    "replace": _replace_growth,
     "join": lambda _, arguments, size, __: (
         size * (len(arguments[0]) if arguments and isinstance(arguments[0], Sized) else 0)
     ),
     "indent": lambda subject, _, __, added: (len(str(subject).splitlines()) + 1) * added,
-    "tojson": _indented_json,
+    "tojson": _json_growth,
     **dict.fromkeys(
         ("expandtabs", "translate", "urlize", "wordwrap"), lambda _, __, size, added: size * added
     ),
 }
 
 
-class _Payments(NodeTransformer):
-    """Adds payments for the operations that Jinja's sandbox has no hook for."""
+class _ChargeInserter(NodeTransformer):
+    """This transformer adds charges for the operations that Jinja's sandbox has no hook for."""
 
     def visit(self, node: nodes.Node, *_: Any, **__: Any) -> nodes.Node:
         size = sum(1 for _ in node.find_all(nodes.Node)) if isinstance(node, nodes.For) else 0
@@ -295,10 +298,11 @@ class _Payments(NodeTransformer):
             case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
                 node.dyn_args = _read(node.dyn_args)
         is_a_copy = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
-        return _through("made", node) if is_a_copy else node
+        return _through("created", node) if is_a_copy else node
 
 
 def _through(name: str, node: nodes.Node, *arguments: nodes.Node) -> nodes.Expr:
+    """Return an expression that passes `node` through the Budget method of this name."""
     return nodes.Filter(node, f"_budget_{name}", list(arguments), [], None, None, lineno=node.lineno)
 
 
@@ -306,8 +310,8 @@ def _read(node: nodes.Expr) -> nodes.Expr:
     return node if isinstance(node, nodes.Const) and len(str(node.value)) < 100 else _through("read", node)
 
 
-def with_payments(tree: nodes.Template, environment: Environment) -> nodes.Template:
-    """Return a parsed template that pays for its loops, comparisons and concatenations."""
-    _Payments().visit(tree)
+def add_charges(tree: nodes.Template, environment: Environment) -> nodes.Template:
+    """Return a parsed template that is charged for its loops, comparisons and concatenations."""
+    _ChargeInserter().visit(tree)
     tree.set_environment(environment)
     return tree

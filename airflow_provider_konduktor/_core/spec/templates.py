@@ -1,4 +1,8 @@
-"""Jinja in which an expression only ever yields a value, never YAML."""
+"""This module renders Jinja so that an expression can only produce a value, and never YAML structure.
+
+If a value were pasted into the text, a line break or a colon in it could add keys to the task file. So each
+expression renders as an opaque token, the YAML is parsed, and only then are the tokens replaced.
+"""
 
 import io
 import itertools
@@ -13,31 +17,29 @@ from jinja2 import Environment, StrictUndefined, TemplateError, TemplateSyntaxEr
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_provider_konduktor._core.shell.values import Value
-from airflow_provider_konduktor._core.spec.template_budget import (
-    MAX_RENDERED_CHARACTERS,
-    TOO_LARGE,
-    Budget,
-    listed,
-    with_payments,
-)
-from airflow_provider_konduktor._core.spec.text import Spliced, as_text
+from airflow_provider_konduktor._core.spec import template_budget
+from airflow_provider_konduktor._core.spec.template_budget import MAX_RENDERED_CHARACTERS, TOO_LARGE, Budget
+from airflow_provider_konduktor._core.spec.text import TemplatedText, as_text
 from airflow_provider_konduktor.exceptions import SpecError
 
-# Jinja is slow to compile, and a loop that prints nothing would never grow too large.
+# The size limit is not enough: Jinja is slow to compile, and a loop may run long and print nothing.
 MAX_TAGS = 2_000
 MAX_TOKENS = 20_000
 MAX_STEPS = 50_000
-# Any other statement can capture output and rework it, or bring in text from elsewhere.
-STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
-MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
-NONE = "an expression gave None. Put its line inside {% if %}, or add `| default('', true)` for empty text"
-# No template can hold this, and one fixed string lets Jinja reuse its lexer.
+# Only these statements are allowed. Others can capture and alter tokens, or include text from elsewhere.
+ALLOWED_STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
+USER_ERRORS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+NONE_MESSAGE = (
+    "an expression gave None. Put its line inside {% if %}, or add `| default('', true)` for empty text"
+)
+# This comment marker turns comments off, because no template can contain a NUL. It is a fixed string so that
+# Jinja can reuse its lexer.
 NO_COMMENTS = "\0#"
 LITERAL_HINT = "For a literal {{ or {%, put it between {% raw %} and {% endraw %}, or pass spec=literal(...)."
 
 
 class _ShellCode(str):
-    """What the filter `shell_code` gives."""
+    """Text that the `shell_code` filter has marked as code, so that it is not quoted."""
 
 
 def count_tags(source: str) -> int:
@@ -45,12 +47,20 @@ def count_tags(source: str) -> int:
 
 
 def is_lone_expression(source: str) -> bool:
+    """Return whether the text is a single {{ expression }} and nothing else."""
     return count_tags(source) == 1 and source.strip().startswith("{{") and source.strip().endswith("}}")
 
 
 @dataclass
 class Rendered:
-    """Text with an opaque token in place of each value. The values go in once the YAML is parsed."""
+    """Rendered text with an opaque token in place of each value, to be filled in after parsing.
+
+    Attributes:
+        text: The text with its tokens.
+        marked_lines: The same text's lines, with markers that give their line numbers in the source.
+        values: The value of each token.
+        nonce: A random prefix that tells tokens and markers from the user's own text.
+    """
 
     text: str
     marked_lines: list[str] = field(default_factory=list)
@@ -58,17 +68,20 @@ class Rendered:
     nonce: str = field(default_factory=lambda: "k" + secrets.token_hex(6))
 
     def token_for(self, text: str, is_code: bool = True) -> str:
+        """Store a value, and return the token that stands for it."""
         self.values.append(Value(text, is_code))
         return f"{self.nonce}v{len(self.values) - 1}x"
 
     def fill(self, text: str) -> str:
+        """Return a piece of the rendered text with its tokens replaced by their values."""
         if self.nonce not in text:
             return text
         parts = re.split(rf"{self.nonce}v(\d+)x", text)
-        return Spliced.of(self.values[int(each)] if index % 2 else each for index, each in enumerate(parts))
+        # The split alternates between literal text and the index of a value.
+        return TemplatedText.of(self.values[int(part)] if i % 2 else part for i, part in enumerate(parts))
 
     def source_line(self, index: int) -> int:
-        """The line of the file that gave the rendered text's line `index`, which counts from 0."""
+        """Return the source line, counted from 1, of the rendered line `index`, counted from 0."""
         if not self.marked_lines:
             return index + 1
         line = self.marked_lines[min(index, len(self.marked_lines) - 1)]
@@ -79,9 +92,9 @@ class Rendered:
 
 
 class Templates:
-    """Renders with a context, and with the macros and filters of a Jinja environment.
+    """This class renders a task's templates with a context and an environment's macros and filters.
 
-    `on_pull` gets the arguments of each `xcom_pull` that a template makes.
+    `on_pull` is called with the arguments of each `xcom_pull` that a template makes.
     """
 
     def __init__(
@@ -93,7 +106,9 @@ class Templates:
         self._context = context
         self._last_value: object = None
         # The limits hold for all of a task's templates together.
-        self._tags_left, self._room, self._budget = MAX_TAGS, MAX_RENDERED_CHARACTERS, Budget()
+        self._tags_left = MAX_TAGS
+        self._characters_left = MAX_RENDERED_CHARACTERS
+        self._budget = Budget()
         guarded: Any = (environment or SandboxedEnvironment(undefined=StrictUndefined)).overlay(
             autoescape=False, keep_trailing_newline=True, optimized=False
         )
@@ -112,7 +127,7 @@ class Templates:
         self._environment: Environment = guarded
 
     def string(self, source: str, where: str) -> str:
-        """Render one value."""
+        """Render one string, which an error names as `where`."""
         if not count_tags(source):
             return source
         # Jinja would turn each carriage return into a line feed.
@@ -121,14 +136,14 @@ class Templates:
         return rendered.fill(self._render(guarded, rendered, lambda _: where))
 
     def argument(self, source: str, where: str) -> str | dict[Any, Any]:
-        """Render a whole argument. One that is a lone expression may give a dict."""
+        """Render a whole argument of the operator, which gives a dict if it is one expression that does."""
         text = self.string(source, where)
         if is_lone_expression(source) and isinstance(self._last_value, Mapping):
             return dict(self._last_value)
         return text
 
     def document(self, source: str, name: str) -> Rendered:
-        """Render a file's text."""
+        """Render a YAML file's text, and leave tokens in place of the values."""
         rendered = Rendered(source)
         if count_tags(source):
             marked = self._render(source, rendered, lambda line: f"{name}:{line}", mark_lines=True)
@@ -137,45 +152,52 @@ class Templates:
         return rendered
 
     def _render(
-        self, source: str, rendered: Rendered, place: Callable[[int], str], mark_lines: bool = False
+        self, source: str, rendered: Rendered, locate: Callable[[int], str], mark_lines: bool = False
     ) -> str:
         self._tags_left -= count_tags(source)
         if self._tags_left < 0:
-            raise SpecError(f"{place(1)}: Jinja: there are more tags than the limit of {MAX_TAGS:,}.")
+            raise SpecError(f"{locate(1)}: Jinja: there are more tags than the limit of {MAX_TAGS:,}.")
         environment = self._overlay(rendered)
         try:
             if mark_lines and source.count("\n") * len(f"{rendered.nonce}l100000x") > MAX_RENDERED_CHARACTERS:
                 raise ValueError(TOO_LARGE)
             if next(itertools.islice(environment.lex(source), MAX_TOKENS, None), None):
-                raise ValueError(f"the tags have more words and signs than the limit of {MAX_TOKENS:,}")
+                raise ValueError(f"the tags have more tokens than the limit of {MAX_TOKENS:,}")
             tree = environment.parse(source)
-            _refuse_other_statements(tree, place)
+            _refuse_other_statements(tree, locate)
             if mark_lines:
                 _mark_lines(tree, rendered.nonce)
+            # Each iteration yields something, so that `_join_limited` counts a loop that prints nothing.
             for loop in list(tree.find_all(nodes.For)):
                 loop.body.append(nodes.Output([nodes.TemplateData("")], lineno=loop.lineno))
-            return _bounded(environment.from_string(with_payments(tree, environment)).generate(self._context))
+            template = environment.from_string(template_budget.add_charges(tree, environment))
+            return _join_limited(template.generate(self._context))
         except TemplateSyntaxError as error:
             cause = str(error.message).rstrip(".")
-            raise SpecError(f"{place(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
+            raise SpecError(f"{locate(error.lineno)}: Jinja: {cause}. {LITERAL_HINT}") from None
         except (RecursionError, SyntaxError):
-            raise SpecError(f"{place(1)}: Jinja: an expression or a block is nested too deeply.") from None
-        # Any other error, such as an outage while a Variable is fetched, may pass: Airflow can retry it.
-        except (TemplateError, *MISTAKES) as error:
+            raise SpecError(f"{locate(1)}: Jinja: an expression or a block is nested too deeply.") from None
+        # Any other error, such as an outage while a Variable is fetched, may be temporary. It propagates, so
+        # that Airflow can retry the task.
+        except (TemplateError, *USER_ERRORS) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
-            raise SpecError(f"{place(lines[-1])}: Jinja: {error}.") from None
+            raise SpecError(f"{locate(lines[-1])}: Jinja: {error}.") from None
 
     def _overlay(self, rendered: Rendered) -> Environment:
-        # Asking for the context keeps Jinja from calling this while it compiles.
+        """Return an environment that prints a token in place of each expression's value."""
+
+        # Jinja does not call a function that takes the context while it compiles a template.
         @pass_context
         def finalize(_: object, value: object) -> str:
             if value is None:
-                raise ValueError(NONE)
+                raise ValueError(NONE_MESSAGE)
             self._last_value = value
-            text = value if isinstance(value, str) else as_text(self._budget.read(listed(value)))
-            self._room -= len(text)
-            if self._room < 0:
+            if not isinstance(value, str):
+                value = self._budget.read(template_budget.materialize(value))
+            text = as_text(value)
+            self._characters_left -= len(text)
+            if self._characters_left < 0:
                 raise ValueError(TOO_LARGE)
             return rendered.token_for(str(text), isinstance(value, _ShellCode))
 
@@ -183,12 +205,11 @@ class Templates:
         return self._environment.overlay(finalize=finalize, comment_start_string=NO_COMMENTS)
 
 
-def _refuse_other_statements(tree: nodes.Template, place: Callable[[int], str]) -> None:
+def _refuse_other_statements(tree: nodes.Template, locate: Callable[[int], str]) -> None:
     for statement in tree.find_all(nodes.Stmt):
-        if not isinstance(statement, STATEMENTS) or getattr(statement, "recursive", False):
-            raise SpecError(
-                f"{place(statement.lineno)}: Jinja: the only statements here are if, for, raw and inline set."
-            )
+        if not isinstance(statement, ALLOWED_STATEMENTS) or getattr(statement, "recursive", False):
+            where = locate(statement.lineno)
+            raise SpecError(f"{where}: Jinja: the only statements here are if, for, raw and inline set.")
 
 
 def _mark_lines(tree: nodes.Template, nonce: str) -> None:
@@ -198,7 +219,8 @@ def _mark_lines(tree: nodes.Template, nonce: str) -> None:
         literal.data = "\n".join(f"{nonce}l{number}x{line}" for number, line in lines)
 
 
-def _bounded(pieces: Iterable[str]) -> str:
+def _join_limited(pieces: Iterable[str]) -> str:
+    """Join the rendered pieces, or raise ValueError if they are too large or too many."""
     text = io.StringIO()
     for step, piece in enumerate(pieces):
         text.write(piece)

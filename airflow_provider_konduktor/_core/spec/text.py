@@ -1,4 +1,4 @@
-"""Turn a value into the text that a pod receives."""
+"""This module turns a value into the text that a pod receives."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
@@ -7,16 +7,16 @@ from typing import Self
 from airflow_provider_konduktor._core.shell.values import Piece, Value
 
 # Jinja's map and select give iterators.
-SEVERAL = (Sequence, Iterator, Set, ValuesView)
+LIST_LIKE = (Sequence, Iterator, Set, ValuesView)
 
 
 def as_text(value: object) -> str:
-    """Text stays as it is, a map or a list becomes JSON, and anything else is printed."""
+    """Return text unchanged, a map or a list as JSON, and anything else as `str` prints it."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    if isinstance(value, (Mapping, *SEVERAL)):
+    if isinstance(value, (Mapping, *LIST_LIKE)):
         return json.dumps(value, ensure_ascii=False, default=_json_fallback)
     return str(value)
 
@@ -25,20 +25,20 @@ def _json_fallback(value: object) -> object:
     # The XComs of a mapped task arrive as a lazy sequence, not as a list.
     if isinstance(value, Mapping):
         return dict(value)
-    return list(value) if isinstance(value, SEVERAL) else str(value)
+    return list(value) if isinstance(value, LIST_LIKE) else str(value)
 
 
-class Spliced(str):
-    """Text that holds the values of templates. `pieces` tells them from what the author wrote around them."""
+class TemplatedText(str):
+    """Text that contains template values, which `pieces` keeps apart from the author's own text."""
 
     pieces: tuple[Piece, ...]
 
     @classmethod
     def of(cls, pieces: Iterable[Piece]) -> Self:
         pieces = tuple(pieces)
-        spliced = cls("".join(each if isinstance(each, str) else each.text for each in pieces))
-        spliced.pieces = pieces
-        return spliced
+        text = cls("".join(each if isinstance(each, str) else each.text for each in pieces))
+        text.pieces = pieces
+        return text
 
     @property
     def values(self) -> list[Value]:
@@ -46,13 +46,14 @@ class Spliced(str):
 
     @property
     def escaped(self) -> str:
-        """The text for a variable or an argument, where Kubernetes expands $(NAME) and halves $$."""
+        """Return the text with $ doubled in its values, for a field in which Kubernetes expands $(NAME)."""
         return "".join(each if isinstance(each, str) else escape_dollars(each.text) for each in self.pieces)
 
 
-class XComText(Spliced):
-    """Text that is one whole XCom."""
+class XComText(TemplatedText):
+    """Text that consists of exactly one XCom's value."""
 
 
 def escape_dollars(text: str) -> str:
+    """Double each $, so that Kubernetes does not expand $(NAME) or turn $$ into $."""
     return text.replace("$", "$$")

@@ -1,4 +1,4 @@
-"""A task file's content, with the place that each part came from."""
+"""This module holds a spec's content as a tree, in which each node knows where it was written."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -8,43 +8,54 @@ from typing import Any
 from airflow_provider_konduktor.exceptions import SpecError
 
 MAX_DEPTH = 64
-MAX_PARTS = 50_000
+MAX_TREE_SIZE = 50_000
 
 KeyPath = tuple[str | int, ...]
 
 
 @dataclass(slots=True)
 class Node:
-    """`value` is a dict of nodes, a list of nodes, or a single value."""
+    """A value and its location, such as "train.yaml:7".
+
+    `value` is a dict of nodes, a list of nodes, or a scalar.
+    """
 
     value: Any
-    place: str
+    location: str
 
     @classmethod
-    def of(cls, value: object, place: str) -> "Node":
-        """The tree of a Python value."""
-        parts = itertools.count(1)
+    def of(cls, value: object, location: str) -> "Node":
+        """Return the tree for a Python value, with the same location on every node."""
+        size = itertools.count(1)
 
         def build(item: object, depth: int) -> Node:
-            check_size(depth, next(parts), place)
+            check_size(depth, next(size), location)
             if isinstance(item, Mapping):
-                return cls({str(key): build(each, depth + 1) for key, each in item.items()}, place)
+                return cls({str(key): build(each, depth + 1) for key, each in item.items()}, location)
             if isinstance(item, list | tuple | set | frozenset):
                 items = item if isinstance(item, list | tuple) else sorted(item, key=str)
-                return cls([build(each, depth + 1) for each in items], place)
-            return cls(item, place)
+                return cls([build(each, depth + 1) for each in items], location)
+            return cls(item, location)
 
         return build(value, 0)
 
+    def with_value(self, value: Any) -> "Node":
+        """Return a node with another value and the same location."""
+        return Node(value, self.location)
+
     def plain(self) -> Any:
+        """Return the content as ordinary dicts, lists and scalars."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         if isinstance(self.value, list):
             return [node.plain() for node in self.value]
         return self.value
 
-    def overridden(self, other: "Node") -> "Node":
-        """`other` laid over this. Maps merge by key, None removes a key, and all else replaces."""
+    def with_overrides(self, other: "Node") -> "Node":
+        """Return a copy of this tree with `other` applied on top.
+
+        Maps merge by key, None removes a key, and any other value replaces the old one.
+        """
         if not isinstance(other.value, dict):
             return other
         merges = isinstance(self.value, dict)
@@ -52,24 +63,24 @@ class Node:
         for key, node in other.value.items():
             if node.value is None:
                 children.pop(key, None)
-            elif key == "accelerators":  # {A100: 1} over {H100: 8} is a choice, not an addition.
+            elif key == "accelerators":  # {A100: 1} must replace {H100: 8}, and not add to it.
                 children[key] = node
             else:
-                children[key] = children.get(key, Node(None, node.place)).overridden(node)
-        return Node(children, self.place if merges else other.place)
+                children[key] = children.get(key, Node(None, node.location)).with_overrides(node)
+        return Node(children, self.location if merges else other.location)
 
-    def place_of(self, path: Iterable[str | int]) -> str:
-        """Where `path` was written, or the nearest part of it that was."""
+    def location_of(self, path: Iterable[str | int]) -> str:
+        """Return the location of `path`, or of its nearest ancestor that exists."""
         node = self
         for key in path:
             if (child := dig(node.value, key)) is None:
                 break
             node = child
-        return node.place
+        return node.location
 
 
 def dig(data: Any, *path: str | int) -> Any:
-    """What is at `path` in data of any shape, or None."""
+    """Return the value at `path` in nested dicts and lists, or None if there is none."""
     for key in path:
         if isinstance(data, dict):
             data = data.get(key)
@@ -81,11 +92,13 @@ def dig(data: Any, *path: str | int) -> Any:
 
 
 def dotted(path: KeyPath) -> str:
+    """Return a path as users see it, such as spec.containers[0].name."""
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
 
 
-def check_size(depth: int, parts: int, place: str) -> None:
+def check_size(depth: int, size: int, location: str) -> None:
+    """Raise SpecError if a tree is too deep or has too many nodes."""
     if depth > MAX_DEPTH:
-        raise SpecError(f"{place}: the nesting is deeper than the limit of {MAX_DEPTH} levels.")
-    if parts > MAX_PARTS:
-        raise SpecError(f"{place}: there are more keys and values than the limit of {MAX_PARTS:,}.")
+        raise SpecError(f"{location}: the nesting is deeper than the limit of {MAX_DEPTH} levels.")
+    if size > MAX_TREE_SIZE:
+        raise SpecError(f"{location}: there are more keys and values than the limit of {MAX_TREE_SIZE:,}.")

@@ -1,4 +1,4 @@
-"""Tell from `run` that a server is vLLM, and on which port it listens."""
+"""This module detects from a task's `run` that the server is vLLM, and finds the port that it listens on."""
 
 import re
 
@@ -7,16 +7,16 @@ COMMAND = re.compile(r"(?<![\w.-])vllm(?:\s|\\\n)+serve(?![\w-])")
 COMMENT = re.compile(r"(?<!\S)#.*")
 
 
-def _code(run: str) -> str:
-    """With each comment blanked, so that places in it stay as they are."""
+def _without_comments(run: str) -> str:
+    """Return the script with its comments replaced by spaces, so that offsets do not change."""
     return COMMENT.sub(lambda found: " " * len(found[0]), run)
 
 
 def _arguments(run: str) -> str | None:
-    """The rest of the command that starts it, if one does."""
-    if not (found := MODULE.search(code := _code(run)) or COMMAND.search(code)):
-        return None
-    return code[found.end() :].replace("\\\n", " ").partition("\n")[0]
+    """Return the arguments of the command that starts vLLM, or None if no command does."""
+    code = _without_comments(run)
+    found = MODULE.search(code) or COMMAND.search(code)
+    return code[found.end() :].replace("\\\n", " ").partition("\n")[0] if found else None
 
 
 def is_vllm(run: str) -> bool:
@@ -28,17 +28,22 @@ def has_flag(run: str, flag: str) -> bool:
 
 
 def port_in(run: str) -> int | None:
+    """Return the value of vLLM's --port, or None if it is not given as a valid number."""
     found = re.search(r"\s--port(?:=|\s+)[\"']?([1-9]\d{0,4})\b", _arguments(run) or "", re.A)
     return int(found[1]) if found and int(found[1]) <= 65535 else None
 
 
 def takes_our_flags(run: str) -> bool:
-    return bool(MODULE.search(_code(run)))
+    """Return whether vLLM starts with `python -m`, which is the form that `with_flags` changes."""
+    return bool(MODULE.search(_without_comments(run)))
 
 
 def with_flags(run: str, flags: dict[str, object]) -> str:
-    """Konduktor adds these to the module's command, and its files rely on that. Those given stay."""
-    if not (found := MODULE.search(_code(run))):
+    """Return `run` with each flag that it lacks added to vLLM's `python -m` command.
+
+    Konduktor adds these flags, and task files written for it rely on that.
+    """
+    if not (found := MODULE.search(_without_comments(run))):
         return run
     added = "".join(f" {flag} {value}" for flag, value in flags.items() if not has_flag(run, flag))
     return run[: found.end()] + added + run[found.end() :]

@@ -1,11 +1,11 @@
-"""The entries under `volumes`."""
+"""These models describe the entries under `volumes`."""
 
 import posixpath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from airflow_provider_konduktor._core.spec.fields import Filled, Labels, Name
+from airflow_provider_konduktor._core.spec.fields import Labels, Name, NonBlankText
 from airflow_provider_konduktor._core.spec.resources import Disk
 from airflow_provider_konduktor._core.spec.sections import Section
 
@@ -30,16 +30,14 @@ class Volume(Section):
     shorthand = "name"
 
     name: Name | None = Field(None, description="A PersistentVolumeClaim in the job's namespace.")
-    sub_path: Filled | None = Field(
-        None, description="A folder in the volume, to mount in place of its root."
-    )
-    size: Disk | None = Field(None, description="For a new claim, which goes when the JobSet does.")
+    sub_path: NonBlankText | None = Field(None, description="A folder of the volume to mount, not its root.")
+    size: Disk | None = Field(None, description="For a new claim, which is deleted with the JobSet.")
     type: Literal["k8s-pvc"] = "k8s-pvc"
     labels: Labels = {}
     config: ClaimConfig = Field(default_factory=ClaimConfig)
 
     @model_validator(mode="after")
-    def _is_old_or_new(self) -> Self:
+    def _check_name_or_size(self) -> Self:
         if bool(self.name) == bool(self.size) or (self.name and self.model_fields_set & {"labels", "config"}):
             raise ValueError(
                 "needs either the name of a PersistentVolumeClaim, or the size and config of a new one"
@@ -47,15 +45,14 @@ class Volume(Section):
         return self
 
 
-def _each_path_once(given: object) -> object:
-    if isinstance(given, dict):
-        if len(given) > MAX_VOLUMES:
+def _check_paths(volumes: object) -> object:
+    if isinstance(volumes, dict):
+        if len(volumes) > MAX_VOLUMES:
             raise ValueError(f"has more than the limit of {MAX_VOLUMES}")
-        if len(set(map(posixpath.normpath, given))) < len(given):
+        if len(set(map(posixpath.normpath, volumes))) < len(volumes):
             raise ValueError("has one path twice. Keep one")
-    return given
+    return volumes
 
 
-Volumes = Annotated[
-    dict[Annotated[str, AfterValidator(_mount_path)], Volume], BeforeValidator(_each_path_once)
-]
+MountPath = Annotated[str, AfterValidator(_mount_path)]
+Volumes = Annotated[dict[MountPath, Volume], BeforeValidator(_check_paths)]

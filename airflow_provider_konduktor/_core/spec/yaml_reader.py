@@ -1,4 +1,8 @@
-"""YAML to a tree in which every scalar is the text as typed: 1.10, 007 and no do not change."""
+"""This module parses YAML into a tree in which every scalar is the text that the user typed.
+
+A YAML loader would turn 1.10 into 1.1, 007 into 7 and no into False, and would lose the line numbers. So the
+tree is built from the parser's events, with limits on its size and on what aliases expand to.
+"""
 
 from dataclasses import dataclass, field
 
@@ -6,50 +10,52 @@ import yaml
 
 from airflow_provider_konduktor._core.spec.template_budget import MAX_RENDERED_CHARACTERS
 from airflow_provider_konduktor._core.spec.templates import Rendered
-from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH, MAX_PARTS, Node, check_size
+from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH, MAX_TREE_SIZE, Node, check_size
 from airflow_provider_konduktor.exceptions import SpecError
 
-# libyaml is ten times as fast, and takes a tab after a colon.
+# libyaml is ten times as fast, and it accepts a tab after a colon.
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 NULLS = ("", "~", "null", "Null", "NULL")
 TAGS = tuple(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq"))
-# PyYAML breaks lines at these, and no editor does.
-FALSE_BREAKS = "\x85\u2028\u2029"
+# PyYAML treats these characters as line breaks and editors do not, so tokens hide them from the parser.
+UNICODE_BREAKS = "\x85\u2028\u2029"
 
 
 @dataclass
 class Parsed:
-    """The documents that are not empty, and a line for each key that is given twice."""
+    """A file's non-empty documents, and an error message for each duplicate key."""
 
     documents: list[Node] = field(default_factory=list)
     duplicates: list[str] = field(default_factory=list)
 
 
 def read_yaml(source: Rendered, name: str) -> Parsed:
-    for character in FALSE_BREAKS:
+    """Parse rendered text, which errors name as `name`, and put the template values into its scalars."""
+    for character in UNICODE_BREAKS:
         source.text = source.text.replace(character, source.token_for(character))
     reader = _Reader(source, name)
     if found := yaml.reader.Reader.NON_PRINTABLE.search(source.text):
-        place = reader.place(source.text.count("\n", 0, found.start()))
-        raise SpecError(f"{place}: not valid YAML: the character U+{ord(found[0]):04X} is not allowed.")
+        location = reader.location(source.text.count("\n", 0, found.start()))
+        raise SpecError(f"{location}: not valid YAML: the character U+{ord(found[0]):04X} is not allowed.")
     try:
         return reader.parse()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
         if "nesting depth" in str(error.problem):  # libyaml scans ahead, and may get to its own limit first.
-            check_size(MAX_DEPTH + 1, 0, reader.place(line))
+            check_size(MAX_DEPTH + 1, 0, reader.location(line))
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise SpecError(f"{reader.place(line)}: not valid YAML: {cause}.{_hint(source, line)}") from None
-    except (OverflowError, ValueError) as error:  # PyYAML's own scanner, at a \U escape.
+        raise SpecError(f"{reader.location(line)}: not valid YAML: {cause}.{_hint(source, line)}") from None
+    except (OverflowError, ValueError) as error:  # PyYAML's Python scanner raises these for a bad \U escape.
         raise SpecError(f"{name}: not valid YAML: {error}.") from None
 
 
 def _hint(source: Rendered, line: int) -> str:
+    """Return advice if a syntax error on this line has a common cause, or else ""."""
     lines = source.text.split("\n", line + 1)[: line + 1]
     if "\t" in lines[-1]:
         return " This line has a tab, and YAML indents with spaces only."
-    # Text pasted from a web page has these, and YAML trips a line later.
+    # Text pasted from a web page can have no-break spaces, and YAML may fail only a line later.
     for index in range(max(line - 1, 0), len(lines)):
         if "\xa0" in lines[index]:
             return f" Line {source.source_line(index)} has a no-break space, where YAML needs a plain one."
@@ -62,8 +68,10 @@ def _hint(source: Rendered, line: int) -> str:
 
 @dataclass(frozen=True)
 class _Anchor:
+    """An anchored node, with the size and the depth that each alias of it adds to the tree."""
+
     node: Node
-    parts: int
+    size: int
     characters: int
     height: int
 
@@ -74,14 +82,14 @@ class _Reader:
         self._name = name
         self._events = yaml.parse(source.text, Loader=LOADER)
         self._parsed = Parsed()
-        self._places: dict[int, str] = {}
+        self._locations: dict[int, str] = {}
         self._anchors: dict[str, _Anchor] = {}
-        self._parts = self._characters = self._deepest = 0
+        self._size = self._characters = self._deepest = 0
 
-    def place(self, line: int) -> str:
-        if line not in self._places:
-            self._places[line] = f"{self._name}:{self._source.source_line(line)}"
-        return self._places[line]
+    def location(self, line: int) -> str:
+        if line not in self._locations:
+            self._locations[line] = f"{self._name}:{self._source.source_line(line)}"
+        return self._locations[line]
 
     def parse(self) -> Parsed:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
@@ -91,18 +99,20 @@ class _Reader:
 
     def _node(self, event: yaml.Event, depth: int) -> Node:
         assert event.start_mark is not None
-        place = self.place(event.start_mark.line)
+        where = self.location(event.start_mark.line)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), place, depth)
-        # Neither a tag nor an alias is quoted, since it may be a password that lacks its quotes.
+            return self._alias(str(event.anchor), where, depth)
+        # No error quotes a tag or an alias, because it may be a password that lacks its quotes.
         if (tag := getattr(event, "tag", None)) and tag not in TAGS:
-            raise SpecError(f"{place}: a YAML tag is not supported here. Quote a value that starts with !.")
-        parts, characters, deepest, self._deepest = self._parts, self._characters, self._deepest, depth
-        self._parts += 1
-        check_size(depth, self._parts, place)
-        node = Node(self._content(event, depth + 1), place)
+            raise SpecError(f"{where}: a YAML tag is not supported here. Quote a value that starts with !.")
+        # An anchor needs the size of this node alone, so note the totals before reading it.
+        size, characters, deepest = self._size, self._characters, self._deepest
+        self._deepest = depth
+        self._size += 1
+        check_size(depth, self._size, where)
+        node = Node(self._content(event, depth + 1), where)
         if anchor := getattr(event, "anchor", None):
-            added = self._parts - parts, self._characters - characters, self._deepest - depth
+            added = self._size - size, self._characters - characters, self._deepest - depth
             self._anchors[anchor] = _Anchor(node, *added)
         self._deepest = max(self._deepest, deepest)
         return node
@@ -119,52 +129,53 @@ class _Reader:
             items.append(self._node(event, depth))
         return items
 
-    def _alias(self, name: str, place: str, depth: int) -> Node:
+    def _alias(self, name: str, location: str, depth: int) -> Node:
         if (anchor := self._anchors.get(name)) is None:
             raise SpecError(
-                f"{place}: this alias names no anchor that is complete above it. "
+                f"{location}: this alias names no anchor that is complete above it. "
                 "Quote a value that starts with *."
             )
-        self._parts += anchor.parts
+        self._size += anchor.size
         self._characters += anchor.characters
         self._deepest = max(self._deepest, depth + anchor.height)
-        if self._parts > MAX_PARTS or self._characters > MAX_RENDERED_CHARACTERS:
+        if self._size > MAX_TREE_SIZE or self._characters > MAX_RENDERED_CHARACTERS:
             raise SpecError(
-                f"{place}: aliases expand to more than the limit of {MAX_PARTS:,} keys and values, "
+                f"{location}: aliases expand to more than the limit of {MAX_TREE_SIZE:,} keys and values, "
                 f"or {MAX_RENDERED_CHARACTERS >> 20} MiB."
             )
-        check_size(self._deepest, self._parts, place)
+        check_size(self._deepest, self._size, location)
         return anchor.node
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            place = self._node(event, depth).place
+            where = self._node(event, depth).location
             if not isinstance(event, yaml.ScalarEvent):
-                raise SpecError(f"{place}: a key must be plain text. Quote a value that starts with {{ or [.")
+                raise SpecError(f"{where}: a key must be plain text. Quote a value that starts with {{ or [.")
             key = self._source.fill(event.value)
             if self._source.nonce in event.value:
                 cause = "a Jinja expression can give a value, but not a key"
                 if not self._source.marked_lines:
                     cause = f"the key {key!a} holds a line separator. Type it again"
-                raise SpecError(f"{place}: {cause}.")
+                raise SpecError(f"{where}: {cause}.")
             node = self._node(next(self._events), depth)
             if key == "<<" and not event.style:
-                inherited |= _merged_maps(node, place)
+                inherited |= _merged_maps(node, where)
             elif key in own:
                 self._parsed.duplicates.append(
-                    f"{place}: {key} is given twice. The first is at {own[key].place}. Keep one."
+                    f"{where}: {key} is given twice. The first is at {own[key].location}. Keep one."
                 )
             else:
-                own[key] = Node(node.value, place)
+                own[key] = Node(node.value, where)
         return inherited | own
 
 
-def _merged_maps(node: Node, place: str) -> dict[str, Node]:
+def _merged_maps(node: Node, location: str) -> dict[str, Node]:
+    """Return the entries that a << key inherits, where an earlier map takes precedence."""
     merged: dict[str, Node] = {}
     for source in reversed(node.value) if isinstance(node.value, list) else [node]:
         if not isinstance(source.value, dict):
-            raise SpecError(f"{place}: << takes a map, or a list of maps.")
+            raise SpecError(f"{location}: << takes a map, or a list of maps.")
         merged |= source.value
     return merged
