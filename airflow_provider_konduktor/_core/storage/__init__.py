@@ -1,1 +1,1 @@
-"""Files on their way to a pod."""
+"""This package packs a task's local files, and moves files to and from buckets."""

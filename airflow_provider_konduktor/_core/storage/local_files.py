@@ -1,4 +1,4 @@
-"""Send a task's local files on their way: in a Secret if they are small, and else through the bucket."""
+"""This module gets a task's local files to its pods: in a Secret if they fit, and else through the bucket."""
 
 import hashlib
 import os
@@ -24,13 +24,16 @@ from airflow_provider_konduktor._core.storage.store import Log, Store, Transfers
 MAX_PACKED_BYTES = 1_000_000
 # That Secret also lists the parts in the bucket, each on a line of this length.
 LINE_BYTES = 65
-# A lifecycle rule counts days from when a part was written, so a part that is used again is written anew.
+# A lifecycle rule deletes a part some days after it was written, so a part that is reused is rewritten.
 RENEW_AFTER = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
 class UploadContext:
-    """What it takes to reach buckets and repositories. What `check` raises ends the work."""
+    """The clients and credentials that are needed to reach buckets and repositories.
+
+    `check` is called regularly during a transfer, and stops it by raising.
+    """
 
     store: Callable[[str], Store]
     log: Log
@@ -39,7 +42,10 @@ class UploadContext:
 
 
 def allowed_path(given: str, folder: Path, allowed: Sequence[Path] | None) -> Path:
-    """With no link in it. Raises ValueError unless it lies under one of `allowed`, or that is None."""
+    """Return a path with its links resolved, or raise ValueError if it is not under `allowed`.
+
+    If `allowed` is None, every path is allowed.
+    """
     path = Path(os.path.realpath(folder / os.path.expanduser(given)))  # noqa: PTH111
     if allowed is not None and not any(path.is_relative_to(each.resolve()) for each in allowed):
         raise ValueError(
@@ -50,7 +56,7 @@ def allowed_path(given: str, folder: Path, allowed: Sequence[Path] | None) -> Pa
 
 
 class LocalFiles:
-    """The local sources of a task. To make one checks them, and sends nothing."""
+    """The local sources of a task, which the constructor checks and packs without uploading them."""
 
     def __init__(self, loaded: LoadedTask, allowed: Sequence[Path] | None) -> None:
         self.notes: list[str] = []
@@ -60,7 +66,7 @@ class LocalFiles:
         for mount in loaded.mounts:
             with self._reading(mount):
                 if isinstance(mount.source, str) and PLACEHOLDER in mount.source and allowed is None:
-                    self.notes.append(f"Shown without {_name(mount)}, whose source only a run knows.")
+                    self.notes.append(f"Shown without {_name(mount)}, whose source depends on the run.")
                 elif isinstance(mount.source, str):
                     self._add(mount, allowed_path(mount.source, loaded.folder, allowed))
                 elif isinstance(repository := mount.source, Repository):
@@ -70,62 +76,67 @@ class LocalFiles:
         self._packed = self._pack()
 
     def preview(self) -> ResolvedInputs:
-        """With no network, so a clone and whatever would go to the bucket are left empty."""
+        """Return the inputs without using the network, with empty archives for clones and uploads."""
         large = {mount: Archive("", source.file_mode) for mount, source in self._copied().items()}
         cloned = {self._loaded.mounts[0]: Archive("")} if self._repository else {}
         return ResolvedInputs(cloned | large | self._packed)
 
     def limit_to_repair(self, commit: str | None) -> None:
-        """A job that runs has its commit already, and may have written to its mounts."""
+        """Prepare to send the files again for a job that is already running.
+
+        That job must keep its commit. It may have written to its mounted buckets, so they are not refilled.
+        """
         self._sources = self._copied()
         if self._repository and commit:
             self._repository = replace(self._repository, ref=commit)
 
-    def send(self, carrier: UploadContext) -> ResolvedInputs:
-        inputs, transfers = ResolvedInputs(), Transfers(carrier.log, carrier.check)
+    def send(self, context: UploadContext) -> ResolvedInputs:
+        """Clone the git workdir, upload whatever does not fit in the Secret, and return the pods' inputs."""
+        inputs = ResolvedInputs()
+        transfers = Transfers(context.log, context.check)
         with ExitStack() as stack:
             if self._repository:
-                folder, workdir = (
-                    Path(stack.enter_context(tempfile.TemporaryDirectory())),
-                    self._loaded.mounts[0],
-                )
-                inputs.commit = git.clone(self._repository, folder, carrier.login, carrier.check)
-                carrier.log.info("The workdir is the commit %s of %s.", inputs.commit, self._repository)
-                self._add(workdir, folder.resolve(), with_gitignore=False)
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                inputs.commit = git.clone(self._repository, folder, context.login, context.check)
+                context.log.info("The workdir is the commit %s of %s.", inputs.commit, self._repository)
+                self._add(self._loaded.mounts[0], folder.resolve(), with_gitignore=False)
                 self._packed = self._pack()
             inputs.archives |= self._packed
             for mount, source in self._sources.items():
                 with self._reading(mount):
                     if mount.live:
-                        _fill_bucket(source, mount.live, carrier, transfers)
-                    elif mount not in self._packed and (place := uploads_place(self._loaded)):
-                        inputs.archives[mount] = _upload(source, _name(mount), place, carrier, transfers)
+                        _fill_bucket(source, mount.live, context, transfers)
+                    elif mount not in self._packed and (prefix := uploads_place(self._loaded)):
+                        inputs.archives[mount] = _upload(source, _name(mount), prefix, context, transfers)
         return inputs
 
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
+        """List the files of a source, and add notes on what its ignore files leave out."""
         self._sources[mount] = source = Source(path, with_gitignore, self._loaded.covered(mount))
         if (folder := source.folder) is None:
-            if mount.key == ("workdir",) or (mount.live and len(self._entry(mount)) == 1):
+            # A mounted entry may be a file only as one item in a list of sources.
+            is_alone = sum(other.key == mount.key for other in self._loaded.mounts) == 1
+            if mount.key == ("workdir",) or (mount.live and is_alone):
                 raise NotADirectoryError(0, "Not a directory", str(path))
             return
         beside = (self._loaded.folder / name for name in OWN_IGNORE_FILES)
         unread = (each for each in (*beside, *source.names) if each.name in OWN_IGNORE_FILES)
-        if not folder.own_files and (file := next((each for each in unread if each.is_file()), None)):
+        if not folder.own_files and (file := next(filter(Path.is_file, unread), None)):
             self.notes.append(f"{file} is not read for {_name(mount)}, which has no such file at its top.")
         if ignored := sorted(str(each.relative_to(path)) for each in folder.ignored):
-            some = ", ".join(ignored[:5]) + (f" and {len(ignored) - 5:,} more" if ignored[5:] else "")
-            self.notes.append(f"Left out of {_name(mount)}, by {' and '.join(folder.ignore_files)}: {some}.")
-
-    def _entry(self, mount: Mount) -> list[Mount]:
-        return [each for each in self._loaded.mounts if each.key == mount.key]
+            sample = ", ".join(ignored[:5]) + (f" and {len(ignored) - 5:,} more" if ignored[5:] else "")
+            ignore_files = " and ".join(folder.ignore_files)
+            self.notes.append(f"Left out of {_name(mount)}, by {ignore_files}: {sample}.")
 
     def _copied(self) -> dict[Mount, Source]:
         return {mount: source for mount, source in self._sources.items() if not mount.live}
 
     def _pack(self) -> dict[Mount, Archive]:
-        """Those that fit in the Secret, from the smallest up."""
-        packed, sources = {}, self._copied()
-        # Room for the most parts that the others could have: one for each large file, and one after it.
+        """Return the archives that fit in the Secret together, taking the smallest sources first."""
+        packed = {}
+        sources = self._copied()
+        # Reserve room to list the most parts that uploads could have: one for each large file, and one after
+        # it.
         parts = sum(
             2 * each.size // OWN_PARTS_BYTES + len(each.names) // 1000 + 1 for each in sources.values()
         )
@@ -133,19 +144,20 @@ class LocalFiles:
         for mount, source in sorted(sources.items(), key=lambda each: each[1].size):
             with self._reading(mount):
                 if archive := source.packed(left):
-                    packed[mount], left = archive, left - len(archive.packed or b"")
+                    packed[mount] = archive
+                    left -= len(archive.packed or b"")
                 elif not self._loaded.layers.bucket:
-                    raise ValueError(_too_large(sources))
+                    raise ValueError(_too_large_message(sources))
         return packed
 
     @contextmanager
     def _reading(self, mount: Mount) -> Iterator[None]:
+        """Turn an error in reading a source into a SpecError that names its line in the task file."""
         try:
             yield
         except OSError as error:
-            raise self._loaded.error(
-                mount.key, f"cannot be read: {error.filename}: {error.strerror}."
-            ) from None
+            cause = f"cannot be read: {error.filename}: {error.strerror}."
+            raise self._loaded.error(mount.key, cause) from None
         except ValueError as error:
             raise self._loaded.error(mount.key, str(error)) from None
 
@@ -154,7 +166,7 @@ def _name(mount: Mount) -> str:
     return "the workdir" if mount.key == ("workdir",) else mount.target
 
 
-def _too_large(sources: dict[Mount, Source]) -> str:
+def _too_large_message(sources: dict[Mount, Source]) -> str:
     files = [(size, each.names[path]) for each in sources.values() for path, size in each.sizes.items()]
     largest = ", ".join(f"{name} ({size:,} bytes)" for size, name in sorted(files, reverse=True)[:5])
     return (
@@ -165,15 +177,20 @@ def _too_large(sources: dict[Mount, Source]) -> str:
 
 
 def _upload(
-    source: Source, name: str, where: BucketUrl, carrier: UploadContext, transfers: Transfers
+    source: Source, name: str, base: BucketUrl, context: UploadContext, transfers: Transfers
 ) -> Archive:
-    """Each part is named for its content, so one that is there already is not sent."""
-    store, whole, parts, sent = carrier.store(where.scheme), hashlib.sha256(), dict[int, str](), list[int]()
+    """Upload a source's parts, each named by its digest, and skip those that the bucket already has."""
+    store = context.store(base.scheme)
+    digest = hashlib.sha256()
+    parts: dict[int, str] = {}
+    sent: list[int] = []
 
     def step(index: int, data: list[bytes]) -> int:
-        part = data.pop()  # The pool holds on to a step's arguments for longer than it runs.
+        # The pool keeps a step's arguments after the step ends, so take the part out to free its memory.
+        part = data.pop()
         parts[index] = hashlib.sha256(part).hexdigest()
-        if (written_at := store.written_at(url := where / parts[index])) is None:
+        url = base / parts[index]
+        if (written_at := store.written_at(url)) is None:
             store.put(url, part)
             sent.append(len(part))
         elif datetime.now(UTC) - written_at > RENEW_AFTER:
@@ -182,24 +199,23 @@ def _upload(
 
     def steps() -> Iterator[Callable[[], int]]:
         for index, part in enumerate(source.parts()):
-            whole.update(part)
+            digest.update(part)
             yield partial(step, index, [part])
 
-    carrier.log.info("Sending %s (%s) through %s.", name, size_text(source.size), where)
+    context.log.info("Sending %s (%s) through %s.", name, size_text(source.size), base)
     transfers.run(f"Sending {name}", source.size, steps())
     if sent:
-        carrier.log.info("Uploaded %s, in %d of its %d parts.", size_text(sum(sent)), len(sent), len(parts))
+        context.log.info("Uploaded %s, in %d of its %d parts.", size_text(sum(sent)), len(sent), len(parts))
     else:
-        carrier.log.info("Uploaded nothing: the bucket has it already.")
-    return Archive(whole.hexdigest(), source.file_mode, parts=tuple(parts[index] for index in sorted(parts)))
+        context.log.info("Uploaded nothing: the bucket has it already.")
+    return Archive(digest.hexdigest(), source.file_mode, parts=tuple(parts[index] for index in sorted(parts)))
 
 
-def _fill_bucket(source: Source, url: BucketUrl, carrier: UploadContext, transfers: Transfers) -> None:
-    """For a local source with mode: MOUNT."""
+def _fill_bucket(source: Source, url: BucketUrl, context: UploadContext, transfers: Transfers) -> None:
+    """Upload a local source with `mode: MOUNT` to the bucket that the pods mount."""
     files = dict.fromkeys(source.names, url)
     if folder := source.folder:
-        files = {
-            path: url / name for path, name in source.names.items() if copying.is_file_in(path, folder.root)
-        }
-    size = copying.upload(carrier.store(url.scheme), files, url, transfers)
-    carrier.log.info("Uploaded %s to %s, which the pods mount.", size_text(size), url)
+        inside = [path for path in source.names if copying.is_file_in(path, folder.root)]
+        files = {path: url / source.names[path] for path in inside}
+    size = copying.upload(context.store(url.scheme), files, url, transfers)
+    context.log.info("Uploaded %s to %s, which the pods mount.", size_text(size), url)

@@ -1,4 +1,4 @@
-"""What is asked of an object store, and how several requests run at once."""
+"""This module defines the interface of an object store, and runs several transfers at once."""
 
 import os
 import resource
@@ -12,10 +12,10 @@ from typing import Any, Protocol
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.timings import timings
 
-# Each may hold a part of 16 MiB in memory, and Google's client copies it.
+# Each transfer may hold a part of 16 MiB in memory, and Google's client makes a copy of it.
 MAX_AT_ONCE = 4
-# A file, a connection, and what a large transfer opens for itself.
-FILES_FOR_EACH = 8
+# A transfer needs descriptors for its file, its connection, and whatever a multipart transfer opens.
+FDS_PER_TRANSFER = 8
 
 
 class Log(Protocol):
@@ -23,16 +23,16 @@ class Log(Protocol):
 
 
 class Store(Protocol):
-    """Each method raises StorageError, and may be called from any thread."""
+    """An object store, whose methods raise StorageError and may be called from any thread."""
 
     def written_at(self, url: BucketUrl) -> datetime | None:
-        """Return when an object was written, or None if there is none or we may not ask."""
+        """Return when an object was written, or None if it is missing or we lack permission to check."""
 
     def renew(self, url: BucketUrl) -> None:
         """Copy an object onto itself within the store, so that its age starts again."""
 
     def list(self, url: BucketUrl) -> Iterator[tuple[str, int]]:
-        """The key and size of each object under a prefix."""
+        """Yield the key and the size of each object under a prefix."""
 
     def put(self, url: BucketUrl, data: bytes) -> None: ...
 
@@ -49,44 +49,49 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} GiB"
 
 
-def at_once() -> int:
+def _concurrency() -> int:
+    """Return how many transfers may run at once within the limit on open files."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return MAX_AT_ONCE
-    return max(1, min(MAX_AT_ONCE, (limit - len(os.listdir("/dev/fd"))) // FILES_FOR_EACH))  # noqa: PTH208
+    return max(1, min(MAX_AT_ONCE, (limit - len(os.listdir("/dev/fd"))) // FDS_PER_TRANSFER))  # noqa: PTH208
 
 
 class Transfers:
-    """Runs steps side by side, and draws the next only when there is room for it.
+    """This class runs transfers in threads, and logs their progress.
+
+    It takes the next step from its iterable only when a thread is free, which bounds the memory in use.
 
     Args:
-        check: Called often on the calling thread. What it raises ends the transfers.
+        check: Called often on the calling thread. If it raises, the transfers stop.
     """
 
     def __init__(self, log: Log, check: Callable[[], object] = lambda: None) -> None:
         self._log = log
         self._check = check
 
-    def run(self, what: str, total: int, steps: Iterable[Callable[[], int]]) -> None:
-        """Each step returns how many of the `total` bytes it has dealt with."""
-        room, done, said_at = at_once(), 0, time.monotonic()
+    def run(self, label: str, total: int, steps: Iterable[Callable[[], int]]) -> None:
+        """Run the steps, each of which returns how many of the `total` bytes it has handled."""
+        workers = _concurrency()
+        done = 0
+        logged_at = time.monotonic()
         running: set[Future[int]] = set()
 
         def wait_until_below(count: int) -> None:
-            nonlocal running, done, said_at
+            nonlocal running, done, logged_at
             while len(running) >= count:
                 self._check()
                 ended, running = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
                 done += sum(each.result() for each in ended)
-                if time.monotonic() - said_at >= timings.transfer_progress_interval:
-                    self._log.info("%s: %s of %s.", what, size_text(min(done, total)), size_text(total))
-                    said_at = time.monotonic()
+                if time.monotonic() - logged_at >= timings.transfer_progress_interval:
+                    self._log.info("%s: %s of %s.", label, size_text(min(done, total)), size_text(total))
+                    logged_at = time.monotonic()
 
-        pool = ThreadPoolExecutor(room)
+        pool = ThreadPoolExecutor(workers)
         try:
             for step in steps:
                 running.add(pool.submit(step))
-                wait_until_below(room)
+                wait_until_below(workers)
             wait_until_below(1)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
