@@ -38,8 +38,7 @@ class Mount:
         key: The path of the entry in the task file, for error messages.
         target: An absolute path, or one that starts with ~.
         source: Where the files come from. A string is a local path.
-        live: The bucket to mount, or None if the files are copied. A local source is uploaded to this bucket
-            first.
+        live: The bucket to mount, or None for a copy. A local source is uploaded to it first.
     """
 
     key: tuple[str, ...]
