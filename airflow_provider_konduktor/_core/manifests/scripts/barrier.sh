@@ -1,13 +1,14 @@
 #!/bin/sh
 # shellcheck disable=SC3028,SC3045 # BusyBox has $RANDOM and read -t.
-# The ranks meet at rank 0 and learn each other's addresses. This runs in the helper image's BusyBox.
+# The ranks wait here until all have finished setup, and learn each other's addresses. Rank 0 is the server.
+# This runs in the helper image's BusyBox. $1 is the function to call.
 #
-# A caller sends one line: TOKEN ATTEMPT VERB RANK POD DETAIL
-#   join     DETAIL is its address. It hears "wait" until "go NONCE ADDRESS,...", and says "ok".
+# A client sends one line: TOKEN ATTEMPT VERB RANK POD DETAIL
+#   join     DETAIL is its address. The reply is "wait" until "go NONCE ADDRESS,...", which it answers with "ok".
 #   stopped  DETAIL is the nonce, or "-" before "go", which withdraws the rank.
-#   failed   DETAIL is the nonce. Both hear "first VERB RANK": the first such event of this run.
-#   outlast  DETAIL is the nonce. It hears "stay" while rank 0 lives, with "VERB RANK" after such an event.
-# Anything else hears "no". A resume keeps the attempt number, so only the nonce tells runs apart.
+#   failed   DETAIL is the nonce. The reply to both is "first VERB RANK", the first such event of this run.
+#   hold     DETAIL is the nonce. The reply is "stay" while rank 0 lives, with "VERB RANK" after such an event.
+# The reply to anything else is "no". A resumed JobSet keeps its attempt number, so the nonce identifies a run.
 
 home=${0%/job/*}
 state=$home/state
@@ -15,17 +16,17 @@ size=$_KONDUKTOR_GANG_SIZE
 rank=$_KONDUKTOR_RANK
 read -r token <"$home/job/token"
 
-say() {
+log() {
     printf 'konduktor: %s\n' "$*"
 }
 
-tick() {
+read_uptime() {
     read -r now _ </proc/uptime
     now=${now%.*}
 }
 
-# Readers never see half a file.
-put() {
+# Writes $2 to the state file $1 by a rename, so that no reader sees half of it.
+write_state() {
     echo "$2" >"$state/.$$" && mv "$state/.$$" "$state/$1"
 }
 
@@ -35,73 +36,75 @@ prepare() {
     mkdir "$state/joined" "$state/released" && mkfifo "$state/gate"
 }
 
+# Listens for the other ranks. $1 is the entrypoint's process id.
 serve() {
     export entrypoint="$1"
-    exec nc -ll -p "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" answer
+    exec nc -ll -p "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" handle_request
 }
 
-answer() {
-    read -r -t 10 -n 300 given attempt verb caller pod detail || return
+handle_request() {
+    read -r -t 10 -n 300 given_token attempt verb caller pod detail || return
     case $caller in '' | *[!0-9]*) verb= ;; esac
-    [ "$given $attempt" = "$token $_KONDUKTOR_ATTEMPT" ] || verb=
+    [ "$given_token $attempt" = "$token $_KONDUKTOR_ATTEMPT" ] || verb=
     case $verb in
-        join) admit ;;
-        stopped | failed) hear ;;
-        outlast) keep_company ;;
+        join) handle_join ;;
+        stopped | failed) handle_event ;;
+        hold) hold_connection ;;
         *) false ;;
     esac 2>/dev/null || echo no
 }
 
-admit() {
+handle_join() {
     [ "$caller" -gt 0 ] && [ "$caller" -lt "$size" ] || return
-    [ -e "$state/roster" ] || put "joined/$caller" "$pod $detail"
+    [ -e "$state/roster" ] || write_state "joined/$caller" "$pod $detail"
     until [ -e "$state/roster" ] || [ -e "$state/closed" ]; do
         echo wait || return
         read -r -t 10 _ <>"$state/gate"
     done
-    # A rank 0 that is being replaced must not hand old addresses to a new pod.
+    # A rank 0 that is stopping must not give this run's addresses to a pod of the next run.
     [ ! -e "$state/closed" ] && read -r roster <"$state/roster" || return
-    read -r member _ <"$state/released/$caller.expected" && [ "$member" = "$pod" ] || return
+    read -r joined_pod _ <"$state/released/$caller.expected" && [ "$joined_pod" = "$pod" ] || return
     echo "go $roster"
     read -r -t 30 reply && [ "$reply" = ok ] && : >"$state/released/$caller.done"
 }
 
-hear() {
+# Records that a rank stopped or failed, or withdraws a rank that left before the barrier opened.
+handle_event() {
     if read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ]; then
-        first=$(record "$verb $caller")
-        # Rank 0 most often does the saving, and would else just die of the caller's absence.
+        first=$(record_first_event "$verb $caller")
+        # Rank 0 usually writes the checkpoint. Stop it so that it saves, before it crashes on losing a peer.
         [ "$first" != "stopped $caller" ] || [ ! -e "$home/job/checkpoint.sh" ] || kill -TERM "$entrypoint"
         echo "first $first"
     else
-        read -r member _ <"$state/joined/$caller" && [ "$member" = "$pod" ] && rm "$state/joined/$caller"
+        read -r joined_pod _ <"$state/joined/$caller" && [ "$joined_pod" = "$pod" ] && rm "$state/joined/$caller"
         echo "first none"
     fi
 }
 
-keep_company() {
+hold_connection() {
     read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ] || return
     while echo "stay $(readlink "$state/first")"; do
         read -r -t 1 _ <>"$state/gate"
     done
 }
 
-# Prints the run's first event. Only the first link is ever made.
-record() {
+# Records the event $1 if it is the run's first, and prints the first. Only one `ln` can succeed.
+record_first_event() {
     ln -s "$1" "$state/first" 2>/dev/null
     readlink "$state/first"
 }
 
-# Sets `missing` to the ranks that have no file named $1RANK$2, and succeeds if there are none.
-all_have() {
-    still=
+# Keeps in `missing` the ranks that have no state file named $1RANK$2. Succeeds if none is left.
+all_have_file() {
+    still_missing=
     for peer in $missing; do
-        [ -e "$state/$1$peer$2" ] || still="$still $peer"
+        [ -e "$state/$1$peer$2" ] || still_missing="$still_missing $peer"
     done
-    missing=$still
+    missing=$still_missing
     [ -z "$missing" ]
 }
 
-name_missing() {
+describe_missing() {
     # shellcheck disable=SC2086 # A list of ranks.
     set -- $missing
     case $# in
@@ -111,43 +114,45 @@ name_missing() {
     esac
 }
 
-# Fails if a rank has withdrawn since it was counted.
-draw_up_roster() {
+# Writes a new nonce and every rank's address to `roster`. Fails if a rank has just withdrawn.
+write_roster() {
     addresses=$_KONDUKTOR_ADDRESS
     for peer in $peers; do
-        { read -r member address <"$state/joined/$peer"; } 2>/dev/null || return
-        echo "$member" >"$state/released/$peer.expected"
+        { read -r joined_pod address <"$state/joined/$peer"; } 2>/dev/null || return
+        echo "$joined_pod" >"$state/released/$peer.expected"
         addresses=$addresses,$address
     done
     read -r nonce </proc/sys/kernel/random/uuid
-    put roster "$nonce $addresses"
+    write_state roster "$nonce $addresses"
 }
 
-gather() {
+# Waits for all ranks to join, and releases them. Returns 1 at the timeout, and 3 if a joined rank is lost.
+wait_for_peers() {
     peers=$(seq 1 $((size - 1)))
     missing=$peers
-    tick
-    began=$now remind=60
-    until all_have joined/ '' && { draw_up_roster || ! missing=$peers; }; do
-        tick
-        if [ $((now - began)) -ge "$_KONDUKTOR_SETUP_SECONDS" ]; then
-            say "$(name_missing) did not reach the barrier in $_KONDUKTOR_SETUP_SECONDS s (job_config.setup_seconds)"
+    read_uptime
+    started_at=$now warn_after=60
+    until all_have_file joined/ '' && missing=$peers && write_roster; do
+        read_uptime
+        if [ $((now - started_at)) -ge "$_KONDUKTOR_SETUP_SECONDS" ]; then
+            log "$(describe_missing) did not reach the barrier in $_KONDUKTOR_SETUP_SECONDS s (job_config.setup_seconds)"
             return 1
-        elif [ $((now - began)) -ge "$remind" ]; then
-            say "waited $remind s for $(name_missing): still starting or in setup, or else a NetworkPolicy" \
+        elif [ $((now - started_at)) -ge "$warn_after" ]; then
+            log "waited $warn_after s for $(describe_missing): still starting or in setup, or else a NetworkPolicy" \
                 "blocks TCP port $_KONDUKTOR_BARRIER_PORT between this job's pods"
-            remind=$((remind * 2))
+            warn_after=$((warn_after * 2))
         fi
         sleep 0.05
     done
-    # Each byte wakes one waiting caller. Rank 0 stays until all have heard, however short its run is.
+    # Each byte in the FIFO wakes one waiting handler. Rank 0 then waits for every acknowledgement, or a short
+    # run could end before the others have the roster.
     exec 3<>"$state/gate"
     yes '' 2>/dev/null | head -n $((size * 4)) >&3
-    missing=$peers began=$now
-    until all_have released/ .done; do
-        tick
-        if [ $((now - began)) -ge 120 ]; then
-            say "$(name_missing) reached the barrier and then went away"
+    missing=$peers started_at=$now
+    until all_have_file released/ .done; do
+        read_uptime
+        if [ $((now - started_at)) -ge 120 ]; then
+            log "$(describe_missing) reached the barrier and then went away"
             return 3
         fi
         sleep 0.02
@@ -156,31 +161,32 @@ gather() {
 
 # The other ranks' side
 
-# nc gives the socket to `talk` as its input and output.
-call() {
-    nc -w 2 "$1" "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" talk "$2" "$3" 2>/dev/null
+# Sends the verb $2 with the detail $3 to the host $1. nc makes the socket send_request's input and output.
+call_rank0() {
+    nc -w 2 "$1" "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" send_request "$2" "$3" 2>/dev/null
 }
 
-talk() {
+send_request() {
     echo "$token $_KONDUKTOR_ATTEMPT $1 $rank $_KONDUKTOR_POD $2"
-    patience=3
-    [ "$1" != outlast ] || patience=30
-    while read -r -t "$patience" reply detail; do
+    read_timeout=3
+    [ "$1" != hold ] || read_timeout=30
+    while read -r -t "$read_timeout" reply detail; do
         case $reply in
             wait)
                 : >"$state/reached"
-                patience=30
-                tick
+                read_timeout=30
+                read_uptime
                 [ "$now" -lt "$deadline" ] || return
                 ;;
             stay)
-                # Only this shows that rank 0 lives. A service mesh's proxy accepts a call for a pod that has gone.
+                # Only a reply proves that rank 0 is alive. A service mesh's proxy also accepts connections
+                # for a pod that is gone.
                 : >"$state/connected"
                 [ "${detail%% *}" != stopped ] || : >"$state/doomed"
                 ;;
             no) rm -f "$state/connected" && break ;;
-            go) put roster "$detail" && echo ok && return ;;
-            first) put heard "$detail" && return ;;
+            go) write_state roster "$detail" && echo ok && return ;;
+            first) write_state heard "$detail" && return ;;
             *) break ;;
         esac
     done
@@ -188,48 +194,50 @@ talk() {
 }
 
 join() {
-    tick
-    began=$now remind=60
+    read_uptime
+    started_at=$now warn_after=60
     export deadline=$((now + _KONDUKTOR_SETUP_SECONDS))
-    until call "$_KONDUKTOR_BARRIER_HOST" join "$_KONDUKTOR_ADDRESS"; do
-        tick
+    until call_rank0 "$_KONDUKTOR_BARRIER_HOST" join "$_KONDUKTOR_ADDRESS"; do
+        read_uptime
         if [ "$now" -ge "$deadline" ]; then
-            say "the other ranks were not all ready in $_KONDUKTOR_SETUP_SECONDS s (job_config.setup_seconds)"
+            log "the other ranks were not all ready in $_KONDUKTOR_SETUP_SECONDS s (job_config.setup_seconds)"
             return 1
-        elif [ $((now - began)) -ge "$remind" ] && [ ! -e "$state/reached" ]; then
-            say "no answer in $remind s from rank 0 at $_KONDUKTOR_BARRIER_HOST, TCP port" \
+        elif [ $((now - started_at)) -ge "$warn_after" ] && [ ! -e "$state/reached" ]; then
+            log "no answer in $warn_after s from rank 0 at $_KONDUKTOR_BARRIER_HOST, TCP port" \
                 "$_KONDUKTOR_BARRIER_PORT. If rank 0 is running, look for a NetworkPolicy that blocks it"
-            remind=$((remind * 2))
+            warn_after=$((warn_after * 2))
         fi
-        # Spread wider in a larger job, since nc's queue of callers is short.
+        # nc has a short listen backlog, so a larger job spreads its retries over more time.
         usleep $((50000 + RANDOM * (5 + size / 8)))
     done
 }
 
-# Returns once rank 0 has gone, and fails if the run was stopped. One call that fails may be the network's fault.
-outlast() {
+# Returns once rank 0 has exited, which takes two failed calls in a row, since one may be a network fault. If
+# any rank was stopped (the file `doomed`), it gives this pod's own SIGTERM 10 s to arrive, and fails.
+wait_for_rank0() {
     read -r nonce addresses <"$state/roster"
     misses=0
     while [ "$misses" -lt 2 ]; do
-        call "${addresses%%,*}" outlast "$nonce"
+        call_rank0 "${addresses%%,*}" hold "$nonce"
         if rm "$state/connected" 2>/dev/null; then misses=0; else misses=$((misses + 1)); fi
         sleep 0.2
     done
     [ ! -e "$state/doomed" ] || ! sleep 10
 }
 
-# Tells rank 0 that this rank has stopped or failed, and leaves its answer in the file `heard`.
-tell() {
+# Reports to rank 0 that this rank has `stopped` or `failed`. Writes the run's first event to the file
+# `heard`.
+report_event() {
     if [ "$rank" = 0 ]; then
         [ "$1" = failed ] || : >"$state/closed"
-        put heard "$(record "$1 0")"
-        # Those that outlast it must hear before it has gone.
+        write_state heard "$(record_first_event "$1 0")"
+        # Wake the held connections, so that those ranks learn of the event before rank 0 exits.
         yes '' 2>/dev/null | head -n "$size" 1<>"$state/gate"
         return
     fi
     nonce=- addresses=$_KONDUKTOR_BARRIER_HOST
     [ ! -e "$state/roster" ] || read -r nonce addresses <"$state/roster"
-    call "${addresses%%,*}" "$1" "$nonce" || call "${addresses%%,*}" "$1" "$nonce"
+    call_rank0 "${addresses%%,*}" "$1" "$nonce" || call_rank0 "${addresses%%,*}" "$1" "$nonce"
 }
 
 "$@"

@@ -1,5 +1,7 @@
 #!/bin/sh
-# Restores the checkpoint folder, and saves it now and then and at a stop. This runs in the helper's BusyBox.
+# Restores the checkpoint folder from the bucket, and saves it periodically and when the pod is stopped.
+# A round is one try by all ranks to save. Any function that fails to save leaves the reason in `cause`.
+# This runs in the helper image's BusyBox. $1 is the function to call.
 
 # shellcheck source=rclone.sh
 . "${0%/*}/rclone.sh"
@@ -10,152 +12,158 @@
 
 folder=$home/checkpoint
 work=$state/checkpoint
-place=$_KONDUKTOR_CHECKPOINTS/konduktor
+bucket_dir=$_KONDUKTOR_CHECKPOINTS/konduktor
 size=$_KONDUKTOR_GANG_SIZE
 rank=$_KONDUKTOR_RANK
 period=$_KONDUKTOR_CHECKPOINT_SECONDS
-# A trainer may pause between the files of one checkpoint.
-rest_seconds=$(awk -v period="$period" 'BEGIN { print (period > 40 ? 10 : period < 2 ? 0.5 : period / 4) }')
-# How soon a round that did not count is tried again.
-step=$((period < 15 ? period : 15))
-# Each pod of a queue has a work of its own.
+# The folder must stay unchanged for this long, since a trainer may pause between the files of one checkpoint.
+quiet_seconds=$(awk -v period="$period" 'BEGIN { print (period > 40 ? 10 : period < 2 ? 0.5 : period / 4) }')
+# An incomplete round is tried again after this long.
+retry_seconds=$((period < 15 ? period : 15))
+# The pods of a work queue are independent, so each has its own checkpoints.
 if [ "$size" = 1 ] && [ "$rank" != 0 ]; then
-    place=$place-$rank rank=0
+    bucket_dir=$bucket_dir-$rank rank=0
 fi
 
-# In hundredths of a second.
-clock() {
+# Sets `now` to the uptime, in hundredths of a second.
+read_uptime() {
     read -r now _ </proc/uptime
     now=$((${now%.*} * 100 + 1${now#*.} - 100))
 }
 
-# Sets `round` to the name of this run's round at $1 seconds.
-name_round() {
-    read -r resumes nonce began <"$work/run"
+# Sets `round` to the name of the round at $1 seconds after the barrier.
+set_round_name() {
+    read -r resumes nonce started_at <"$work/run"
     round=$(printf '%06d-%010d-%s' "$resumes" "$1" "$nonce")
 }
 
-# All ranks come here from the barrier, so they agree on the time, and no earlier pod is still saving.
+# Downloads the latest checkpoint. All ranks come here straight from the barrier, so they agree on the start
+# time, and no pod of an earlier attempt is still saving.
 restore() {
-    clock
+    read_uptime
     mkdir -p "$work" && cd "$work" && touch borrowed saved writers || return
     echo none | tee spoilt >saved.data
     if ! read_rounds; then
-        say "cannot list the checkpoints in $place"
+        log "cannot list the checkpoints in $bucket_dir"
         return 1
     fi
-    if [ -n "$best" ]; then
-        restore_best || ! say "cannot restore the checkpoint from $place" || return
-        tell_of_resuming
+    if [ -n "$restorable" ]; then
+        restore_round || { log "cannot restore the checkpoint from $bucket_dir"; return 1; }
+        log_resume
     elif [ "$rank" = 0 ]; then
-        say "there is no checkpoint yet in $_KONDUKTOR_CHECKPOINTS"
+        log "there is no checkpoint yet in $_KONDUKTOR_CHECKPOINTS"
     fi
     [ -e "$state/roster" ] && read -r nonce _ <"$state/roster" || nonce=$_KONDUKTOR_POD
-    echo "$(echo "$full" | awk '{ print $0 + 1 }') ${nonce%%-*} $now" >run
+    echo "$(echo "$last_complete" | awk '{ print $0 + 1 }') ${nonce%%-*} $now" >run
 }
 
-tell_of_resuming() {
+log_resume() {
     read -r _ ranks _ _ code envs time <<END
-$(best_marks)
+$(restorable_markers)
 END
-    say "resuming from the checkpoint of $(date -u -d "@$time" '+%Y-%m-%d %H:%M:%S UTC') in $_KONDUKTOR_CHECKPOINTS"
+    log "resuming from the checkpoint of $(date -u -d "@$time" '+%Y-%m-%d %H:%M:%S UTC') in $_KONDUKTOR_CHECKPOINTS"
     changed=
     [ "$code" = "${_KONDUKTOR_RECIPE%_*}" ] || changed="the code"
     [ "$envs" = "${_KONDUKTOR_RECIPE#*_}" ] || changed="${changed:+$changed and }envs"
     [ "$ranks" = "$size" ] || changed="${changed:+$changed and }num_nodes"
-    [ -z "$changed" ] || say "warning: $changed changed since that checkpoint. To start afresh, set job_config.resume: false"
+    [ -z "$changed" ] || log "warning: $changed changed since that checkpoint. To start afresh, set job_config.resume: false"
 }
 
-# Succeeds if every rank has marked a round of this period.
-is_done() {
-    name_round "$1"
-    [ -n "$full" ] && [ "$(printf '%s\n' "$round" "$full" | sort | head -n 1)" = "$round" ]
+# Succeeds if there is a complete round at or after $1 seconds.
+is_period_saved() {
+    set_round_name "$1"
+    [ -n "$last_complete" ] && [ "$(printf '%s\n' "$round" "$last_complete" | sort | head -n 1)" = "$round" ]
 }
 
-take_round() {
-    stays_at_rest "$work/listed" || return
+try_round() {
+    stays_quiet "$work/listed" || return
     cause="the bucket could not be listed"
     read_rounds || return
-    is_done "$due" && return
-    name_round "$at"
-    # Once more, so that the ranks' spells of rest overlap.
-    is_as_listed "$work/listed" && save "$round" "$work/listed" && read_rounds || return
-    cause="another rank's folder was not at rest, or its upload has not ended"
-    is_done "$due"
+    is_period_saved "$period_start" && return
+    set_round_name "$round_at"
+    # Check the folder again, so that the ranks' quiet periods overlap.
+    is_unchanged "$work/listed" && save "$round" "$work/listed" && read_rounds || return
+    cause="another rank's folder was still changing, or its upload has not finished"
+    is_period_saved "$period_start"
 }
 
-# Sets `at` to the next moment for a round, from $1 seconds on, and `due` to the start of its period. Every
-# rank has the same moments. They thin out over the $2 seconds in which none has counted, since each leaves marks.
-choose_moment() {
-    gap=$step
+# Sets `round_at` to the time of the first round at or after $1 seconds, and `period_start` to the start of
+# its period. All ranks compute the same times. $2 is the time since the last complete round. As it grows,
+# rounds are spaced further apart, because every try leaves markers in the bucket.
+schedule_round() {
+    gap=$retry_seconds
     while [ $((gap * 40)) -lt $(($2 - period)) ] && [ $((gap * 2)) -le "$period" ]; do
         gap=$((gap * 2))
     done
-    due=$(($1 / period * period))
-    at=$((due + ($1 - due + gap - 1) / gap * gap))
-    [ "$at" -lt $((due + period)) ] || at=$((due + period)) due=$at
+    period_start=$(($1 / period * period))
+    round_at=$((period_start + ($1 - period_start + gap - 1) / gap * gap))
+    [ "$round_at" -lt $((period_start + period)) ] ||
+        round_at=$((period_start + period)) period_start=$round_at
 }
 
-watch() {
-    name_round 0
-    next=$period said='' told=0 since=0
-    read_rounds && said=$(best_marks | cut -d ' ' -f 3)
-    while clock; do
-        at=$(((now - began + 99) / 100))
-        choose_moment $((at > next ? at : next)) $((at - since))
-        sleep "$(awk -v left=$((began + at * 100 - now)) 'BEGIN { printf "%.2f", left / 100 }')"
-        next=$((at + 1))
-        # A rank that is quicker than the others hears only at its next look that a round is full.
-        take_round && next=$((due + period))
-        if [ "$full" != "$pruned" ]; then
-            since=$at told=0 pruned=$full
-            tell_of_saving
+save_periodically() {
+    set_round_name 0
+    next=$period logged_names='' warned_after=0 last_saved_at=0
+    read_rounds && logged_names=$(restorable_markers | cut -d ' ' -f 3)
+    while read_uptime; do
+        round_at=$(((now - started_at + 99) / 100))
+        schedule_round $((round_at > next ? round_at : next)) $((round_at - last_saved_at))
+        sleep "$(awk -v left=$((started_at + round_at * 100 - now)) 'BEGIN { printf "%.2f", left / 100 }')"
+        next=$((round_at + 1))
+        # A rank that finishes before the others sees the round as complete only at its next try.
+        try_round && next=$((period_start + period))
+        if [ "$last_complete" != "$pruned" ]; then
+            last_saved_at=$round_at warned_after=0 pruned=$last_complete
+            log_save
             [ "$rank" != 0 ] || prune
-        elif [ $((at - since)) -ge $((2 * told + 2 * period + 10)) ]; then
-            told=$((at - since))
-            say "warning: no checkpoint has been saved for $told s: $cause"
+        elif [ $((round_at - last_saved_at)) -ge $((2 * warned_after + 2 * period + 10)) ]; then
+            warned_after=$((round_at - last_saved_at))
+            log "warning: no checkpoint has been saved for $warned_after s: $cause"
         fi
     done
 }
 
-tell_of_saving() {
-    names=$(best_marks | cut -d ' ' -f 3)
-    [ "$rank" != 0 ] || [ "$names" = "$said" ] || say "saved a checkpoint"
-    said=$names
+log_save() {
+    names=$(restorable_markers | cut -d ' ' -f 3)
+    [ "$rank" != 0 ] || [ "$names" = "$logged_names" ] || log "saved a checkpoint"
+    logged_names=$names
 }
 
-# Before SIGTERM is passed on: a trainer that it cut off would leave half a checkpoint that never changes.
-settle() {
-    clock
-    # The trainer needs most of its time for its own save.
-    spare=$((_KONDUKTOR_GRACE_SECONDS < 150 ? _KONDUKTOR_GRACE_SECONDS * 20 : 3000))
-    until=$((now + spare))
-    rest_seconds=$(awk -v rest="$rest_seconds" -v half=$((spare / 2)) 'BEGIN { print (rest < half / 100 ? rest : half / 100) }')
-    until has_been_at_rest "$work/last" || stays_at_rest "$work/last"; do
-        clock
-        [ "$now" -lt "$until" ] || { echo "$cause when the stop came" >"$work/unsettled" && return; }
+# Waits briefly for the folder to stop changing, before the trainer gets SIGTERM. A trainer interrupted in a
+# save would leave half a checkpoint, which would look complete because it never changes again.
+wait_until_quiet() {
+    read_uptime
+    # Wait for a fifth of the grace period, and 30 s at most. The trainer needs the rest for its own save.
+    max_wait=$((_KONDUKTOR_GRACE_SECONDS < 150 ? _KONDUKTOR_GRACE_SECONDS * 20 : 3000))
+    deadline=$((now + max_wait))
+    quiet_seconds=$(awk -v quiet="$quiet_seconds" -v half=$((max_wait / 2)) \
+        'BEGIN { print (quiet < half / 100 ? quiet : half / 100) }')
+    until has_been_quiet "$work/last" || stays_quiet "$work/last"; do
+        read_uptime
+        [ "$now" -lt "$deadline" ] || { echo "$cause when the stop came" >"$work/unsettled" && return; }
     done
 }
 
-# For a run that ended by itself, before any stop.
-note_end() {
-    has_been_at_rest "$work/last" || echo "$folder changed just before run ended" >"$work/unsettled"
+# Does the same check without waiting, when `run` has exited by itself.
+check_quiet_at_exit() {
+    has_been_quiet "$work/last" || echo "$folder changed just before run ended" >"$work/unsettled"
 }
 
-# While the trainer answers SIGTERM.
-guard() {
-    while look_for_a_cut; do
+# Looks for interrupted writes while the trainer handles SIGTERM.
+watch_writers() {
+    while detect_interrupted_write; do
         sleep 0.1
     done
 }
 
-# Once the trainer has gone. $1 is run's exit code, or "killed".
-finish() {
-    look_for_a_cut
+# Saves the folder after the trainer has exited, unless it may be incomplete. $1 is run's exit code, or
+# "killed".
+final_save() {
+    detect_interrupted_write
     own_entries "$work/last" >"$work/before" 2>/dev/null
     if [ -e "$work/unsettled" ]; then
         read -r cause <"$work/unsettled"
-    elif is_as_listed "$work/last"; then
+    elif is_unchanged "$work/last"; then
         cause=
     elif [ "$1" = killed ]; then
         cause="run was killed after it had changed $folder"
@@ -166,27 +174,27 @@ finish() {
     else
         cause=
     fi
-    if [ -z "$cause" ] && listing >"$work/last" && save_last; then
-        [ ! -s "$work/own" ] || say "saved this rank's checkpoint folder at the stop$unchanged"
+    if [ -z "$cause" ] && list_folder >"$work/last" && save_final_round; then
+        [ ! -s "$work/own" ] || log "saved this rank's checkpoint folder at the stop$unchanged"
     else
-        say "the checkpoint folder is not saved at the stop, so the last whole checkpoint stands: $cause"
+        log "the checkpoint folder is not saved at the stop, so the last complete checkpoint is kept: $cause"
     fi
 }
 
-# Shards from before the stop and shards written in answer to it are of different steps, so each kind has a
-# round of its own. A rank with no files suits both.
-save_last() {
+# Shards written before and after SIGTERM are from different training steps, and must not be mixed. So each
+# kind has its own reserved round, which sorts after all others. A rank with no files marks both rounds.
+save_final_round() {
     unchanged=
     if own_entries "$work/last" | cmp -s - "$work/before"; then
         unchanged=". It has not changed since the stop came"
-        name_round 9999999998
+        set_round_name 9999999998
         save "$round" "$work/last" || return
         [ ! -s "$work/own" ] || return 0
     fi
-    name_round 9999999999
+    set_round_name 9999999999
     save "$round" "$work/last"
 }
 
-# A save that fails is taken again later, and the one at a stop has no time to wait.
-[ "$1" = restore ] || waits_for_the_bucket=
+# Only a restore waits out an outage. A periodic save is tried again later, and the final save has no time.
+[ "$1" = restore ] || retry_outages=
 "$@"

@@ -1,23 +1,24 @@
 #!/bin/sh
-# Process 1 of a rank: the files, `setup`, the barrier, `run`, the outputs, and a report of how it ended.
-# It runs in the user's image, so it is POSIX sh, and its common path needs nothing else.
-# Its own names start with _k_, because assigning to a name would change a user's variable of that name.
+# PID 1 of the task's container. It fetches the files, runs `setup`, waits at the barrier, runs `run`, uploads
+# the outputs and writes the termination message. docs/development/pod-contract.md has the details.
+# It runs in the user's image, so it is POSIX sh, and a simple job needs no other program.
+# Its names start with _k_, because assigning to any other name could change a variable of the user's.
 
 _k_home=${0%/job/*}
 _k_tools=$_k_home/state/tools
 _k_state=$_k_home/state
 _k_shell=$(command -v bash) || _k_shell=/bin/sh
 _k_step=start
-_k_child=
-_k_server=
-_k_code=
-_k_first=
-_k_met=
+_k_child_pid=
+_k_barrier_pid=
+_k_exit_code=
+_k_first_event=
+_k_passed_barrier=
 _k_killed=
 
-# The JobSet restarts for free on the first code, and fails for good on the second.
-_k_restart=213
-_k_give_up=214
+# On the first exit code the JobSet restarts without counting against maxRestarts. On the second it fails.
+_k_restart_code=213
+_k_give_up_code=214
 
 # shellcheck source=processes.sh
 . "$_k_home/job/processes.sh"
@@ -28,14 +29,14 @@ _k_give_up=214
 # shellcheck source=unsaved.sh
 . "$_k_home/job/unsaved.sh"
 
-# The runtime would otherwise be free to reorder a traceback and the lines before it.
+# With two streams, the container runtime could reorder a traceback and the lines before it.
 exec 2>&1
 
-_k_say() {
+_k_log() {
     printf 'konduktor: %s\n' "$*"
 }
 
-# The helper image's tool if the pod has one, else the image's own.
+# Runs a command from the helper image's BusyBox if the pod has that, and otherwise from the user's image.
 _k_tool() (
     PATH=$_k_tools:$PATH:/usr/bin:/bin
     exec "$@"
@@ -45,114 +46,119 @@ _k_in_gang() {
     [ "$_KONDUKTOR_GANG_SIZE" -gt 1 ]
 }
 
-# In the background, because a shell holds back its traps until a foreground command ends.
+# Runs a command in the background and waits for it, because a shell delays traps during a foreground command.
 _k_await() {
     "$@" &
-    _k_child=$!
-    wait "$_k_child"
+    _k_child_pid=$!
+    wait "$_k_child_pid"
     set -- $?
-    _k_child=
+    _k_child_pid=
     return "$1"
 }
 
 # shellcheck disable=SC2329 # Called through _k_await.
-_k_user_script() {
-    # That copy also records the commands that fail.
+_k_exec_user_script() {
+    # Prefer the copy of the script that records which commands fail.
     [ ! -e "$_k_home/job/$1.checked.sh" ] || set -- "$1.checked"
     set -- "$_k_shell" "$_k_home/job/$1.sh"
-    # A shell starts a background command with INT and QUIT ignored, and most cannot undo that.
+    # A shell starts a background command with INT and QUIT ignored, and most shells cannot undo that.
     if /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : 2>/dev/null; then
         exec /usr/bin/env --default-signal=INT,QUIT "$@"
     fi
     exec "$@"
 }
 
-# Runs `setup` or `run`. Returns its exit code, or if that is 0, that of the first fatal failure in it.
+# Runs `setup` or `run`, and logs the failures that it recorded. Returns the script's exit code or, if that is
+# 0, the code of its first fatal failure.
 _k_run_user_script() {
     : >"$_k_state/failures"
-    _k_await _k_user_script "$1"
+    _k_await _k_exec_user_script "$1"
     set -- "$1" $?
     _k_seen=
-    while read -r _k_effect _k_line _k_status _k_name; do
-        _k_among "$_k_line:$_k_status:$_k_name" "$_k_seen" && continue
+    while read -r _k_severity _k_line _k_status _k_name; do
+        _k_in_list "$_k_line:$_k_status:$_k_name" "$_k_seen" && continue
         _k_seen="$_k_seen $_k_line:$_k_status:$_k_name"
-        _k_what="line $_k_line of $1: $_k_name ended with exit code $_k_status"
-        case $_k_effect:$2 in
+        _k_message="line $_k_line of $1: $_k_name ended with exit code $_k_status"
+        case $_k_severity:$2 in
             fatal:0)
-                _k_say "$_k_what, which fails the job. If it may fail, write \"|| true\" after it"
+                _k_log "$_k_message, which fails the job. If it may fail, write \"|| true\" after it"
                 set -- "$1" "$_k_status"
                 ;;
-            fatal:*) _k_say "$_k_what" ;;
-            *) _k_say "$_k_what, and the script went on" ;;
+            fatal:*) _k_log "$_k_message" ;;
+            *) _k_log "$_k_message, and the script went on" ;;
         esac
     done <"$_k_state/failures"
     return "$2"
 }
 
-# Kubernetes would call a rank that saved and left politely Completed, so a stopped rank never exits 0.
-_k_stop() {
+# Handles SIGTERM or a peer's stop: ends the user's processes, saves the checkpoint and exits. A job's rank
+# never exits 0 here, because Kubernetes would count its unfinished work as Completed.
+_k_handle_stop() {
     trap '' TERM USR2
-    _k_tick
+    _k_read_uptime
     _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
     _k_write_report stopped
-    # Rank 0 hears first, so that peers which die of this rank's absence know why.
-    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_met$_k_code" = yes ]; }; then
-        (_k_script barrier tell stopped)
-        [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first <"$_k_state/heard"
+    # Report to rank 0 first, so that peers which crash on losing this rank count that as a disruption.
+    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_passed_barrier$_k_exit_code" = yes ]; }; then
+        (_k_exec_script barrier report_event stopped)
+        [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first_event <"$_k_state/heard"
     fi
     _k_before_sigterm
-    _k_end_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
-    if [ -n "$_k_child" ] && [ -z "$_k_code" ]; then
-        wait "$_k_child"
-        _k_code=$?
+    _k_terminate_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
+    if [ -n "$_k_child_pid" ] && [ -z "$_k_exit_code" ]; then
+        wait "$_k_child_pid"
+        _k_exit_code=$?
     fi
     if [ "$_k_step" = barrier ] && [ "$_KONDUKTOR_RANK" != 0 ]; then
-        (_k_script barrier tell stopped)
+        (_k_exec_script barrier report_event stopped)
     fi
     _k_write_report stopped
     _k_save_at_stop
     [ -z "$_KONDUKTOR_SERVES" ] || exit 0
-    exit "$_k_restart"
+    exit "$_k_restart_code"
 }
 
-_k_end() {
+# Writes the termination message and exits with $1. A user's code that equals a reserved code becomes 1.
+_k_exit() {
     trap '' TERM USR2
-    _k_code=$1
+    _k_exit_code=$1
     _k_write_report ended
     case $1 in
-        "$_k_restart" | "$_k_give_up") exit 1 ;;
+        "$_k_restart_code" | "$_k_give_up_code") exit 1 ;;
         *) exit "$1" ;;
     esac
 }
 
-# One rank's end brings down the others. Only the first of them may decide what happens to the job.
-_k_yield_to_first() {
-    _k_await _k_script barrier tell failed
-    [ ! -e "$_k_state/heard" ] || read -r _k_first <"$_k_state/heard"
-    case $_k_first in
+# One rank's exit makes the others fail too, but only the first exit may decide between restart and failure.
+# So a rank whose `run` failed asks rank 0 what happened first.
+_k_defer_to_first_event() {
+    _k_await _k_exec_script barrier report_event failed
+    [ ! -e "$_k_state/heard" ] || read -r _k_first_event <"$_k_state/heard"
+    case $_k_first_event in
         "failed $_KONDUKTOR_RANK") ;;
         stopped*)
-            _k_say "run failed after rank ${_k_first#* } was told to stop, so this is a disruption"
-            [ -z "$_k_saving" ] || _k_stop
+            _k_log "run failed after rank ${_k_first_event#* } was told to stop, so this is a disruption"
+            [ -z "$_k_checkpointing" ] || _k_handle_stop
             _k_write_report stopped
-            exit "$_k_restart"
+            exit "$_k_restart_code"
             ;;
-        # Kubernetes acts on the first exit that it sees, and its SIGTERM cuts this wait short.
+        # Kubernetes acts on the first exit that it sees, so let the rank that failed first exit first.
+        # SIGTERM cuts this wait short.
         *) _k_await "$_k_tools/sleep" 10 ;;
     esac
 }
 
-_k_meet() {
+_k_run_barrier() {
     _k_step=barrier
     if [ "$_KONDUKTOR_RANK" = 0 ]; then
-        _k_await _k_script barrier gather
+        _k_await _k_exec_script barrier wait_for_peers
     else
-        _k_await _k_script barrier join
+        _k_await _k_exec_script barrier join
     fi
     case $? in
-        0) read -r _ _k_addresses <"$_k_state/roster" && _k_met=yes ;;
-        3) _k_stop ;;
-        *) _k_end 1 ;;
+        0) read -r _ _k_addresses <"$_k_state/roster" && _k_passed_barrier=yes ;;
+        3) _k_handle_stop ;;
+        *) _k_exit 1 ;;
     esac
 }
 
@@ -171,7 +177,7 @@ _k_export_for_setup() {
     export SKYPILOT_SETUP_NODE_IPS="${SKYPILOT_SETUP_NODE_IPS:-$_k_hosts}"
 }
 
-# The manifest leaves these empty unless the task sets them.
+# Sets the variables that depend on the ranks' addresses. They are empty unless the task has set them.
 _k_export_for_run() {
     _k_is_host=false
     if [ "$_KONDUKTOR_RANK" = 0 ] || ! _k_in_gang; then
@@ -186,11 +192,11 @@ _k_export_for_run() {
     export SKYPILOT_NODE_IPS="${SKYPILOT_NODE_IPS:-$(IFS=, && set -f && printf '%s\n' $_k_addresses)}"
 }
 
-trap _k_stop TERM
+trap _k_handle_stop TERM
 
 if [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ]; then
-    _k_say "the job has been restarted $_KONDUKTOR_ATTEMPT times, which is more than it allows"
-    exit "$_k_give_up"
+    _k_log "the job has been restarted $_KONDUKTOR_ATTEMPT times, which is more than it allows"
+    exit "$_k_give_up_code"
 fi
 
 # shellcheck disable=SC3045 # Not POSIX, but dash, ash and bash all have these.
@@ -200,14 +206,14 @@ fi
 } 2>/dev/null
 
 if [ -d "$_k_tools" ] && ! "$_k_tools/sh" -c :; then
-    _k_say "the helper image's BusyBox does not run in this image. Use a static build, such as busybox:1.37-musl"
-    _k_end 1
+    _k_log "the helper image's BusyBox does not run in this image. Use a static build, such as busybox:1.37-musl"
+    _k_exit 1
 fi
 
 if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
-    (_k_script barrier prepare) || _k_end 1
-    _k_script barrier serve $$ &
-    _k_server=$!
+    (_k_exec_script barrier prepare) || _k_exit 1
+    _k_exec_script barrier serve $$ &
+    _k_barrier_pid=$!
 fi
 
 _k_before_setup
@@ -216,34 +222,34 @@ _k_watch_outputs
 if [ -s "$_k_home/job/setup.sh" ]; then
     _k_step=setup
     _k_export_for_setup
-    _k_run_user_script setup || _k_end $?
+    _k_run_user_script setup || _k_exit $?
 fi
 
-# After setup, which may install it.
-_k_extra ssh ssh start
+# This comes after setup, which may install sshd.
+_k_optional_step ssh ssh start
 
 _k_addresses=$_KONDUKTOR_ADDRESS
 if _k_in_gang; then
-    _k_meet
+    _k_run_barrier
 fi
 
 _k_export_for_run
 _k_before_run
 _k_step=run
 _k_run_user_script run
-_k_ending=$?
+_k_run_code=$?
 trap '' USR2
-if [ "$_k_ending" = 0 ] && [ -n "$_KONDUKTOR_NO_BUCKET" ] && _k_has_outputs; then
+if [ "$_k_run_code" = 0 ] && [ -n "$_KONDUKTOR_NO_BUCKET" ] && _k_has_outputs; then
     _k_fail_as_unsaved
 fi
-if [ "$_k_ending" = 0 ] && _k_waits_for_rank_0; then
-    _k_await _k_script barrier outlast || _k_stop
+if [ "$_k_run_code" = 0 ] && _k_waits_for_rank_0; then
+    _k_await _k_exec_script barrier wait_for_rank0 || _k_handle_stop
 fi
-_k_code=$_k_ending
-_k_stop_saving
-if [ "$_k_code" = 0 ]; then
+_k_exit_code=$_k_run_code
+_k_stop_saver_after_run
+if [ "$_k_exit_code" = 0 ]; then
     _k_after_run
 elif _k_in_gang; then
-    _k_yield_to_first
+    _k_defer_to_first_event
 fi
-_k_end "$_k_code"
+_k_exit "$_k_exit_code"

@@ -1,44 +1,44 @@
 # shellcheck shell=sh disable=SC2154 # entrypoint.sh sets the names.
-# The entrypoint's steps that only some jobs have. A job has the scripts of those that it needs.
+# The entrypoint's optional steps. A step runs only if its script is in the job's Secret.
 
-_k_saver=
-_k_saving=
-_k_reporter=
+_k_saver_pid=
+_k_checkpointing=
+_k_reporter_pid=
 
-_k_has() {
+_k_has_script() {
     [ -e "$_k_home/job/$1.sh" ]
 }
 
-# Replaces the calling subshell with one of our scripts, in the helper image's BusyBox.
-_k_script() {
+# Replaces the calling subshell with the script $1, run by the helper image's BusyBox.
+_k_exec_script() {
     _k_name=$1
     shift
     PATH=$_k_tools exec "$_k_tools/sh" "$_k_home/job/$_k_name.sh" "$@"
 }
 
-# Runs the script $2, if the job has it, as the step $1. If that fails, so does the rank.
-_k_extra() {
-    _k_has "$2" || return 0
+# Runs the script $2 as the step $1, if the job has that script. If the script fails, the rank exits.
+_k_optional_step() {
+    _k_has_script "$2" || return 0
     _k_step=$1
     shift
     _k_report_progress "$_k_step"
-    _k_await _k_script "$@" || _k_end 1
-    [ -z "$_k_reporter" ] || kill "$_k_reporter"
+    _k_await _k_exec_script "$@" || _k_exit 1
+    [ -z "$_k_reporter_pid" ] || kill "$_k_reporter_pid"
 }
 
-# A step of ours may wait in silence, as for a bucket, and job_config.stall_seconds must not stop the job then.
+# Logs a line periodically, so that job_config.stall_seconds does not stop a job whose step waits silently.
 _k_report_progress() {
     [ -n "$_KONDUKTOR_PROGRESS_SECONDS" ] || return 0
     while "$_k_tools/sleep" "$_KONDUKTOR_PROGRESS_SECONDS"; do
-        _k_say "the $1 step is still under way"
+        _k_log "the $1 step is still under way"
     done &
-    _k_reporter=$!
+    _k_reporter_pid=$!
 }
 
-# A server's container restarts in the same pod, and its setup must find what it found the first time.
+# A server's container restarts in the same pod. This empties the workdir, so that setup starts clean again.
 _k_empty_workdir() {
     [ -n "$_KONDUKTOR_SCRATCH" ] || return 0
-    # A webhook may have mounted something in it.
+    # Leave the workdir alone if anything is mounted in it, as an admission webhook may have done.
     if [ -e "$_k_state/started" ] && ! _k_tool grep -q " $_KONDUKTOR_SCRATCH/" /proc/self/mountinfo; then
         _k_tool find "$_KONDUKTOR_SCRATCH" -mindepth 1 -type d ! -perm -700 -exec chmod u+rwx {} \;
         _k_tool find "$_KONDUKTOR_SCRATCH" -mindepth 1 -maxdepth 1 -exec rm -rf {} +
@@ -48,93 +48,95 @@ _k_empty_workdir() {
 
 _k_before_setup() {
     export _KONDUKTOR_PATH="$PATH"
-    if _k_has command; then
+    if _k_has_script command; then
         export PATH="$_k_state/bin:$PATH"
     fi
     if [ -e "$_k_state/rclone" ]; then
-        _k_tool mkdir -p "$_k_state/bin" || _k_end 1
-        _k_tool cp "$_k_home/job/command.sh" "$_k_state/bin/rclone" || _k_end 1
-        _k_tool chmod 755 "$_k_state/bin/rclone" || _k_end 1
+        _k_tool mkdir -p "$_k_state/bin" || _k_exit 1
+        _k_tool cp "$_k_home/job/command.sh" "$_k_state/bin/rclone" || _k_exit 1
+        _k_tool chmod 755 "$_k_state/bin/rclone" || _k_exit 1
     fi
     _k_empty_workdir
-    _k_extra bucket outputs prove
+    _k_optional_step bucket outputs check_write_access
     if [ -n "$_KONDUKTOR_QUEUE" ]; then
-        _k_extra bucket outputs join_queue
+        _k_optional_step bucket outputs prepare_queue_pod
     elif [ "$_KONDUKTOR_RANK" = 0 ]; then
-        _k_extra bucket outputs clear_earlier
+        _k_optional_step bucket outputs delete_old_outputs
     fi
-    _k_extra files mounts check
-    _k_extra files secrets
-    _k_extra files files fetch
+    _k_optional_step files mounts check
+    _k_optional_step files secrets
+    _k_optional_step files files fetch
 }
 
 _k_before_run() {
-    _k_extra checkpoint checkpoint restore
-    _k_extra ssh ssh introduce "$_k_addresses"
-    if _k_has ssh; then
-        (umask 077 && export _KONDUKTOR_FOLDER="$PWD" && export -p >/run/konduktor/ssh/.variables) || _k_end 1
-        _k_tool mv /run/konduktor/ssh/.variables /run/konduktor/ssh/variables || _k_end 1
+    _k_optional_step checkpoint checkpoint restore
+    _k_optional_step ssh ssh write_hosts "$_k_addresses"
+    if _k_has_script ssh; then
+        (umask 077 && export _KONDUKTOR_FOLDER="$PWD" && export -p >/run/konduktor/ssh/.variables) || _k_exit 1
+        _k_tool mv /run/konduktor/ssh/.variables /run/konduktor/ssh/variables || _k_exit 1
     fi
-    if _k_has checkpoint; then
-        _k_saving=yes
-        _k_start_saver watch
+    if _k_has_script checkpoint; then
+        _k_checkpointing=yes
+        _k_start_saver save_periodically
     fi
-    if _k_has smoke; then
-        trap '_k_step=smoke && _k_end 1' USR1
-        _k_script smoke $$ &
+    if _k_has_script smoke; then
+        trap '_k_step=smoke && _k_exit 1' USR1
+        _k_exec_script smoke $$ &
     fi
 }
 
-# In a session of its own, so that one signal ends it and its rclone.
+# Starts a function of checkpoint.sh in its own session, so that one signal kills both it and its rclone.
 _k_start_saver() {
     PATH=$_k_tools "$_k_tools/setsid" "$_k_tools/sh" "$_k_home/job/checkpoint.sh" "$1" &
-    _k_saver=$!
+    _k_saver_pid=$!
 }
 
 _k_stop_saver() {
-    [ -n "$_k_saver" ] || return 0
-    kill -s KILL -- "$_k_saver" "-$_k_saver" 2>/dev/null
-    wait "$_k_saver" 2>/dev/null
-    _k_saver=
+    [ -n "$_k_saver_pid" ] || return 0
+    kill -s KILL -- "$_k_saver_pid" "-$_k_saver_pid" 2>/dev/null
+    wait "$_k_saver_pid" 2>/dev/null
+    _k_saver_pid=
 }
 
-# A trainer that has crashed may have left half a checkpoint, and that would never change again.
-_k_stop_saving() {
-    [ -n "$_k_saver" ] || return 0
+# Ends the periodic saves. A crashed trainer may leave half a checkpoint, which would soon look complete.
+_k_stop_saver_after_run() {
+    [ -n "$_k_saver_pid" ] || return 0
     _k_stop_saver
-    (_k_script checkpoint note_end)
+    (_k_exec_script checkpoint check_quiet_at_exit)
 }
 
 _k_before_sigterm() {
-    [ -n "$_k_saver" ] || return 0
+    [ -n "$_k_saver_pid" ] || return 0
     _k_stop_saver
-    (_k_script checkpoint settle)
-    _k_start_saver guard
+    (_k_exec_script checkpoint wait_until_quiet)
+    _k_start_saver watch_writers
 }
 
-# Kubernetes kills the pod 10 s after the deadline, and that would count as the job's own failure.
+# Runs the final save with a time limit. Kubernetes kills the pod 10 s after _k_deadline, and that would count
+# as the job's own failure.
 _k_save_at_stop() {
-    [ -n "$_k_saving" ] || return 0
+    [ -n "$_k_checkpointing" ] || return 0
     _k_stop_saver
-    _k_tick
+    _k_read_uptime
     PATH=$_k_tools "$_k_tools/timeout" -s KILL $((_k_deadline + 6 > _k_now ? _k_deadline + 6 - _k_now : 1)) \
-        "$_k_tools/sh" "$_k_home/job/checkpoint.sh" finish "${_k_killed:-$_k_code}" ||
-        _k_say "the checkpoint's upload did not end within job_config.grace_seconds, so the one before it stands"
+        "$_k_tools/sh" "$_k_home/job/checkpoint.sh" final_save "${_k_killed:-$_k_exit_code}" ||
+        _k_log "the checkpoint's upload did not finish within job_config.grace_seconds, so the previous one is kept"
 }
 
-# Rank 0 may still need this rank's sshd or its share of a checkpoint, and its outputs go first.
+# Succeeds if this rank must wait for rank 0 to exit. Rank 0 may still need this rank's sshd or its part of a
+# checkpoint, and uploads its outputs first.
 _k_waits_for_rank_0() {
     _k_in_gang && [ "$_KONDUKTOR_RANK" != 0 ] || return
-    _k_has ssh || _k_has checkpoint || { _k_has outputs && [ -n "$(_k_tool ls -A "$_k_home/output")" ]; }
+    _k_has_script ssh || _k_has_script checkpoint || { _k_has_script outputs && [ -n "$(_k_tool ls -A "$_k_home/output")" ]; }
 }
 
 _k_after_run() {
-    # A logger that was left behind would keep a file changing, or open on a mount, for ever.
-    if _k_has mounts || _k_has outputs; then
-        _k_tick
+    # A leftover background process, such as a logger, could keep a file changing or open on a mount for ever.
+    if _k_has_script mounts || _k_has_script outputs; then
+        _k_read_uptime
         _k_deadline=$((_k_now + 5))
-        _k_end_processes
+        _k_terminate_processes
     fi
-    _k_extra outputs mounts flush
-    [ -n "$_KONDUKTOR_DISCARD_OUTPUTS" ] || _k_extra outputs outputs upload
+    _k_optional_step outputs mounts flush
+    [ -n "$_KONDUKTOR_DISCARD_OUTPUTS" ] || _k_optional_step outputs outputs upload
 }

@@ -1,38 +1,39 @@
 #!/bin/sh
-# Puts the workdir and the file_mounts in place. This runs in the helper image's BusyBox.
-# manifests/files.py writes the list that it reads.
+# Downloads or unpacks the workdir and the file_mounts, from the list that manifests/files.py writes.
+# This runs in the helper image's BusyBox. $1 is the function to call.
 
 # shellcheck disable=SC2123 # An init container starts this with the image's own.
 PATH=${0%/*/*}/state/tools
 # shellcheck source=rclone.sh
 . "${0%/*}/rclone.sh"
 tab=$(printf '\t')
-# Of 16 MiB each. No more than these are on the disk beside what they unpack to.
+# Each part has 16 MiB. This limits the disk space that is needed beside the unpacked files.
 parts_at_once=32
 
-# Sets `remote`, and makes the `kind` of a source in a bucket either object or prefix.
-look_up() {
+# Sets `remote` to rclone's name for a source in a bucket, and `kind` to object or prefix.
+resolve_source() {
     remote=$source
-    problem=$(look_at 2>&1) && kind=$problem && return
+    error=$(print_source_kind 2>&1) && kind=$error && return
     [ ! -e "$state/unreachable" ] || return
     # A public bucket needs no credentials, and the pod may have none.
     case $source in
         s3:*) [ -z "$RCLONE_CONFIG_S3_ENV_AUTH" ] || remote=s3,env_auth=false:${source#*:} ;;
         gs:*) [ -z "$RCLONE_CONFIG_GS_ENV_AUTH" ] || remote=gs,env_auth=false,anonymous:${source#*:} ;;
     esac
-    [ "$remote" != "$source" ] && kind=$(look_at 2>/dev/null) && return
-    say "cannot read $source, for $target: $problem"
+    [ "$remote" != "$source" ] && kind=$(print_source_kind 2>/dev/null) && return
+    log "cannot read $source, for $target: $error"
     return 1
 }
 
-look_at() {
-    if ! about=$(ask lsjson --stat "$remote" 2>&1); then
-        echo "$about" | sed -n '$s/.*Failed to lsjson[^:]*: //; $s/^directory not found$/there is no such bucket/; $p'
+print_source_kind() {
+    if ! stat_json=$(rclone_quick lsjson --stat "$remote" 2>&1); then
+        echo "$stat_json" | sed -n '$s/.*Failed to lsjson[^:]*: //; $s/^directory not found$/there is no such bucket/; $p'
         return 1
     fi
-    case $about in *'"IsDir": false'*) echo object && return ;; esac
-    # rclone calls any missing path an empty folder. It may not live to see head end its listing.
-    if [ -z "$(ask --quiet lsf "$remote" | head -n 1)" ]; then
+    case $stat_json in *'"IsDir": false'*) echo object && return ;; esac
+    # rclone reports a missing path as an empty folder. Its exit code is ignored, since head may close the
+    # pipe.
+    if [ -z "$(rclone_quick --quiet lsf "$remote" | head -n 1)" ]; then
         [ ! -e "$state/unreachable" ] || return
         echo "there is no such object, and none under that prefix"
         case $source in *[*?]*) echo "A source cannot be a pattern" ;; esac
@@ -42,7 +43,7 @@ look_at() {
 }
 
 # Prints the tar of a local source.
-archive() {
+print_archive() {
     if [ -e "$home/files/$number.tar.gz" ]; then
         gzip -dc "$home/files/$number.tar.gz"
         return
@@ -54,7 +55,7 @@ archive() {
         transfer copy --no-traverse --files-from-raw "$work.list" "$_KONDUKTOR_UPLOADS" "$work" >&2 || return
         while read -r part; do
             if ! echo "$part  $work/$part" | sha256sum -cs 2>/dev/null; then
-                say "$_KONDUKTOR_UPLOADS/$part is missing or has been changed. Remove it, and launch again" >&2
+                log "$_KONDUKTOR_UPLOADS/$part is missing or has been changed. Remove it, and launch again" >&2
                 return 1
             fi
             cat "$work/$part" || return
@@ -64,37 +65,37 @@ archive() {
     done
 }
 
-# A file is written in place, since it may be a mount.
+# Fetches one entry of the list. A file is overwritten and not replaced, since it may be a mount point.
 fetch_one() {
     case $target in \~*) target=$HOME${target#\~} ;; esac
-    label=$target
-    [ "$kind" != bucket ] || look_up || return
+    log_label=$target
+    [ "$kind" != bucket ] || resolve_source || return
     if [ "$kind" != folder ] && [ "$kind" != prefix ] && [ -d "$target" ]; then
-        say "$target is a folder already. Give a target inside it"
+        log "$target is a folder already. Give a target inside it"
         return 1
     fi
     case $kind in
         folder | prefix) mkdir -p "$target" ;;
         *) mkdir -p "${target%/*}/" ;;
     esac && case $kind in
-        folder) archive | tar -xomf - -C "$target" ;;
+        folder) print_archive | tar -xomf - -C "$target" ;;
         file) { [ ! -f "$target" ] || [ -w "$target" ] || chmod u+w "$target"; } &&
-            archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
+            print_archive | tar -xOf - >"$target" && chmod "$source" "$target" ;;
         prefix) transfer copy --create-empty-src-dirs --exclude-from "$home/job/covered-$number" "$remote" "$target" ;;
         object) transfer copyto --inplace --ignore-times "$remote" "$target" ;;
         link) ln -sfn "$source" "$target" ;;
     esac && return
-    say "could not fill $target, as the user $(id -u)"
+    log "could not fetch the files for $target, as the user $(id -u)"
     return 1
 }
 
-# All at once, except that one which lies inside another waits for it.
+# Fetches all entries in parallel, except that a nested target waits for the targets around it.
 fetch() {
-    waves=$(cut -f 2 "$home/job/files" | sort -nu)
-    for wave in $waves; do
+    levels=$(cut -f 2 "$home/job/files" | sort -nu)
+    for level in $levels; do
         jobs=
         while IFS=$tab read -r number depth kind source target; do
-            [ "$depth" = "$wave" ] || continue
+            [ "$depth" = "$level" ] || continue
             fetch_one &
             jobs="$jobs $!"
         done <"$home/job/files"
@@ -104,26 +105,26 @@ fetch() {
     done
 }
 
-make_place() {
-    place=$home/places/$number
-    [ "$kind" != bucket ] || look_up || return
+make_mount_point() {
+    mount_point=$home/places/$number
+    [ "$kind" != bucket ] || resolve_source || return
     case $kind in
-        file | object) [ ! -d "$target" ] || ! say "$target is a folder in the image, and its source is a file" ;;
-        *) [ ! -f "$target" ] || ! say "$target is a file in the image, and its source is a folder" ;;
-    esac || return
+        file | object) [ -d "$target" ] && mismatch="a folder in the image, and its source is a file" ;;
+        *) [ -f "$target" ] && mismatch="a file in the image, and its source is a folder" ;;
+    esac && log "$target is $mismatch" && return 1
     case $kind in
-        file | object) : >"$place" ;;
-        # What this user cannot read, it would not miss.
-        *) mkdir -p "$place" && { [ ! -d "$target" ] || cp -a "$target/." "$place" 2>/dev/null || true; } ;;
+        file | object) : >"$mount_point" ;;
+        # Errors are ignored, because the task's user could not read those files in the image either.
+        *) mkdir -p "$mount_point" && { [ ! -d "$target" ] || cp -a "$target/." "$mount_point" 2>/dev/null || true; } ;;
     esac
 }
 
-# In an init container, for the entries that have these numbers.
+# Creates what is mounted at the targets of the entries with these numbers. An init container calls this.
 make_places() {
     jobs=
     while IFS=$tab read -r number depth kind source target; do
         case " $* " in *" $number "*) ;; *) continue ;; esac
-        make_place &
+        make_mount_point &
         jobs="$jobs $!"
     done <"$home/job/files"
     for job in $jobs; do

@@ -1,4 +1,4 @@
-"""Calls the function of a @task.konduktor. It runs in the user's image, on any Python from 3.8."""
+"""This script calls the function of a @task.konduktor, in the user's image, on Python 3.8 or later."""
 
 from __future__ import annotations
 
@@ -21,35 +21,36 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-# jobs/result.py makes an error of a result that begins so.
+# _core/pods/result.py reports a result that begins with this as an error.
 UNSENDABLE = "::konduktor-unsendable::"
 
 
-def call(packet: dict[str, Any]) -> Any:
+def call(payload: dict[str, Any]) -> Any:
+    """Define the function from its source, call it with the pickled arguments, and return its value."""
     import __future__
 
-    # So that a traceback shows the lines of the DAG file, which is not here.
-    file, source = packet["file"], packet["source"]
+    # The DAG file is not in the pod, so give linecache the source for tracebacks.
+    file, source = payload["file"], payload["source"]
     linecache.cache[file] = (len(source), None, source.splitlines(True), file)
-    flags = __future__.annotations.compiler_flag if packet["lazy_annotations"] else 0
+    flags = __future__.annotations.compiler_flag if payload["lazy_annotations"] else 0
     module = sys.modules["konduktor_function"] = types.ModuleType("konduktor_function")
-    exec(compile(bare(source, file), file, "exec", flags, dont_inherit=True), vars(module))
-    function = getattr(module, packet["name"])
-    args, kwargs, function.__defaults__, function.__kwdefaults__ = pickle.loads(
-        base64.b64decode(packet["arguments"])
-    )
+    exec(compile(parse_function(source, file), file, "exec", flags, dont_inherit=True), vars(module))
+    function = getattr(module, payload["name"])
+    arguments = pickle.loads(base64.b64decode(payload["arguments"]))
+    args, kwargs, function.__defaults__, function.__kwdefaults__ = arguments
     value = function(*args, **kwargs)
     return asyncio.run(value) if inspect.iscoroutine(value) else value
 
 
-def bare(source: str, file: str) -> ast.Module:
-    """Without the annotations and defaults of its signature, which name things of the DAG file."""
+def parse_function(source: str, file: str) -> ast.Module:
+    """Parse the function, and drop its annotations and defaults, which use names from the DAG file."""
     tree = ast.parse(source, file)
-    definition = next(
-        each for each in ast.walk(tree) if isinstance(each, (ast.FunctionDef, ast.AsyncFunctionDef))
-    )
-    signature, definition.returns = definition.args, None
-    signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
+    kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
+    definition = next(each for each in ast.walk(tree) if isinstance(each, kinds))
+    definition.returns = None
+    signature = definition.args
+    signature.defaults = []
+    signature.kw_defaults = [None] * len(signature.kwonlyargs)
     for each in ast.walk(signature):
         if isinstance(each, ast.arg):
             each.annotation = None
@@ -57,6 +58,7 @@ def bare(source: str, file: str) -> ast.Module:
 
 
 def as_json(value: Any) -> Any:
+    """Convert a value that the json module cannot serialize, or raise TypeError."""
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays.
         return value.tolist()
     if isinstance(value, (datetime.date, datetime.time)):
@@ -70,7 +72,7 @@ def as_json(value: Any) -> Any:
     raise TypeError(f"it holds a value of the type {type(value).__name__}")
 
 
-def hand_back(value: Any) -> None:
+def write_result(value: Any) -> None:
     try:
         data = json.dumps(value, default=as_json, ensure_ascii=False, separators=(",", ":")).encode()
     except Exception as error:  # The work is done, so the job must not fail and be run again.
@@ -81,35 +83,37 @@ def hand_back(value: Any) -> None:
 
 
 def main() -> None:
-    packet = json.loads(Path(sys.argv[0]).with_name("function.json").read_bytes())
-    # In place of this script's folder, so that the workdir's modules can be imported.
+    payload = json.loads(Path(sys.argv[0]).with_name("function.json").read_bytes())
+    # Replace this script's folder on sys.path, so that the workdir's modules can be imported.
     sys.path[0] = str(Path.cwd())
-    # torchrun makes RANK that of the process. Read now, since the function may change it.
-    is_first = os.environ["RANK"] == "0"
+    # Under torchrun, RANK is the process's rank. It is read first, since the function may change it.
+    is_rank_0 = os.environ["RANK"] == "0"
     try:
-        value = call(packet)
+        value = call(payload)
     except Exception as error:
+        # Leave this script's own frames out of the traceback.
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         error.__traceback__ = frames
         traceback.print_exception(type(error), error, frames)
         if "TORCHELASTIC_ERROR_FILE" in os.environ:
-            tell_torchrun(error)
+            write_torchrun_error(error)
         sys.exit(1)
-    if is_first and value is not None:
-        hand_back(value)
+    if is_rank_0 and value is not None:
+        write_result(value)
 
 
-def tell_torchrun(error: Exception) -> None:
-    """Its long account of a failure then ends with the traceback, and the task's error shows that end."""
+def write_torchrun_error(error: Exception) -> None:
+    """Write the traceback to torchrun's error file.
+
+    torchrun then ends its long failure report with the traceback, and the task's error shows that end.
+    """
     stack = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     now = str(int(datetime.datetime.now().timestamp()))
-    told = {
-        "message": f"{type(error).__name__}: {error}",
-        "extraInfo": {"py_callstack": stack, "timestamp": now},
-    }
-    Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_text(json.dumps({"message": told}))
+    extra = {"py_callstack": stack, "timestamp": now}
+    record = {"message": f"{type(error).__name__}: {error}", "extraInfo": extra}
+    Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_text(json.dumps({"message": record}))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #!/bin/sh
-# What sshd runs for each login: the caller's command or a shell, with the variables and the folder of `run`.
+# sshd runs this for each login. It starts the client's command, or a shell, with the variables and the
+# working directory of `run`.
 
 [ "$SSH_ORIGINAL_COMMAND" != konduktor-is-ready ] || exit 0
 # Another rank's `run` may start a moment before this one's.

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Mounts buckets for the task's container. `serve` and `has_started` run in rclone's image, as a privileged
-# sidecar, so they run nothing from a folder that the task can write, and only make folders in one.
+# Mounts buckets for the task's container. $1 is the function to call.
+# `serve` and `has_started` run in a privileged sidecar from rclone's image. So they execute nothing from a
+# folder that the task can write to, and create only directories there.
 
 home=${0%/job/*}
 state=$home/state
@@ -10,7 +11,7 @@ tab=$(printf '\t')
 # shellcheck source=outage.sh
 . "$home/job/outage.sh"
 
-say() {
+log() {
     printf 'konduktor: %s\n' "$*"
 }
 
@@ -24,15 +25,15 @@ is_ready() {
     done <"$home/job/mounts"
 }
 
-# The runtime cannot start this container again over a dead mount, so rclone is started again here.
+# Restarts rclone whenever it exits, because the runtime cannot restart this container over a dead mount.
 keep_mounted() {
     until [ -e "$cache/leaving" ]; do
         # rclone would mount a bucket that it cannot read, and fail only at the first use.
-        if problem=$(rclone lsf --config=/dev/null --retries=1 --low-level-retries=4 --max-depth=1 "$2" 2>&1 >/dev/null); then
+        if error=$(rclone lsf --config=/dev/null --retries=1 --low-level-retries=4 --max-depth=1 "$2" 2>&1 >/dev/null); then
             mount_once "$@"
         else
-            say "cannot mount $2: $problem"
-            is_outage "$problem" || echo "cannot mount $2: $problem" >"$cache/refused"
+            log "cannot mount $2: $error"
+            is_outage "$error" || echo "cannot mount $2: $error" >"$cache/refused"
         fi
         ! is_mounted "$1" || umount -l "$home/mounts/$1"
         [ -e "$cache/leaving" ] || sleep 5
@@ -49,7 +50,7 @@ mount_once() {
     done
 }
 
-# rclone uploads a file after it is closed, and marks it as dirty until then.
+# Waits until rclone has uploaded all closed files, which it marks as dirty until then. Fails if uploads fail.
 drain() {
     rm -f "$cache/failing"
     while grep -rqs '"Dirty": true' "$cache"/*/vfsMeta; do
@@ -58,7 +59,7 @@ drain() {
     done
 }
 
-leave() {
+unmount_and_exit() {
     : >"$cache/leaving"
     drain
     while IFS=$tab read -r number _; do
@@ -68,7 +69,7 @@ leave() {
 }
 
 serve() {
-    trap 'leave 0' TERM
+    trap 'unmount_and_exit 0' TERM
     rm -f "$cache/leaving" "$cache/refused"
     export SSL_CERT_DIR="$home/job:/etc/ssl/certs"
     while IFS=$tab read -r number url; do
@@ -85,27 +86,28 @@ serve() {
     done
 }
 
-# A sidecar that failed would be started again for ever, so the task's container starts, and ends the job.
+# The startup probe. It also passes if a mount was refused: Kubernetes would restart a failed sidecar for
+# ever, whereas the task's container can fail the job, in `check`.
 has_started() {
     is_ready || [ -e "$state/unmounted" ]
 }
 
-# The task's side
+# These functions run in the task's container, in the helper image's BusyBox.
 
 check() {
     [ -e "$state/unmounted" ] || return 0
-    say "this pod cannot list a bucket that it must mount: $(cut -f 2 "$home/job/mounts" | xargs)." \
+    log "this pod cannot list a bucket that it must mount: $(cut -f 2 "$home/job/mounts" | xargs)." \
         "The log of its container konduktor-mounts says why"
     return 1
 }
 
 flush() {
     : >"$state/flush"
-    # The sidecar tries for as long as the bucket cannot be reached.
+    # The sidecar retries for as long as the bucket is unreachable, so the time limit is here.
     give_up_at=$(($(date +%s) + _KONDUKTOR_BUCKET_SECONDS))
     until [ -e "$state/flushed" ]; do
         if [ -e "$state/unflushed" ] || [ "$(date +%s)" -ge "$give_up_at" ]; then
-            say "what was written to a mount could not be uploaded. The log of the container konduktor-mounts says why"
+            log "what was written to a mount could not be uploaded. The log of the container konduktor-mounts says why"
             return 1
         fi
         sleep 0.1

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Tells a bucket that cannot be reached from one that refuses a request.
+# Distinguishes a bucket that is unreachable from a bucket that refuses a request.
 
-# Succeeds if rclone's message $1 is of a fault that may pass.
+# Succeeds if rclone's error message $1 describes a transient fault.
 is_outage() {
     case $1 in
         # A pod with no credentials asks EC2's metadata service last, and fails to reach it.

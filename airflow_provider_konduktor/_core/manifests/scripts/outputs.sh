@@ -1,109 +1,116 @@
 #!/bin/sh
-# Sends a rank's output folder to the job's place in the bucket. This runs in the helper image's BusyBox.
+# Uploads a rank's output folder to the job's prefix in the bucket.
+# This runs in the helper image's BusyBox. $1 is the function to call.
 
 # shellcheck source=rclone.sh
 . "${0%/*}/rclone.sh"
 folder=$home/output
-place=$_KONDUKTOR_OUTPUTS
+destination=$_KONDUKTOR_OUTPUTS
 rank=$_KONDUKTOR_RANK
-# Empty objects by which pods that write to `place` at the same time know of each other.
-markers=$place.uploading/$_KONDUKTOR_ATTEMPT
+# A bucket has no locks, so each pod keeps an empty marker object here while it changes the destination.
+markers=$destination.uploading/$_KONDUKTOR_ATTEMPT
 
-# Before the work, and not after three days of it.
-prove() {
+# Writes and deletes a test object, so that a missing permission fails the job before training and not after.
+check_write_access() {
     : >"$state/trial"
-    if ! ask --quiet copyto --no-check-dest "$state/trial" "$place/.konduktor-trial-$rank"; then
-        [ -e "$state/unreachable" ] || say "this pod cannot write to $place. Give its service account that" \
+    if ! rclone_quick --quiet copyto --no-check-dest "$state/trial" "$destination/.konduktor-trial-$rank"; then
+        [ -e "$state/unreachable" ] || log "this pod cannot write to $destination. Give its service account that" \
             "right, or give the storage connection keys that have it"
         return 1
     fi
-    ask --quiet deletefile "$place/.konduktor-trial-$rank" || say "this pod cannot delete in $place, so a file of ours stays"
+    rclone_quick --quiet deletefile "$destination/.konduktor-trial-$rank" ||
+        log "warning: this pod cannot delete in $destination, so its test file .konduktor-trial-$rank remains"
 }
 
-# An earlier run's files must not be taken for this one's. No other rank runs until rank 0 has done this.
-clear_earlier() {
-    ask --quiet delete --exclude='/.konduktor-trial-*' "$place" || say "an earlier run's files may still be in $place"
+# Deletes an earlier attempt's outputs, which would pass for this one's. Rank 0 does this before the barrier.
+delete_old_outputs() {
+    rclone_quick --quiet delete --exclude='/.konduktor-trial-*' "$destination" ||
+        log "an earlier run's files may still be in $destination"
 }
 
-# A restart runs a whole queue again, and its pods have no barrier. So each clears unless another has.
-join_queue() {
-    # Its marker from before a suspension would keep the others waiting.
-    ask --quiet deletefile "$markers/upload-$rank" 2>/dev/null
+# A restart runs a whole work queue again, and its pods have no barrier. So each pod deletes the old outputs
+# unless another pod already has.
+prepare_queue_pod() {
+    # A marker that this pod left before a suspension would keep the other pods waiting.
+    rclone_quick --quiet deletefile "$markers/upload-$rank" 2>/dev/null
     [ "$_KONDUKTOR_ATTEMPT" != 0 ] || return 0
-    marked clear clear_once || return
-    wait_for_others clear || say "another pod may still be removing an earlier attempt's files from $place"
+    with_marker clear delete_old_outputs_once || return
+    wait_for_others clear || log "another pod may still be removing an earlier attempt's files from $destination"
 }
 
-clear_once() {
-    cleared=$(ask --quiet lsf --include=cleared "$markers") || return
-    [ -n "$cleared" ] || { clear_earlier && ask --quiet touch "$markers/cleared"; }
+delete_old_outputs_once() {
+    cleared=$(rclone_quick --quiet lsf --include=cleared "$markers") || return
+    [ -n "$cleared" ] || { delete_old_outputs && rclone_quick --quiet touch "$markers/cleared"; }
 }
 
-# Runs a command while a marker of the kind $1 shows that this pod is at work.
-marked() {
+# Runs the command after $1 while this pod has a marker of the kind $1.
+with_marker() {
     marker=$markers/$1-$rank
     shift
-    ask --quiet touch "$marker" || return
+    rclone_quick --quiet touch "$marker" || return
     "$@"
     set -- $?
-    ask --quiet deletefile "$marker" || : >"$state/cannot-delete"
+    rclone_quick --quiet deletefile "$marker" || : >"$state/cannot-delete"
     return "$1"
 }
 
-# Waits for the pods that have a marker of the kind $1 now. Fails if they may still be at work.
+# Waits until the current markers of the kind $1 are gone. Fails if their pods may still be working.
 wait_for_others() {
-    [ ! -e "$state/cannot-delete" ] && ask --quiet lsf --include="$1-*" "$markers" >"$state/others" || return
+    [ ! -e "$state/cannot-delete" ] && rclone_quick --quiet lsf --include="$1-*" "$markers" >"$state/others" || return
     give_up_at=$(($(date +%s) + _KONDUKTOR_BUCKET_SECONDS))
     while [ -s "$state/others" ]; do
-        [ "$(date +%s)" -lt "$give_up_at" ] && sleep 1 && ask --quiet lsf "$markers" >"$state/markers" || return
+        [ "$(date +%s)" -lt "$give_up_at" ] && sleep 1 && rclone_quick --quiet lsf "$markers" >"$state/markers" || return
         grep -Fxf "$state/others" "$state/markers" >"$state/others.left"
         mv "$state/others.left" "$state/others"
     done
 }
 
-send() {
+copy_to_bucket() {
     transfer --copy-links --retries="${RCLONE_RETRIES:-10}" --retries-sleep=10s copy "$@"
 }
 
 upload() {
     find "$folder" -type l | while IFS= read -r link; do
-        [ -e "$link" ] || { say "$link is left out, since it points to nothing" && rm "$link"; }
+        [ -e "$link" ] || { log "$link is left out, since it points to nothing" && rm "$link"; }
     done
     [ -n "$(ls -A "$folder")" ] || return 0
     if [ "$rank" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
-        # The other ranks wait until this one has ended.
-        send --ignore-times "$folder" "$place"
+        # Nothing else is uploading, because the other ranks wait for rank 0 to exit.
+        copy_to_bucket --ignore-times "$folder" "$destination"
     else
-        upload_beside_others
-    fi || ! say "the outputs could not be uploaded to $place" || return
-    say "uploaded the outputs to $place"
+        upload_concurrently
+    fi || { log "the outputs could not be uploaded to $destination"; return 1; }
+    log "uploaded the outputs to $destination"
 }
 
-# Two pods can both find a name free, and both write it. So a pod waits for those that were uploading beside
-# it, after which nothing overwrites its names, and then puts what is not there as its own under rank-N.
-upload_beside_others() {
+# Two pods can both find a name free, and both write it. So a pod uploads, and waits for the pods that were
+# uploading at the same time. Any of its files that the bucket then lacks, or has with other content, goes
+# under rank-N.
+upload_concurrently() {
     rclone lsf -R --files-only --copy-links "$folder" >"$state/unsent" || return
-    # Only rank 0's result.json is the job's.
+    # The job's result is rank 0's result.json, so no other rank may take that name.
     set --
     [ "$rank" = 0 ] || set -- --exclude=/result.json
-    # rclone would remove an object that another pod has just replaced with one of another size.
-    marked upload send --ignore-existing --ignore-size "$@" "$folder" "$place" || return
-    ! wait_for_others upload || forget_those_in "$place"
+    # Without --ignore-size, rclone deletes an object that another pod has just replaced with one of another
+    # size.
+    with_marker upload copy_to_bucket --ignore-existing --ignore-size "$@" "$folder" "$destination" || return
+    ! wait_for_others upload || drop_uploaded "$destination"
     [ -s "$state/unsent" ] || return 0
-    say "another rank writes $(head -n 1 "$state/unsent") too, so this rank's goes under $place/rank-$rank"
-    send --ignore-existing --files-from-raw "$state/unsent" "$folder" "$place/rank-$rank" || return
+    log "another rank writes $(head -n 1 "$state/unsent") too, so this rank's goes under $destination/rank-$rank"
+    copy_to_bucket --ignore-existing --files-from-raw "$state/unsent" "$folder" "$destination/rank-$rank" || return
     # A rank may have written to that folder itself.
-    forget_those_in "$place/rank-$rank"
-    [ ! -s "$state/unsent" ] || send --files-from-raw "$state/unsent" "$folder" "$place/rank-$rank/rank-$rank"
+    drop_uploaded "$destination/rank-$rank"
+    [ ! -s "$state/unsent" ] ||
+        copy_to_bucket --files-from-raw "$state/unsent" "$folder" "$destination/rank-$rank/rank-$rank"
 }
 
-# Takes the files that $1 holds with the same content off the list of those unsent.
-forget_those_in() {
-    # An encrypted object's checksum is not that of its content, so what seems to differ is read.
-    for how in --download=false --download; do
+# Removes from the list `unsent` each file that the prefix $1 holds with the same content.
+drop_uploaded() {
+    # An encrypted object's checksum is not that of its content, so files that seem to differ are downloaded.
+    for compare_flag in --download=false --download; do
         [ -s "$state/unsent" ] || return 0
         : >"$state/same"
-        transfer check "$how" --copy-links --one-way --files-from-raw "$state/unsent" --match "$state/same" \
+        transfer check "$compare_flag" --copy-links --one-way --files-from-raw "$state/unsent" --match "$state/same" \
             "$folder" "$1" >/dev/null
         awk 'FILENAME == ARGV[1] { same[$0]; next } !($0 in same)' "$state/same" "$state/unsent" >"$state/unsent.left"
         mv "$state/unsent.left" "$state/unsent"

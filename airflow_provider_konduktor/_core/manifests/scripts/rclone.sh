@@ -1,10 +1,11 @@
 # shellcheck shell=sh disable=SC3040 # BusyBox has pipefail.
-# For the scripts that use buckets. Run by itself, in rclone's image, it copies rclone into the pod.
+# Defines the rclone wrappers for the scripts that use buckets. An init container from rclone's image runs it
+# as `rclone.sh install`, which copies rclone into the pod.
 
 set -o pipefail
-label=
-# Empty where a failed request is simply made again later.
-waits_for_the_bucket=yes
+log_label=
+# A script that retries failed requests by itself sets this to empty.
+retry_outages=yes
 home=${0%/job/*}
 state=$home/state
 # The task's image may have no certificates of its own.
@@ -12,10 +13,10 @@ export SSL_CERT_DIR="$state/rclone/certs:${SSL_CERT_DIR:-/etc/ssl/certs}"
 
 # shellcheck source=outage.sh
 . "$home/job/outage.sh"
-# The log, for lines that a caller must not capture.
+# Descriptor 4 reaches the log even when a caller captures the output.
 exec 4>&1
 
-say() {
+log() {
     printf 'konduktor: %s\n' "$*"
 }
 
@@ -23,9 +24,9 @@ rclone_once() {
     "$state/rclone/rclone" --config=/dev/null --contimeout=20s --retries-sleep=3s "$@"
 }
 
-# While the bucket cannot be reached, this tries again, for job_config.setup_seconds.
+# Runs rclone, and retries while the bucket is unreachable, for up to job_config.setup_seconds.
 rclone() (
-    [ -n "$waits_for_the_bucket" ] || { rclone_once "$@"; exit; }
+    [ -n "$retry_outages" ] || { rclone_once "$@"; exit; }
     errors=$(mktemp -p "$state") || exit
     trap 'rm -f "$errors"' EXIT
     give_up_at='' pause=1
@@ -35,27 +36,27 @@ rclone() (
         is_outage "$(grep 'Failed to' "$errors" | tail -n 1)" || exit "$code"
         give_up_at=${give_up_at:-$(($(date +%s) + _KONDUKTOR_BUCKET_SECONDS))}
         if [ "$(date +%s)" -ge "$give_up_at" ]; then
-            say "the bucket could not be reached for $_KONDUKTOR_BUCKET_SECONDS s (job_config.setup_seconds)" >&4
+            log "the bucket could not be reached for $_KONDUKTOR_BUCKET_SECONDS s (job_config.setup_seconds)" >&4
             : >"$state/unreachable"
             exit "$code"
         fi
-        say "the bucket cannot be reached. Trying again in $pause s" >&4
+        log "the bucket cannot be reached. Trying again in $pause s" >&4
         sleep "$pause"
         pause=$((pause < 16 ? pause * 2 : 30))
     done
 )
 
-# With few tries, so that a refusal is known soon.
-ask() {
+# Runs rclone with few retries of its own, so that a refusal is reported quickly.
+rclone_quick() {
     rclone --retries=1 --retries-sleep=0 --low-level-retries=4 "$@"
 }
 
-# With a line of progress each minute, which also keeps a long one from looking like a stall.
+# Runs rclone with a line of progress each minute, which also keeps a long transfer from counting as a stall.
 transfer() {
     rclone --transfers=8 --stats=1m --stats-one-line --stats-log-level=NOTICE "$@" 2>&1 | while read -r line; do
         case $line in
             '' | *', 100%, '* | *'0 B / 0 B, '*) ;;
-            *) say "${label:+$label: }${line#* * }" ;;
+            *) log "${log_label:+$log_label: }${line#* * }" ;;
         esac
     done
 }

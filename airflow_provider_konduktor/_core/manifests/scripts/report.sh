@@ -1,24 +1,27 @@
 # shellcheck shell=sh
-# The termination message: how this rank ended and, on rank 0, its result. jobs/report.py reads it.
+# Writes the termination message: how this rank ended and, on rank 0, its result.
+# _core/pods/termination_message.py reads it.
 
-# Kubernetes cuts a message at 4096 bytes, and shares 12 KiB among a pod's containers, injected ones too.
+# Kubernetes cuts a termination message at 4096 bytes, and divides 12 KiB among all of a pod's containers.
+# Webhooks may add containers that the manifest did not count, so a result that seems to fit may be cut.
 _k_inline_bytes=${_KONDUKTOR_INLINE_BYTES:-2048}
-# A result of this size fits in a pod of 30 containers. A larger one also goes in the log.
-_k_certain_bytes=256
-# A result of this size fits in a pod of 10. A larger one must outlast a rotation of the log.
-_k_likely_bytes=1024
-_k_result_bytes=49152
+# A result of this size fits even in a pod of 30 containers. A larger result is also printed to the log.
+_k_always_fits_bytes=256
+# A result of this size fits in a pod of 10 containers. A larger result must survive log rotation.
+_k_usually_fits_bytes=1024
+_k_max_result_bytes=49152
 
 # $1 is "ended", or "stopped" for a rank that the cluster brought down.
 _k_write_report() {
-    _k_report="{\"exit\":${_k_code:-null},\"step\":\"$_k_step\",\"how\":\"$1\",\"first\":\"$_k_first\""
+    _k_report="{\"exit\":${_k_exit_code:-null},\"step\":\"$_k_step\",\"how\":\"$1\",\"first\":\"$_k_first_event\""
     _k_result=$_k_home/output/result.json
-    if [ "$1 $_k_code $_KONDUKTOR_RANK" = "ended 0 0" ] && [ -e "$_k_result" ]; then
+    if [ "$1 $_k_exit_code $_KONDUKTOR_RANK" = "ended 0 0" ] && [ -e "$_k_result" ]; then
         _k_add_result
     fi
     printf '%s}' "$_k_report" >"$_KONDUKTOR_REPORT"
 }
 
+# Adds result.json to _k_report, prints it to the log, or does both, depending on its size.
 _k_add_result() {
     if [ ! -f "$_k_result" ] || [ ! -r "$_k_result" ]; then
         _k_report="$_k_report,\"error\":\"ResultUnreadable\""
@@ -33,15 +36,15 @@ _k_add_result() {
         done <"$_k_result"
         [ "$_k_size" -gt 0 ] || _k_size=${#_k_value}
     fi
-    if [ "$_k_size" -gt "$_k_result_bytes" ]; then
+    if [ "$_k_size" -gt "$_k_max_result_bytes" ]; then
         _k_report="$_k_report,\"error\":\"ResultTooLarge\",\"size\":$_k_size"
         return
     fi
-    if [ "$_k_size" -gt "$_k_certain_bytes" ] || [ "$_k_size" -gt "$_k_inline_bytes" ]; then
+    if [ "$_k_size" -gt "$_k_always_fits_bytes" ] || [ "$_k_size" -gt "$_k_inline_bytes" ]; then
         if _k_sum=$(_k_tool sha256sum <"$_k_result" 2>/dev/null) && _k_frames=$(_k_tool base64 <"$_k_result" 2>/dev/null); then
             _k_report="$_k_report,\"sha256\":\"${_k_sum%% *}\""
             _k_print_frames
-            [ "$_k_size" -le "$_k_likely_bytes" ] || _k_outlast_rotation
+            [ "$_k_size" -le "$_k_usually_fits_bytes" ] || _k_reprint_after_rotation
         elif [ "$_k_size" -gt "$_k_inline_bytes" ]; then
             _k_report="$_k_report,\"error\":\"ResultNeedsTools\",\"size\":$_k_size"
         fi
@@ -49,26 +52,26 @@ _k_add_result() {
     [ "$_k_size" -gt "$_k_inline_bytes" ] || _k_report="$_k_report,\"value\":$_k_value"
 }
 
-# One short write for each frame, so that another process's output cannot land inside one. An empty frame
-# begins each copy of the result.
+# Prints the result's base64 lines as frames, after an empty frame that marks the start. Each frame is one
+# short write, so that another process's output cannot land inside it.
 _k_print_frames() {
     for _k_frame in '' $_k_frames; do
         printf '::konduktor-result::%s\n' "$_k_frame"
     done
 }
 
-# Only a container's newest log file can be read. The kubelet looks every 10 s, and starts a new file once one
-# has 10 MiB. So the rank lets such a look pass while nothing is printed, and then prints the result again.
-_k_outlast_rotation() {
-    _k_tick
+# The API serves only a container's newest log file, and the kubelet, which checks every 10 s, rotates a file
+# at 10 MiB. So this waits for one such check while almost nothing is printed, and prints the result again.
+_k_reprint_after_rotation() {
+    _k_read_uptime
     _k_deadline=$((_k_now + 5))
-    _k_end_processes
-    # What all ended processes have written, anywhere. So little cannot fill a log, even as empty lines.
+    _k_terminate_processes
+    # wchar counts all that the exited children wrote. 200 kB cannot fill a log file, even as empty lines.
     { read -r _ && read -r _ _k_written; } 2>/dev/null </proc/$$/io || _k_written=0
     [ "$_k_written" = 0 ] || [ "$_k_written" -gt 200000 ] || return 0
     for _ in 1 2 3 4 5 6 7 8 9 10 11 12; do
         _k_tool sleep 1 2>/dev/null
-        # The task log leaves this out, and job_config.stall_seconds counts it as output.
+        # An empty frame is hidden from the task log, but counts as output for job_config.stall_seconds.
         printf '::konduktor-result::\n'
     done
     _k_print_frames

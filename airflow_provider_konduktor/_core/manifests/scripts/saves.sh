@@ -1,34 +1,35 @@
 # shellcheck shell=sh disable=SC2154 # checkpoint.sh sets the names.
-# The checkpoints in the bucket. docs/architecture.md gives the layout, and the reasons for it.
+# Reads and writes the checkpoints in the bucket. A store cannot rename a folder, so a marker commits each upload.
 #
 #   data/ROUND-RANK/...                                  the files that one rank saved
-#   rounds/ROUND/RANK_RANKS_DATA_FILES_CODE_ENVS_TIME    empty, and written only once DATA is whole
+#   rounds/ROUND/RANK_RANKS_DATA_FILES_CODE_ENVS_TIME    an empty marker, written once DATA is fully uploaded
 #
-# A ROUND is RESUMES-SECONDS-NONCE, so later ones sort later. It counts once every rank has marked it.
+# A ROUND is named RESUMES-SECONDS-NONCE, so names sort by time. It is complete once every rank has a marker.
 
-# Sets `full`, the last round that every rank has marked, and `best`, the last such round that has a file.
+# Sets `last_complete` to the latest complete round, and `restorable` to the latest such round that has files.
 read_rounds() {
-    rclone lsf -R --files-only --fast-list "$place/rounds" >"$work/rounds.new" || return
-    # prune would take what a failed listing lacks for unwanted.
+    rclone lsf -R --files-only --fast-list "$bucket_dir/rounds" >"$work/rounds.new" || return
+    # Keep only a listing that succeeded, because prune deletes data that the listing does not name.
     mv "$work/rounds.new" "$work/rounds" || return
-    read -r full best <<END
+    read -r last_complete restorable <<END
 $(sort "$work/rounds" | awk -F '[/_]' '
-    !seen[$1, $2]++ { files[$1] += $5; if (++ranks[$1] == $3) { full = $1; if (files[$1]) best = $1 } }
-    END { print full, best }')
+    !seen[$1, $2]++ { files[$1] += $5; if (++ranks[$1] == $3) { last_complete = $1; if (files[$1]) restorable = $1 } }
+    END { print last_complete, restorable }')
 END
 }
 
-# Prints the fields of each mark of the best round, by rank.
-best_marks() {
-    grep "^$best/" "$work/rounds" | cut -d / -f 2 | tr _ ' ' | sort -n
+# Prints the fields of each marker of the restorable round, sorted by rank.
+restorable_markers() {
+    grep "^$restorable/" "$work/rounds" | cut -d / -f 2 | tr _ ' ' | sort -n
 }
 
-# Prints the files and links of the listing $1 that are this rank's: all but the unchanged ones of other ranks.
+# Prints the files and links of the listing $1 that this rank must save. It leaves out those that were
+# restored from other ranks (the file `borrowed`) and have not changed.
 own_entries() {
     awk -F '|' 'FILENAME != ARGV[2] { theirs[$0]; next } $2 != "directory" && !($0 in theirs)' "$work/borrowed" "$1"
 }
 
-# Saves the folder, as the file $2 lists it, as this rank's share of the round $1. If not, it sets `cause`.
+# Saves this rank's files from the listing $2, and writes its marker for the round $1.
 save() {
     own_entries "$2" >"$work/own"
     read -r data <"$work/saved.data"
@@ -41,61 +42,64 @@ save() {
         upload "$1-$rank" "$2" || return
     fi
     cause="the bucket could not be written"
-    rclone touch "$place/rounds/$1/${rank}_${size}_${data}_$(wc -l <"$work/own")_${_KONDUKTOR_RECIPE}_$(date +%s)"
+    rclone touch "$bucket_dir/rounds/$1/${rank}_${size}_${data}_$(wc -l <"$work/own")_${_KONDUKTOR_RECIPE}_$(date +%s)"
 }
 
-# The bucket itself copies a file that is as it was in the last save, or in the last one that did not count.
+# Uploads this rank's files to data/$1, and fails if the folder then differs from the listing $2. A file that
+# is unchanged since the last save, or the last failed upload (the file `spoilt`), is copied within the
+# bucket.
 upload() {
     awk -F '|' '{ kind = $2; sub(/^([^|]*\|){5}\.\//, ""); print $0 (kind ~ /link/ ? ".rclonelink" : "") }' \
         "$work/own" >"$work/names"
-    read -r spoilt <"$work/spoilt"
+    read -r failed_upload <"$work/spoilt"
     echo "$1" >"$work/spoilt"
-    problem=$(transfer copy --quiet --links --retries=1 --retries-sleep=0 --files-from-raw "$work/names" \
-        --copy-dest "$place/data/$data" --copy-dest "$place/data/$spoilt" "$folder" "$place/data/$1")
+    error=$(transfer copy --quiet --links --retries=1 --retries-sleep=0 --files-from-raw "$work/names" \
+        --copy-dest "$bucket_dir/data/$data" --copy-dest "$bucket_dir/data/$failed_upload" "$folder" "$bucket_dir/data/$1")
     code=$?
-    [ "$spoilt" = none ] || rclone purge "$place/data/$spoilt" 2>/dev/null
-    is_as_listed "$2" || return
-    cause="the upload failed: $(echo "$problem" | tail -n 1 | cut -d ' ' -f 2-)"
+    [ "$failed_upload" = none ] || rclone purge "$bucket_dir/data/$failed_upload" 2>/dev/null
+    is_unchanged "$2" || return
+    cause="the upload failed: $(echo "$error" | tail -n 1 | cut -d ' ' -f 2-)"
     [ "$code" = 0 ] || return
-    # In this order, a stop at any point leaves nothing that would be wrongly kept or removed.
+    # In this order, being killed at any point cannot make a later save reuse or delete the wrong data.
     echo none >"$work/spoilt" && : >"$work/saved"
     data=$1
     echo "$data" >"$work/saved.data" && cp "$work/own" "$work/saved"
 }
 
-# Removes what is older than the last full round, except the best round and the data that it names.
+# Deletes all that is older than the last complete round, except the restorable round and its data.
 prune() {
-    cut -d / -f 1 "$work/rounds" | awk -v full="$full" -v best="$best" '
-        $0 < full && $0 != best && !seen[$0]++ { print "/rounds/" $0 "/**" }' >"$work/old"
-    best_marks | cut -d ' ' -f 3 >"$work/needed"
-    [ -z "$best" ] || [ -s "$work/needed" ] || return
-    rclone lsf --dirs-only "$place/data" | tr -d / | awk -v full="$full" '
+    cut -d / -f 1 "$work/rounds" | awk -v last_complete="$last_complete" -v restorable="$restorable" '
+        $0 < last_complete && $0 != restorable && !seen[$0]++ { print "/rounds/" $0 "/**" }' >"$work/old"
+    restorable_markers | cut -d ' ' -f 3 >"$work/needed"
+    [ -z "$restorable" ] || [ -s "$work/needed" ] || return
+    rclone lsf --dirs-only "$bucket_dir/data" | tr -d / | awk -v last_complete="$last_complete" '
         FILENAME != "-" { needed[$0]; next }
-        $0 < full && !($0 in needed) { print "/data/" $0 "/**" }' "$work/needed" - >>"$work/old"
-    [ ! -s "$work/old" ] || rclone delete --quiet --include-from "$work/old" "$place"
+        $0 < last_complete && !($0 in needed) { print "/data/" $0 "/**" }' "$work/needed" - >>"$work/old"
+    [ ! -s "$work/old" ] || rclone delete --quiet --include-from "$work/old" "$bucket_dir"
 }
 
-# Fetches the data of each mark on the input. A file that is there already stays.
+# Downloads the data of each marker on standard input. It does not overwrite existing files.
 download() {
     while read -r _ _ name files _; do
         [ "$files" != 0 ] || continue
         if [ "$(grep -c "^$name/" "$work/stored")" != "$files" ]; then
-            say "files are missing from $place/data/$name. To start afresh, remove $place"
+            log "files are missing from $bucket_dir/data/$name. To start afresh, remove $bucket_dir"
             return 1
         fi
-        transfer copy --links --ignore-existing "$place/data/$name" "$folder" || return
+        transfer copy --links --ignore-existing "$bucket_dir/data/$name" "$folder" || return
     done
 }
 
-# Every rank gets every rank's files. Where two have one name, it gets its own, or else the lowest rank's.
-restore_best() {
-    rclone lsf -R --files-only --fast-list "$place/data" | sort -u >"$work/stored" || return
-    best_marks | awk -v rank="$rank" -v size="$size" '$1 % size == rank' >"$work/marks"
+# Downloads every rank's files. If several ranks saved the same name, this rank's own copy wins, and otherwise
+# the lowest rank's.
+restore_round() {
+    rclone lsf -R --files-only --fast-list "$bucket_dir/data" | sort -u >"$work/stored" || return
+    restorable_markers | awk -v rank="$rank" -v size="$size" '$1 % size == rank' >"$work/marks"
     download <"$work/marks" || return
-    listing >"$work/listed" && own_entries "$work/listed" >"$work/own"
-    best_marks | awk -v rank="$rank" -v size="$size" '$1 % size != rank' | download || return
-    listing | awk 'FILENAME != "-" { own[$0]; next } !($0 in own)' "$work/own" - >"$work/borrowed"
-    # What has just come from the bucket need not go back to it.
+    list_folder >"$work/listed" && own_entries "$work/listed" >"$work/own"
+    restorable_markers | awk -v rank="$rank" -v size="$size" '$1 % size != rank' | download || return
+    list_folder | awk 'FILENAME != "-" { own[$0]; next } !($0 in own)' "$work/own" - >"$work/borrowed"
+    # Record the restored files as saved, so that they are not uploaded again.
     if [ "$(wc -l <"$work/marks")" = 1 ]; then
         cut -d ' ' -f 3 "$work/marks" >"$work/saved.data" && cp "$work/own" "$work/saved"
     fi

@@ -1,27 +1,28 @@
 #!/bin/sh
-# Sends a server its smoke request, while the start-up probe keeps traffic from the pod. This runs in the
-# helper image's BusyBox. $1 is the entrypoint, which is told if the request fails.
+# Sends the smoke request to the server, while the startup probe keeps traffic away from the pod.
+# This runs in the helper image's BusyBox. $1 is the entrypoint's process id, which gets SIGUSR1 on a failure.
 
 entrypoint=$1
-answer=${0%/job/*}/state/answer
-waiting=${0%/job/*}/state/waiting
+response_file=${0%/job/*}/state/answer
+status_file=${0%/job/*}/state/waiting
 case $_KONDUKTOR_ADDRESS in
     *:*) server=[$_KONDUKTOR_ADDRESS]:$_KONDUKTOR_SERVES ;;
     *) server=$_KONDUKTOR_ADDRESS:$_KONDUKTOR_SERVES ;;
 esac
 
 get() {
-    timeout "$_KONDUKTOR_SMOKE_SECONDS" wget -q -Y off -O "$answer" "$@" 2>&1
+    timeout "$_KONDUKTOR_SMOKE_SECONDS" wget -q -Y off -O "$response_file" "$@" 2>&1
 }
 
-# The start-up probe shows this, in the words that the kubelet has for a probe of its own.
-wait_after() {
+# Writes why the path $1 is not ready, from wget's error $2, and pauses. The startup probe prints that text,
+# which is worded like the kubelet's own probe failures.
+report_and_wait() {
     case $2 in
         *"HTTP/1."?" "*) echo "$1 answers with statuscode: ${2##*HTTP/1.? }" ;;
         "" | Terminated) echo "$1 gives no answer" ;;
         *) echo "$server: ${2##*: }" ;;
-    esac >"$waiting.new"
-    mv "$waiting.new" "$waiting"
+    esac >"$status_file.new"
+    mv "$status_file.new" "$status_file"
     sleep 0.5
 }
 
@@ -31,8 +32,8 @@ fail() {
     exit 1
 }
 
-while [ -n "$_KONDUKTOR_SMOKE_AFTER" ] && ! problem=$(get "http://$server$_KONDUKTOR_SMOKE_AFTER"); do
-    wait_after "$_KONDUKTOR_SMOKE_AFTER" "$problem"
+while [ -n "$_KONDUKTOR_SMOKE_AFTER" ] && ! error=$(get "http://$server$_KONDUKTOR_SMOKE_AFTER"); do
+    report_and_wait "$_KONDUKTOR_SMOKE_AFTER" "$error"
 done
 
 set --
@@ -43,16 +44,16 @@ $_KONDUKTOR_SMOKE_HEADERS
 EOF
 [ -z "${_KONDUKTOR_SMOKE_BODY+set}" ] || set -- "$@" --post-data "$_KONDUKTOR_SMOKE_BODY"
 
-until problem=$(get "$@" "http://$server$_KONDUKTOR_SMOKE_PATH"); do
-    case $problem in
-        # It is still loading.
-        *"Connection refused"* | *"HTTP/1."?" 503"*) wait_after "$_KONDUKTOR_SMOKE_PATH" "$problem" ;;
+until error=$(get "$@" "http://$server$_KONDUKTOR_SMOKE_PATH"); do
+    case $error in
+        # The server is still starting.
+        *"Connection refused"* | *"HTTP/1."?" 503"*) report_and_wait "$_KONDUKTOR_SMOKE_PATH" "$error" ;;
         "" | Terminated) fail "no answer came in $_KONDUKTOR_SMOKE_SECONDS s" ;;
-        *) fail "${problem#wget: }" ;;
+        *) fail "${error#wget: }" ;;
     esac
 done
 
-text=$(cat "$answer")
+text=$(cat "$response_file")
 case $text in
     *"$_KONDUKTOR_SMOKE_EXPECT"*) ;;
     *) fail "the answer lacks $_KONDUKTOR_SMOKE_EXPECT. It begins: $(echo "$text" | head -c 500)" ;;

@@ -1,33 +1,34 @@
 #!/bin/sh
-# Starts the image's own sshd, and tells its ssh how to reach each rank. This runs in the helper's BusyBox.
+# Starts the user's image's sshd, and configures its ssh to reach each rank.
+# This runs in the helper image's BusyBox. $1 is the function to call.
 
-given_umask=$(umask)
+original_umask=$(umask)
 umask 077
 home=${0%/job/*}
 ssh=/run/konduktor/ssh
 port=$_KONDUKTOR_SSH_PORT
 job=$_KONDUKTOR_JOB
 
-say() {
+log() {
     printf 'konduktor: %s\n' "$*"
 }
 
-# Prints the first of these programs that the image has.
-in_image() {
+# Prints the path of the first of these programs that the user's image has.
+find_in_image() {
     for name; do
         PATH=$_KONDUKTOR_PATH:/usr/sbin:/usr/bin:/usr/local/sbin:/sbin command -v "$name" && return
     done
 }
 
 start() {
-    if ! sshd=$(in_image sshd) || ! in_image ssh >/dev/null; then
-        say "ssh.enable needs sshd and ssh, and this image lacks them. Install OpenSSH's server and client in" \
+    if ! sshd=$(find_in_image sshd) || ! find_in_image ssh >/dev/null; then
+        log "ssh.enable needs sshd and ssh, and this image lacks them. Install OpenSSH's server and client in" \
             "the image, or in setup"
         return 1
     fi
     mkdir -p "$ssh/real" "$home/state/bin" || return
     for name in ssh scp sftp; do
-        path=$(in_image "$name") || continue
+        path=$(find_in_image "$name") || continue
         ln -s "$path" "$ssh/real/$name" && cp "$home/job/command.sh" "$home/state/bin/$name" &&
             chmod 755 "$home/state/bin/$name" || return
     done
@@ -35,22 +36,22 @@ start() {
         cat "$home/keys/ssh-$name" >"$ssh/$name" || return
     done
     echo "$job $(cat "$ssh/host-key.pub")" >"$ssh/known_hosts"
-    describe_server >"$ssh/sshd_config"
-    describe_rank self 127.0.0.1 >"$ssh/config"
+    print_sshd_config >"$ssh/sshd_config"
+    print_host_config self 127.0.0.1 >"$ssh/config"
     # As root, sshd does not start without one of these.
     (umask 022 && mkdir -p /run/sshd /var/empty) 2>/dev/null
-    (umask "$given_umask" && exec "$sshd" -D -f "$ssh/sshd_config" -E "$ssh/log") &
+    (umask "$original_umask" && exec "$sshd" -D -f "$ssh/sshd_config" -E "$ssh/log") &
     until nc 127.0.0.1 "$port" -e true 2>/dev/null; do
         [ -e "/proc/$!/exe" ] || break
         sleep 0.05
     done
-    problem=$("$home/state/bin/ssh" self konduktor-is-ready 2>&1 </dev/null) && return
-    say "sshd does not let the user $(id -u) log in. That user needs a shell in /etc/passwd, and an account" \
-        "that is not locked. $problem $(tail -n 5 "$ssh/log")"
+    error=$("$home/state/bin/ssh" self konduktor-is-ready 2>&1 </dev/null) && return
+    log "sshd does not let the user $(id -u) log in. That user needs a shell in /etc/passwd, and an account" \
+        "that is not locked. $error $(tail -n 5 "$ssh/log")"
     return 1
 }
 
-describe_server() {
+print_sshd_config() {
     cat <<END
 Port $port
 HostKey $ssh/host-key
@@ -62,12 +63,12 @@ PidFile none
 MaxStartups 1024
 ForceCommand /bin/sh $home/job/login.sh
 END
-    sftp=$(in_image /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server \
+    sftp=$(find_in_image /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server \
         "${sshd%/*/*}/libexec/sftp-server") && echo "Subsystem sftp $sftp"
 }
 
-# $1 is its names, and $2 its address.
-describe_rank() {
+# Prints the ssh_config section for the host names $1 and the address $2.
+print_host_config() {
     cat <<END
 Host $1 $2
     HostName $2
@@ -80,15 +81,16 @@ Host $1 $2
 END
 }
 
-# $1 is the ranks' addresses, with commas. No name is looked up, since DNS may remember an old address.
-introduce() {
+# Writes the MPI hostfile and the ssh configuration from $1, the ranks' addresses with commas between. They
+# hold addresses and not names, since DNS may have cached an earlier pod's address.
+write_hosts() {
     rank=0
     for address in $(echo "$1" | tr , ' '); do
         echo "$address slots=$_KONDUKTOR_SLOTS" >>"$ssh/hostfile"
-        describe_rank "rank-$rank $job-workers-0-$rank $job-workers-0-$rank.*" "$address"
+        print_host_config "rank-$rank $job-workers-0-$rank $job-workers-0-$rank.*" "$address"
         rank=$((rank + 1))
     done >"$ssh/config"
-    # A configuration that is named hides the usual ones.
+    # ssh -F skips the usual configuration files, so include them.
     printf 'Host *\n    Include ~/.ssh/config /etc/ssh/ssh_config\n' >>"$ssh/config"
 }
 
