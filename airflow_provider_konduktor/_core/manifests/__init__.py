@@ -1,1 +1,1 @@
-"""A task as Kubernetes objects, built as dicts, and the scripts that run in its pods."""
+"""This package renders a task as Kubernetes objects, in dicts, and holds the scripts that run in pods."""

@@ -1,11 +1,11 @@
-"""`mode: MOUNT`: a volume that the configuration names, or else a privileged rclone sidecar."""
+"""This module implements `mode: MOUNT`, with a configured volume or else a privileged rclone sidecar."""
 
 import json
 
 from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
-from airflow_provider_konduktor._core.manifests.files import is_inside_a_mount, live_path
+from airflow_provider_konduktor._core.manifests.files import bucket_mount_path, is_inside_bucket_mount
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
-from airflow_provider_konduktor._core.manifests.parts import Part, own_mount
+from airflow_provider_konduktor._core.manifests.parts import Part, shared_mount
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import MOUNTS
 
@@ -14,45 +14,36 @@ SCRIPT = ["/bin/sh", f"{HOME}/job/mounts.sh"]
 
 
 def mounts_part(loaded: LoadedTask, installation: InstallationSettings) -> Part:
-    part, ours, names = Part(), {}, dict[str, str]()
+    part = Part()
+    rclone_mounts = {}
+    volume_names: dict[str, str] = {}
     for index, mount in enumerate(loaded.mounts):
-        if not mount.live or is_inside_a_mount(mount, loaded):
+        if not mount.live or is_inside_bucket_mount(mount, loaded):
             continue
-        path, name = (
-            live_path(index) if mount.target.startswith("~") else mount.target,
-            f"konduktor-bucket-{index}",
-        )
-        if not (found := loaded.layers.bucket_volume(mount.live)):
-            ours[index] = mount.live
+        path = bucket_mount_path(index) if mount.target.startswith("~") else mount.target
+        name = f"konduktor-bucket-{index}"
+        if not (configured := loaded.layers.bucket_volume(mount.live)):
+            rclone_mounts[index] = mount.live
             part.mount(path, name, {"emptyDir": {}}, mountPropagation="HostToContainer")
             continue
-        source = json.dumps(found[0]).replace("$BUCKET", mount.live.bucket)
-        # The kubelet never starts a pod that has one claim as two volumes.
-        part.mount(
-            path,
-            names.setdefault(source, name),
-            json.loads(source),
-            **({"subPath": found[1]} if found[1] else {}),
-        )
-        if found[0].get("csi", {}).get("driver") == GCS_FUSE:
+        volume, sub_path = configured
+        source = json.dumps(volume).replace("$BUCKET", mount.live.bucket)
+        # Equal sources share a name, since the kubelet never starts a pod that has one claim as two volumes.
+        name = volume_names.setdefault(source, name)
+        part.mount(path, name, json.loads(source), **({"subPath": sub_path} if sub_path else {}))
+        if volume.get("csi", {}).get("driver") == GCS_FUSE:
             part.annotations["gke-gcsfuse/volumes"] = "true"
-    if ours:
+    if rclone_mounts:
         part.scripts.append("mounts.sh")
-        part.texts["mounts"] = "".join(f"{index}\t{url}\n" for index, url in ours.items())
+        part.text_files["mounts"] = "".join(f"{index}\t{url}\n" for index, url in rclone_mounts.items())
         part.volumes.append({"name": "konduktor-cache", "emptyDir": {}})
-        part.containers.append(_sidecar(installation, list(ours)))
+        part.containers.append(_sidecar(installation, list(rclone_mounts)))
     return part
 
 
 def _sidecar(installation: InstallationSettings, indexes: list[int]) -> Object:
-    shared = (
-        {
-            "name": f"konduktor-bucket-{index}",
-            "mountPath": live_path(index),
-            "mountPropagation": "Bidirectional",
-        }
-        for index in indexes
-    )
+    buckets = [{"name": f"konduktor-bucket-{each}", "mountPath": bucket_mount_path(each)} for each in indexes]
+    shared = (mount | {"mountPropagation": "Bidirectional"} for mount in buckets)
     return {
         "name": MOUNTS,
         "image": installation.rclone_image,
@@ -65,17 +56,17 @@ def _sidecar(installation: InstallationSettings, indexes: list[int]) -> Object:
             "timeoutSeconds": 10,
             "failureThreshold": 600,
         },
-        "volumeMounts": [own_mount("job"), own_mount("state"), own_mount("cache"), *shared],
+        "volumeMounts": [shared_mount("job"), shared_mount("state"), shared_mount("cache"), *shared],
     }
 
 
-def lend_credentials(pod: Object) -> None:
-    """The sidecar reaches buckets as the task's own container does."""
+def copy_credentials_to_sidecar(pod: Object) -> None:
+    """Give the mounts sidecar the same bucket credentials as the task's container."""
     [main] = pod["containers"]
     for sidecar in (each for each in pod["initContainers"] if each["name"] == MOUNTS):
-        own = {entry["name"] for entry in sidecar.get("env", ())}
-        lent = (each for each in main["env"] if each["name"].startswith(("RCLONE_", "AWS_", "GOOGLE_")))
-        sidecar["env"] = [each for each in lent if each["name"] not in own] + sidecar.get("env", [])
-        sidecar["volumeMounts"] += [each for each in main["volumeMounts"] if each == own_mount("keys")]
+        own_names = {entry["name"] for entry in sidecar.get("env", ())}
+        copied = (each for each in main["env"] if each["name"].startswith(("RCLONE_", "AWS_", "GOOGLE_")))
+        sidecar["env"] = [each for each in copied if each["name"] not in own_names] + sidecar.get("env", [])
+        sidecar["volumeMounts"] += [each for each in main["volumeMounts"] if each == shared_mount("keys")]
         if "envFrom" in main:
             sidecar.setdefault("envFrom", main["envFrom"])

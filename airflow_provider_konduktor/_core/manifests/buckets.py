@@ -1,4 +1,4 @@
-"""What a pod needs to reach buckets: rclone, credentials, and the places of its outputs and checkpoints."""
+"""This module gives a pod rclone, bucket credentials, and the URLs of its outputs and checkpoints."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import HOME
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, PodAccess, ResolvedInputs
-from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, own_mount
+from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, shared_mount
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
 from airflow_provider_konduktor._core.spec.load import LoadedTask
@@ -21,12 +21,15 @@ def output_uri(bucket: BucketUrl, job: str) -> str:
 
 
 def uploads_place(loaded: LoadedTask) -> BucketUrl | None:
-    """Return where the task's large local files go. A server needs its own for as long as it runs."""
+    """Return the prefix to which the task's large local files are uploaded, or None without a bucket.
+
+    Servers have a prefix of their own, because a server needs its files for as long as it runs.
+    """
     return (bucket := loaded.layers.bucket) and bucket / ("servers" if loaded.task.server else "uploads")
 
 
 def schemes_of(loaded: LoadedTask) -> set[str]:
-    """The kinds of store that the job uses."""
+    """Return the URL schemes, such as s3 and gs, of the buckets that the job uses."""
     urls = (loaded.layers.bucket, *(mount.live or mount.source for mount in loaded.mounts))
     return {url.scheme for url in urls if isinstance(url, BucketUrl)}
 
@@ -36,45 +39,47 @@ def buckets_part(
     identity: Identity,
     installation: InstallationSettings,
     inputs: ResolvedInputs,
-    own_variables: set[str],
+    task_variables: set[str],
 ) -> Part:
-    """`own_variables` are the names of those that the task sets."""
-    part, access = Part(), inputs.access
-    if not (schemes := schemes_of(loaded) | ({access.scheme} if access else set())):
+    """Return what the pod needs to reach buckets. `task_variables` are the names that the task sets."""
+    part = Part()
+    access = inputs.access
+    schemes = schemes_of(loaded) | ({access.scheme} if access else set())
+    if not schemes:
         return part
     part.scripts += ["rclone.sh", "outage.sh", "command.sh"]
-    # Here, and not with the entrypoint's variables, since an init container reaches buckets too.
+    # This is not among the entrypoint's variables, because an init container needs it too.
     part.variables["_KONDUKTOR_BUCKET_SECONDS"] = loaded.task.resources.job_config.setup_seconds
-    part.containers.append(
-        {
-            "name": RCLONE,
-            "image": installation.rclone_image,
-            "command": ["/bin/sh", f"{HOME}/job/rclone.sh", "install"],
-            "securityContext": UNPRIVILEGED,
-            "volumeMounts": [own_mount("job"), own_mount("state")],
-        }
-    )
+    installer = {
+        "name": RCLONE,
+        "image": installation.rclone_image,
+        "command": ["/bin/sh", f"{HOME}/job/rclone.sh", "install"],
+        "securityContext": UNPRIVILEGED,
+        "volumeMounts": [shared_mount("job"), shared_mount("state")],
+    }
+    part.containers.append(installer)
     for scheme in sorted(schemes):
-        own = access if access and access.scheme == scheme else PodAccess(scheme)
-        options = (
-            _s3(part, own, identity.name, own_variables) if scheme == S3 else _gs(part, own, identity.name)
-        )
+        scheme_access = access if access and access.scheme == scheme else PodAccess(scheme)
+        if scheme == S3:
+            options = _s3_options(part, scheme_access, identity.name, task_variables)
+        else:
+            options = _gs_options(part, scheme_access, identity.name)
         # The remotes are named s3 and gs, so rclone takes a bucket's URL as it is.
-        part.variables |= {
-            f"RCLONE_CONFIG_{scheme.upper()}_{key}": value for key, value in options.items() if value
-        }
+        prefix = f"RCLONE_CONFIG_{scheme.upper()}_"
+        part.variables |= {prefix + key: value for key, value in options.items() if value}
     if access and access.authority:
-        part.texts["authority.pem"] = access.authority
+        part.text_files["authority.pem"] = access.authority
     if access and not access.verify_tls:
         part.variables["RCLONE_NO_CHECK_CERTIFICATE"] = "true"
-    if place := uploads_place(loaded):
-        part.variables["_KONDUKTOR_UPLOADS"] = str(place)
+    if uploads := uploads_place(loaded):
+        part.variables["_KONDUKTOR_UPLOADS"] = str(uploads)
     if (bucket := loaded.layers.bucket) and not loaded.task.server:
-        _add_places(part, loaded, identity, inputs, bucket)
+        _add_outputs_and_checkpoints(part, loaded, identity, inputs, bucket)
     return part
 
 
-def _s3(part: Part, access: PodAccess, job: str, own_variables: set[str]) -> dict[str, object]:
+def _s3_options(part: Part, access: PodAccess, job: str, task_variables: set[str]) -> dict[str, object]:
+    """Return the options of rclone's s3 remote, and add the keys and the AWS_* variables to `part`."""
     options: dict[str, object] = {
         "TYPE": "s3",
         "PROVIDER": "Other" if access.endpoint else "AWS",
@@ -85,25 +90,23 @@ def _s3(part: Part, access: PodAccess, job: str, own_variables: set[str]) -> dic
         "NO_CHECK_BUCKET": "true",
         "USE_MULTIPART_ETAG": "false",
     }
-    # With KMS, an ETag is no MD5, which rclone takes for damage. The store itself checks an upload's MD5.
+    # With KMS an ETag is not an MD5, which rclone would report as corruption. S3 verifies each upload itself.
     part.variables["RCLONE_IGNORE_CHECKSUM"] = "true"
-    for_others: dict[str, object] = {
-        "AWS_ENDPOINT_URL_S3": access.endpoint,
-        "AWS_DEFAULT_REGION": access.region,
-    }
+    aws: dict[str, object] = {"AWS_ENDPOINT_URL_S3": access.endpoint, "AWS_DEFAULT_REGION": access.region}
     if access.keys:
         for name, value in zip(AWS_KEYS, access.keys, strict=True):
-            for_others[name] = options[name.removeprefix("AWS_")] = part.keep(job, f"s3.{name}", value)
-        # It names the key, and is often an ordinary word.
-        part.hidden.remove((conventions.values_secret(job), f"s3.{AWS_KEYS[0]}"))
-    # Half of our settings with half of the task's would serve neither.
-    if own_variables.isdisjoint((*AWS_KEYS, "AWS_PROFILE")):
-        part.variables |= {name: value for name, value in for_others.items() if value}
+            aws[name] = options[name.removeprefix("AWS_")] = part.add_secret(job, f"s3.{name}", value)
+        # The access key's id is not masked. It is not secret, and is often an ordinary word.
+        part.masked_keys.remove((conventions.values_secret(job), f"s3.{AWS_KEYS[0]}"))
+    # If the task has AWS credentials of its own, mixing the connection's settings in would break them.
+    if task_variables.isdisjoint((*AWS_KEYS, "AWS_PROFILE")):
+        part.variables |= {name: value for name, value in aws.items() if value}
     return options
 
 
-def _gs(part: Part, access: PodAccess, job: str) -> dict[str, object]:
-    key_file = access.keys and part.keep_as_file(job, f"{GS}.json", access.keys[0])
+def _gs_options(part: Part, access: PodAccess, job: str) -> dict[str, object]:
+    """Return the options of rclone's gs remote, and add the service account's key to `part`."""
+    key_file = access.keys and part.add_secret_file(job, f"{GS}.json", access.keys[0])
     if key_file:
         part.variables["GOOGLE_APPLICATION_CREDENTIALS"] = key_file
     return {
@@ -117,10 +120,11 @@ def _gs(part: Part, access: PodAccess, job: str) -> dict[str, object]:
     }
 
 
-def _add_places(
+def _add_outputs_and_checkpoints(
     part: Part, loaded: LoadedTask, identity: Identity, inputs: ResolvedInputs, bucket: BucketUrl
 ) -> None:
-    outputs, checkpoints = output_uri(bucket, identity.name), str(bucket / "checkpoints" / identity.lineage)
+    outputs = output_uri(bucket, identity.name)
+    checkpoints = str(bucket / "checkpoints" / identity.lineage)
     part.scripts.append("outputs.sh")
     if loaded.task.resources.job_config.discard_outputs:
         part.variables["_KONDUKTOR_DISCARD_OUTPUTS"] = "yes"
@@ -141,17 +145,20 @@ def _add_places(
             "KONDUKTOR_CHECKPOINT_DIR": conventions.CHECKPOINT_DIR,
             "_KONDUKTOR_CHECKPOINTS": checkpoints,
             "_KONDUKTOR_CHECKPOINT_SECONDS": seconds,
-            "_KONDUKTOR_RECIPE": _recipe(loaded, inputs),
+            "_KONDUKTOR_RECIPE": _checkpoint_digests(loaded, inputs),
         }
 
 
-def _recipe(loaded: LoadedTask, inputs: ResolvedInputs) -> str:
-    """A digest of the code and one of the variables, which each checkpoint is marked with."""
+def _checkpoint_digests(loaded: LoadedTask, inputs: ResolvedInputs) -> str:
+    """Return a digest of the code and a digest of `envs`, joined by an underscore.
+
+    Each checkpoint records them, so that a job which resumes can warn that either has changed.
+    """
     task = loaded.task
     files = [
         (mount.target, archive.digest if (archive := inputs.archives.get(mount)) else str(mount.source))
         for mount in loaded.mounts
     ]
-    envs = sorted(each for each in task.envs.items() if not each[0].startswith(LOGIN_PREFIX))
-    halves = ([task.resources.image_id, task.setup, task.run, sorted(files)], envs)
-    return "_".join(hashlib.sha256(json.dumps(each).encode()).hexdigest()[:12] for each in halves)
+    envs = sorted((name, value) for name, value in task.envs.items() if not name.startswith(LOGIN_PREFIX))
+    code = [task.resources.image_id, task.setup, task.run, sorted(files)]
+    return "_".join(hashlib.sha256(json.dumps(each).encode()).hexdigest()[:12] for each in (code, envs))

@@ -1,4 +1,4 @@
-"""Names and numbers that the manifests, the pod's scripts and the engine must agree on."""
+"""The manifests, the pod's scripts and the engine share these names, numbers and accessors."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from airflow_provider_konduktor._core.spec.accelerators import AMD, NVIDIA
 
 Object = dict[str, Any]
 
-# A task file is checked against these too.
+# These are defined in the spec package, which validates task files against them.
 CONTAINER, REPLICATED_JOB = patches.CONTAINER, patches.REPLICATED_JOB
 RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
 JOBSET_API = manifest.JOBSET_API
@@ -16,12 +16,12 @@ AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
 CHECKPOINT_DIR = f"{HOME}/checkpoint"
-# Begins each line of a result that travels in the log.
+# This prefix marks each line of a result that is sent through the pod's log.
 FRAME = "::konduktor-result::"
-# In memory, and where Konduktor keeps the same things.
+# This is a memory volume for secrets, at the path that Konduktor uses for them.
 PRIVATE_DIR = "/run/konduktor"
 BARRIER_PORT, SSH_PORT = 29490, 2222
-# Static, so that it runs in any image. The plain busybox tag needs its own C library.
+# The musl build is statically linked, so it runs in any image. The plain tag needs its own C library.
 HELPER_IMAGE = "busybox:1.37-musl"
 RCLONE_IMAGE = "rclone/rclone:1.73.3"
 TAILSCALE_IMAGE = "tailscale/tailscale:stable"
@@ -53,18 +53,21 @@ def registry_secret(job: str) -> str:
 
 
 def pending_service(job: str) -> str:
-    """It exists while the job's Secrets have no owner, so that cleanup can find them without a list."""
+    """Return the name of the Service that exists while the job's Secrets have no owner.
+
+    Cleanup finds such Secrets through this Service, so it does not have to list Secrets.
+    """
     return f"{job}-pending"
 
 
 def dependents(job: str) -> list[tuple[str, str]]:
-    """The kind and name of each object that a job may have beside its JobSet."""
+    """Return the kind and name of each object that a job may have besides its JobSet."""
     secrets = (scripts_secret, files_secret, values_secret, registry_secret)
     return [*(("Secret", name(job)) for name in secrets), ("Service", barrier_service(job))]
 
 
 def pod_templates(item: Object) -> list[Object]:
-    """Of a JobSet or a Deployment."""
+    """Return the pod templates of a JobSet or a Deployment."""
     if "template" in item["spec"]:
         return [item["spec"]["template"]]
     return [job["template"]["spec"]["template"] for job in item["spec"].get("replicatedJobs", ())]
@@ -75,7 +78,7 @@ def pod_specs(item: Object) -> list[Object]:
 
 
 def variables(jobset: Object) -> list[tuple[str, str]]:
-    """The name and value of each variable that the JobSet sets to plain text."""
+    """Return the name and value of each environment variable that the JobSet sets to a literal."""
     return [(entry["name"], entry["value"]) for entry in _env_entries(jobset) if "value" in entry]
 
 
@@ -84,9 +87,10 @@ def containers(pod: Object) -> list[Object]:
 
 
 def gpus_of(pod: Object) -> int:
+    """Return how many NVIDIA and AMD GPUs the pod's containers request."""
     limits = (each.get("resources", {}).get("limits", {}) for each in pod.get("containers", ()))
     amounts = (str(each.get(resource, 0)) for each in limits for resource in (NVIDIA, AMD))
-    # A JobSet can hold any quantity, though no pod is made from a fraction.
+    # A JobSet accepts any quantity, even a fraction, from which no pod can be created.
     return sum(int(each) for each in amounts if each.isdecimal())
 
 
@@ -95,13 +99,13 @@ def _env_entries(jobset: Object) -> list[Object]:
 
 
 def secret_keys(jobset: Object) -> set[tuple[str, str]]:
-    """The Secret and the key behind each variable that has one."""
+    """Return the Secret's name and the key of each secretKeyRef among the environment variables."""
     sources = (entry.get("valueFrom", {}).get("secretKeyRef") for entry in _env_entries(jobset))
     return {(each.get("name"), each.get("key")) for each in sources if each}
 
 
 def is_wrapped(jobset: Object) -> bool:
-    """Whether its pods run our scripts, as a task file's do."""
+    """Return whether the pods run the provider's entrypoint, as those of a task file do."""
     return "_KONDUKTOR_JOB" in dict(variables(jobset))
 
 
@@ -110,9 +114,11 @@ def has_barrier(jobset: Object) -> bool:
 
 
 def needed_dependents(jobset: Object) -> set[str]:
-    """The names of the Secrets and the Service that its pods cannot start without."""
+    """Return the names of the Secrets and the Service that the JobSet's pods cannot start without."""
     volumes = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
     names = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
     names |= {name for name, _ in secret_keys(jobset)}
     names |= {each.get("name") for pod in pod_specs(jobset) for each in pod.get("imagePullSecrets", ())}
-    return names | ({barrier_service(jobset["metadata"]["name"])} if has_barrier(jobset) else set())
+    if has_barrier(jobset):
+        names.add(barrier_service(jobset["metadata"]["name"]))
+    return names

@@ -1,4 +1,4 @@
-"""Notice a job whose GPUs on several nodes would talk over the pods' ordinary network."""
+"""This module warns about a job whose GPUs on several nodes would use the ordinary pod network."""
 
 import re
 
@@ -14,15 +14,17 @@ RECIPES = "docs/accelerators.md has recipes."
 
 
 def fabric_warnings(jobset: Object) -> list[str]:
-    sizes, at_first, templates = [0], 0, []
+    templates = []
+    largest = concurrent = 0
     for entry in jobset["spec"]["replicatedJobs"]:
         job = entry["template"]["spec"]
         if {NVIDIA, AMD} & _resources(job["template"]):
             templates.append(job["template"])
-            sizes.append(entry.get("replicas", 1) * job.get("parallelism", 1))
-            is_later = any(each["status"] == "Complete" for each in entry.get("dependsOn", ()))
-            at_first += 0 if is_later else sizes[-1]
-    if (pods := max(at_first, *sizes)) < 2:
+            count = entry.get("replicas", 1) * job.get("parallelism", 1)
+            largest = max(largest, count)
+            if not any(each["status"] == "Complete" for each in entry.get("dependsOn", ())):
+                concurrent += count
+    if (pods := max(concurrent, largest)) < 2:
         return []
     if not any(map(_has_fabric, templates)):
         return [
@@ -37,16 +39,14 @@ def fabric_warnings(jobset: Object) -> list[str]:
 
 
 def _resources(template: Object) -> set[str]:
-    given = (
-        dig(each, "resources", bound) or {}
-        for each in template["spec"]["containers"]
-        for bound in ("limits", "requests")
-    )
+    containers = template["spec"]["containers"]
+    given = (dig(each, "resources", bound) or {} for each in containers for bound in ("limits", "requests"))
     return {name for amounts in given for name, amount in amounts.items() if amount != "0"}
 
 
 def _has_fabric(template: Object) -> bool:
-    pod, annotations = template["spec"], dig(template, "metadata", "annotations") or {}
+    pod = template["spec"]
+    annotations = dig(template, "metadata", "annotations") or {}
     paths = (dig(volume, "hostPath", "path") or "" for volume in pod.get("volumes", ()))
     return bool(
         any(map(DEVICE.search, (*_resources(template), *paths)))
@@ -57,9 +57,8 @@ def _has_fabric(template: Object) -> bool:
 
 
 def _may_pin_memory(template: Object) -> bool:
-    return any(
-        dig(each, "securityContext", "privileged")
-        or {"IPC_LOCK", "CAP_IPC_LOCK", "ALL"}
-        & set(dig(each, "securityContext", "capabilities", "add") or ())
-        for each in template["spec"]["containers"]
-    )
+    for container in template["spec"]["containers"]:
+        added = set(dig(container, "securityContext", "capabilities", "add") or ())
+        if dig(container, "securityContext", "privileged") or added & {"IPC_LOCK", "CAP_IPC_LOCK", "ALL"}:
+            return True
+    return False

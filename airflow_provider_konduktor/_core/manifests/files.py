@@ -1,83 +1,94 @@
-"""The files that a pod fetches or unpacks before `setup`. scripts/files.sh reads the list made here."""
+"""This module lists the files that scripts/files.sh downloads or unpacks before `setup`."""
 
 import base64
 import copy
 import re
 from collections.abc import Iterator
 
-from airflow_provider_konduktor._core.manifests import conventions
-from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
+from airflow_provider_konduktor._core.manifests.conventions import HOME, Object, files_secret
 from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 
-PLACES = "konduktor-places"
+MOUNT_POINTS = "konduktor-places"
 COMMIT = "KONDUKTOR_GIT_COMMIT"
-# Too large to copy, or the container runtime adds to them.
+# No volume is mounted over these, since they are too large to copy or the container runtime adds to them.
 SYSTEM_FOLDER = re.compile("/(s?bin|etc|home|lib(64)?|opt|root|run|usr(/lib|/local)?|var)")
 WRITTEN_IN_PLACE = ("~", "/tmp", "/dev", "/proc", "/sys")
-INHERITED = ("image", "imagePullPolicy", "securityContext", "env", "envFrom", "volumeMounts")
+INHERITED_KEYS = ("image", "imagePullPolicy", "securityContext", "env", "envFrom", "volumeMounts")
 
 
-def live_path(index: int) -> str:
+def bucket_mount_path(index: int) -> str:
     return f"{HOME}/mounts/{index}"
 
 
 def files_part(loaded: LoadedTask, job: str, inputs: ResolvedInputs) -> Part:
     part = Part()
-    if lines := list(_lines(loaded, inputs)):
+    if lines := list(_file_list(loaded, inputs)):
         part.scripts += ["files.sh", "rclone.sh", "outage.sh"]
-        part.texts["files"] = "".join(lines)
-    for index, mount in _listed(loaded):
+        part.text_files["files"] = "".join(lines)
+    for index, mount in _mounts_to_fetch(loaded):
         if isinstance(mount.source, BucketUrl):
+            # These rclone filters exclude the paths that other mounts fill.
             names = (re.sub(r"[][*?{}\\]", r"\\\g<0>", each) for each in loaded.covered(mount))
-            part.texts[f"covered-{index}"] = "".join(f"/{each}\n/{each}/**\n" for each in names)
+            part.text_files[f"covered-{index}"] = "".join(f"/{each}\n/{each}/**\n" for each in names)
     if loaded.has_workdir:
         part.mount(WORKDIR, "konduktor-workdir", {"emptyDir": {}})
     if inputs.archives:
-        part.mount(
-            f"{HOME}/files", "konduktor-files", {"secret": {"secretName": conventions.files_secret(job)}}
-        )
+        secret = {"secretName": files_secret(job)}
+        part.mount(f"{HOME}/files", "konduktor-files", {"secret": secret})
     if inputs.commit:
         part.variables[COMMIT] = inputs.commit
     return part
 
 
-def _lines(loaded: LoadedTask, inputs: ResolvedInputs) -> Iterator[str]:
-    """Each has a number, a depth, a kind, a source and a target. What lies inside another comes after it."""
-    for index, mount in _listed(loaded):
+def _file_list(loaded: LoadedTask, inputs: ResolvedInputs) -> Iterator[str]:
+    """Yield a line for each mount: its number, depth, kind, source and target, with tabs between.
+
+    The depth counts the targets around this one, which the script fills first. For a local file, the source
+    is its permissions.
+    """
+    for index, mount in _mounts_to_fetch(loaded):
         if mount.live:
-            kind, source = "link", live_path(index)
-        elif archive := inputs.archives.get(mount):
-            kind, source = (
-                ("folder", "-") if archive.file_mode is None else ("file", f"{archive.file_mode:o}")
-            )
-        else:
+            kind, source = "link", bucket_mount_path(index)
+        elif not (archive := inputs.archives.get(mount)):
             kind, source = "bucket", str(mount.source)
-        yield f"{index}\t{len(_around(mount, loaded))}\t{kind}\t{source}\t{mount.target}\n"
+        elif archive.file_mode is None:
+            kind, source = "folder", "-"
+        else:
+            kind, source = "file", f"{archive.file_mode:o}"
+        yield f"{index}\t{len(_enclosing_mounts(mount, loaded))}\t{kind}\t{source}\t{mount.target}\n"
 
 
-def _listed(loaded: LoadedTask) -> list[tuple[int, Mount]]:
-    """Kubernetes mounts a bucket at its target, unless that is under ~, which only the pod knows."""
+def _mounts_to_fetch(loaded: LoadedTask) -> list[tuple[int, Mount]]:
+    """Return the mounts that files.sh handles, each with its index.
+
+    Kubernetes mounts a bucket directly at its target. The exception is a target under ~, which only the pod
+    can expand, so the script makes a link.
+    """
     return [
         (index, mount)
         for index, mount in enumerate(loaded.mounts)
-        if not mount.live or (mount.target.startswith("~") and not is_inside_a_mount(mount, loaded))
+        if not mount.live or (mount.target.startswith("~") and not is_inside_bucket_mount(mount, loaded))
     ]
 
 
-def _around(mount: Mount, loaded: LoadedTask) -> list[Mount]:
+def _enclosing_mounts(mount: Mount, loaded: LoadedTask) -> list[Mount]:
     return [each for each in loaded.mounts if each is not mount and is_within(mount.target, each.target)]
 
 
-def is_inside_a_mount(mount: Mount, loaded: LoadedTask) -> bool:
-    """As each of a list of sources is, once it has been uploaded to the bucket that is mounted."""
-    return any(each.live for each in _around(mount, loaded))
+def is_inside_bucket_mount(mount: Mount, loaded: LoadedTask) -> bool:
+    """Return whether the target is inside a mounted bucket.
+
+    That is so for each entry of a list of sources, which are uploaded to the bucket that is then mounted.
+    """
+    return any(each.live for each in _enclosing_mounts(mount, loaded))
 
 
 def archives_data(loaded: LoadedTask, inputs: ResolvedInputs) -> dict[str, str]:
+    """Return the data of the files Secret: each small archive itself, and the part list of each large one."""
     data = {}
     for index, mount in enumerate(loaded.mounts):
         if archive := inputs.archives.get(mount):
@@ -87,35 +98,34 @@ def archives_data(loaded: LoadedTask, inputs: ResolvedInputs) -> dict[str, str]:
     return data
 
 
-def add_places(pod: Object, loaded: LoadedTask) -> None:
-    """Only root could make /data, so each such target is a piece of a volume.
+def add_mount_points(pod: Object, loaded: LoadedTask) -> None:
+    """Mount a subPath of an emptyDir at each target that the task's user may be unable to create.
 
-    An init container from the task's own image makes each piece. It thus belongs to the image's user, is
-    a file or a folder as its source is, and starts with what the image has at that path.
+    Only root could create a target such as /data. An init container from the task's own image creates each
+    subPath. The subPath therefore belongs to the image's user, is a file or a folder as its source is, and
+    starts with what the image has at that path.
     """
     [main] = pod["containers"]
-    taken = [each["mountPath"] for each in main["volumeMounts"]]
-    places = {
+    mounted = [each["mountPath"] for each in main["volumeMounts"]]
+    targets = {
         str(index): mount.target
-        for index, mount in _listed(loaded)
-        if not (SYSTEM_FOLDER.fullmatch(mount.target) or _around(mount, loaded))
-        and not any(is_within(mount.target, each) for each in (*WRITTEN_IN_PLACE, *taken))
+        for index, mount in _mounts_to_fetch(loaded)
+        if not (SYSTEM_FOLDER.fullmatch(mount.target) or _enclosing_mounts(mount, loaded))
+        and not any(is_within(mount.target, each) for each in (*WRITTEN_IN_PLACE, *mounted))
     }
-    if not places:
+    if not targets:
         return
-    maker = {key: copy.deepcopy(main[key]) for key in INHERITED if key in main}
-    # A volume inside a place must not be copied with the image's files.
-    maker["volumeMounts"] = [
-        *(
-            each
-            for each in maker["volumeMounts"]
-            if not any(is_within(each["mountPath"], target) for target in places.values())
-        ),
-        {"name": PLACES, "mountPath": f"{HOME}/places"},
+    container = {key: copy.deepcopy(main[key]) for key in INHERITED_KEYS if key in main}
+    # A volume that is mounted inside a target must not be copied along with the image's files.
+    container["volumeMounts"] = [
+        each
+        for each in container["volumeMounts"]
+        if not any(is_within(each["mountPath"], target) for target in targets.values())
     ]
-    command = [f"{HOME}/state/tools/sh", f"{HOME}/job/files.sh", "make_places", *places]
-    pod["initContainers"].append({"name": PLACES, "command": command, **maker})
-    pod["volumes"].append({"name": PLACES, "emptyDir": {}})
+    container["volumeMounts"].append({"name": MOUNT_POINTS, "mountPath": f"{HOME}/places"})
+    command = [f"{HOME}/state/tools/sh", f"{HOME}/job/files.sh", "make_places", *targets]
+    pod["initContainers"].append({"name": MOUNT_POINTS, "command": command, **container})
+    pod["volumes"].append({"name": MOUNT_POINTS, "emptyDir": {}})
     main["volumeMounts"] += [
-        {"name": PLACES, "mountPath": target, "subPath": index} for index, target in places.items()
+        {"name": MOUNT_POINTS, "mountPath": target, "subPath": index} for index, target in targets.items()
     ]

@@ -1,16 +1,13 @@
-"""What a pod needs to call a Python function."""
-
-from importlib.resources import files
+"""This module adds what a pod needs to call the Python function of a @task.konduktor."""
 
 from airflow_provider_konduktor._core.manifests.conventions import HOME
-from airflow_provider_konduktor._core.manifests.parts import Part
+from airflow_provider_konduktor._core.manifests.parts import Part, read_script
 from airflow_provider_konduktor._core.spec.function import VARIABLE, Call
 
 
 def function_part(call: Call | None) -> Part:
     if call is None:
         return Part()
-    # Among `scripts` it would bring the helper image, which it does not need.
-    script = (files(__package__) / "scripts" / "function.py").read_text()
-    texts = {"function.py": script, "function.json": call.packet}
-    return Part(variables={VARIABLE: f"{HOME}/job/function.py"}, texts=texts)
+    # Listing the script in `scripts` would add the helper image's init container, which it does not need.
+    text_files = {"function.py": read_script("function.py"), "function.json": call.packet}
+    return Part(variables={VARIABLE: f"{HOME}/job/function.py"}, text_files=text_files)

@@ -1,4 +1,7 @@
-"""What a job is called, and whose it is. An upgrade must go on recognising these names and labels."""
+"""This module defines a job's names and ownership labels.
+
+They are stored in the cluster, so every later version must still recognise them.
+"""
 
 import hashlib
 import re
@@ -10,27 +13,27 @@ from typing import Any
 PREFIX = "airflow-provider-konduktor/"
 OWNER_LABEL = PREFIX + "owner"
 INSTALLATION_LABEL = PREFIX + "installation"
-# On a job that is meant to outlive its task.
+# This marks a job that is meant to outlive its task.
 DETACHED_LABEL = PREFIX + "detached"
 STALL_ANNOTATION = PREFIX + "stall-seconds"
 RECORD_ANNOTATION = PREFIX + "record"
 OUTPUT_ANNOTATION = PREFIX + "output-uri"
-# On a pod: JSON with the keys of each Secret whose values are kept out of its log.
+# On a pod, this holds JSON with the keys of each Secret whose values are masked in its log.
 HIDDEN_ANNOTATION = PREFIX + "hidden"
-# On each object of a server, and on its pods: the Deployment's name.
+# On each object and pod of a server, this holds the Deployment's name.
 SERVER_LABEL = PREFIX + "server"
-# On a Deployment: JSON with the version that serves, and the rollout under way.
+# On a Deployment, this holds JSON with the version that is serving and the rollout in progress.
 ROLLOUT_ANNOTATION = PREFIX + "rollout"
-# On a server's pod: how the names of its Secrets begin. It changes when their content does.
+# On a server's pod, this holds the prefix of its Secrets' names, which changes with their content.
 STEM_ANNOTATION = PREFIX + "secrets"
-# On a short Job that looks at a node, and on its pod: what it is for.
+# On a Job that probes a node, and on its pod, this holds the probe's purpose.
 PROBE_LABEL = PREFIX + "probe"
-# On a node: JSON with the faults that it was tainted for.
+# On a node, this holds JSON with the faults for which the node was tainted.
 HEALTH_ANNOTATION = PREFIX + "health"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "airflow-provider-konduktor"}
-# What JobSet's webhook takes for a task of 100,000 pods.
+# This is the longest name that JobSet's webhook accepts for a task of 100,000 pods.
 MAX_NAME = 41
-# How the name of a job of ours ends, as a pattern.
+# Every job's name ends with this pattern.
 SUFFIX = "-[0-9a-f]{10}"
 
 
@@ -39,11 +42,15 @@ def _derive(token: str, purpose: str, length: int) -> str:
 
 
 def owner_of(token: str) -> str:
+    """Return the value of the owner label for the job that was launched with this token."""
     return _derive(token, "owner", 32)
 
 
 def job_name(wanted: str, token: str, longest: int = MAX_NAME) -> str:
-    """A DNS-1035 name. The suffix is long enough for a sweep of many thousand jobs with one stem."""
+    """Return a DNS-1035 name made of `wanted` and a suffix that is derived from the token.
+
+    The suffix is long enough to be unique in a sweep of many thousand jobs with the same prefix.
+    """
     unaccented = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
     stem = re.sub(r"[^a-z0-9]+", "-", unaccented.lower()).strip("-")
     if not stem[:1].isalpha():
@@ -53,28 +60,29 @@ def job_name(wanted: str, token: str, longest: int = MAX_NAME) -> str:
 
 
 def stem_for(wanted: str) -> str:
+    """Return the part before the suffix in the name of any job that is named after `wanted`."""
     return job_name(wanted, "").rpartition("-")[0]
 
 
 def label_value(text: str) -> str:
-    """`text` if a label can hold it. Otherwise a likeness with a hash, so that no two texts give the same."""
-    likeness = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")
-    if likeness == text and len(text) <= 63:
+    """Return `text` if it is a valid label value, or else a sanitized form that a hash keeps unique."""
+    sanitized = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")
+    if sanitized == text and len(text) <= 63:
         return text
-    return f"{likeness[:52]}-{_derive(text, 'label', 10)}".lstrip("-")
+    return f"{sanitized[:52]}-{_derive(text, 'label', 10)}".lstrip("-")
 
 
 @dataclass(frozen=True)
 class Identity:
-    """The identity of one job, or of one version of a server.
+    """An Identity names and labels one job, or one version of a server.
 
     Attributes:
-        token: Random, and kept by whoever launched the job. It never goes to the cluster as it is.
-        origin: The task instance: dag-id, task-id, run-id and map-index.
-        installation: Which Airflow that task instance is in.
+        token: A random value that the launcher keeps. Only hashes of it are sent to the cluster.
+        origin: The task instance's dag-id, task-id, run-id and map-index.
+        installation: The id of the Airflow installation that runs the task instance.
         detached: Whether the task ends without waiting for the job.
-        continues: The `lineage` of the earlier job whose work this one goes on with.
-        server: For a server, its name. `name` is then only the stem of its Secrets' names.
+        continues: The `lineage` of the earlier job that this job resumes.
+        server: A server's name. For a server, `name` is only the prefix of its Secrets' names.
     """
 
     name: str
@@ -88,7 +96,7 @@ class Identity:
 
     @property
     def lineage(self) -> str:
-        """The name of the first job of this work. Its checkpoints are kept under that."""
+        """Return the name of the first job in this chain of resumes, under which checkpoints are kept."""
         return self.continues or self.name
 
     @property
@@ -102,8 +110,8 @@ class Identity:
             origin[INSTALLATION_LABEL] = label_value(self.installation)
         if self.detached:
             origin[DETACHED_LABEL] = "true"
-        whose = {SERVER_LABEL: self.server} if self.server else {OWNER_LABEL: owner_of(self.token)}
-        return MANAGED_BY | whose | origin
+        owner = {SERVER_LABEL: self.server} if self.server else {OWNER_LABEL: owner_of(self.token)}
+        return MANAGED_BY | owner | origin
 
     @property
     def annotations(self) -> dict[str, str]:

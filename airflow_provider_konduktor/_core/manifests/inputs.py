@@ -1,4 +1,4 @@
-"""What a job's objects are made from, besides its spec."""
+"""These classes hold what a job's objects are rendered from, besides its spec."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.spec.files import Mount
 
-# For what only a run knows. It passes for a label's value, an image's tag and a name.
+# This replaces values that are known only at run time. It is valid as a label value, an image tag and a name.
 PLACEHOLDER = "known-at-run-time"
 
 
 @dataclass(frozen=True)
 class InstallationSettings:
-    """What the connection and Airflow add to a task's pods and objects."""
+    """These settings are what the connection and Airflow add to every task's pods and objects."""
 
     pull_secrets: tuple[str, ...] = ()
     helper_image: str = conventions.HELPER_IMAGE
@@ -25,13 +25,13 @@ class InstallationSettings:
 
 @dataclass(frozen=True)
 class Archive:
-    """A local file or folder, as a tar.
+    """An Archive is a local file or folder, packed as a tar.
 
     Attributes:
-        digest: Of the tar.
-        file_mode: The permissions of a single file. None for a folder.
-        packed: The tar, compressed, if that is small enough for a Secret.
-        parts: Otherwise the digests of its parts, which are in the bucket under those names.
+        digest: The tar's digest.
+        file_mode: The permissions of a single file, or None for a folder.
+        packed: The compressed tar, if it is small enough for a Secret.
+        parts: Otherwise, the digests of the tar's parts, which are also their names in the bucket.
     """
 
     digest: str
@@ -42,11 +42,12 @@ class Archive:
 
 @dataclass(frozen=True)
 class PodAccess:
-    """How a pod reaches one kind of store. With no keys, it does so as its service account.
+    """These settings tell a pod how to reach one kind of object store.
 
     Attributes:
-        keys: For S3 the access key's id and its secret. For Google a service account's key, as JSON.
-        authority: The certificates to trust for `endpoint`.
+        keys: For S3, the access key's id and secret. For Google, a service account's JSON key. If there are
+            none, the pod uses its own service account.
+        authority: The CA certificates to trust for `endpoint`.
     """
 
     scheme: str
@@ -61,14 +62,14 @@ class PodAccess:
 
 @dataclass
 class ResolvedInputs:
-    """What the worker has gathered for one job.
+    """These are the files and secrets that the worker has gathered for one job.
 
     Attributes:
-        commit: That of a git workdir.
-        values: Those of `secret_envs` that Airflow keeps.
-        found: The cluster's Secrets that the job names.
+        commit: The commit of a git workdir.
+        values: The values of the `secret_envs` that come from Airflow.
+        found: The cluster's Secrets that the job refers to, by name.
         has_aibrix: Whether the cluster has AIBrix's PodAutoscaler.
-        offline: Nothing was asked of the cluster or of Airflow, since the objects are only to be shown.
+        offline: Whether the objects are only for display, so that neither the cluster nor Airflow was read.
     """
 
     archives: dict[Mount, Archive] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A task's JobSet: its one replicated job, and what restarts it."""
+"""This module renders a task's JobSet, with its one replicated job and its failure policy."""
 
 from airflow_provider_konduktor._core.manifests import conventions, metadata
 from airflow_provider_konduktor._core.manifests.buckets import output_uri
@@ -13,7 +13,7 @@ DO_NOT_EVICT = {
     "karpenter.sh/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 }
-# A mesh's proxy must be a native sidecar. As a plain container it would keep a finished pod running for ever.
+# A service mesh's proxy must be a native sidecar, or it would keep a finished pod running for ever.
 NATIVE_SIDECARS = {
     "sidecar.istio.io/nativeSidecar": "true",
     "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
@@ -22,15 +22,18 @@ NATIVE_SIDECARS = {
 
 
 def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dict[str, str]) -> Object:
-    task, layers, resources = loaded.task, loaded.layers, loaded.task.resources
+    task, layers = loaded.task, loaded.layers
+    resources = task.resources
     own = {"labels": resources.labels | metadata.konduktor_labels(identity.name, resources.accelerators)}
-    about = metadata.signed(metadata.for_jobset(layers, own), identity, identity.name)
+    meta = metadata.with_identity(metadata.for_jobset(layers, own), identity, identity.name)
     if stall := resources.job_config.stall_seconds:
-        about["annotations"][STALL_ANNOTATION] = str(stall)
+        meta["annotations"][STALL_ANNOTATION] = str(stall)
     if layers.bucket:
-        about["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
-    on_pods = metadata.for_pods(layers, {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}, own)
-    on_pods["labels"] = metadata.without_ours(on_pods["labels"]) | identity.labels
+        meta["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
+    defaults = {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}
+    pod_metadata = metadata.for_pods(layers, defaults, own)
+    pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | identity.labels
+    # These exit codes restart the job without counting against maxRestarts.
     free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
     job = {
         "completionMode": "Indexed",
@@ -38,7 +41,7 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
         "completions": task.completions,
         "backoffLimit": 0,
         "podFailurePolicy": _pod_failure_policy(free_codes),
-        "template": {"metadata": on_pods, "spec": pod},
+        "template": {"metadata": pod_metadata, "spec": pod},
     }
     spec: Object = {
         "failurePolicy": _failure_policy(free_codes),
@@ -46,28 +49,25 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
     }
     if claims := claim_templates(task):
         spec["volumeClaimPolicies"] = [{"templates": claims}]
-    settled = {
-        "ttlSecondsAfterFinished": layers.ttl(
-            resources.autostop.idle_minutes * 60 if resources.autostop else 0
-        ),
-        "failurePolicy": {"maxRestarts": loaded.max_restarts},
-    }
-    spec = merged(spec, *layers.all("jobset_config", "spec"), settled)
-    if limit := about["labels"].get(TIME_LIMIT_LABEL):
+    ttl = layers.ttl(resources.autostop.idle_minutes * 60 if resources.autostop else 0)
+    overrides = {"ttlSecondsAfterFinished": ttl, "failurePolicy": {"maxRestarts": loaded.max_restarts}}
+    spec = merged(spec, *layers.all("jobset_config", "spec"), overrides)
+    if limit := meta["labels"].get(TIME_LIMIT_LABEL):
         spec["replicatedJobs"][0]["template"]["spec"]["activeDeadlineSeconds"] = int(limit)
-    return {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "metadata": about, "spec": spec}
+    return {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "metadata": meta, "spec": spec}
 
 
 def _pod_failure_policy(free_codes: list[int]) -> Object:
-    """Each rule puts its cause in the Job's failure message, which is all that a JobSet rule can match."""
+    """Return the Job's podFailurePolicy.
+
+    A JobSet rule can match only the Job's failure reason and message. Each rule here exists to put the exit
+    code or the disruption into that message.
+    """
     values = sorted((*free_codes, GIVE_UP_CODE))
     codes = {"containerName": conventions.CONTAINER, "operator": "In", "values": values}
-    return {
-        "rules": [
-            {"action": "FailJob", "onExitCodes": codes},
-            {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-        ]
-    }
+    disruption = {"type": "DisruptionTarget", "status": "True"}
+    rules: list[Object] = [{"onExitCodes": codes}, {"onPodConditions": [disruption]}]
+    return {"rules": [{"action": "FailJob", **rule} for rule in rules]}
 
 
 def _failure_policy(free_codes: list[int]) -> Object:
@@ -81,7 +81,7 @@ def _failure_policy(free_codes: list[int]) -> Object:
 
     disruptions = (*(f"exit code {code} " for code in free_codes), "has condition DisruptionTarget")
     return {
-        # Two attempts never overlap.
+        # The old pods are gone before the new ones start, so two attempts never overlap.
         "restartStrategy": "BlockingRecreate",
         "rules": [
             on_pod_failure("tooManyRestarts", "FailJobSet", f"exit code {GIVE_UP_CODE} "),

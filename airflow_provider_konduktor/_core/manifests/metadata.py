@@ -1,4 +1,4 @@
-"""The labels and annotations of a job's objects, from every layer of its configuration."""
+"""This module merges the labels and annotations of a job's objects from every configuration layer."""
 
 from collections.abc import Mapping
 
@@ -12,46 +12,49 @@ from airflow_provider_konduktor._core.spec.layers import Layers
 USER = "airflow"
 KUEUE = "kueue.x-k8s.io/"
 KUEUE_LIMIT_LABEL = KUEUE + "max-exec-time-seconds"
-# What `kubectl get` prints has this, with the manifest as it once was.
+# A manifest that was copied from `kubectl get` has this annotation, which holds an older copy of it.
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 EMPTY: Object = {"labels": {}, "annotations": {}}
 
 
 def for_jobset(layers: Layers, own: Object) -> Object:
+    """Return the JobSet's labels and annotations, merged from each layer and lastly from `own`."""
     patches: list[Object] = []
     for layer in layers.each:
-        # SkyPilot, which has only pods, names the queue on those.
-        on_pods = layer.pod_config.get("metadata", {})
+        # SkyPilot has only pods, so its files set the queue and the time limit there. The JobSet needs them.
+        pod_metadata = layer.pod_config.get("metadata", {})
         lifted = {
-            kind: {
-                key: value
-                for key, value in entries.items()
-                if key in TIME_LIMIT_KEYS or (kind == "labels" and key.startswith(KUEUE))
-            }
-            for kind, entries in on_pods.items()
+            kind: {key: value for key, value in entries.items() if _belongs_on_jobset(kind, key)}
+            for kind, entries in pod_metadata.items()
         }
-        queue = {QUEUE_LABEL: name} if (name := layer.kueue.local_queue_name) else {}
+        queue = {QUEUE_LABEL: layer.kueue.local_queue_name} if layer.kueue.local_queue_name else {}
         patches += [layer.custom_metadata, lifted, layer.jobset_config.get("metadata", {}), {"labels": queue}]
     return merged(EMPTY, *(each for patch in (*patches, own) for each in _with_time_limit(patch)))
 
 
+def _belongs_on_jobset(kind: str, key: str) -> bool:
+    return key in TIME_LIMIT_KEYS or (kind == "labels" and key.startswith(KUEUE))
+
+
 def _with_time_limit(patch: Object) -> list[Object]:
-    """A limit in any spelling replaces the earlier layers' in all."""
+    """Expand a patch, so that a time limit under any of its keys replaces the earlier layers' under all."""
     given = patch.get("annotations", {}) | patch.get("labels", {})
     if given.keys().isdisjoint(TIME_LIMIT_KEYS):
         return [patch]
-    limit, cleared = time_limit(given), dict.fromkeys(TIME_LIMIT_KEYS)
-    # Kueue's even with no queue named, since it may give the job a default one.
+    limit = time_limit(given)
+    cleared = dict.fromkeys(TIME_LIMIT_KEYS)
+    # Kueue's label is set even if no queue is named, since Kueue may give the job a default queue.
     first = {"labels": cleared | {KUEUE_LIMIT_LABEL: limit}, "annotations": cleared}
     return [first, patch, {"labels": {TIME_LIMIT_LABEL: limit}}]
 
 
 def for_pods(layers: Layers, defaults: Object, own: Object) -> Object:
-    patches = (
-        patch for each in layers.each for patch in (each.custom_metadata, each.pod_config.get("metadata", {}))
-    )
+    """Return the pods' labels and annotations, merged from `defaults`, each layer and `own`."""
+    patches: list[Object] = []
+    for layer in layers.each:
+        patches += [layer.custom_metadata, layer.pod_config.get("metadata", {})]
     metadata = merged(EMPTY, defaults, *patches, own)
-    # Kueue would take a pod with its labels for a workload of its own.
+    # Kueue would treat a pod that has Kueue's labels as a separate workload.
     labels = {key: value for key, value in metadata["labels"].items() if not key.startswith(KUEUE)}
     return metadata | {"labels": labels}
 
@@ -60,18 +63,19 @@ def for_dependents(layers: Layers) -> Object:
     return merged(EMPTY, *layers.all("custom_metadata"))
 
 
-def signed(metadata: Object, identity: Identity, name: str) -> Object:
-    """With our own labels and annotations, which nothing else may set."""
+def with_identity(metadata: Object, identity: Identity, name: str) -> Object:
+    """Return `metadata` with the name, the namespace and the provider's own labels and annotations."""
     own = identity.metadata(name)
-    return own | {key: without_ours(metadata.get(key, {})) | own[key] for key in EMPTY}
+    return own | {key: without_own_keys(metadata.get(key, {})) | own[key] for key in EMPTY}
 
 
-def without_ours(entries: Mapping[str, str]) -> dict[str, str]:
+def without_own_keys(entries: Mapping[str, str]) -> dict[str, str]:
+    """Drop the labels or annotations that have the provider's prefix, which users may not set."""
     return {key: value for key, value in entries.items() if not key.startswith(PREFIX)}
 
 
 def konduktor_labels(name: str, gpus: Accelerators | None) -> dict[str, str]:
-    """Konduktor's command line needs these on every JobSet in its namespace."""
+    """Return the labels that Konduktor's command line expects on every JobSet in its namespace."""
     return {
         "parent": "trainy",
         "trainy.ai/job-name": name,

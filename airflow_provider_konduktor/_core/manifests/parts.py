@@ -1,12 +1,12 @@
-"""What one feature adds to a rank's pod and to the job's Secrets."""
+"""Each feature of a pod, such as files, buckets or SSH, describes what it needs as a Part."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib.resources import files
 
-from airflow_provider_konduktor._core.manifests import conventions
-from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
+from airflow_provider_konduktor._core.manifests.conventions import HOME, PRIVATE_DIR, Object, values_secret
 
-# Enough for the `restricted` Pod Security level, whatever the task's own container does.
+# This meets the `restricted` Pod Security level, whatever the task's own container uses.
 UNPRIVILEGED = {
     "runAsNonRoot": True,
     "runAsUser": 65534,
@@ -19,16 +19,19 @@ KEYS_DIR = f"{HOME}/keys"
 
 @dataclass
 class Part:
-    """Variables are text, or a dict that is their `valueFrom`.
+    """A Part holds what one feature adds to a rank's pod and to the job's Secrets.
 
     Attributes:
-        variables: Defaults, which a pod_config and the task may replace.
-        mounts: Of the task's own container.
+        variables: Default environment variables, which a pod_config or the task may override. A dict value is
+            a `valueFrom`.
+        mounts: The volume mounts of the task's container.
         containers: Init containers and sidecars.
-        scripts: The names of the static scripts that it runs.
-        texts: Files beside those scripts.
-        values: The entries of the job's Secret of values. `key_files` names those that are also files.
-        hidden: The keys of each Secret whose values no log may show.
+        scripts: The names of the files in scripts/ that the feature runs.
+        text_files: Generated files, by name, which are mounted beside the scripts.
+        values: The entries of the job's Secret of values.
+        key_files: The keys of `values` that are also mounted as files.
+        masked_keys: The Secret's name and the key of each value that must be masked in logs.
+        notes: Lines for the task log.
     """
 
     variables: dict[str, object] = field(default_factory=dict)
@@ -37,42 +40,50 @@ class Part:
     containers: list[Object] = field(default_factory=list)
     annotations: dict[str, str] = field(default_factory=dict)
     scripts: list[str] = field(default_factory=list)
-    texts: dict[str, str] = field(default_factory=dict)
+    text_files: dict[str, str] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict, repr=False)
     key_files: list[str] = field(default_factory=list)
-    hidden: list[tuple[str, str]] = field(default_factory=list)
+    masked_keys: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def joined(cls, parts: Iterable["Part"]) -> "Part":
-        whole = cls()
+    def combine(cls, parts: Iterable["Part"]) -> "Part":
+        combined = cls()
         for part in parts:
-            for name, own in vars(whole).items():
-                (own.update if isinstance(own, dict) else own.extend)(getattr(part, name))
-        return whole
+            for name, collection in vars(combined).items():
+                add = collection.update if isinstance(collection, dict) else collection.extend
+                add(getattr(part, name))
+        return combined
 
     def mount(self, path: str, name: str, source: Mapping[str, object], **options: object) -> None:
+        """Add a volume, and mount it in the task's container."""
         self.volumes.append({"name": name, **source})
         self.mounts.append({"name": name, "mountPath": path, **options})
 
     def mount_private(self) -> None:
-        self.mount(conventions.PRIVATE_DIR, "konduktor-private", {"emptyDir": {"medium": "Memory"}})
+        self.mount(PRIVATE_DIR, "konduktor-private", {"emptyDir": {"medium": "Memory"}})
 
-    def keep(self, job: str, key: str, value: str) -> Object:
-        """Put a secret value in the job's own Secret. Returns the `valueFrom` that gives it."""
+    def add_secret(self, job: str, key: str, value: str) -> Object:
+        """Store a value in the job's own Secret, and return the `valueFrom` that refers to it."""
         self.values[key] = value
-        return self.borrow(conventions.values_secret(job), key)
+        return self.reference_secret(values_secret(job), key)
 
-    def borrow(self, secret: str, key: str) -> Object:
-        self.hidden.append((secret, key))
+    def reference_secret(self, secret: str, key: str) -> Object:
+        """Return the `valueFrom` for a key of a Secret, and have its value masked in logs."""
+        self.masked_keys.append((secret, key))
         return {"secretKeyRef": {"name": secret, "key": key}}
 
-    def keep_as_file(self, job: str, key: str, value: str) -> str:
-        self.keep(job, key, value)
+    def add_secret_file(self, job: str, key: str, value: str) -> str:
+        """Store a value in the job's own Secret, and return the path of the file that will hold it."""
+        self.add_secret(job, key, value)
         self.key_files.append(key)
         return f"{KEYS_DIR}/{key}"
 
 
-def own_mount(name: str) -> Object:
-    """For another container than the task's: the volume `job`, `state` or `keys`, at the same place."""
+def read_script(name: str) -> str:
+    return (files(__package__) / "scripts" / name).read_text()
+
+
+def shared_mount(name: str) -> Object:
+    """Return a mount of one of the provider's volumes, such as `job` or `state`, at its usual path."""
     return {"name": f"konduktor-{name}", "mountPath": f"{HOME}/{name}"}

@@ -1,22 +1,17 @@
-"""A rank's pod: our defaults, then each pod_config, then the task's own keys."""
+"""A rank's pod is merged from the provider's defaults, then each pod_config, then the task's own keys."""
 
 import copy
 from collections.abc import Mapping
 
-from airflow_provider_konduktor._core.manifests import variables, volumes
-from airflow_provider_konduktor._core.manifests.bucket_mounts import lend_credentials
-from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, HOME, Object
-from airflow_provider_konduktor._core.manifests.files import PLACES, add_places
+from airflow_provider_konduktor._core.manifests import resources, variables, volumes
+from airflow_provider_konduktor._core.manifests.bucket_mounts import copy_credentials_to_sidecar
+from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, HOME, Object, containers
+from airflow_provider_konduktor._core.manifests.files import MOUNT_POINTS, add_mount_points
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, own_mount
+from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, shared_mount
 from airflow_provider_konduktor._core.manifests.placement.affinity import Placement
-from airflow_provider_konduktor._core.manifests.resources import (
-    add_gpu_defaults,
-    asked_resources,
-    drop_lower_limits,
-)
 from airflow_provider_konduktor._core.manifests.unsaved import NO_BUCKET, loses_outputs
 from airflow_provider_konduktor._core.spec.config import IGNORED_ACCOUNTS, NO_ACCOUNT
 from airflow_provider_konduktor._core.spec.files import WORKDIR
@@ -25,11 +20,12 @@ from airflow_provider_konduktor._core.spec.patches import HELPER, MOUNTS, OUR_CO
 
 TOOLS = f"{HOME}/state/tools"
 COPY_TOOLS = f"mkdir -p {TOOLS} && cp /bin/busybox {TOOLS} && {TOOLS}/busybox --install -s {TOOLS}"
-SIDECAR = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "2Gi"}}
-GRACE = "terminationGracePeriodSeconds"
+SIDECAR_AMOUNTS = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "2Gi"}}
+GRACE_PERIOD = "terminationGracePeriodSeconds"
 GRACE_SECONDS = 300
-# The entrypoint ends a save that overruns by itself, since a SIGKILL would count as the job's own failure.
-LAST_WORD_SECONDS = 10
+# A SIGKILL would count as the job's own failure, so the entrypoint gets this long after the task's grace
+# period to end a slow save and exit by itself.
+EXIT_MARGIN_SECONDS = 10
 
 
 def pod_spec(
@@ -38,40 +34,39 @@ def pod_spec(
     installation: InstallationSettings,
     placement: Placement | None,
     part: Part,
-    own_variables: Mapping[str, object],
+    task_variables: Mapping[str, object],
 ) -> tuple[Object, list[str]]:
-    """The pod, and what the task log should say about choices that the file did not make."""
-    task, device = loaded.task, placement.resource if placement else None
+    """Return the pod's spec, and notes for the task log on the defaults that were applied."""
+    task = loaded.task
+    device = placement.resource if placement else None
     added = {"volumeMounts": part.mounts, "name": CONTAINER}
     layers = (
         {"initContainers": part.containers, "containers": [added], "volumes": part.volumes},
-        *_patches(loaded),
-        _asked(loaded, device, own_variables),
+        *_config_patches(loaded),
+        _task_patch(loaded, device, task_variables),
     )
     pod = copy.deepcopy(merged(_defaults(loaded, identity, installation, device, part), *layers))
     notes = _make_sidecars(pod)
     [main] = pod["containers"]
-    drop_lower_limits(main["resources"], task.resources)
+    resources.drop_lower_limits(main["resources"], task.resources)
     if placement and (gpus := task.resources.accelerators):
-        notes += add_gpu_defaults(main["resources"], gpus.count)
+        notes += resources.add_gpu_defaults(main["resources"], gpus.count)
         placement.apply(pod)
-    needed = {each["name"] for each in part.containers} | (
-        {HELPER} if part.scripts or task.gang_size > 1 else set()
-    )
-    pod["initContainers"] = [
-        each for each in pod["initContainers"] if each["name"] in needed or each["name"] not in OUR_CONTAINERS
-    ]
-    lend_credentials(pod)
-    add_places(pod, loaded)
-    _give_amounts(pod)
+    # Drop the provider's containers that this job has no use for, even if a pod_config patches them.
+    unused = set(OUR_CONTAINERS) - {each["name"] for each in part.containers}
+    if part.scripts or task.gang_size > 1:
+        unused.discard(HELPER)
+    pod["initContainers"] = [each for each in pod["initContainers"] if each["name"] not in unused]
+    copy_credentials_to_sidecar(pod)
+    add_mount_points(pod, loaded)
+    _set_init_container_resources(pod)
     if not (pod.get("serviceAccountName") or pod.get("serviceAccount")):
         pod.setdefault("automountServiceAccountToken", False)
     if pod.get("hostNetwork"):  # The node's own DNS does not know the barrier's Service.
         pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
-    grace = task.resources.job_config.grace_seconds or max(pod[GRACE] - LAST_WORD_SECONDS, pod[GRACE] // 2, 1)
-    main["env"] += variables.for_entrypoint(
-        loaded, identity.name, grace, 1 + len(pod.get("initContainers", ()))
-    )
+    default_grace = max(pod[GRACE_PERIOD] - EXIT_MARGIN_SECONDS, pod[GRACE_PERIOD] // 2, 1)
+    grace = task.resources.job_config.grace_seconds or default_grace
+    main["env"] += variables.for_entrypoint(loaded, identity.name, grace, len(containers(pod)))
     if loses_outputs(loaded, pod):
         main["env"] += variables.entries({NO_BUCKET: "yes"})
     return pod, notes
@@ -80,7 +75,8 @@ def pod_spec(
 def _defaults(
     loaded: LoadedTask, identity: Identity, installation: InstallationSettings, device: str | None, part: Part
 ) -> Object:
-    task, mounted = loaded.task, volumes.own_volumes(identity.name, part.key_files)
+    task = loaded.task
+    mounted = volumes.builtin_volumes(identity.name, part.key_files)
     container = {
         "name": CONTAINER,
         "image": task.resources.image_id,
@@ -96,12 +92,12 @@ def _defaults(
         "image": installation.helper_image,
         "command": ["/bin/sh", "-c", COPY_TOOLS],
         "securityContext": UNPRIVILEGED,
-        "volumeMounts": [own_mount("state")],
+        "volumeMounts": [shared_mount("state")],
     }
     spec: Object = {
         "restartPolicy": "Never",
-        GRACE: GRACE_SECONDS + LAST_WORD_SECONDS,
-        # A sweep has a Service for each job, and each would add variables to every pod.
+        GRACE_PERIOD: GRACE_SECONDS + EXIT_MARGIN_SECONDS,
+        # A sweep has a Service for each job, and each Service would add variables to every pod.
         "enableServiceLinks": False,
         "initContainers": [helper],
         "containers": [container],
@@ -110,17 +106,15 @@ def _defaults(
     if installation.pull_secrets:
         spec["imagePullSecrets"] = [{"name": each} for each in installation.pull_secrets]
     if gpus := task.resources.accelerators:
-        spec["tolerations"] = [
-            {"key": device, "operator": "Exists"},
-            *(
-                {"key": "trainy.ai/accelerator-profile", "value": each, "effect": "NoSchedule"}
-                for each in gpus.profiles
-            ),
+        spec["tolerations"] = [{"key": device, "operator": "Exists"}]
+        spec["tolerations"] += [
+            {"key": "trainy.ai/accelerator-profile", "value": profile, "effect": "NoSchedule"}
+            for profile in gpus.profiles
         ]
     return spec
 
 
-def _patches(loaded: LoadedTask) -> list[Object]:
+def _config_patches(loaded: LoadedTask) -> list[Object]:
     patches = []
     for layer in loaded.layers.each:
         if (account := layer.remote_identity) and account not in IGNORED_ACCOUNTS:
@@ -129,28 +123,32 @@ def _patches(loaded: LoadedTask) -> list[Object]:
     return patches
 
 
-def _asked(loaded: LoadedTask, device: str | None, own_variables: Mapping[str, object]) -> Object:
-    task, resources = loaded.task, loaded.task.resources
-    grace = resources.job_config.grace_seconds
+def _task_patch(loaded: LoadedTask, device: str | None, task_variables: Mapping[str, object]) -> Object:
+    """Return the patch for what the task's own keys set, which overrides every pod_config."""
+    task = loaded.task
+    grace = task.resources.job_config.grace_seconds
     container = {
         "name": CONTAINER,
-        "image": resources.image_id,
-        "env": variables.entries(own_variables),
-        "resources": asked_resources(resources, device),
-        "ports": [{"containerPort": port} for port in resources.ports],
+        "image": task.resources.image_id,
+        "env": variables.entries(task_variables),
+        "resources": resources.requested_resources(task.resources, device),
+        "ports": [{"containerPort": port} for port in task.resources.ports],
         "volumeMounts": volumes.claim_mounts(task),
     }
     spec = {
         "containers": [{key: value for key, value in container.items() if value}],
         "volumes": volumes.claim_volumes(task),
-        "priorityClassName": resources.priority_class,
-        GRACE: grace and grace + LAST_WORD_SECONDS,
+        "priorityClassName": task.resources.priority_class,
+        GRACE_PERIOD: grace and grace + EXIT_MARGIN_SECONDS,
     }
     return {key: value for key, value in spec.items() if value}
 
 
 def _make_sidecars(pod: Object) -> list[str]:
-    """A pod lasts as long as its plain containers, so one that never ended would hold the GPUs for ever."""
+    """Turn the pod's other containers into native sidecars, and return a note about each.
+
+    A pod runs until all its regular containers exit, so one that never exits would hold the GPUs for ever.
+    """
     main, *others = pod["containers"]
     pod["containers"] = [main]
     pod["initContainers"] += [each | {"restartPolicy": "Always"} for each in others]
@@ -159,20 +157,18 @@ def _make_sidecars(pod: Object) -> list[str]:
     ]
 
 
-def _give_amounts(pod: Object) -> None:
-    # The task's own amounts cost nothing more, satisfy a quota, and keep the pod's quality of service.
+def _set_init_container_resources(pod: Object) -> None:
+    # Init containers run before the task, so giving them the task's resources costs nothing more. It also
+    # satisfies a ResourceQuota, and keeps the pod's QoS class.
+    main = pod["containers"][0]["resources"]
     amounts = {
-        bound: {
-            key: amount
-            for key, amount in pod["containers"][0]["resources"][bound].items()
-            if key in ("cpu", "memory")
-        }
+        bound: {key: amount for key, amount in main[bound].items() if key in ("cpu", "memory")}
         for bound in ("requests", "limits")
     }
-    # A sidecar's are added to the task's, so it sets only those kinds that the task does.
-    little = {bound: {key: SIDECAR[bound][key] for key in keys} for bound, keys in amounts.items()}
+    # A sidecar's resources add to the task's, so they are small, and only of the kinds that the task sets.
+    small = {bound: {key: SIDECAR_AMOUNTS[bound][key] for key in keys} for bound, keys in amounts.items()}
     for each in pod["initContainers"]:
-        if each["name"] in (*OUR_CONTAINERS, PLACES):
-            each.setdefault("resources", little if each["name"] in (MOUNTS, TAILSCALE) else amounts)
+        if each["name"] in (*OUR_CONTAINERS, MOUNT_POINTS):
+            each.setdefault("resources", small if each["name"] in (MOUNTS, TAILSCALE) else amounts)
     if not pod["initContainers"]:
         del pod["initContainers"]

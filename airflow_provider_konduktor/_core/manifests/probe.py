@@ -1,4 +1,4 @@
-"""A short Job that runs one command on one node. Its pod has no rights in the cluster."""
+"""This module renders a short Job that runs one script on one node, with no access to the API server."""
 
 import hashlib
 import math
@@ -10,18 +10,20 @@ from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.spec.accelerators import NVIDIA
 
 CONTAINER = "probe"
-# Little enough for a full node, and still what a quota insists on.
+# These resources fit on a full node, and still set every amount that a ResourceQuota may require.
 SMALL = {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One Job's worth.
+    """A Probe describes one script to run on one node.
 
     Attributes:
-        purpose: A word, for its name and its label.
-        key: With the node, the image and the script, it makes the name, by which a later run adopts it.
-        container: Merged over the container, as `pod` is over the pod's spec.
+        purpose: One word, which goes in the Job's name and label.
+        key: Hashed into the Job's name with the node, the image and the script. A later run that computes the
+            same name adopts the Job.
+        container: A patch for the container.
+        pod: Fields that replace those of the pod's spec.
     """
 
     node: Object
@@ -44,24 +46,30 @@ class Probe:
 
 
 def probe_job(probe: Probe, namespace: str, pull_secrets: tuple[str, ...], seconds: float) -> Object:
-    """It ends after `seconds`, and goes as long after that, so a crash of ours leaves nothing for good."""
+    """Return the probe's Job.
+
+    Its deadline and its TTL are both `seconds`, so Kubernetes removes it even if the Airflow task crashes.
+    """
     labels = MANAGED_BY | {PROBE_LABEL: probe.purpose}
     container = {
         "name": CONTAINER,
         "image": probe.image,
-        # Kubernetes would expand $(NAME), and halve $$.
+        # Kubernetes would otherwise expand $(NAME), and turn $$ into $.
         "command": ["/bin/sh", "-c", probe.script.replace("$", "$$")],
         "resources": {"limits": {NVIDIA: str(probe.gpus)} if probe.gpus else {}},
     }
-    # Not nodeName: the kubelet refuses a pod whose GPUs are taken, where the scheduler lets it wait.
-    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [probe.node_name]}]}
+    # With nodeName, the kubelet would reject a pod whose GPUs are in use. With affinity, the pod waits for
+    # them.
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [probe.node_name]}]}
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 1,
         "affinity": {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}
+            }
         },
         "tolerations": [{"operator": "Exists"}],
         "imagePullSecrets": [{"name": each} for each in pull_secrets],

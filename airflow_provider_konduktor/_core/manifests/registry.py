@@ -1,4 +1,4 @@
-"""Turn SkyPilot's SKYPILOT_DOCKER_* variables into a pull Secret, and keep them from the pod."""
+"""This module turns SkyPilot's SKYPILOT_DOCKER_* variables into a pull Secret, and hides them from pods."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.files import PLACES
+from airflow_provider_konduktor._core.manifests.files import MOUNT_POINTS
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedManifest
 from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.tree import dig
@@ -15,13 +15,13 @@ from airflow_provider_konduktor.exceptions import SecretError
 
 LOGIN_PREFIX = "SKYPILOT_DOCKER_"
 DOCKER_HUB = "docker.io"
-# For a part of a login that only the cluster knows. It passes for a registry too.
-STAND_IN = base64.b64encode(b"docker.io").decode()
+# An offline render uses this for any part of a login that is in the cluster. It is also a valid registry.
+OFFLINE_VALUE = base64.b64encode(b"docker.io").decode()
 HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 
 
 def possible_sources(loaded: Loaded) -> set[str]:
-    """The names of the Secrets that a manifest or a pod_config may take a part of a login from."""
+    """Return the names of the Secrets from which a manifest or a pod_config may read a registry login."""
     if isinstance(loaded, LoadedManifest):
         pods = conventions.pod_specs({"spec": loaded.manifest.spec})
     elif isinstance(loaded, LoadedDeployment):
@@ -31,44 +31,47 @@ def possible_sources(loaded: Loaded) -> set[str]:
     names = set()
     for container in (each for pod in pods for each in conventions.containers(pod)):
         names |= {dig(each, "secretRef", "name") for each in container.get("envFrom", ())}
-        names |= {dig(each, "valueFrom", "secretKeyRef", "name") for each in _entries(container)}
+        names |= {dig(each, "valueFrom", "secretKeyRef", "name") for each in _login_entries(container)}
     return names - {None}
 
 
-def take_logins(item: Object, secrets: Mapping[str, Mapping[str, str]], name: str) -> dict[str, Object]:
-    """Gives `item` the pull Secret `name`. Returns the logins by registry. `secrets` has Secrets' data."""
+def extract_logins(item: Object, secrets: Mapping[str, Mapping[str, str]], name: str) -> dict[str, Object]:
+    """Remove the login variables from `item`, and return the logins by registry.
+
+    Each pod that had a login gets the pull Secret `name`. `secrets` holds each Secret's data, by name.
+    """
     logins: dict[str, Object] = {}
-    guessed: set[str] = set()
+    inferred: set[str] = set()
     for pod in conventions.pod_specs(item):
-        own = dict(login for each in conventions.containers(pod) if (login := _take(each, secrets, guessed)))
-        if own:
+        found = (_extract_login(each, secrets, inferred) for each in conventions.containers(pod))
+        pod_logins = dict(filter(None, found))
+        if pod_logins:
             pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), {"name": name}]
-        logins |= own
-    if len(guessed) > 1:  # One registry's password would be sent to another.
-        raise SecretError(
-            f"The job's images come from {' and '.join(sorted(guessed))}. Set {LOGIN_PREFIX}SERVER."
-        )
+        logins |= pod_logins
+    if len(inferred) > 1:  # One registry's password would be sent to another.
+        registries = " and ".join(sorted(inferred))
+        raise SecretError(f"The job's images come from {registries}. Set {LOGIN_PREFIX}SERVER.")
     return logins
 
 
 def pull_secret(logins: Mapping[str, Object]) -> Object:
-    config = json.dumps({"auths": logins}).encode()
-    return {
-        "type": "kubernetes.io/dockerconfigjson",
-        "data": {".dockerconfigjson": base64.b64encode(config).decode()},
-    }
+    config = base64.b64encode(json.dumps({"auths": logins}).encode()).decode()
+    return {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": config}}
 
 
-def _entries(container: Object) -> list[Object]:
+def _login_entries(container: Object) -> list[Object]:
     return [each for each in container.get("env", ()) if each["name"].startswith(LOGIN_PREFIX)]
 
 
-def _take(
-    container: Object, secrets: Mapping[str, Mapping[str, str]], guessed: set[str]
+def _extract_login(
+    container: Object, secrets: Mapping[str, Mapping[str, str]], inferred: set[str]
 ) -> tuple[str, Object] | None:
-    """A registry that only the image names is added to `guessed`."""
-    imported = dict(_imported(container, secrets))
-    given = imported | {each["name"]: _value(each, secrets) for each in _entries(container)}
+    """Remove a container's login variables, and return its registry and credentials, if it has any.
+
+    If no variable names the registry, it is inferred from the image and added to `inferred`.
+    """
+    imported = dict(_imported_variables(container, secrets))
+    given = imported | {each["name"]: _value(each, secrets) for each in _login_entries(container)}
     if not given:
         return None
     kept = [each for each in container.get("env", ()) if each["name"] not in given]
@@ -79,17 +82,22 @@ def _take(
         raise SecretError(f"A registry's login needs both {LOGIN_PREFIX}USERNAME and {LOGIN_PREFIX}PASSWORD.")
     server = re.sub(r"^https?://|/(v[12]/?)?$", "", server.strip())
     host = HOST.match(container["image"])
-    if not host and server and not server.endswith(DOCKER_HUB) and container["name"] in (CONTAINER, PLACES):
-        container["image"] = f"{server}/{container['image']}"  # SkyPilot's files may name it only here.
+    is_task_image = container["name"] in (CONTAINER, MOUNT_POINTS)
+    if is_task_image and not host and server and not server.endswith(DOCKER_HUB):
+        # A SkyPilot file may name the image's registry only in this variable.
+        container["image"] = f"{server}/{container['image']}"
     if not user:  # With ECR, SkyPilot leaves both empty, and the node's own role pulls.
         return None
     if not server:
-        guessed.add(server := host[1] if host else DOCKER_HUB)
+        server = host[1] if host else DOCKER_HUB
+        inferred.add(server)
     auth = base64.b64encode(f"{user.strip()}:{password.strip()}".encode()).decode()
     return "https://index.docker.io/v1/" if server.endswith(DOCKER_HUB) else server, {"auth": auth}
 
 
-def _imported(container: Object, secrets: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str]]:
+def _imported_variables(
+    container: Object, secrets: Mapping[str, Mapping[str, str]]
+) -> Iterator[tuple[str, str]]:
     for source in container.get("envFrom", ()):
         for key, value in secrets.get(dig(source, "secretRef", "name"), {}).items():
             if (name := source.get("prefix", "") + key).startswith(LOGIN_PREFIX):

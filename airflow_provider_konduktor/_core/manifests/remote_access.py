@@ -1,4 +1,4 @@
-"""Ways into a running pod: SSH, and a tailnet."""
+"""This module adds the two ways to connect to a running pod: SSH and Tailscale."""
 
 from airflow_provider_konduktor._core.manifests import conventions, variables
 from airflow_provider_konduktor._core.manifests.conventions import PRIVATE_DIR
@@ -12,18 +12,19 @@ SSH_KEYS = ("ssh-key", "ssh-host-key")
 
 
 def ssh_part(loaded: LoadedTask, job: str) -> Part:
-    part, gpus = Part(), loaded.task.resources.accelerators
+    part = Part()
     if not loaded.layers.ssh:
         return part
     for name in SSH_KEYS:
-        # In one Secret, so that a repair cannot part them.
+        # Both halves of a pair go in one Secret, so they still match if a lost Secret is recreated.
         for key, text in zip((name, f"{name}.pub"), _key_pair(), strict=True):
-            part.keep_as_file(job, key, text)
+            part.add_secret_file(job, key, text)
+    gpus = loaded.task.resources.accelerators
     hostfile = f"{PRIVATE_DIR}/ssh/hostfile"
     part.variables = {
         "KONDUKTOR_SSH_PORT": conventions.SSH_PORT,
         "KONDUKTOR_HOSTFILE": hostfile,
-        # Open MPI 4 and 5.
+        # Open MPI 4 reads the first of these, and Open MPI 5 the second.
         "OMPI_MCA_orte_default_hostfile": hostfile,
         "PRTE_MCA_prte_default_hostfile": hostfile,
         # If Open MPI 5 forks on threads, it can miss a short process's end and hang (openpmix/prrte#2713).
@@ -37,19 +38,14 @@ def ssh_part(loaded: LoadedTask, job: str) -> Part:
 
 
 def _key_pair() -> tuple[str, str]:
+    """Return a new private key and its public key, in OpenSSH's formats."""
+    from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-    from cryptography.hazmat.primitives.serialization import (
-        Encoding,
-        NoEncryption,
-        PrivateFormat,
-        PublicFormat,
-    )
 
     key = Ed25519PrivateKey.generate()
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-    return private.decode(), key.public_key().public_bytes(
-        Encoding.OpenSSH, PublicFormat.OpenSSH
-    ).decode() + "\n"
+    private = key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption())
+    public = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+    return private.decode(), public.decode() + "\n"
 
 
 def tailscale_part(loaded: LoadedTask, job: str, installation: InstallationSettings) -> Part:
@@ -58,23 +54,23 @@ def tailscale_part(loaded: LoadedTask, job: str, installation: InstallationSetti
         return part
     settings = {
         "RANK": variables.RANK,
-        "TS_AUTHKEY": part.borrow(secret, TAILSCALE_KEY),
-        # It needs no capability, and passes each connection on to the same port of the pod.
+        "TS_AUTHKEY": part.reference_secret(secret, TAILSCALE_KEY),
+        # Userspace networking needs no capability, and forwards each connection to the same port of the pod.
         "TS_USERSPACE": "true",
-        # Or it would ask for a token, which the pod lacks, to keep its state in a Secret.
+        # Otherwise Tailscale would keep its state in a Secret, which needs a token that the pod does not
+        # have.
         "KUBERNETES_SERVICE_HOST": "",
         "TS_KUBE_SECRET": "",
         "TS_SOCKET": "/tmp/tailscaled.sock",
     }
-    part.containers.append(
-        {
-            "name": TAILSCALE,
-            "image": installation.tailscale_image,
-            "restartPolicy": "Always",
-            "securityContext": UNPRIVILEGED,
-            "env": [*variables.entries(settings), {"name": "TS_HOSTNAME", "value": f"{job}-$(RANK)"}],
-        }
-    )
+    sidecar = {
+        "name": TAILSCALE,
+        "image": installation.tailscale_image,
+        "restartPolicy": "Always",
+        "securityContext": UNPRIVILEGED,
+        "env": [*variables.entries(settings), {"name": "TS_HOSTNAME", "value": f"{job}-$(RANK)"}],
+    }
+    part.containers.append(sidecar)
     login = "" if loaded.layers.ssh else " To log in to one, set ssh.enable too."
     part.notes.append(f"Each rank joins the tailnet as {job}-<rank>.{login}")
     return part

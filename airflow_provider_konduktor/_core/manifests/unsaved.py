@@ -1,20 +1,23 @@
-"""Outputs that would go with the pod, since the job has no bucket. scripts/unsaved.sh finds the others."""
+"""This module detects outputs that would be lost with the pod, because the job has no bucket.
+
+It refuses a script that plainly writes such a file. scripts/unsaved.sh catches the rest at run time.
+"""
 
 import re
 from itertools import pairwise
 
 from airflow_provider_konduktor._core.manifests.conventions import OUTPUT_DIR, Object, containers, variables
+from airflow_provider_konduktor._core.manifests.volumes import is_private_empty_dir
 from airflow_provider_konduktor._core.shell.parser import parse
 from airflow_provider_konduktor._core.shell.programs import program_of
 from airflow_provider_konduktor._core.shell.tree import Pipeline, commands_in
-from airflow_provider_konduktor._core.spec.files import is_within
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 
 NO_BUCKET = "_KONDUKTOR_NO_BUCKET"
 REMEDY = "Give the connection a bucket, or set resources.job_config.discard_outputs: true."
-# With an extension, since any other name may be a folder that stays empty.
+# This matches only names with an extension, since any other name may be a folder that stays empty.
 OUTPUT_PATH = re.compile(r"\$\{?KONDUKTOR_OUTPUT_DIR\}?/(?!result\.json)([\w-][^\s,]*\.\w+)")
-# To name a file there is not to write one.
+# These programs can take an output's path as an argument without saving any output.
 WRITES_NOTHING = ("[", "test", "ls", "touch", "mkdir", "cd", "echo", "printf", "cat", "export")
 VOLUME = "konduktor-output"
 
@@ -24,38 +27,30 @@ def loses_outputs(loaded: LoadedTask, pod: Object) -> bool:
     task = loaded.task
     if loaded.layers.bucket or task.server or task.resources.job_config.discard_outputs:
         return False
-    # A claim or a mounted bucket may keep them, or a sidecar send them on.
-    mounts = (
-        mount
-        for each in containers(pod)
-        if not each["name"].startswith("konduktor-")
-        for mount in each.get("volumeMounts", ())
-    )
-    own = (each for each in pod["containers"][0]["volumeMounts"] if is_within(each["mountPath"], OUTPUT_DIR))
-    return (
-        [each.get("name") for each in own] == [VOLUME]
-        and not any(each.get("name") == VOLUME for each in mounts)
-        and any(each["name"] == VOLUME and "emptyDir" in each for each in pod["volumes"])
-    )
+    # A claim or a mounted bucket in the folder may keep the outputs, or a user's sidecar may upload them.
+    others = [each for each in containers(pod) if not each["name"].startswith("konduktor-")]
+    return is_private_empty_dir(pod, VOLUME, OUTPUT_DIR, others)
 
 
 def refuse_named_outputs(loaded: LoadedTask, jobset: Object) -> None:
     """Raise SpecError if the job's script names a file that it would write and lose."""
-    known = dict(variables(jobset))
-    if NO_BUCKET not in known or known.get("KONDUKTOR_OUTPUT_DIR") != OUTPUT_DIR:
+    env = dict(variables(jobset))
+    if NO_BUCKET not in env or env.get("KONDUKTOR_OUTPUT_DIR") != OUTPUT_DIR:
         return
     blocks = [parse(script).block for script in (loaded.task.setup, loaded.task.run)]
     if any(program_of(each) in ("mv", "rm") for each in commands_in(*blocks)):
         return
     names: list[str] = []
-    # Only the commands that are sure to run: not those in a branch, a loop or a function, or after && or ||.
-    for before, pipeline in (pair for block in blocks for pair in pairwise([Pipeline(), *block])):
-        for command in pipeline.commands if before.operator in (";", "&") else ():
+    # Look only at commands that are sure to run: none in a branch, a loop or a function, or after && or ||.
+    for previous, pipeline in (pair for block in blocks for pair in pairwise([Pipeline(), *block])):
+        if previous.operator not in (";", "&"):
+            continue
+        for command in pipeline.commands:
             words = [word for operator, word in command.redirections if ">" in operator]
-            words += command.words if program_of(command) not in ("", *WRITES_NOTHING) else ()
+            if program_of(command) not in ("", *WRITES_NOTHING):
+                words += command.words
             names += (found[1] for word in words if (found := OUTPUT_PATH.search(word.unquoted)))
     if names:
         files = ", ".join(list(dict.fromkeys(names))[:5])
-        raise loaded.error(
-            "run", f"writes {files} to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep that. {REMEDY}"
-        )
+        cause = f"writes {files} to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep that."
+        raise loaded.error("run", f"{cause} {REMEDY}")

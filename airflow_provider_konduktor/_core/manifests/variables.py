@@ -1,4 +1,4 @@
-"""A rank's environment."""
+"""This module builds the environment variables of a rank's container."""
 
 import json
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._core.spec.task import Task
 from airflow_provider_konduktor._core.spec.text import escape_dollars
 
-# Kubernetes shares this out among a pod's containers, for their termination messages.
+# Kubernetes divides this many bytes among the termination messages of a pod's containers.
 MESSAGE_BYTES = 12 * 1024
 MAX_INLINE_BYTES = 2048
-# The rest of a message that holds a result.
+# The termination message needs this many bytes for its fields other than the result.
 REPORT_BYTES = 192
 REPORT_PATH = "/dev/termination-log"
-# The entrypoint fills in those that the task leaves empty. Setting them here hides the image's own values.
-SET_IN_THE_POD = (
+# The entrypoint sets each of these that is empty. Setting them to empty here hides the image's own values.
+SET_BY_ENTRYPOINT = (
     "MASTER_ADDR",
     "NODE_HOST_IPS",
     "PET_MASTER_ADDR",
@@ -39,36 +39,34 @@ ADDRESS = _field("status.podIP")
 
 
 def environment(task: Task, identity: Identity, added: Mapping[str, object]) -> list[Object]:
-    """The container's `env`, before the task's own variables are laid over it."""
+    """Return the container's default `env`, which the task's own variables override."""
     if task.server:
-        own = _for_user_code(task, task.name, task.name) | {
-            "SKYPILOT_SERVE_REPLICA_ID": _field("metadata.name")
-        }
-        return entries(_as_a_replica(own) | dict(added))
+        defaults = _for_replica(_for_user_code(task, task.name, task.name))
+        return entries({**defaults, "SKYPILOT_SERVE_REPLICA_ID": _field("metadata.name"), **added})
     return entries(_for_user_code(task, identity.name, identity.lineage) | dict(added))
 
 
-def _as_a_replica(variables: Mapping[str, object]) -> dict[str, object]:
-    """A server's pod is rank 0 of its one attempt, and has no labels that say so."""
+def _for_replica(variables: Mapping[str, object]) -> dict[str, object]:
+    """Replace the rank and the attempt with 0, since a server's pod has no JobSet metadata to read."""
     return {name: 0 if value in (RANK, ATTEMPT) else value for name, value in variables.items()}
 
 
 def entries(variables: Mapping[str, object]) -> list[Object]:
+    """Convert variables to a container's `env` list. A dict value becomes a `valueFrom`."""
     return [
         {"name": key, "valueFrom": value} if isinstance(value, dict) else _literal(key, value)
         for key, value in variables.items()
     ]
 
 
-def add_first(container: Object, added: Mapping[str, object]) -> None:
-    """To a manifest's container, whose own variables may then refer to them."""
-    container["env"] = entries(added) + [
-        each for each in container.get("env", ()) if each["name"] not in added
-    ]
+def prepend_env(container: Object, added: Mapping[str, object]) -> None:
+    """Put variables first in a container's `env`, so that its own variables can refer to them."""
+    others = [each for each in container.get("env", ()) if each["name"] not in added]
+    container["env"] = entries(added) + others
 
 
 def _literal(name: str, value: object) -> Object:
-    # Kubernetes would expand $(NAME), and halve $$.
+    # Kubernetes would otherwise expand $(NAME), and turn $$ into $.
     return {"name": name, "value": escape_dollars(str(value))}
 
 
@@ -102,11 +100,12 @@ def _for_user_code(task: Task, name: str, lineage: str) -> dict[str, object]:
         "PET_NNODES": task.gang_size,
         "PET_NODE_RANK": RANK if task.gang_size > 1 else 0,
         "PET_NPROC_PER_NODE": gpus or 1,
-        **dict.fromkeys(SET_IN_THE_POD, ""),
+        **dict.fromkeys(SET_BY_ENTRYPOINT, ""),
     }
 
 
 def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers: int) -> list[Object]:
+    """Return the `env` entries that configure the pod's scripts. `containers` counts all in the pod."""
     task, config = loaded.task, loaded.task.resources.job_config
     variables = {
         "_KONDUKTOR_JOB": name,
@@ -125,4 +124,4 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
     }
     if config.stall_seconds:
         variables["_KONDUKTOR_PROGRESS_SECONDS"] = min(config.stall_seconds / 4, 60)
-    return entries(_as_a_replica(variables) if task.server else variables)
+    return entries(_for_replica(variables) if task.server else variables)

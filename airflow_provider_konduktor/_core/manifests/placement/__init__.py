@@ -1,1 +1,1 @@
-"""Choose the nodes that have a task's accelerators, from whatever is known of the cluster."""
+"""This package chooses the nodes that have a task's accelerators, from what is known of the cluster."""

@@ -1,4 +1,4 @@
-"""A choice of nodes, and the affinity that holds a pod to it."""
+"""This module turns a choice of nodes into a pod's nodeSelector and node affinity."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
 
-# A node has one of the values of every key.
+# A node matches a term if, for every key, its label has one of the values.
 Term = dict[str, list[str]]
 
 
 @dataclass
 class Placement:
-    """A node must fit one of `terms`, if there are any, and have none of `excluded`.
+    """A Placement says which nodes a pod may run on.
 
     Attributes:
-        preferred: The terms of each alternative but the last, with the best first.
+        resource: The accelerator's resource name, such as nvidia.com/gpu.
+        terms: If there are any, a node must match at least one.
+        excluded: A node must have none of these labels.
+        preferred: The terms of each accelerator that the task accepts except the last, best first.
     """
 
     resource: str
@@ -27,7 +30,7 @@ class Placement:
     warnings: list[str] = field(default_factory=list)
 
     def apply(self, pod: Object) -> None:
-        """Whatever the pod already asks of its node still holds."""
+        """Add the placement to a pod's spec, and keep the node constraints that it already has."""
         if self.selector:
             pod["nodeSelector"] = pod.get("nodeSelector", {}) | self.selector
         if not (self.terms or self.excluded):
@@ -39,24 +42,25 @@ class Placement:
             for own in required.get("nodeSelectorTerms") or [{}]
             for term in _simplified(self.terms) or [{}]
         ]
-        for place, terms in enumerate(self.preferred):
-            weight = 100 - place * 100 // len(self.preferred)
+        for position, terms in enumerate(self.preferred):
+            weight = 100 - position * 100 // len(self.preferred)
             affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).extend(
-                {"weight": weight, "preference": {"matchExpressions": _in(term)}} for term in terms
+                {"weight": weight, "preference": {"matchExpressions": _requirements(term)}} for term in terms
             )
 
     def _expressions(self, term: Term) -> list[Object]:
-        # Kueue drops the keys that a flavor lacks, and takes a term with none left to match. So each term
-        # must rule out the wrong flavors by their own keys.
+        # Kueue ignores the keys that a flavor lacks, and a term with no keys left matches that flavor. So
+        # every term must also exclude the wrong flavors, by keys that they do have.
         others = {key: values for key, values in self.excluded.items() if key not in term}
-        return _in(term) + _in(others, "NotIn")
+        return _requirements(term) + _requirements(others, "NotIn")
 
 
-def _in(term: Term, operator: str = "In") -> list[Object]:
+def _requirements(term: Term, operator: str = "In") -> list[Object]:
     return [{"key": key, "operator": operator, "values": list(values)} for key, values in term.items()]
 
 
 def term_of(pairs: Iterable[tuple[str, str]]) -> Term:
+    """Group label pairs by key, into one term."""
     values: defaultdict[str, set[str]] = defaultdict(set)
     for key, value in pairs:
         values[key].add(value)
@@ -64,6 +68,6 @@ def term_of(pairs: Iterable[tuple[str, str]]) -> Term:
 
 
 def _simplified(terms: list[Term]) -> list[Term]:
-    """One term for each key, where a term has no other."""
+    """Merge the single-key terms that have the same key."""
     single = term_of((key, value) for term in terms if len(term) == 1 for key in term for value in term[key])
     return [{key: values} for key, values in single.items()] + [term for term in terms if len(term) > 1]

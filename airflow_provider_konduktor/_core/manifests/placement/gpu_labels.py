@@ -1,13 +1,13 @@
-"""The node labels that name a GPU, and the values that they are known to take."""
+"""This module lists the node labels that name a GPU, and the values that they are known to take."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from airflow_provider_konduktor._core.manifests.placement.gpu_names import SMALLER, is_named
+from airflow_provider_konduktor._core.manifests.placement.gpu_names import BASE_MEMORY, is_named
 from airflow_provider_konduktor._core.spec.accelerators import AMD, NEURON, NVIDIA
 
 TPU_LABEL, TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-accelerator", "cloud.google.com/gke-tpu-topology"
-# As accelerator_label, it says that no label matters.
+# Setting accelerator_label to this turns off the choice of nodes by label.
 ANY_NODE = "none"
 NAMES = """
     K80 M60 P4 P100 T4 T4G V100 V100-32GB A10 A10G A16 A30 A40 A100 A100-40GB A100-80GB A4000 A5000 A6000
@@ -17,7 +17,7 @@ GKE = """
     tesla-k80 tesla-p4 tesla-p100 tesla-t4 tesla-v100 tesla-a100 a100-80gb l4 h100-80gb h100-mega-80gb
     h200-141gb b200 gb200 rtx-pro-6000
 """.split()  # noqa: SIM905
-# What nvidia-smi prints, with hyphens for spaces.
+# These are the names that nvidia-smi prints, with hyphens for spaces.
 PRODUCTS = """
     Tesla-K80 Tesla-M60 Tesla-P4 Tesla-P100-PCIE-16GB Tesla-T4 Tesla-V100-SXM2-16GB Tesla-V100-SXM2-32GB
     Tesla-V100-PCIE-16GB Tesla-V100-PCIE-32GB NVIDIA-A10 NVIDIA-A10G NVIDIA-A30 NVIDIA-A40
@@ -29,21 +29,21 @@ PRODUCTS = """
 """.split()  # noqa: SIM905
 CLASSES = "A100_NVLINK A100_NVLINK_80GB A100_PCIE_40GB A100_PCIE_80GB H100_NVLINK_80GB H100_PCIE".split()  # noqa: SIM905
 INSTINCTS = ["AMD_Instinct_MI300X", "AMD_Instinct_MI300X_OAM", "AMD_Instinct_MI325_OAM"]
-SMALL = [name.lower() for name in NAMES]
-MODELS = [name for name in SMALL if "-" not in name]
+LOWERCASE_NAMES = [name.lower() for name in NAMES]
+MODELS = [name for name in LOWERCASE_NAMES if "-" not in name]
 
 
 @dataclass(frozen=True)
 class Format:
-    """One label.
+    """A Format describes one node label that names a GPU, and how its values are spelled.
 
     Attributes:
-        spell: Its likeliest value for a name that is not among `values`.
-        platform: The name that `autoscaler` has for it, and the start of a label on that platform's nodes.
-        memory_key: A label with the GPU's MiB, where the name alone does not tell sizes apart.
-        variants: Labels that make the GPU a part of one, each with the word for that.
-        exact: Each value is one product, and none stands for a family.
-        only_own_keys: The platform may refuse a pod that asks for another's label.
+        spell: Returns the likeliest value for a GPU that none of `values` names.
+        platform: The platform's name in the `autoscaler` setting, and a prefix of its nodes' label keys.
+        memory_key: The label with the GPU's memory in MiB, if this label does not tell sizes apart.
+        variants: The labels that mark a partitioned or shared GPU, each with a word to add to the name.
+        exact: Whether each value is one product, and never a family.
+        only_own_keys: Whether the platform may reject a pod that requires another platform's label.
     """
 
     key: str
@@ -60,25 +60,26 @@ class Format:
     def all_keys(self) -> list[str]:
         return [self.key, *self.variants, *filter(None, [self.memory_key])]
 
-    def is_of_platform(self, autoscaler: str | None, keys: Iterable[str]) -> bool:
+    def is_used_by_platform(self, autoscaler: str | None, keys: Iterable[str]) -> bool:
         if self.platform is None:
             return False
         return autoscaler == self.platform[0] or any(key.startswith(self.platform[1]) for key in keys)
 
     def guesses(self, name: str) -> list[str]:
+        """Return the values that this label is likely to have on a node with the named GPU."""
         name = name.partition("-")[0] if self.memory_key and name.endswith("GB") else name
         return [value for value in self.values if is_named(name, value)] or [self.spell(name)[:63]]
 
     def read(self, labels: Mapping[str, str]) -> str | None:
-        """What a node with these labels has."""
+        """Return the GPU's name, with its size and variants, from a node's labels, or None."""
         name, size = labels.get(self.key), labels.get(self.memory_key or "", "")
         if not name:
             return None
-        sized = [f"{round(int(size) / 1024)}gb"] if name.upper() in SMALLER and size.isdecimal() else []
+        sized = [f"{round(int(size) / 1024)}gb"] if name.upper() in BASE_MEMORY and size.isdecimal() else []
         return "-".join([name, *sized, *(word for key, word in self.variants.items() if key in labels)])
 
 
-def _of_aws(domain: str, platform: tuple[str, str], only_own_keys: bool = False) -> Format:
+def _aws_format(domain: str, platform: tuple[str, str], only_own_keys: bool = False) -> Format:
     name, memory = f"{domain}/instance-gpu-name", f"{domain}/instance-gpu-memory"
     return Format(name, MODELS, str.lower, (NVIDIA, AMD), platform, memory, only_own_keys=only_own_keys)
 
@@ -86,7 +87,11 @@ def _of_aws(domain: str, platform: tuple[str, str], only_own_keys: bool = False)
 KARPENTER = ("karpenter", "karpenter.k8s.aws/")
 FORMATS = (
     Format(
-        "skypilot.co/accelerator", SMALL, str.lower, (NVIDIA, AMD, NEURON), ("generic", "skypilot.co/acc")
+        "skypilot.co/accelerator",
+        LOWERCASE_NAMES,
+        str.lower,
+        (NVIDIA, AMD, NEURON),
+        ("generic", "skypilot.co/acc"),
     ),
     Format(
         "cloud.google.com/gke-accelerator",
@@ -100,8 +105,8 @@ FORMATS = (
         exact=True,
         only_own_keys=True,
     ),
-    _of_aws("karpenter.k8s.aws", KARPENTER),
-    _of_aws("eks.amazonaws.com", ("eks", "eks.amazonaws.com/instance-"), only_own_keys=True),
+    _aws_format("karpenter.k8s.aws", KARPENTER),
+    _aws_format("eks.amazonaws.com", ("eks", "eks.amazonaws.com/instance-"), only_own_keys=True),
     Format("karpenter.k8s.aws/instance-accelerator-name", [], str.lower, (NEURON,), KARPENTER),
     Format("nvidia.com/gpu.product", PRODUCTS, lambda name: f"NVIDIA-{name.removeprefix('NVIDIA-')}"),
     Format(
@@ -113,7 +118,8 @@ FORMATS = (
 
 
 def formats_for(accelerator_label: str | None) -> list[Format]:
+    """Return the format of the configured label, or all known formats if none is configured."""
     if not accelerator_label or accelerator_label == ANY_NODE:
         return list(FORMATS)
     known = [each for each in FORMATS if each.key == accelerator_label]
-    return known or [Format(accelerator_label, NAMES + SMALL, str.lower)]
+    return known or [Format(accelerator_label, NAMES + LOWERCASE_NAMES, str.lower)]

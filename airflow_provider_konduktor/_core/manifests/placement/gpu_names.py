@@ -1,18 +1,19 @@
-"""Whether a node's label names the GPU that a task asks for, however each spells it."""
+"""This module compares the GPU name in a node's label with the one in a task, however each is spelled."""
 
 import functools
 import re
 from dataclasses import dataclass
 
 MAKERS = {"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"}
-# Another product, or a part of one, so both sides must have the word or neither.
+# These words mean another product or a partition, so both names must have the word or neither.
 VARIANTS = {"MIG", "SHARED", "TI", "SUPER", "ADA"}
-# A task that leaves these out takes any.
+# A task that leaves out one of these details accepts any value of it.
 DETAIL = re.compile(r"\d+GB|SXM|PCIE|NVL|MEGA|HBM\dE?|OAM")
-CHOICES = (r"\d+GB", "SXM|PCIE|NVL")
+# A GPU has only one memory size and one form factor.
+EXCLUSIVE_DETAILS = (re.compile(r"\d+GB"), re.compile("SXM|PCIE|NVL"))
 SPELLINGS = ((r"(\d+)G", r"\1GB"), (r"SXM\d|NVLINK", "SXM"), (r"(MI3\d\d)X", r"\1"))
-# These come in two sizes, and a label that gives none means the smaller.
-SMALLER = {"A100": "40GB", "V100": "16GB"}
+# These models come in two sizes, and a label that gives no size means the smaller.
+BASE_MEMORY = {"A100": "40GB", "V100": "16GB"}
 
 
 @dataclass(frozen=True)
@@ -23,42 +24,47 @@ class _Name:
 
 
 def is_named(wanted: str, label: str) -> bool:
-    """Only whole words count, so L4 is not L40S, nor A10 A100, nor H200 GH200."""
+    """Return whether the label names the wanted GPU.
+
+    Only whole words count, so L4 does not match L40S, A10 does not match A100, and H200 does not match GH200.
+    """
     asked, offered = _parsed(wanted), _parsed(label)
     return (
         _is_model(asked, offered)
         and asked.variants == offered.variants
-        and all(_has(offered, detail) for detail in asked.details)
+        and all(_has_detail(offered, detail) for detail in asked.details)
     )
 
 
 def rules_out(wanted: str, label: str) -> bool:
-    """Whether the label has that model, and says outright that it is a slice, or another size or form."""
+    """Return whether the label names the wanted model, but explicitly in another variant, size or form."""
     asked, offered = _parsed(wanted), _parsed(label)
-    kinds = (
-        [{d for d in each.details if re.fullmatch(kind, d)} for each in (asked, offered)] for kind in CHOICES
-    )
-    differs = any(ours and theirs and not ours & theirs for ours, theirs in kinds)
+    differs = False
+    for kind in EXCLUSIVE_DETAILS:
+        ours, theirs = (set(filter(kind.fullmatch, each.details)) for each in (asked, offered))
+        differs |= bool(ours and theirs and ours.isdisjoint(theirs))
     return _is_model(asked, offered) and (differs or not offered.variants <= asked.variants)
 
 
-def may_be(wanted: str, label: str) -> bool:
+def may_match(wanted: str, label: str) -> bool:
+    """Return whether the label names the wanted model, and has no detail that contradicts it."""
     return _is_model(_parsed(wanted), _parsed(label)) and not rules_out(wanted, label)
 
 
 def _is_model(asked: _Name, offered: _Name) -> bool:
+    """Return whether some consecutive words of the offered model spell the asked model."""
     words = offered.model
     runs = ("".join(words[start:end]) for end in range(len(words) + 1) for start in range(end))
     return "".join(asked.model) in runs
 
 
-def _has(offered: _Name, detail: str) -> bool:
+def _has_detail(offered: _Name, detail: str) -> bool:
     if detail in offered.details:
         return True
     if detail == "SXM":
         return not offered.details & {"PCIE", "NVL"}
     if detail.endswith("GB") and not any(each.endswith("GB") for each in offered.details):
-        return all(SMALLER.get(word, detail) == detail for word in offered.model)
+        return all(BASE_MEMORY.get(word, detail) == detail for word in offered.model)
     return False
 
 

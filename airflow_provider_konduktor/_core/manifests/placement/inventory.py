@@ -1,4 +1,4 @@
-"""What a cluster has to place a GPU job on."""
+"""This module describes the nodes and Kueue flavors on which a GPU job can be placed."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,6 +15,8 @@ DEVICES = (NVIDIA, AMD, TPU, NEURON)
 
 @dataclass(frozen=True)
 class Machine:
+    """This holds a node's labels, and its allocatable count of each kind of accelerator."""
+
     labels: Labels
     devices: Mapping[str, int]
 
@@ -28,12 +30,16 @@ class Machine:
 
 @dataclass(frozen=True)
 class Inventory:
-    """None is for what could not be listed. `flavors` has the node labels of each of Kueue's, by name."""
+    """An Inventory holds the cluster's nodes, and the node labels of each Kueue flavor by name.
+
+    Either is None if it could not be listed.
+    """
 
     nodes: list[Machine] | None = None
     flavors: Mapping[str, Labels] | None = None
 
-    def described(self, formats: Iterable[Format]) -> str:
+    def describe(self, formats: Iterable[Format]) -> str:
+        """Return a sentence that lists the cluster's accelerators."""
         formats = list(formats)
         kinds: Counter[str] = Counter()
         for node in self.nodes or ():
@@ -42,7 +48,8 @@ class Inventory:
                 kinds[f"{count} {name or f'unlabelled {resource}'}"] += 1
             if name and not node.devices:
                 kinds[f"no working {name}"] += 1
-        found = [f"{n} node{'s' * (n > 1)} with {kind}" for kind, n in kinds.most_common(MAX_LISTED)]
+        common = kinds.most_common(MAX_LISTED)
+        found = [f"{count} {'nodes' if count > 1 else 'node'} with {kind}" for kind, count in common]
         for flavor, labels in list((self.flavors or {}).items())[:MAX_LISTED]:
             if name := name_of(labels, formats):
                 found.append(f"the Kueue flavor {flavor} for {name}")
@@ -50,6 +57,7 @@ class Inventory:
 
 
 def name_of(labels: Labels, formats: Iterable[Format]) -> str | None:
+    """Return the name of the GPU or TPU that a node's labels give, or None."""
     if TPU_LABEL in labels:
         return f"{labels[TPU_LABEL]} ({labels.get(TOPOLOGY_LABEL, 'no topology')})"
     return next(filter(None, (each.read(labels) for each in formats)), None)

@@ -1,1 +1,1 @@
-"""A server's objects: its Deployment, Service and autoscaler."""
+"""This package renders a server's objects: its Deployment, Service and autoscaler."""

@@ -1,4 +1,4 @@
-"""What keeps a server's count of replicas between its bounds."""
+"""This module renders a server's HorizontalPodAutoscaler, or AIBrix's PodAutoscaler for vLLM."""
 
 from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, Object
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
@@ -8,12 +8,13 @@ from airflow_provider_konduktor._core.spec.serving import RESOURCE_METRICS, Serv
 from airflow_provider_konduktor._core.spec.task import Task
 
 POD_AUTOSCALER = "PodAutoscaler"
-# The share of the KV cache in use. Older releases of vLLM call it gpu_cache_usage_perc.
+# This metric is the share of the KV cache in use. Older releases of vLLM call it gpu_cache_usage_perc.
 VLLM_METRIC, VLLM_TARGET = "kv_cache_usage_perc", "0.5"
-PERCENT = 50
+DEFAULT_UTILIZATION = 50
 
 
 def suits_aibrix(task: Task) -> bool:
+    """Return whether the server should be scaled by AIBrix, if the cluster has it."""
     server = task.server
     return bool(
         server
@@ -24,8 +25,10 @@ def suits_aibrix(task: Task) -> bool:
     )
 
 
-def autoscaler(task: Task, server: Serving, pod: Object, has_aibrix: bool, draft: RenderedObjects) -> Object:
-    """Its metadata has only its name, which is the one that Konduktor's command line deletes."""
+def autoscaler(
+    task: Task, server: Serving, pod: Object, has_aibrix: bool, rendered: RenderedObjects
+) -> Object:
+    """Return the autoscaler, under the name that Konduktor's command line looks for when it deletes one."""
     spec = {
         "scaleTargetRef": {"apiVersion": KINDS[DEPLOYMENT][0], "kind": DEPLOYMENT, "name": task.name},
         "minReplicas": server.fewest,
@@ -38,42 +41,43 @@ def autoscaler(task: Task, server: Serving, pod: Object, has_aibrix: bool, draft
             "protocolType": "http",
             "port": str(task.port),
             "path": "metrics",
+            "targetMetric": metric or VLLM_METRIC,
+            "targetValue": target or VLLM_TARGET,
         }
-        source |= {"targetMetric": metric or VLLM_METRIC, "targetValue": target or VLLM_TARGET}
         spec |= {"scalingStrategy": "APA", "metricsSources": [source]}
-        about = {"name": f"{task.name}-pa"}
-        return {"apiVersion": AIBRIX_API, "kind": POD_AUTOSCALER, "metadata": about, "spec": spec}
+        meta = {"name": f"{task.name}-pa"}
+        return {"apiVersion": AIBRIX_API, "kind": POD_AUTOSCALER, "metadata": meta, "spec": spec}
     if suits_aibrix(task):
-        target = target if metric else None  # It was meant for the KV cache.
-        draft.notes.append(
+        target = target if metric else None  # With no metric, the target was meant for the KV cache.
+        rendered.notes.append(
             f"No {POD_AUTOSCALER} of AIBrix was found, so a {HPA} scales it on {metric or 'cpu'}."
         )
     spec["metrics"] = [_metric(metric or "cpu", target)]
-    draft.warnings += _warnings(task, pod, metric or "cpu")
+    rendered.warnings += _warnings(task, pod, metric or "cpu")
     return {"apiVersion": KINDS[HPA][0], "kind": HPA, "metadata": {"name": f"{task.name}-hpa"}, "spec": spec}
 
 
 def _metric(name: str, target: str | None) -> Object:
     if name in RESOURCE_METRICS:
-        share = {"type": "Utilization", "averageUtilization": int(target or PERCENT)}
-        return {"type": "Resource", "resource": {"name": name, "target": share}}
-    mean = {"type": "AverageValue", "averageValue": target}
-    return {"type": "Pods", "pods": {"metric": {"name": name}, "target": mean}}
+        utilization = {"type": "Utilization", "averageUtilization": int(target or DEFAULT_UTILIZATION)}
+        return {"type": "Resource", "resource": {"name": name, "target": utilization}}
+    average = {"type": "AverageValue", "averageValue": target}
+    return {"type": "Pods", "pods": {"metric": {"name": name}, "target": average}}
 
 
 def _warnings(task: Task, pod: Object, metric: str) -> list[str]:
-    found = []
+    warnings = []
     if metric == "cpu" and task.resources.accelerators:
-        found.append(
-            "Its pods use GPUs and scale on CPU, which says little of how busy a GPU is. Set serving.metric "
+        warnings.append(
+            "The server's pods use GPUs and scale on CPU, which says little of GPU load. Set serving.metric "
             "to one that the server exports, or serving.autoscaler: external."
         )
-    lasting = [
-        *pod["containers"],
-        *(each for each in pod.get("initContainers", ()) if "restartPolicy" in each),
-    ]
-    for each in lasting if metric in RESOURCE_METRICS else ():
+    if metric not in RESOURCE_METRICS:
+        return warnings
+    sidecars = [each for each in pod.get("initContainers", ()) if "restartPolicy" in each]
+    for each in (*pod["containers"], *sidecars):
         if not any(metric in amounts for amounts in each.get("resources", {}).values()):
             remedy = f"Set resources.{'cpus' if metric == 'cpu' else metric}, or the container's own request."
-            found.append(f"It cannot scale on {metric}, since {each['name']} requests none. {remedy}")
-    return found
+            cause = f"The server cannot scale on {metric}, since {each['name']} requests none."
+            warnings.append(f"{cause} {remedy}")
+    return warnings

@@ -1,27 +1,24 @@
-"""All the objects of a server. Nothing in them belongs to one run, so the same spec gives the same."""
+"""This module renders all the objects of a server, from a task file or from a Deployment manifest.
+
+Nothing in them depends on the Airflow run, so an unchanged spec causes no rollout.
+"""
 
 import copy
 
-from airflow_provider_konduktor._core.manifests import metadata
+from airflow_provider_konduktor._core.manifests import metadata, objects
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, containers
 from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL, STEM_ANNOTATION, Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.manifests.objects import (
-    RenderedObjects,
-    checked,
-    file_secrets,
-    task_parts,
-    value_secrets,
-)
+from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor._core.manifests.pod import pod_spec
-from airflow_provider_konduktor._core.manifests.secrets import marked_part
+from airflow_provider_konduktor._core.manifests.secrets import secret_variables_part
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import autoscaler
-from airflow_provider_konduktor._core.manifests.servers.probes import PORT_NAME, make_server
+from airflow_provider_konduktor._core.manifests.servers.probes import PORT_NAME, configure_server
 from airflow_provider_konduktor._core.manifests.servers.smoke import add_smoke_request
-from airflow_provider_konduktor._core.manifests.variables import add_first
+from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS, SERVICE, Document
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_KEYS
@@ -29,14 +26,15 @@ from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment,
 from airflow_provider_konduktor._core.spec.serving import Serving
 
 REVISION = "deployment.kubernetes.io/revision"
-# The count to start with, for a Deployment that names none.
+# This label holds the replica count to start with, for a Deployment that sets none.
 FEWEST_LABEL = "trainy.ai/original-min-replicas"
 STRATEGIES = {
     "surge": {"maxSurge": "25%", "maxUnavailable": 0},
     "replace": {"maxSurge": 0, "maxUnavailable": 1},
 }
-# For a node and an image. Kubernetes's own limit on progress only informs, but it alarms people.
-PLACING_SECONDS = 1800
+# The progress deadline allows this long for scheduling and the image pull. Missing the deadline only sets a
+# condition on the Deployment, but that alarms people.
+SCHEDULE_SECONDS = 1800
 
 
 def task_objects(
@@ -46,35 +44,39 @@ def task_objects(
     inputs: ResolvedInputs,
     inventory: Inventory,
 ) -> RenderedObjects:
-    task, server, draft = loaded.task, loaded.task.server, RenderedObjects([])
+    """Return the objects of a server that the user wrote as a task file."""
+    task, server = loaded.task, loaded.task.server
     assert server is not None
+    rendered = RenderedObjects([])
     queue = _queue_labels(loaded)
-    placement = draft.place(loaded, inventory, queued=QUEUE_LABEL in queue)
-    whole, asked = task_parts(loaded, identity, installation, inputs, [_own_part(loaded, server)])
-    pod, notes = pod_spec(loaded, identity, installation, placement, whole, asked)
-    draft.notes += notes + whole.notes
-    labels, path = _labels(loaded), server.probe.path
-    path = path or ("/health" if vllm.is_vllm(task.run) else None)
-    make_server(pod, server, task.port, path)
+    placement = rendered.choose_placement(loaded, inventory, queued=QUEUE_LABEL in queue)
+    extra_parts = [_server_part(loaded, server)]
+    part, task_variables = objects.task_parts(loaded, identity, installation, inputs, extra_parts)
+    pod, notes = pod_spec(loaded, identity, installation, placement, part, task_variables)
+    rendered.notes += notes + part.notes
+    labels = _labels(loaded)
+    path = server.probe.path or ("/health" if vllm.is_vllm(task.run) else None)
+    configure_server(pod, server, task.port, path)
     if server.smoke:
-        add_smoke_request(pod, server.smoke, path, whole, identity.name)
+        add_smoke_request(pod, server.smoke, path, part, identity.name)
     selector = {SERVER_LABEL: task.name}
-    on_pods = metadata.for_pods(loaded.layers, {"annotations": whole.annotations}, {"labels": labels})
-    on_pods["labels"] = _timeless(metadata.without_ours(on_pods["labels"])) | selector
-    on_pods["annotations"] = _timeless(on_pods["annotations"]) | {STEM_ANNOTATION: identity.name}
-    fixed = server.autoscaler != "external" and not server.needs_autoscaler
-    spec = ({"replicas": server.fewest} if fixed else {}) | {
+    pod_metadata = metadata.for_pods(loaded.layers, {"annotations": part.annotations}, {"labels": labels})
+    pod_metadata |= {key: _without_time_limit(pod_metadata[key]) for key in metadata.EMPTY}
+    pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | selector
+    pod_metadata["annotations"][STEM_ANNOTATION] = identity.name
+    fixed_replicas = server.autoscaler != "external" and not server.needs_autoscaler
+    spec = ({"replicas": server.fewest} if fixed_replicas else {}) | {
         "selector": {"matchLabels": selector},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": STRATEGIES[server.rollout]},
         "minReadySeconds": server.min_ready_seconds,
-        "progressDeadlineSeconds": server.probe.startup_seconds + server.min_ready_seconds + PLACING_SECONDS,
+        "progressDeadlineSeconds": server.probe.startup_seconds + server.min_ready_seconds + SCHEDULE_SECONDS,
         # An older revision could not start, since its Secrets are removed.
         "revisionHistoryLimit": 0,
-        "template": {"metadata": on_pods, "spec": pod},
+        "template": {"metadata": pod_metadata, "spec": pod},
     }
-    # Not on the pods, which a change of these must not restart.
+    # These labels are not on the pods, because a change of the bounds must not restart them.
     bounds = {
-        "trainy.ai/has-autoscaler": str(not fixed),
+        "trainy.ai/has-autoscaler": str(not fixed_replicas),
         FEWEST_LABEL: str(server.fewest),
         "trainy.ai/original-max-replicas": str(server.most),
     }
@@ -83,24 +85,26 @@ def task_objects(
     service = {"type": server.service_type, "selector": selector, "ports": [port]}
     others = [_object(SERVICE, task.name, service, labels=labels, annotations=server.service_annotations)]
     if server.needs_autoscaler:
-        others.append(autoscaler(task, server, pod, inputs.has_aibrix, draft))
+        others.append(autoscaler(task, server, pod, inputs.has_aibrix, rendered))
     if server.rollout == "replace" and server.fewest == 1:
-        draft.notes.append("With rollout: replace and one replica, nothing serves while a new pod starts.")
-    secrets = value_secrets(loaded, identity, deployment, whole, inputs)
-    signed = [_signed(loaded, identity, each) for each in (*others, checked(loaded, deployment))]
-    signed[-1]["metadata"]["labels"] |= queue
-    draft.objects = [*file_secrets(loaded, identity, whole, inputs, draft), *secrets, *signed]
-    return draft
+        rendered.notes.append("With rollout: replace and one replica, nothing serves while a new pod starts.")
+    secrets = objects.value_secrets(loaded, identity, deployment, part, inputs)
+    labelled = _with_metadata(loaded, identity, [*others, objects.validated(loaded, deployment)])
+    labelled[-1]["metadata"]["labels"] |= queue
+    rendered.objects = [*objects.file_secrets(loaded, identity, part, inputs, rendered), *secrets, *labelled]
+    return rendered
 
 
 def manifest_objects(loaded: LoadedDeployment, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
-    marked = marked_part(loaded, identity.name, inputs)
-    *others, deployment = map(_as_written, (*loaded.companions, loaded.deployment))
-    template, added = deployment["spec"]["template"], {**loaded.deployment.envs, **marked.variables}
-    for each in containers(template["spec"]) if added else ():
-        add_first(each, added)
+    """Return the objects of a server that the user wrote as a Deployment manifest."""
+    secret_variables = secret_variables_part(loaded, identity.name, inputs)
+    *others, deployment = map(_from_document, (*loaded.companions, loaded.deployment))
+    template = deployment["spec"]["template"]
+    if added := {**loaded.deployment.envs, **secret_variables.variables}:
+        for each in containers(template["spec"]):
+            prepend_env(each, added)
     template.setdefault("metadata", {})
-    secrets = value_secrets(loaded, identity, deployment, marked, inputs)
+    secrets = objects.value_secrets(loaded, identity, deployment, secret_variables, inputs)
     if secrets or inputs.found:
         template["metadata"].setdefault("annotations", {})[STEM_ANNOTATION] = identity.name
     own = {"trainy.ai/deployment-name": loaded.deployment.name, "trainy.ai/username": metadata.USER}
@@ -109,59 +113,67 @@ def manifest_objects(loaded: LoadedDeployment, identity: Identity, inputs: Resol
         own[FEWEST_LABEL] = str(scaler["spec"].get("minReplicas", 1))
     for each in (*others, deployment):
         each["metadata"]["labels"] = own | each["metadata"]["labels"]
-    return RenderedObjects(
-        [*secrets, *(_signed(loaded, identity, each) for each in (*others, checked(loaded, deployment)))]
-    )
+    labelled = _with_metadata(loaded, identity, [*others, objects.validated(loaded, deployment)])
+    return RenderedObjects([*secrets, *labelled])
 
 
-def _own_part(loaded: LoadedTask, server: Serving) -> Part:
-    part, task = Part(scripts=["smoke.sh"] if server.smoke else []), loaded.task
+def _server_part(loaded: LoadedTask, server: Serving) -> Part:
+    task = loaded.task
+    part = Part(scripts=["smoke.sh"] if server.smoke else [])
     if task.serving:
         flags = {"--served-model-name": task.name, "--host": "0.0.0.0", "--port": task.port}
-        part.texts["run.sh"] = vllm.with_flags(task.run, flags)
+        part.text_files["run.sh"] = vllm.with_flags(task.run, flags)
     return part
 
 
 def _queue_labels(loaded: LoadedTask) -> dict[str, str]:
-    """A queue that is meant for jobs would hold a server back, or preempt it."""
+    """Return the Kueue labels that the task itself sets.
+
+    A default queue is not inherited. It is meant for jobs, and would hold a server back or preempt it.
+    """
     labels = metadata.for_jobset(loaded.layers.own, {"labels": loaded.task.resources.labels})["labels"]
-    return {key: value for key, value in _timeless(labels).items() if key.startswith(metadata.KUEUE)}
+    labels = _without_time_limit(labels)
+    return {key: value for key, value in labels.items() if key.startswith(metadata.KUEUE)}
 
 
 def _labels(loaded: LoadedTask) -> dict[str, str]:
     task = loaded.task
-    labels = _plain(task.resources.labels) | metadata.konduktor_labels(task.name, task.resources.accelerators)
+    labels = _without_job_keys(task.resources.labels)
+    labels |= metadata.konduktor_labels(task.name, task.resources.accelerators)
     labels["trainy.ai/deployment-name"] = labels.pop("trainy.ai/job-name")
     if vllm.is_vllm(task.run):
         labels |= {"model.aibrix.ai/name": task.name, "model.aibrix.ai/port": str(task.port)}
     return labels
 
 
-def _timeless(entries: dict[str, str]) -> dict[str, str]:
-    return {
-        key: each
-        for key, each in entries.items()
-        if key not in (*TIME_LIMIT_KEYS, metadata.KUEUE_LIMIT_LABEL)
-    }
+def _without_time_limit(entries: dict[str, str]) -> dict[str, str]:
+    dropped = (*TIME_LIMIT_KEYS, metadata.KUEUE_LIMIT_LABEL)
+    return {key: value for key, value in entries.items() if key not in dropped}
 
 
-def _plain(entries: dict[str, str]) -> dict[str, str]:
-    return {key: each for key, each in _timeless(entries).items() if not key.startswith(metadata.KUEUE)}
+def _without_job_keys(entries: dict[str, str]) -> dict[str, str]:
+    """Drop the time limit and Kueue's keys, which are meant for jobs."""
+    entries = _without_time_limit(entries)
+    return {key: value for key, value in entries.items() if not key.startswith(metadata.KUEUE)}
 
 
-def _object(kind: str, name: str, spec: Object, **about: dict[str, str]) -> Object:
-    return {"apiVersion": KINDS[kind][0], "kind": kind, "metadata": {"name": name, **about}, "spec": spec}
+def _object(kind: str, name: str, spec: Object, **meta: dict[str, str]) -> Object:
+    return {"apiVersion": KINDS[kind][0], "kind": kind, "metadata": {"name": name, **meta}, "spec": spec}
 
 
-def _as_written(document: Document) -> Object:
-    """Without what `kubectl get` adds."""
-    about = {key: dict(document.metadata.get(key, {})) for key in metadata.EMPTY}
+def _from_document(document: Document) -> Object:
+    """Return a manifest's object, without the fields that `kubectl get` adds."""
+    meta = {key: dict(document.metadata.get(key, {})) for key in metadata.EMPTY}
     for key in (metadata.LAST_APPLIED, REVISION):
-        about["annotations"].pop(key, None)
-    return _object(document.kind, document.name, copy.deepcopy(document.spec), **about)
+        meta["annotations"].pop(key, None)
+    return _object(document.kind, document.name, copy.deepcopy(document.spec), **meta)
 
 
-def _signed(loaded: Loaded, identity: Identity, item: Object) -> Object:
-    inherited = {key: _plain(each) for key, each in metadata.for_dependents(loaded.layers).items()}
-    about = metadata.signed(merged(inherited, item["metadata"]), identity, item["metadata"]["name"])
-    return item | {"metadata": about}
+def _with_metadata(loaded: Loaded, identity: Identity, items: list[Object]) -> list[Object]:
+    """Add the configured and the provider's own labels and annotations to each object, and return them."""
+    configured = metadata.for_dependents(loaded.layers)
+    inherited = {key: _without_job_keys(entries) for key, entries in configured.items()}
+    for item in items:
+        meta = merged(inherited, item["metadata"])
+        item["metadata"] = metadata.with_identity(meta, identity, item["metadata"]["name"])
+    return items
