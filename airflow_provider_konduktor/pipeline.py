@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import TaskGroup, chain, literal
 
 from airflow_provider_konduktor._airflow.templating import LiteralValue
-from airflow_provider_konduktor._core.spec.documents import steps_of
+from airflow_provider_konduktor._core.spec.documents import split_steps
 from airflow_provider_konduktor._core.spec.source import is_yaml_text, read_text
 from airflow_provider_konduktor._core.spec.templates import count_tags
 from airflow_provider_konduktor.exceptions import SpecError
@@ -47,7 +47,7 @@ def konduktor_pipeline(
     within: dict[str, Any] = {"dag": dag} if dag else {}
     with TaskGroup(group_id, **within) as group:
         tasks: dict[str, KonduktorLaunchOperator] = {}
-        for number, (name, document) in enumerate(steps_of(read_text(source, Path(group.dag.folder))), 1):
+        for number, (name, document) in enumerate(split_steps(read_text(source, Path(group.dag.folder))), 1):
             task_id = re.sub(r"[^\w-]+", "_", name or f"task_{number}")[:100]
             while task_id in tasks:
                 task_id += f"_{number}"

@@ -75,7 +75,7 @@ def test_our_list_of_jobsets_fields_is_the_real_controllers(sandbox):
     [crd] = sandbox.get("crd", "--field-selector=metadata.name=jobsets.jobset.x-k8s.io")
 
     def compare(kind, schema):
-        container, item = object_fields.split_kind(kind)
+        container, item = object_fields.split_type(kind)
         if container:
             return compare(item, schema["items"])
         if kind in object_fields.JOBSET:
@@ -140,5 +140,5 @@ def test_the_docs_name_every_key():
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", docs))))
     sections = (Task, Resources, JobConfig, JobRecovery, Autostop, Kubernetes)
     sections += (Serving, Probe, SkyService, ReadinessProbe, ReplicaPolicy)
-    keys = {key for each in sections for key in (*each.honoured(), *each.ignored, *each.refused)}
+    keys = {key for each in sections for key in (*each.supported_keys(), *each.ignored, *each.refused)}
     assert (keys | Config.refused.keys()) - named == set()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
-from airflow_provider_konduktor._core.spec.documents import steps_of
+from airflow_provider_konduktor._core.spec.documents import split_steps
 from airflow_provider_konduktor._core.spec.source import read_file
 from airflow_provider_konduktor._runtime.prepare.dry_run import abridged, as_yaml, explained
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
@@ -48,7 +48,7 @@ def _drafts(call: Call, name: str) -> list[RenderedObjects]:
     """One, or one for each step of a pipeline."""
     file, settings = read_file(name, Path.cwd(), "the task file"), call.connector.settings
     arguments, drafts = task_arguments(call.args, for_real=False), []
-    for step in [file] if WITH_COMPANIONS.search(file.text) else (each for _, each in steps_of(file)):
+    for step in [file] if WITH_COMPANIONS.search(file.text) else (each for _, each in split_steps(file)):
         try:
             plan = plan_of(
                 step, installation=settings.installation(), defaults=settings.defaults, **arguments

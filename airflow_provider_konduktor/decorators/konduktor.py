@@ -12,7 +12,7 @@ from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_konduktor._core.spec.function import Call
+    from airflow_provider_konduktor._core.spec.function import FunctionCall
 
 
 class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
@@ -44,11 +44,13 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         self.torchrun = torchrun
         self.multiple_outputs = multiple_outputs
 
-    def _pack_call(self, context: Mapping[str, Any]) -> Call:
-        from airflow_provider_konduktor._core.spec.function import Call
+    def _pack_call(self, context: Mapping[str, Any]) -> FunctionCall:
+        from airflow_provider_konduktor._core.spec.function import FunctionCall
         from airflow_provider_konduktor._runtime.prepare.function_payload import pack
 
-        return Call(pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun)
+        return FunctionCall(
+            pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun
+        )
 
     def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:
         from airflow_provider_konduktor._runtime.reporting import update_outlet_events

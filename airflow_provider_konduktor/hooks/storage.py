@@ -9,10 +9,7 @@ from airflow.sdk import BaseHook
 from airflow_provider_konduktor._core.storage import copying
 from airflow_provider_konduktor._core.storage.store import Transfers
 from airflow_provider_konduktor._runtime.connection.buckets import Buckets, parse_url
-from airflow_provider_konduktor._runtime.connection.clouds.base import (
-    StorageIdentity,
-    failing_as,
-)
+from airflow_provider_konduktor._runtime.connection.clouds.base import StorageIdentity, failing_as
 from airflow_provider_konduktor.exceptions import SpecError, StorageError
 
 

@@ -20,7 +20,7 @@ from airflow_provider_konduktor.links import GrafanaLink, KonduktorLink
 
 if TYPE_CHECKING:
     from airflow_provider_konduktor._core.monitor.events import LogPosition
-    from airflow_provider_konduktor._core.spec.function import Call
+    from airflow_provider_konduktor._core.spec.function import FunctionCall
     from airflow_provider_konduktor._core.spec.source import Spec
     from airflow_provider_konduktor._runtime.options import T
     from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
@@ -185,7 +185,7 @@ class SpecOperator(FollowingOperator, CustomRendering):
 
         return Pulls()
 
-    def _pack_call(self, context: Mapping[str, Any]) -> Call | None:
+    def _pack_call(self, context: Mapping[str, Any]) -> FunctionCall | None:
         """Return the function that the job runs. Only a task of `@task.konduktor` has one."""
         return None
 

@@ -65,7 +65,7 @@ def test_it_resumes_from_its_last_whole_checkpoint_and_hands_on_its_model(kube, 
             run.kill()
     output = (tmp_path / "log").read_text()
     assert code == 0, output
-    assert "is not saved at the stop, so the last whole checkpoint stands" in output
+    assert "is not saved at the stop, so the last complete checkpoint is kept" in output
     assert "[rank 0] konduktor: resuming from the checkpoint of" in output
     assert re.findall(r"\[rank 0\] Starting after epoch (\d+)", output) == ["0", "5"]
     assert float(re.search(r"The model places ([\d.]+)% of the held-out points", output)[1]) > 97

@@ -235,6 +235,6 @@ def test_saves_go_on_after_a_peers_run_has_ended(launcher, s3, kube):
 @pytest.mark.parametrize(("unsaved", "at"), [(0, 615), (1200, 615), (1201, 630), (3600, 720), (10**6, 1080)])
 def test_tries_thin_out_while_no_save_counts(unsaved, at):
     script = PROJECT / "airflow_provider_konduktor/_core/manifests/scripts/checkpoint.sh"
-    command = ["bash", script, "eval", f"choose_moment 601 {unsaved}; echo $due $at"]
+    command = ["bash", script, "eval", f"schedule_round 601 {unsaved}; echo $period_start $round_at"]
     env = {"_KONDUKTOR_CHECKPOINT_SECONDS": "600", "PATH": "/usr/bin:/bin"}
     assert subprocess.check_output(command, env=env, text=True) == f"600 {at}\n"

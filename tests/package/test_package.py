@@ -63,7 +63,7 @@ def test_the_sandbox_has_a_stand_in_for_each_image_that_an_example_names():
 def test_a_dry_run_takes_a_source_that_only_a_run_knows(capsys):
     dag = runpy.run_path(str(PROJECT / "example_dags/train_from_a_bucket.py"))["train"].get_dag()
     dag.get_task("evaluate").dry_run()
-    assert "# Shown without /model, whose source only a run knows." in capsys.readouterr().out
+    assert "# Shown without /model, whose source depends on the run." in capsys.readouterr().out
 
 
 def test_the_wheel_has_every_file_of_the_package_and_nothing_else(tmp_path):

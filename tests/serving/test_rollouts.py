@@ -8,7 +8,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import RolloutFailed, SpecError
-from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Machine
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, NodeInfo
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.prepare import build
 from sandbox.waiting import wait_until
@@ -244,7 +244,7 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
-        nodes = [Machine({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
+        nodes = [NodeInfo({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
         monkeypatch.setattr(build, "read_inventory", AsyncMock(return_value=Inventory(nodes)))
         # A count of none needs no such node.
         serving = {"autoscaler": "external"}

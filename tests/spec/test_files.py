@@ -22,7 +22,7 @@ file_mounts:
   /f: {name: $B, source: local, mode: COPY}
 """
     found = loaded(BASE + text, defaults=MOUNTING)
-    assert [(each.target, str(each.source), each.live and str(each.live)) for each in found.mounts] == [
+    assert [(each.target, str(each.source), each.mounted and str(each.mounted)) for each in found.mounts] == [
         ("/konduktor/workdir", "https://example.com/sets.git", None),
         ("/sets/1.10x", "s3://sets/1.10", None),
         ("/konduktor/workdir/a/b", "$B/$UNKNOWN", None),

@@ -64,7 +64,7 @@ def test_each_operator_sends_the_others_spec_to_it():
 def test_a_missing_bound_copies_the_other(load):
     for key in ("min_replicas", "max_replicas"):
         serving = load(HEAD + f"serving: {{{key}: 3}}").server
-        assert (serving.fewest, serving.most, serving.needs_autoscaler) == (3, 3, False)
+        assert (serving.min_count, serving.max_count, serving.needs_autoscaler) == (3, 3, False)
 
 
 def test_skypilots_service_is_read_as_serving(loaded):
@@ -78,7 +78,7 @@ service:
   load_balancing_policy: round_robin
 """)
     serving = found.task.server
-    assert (found.task.port, serving.fewest, serving.most, serving.probe.startup_seconds) == (
+    assert (found.task.port, serving.min_count, serving.max_count, serving.probe.startup_seconds) == (
         8081,
         2,
         4,

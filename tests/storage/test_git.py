@@ -141,7 +141,7 @@ def test_a_repair_has_the_jobs_own_commit_and_writes_to_no_mount(origin, tmp_pat
         git(origin, "rev-parse", "1.10^{}"),
         Mock(),
     )
-    local_files.limit_to_repair(first)
+    local_files.prepare_resend(first)
     assert local_files.send(UploadContext(store, Mock())).commit == first
     store.assert_not_called()
 

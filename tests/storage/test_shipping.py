@@ -12,7 +12,7 @@ import pytest
 from airflow_provider_konduktor import SpecError, StorageError
 from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.storage import store
-from airflow_provider_konduktor._core.storage.archive import Source
+from airflow_provider_konduktor._core.storage.archive import LocalSource
 from airflow_provider_konduktor._core.storage.local_files import LocalFiles
 from airflow_provider_konduktor._core.timings import timings
 from benchmarks import upload
@@ -85,16 +85,16 @@ def test_with_no_bucket_too_large_a_folder_names_its_size_and_the_largest_files(
 def test_a_change_to_the_code_or_to_dates_leaves_a_large_files_parts_as_they_were(tmp_path):
     for name, data in (("a.py", b"a"), ("model", os.urandom(5 << 20)), ("z.py", b"z")):
         (tmp_path / name).write_bytes(data)
-    before = list(Source(tmp_path).parts())
+    before = list(LocalSource(tmp_path).parts())
     (tmp_path / "a.py").write_bytes(b"a" * 1000)
     os.utime(tmp_path / "model", (1, 1))
-    after = list(Source(tmp_path).parts())
+    after = list(LocalSource(tmp_path).parts())
     assert [old == new for old, new in zip(before, after, strict=True)] == [False, True, True]
 
 
 def test_a_file_that_changes_size_as_it_is_read_is_not_sent_cut(tmp_path):
     (tmp_path / "log").write_bytes(bytes(20 << 20))
-    parts = Source(tmp_path).parts()
+    parts = LocalSource(tmp_path).parts()
     next(parts)
     os.truncate(tmp_path / "log", 18 << 20)
     with pytest.raises(StorageError, match="log changed while it was being read"):
@@ -103,7 +103,7 @@ def test_a_file_that_changes_size_as_it_is_read_is_not_sent_cut(tmp_path):
 
 def test_transfers_overlap_show_progress_and_stop_when_told(monkeypatch):
     monkeypatch.setattr(timings, "transfer_progress_interval", 0)
-    together, log = threading.Barrier(store.MAX_AT_ONCE, timeout=60), Mock()
+    together, log = threading.Barrier(store.MAX_CONCURRENCY, timeout=60), Mock()
     store.Transfers(log).run("Sending", 8 << 20, [lambda: together.wait() * 0 + (1 << 20)] * 8)
     assert log.info.call_args.args[1:] == ("Sending", "8 MiB", "8 MiB")
     never = threading.Event()

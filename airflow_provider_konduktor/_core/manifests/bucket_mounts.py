@@ -18,16 +18,16 @@ def mounts_part(loaded: LoadedTask, installation: InstallationSettings) -> Part:
     rclone_mounts = {}
     volume_names: dict[str, str] = {}
     for index, mount in enumerate(loaded.mounts):
-        if not mount.live or is_inside_bucket_mount(mount, loaded):
+        if not mount.mounted or is_inside_bucket_mount(mount, loaded):
             continue
         path = bucket_mount_path(index) if mount.target.startswith("~") else mount.target
         name = f"konduktor-bucket-{index}"
-        if not (configured := loaded.layers.bucket_volume(mount.live)):
-            rclone_mounts[index] = mount.live
+        if not (configured := loaded.layers.bucket_volume(mount.mounted)):
+            rclone_mounts[index] = mount.mounted
             part.mount(path, name, {"emptyDir": {}}, mountPropagation="HostToContainer")
             continue
         volume, sub_path = configured
-        source = json.dumps(volume).replace("$BUCKET", mount.live.bucket)
+        source = json.dumps(volume).replace("$BUCKET", mount.mounted.bucket)
         # Equal sources share a name, since the kubelet never starts a pod that has one claim as two volumes.
         name = volume_names.setdefault(source, name)
         part.mount(path, name, json.loads(source), **({"subPath": sub_path} if sub_path else {}))

@@ -20,7 +20,7 @@ def output_uri(bucket: BucketUrl, job: str) -> str:
     return str(bucket / "outputs" / job)
 
 
-def uploads_place(loaded: LoadedTask) -> BucketUrl | None:
+def uploads_prefix(loaded: LoadedTask) -> BucketUrl | None:
     """Return the prefix to which the task's large local files are uploaded, or None without a bucket.
 
     Servers have a prefix of their own, because a server needs its files for as long as it runs.
@@ -30,7 +30,7 @@ def uploads_place(loaded: LoadedTask) -> BucketUrl | None:
 
 def schemes_of(loaded: LoadedTask) -> set[str]:
     """Return the URL schemes, such as s3 and gs, of the buckets that the job uses."""
-    urls = (loaded.layers.bucket, *(mount.live or mount.source for mount in loaded.mounts))
+    urls = (loaded.layers.bucket, *(mount.mounted or mount.source for mount in loaded.mounts))
     return {url.scheme for url in urls if isinstance(url, BucketUrl)}
 
 
@@ -71,7 +71,7 @@ def buckets_part(
         part.text_files["authority.pem"] = access.authority
     if access and not access.verify_tls:
         part.variables["RCLONE_NO_CHECK_CERTIFICATE"] = "true"
-    if uploads := uploads_place(loaded):
+    if uploads := uploads_prefix(loaded):
         part.variables["_KONDUKTOR_UPLOADS"] = str(uploads)
     if (bucket := loaded.layers.bucket) and not loaded.task.server:
         _add_outputs_and_checkpoints(part, loaded, identity, inputs, bucket)

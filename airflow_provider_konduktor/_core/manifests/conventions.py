@@ -104,7 +104,7 @@ def secret_keys(jobset: Object) -> set[tuple[str, str]]:
     return {(each.get("name"), each.get("key")) for each in sources if each}
 
 
-def is_wrapped(jobset: Object) -> bool:
+def uses_entrypoint(jobset: Object) -> bool:
     """Return whether the pods run the provider's entrypoint, as those of a task file do."""
     return "_KONDUKTOR_JOB" in dict(variables(jobset))
 

@@ -32,7 +32,7 @@ def files_part(loaded: LoadedTask, job: str, inputs: ResolvedInputs) -> Part:
     for index, mount in _mounts_to_fetch(loaded):
         if isinstance(mount.source, BucketUrl):
             # These rclone filters exclude the paths that other mounts fill.
-            names = (re.sub(r"[][*?{}\\]", r"\\\g<0>", each) for each in loaded.covered(mount))
+            names = (re.sub(r"[][*?{}\\]", r"\\\g<0>", each) for each in loaded.nested_mounts(mount))
             part.text_files[f"covered-{index}"] = "".join(f"/{each}\n/{each}/**\n" for each in names)
     if loaded.has_workdir:
         part.mount(WORKDIR, "konduktor-workdir", {"emptyDir": {}})
@@ -51,7 +51,7 @@ def _file_list(loaded: LoadedTask, inputs: ResolvedInputs) -> Iterator[str]:
     is its permissions.
     """
     for index, mount in _mounts_to_fetch(loaded):
-        if mount.live:
+        if mount.mounted:
             kind, source = "link", bucket_mount_path(index)
         elif not (archive := inputs.archives.get(mount)):
             kind, source = "bucket", str(mount.source)
@@ -71,7 +71,7 @@ def _mounts_to_fetch(loaded: LoadedTask) -> list[tuple[int, Mount]]:
     return [
         (index, mount)
         for index, mount in enumerate(loaded.mounts)
-        if not mount.live or (mount.target.startswith("~") and not is_inside_bucket_mount(mount, loaded))
+        if not mount.mounted or (mount.target.startswith("~") and not is_inside_bucket_mount(mount, loaded))
     ]
 
 
@@ -84,7 +84,7 @@ def is_inside_bucket_mount(mount: Mount, loaded: LoadedTask) -> bool:
 
     That is so for each entry of a list of sources, which are uploaded to the bucket that is then mounted.
     """
-    return any(each.live for each in _enclosing_mounts(mount, loaded))
+    return any(each.mounted for each in _enclosing_mounts(mount, loaded))
 
 
 def archives_data(loaded: LoadedTask, inputs: ResolvedInputs) -> dict[str, str]:

@@ -25,7 +25,7 @@ SERVER_LABEL = PREFIX + "server"
 # On a Deployment, this holds JSON with the version that is serving and the rollout in progress.
 ROLLOUT_ANNOTATION = PREFIX + "rollout"
 # On a server's pod, this holds the prefix of its Secrets' names, which changes with their content.
-STEM_ANNOTATION = PREFIX + "secrets"
+SECRETS_ANNOTATION = PREFIX + "secrets"
 # On a Job that probes a node, and on its pod, this holds the probe's purpose.
 PROBE_LABEL = PREFIX + "probe"
 # On a node, this holds JSON with the faults for which the node was tainted.
@@ -59,7 +59,7 @@ def job_name(wanted: str, token: str, longest: int = MAX_NAME) -> str:
     return stem[: min(longest, MAX_NAME) - len(suffix)].rstrip("-") + suffix
 
 
-def stem_for(wanted: str) -> str:
+def name_prefix(wanted: str) -> str:
     """Return the part before the suffix in the name of any job that is named after `wanted`."""
     return job_name(wanted, "").rpartition("-")[0]
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.spec.object_validation import DELETE
+from airflow_provider_konduktor._core.spec.object_validation import PATCH_KEY
 
 KEYED_BY_NAME = "containers initContainers volumes env imagePullSecrets resourceClaims claims schedulingGates"
 MERGE_KEYS = dict.fromkeys((*KEYED_BY_NAME.split(), "replicatedJobs", "rules"), "name") | {
@@ -53,7 +53,7 @@ def _merged_list(items: list[Any], patch: list[Any], field: str) -> list[Any]:
 
 
 def _deletes(item: object) -> bool:
-    return isinstance(item, dict) and DELETE in item
+    return isinstance(item, dict) and PATCH_KEY in item
 
 
 def _merge_key(item: Any, field: str) -> str:
@@ -61,7 +61,7 @@ def _merge_key(item: Any, field: str) -> str:
         return str(item)
     if MERGE_KEYS.get(field) in item:
         return f"{item[MERGE_KEYS[field]]}/{item.get('protocol', 'TCP')}/{item.get('whenUnsatisfiable')}"
-    return str(sorted((key, str(value)) for key, value in item.items() if key != DELETE))
+    return str(sorted((key, str(value)) for key, value in item.items() if key != PATCH_KEY))
 
 
 def _base_for(old: Object | None, new: Any, field: str) -> Object | None:

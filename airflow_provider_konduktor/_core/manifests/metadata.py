@@ -20,7 +20,7 @@ EMPTY: Object = {"labels": {}, "annotations": {}}
 def for_jobset(layers: Layers, own: Object) -> Object:
     """Return the JobSet's labels and annotations, merged from each layer and lastly from `own`."""
     patches: list[Object] = []
-    for layer in layers.each:
+    for layer in layers.kubernetes:
         # SkyPilot has only pods, so its files set the queue and the time limit there. The JobSet needs them.
         pod_metadata = layer.pod_config.get("metadata", {})
         lifted = {
@@ -51,7 +51,7 @@ def _with_time_limit(patch: Object) -> list[Object]:
 def for_pods(layers: Layers, defaults: Object, own: Object) -> Object:
     """Return the pods' labels and annotations, merged from `defaults`, each layer and `own`."""
     patches: list[Object] = []
-    for layer in layers.each:
+    for layer in layers.kubernetes:
         patches += [layer.custom_metadata, layer.pod_config.get("metadata", {})]
     metadata = merged(EMPTY, defaults, *patches, own)
     # Kueue would treat a pod that has Kueue's labels as a separate workload.

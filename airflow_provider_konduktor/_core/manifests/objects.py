@@ -18,7 +18,7 @@ from airflow_provider_konduktor._core.manifests.placement.affinity import Placem
 from airflow_provider_konduktor._core.manifests.placement.choice import choose_placement
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor._core.manifests.secrets import named_secrets_part, secret_variables_part
-from airflow_provider_konduktor._core.shell.failures import with_checks
+from airflow_provider_konduktor._core.shell.failures import add_failure_checks
 from airflow_provider_konduktor._core.shell.parser import TooManyCommands, parse
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.patches import CONTAINER
@@ -136,7 +136,7 @@ def _checked_copies(loaded: LoadedTask, scripts: dict[str, str], rendered: Rende
         if script.problem:
             cause = f"cannot be parsed {script.problem}. Of that part, only the last exit code counts."
             rendered.warnings.append(str(loaded.error(key, cause)))
-        if (text := with_checks(script, is_run=key == "run")) != script.text:
+        if (text := add_failure_checks(script, is_run=key == "run")) != script.text:
             copies[key] = text
     # If both versions do not fit in the Secret, the checked copy replaces the script as written.
     fits = sum(len(each.encode()) for each in (*scripts.values(), *copies.values())) < MAX_SCRIPT_BYTES

@@ -35,7 +35,7 @@ def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str,
         return f"{name if host[1] else ''}{host[2]}{name}"
 
     # The pods' host names contain the JobSet's name, so variables that hold them must follow the rename.
-    hosts = manifest.host_names
+    hosts = manifest.hostname_pattern
     added = {**manifest.envs, **secrets}
     for _, container in containers(spec):
         for each in container.get("env", ()):

@@ -116,7 +116,7 @@ def _defaults(
 
 def _config_patches(loaded: LoadedTask) -> list[Object]:
     patches = []
-    for layer in loaded.layers.each:
+    for layer in loaded.layers.kubernetes:
         if (account := layer.remote_identity) and account not in IGNORED_ACCOUNTS:
             patches.append({"serviceAccountName": None if account == NO_ACCOUNT else account})
         patches.append(layer.pod_config.get("spec", {}))

@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.spec.accelerators import NVIDIA
 
 CONTAINER = "probe"
 # These resources fit on a full node, and still set every amount that a ResourceQuota may require.
-SMALL = {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+MINIMAL_RESOURCES = {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ OFFLINE_VALUE = base64.b64encode(b"docker.io").decode()
 HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 
 
-def possible_sources(loaded: Loaded) -> set[str]:
+def login_secret_names(loaded: Loaded) -> set[str]:
     """Return the names of the Secrets from which a manifest or a pod_config may read a registry login."""
     if isinstance(loaded, LoadedManifest):
         pods = conventions.pod_specs({"spec": loaded.manifest.spec})

@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.manifests.conventions import HOME, PRIVATE
 from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
-from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, listed
+from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, as_list
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET
 from airflow_provider_konduktor._core.spec.substitution import VARIABLE
@@ -72,10 +72,10 @@ def named_secrets(loaded: Loaded) -> Iterator[tuple[str, str | None]]:
             yield name, TAILSCALE_KEY
 
 
-def written_secrets(given: Any) -> Iterator[str]:
+def inline_secrets(given: Any) -> Iterator[str]:
     """Yield the secret values that are written anywhere in a spec, which may not be valid."""
     if isinstance(given, Mapping):
-        for entries in (each for each in listed(given.get("secrets")) if isinstance(each, Mapping)):
+        for entries in (each for each in as_list(given.get("secrets")) if isinstance(each, Mapping)):
             yield from (as_text(value) for value in entries.values() if value is not None)
         if password := given.get("value" if given.get("name") == PASSWORD else PASSWORD):
             yield as_text(password)
@@ -83,10 +83,10 @@ def written_secrets(given: Any) -> Iterator[str]:
             if isinstance(request, Mapping) and isinstance(request.get("headers"), Mapping):
                 for name, value in request["headers"].items():
                     yield from (as_text(value)[a:b] for a, b in header_secrets(str(name), as_text(value)))
-        yield from written_secrets(list(given.values()))
+        yield from inline_secrets(list(given.values()))
     elif isinstance(given, list | tuple):
         for each in given:
-            yield from written_secrets(each)
+            yield from inline_secrets(each)
     elif isinstance(given, str):
         logins = (password or name for password, name in URL_LOGIN.findall(given))
         yield from (form for each in logins if not each.startswith("$") for form in (each, unquote(each)))

@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.shell.tree import Pipeline, commands_in
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 
 NO_BUCKET = "_KONDUKTOR_NO_BUCKET"
-REMEDY = "Give the connection a bucket, or set resources.job_config.discard_outputs: true."
+NO_BUCKET_ADVICE = "Give the connection a bucket, or set resources.job_config.discard_outputs: true."
 # This matches only names with an extension, since any other name may be a folder that stays empty.
 OUTPUT_PATH = re.compile(r"\$\{?KONDUKTOR_OUTPUT_DIR\}?/(?!result\.json)([\w-][^\s,]*\.\w+)")
 # These programs can take an output's path as an argument without saving any output.
@@ -53,4 +53,4 @@ def refuse_named_outputs(loaded: LoadedTask, jobset: Object) -> None:
     if names:
         files = ", ".join(list(dict.fromkeys(names))[:5])
         cause = f"writes {files} to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep that."
-        raise loaded.error("run", f"{cause} {REMEDY}")
+        raise loaded.error("run", f"{cause} {NO_BUCKET_ADVICE}")

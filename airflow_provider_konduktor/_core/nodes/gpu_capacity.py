@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import Format
-from airflow_provider_konduktor._core.manifests.placement.inventory import DEVICES, Machine, name_of
+from airflow_provider_konduktor._core.manifests.placement.inventory import DEVICES, NodeInfo, gpu_name_of
 from airflow_provider_konduktor._core.nodes.taints import faulty_taint
 
 UNLABELLED = "unlabelled"
@@ -51,10 +51,10 @@ async def count_gpus(client: Client, formats: Sequence[Format]) -> list[GpuCount
     held = await _held(client)
     found: dict[tuple[str, str], list[tuple[int, int, int]]] = {}
     for node in nodes:
-        machine, name = Machine.of(node), node["metadata"]["name"]
+        machine, name = NodeInfo.of(node), node["metadata"]["name"]
         usable = is_ready(node) and not (node.get("spec", {}).get("unschedulable") or faulty_taint(node))
         for resource, total in machine.devices.items():
-            kind = (name_of(machine.labels, formats) or "").upper() or UNLABELLED
+            kind = (gpu_name_of(machine.labels, formats) or "").upper() or UNLABELLED
             free = max(total - (held or Counter())[name, resource], 0)
             found.setdefault((kind, resource), []).append((total, 0, free) if usable else (total, total, 0))
     counts = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
+from airflow_provider_konduktor._core.manifests.probe import MINIMAL_RESOURCES, Probe
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.nodes import taints
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
@@ -249,7 +249,7 @@ class _NodeCheck:
     def _test(self, node: Object, runtime: Object) -> Probe:
         policy, record = self._policy, taints.TaintRecord.of(node)
         mount = {"name": SHARED_MEMORY["name"], "mountPath": "/dev/shm"}
-        container = {"volumeMounts": [mount], "resources": {"requests": SMALL["requests"]}}
+        container = {"volumeMounts": [mount], "resources": {"requests": MINIMAL_RESOURCES["requests"]}}
         pod, key = runtime | {"volumes": [SHARED_MEMORY]}, record.tainted_at + record.line
         return Probe(
             node, "test", policy.test_image, policy.test or "", key, taints.gpus_of(node), container, pod

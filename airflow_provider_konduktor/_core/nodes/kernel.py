@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
+from airflow_provider_konduktor._core.manifests.probe import MINIMAL_RESOURCES, Probe
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes
 from airflow_provider_konduktor._core.timings import timings
@@ -63,7 +63,7 @@ class ByJob:
         variables = {"KERNEL_PATTERN": PATTERN, "KERNEL_LOG": MOUNTED_AT if self.file else ""}
         container: Object = {
             "env": [{"name": name, "value": value} for name, value in variables.items()],
-            "resources": SMALL,
+            "resources": MINIMAL_RESOURCES,
             "securityContext": {
                 "runAsUser": 0,
                 "allowPrivilegeEscalation": False,

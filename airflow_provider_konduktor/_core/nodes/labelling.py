@@ -10,9 +10,9 @@ from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import NAMES, Format
-from airflow_provider_konduktor._core.manifests.placement.gpu_names import MAKERS, is_named
-from airflow_provider_konduktor._core.manifests.placement.inventory import Machine, name_of
-from airflow_provider_konduktor._core.manifests.probe import SMALL, Probe
+from airflow_provider_konduktor._core.manifests.placement.gpu_names import VENDORS, is_named
+from airflow_provider_konduktor._core.manifests.placement.inventory import NodeInfo, gpu_name_of
+from airflow_provider_konduktor._core.manifests.probe import MINIMAL_RESOURCES, Probe
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, Result, run_probes, runtime_for_gpus
@@ -25,7 +25,7 @@ SHORT_LABEL, PRODUCT_LABEL = "skypilot.co/accelerator", "nvidia.com/gpu.product"
 CONTAINER = {
     # The image's CUDA may be newer than the node's driver, which does not matter to nvidia-smi.
     "env": [{"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"}],
-    "resources": SMALL,
+    "resources": MINIMAL_RESOURCES,
     "securityContext": UNPRIVILEGED,
 }
 
@@ -44,8 +44,8 @@ async def label_nodes(
     cluster: Cluster, options: ProbeOptions, selector: str, formats: Sequence[Format], image: str, wait: bool
 ) -> AsyncGenerator[Note | Labelling, None]:
     nodes, _ = await cluster.list("Node", "", selector)
-    with_gpus = [node for node in nodes if NVIDIA in Machine.of(node).devices]
-    bare = [node for node in with_gpus if not name_of(Machine.of(node).labels, formats)]
+    with_gpus = [node for node in nodes if NVIDIA in NodeInfo.of(node).devices]
+    bare = [node for node in with_gpus if not gpu_name_of(NodeInfo.of(node).labels, formats)]
     yield Note(f"Nodes with NVIDIA GPUs: {len(with_gpus)}. With no label for them: {len(bare)}.")
     report, pod = Labelling(), await runtime_for_gpus(cluster) if bare else {}
     probes = [Probe(node, "label", image, QUERY, "", 1, CONTAINER, pod) for node in bare if is_ready(node)]
@@ -68,7 +68,7 @@ async def _settle(cluster: Cluster, result: Result, formats: Sequence[Format], r
     node = await cluster.find("Node", "", name)
     if node is None or node["metadata"]["uid"] != uid:
         report.skipped[name] = "it has gone."
-    elif known := name_of(Machine.of(node).labels, formats):
+    elif known := gpu_name_of(NodeInfo.of(node).labels, formats):
         report.skipped[name] = f"it was labelled {known} meanwhile."
     elif result.trouble or not answer:
         said = f"nvidia-smi named no GPU: {' / '.join(result.lines[-3:])[:300] or 'it printed nothing'}"
@@ -100,7 +100,7 @@ def labels_for(product: str, mebibytes: str, formats: Sequence[Format]) -> dict[
     words = re.findall(r"[A-Za-z0-9]+", product)
     unsized = mebibytes.isdecimal() and not re.search(r"\dGB", product)
     sized = f"{product} {round(int(mebibytes) / 1024)}GB" if unsized else product
-    unknown = "-".join(word for word in words if word.upper() not in MAKERS).replace("RTX-", "RTX")
+    unknown = "-".join(word for word in words if word.upper() not in VENDORS).replace("RTX-", "RTX")
     short = max((name for name in NAMES if is_named(name, sized)), key=len, default=unknown or words[0])
     if len(formats) == 1:
         labels = {formats[0].key: formats[0].spell(short)}

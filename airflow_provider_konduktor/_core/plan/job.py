@@ -46,7 +46,7 @@ class Plan:
         self._installation = installation
         if isinstance(loaded, LoadedManifest):
             self.namespace = loaded.manifest.metadata.get("namespace")
-            self._name = loaded.name, loaded.manifest.longest_name
+            self._name = loaded.name, loaded.manifest.max_name_length
         elif isinstance(loaded, LoadedTask):
             chooses = loaded.layers.last("accelerator_label") != ANY_NODE
             self.needs_nodes = chooses and loaded.task.resources.accelerators is not None

@@ -2,7 +2,7 @@
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels, Machine
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels, NodeInfo
 from airflow_provider_konduktor._core.timings import timings
 
 
@@ -10,14 +10,14 @@ async def read_inventory(client: Client) -> Inventory:
     return Inventory(await _nodes(client), await _flavors(client))
 
 
-async def _nodes(client: Client) -> list[Machine] | None:
+async def _nodes(client: Client) -> list[NodeInfo] | None:
     try:
         nodes, _ = await client.list("Node", "")
     except ApiError as error:
         if error.status not in (403, 404):
             raise
         return None
-    return [Machine.of(node) for node in nodes]
+    return [NodeInfo.of(node) for node in nodes]
 
 
 async def _flavors(client: Client) -> dict[str, Labels] | None:

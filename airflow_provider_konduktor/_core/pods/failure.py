@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, Object
-from airflow_provider_konduktor._core.manifests.unsaved import REMEDY
+from airflow_provider_konduktor._core.manifests.unsaved import NO_BUCKET_ADVICE
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, Pod, deletion_requested_at
 
 P = TypeVar("P", bound=Pod)
@@ -82,7 +82,7 @@ def cause_of(failed: FailedPod[P]) -> tuple[str, str]:
     if pod.report and pod.report.step == "unsaved":
         return (
             "OutputsNotSaved",
-            f"wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them. {REMEDY}",
+            f"wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them. {NO_BUCKET_ADVICE}",
         )
     if failed.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
         return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."

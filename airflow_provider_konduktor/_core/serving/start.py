@@ -6,7 +6,7 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.manifests.servers.deployment import FEWEST_LABEL, REVISION
+from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL, REVISION
 from airflow_provider_konduktor._core.serving import (
     dependents,
     finish,
@@ -220,7 +220,7 @@ class _Attempt:
             count, labels = live["spec"]["replicas"], deployment["metadata"]["labels"]
             # An autoscaler of Kubernetes leaves alone what has no pods. KEDA scales to none on purpose.
             is_off = self._state.history.claimed_by or history.has_autoscaler
-            patch["replicas"] = count or (int(labels.get(FEWEST_LABEL, 1)) if is_off else 0)
+            patch["replicas"] = count or (int(labels.get(MIN_REPLICAS_LABEL, 1)) if is_off else 0)
         patch = merged(patch, _aliases(deployment["spec"]))
         if self._request.keeps_selector:
             selector = live["spec"]["selector"]

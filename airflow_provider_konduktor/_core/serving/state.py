@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.identity import STEM_ANNOTATION
+from airflow_provider_konduktor._core.manifests.identity import SECRETS_ANNOTATION
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
 from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
@@ -52,7 +52,7 @@ class Replica(Pod):
 
     @property
     def secret_prefix(self) -> str:
-        return dig(self.item, "metadata", "annotations", STEM_ANNOTATION) or ""
+        return dig(self.item, "metadata", "annotations", SECRETS_ANNOTATION) or ""
 
     @property
     def main_terminated(self) -> Object:

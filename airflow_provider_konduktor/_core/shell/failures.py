@@ -27,7 +27,7 @@ USES_LAST_COMMAND = re.compile(r"\$\{?(?:\?|_\b)|PIPESTATUS")
 KILLS = re.compile(r"\b(?:p?kill|killall)\b(?! +-0)")
 
 
-def with_checks(script: Script, is_run: bool) -> str:
+def add_failure_checks(script: Script, is_run: bool) -> str:
     """Return the script's text with the calls added.
 
     `is_run` is false for `setup`, in which only the last pipeline can fail the job.

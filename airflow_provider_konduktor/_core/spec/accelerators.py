@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.spec.fields import listed
+from airflow_provider_konduktor._core.spec.fields import as_list
 
 NVIDIA, AMD, TPU, NEURON = "nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", "aws.amazon.com/neuron"
 MAX_ALTERNATIVES = 16
@@ -33,7 +33,7 @@ class Accelerators:
         if isinstance(value, str) and value.startswith("["):  # A template renders a list as JSON text.
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
-        items = [text for item in listed(value) for text in _as_strings(item)]
+        items = [text for item in as_list(value) for text in _as_strings(item)]
         if not 0 < len(items) <= MAX_ALTERNATIVES:
             raise ValueError(f"must name from 1 to {MAX_ALTERNATIVES} kinds, such as H100:8")
         requests = dict.fromkeys(map(_parse_request, items))

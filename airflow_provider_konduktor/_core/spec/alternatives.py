@@ -1,6 +1,6 @@
 """This module supports SkyPilot's `any_of` and `ordered` when the choices differ only in accelerators."""
 
-from airflow_provider_konduktor._core.spec.fields import listed
+from airflow_provider_konduktor._core.spec.fields import as_list
 from airflow_provider_konduktor._core.spec.resources import Resources
 from airflow_provider_konduktor._core.spec.tree import Node, dig
 
@@ -29,7 +29,7 @@ def _merge_choices(choices: list[dict[str, Node]]) -> dict[str, Node] | None:
     merged = {}
     for key in dict.fromkeys(key for choice in choices for key in choice):
         # Keep an unknown or refused key, so that validation reports it by name.
-        if key not in Resources.honoured() and key not in Resources.ignored:
+        if key not in Resources.supported_keys() and key not in Resources.ignored:
             merged[key] = next(choice[key] for choice in choices if key in choice)
             continue
         nodes = [choice[key] for choice in choices if key in choice and choice[key].value is not None]
@@ -42,7 +42,7 @@ def _merge_choices(choices: list[dict[str, Node]]) -> dict[str, Node] | None:
         elif all(node is nodes[0] or node.plain() == nodes[0].plain() for node in nodes):
             merged[key] = nodes[0]
         elif key == "accelerators":
-            accelerators = [item for node in nodes for item in listed(node.plain())]
+            accelerators = [item for node in nodes for item in as_list(node.plain())]
             merged[key] = Node.of(accelerators, nodes[0].location)
         else:
             return None

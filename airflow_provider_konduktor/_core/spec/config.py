@@ -38,7 +38,7 @@ def _account(value: object) -> str:
 
 
 def _contexts(value: object) -> tuple[str, ...]:
-    return () if value == "all" else tuple(map(fields.text, fields.listed(value)))
+    return () if value == "all" else tuple(map(fields.text, fields.as_list(value)))
 
 
 def _bucket_prefix(value: object) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from airflow_provider_konduktor._core.spec.source import Excerpt
+from airflow_provider_konduktor._core.spec.source import SourceText
 from airflow_provider_konduktor._core.spec.templates import count_tags
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
@@ -26,7 +26,7 @@ HEADER_KEYS = {"name", "execution"}
 PARALLEL_KEYS = {"primary_tasks", "termination_delay"}
 
 
-def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
+def split_steps(file: SourceText) -> list[tuple[str | None, SourceText]]:
     """Return each task's name and document, with None for a name that is missing or templated."""
     documents = list(_documents(file))
     header = _parse_unrendered(documents[0]) if documents else None
@@ -44,7 +44,7 @@ def steps_of(file: Excerpt) -> list[tuple[str | None, Excerpt]]:
     return [(_task_name(document), document) for document in documents]
 
 
-def _documents(file: Excerpt) -> Iterator[Excerpt]:
+def _documents(file: SourceText) -> Iterator[SourceText]:
     line = 1
     pieces = SEPARATOR.split(DIRECTIVE.sub("", file.text), 3 * MAX_STEPS)
     if len(pieces) > 3 * MAX_STEPS:
@@ -55,11 +55,11 @@ def _documents(file: Excerpt) -> Iterator[Excerpt]:
         line += text.count("\n")
 
 
-def _too_many_error(file: Excerpt) -> SpecError:
+def _too_many_error(file: SourceText) -> SpecError:
     return SpecError(f"{file.name}: there are more documents than the limit of {MAX_STEPS}.")
 
 
-def _parse_unrendered(document: Excerpt) -> dict[str, Any]:
+def _parse_unrendered(document: SourceText) -> dict[str, Any]:
     """Return a document's top-level map, or {} if it is not valid YAML before it is rendered.
 
     Errors are ignored here, because the document's own task reports them when it runs.
@@ -72,7 +72,7 @@ def _parse_unrendered(document: Excerpt) -> dict[str, Any]:
     return {}
 
 
-def _task_name(document: Excerpt) -> str | None:
+def _task_name(document: SourceText) -> str | None:
     if count_tags(document.text):
         line = re.search(r"^name:.*|^metadata:.*\n(?: .*\n)*? {1,4}name:.*", document.text, re.M)
         if not line or count_tags(line[0].rpartition("\n")[2]):

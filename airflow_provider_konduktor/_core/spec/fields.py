@@ -69,7 +69,7 @@ def boolean(value: Any) -> bool:
     return word in TRUE
 
 
-def listed(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """Return a list as it is, and any other value as a list of one item."""
     return value if isinstance(value, list) else [value]
 
@@ -160,7 +160,7 @@ def object_name(value: object) -> str:
 def _ports(value: object) -> tuple[int, ...]:
     """Return the sorted ports from one or more numbers and ranges, such as 8000-8010."""
     ports: set[int] = set()
-    for count, item in enumerate(listed(value)):
+    for count, item in enumerate(as_list(value)):
         first, _, last = str(item).partition("-")
         low = number(first, 1, 65535)
         ports.update(range(low, number(last or first, low, 65535) + 1))

@@ -38,13 +38,13 @@ class Mount:
         key: The path of the entry in the task file, for error messages.
         target: An absolute path, or one that starts with ~.
         source: Where the files come from. A string is a local path.
-        live: The bucket to mount, or None for a copy. A local source is uploaded to it first.
+        mounted: The bucket to mount, or None for a copy. A local source is uploaded to it first.
     """
 
     key: tuple[str, ...]
     target: str
     source: str | BucketUrl | Repository
-    live: BucketUrl | None = None
+    mounted: BucketUrl | None = None
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -188,15 +188,15 @@ class FileMount(Section):
         target = resolve_target(path)
         named = BucketUrl.parse(f"{self.store or default_scheme}://{self.name}") if self.uses_name else None
         bucket = self.source if isinstance(self.source, BucketUrl) else named
-        live = None if self.mode == COPY else bucket
+        mounted = None if self.mode == COPY else bucket
         if isinstance(self.source, tuple):
-            if live:
-                yield Mount(key, target, live, live)
+            if mounted:
+                yield Mount(key, target, mounted, mounted)
             for each in self.source:
                 name = _base_name(each)
-                yield Mount(key, f"{target}/{name}", each, live and live / name)
+                yield Mount(key, f"{target}/{name}", each, mounted and mounted / name)
         elif source := self.source or bucket:
-            yield Mount(key, target, source, live)
+            yield Mount(key, target, source, mounted)
 
 
 def _checked_target(path: str) -> str:

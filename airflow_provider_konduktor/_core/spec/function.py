@@ -18,15 +18,15 @@ exit 127
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """A call of a Python function in the pods.
 
     Attributes:
-        packet: The JSON that manifests/scripts/function.py reads.
+        payload: The JSON that manifests/scripts/function.py reads.
         torchrun: Whether to start the function with torchrun.
     """
 
-    packet: str
+    payload: str
     torchrun: bool = False
 
     def set_run(self, data: dict[str, Any]) -> Iterator[Issue]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.config import TTL_SECONDS, Config, Kubernetes
 from airflow_provider_konduktor._core.spec.files import is_within
-from airflow_provider_konduktor._core.spec.source import Excerpt, clean_text, read_file
+from airflow_provider_konduktor._core.spec.source import SourceText, clean_text, read_file
 from airflow_provider_konduktor._core.spec.tree import Node, dig
 from airflow_provider_konduktor._core.spec.yaml_reader import Parsed
 from airflow_provider_konduktor.exceptions import SpecError
@@ -41,7 +41,7 @@ def read_config(config: object) -> Parsed:
     if isinstance(config, Mapping):
         return Parsed([Node.of(config, CONNECTION_CONFIG)])
     if config:
-        parsed = Excerpt(None, clean_text(str(config), CONNECTION_CONFIG)).parse(name=CONNECTION_CONFIG)
+        parsed = SourceText(None, clean_text(str(config), CONNECTION_CONFIG)).parse(name=CONNECTION_CONFIG)
     elif path := os.environ.get("KONDUKTOR_CONFIG"):
         parsed = read_file(path, Path.cwd(), "KONDUKTOR_CONFIG's file").parse()
     elif os.path.exists(os.path.expanduser(DEFAULT_PATH)):  # noqa: PTH110, PTH111
@@ -70,7 +70,7 @@ class Layers:
         return Layers(self.configs[self.inherited :])
 
     @property
-    def each(self) -> list[Kubernetes]:
+    def kubernetes(self) -> list[Kubernetes]:
         """Return the `kubernetes` section of every layer."""
         return [config.kubernetes for config in self.configs]
 
@@ -88,7 +88,9 @@ class Layers:
 
     def bucket_volume(self, url: BucketUrl) -> tuple[dict[str, Any], str] | None:
         """Return the volume source with the longest prefix of `url`, and the path of `url` in that volume."""
-        volumes = {prefix: source for layer in self.each for prefix, source in layer.bucket_volumes.items()}
+        volumes = {
+            prefix: source for layer in self.kubernetes for prefix, source in layer.bucket_volumes.items()
+        }
         prefixes = [prefix for prefix in volumes if is_within(str(url), prefix)]
         if not prefixes:
             return None
@@ -97,7 +99,7 @@ class Layers:
 
     def all(self, key: str, *path: str) -> list[Any]:
         """Return a setting's value from every layer that sets it, with the lowest precedence first."""
-        found = (dig(getattr(layer, key), *path) for layer in self.each)
+        found = (dig(getattr(layer, key), *path) for layer in self.kubernetes)
         return [value for value in found if value is not None]
 
     def last(self, key: str, *path: str) -> Any:

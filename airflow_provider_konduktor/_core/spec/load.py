@@ -15,9 +15,9 @@ from airflow_provider_konduktor._core.spec import kinds, server_rules
 from airflow_provider_konduktor._core.spec.alternatives import merge_alternatives
 from airflow_provider_konduktor._core.spec.config import Config, Jobs, Kubernetes, Kueue
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, Document
-from airflow_provider_konduktor._core.spec.fields import listed, number
+from airflow_provider_konduktor._core.spec.fields import as_list, number
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
-from airflow_provider_konduktor._core.spec.function import Call
+from airflow_provider_konduktor._core.spec.function import FunctionCall
 from airflow_provider_konduktor._core.spec.layers import Defaults, Layers, read_config
 from airflow_provider_konduktor._core.spec.manifest import Manifest
 from airflow_provider_konduktor._core.spec.overrides import take_pod_config, with_envs
@@ -68,20 +68,20 @@ class LoadedTask(Loaded):
 
     task: Task
     folder: Path
-    call: Call | None = None
+    call: FunctionCall | None = None
 
     @cached_property
     def mounts(self) -> list[Mount]:
         return self.task.mounts(self.layers.bucket)
 
-    def covered(self, mount: Mount) -> list[str]:
+    def nested_mounts(self, mount: Mount) -> list[str]:
         """Return the relative paths inside a copy's target at which a bucket or a volume is mounted.
 
         The copy must skip these paths, or it would write to that bucket or volume.
         """
-        if mount.live:
+        if mount.mounted:
             return []
-        targets = (*self.task.volumes, *(other.target for other in self.mounts if other.live))
+        targets = (*self.task.volumes, *(other.target for other in self.mounts if other.mounted))
         prefix = f"{mount.target}/"
         return [target.removeprefix(prefix) for target in targets if target.startswith(prefix)]
 
@@ -132,7 +132,7 @@ def load_spec(
     default_name: str = "job",
     defaults: Defaults | None = None,
     serves: bool | None = None,
-    call: Call | None = None,
+    call: FunctionCall | None = None,
 ) -> Loaded:
     """Read and validate a spec, and raise a SpecError that lists the problems if there are any.
 
@@ -196,14 +196,14 @@ def _with_quoted_values(part: Node, tree: Node, findings: Findings) -> Node:
 def load_layers(defaults: Defaults) -> Layers:
     """Validate and return the configuration alone, for work that has no task file."""
     findings = Findings()
-    layers = _Loader(defaults, findings, {})._layers
+    layers = _Loader(defaults, findings, {}).layers
     findings.raise_problems()
     return Layers(tuple(layers))
 
 
 def _secret_names(tree: Node) -> list[str]:
     """Return the names of the variables under `secrets`, which has not been validated yet."""
-    entries = listed(dig(tree.plain(), "secrets"))
+    entries = as_list(dig(tree.plain(), "secrets"))
     return [name for entry in entries if isinstance(entry, dict) for name in entry]
 
 
@@ -214,7 +214,7 @@ class _Loader:
         self._secret_envs = secret_envs
         self._findings = findings
         self._containers = Containers()
-        self._layers: list[Config] = []
+        self.layers: list[Config] = []
         self._manifest_warnings: list[str] = []
         parsed = read_config(defaults.config)
         findings.problems += parsed.duplicates
@@ -222,7 +222,7 @@ class _Loader:
             data = tree.plain()
             self._resolve_containers(tree, data, POD_CONFIG)
             if config := findings.validate(Config, tree, data):
-                self._layers.append(config)
+                self.layers.append(config)
             self._manifest_warnings += (
                 format_issue(tree, path, "is ignored: a manifest is submitted as it is.")
                 for path in NOT_FOR_MANIFESTS
@@ -231,10 +231,10 @@ class _Loader:
         self._containers.image = defaults.image or self._containers.image
         queue = Kubernetes.model_construct(kueue=Kueue.model_construct(local_queue_name=defaults.queue))
         jobs = Jobs.model_construct(bucket=defaults.bucket)
-        self._layers.append(Config.model_construct(kubernetes=queue, jobs=jobs))
+        self.layers.append(Config.model_construct(kubernetes=queue, jobs=jobs))
 
     def task(
-        self, tree: Node, pod_changes: Node | None, name: str, folder: Path, call: Call | None
+        self, tree: Node, pod_changes: Node | None, name: str, folder: Path, call: FunctionCall | None
     ) -> LoadedTask:
         data = tree.plain()
         changes = None
@@ -255,7 +255,7 @@ class _Loader:
         self._findings.raise_problems()
         assert task is not None
         configs = [*task.configs, *([changes.config] if changes else [])]
-        layers = Layers((*self._layers, *configs), inherited=len(self._layers))
+        layers = Layers((*self.layers, *configs), inherited=len(self.layers))
         if server := task.server:
             self._findings.refuse(tree, server_rules.problems(task, server))
             self._findings.warn(tree, server_rules.warnings(task, layers))
@@ -269,7 +269,7 @@ class _Loader:
         assert manifest is not None
         name = manifest.metadata.get("name") or manifest.metadata.get("generateName") or name
         warnings = self._findings.warnings + self._manifest_warnings
-        return LoadedManifest(tree, Layers(tuple(self._layers)), warnings, self._secret_envs, manifest, name)
+        return LoadedManifest(tree, Layers(tuple(self.layers)), warnings, self._secret_envs, manifest, name)
 
     def deployment(self, tree: Node, others: list[Node]) -> LoadedDeployment:
         findings = self._findings
@@ -283,7 +283,7 @@ class _Loader:
                 issue = ("metadata", "name"), f"is that of another {item.kind} in the file."
                 findings.refuse(node, [issue])
         findings.raise_problems()
-        layers = Layers(tuple(self._layers), len(self._layers))
+        layers = Layers(tuple(self.layers), len(self.layers))
         warnings = findings.warnings + self._manifest_warnings
         return LoadedDeployment(tree, layers, warnings, self._secret_envs, deployment, companions)
 

@@ -73,7 +73,7 @@ class Manifest(Section):
     status: Any = None
 
     @property
-    def host_names(self) -> re.Pattern[str]:
+    def hostname_pattern(self) -> re.Pattern[str]:
         """Return a pattern that matches a pod's host name under the manifest's original name.
 
         Group 2 is the middle of the host name, which stays the same when the JobSet is renamed.
@@ -91,7 +91,7 @@ class Manifest(Section):
         return f"(?:{'|'.join(re.escape(job['name']) for job in self.spec['replicatedJobs'])})"
 
     @property
-    def longest_name(self) -> int:
+    def max_name_length(self) -> int:
         """Return the greatest length that JobSet's webhook allows for this JobSet's name.
 
         The names of Jobs, pods and claims are built from it, and each must fit in 63 characters.
@@ -119,9 +119,9 @@ class Manifest(Section):
             size += job.get("replicas", 1) * job["template"]["spec"].get("parallelism", 1)
         if size > MAX_NODES:
             yield jobs, f"runs {size:,} pods at once, and the limit is {MAX_NODES:,}."
-        if (excess := SHORTEST_NAME - self.longest_name) > 0:
+        if (excess := SHORTEST_NAME - self.max_name_length) > 0:
             yield jobs, f"has a name that leaves no room for the JobSet's. Shorten it by {excess} or more."
-        hosts = self.host_names
+        hosts = self.hostname_pattern
         for path, container in containers(self.spec):
             for key in ("command", "args"):
                 if found := hosts.search("\n".join(container.get(key, ()))):
@@ -133,7 +133,7 @@ class Manifest(Section):
 
     def _stale_names(self) -> Iterator[KeyPath]:
         """Yield the path of each string that relies on the original name and will not be rewritten."""
-        hosts = self.host_names
+        hosts = self.hostname_pattern
         pods = re.compile(rf"(?<![\w-]){self._name_pattern}-{self._jobs_pattern}-{INDEX}")
         names = (self.metadata.get("name"), dig(self.spec, "network", "subdomain"))
         searched = {"spec": {"replicatedJobs": self.spec["replicatedJobs"]}, "envs": self.envs}

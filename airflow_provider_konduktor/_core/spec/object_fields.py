@@ -99,7 +99,7 @@ def fields_of(type_name: str) -> dict[str, str]:
 
 
 @functools.cache
-def split_kind(type_name: str) -> tuple[str, str]:
+def split_type(type_name: str) -> tuple[str, str]:
     """Return ("list", item type), ("dict", value type), or ("", the type itself) for any other type.
 
     Releases of the client differ in the case and the brackets that they use for these.

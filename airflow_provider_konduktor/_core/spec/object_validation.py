@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.spec.sections import Issue, Problems, clos
 from airflow_provider_konduktor._core.spec.text import TemplatedText
 from airflow_provider_konduktor._core.spec.tree import KeyPath
 
-DELETE = "$patch"
+PATCH_KEY = "$patch"
 MAX_PROBLEMS = 51
 QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.A)
 # A misplaced key is looked for under these fields.
@@ -49,7 +49,7 @@ class _Coercer:
         self._patch = patch
 
     def value(self, value: Any, type_name: str, path: KeyPath) -> Any:
-        container, item = object_fields.split_kind(type_name)
+        container, item = object_fields.split_type(type_name)
         if len(self.problems) >= MAX_PROBLEMS:
             return None
         if container == "list":
@@ -68,7 +68,7 @@ class _Coercer:
             if type_name in (object_fields.LABELS, object_fields.ANNOTATIONS):
                 self._checked(fields.label_key, key, (*path, key))
             if value is not None:
-                result[key] = self.value(value, object_fields.split_kind(type_name)[1], (*path, key))
+                result[key] = self.value(value, object_fields.split_type(type_name)[1], (*path, key))
                 if type_name == object_fields.LABELS:
                     self._checked(fields.label_value, result[key], (*path, key))
             elif self._patch:
@@ -82,7 +82,7 @@ class _Coercer:
             if key in known:
                 if value is not None or key == "emptyDir":  # `emptyDir:` is meaningful without a value.
                     result[key] = self.value({} if value is None else value, known[key], (*path, key))
-            elif self._patch and (key, value) == (DELETE, "delete") and path and isinstance(path[-1], int):
+            elif self._patch and (key, value) == (PATCH_KEY, "delete") and path and isinstance(path[-1], int):
                 result[key] = value
             elif len(self.problems) < MAX_PROBLEMS:
                 result[key] = self._unknown_field(value, type_name, (*path, key))
@@ -127,7 +127,7 @@ def _find_parent(key: str, type_name: str) -> str | None:
             return path[1:]
         for name in PARENT_FIELDS:
             if name in known:
-                queue.append((f"{path}.{name}", object_fields.split_kind(known[name])[1]))
+                queue.append((f"{path}.{name}", object_fields.split_type(known[name])[1]))
     return None
 
 

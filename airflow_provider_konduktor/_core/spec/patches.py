@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, time_limit
-from airflow_provider_konduktor._core.spec.object_validation import DELETE, coerce
+from airflow_provider_konduktor._core.spec.object_validation import PATCH_KEY, coerce
 from airflow_provider_konduktor._core.spec.sections import Issue, Problems, under
 from airflow_provider_konduktor._core.spec.tree import KeyPath, dig
 
@@ -20,7 +20,7 @@ RESERVED_CONTAINER_FIELDS = {
     "args": "would go to the script that starts setup and run. Put them in run.",
     "terminationMessagePath": "would lose the rank's exit code and result. Remove it.",
     "restartPolicy": "would restart one rank without the others. Set job_config.max_restarts.",
-    DELETE: "would remove the task's own container. Remove it.",
+    PATCH_KEY: "would remove the task's own container. Remove it.",
 }
 # A patch may not set these fields of the replicated job. Each has the setting to use in its place.
 RESERVED_JOB_FIELDS: dict[KeyPath, str] = {
@@ -31,7 +31,7 @@ RESERVED_JOB_FIELDS: dict[KeyPath, str] = {
     ("template", "spec", "backoffLimit"): "job_config.max_restarts",
     ("template", "spec", "ttlSecondsAfterFinished"): "spec.ttlSecondsAfterFinished",
     ("template", "spec", "template"): "pod_config",
-    (DELETE,): "a JobSet manifest",
+    (PATCH_KEY,): "a JobSet manifest",
 }
 
 
@@ -81,8 +81,8 @@ def _pod_problems(config: Any) -> Iterator[Issue]:
         yield ("spec", "restartPolicy"), RESERVED_CONTAINER_FIELDS["restartPolicy"]
     for kind in ("initContainers", "volumes"):
         for path, item in _items(config, "spec", kind):
-            if DELETE in item and str(item.get("name")).startswith("konduktor-"):
-                yield (*path, DELETE), "would remove a part that the pod's own scripts need. Remove it."
+            if PATCH_KEY in item and str(item.get("name")).startswith("konduktor-"):
+                yield (*path, PATCH_KEY), "would remove a part that the pod's own scripts need. Remove it."
     for path, container in _items(config, "spec", "containers"):
         if container.get("name") == CONTAINER:
             yield from under(path, _container_problems(container))
@@ -132,7 +132,7 @@ class Containers:
             identity = (str(path[1]), str(name))
             is_regular = path[1] == "containers"
             is_alone = is_regular and len(entries) == 1
-            lacks_image = identity not in self._known and not entry.get("image") and DELETE not in entry
+            lacks_image = identity not in self._known and not entry.get("image") and PATCH_KEY not in entry
             if (is_regular and name in MAIN_NAMES) or (is_alone and lacks_image):
                 if name not in MAIN_NAMES:  # Konduktor merges a lone entry whatever its name.
                     warnings.append((path, f"has no image, so {name} is taken for the task's own container."))

@@ -92,10 +92,10 @@ def _unknown_key(model: type[Section], parent: KeyPath, key: str) -> str:
     section = model
     # A part that is not a model's key, such as a volume's path, does not change the section.
     for part in parent:
-        section = section.honoured().get(str(part)) or section
+        section = section.supported_keys().get(str(part)) or section
     if key in section.refused:
         return f"{section.refused[key]}."
-    known = [name for name in section.honoured() if not name.startswith("_")]
+    known = [name for name in section.supported_keys() if not name.startswith("_")]
     if suggestion := closest(key, [*known, *section.ignored, *section.refused], cutoff=0.85):
         return f'is not a known key. Did you mean "{suggestion}"?'
     if (expected := _find_section(model, key)) is not None:
@@ -110,7 +110,7 @@ def _find_section(model: type[Section], key: str) -> KeyPath | None:
     """Return the path of the shallowest section that supports `key`, or None."""
     sections: list[tuple[KeyPath, type[Section]]] = [((), model)]
     for path, section in sections:
-        if key in (keys := section.honoured()):
+        if key in (keys := section.supported_keys()):
             return path
         for name, child in keys.items():
             if child and name not in GENERIC_SECTIONS:

@@ -39,11 +39,11 @@ def _mount_problem(index: int, mounts: list[Mount], task: Task, layers: Layers) 
     mount = mounts[index]
     if duplicate := next((other for other in mounts[:index] if other.target == mount.target), None):
         return f"is the same path as {'.'.join(duplicate.key)}. Keep one."
-    if mount.live and not (layers.bucket_volume(mount.live) or layers.last("privileged_mounts")):
-        return NO_WAY_TO_MOUNT.format(bucket=mount.live)
-    if mount.live and mount.target in (*task.volumes, "~", WORKDIR):
+    if mount.mounted and not (layers.bucket_volume(mount.mounted) or layers.last("privileged_mounts")):
+        return NO_WAY_TO_MOUNT.format(bucket=mount.mounted)
+    if mount.mounted and mount.target in (*task.volumes, "~", WORKDIR):
         return "would be mounted over a volume, the home folder or the workdir. Choose a folder of its own."
     for other in mounts:
-        if other.live and other.key != mount.key and is_within(mount.target, other.target):
+        if other.mounted and other.key != mount.key and is_within(mount.target, other.target):
             return f"lies in the mount {other.key[-1]}, and so would be written to its bucket. Move it."
     return None

@@ -30,7 +30,7 @@ Seconds = Annotated[int, whole_number(1, MAX_SECONDS)]
 
 
 def _exit_codes(value: object) -> tuple[int, ...]:
-    codes = {fields.number(code, 1, 255) for code in fields.listed(value)}
+    codes = {fields.number(code, 1, 255) for code in fields.as_list(value)}
     if reserved := codes & {RESTART_CODE, GIVE_UP_CODE}:
         raise ValueError(f"has {min(reserved)}, which the pod's own scripts use. Exit with another code")
     return tuple(sorted(codes))

@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 
 from airflow_provider_konduktor._core.spec import object_fields
 from airflow_provider_konduktor._core.spec.fields import SCALAR
-from airflow_provider_konduktor._core.spec.object_validation import DELETE
+from airflow_provider_konduktor._core.spec.object_validation import PATCH_KEY
 from airflow_provider_konduktor._core.spec.task import Task
 
 SCALARS = {"int": ["integer", "string"], "bool": ["boolean", "string"], "object": [*SCALAR, "object"]}
@@ -66,7 +66,7 @@ def _expand_markers(schema: Any, defs: dict[str, Any]) -> Any:
 
 def _schema_of(type_name: str, defs: dict[str, Any]) -> dict[str, Any]:
     """Return the schema of a Kubernetes type, and add each object type in it to `defs`."""
-    container, item = object_fields.split_kind(type_name)
+    container, item = object_fields.split_type(type_name)
     if container == "list":
         return {"type": ["array", "null"], "items": _schema_of(item, defs)}
     if container:
@@ -79,7 +79,7 @@ def _schema_of(type_name: str, defs: dict[str, Any]) -> dict[str, Any]:
             "additionalProperties": type_name in object_fields.JOBSET,
         }
         keys = {name: _schema_of(each, defs) for name, each in object_fields.fields_of(type_name).items()}
-        defs[type_name]["properties"] = keys | {DELETE: {"const": "delete"}}
+        defs[type_name]["properties"] = keys | {PATCH_KEY: {"const": "delete"}}
     return {"$ref": f"#/$defs/{type_name}"}
 
 

@@ -83,7 +83,7 @@ class Secrets:
     def parse(cls, data: object) -> "Secrets":
         if not isinstance(data, dict | list):
             raise ValueError("must be a map of variables, or a list of the names of Secrets")
-        if len(items := fields.listed(data)) > MAX_SECRETS:
+        if len(items := fields.as_list(data)) > MAX_SECRETS:
             raise ValueError(f"has more than the limit of {MAX_SECRETS}")
         values: dict[str, str | None] = {}
         names: list[str] = []

@@ -52,7 +52,7 @@ class Section(BaseModel):
     shorthand: ClassVar[str | None] = None
 
     @classmethod
-    def honoured(cls) -> dict[str, "type[Section] | None"]:
+    def supported_keys(cls) -> dict[str, "type[Section] | None"]:
         """Return the supported keys, each with its own section's class, or None if it holds a plain value."""
         return {
             field.alias or name: _section_in(field.annotation) for name, field in cls.model_fields.items()
@@ -70,7 +70,7 @@ class Section(BaseModel):
     @classmethod
     def _is_unset(cls, key: str, value: object) -> bool:
         if key not in cls.ignored and key not in cls.refused:
-            return value is None and key in cls.honoured()
+            return value is None and key in cls.supported_keys()
         words = "|".join(filter(None, ("false|no|off|", cls.harmless.get(key))))
         return value in (None, [], {}) or bool(re.fullmatch(words, str(value), re.I))
 

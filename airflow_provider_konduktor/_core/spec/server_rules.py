@@ -71,6 +71,6 @@ def warnings(task: Task, layers: Layers) -> Iterator[Issue]:
     yield from ((path, FOR_JOBS) for path in unused)
     if layers.ssh or layers.tailscale_secret:
         yield (), "is a server, so ssh and tailscale are ignored. Reach its pods with kubectl exec."
-    gets_port = vllm.has_flag(task.run, "--port") or (task.serving and vllm.takes_our_flags(task.run))
+    gets_port = vllm.has_flag(task.run, "--port") or (task.serving and vllm.runs_as_module(task.run))
     if vllm.is_vllm(task.run) and task.port != DEFAULT_PORT and not gets_port:
         yield ("run",), f"starts vLLM, which listens on {DEFAULT_PORT} unless it gets --port {task.port}."

@@ -32,7 +32,7 @@ def _replicas(value: object) -> int:
 
 
 def _port(value: object) -> int:
-    if len(ports := fields.listed(value)) != 1:
+    if len(ports := fields.as_list(value)) != 1:
         raise ValueError("must be the one port that the Service offers. Put others under resources.ports")
     return fields.number(ports[0], 1, 65535)
 
@@ -159,21 +159,21 @@ class Serving(Section):
     )
 
     @property
-    def fewest(self) -> int:
+    def min_count(self) -> int:
         return self.min_replicas or self.max_replicas or 1
 
     @property
-    def most(self) -> int:
-        return self.max_replicas or self.fewest
+    def max_count(self) -> int:
+        return self.max_replicas or self.min_count
 
     @property
     def needs_autoscaler(self) -> bool:
-        return self.most > self.fewest and self.autoscaler != "external"
+        return self.max_count > self.min_count and self.autoscaler != "external"
 
     @model_validator(mode="after")
     def _check_replica_range(self) -> Self:
-        if self.most < self.fewest:
-            raise Problems([(("max_replicas",), f"is below min_replicas ({self.fewest}).")])
+        if self.max_count < self.min_count:
+            raise Problems([(("max_replicas",), f"is below min_replicas ({self.min_count}).")])
         return self
 
     def own_warnings(self) -> Iterator[Issue]:
@@ -182,5 +182,5 @@ class Serving(Section):
         for key in ("metric", "target"):
             if getattr(self, key) and not self.needs_autoscaler:
                 yield (key,), f"is ignored: {cause}."
-        if is_external and self.most > self.fewest:
+        if is_external and self.max_count > self.min_count:
             yield ("max_replicas",), "is ignored: autoscaler is external, so set the limit there."

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class SourceText:
     """The text of a file, or of one document in it, with None as `path` if it was given inline."""
 
     path: str | None
@@ -35,7 +35,7 @@ class Excerpt:
         return read_yaml(templates.document(text, name) if templates else Rendered(text), name)
 
 
-Spec = str | os.PathLike[str] | Mapping[str, Any] | Excerpt
+Spec = str | os.PathLike[str] | Mapping[str, Any] | SourceText
 
 
 def is_yaml_text(spec: object) -> bool:
@@ -47,23 +47,23 @@ def read_spec(spec: Spec, folder: Path, templates: Templates | None) -> tuple[Pa
     """Return the spec's parsed documents, and the folder that paths in them are relative to."""
     if isinstance(spec, Mapping):
         return Parsed([Node.of(spec, "spec")]), folder
-    if not isinstance(spec, str | os.PathLike | Excerpt):
+    if not isinstance(spec, str | os.PathLike | SourceText):
         raise SpecError(f"spec must be a path, YAML text or a dict, not {type(spec).__name__}.")
-    source = spec if isinstance(spec, Excerpt) else read_text(spec, folder)
+    source = spec if isinstance(spec, SourceText) else read_text(spec, folder)
     if not (parsed := source.parse(templates)).documents:
         location = f"{source.name}:{source.first_line}"
         raise SpecError(f"{location}: the task file is empty. It needs at least run and an image.")
     return parsed, _resolve_path(source.path, folder).parent if source.path else folder
 
 
-def read_text(spec: str | os.PathLike[str], folder: Path) -> Excerpt:
+def read_text(spec: str | os.PathLike[str], folder: Path) -> SourceText:
     """Return the text of a spec that is a path or inline YAML, without rendering it."""
     if is_yaml_text(spec):
-        return Excerpt(None, clean_text(str(spec), "spec"))
+        return SourceText(None, clean_text(str(spec), "spec"))
     return read_file(os.fspath(spec), folder, "the task file")
 
 
-def read_file(name: str, folder: Path, what: str) -> Excerpt:
+def read_file(name: str, folder: Path, what: str) -> SourceText:
     """Read a file whose path is relative to `folder`, and which an error describes as `what`."""
     path = _resolve_path(name, folder)
     try:
@@ -73,7 +73,7 @@ def read_file(name: str, folder: Path, what: str) -> Excerpt:
         hint = " To pass YAML text as spec, give it a line break." if ": " in name else ""
         cause = getattr(error, "strerror", error)
         raise SpecError(f"{name}: cannot read {what} {path}: {cause}.{hint}") from None
-    return Excerpt(name, _decode(data, name))
+    return SourceText(name, _decode(data, name))
 
 
 def clean_text(text: str, name: str) -> str:

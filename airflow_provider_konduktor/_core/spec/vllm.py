@@ -33,7 +33,7 @@ def port_in(run: str) -> int | None:
     return int(found[1]) if found and int(found[1]) <= 65535 else None
 
 
-def takes_our_flags(run: str) -> bool:
+def runs_as_module(run: str) -> bool:
     """Return whether vLLM starts with `python -m`, which is the form that `with_flags` changes."""
     return bool(MODULE.search(_without_comments(run)))
 

@@ -24,7 +24,7 @@ READ_BYTES = 1 << 20
 FIXED_MTIME = 946_684_800
 
 
-class Source:
+class LocalSource:
     """The files under one local path, which must already have its links resolved.
 
     Attributes:

@@ -10,15 +10,16 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from airflow_provider_konduktor._core.manifests.buckets import uploads_place
+from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.manifests.buckets import uploads_prefix
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Archive, ResolvedInputs
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import Mount, Repository
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._core.storage import copying, git
-from airflow_provider_konduktor._core.storage.archive import OWN_PARTS_BYTES, Source
+from airflow_provider_konduktor._core.storage.archive import OWN_PARTS_BYTES, LocalSource
 from airflow_provider_konduktor._core.storage.folders import OWN_IGNORE_FILES
-from airflow_provider_konduktor._core.storage.store import Log, Store, Transfers, size_text
+from airflow_provider_konduktor._core.storage.store import Store, Transfers, format_size
 
 # A Secret holds 1 MiB.
 MAX_PACKED_BYTES = 1_000_000
@@ -36,7 +37,7 @@ class UploadContext:
     """
 
     store: Callable[[str], Store]
-    log: Log
+    log: Logger
     check: Callable[[], object] = lambda: None
     login: git.GitLogin = field(default_factory=git.GitLogin)
 
@@ -61,7 +62,7 @@ class LocalFiles:
     def __init__(self, loaded: LoadedTask, allowed: Sequence[Path] | None) -> None:
         self.notes: list[str] = []
         self._loaded = loaded
-        self._sources: dict[Mount, Source] = {}
+        self._sources: dict[Mount, LocalSource] = {}
         self._repository: Repository | None = None
         for mount in loaded.mounts:
             with self._reading(mount):
@@ -81,7 +82,7 @@ class LocalFiles:
         cloned = {self._loaded.mounts[0]: Archive("")} if self._repository else {}
         return ResolvedInputs(cloned | large | self._packed)
 
-    def limit_to_repair(self, commit: str | None) -> None:
+    def prepare_resend(self, commit: str | None) -> None:
         """Prepare to send the files again for a job that is already running.
 
         That job must keep its commit. It may have written to its mounted buckets, so they are not refilled.
@@ -104,19 +105,19 @@ class LocalFiles:
             inputs.archives |= self._packed
             for mount, source in self._sources.items():
                 with self._reading(mount):
-                    if mount.live:
-                        _fill_bucket(source, mount.live, context, transfers)
-                    elif mount not in self._packed and (prefix := uploads_place(self._loaded)):
+                    if mount.mounted:
+                        _fill_bucket(source, mount.mounted, context, transfers)
+                    elif mount not in self._packed and (prefix := uploads_prefix(self._loaded)):
                         inputs.archives[mount] = _upload(source, _name(mount), prefix, context, transfers)
         return inputs
 
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
         """List the files of a source, and add notes on what its ignore files leave out."""
-        self._sources[mount] = source = Source(path, with_gitignore, self._loaded.covered(mount))
+        self._sources[mount] = source = LocalSource(path, with_gitignore, self._loaded.nested_mounts(mount))
         if (folder := source.folder) is None:
             # A mounted entry may be a file only as one item in a list of sources.
             is_alone = sum(other.key == mount.key for other in self._loaded.mounts) == 1
-            if mount.key == ("workdir",) or (mount.live and is_alone):
+            if mount.key == ("workdir",) or (mount.mounted and is_alone):
                 raise NotADirectoryError(0, "Not a directory", str(path))
             return
         beside = (self._loaded.folder / name for name in OWN_IGNORE_FILES)
@@ -128,8 +129,8 @@ class LocalFiles:
             ignore_files = " and ".join(folder.ignore_files)
             self.notes.append(f"Left out of {_name(mount)}, by {ignore_files}: {sample}.")
 
-    def _copied(self) -> dict[Mount, Source]:
-        return {mount: source for mount, source in self._sources.items() if not mount.live}
+    def _copied(self) -> dict[Mount, LocalSource]:
+        return {mount: source for mount, source in self._sources.items() if not mount.mounted}
 
     def _pack(self) -> dict[Mount, Archive]:
         """Return the archives that fit in the Secret together, taking the smallest sources first."""
@@ -166,7 +167,7 @@ def _name(mount: Mount) -> str:
     return "the workdir" if mount.key == ("workdir",) else mount.target
 
 
-def _too_large_message(sources: dict[Mount, Source]) -> str:
+def _too_large_message(sources: dict[Mount, LocalSource]) -> str:
     files = [(size, each.names[path]) for each in sources.values() for path, size in each.sizes.items()]
     largest = ", ".join(f"{name} ({size:,} bytes)" for size, name in sorted(files, reverse=True)[:5])
     return (
@@ -177,7 +178,7 @@ def _too_large_message(sources: dict[Mount, Source]) -> str:
 
 
 def _upload(
-    source: Source, name: str, base: BucketUrl, context: UploadContext, transfers: Transfers
+    source: LocalSource, name: str, base: BucketUrl, context: UploadContext, transfers: Transfers
 ) -> Archive:
     """Upload a source's parts, each named by its digest, and skip those that the bucket already has."""
     store = context.store(base.scheme)
@@ -202,20 +203,20 @@ def _upload(
             digest.update(part)
             yield partial(step, index, [part])
 
-    context.log.info("Sending %s (%s) through %s.", name, size_text(source.size), base)
+    context.log.info("Sending %s (%s) through %s.", name, format_size(source.size), base)
     transfers.run(f"Sending {name}", source.size, steps())
     if sent:
-        context.log.info("Uploaded %s, in %d of its %d parts.", size_text(sum(sent)), len(sent), len(parts))
+        context.log.info("Uploaded %s, in %d of its %d parts.", format_size(sum(sent)), len(sent), len(parts))
     else:
         context.log.info("Uploaded nothing: the bucket has it already.")
     return Archive(digest.hexdigest(), source.file_mode, parts=tuple(parts[index] for index in sorted(parts)))
 
 
-def _fill_bucket(source: Source, url: BucketUrl, context: UploadContext, transfers: Transfers) -> None:
+def _fill_bucket(source: LocalSource, url: BucketUrl, context: UploadContext, transfers: Transfers) -> None:
     """Upload a local source with `mode: MOUNT` to the bucket that the pods mount."""
     files = dict.fromkeys(source.names, url)
     if folder := source.folder:
         inside = [path for path in source.names if copying.is_file_in(path, folder.root)]
         files = {path: url / source.names[path] for path in inside}
     size = copying.upload(context.store(url.scheme), files, url, transfers)
-    context.log.info("Uploaded %s to %s, which the pods mount.", size_text(size), url)
+    context.log.info("Uploaded %s to %s, which the pods mount.", format_size(size), url)

@@ -7,19 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
+from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.timings import timings
 
 # Each transfer may hold a part of 16 MiB in memory, and Google's client makes a copy of it.
-MAX_AT_ONCE = 4
+MAX_CONCURRENCY = 4
 # A transfer needs descriptors for its file, its connection, and whatever a multipart transfer opens.
 FDS_PER_TRANSFER = 8
-
-
-class Log(Protocol):
-    def info(self, text: str, /, *arguments: Any) -> Any: ...
 
 
 class Store(Protocol):
@@ -41,7 +38,7 @@ class Store(Protocol):
     def download(self, url: BucketUrl, path: Path) -> None: ...
 
 
-def size_text(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("bytes", "KiB", "MiB"):
         if size < 1024:
             return f"{size:,.0f} {unit}"
@@ -53,8 +50,8 @@ def _concurrency() -> int:
     """Return how many transfers may run at once within the limit on open files."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
-        return MAX_AT_ONCE
-    return max(1, min(MAX_AT_ONCE, (limit - len(os.listdir("/dev/fd"))) // FDS_PER_TRANSFER))  # noqa: PTH208
+        return MAX_CONCURRENCY
+    return max(1, min(MAX_CONCURRENCY, (limit - len(os.listdir("/dev/fd"))) // FDS_PER_TRANSFER))  # noqa: PTH208
 
 
 class Transfers:
@@ -66,7 +63,7 @@ class Transfers:
         check: Called often on the calling thread. If it raises, the transfers stop.
     """
 
-    def __init__(self, log: Log, check: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, log: Logger, check: Callable[[], object] = lambda: None) -> None:
         self._log = log
         self._check = check
 
@@ -84,7 +81,7 @@ class Transfers:
                 ended, running = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
                 done += sum(each.result() for each in ended)
                 if time.monotonic() - logged_at >= timings.transfer_progress_interval:
-                    self._log.info("%s: %s of %s.", label, size_text(min(done, total)), size_text(total))
+                    self._log.info("%s: %s of %s.", label, format_size(min(done, total)), format_size(total))
                     logged_at = time.monotonic()
 
         pool = ThreadPoolExecutor(workers)

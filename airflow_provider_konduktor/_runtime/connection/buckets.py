@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
 from airflow_provider_konduktor._core.storage import copying
-from airflow_provider_konduktor._core.storage.store import Store, Transfers, size_text
+from airflow_provider_konduktor._core.storage.store import Store, Transfers, format_size
 from airflow_provider_konduktor._runtime.connection.clouds.aws import Aws
 from airflow_provider_konduktor._runtime.connection.clouds.base import (
     AWS_TYPE,
@@ -50,7 +50,7 @@ class Buckets:
             else:
                 files = {source: (url := url / source.name if uri.endswith("/") or not url.key else url)}
             size = copying.upload(self.store(url.scheme), files, url, Transfers(self.log))
-        self.log.info("Uploaded %s to %s.", size_text(size), url)
+        self.log.info("Uploaded %s to %s.", format_size(size), url)
         return str(url)
 
     @property

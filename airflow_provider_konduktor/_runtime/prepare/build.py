@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor._core.manifests.servers.autoscalers import suits_aibrix
+from airflow_provider_konduktor._core.manifests.servers.autoscalers import can_use_aibrix
 from airflow_provider_konduktor._core.manifests.unsaved import refuse_named_outputs
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.plan.node_inventory import read_inventory
@@ -39,7 +39,7 @@ def objects_to_serve(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> DesiredObjects:
     inputs, inventory = _fitted(session, plan, identity, storage_conn_id, log)
-    if isinstance(plan.loaded, LoadedTask) and suits_aibrix(plan.loaded.task):
+    if isinstance(plan.loaded, LoadedTask) and can_use_aibrix(plan.loaded.task):
         inputs.has_aibrix = session.call(has_aibrix)
     _told(plan.draft(identity, inputs, inventory), log)
 

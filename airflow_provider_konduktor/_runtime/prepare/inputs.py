@@ -13,9 +13,9 @@ from airflow_provider_konduktor._core.manifests.secrets import (
     GIT_KEY,
     GIT_SSH,
     KNOWN_HOSTS_KEY,
+    inline_secrets,
     kind_of,
     named_secrets,
-    written_secrets,
 )
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
@@ -39,7 +39,7 @@ def resolve_inputs(
     loaded = plan.loaded
     inputs = ResolvedInputs(values=_values(loaded))
     inputs.found = session.call(
-        read_secrets, namespace, list(named_secrets(loaded)), registry.possible_sources(loaded)
+        read_secrets, namespace, list(named_secrets(loaded)), registry.login_secret_names(loaded)
     )
     if not (isinstance(loaded, LoadedTask) and plan.local_files):
         if storage_conn_id:
@@ -56,7 +56,7 @@ def resolve_inputs(
 
 def _values(loaded: Loaded) -> dict[str, str]:
     values = {}
-    for value in written_secrets(loaded.tree.plain()):
+    for value in inline_secrets(loaded.tree.plain()):
         mask_value(value)
     for name, reference in loaded.secret_envs.items():
         if reference.kind != SECRET:

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.sdk import DAG
 
-from airflow_provider_konduktor._core.spec.function import Call
+from airflow_provider_konduktor._core.spec.function import FunctionCall
 from airflow_provider_konduktor._runtime.prepare.xcom_pulls import Pulls
 
 
@@ -40,5 +40,5 @@ class SpecOptions:
     serves: bool
     rendering_error: Exception | None
     pulls: Pulls
-    pack_call: Callable[[Mapping[str, Any]], Call | None]
+    pack_call: Callable[[Mapping[str, Any]], FunctionCall | None]
     function_arguments: Any

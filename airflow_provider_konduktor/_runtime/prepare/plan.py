@@ -12,12 +12,12 @@ from airflow_provider_konduktor._airflow.task_context import airflow_variables
 from airflow_provider_konduktor._airflow.templating import redact
 from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
-from airflow_provider_konduktor._core.manifests.secrets import written_secrets
+from airflow_provider_konduktor._core.manifests.secrets import inline_secrets
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.spec.load import Loaded, load_spec
-from airflow_provider_konduktor._core.spec.source import Excerpt, is_yaml_text, read_spec
+from airflow_provider_konduktor._core.spec.source import SourceText, is_yaml_text, read_spec
 from airflow_provider_konduktor._core.spec.templates import Templates
 from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
 from airflow_provider_konduktor._runtime.connection.secret_values import mask_value
@@ -67,7 +67,7 @@ def _hide_written_secrets(options: SpecOptions, context: Context) -> None:
     """Before Airflow stores the rendered fields. A file's own text is not among those."""
     spec, templated = unwrap_spec(options.spec)
     given = [spec, options.overrides, {"envs": options.envs}]
-    text = spec.text if isinstance(spec, Excerpt) else spec if is_yaml_text(spec) else ""
+    text = spec.text if isinstance(spec, SourceText) else spec if is_yaml_text(spec) else ""
     if any(each in text for each in ("secrets", LOGIN_PREFIX, "headers", "@")):
         # As typed too, since a template that fails leaves the text as it is.
         for templates in (None, templates_of(options, context)) if templated else (None,):
@@ -75,7 +75,7 @@ def _hide_written_secrets(options: SpecOptions, context: Context) -> None:
                 given += (
                     each.plain() for each in read_spec(spec, dag_folder(options.dag), templates)[0].documents
                 )
-    for value in written_secrets(given):
+    for value in inline_secrets(given):
         mask_value(value)
         # YAML indents the lines of a value, so the text does not hold that value as it is.
         lines = value.strip().splitlines()

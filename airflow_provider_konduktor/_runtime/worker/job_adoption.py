@@ -81,7 +81,7 @@ class Adoption:
         try:
             plan = plan_run(self._options, self._context, self._session.settings, self._log)
             if plan.local_files:
-                plan.local_files.limit_to_repair(dict(variables(jobset)).get(COMMIT))
+                plan.local_files.prepare_resend(dict(variables(jobset)).get(COMMIT))
             objects = self._objects(plan, self._identity(plan, record.namespace, record))
             if still := self._session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")

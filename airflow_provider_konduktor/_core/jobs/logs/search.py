@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Scheme, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.identity import SUFFIX, stem_for
+from airflow_provider_konduktor._core.manifests.identity import SUFFIX, name_prefix
 from airflow_provider_konduktor.exceptions import ClusterError
 
 # After the replicated job's name: the Job's index, the pod's if it has one, and five random characters.
@@ -76,7 +76,7 @@ async def _find(client: Client, store: LogStore | None, ref: JobRef, since: floa
 
 
 async def _latest(client: Client, store: LogStore | None, ref: JobRef, span: Span) -> FoundJob | None:
-    names = stem_for(ref.name) + SUFFIX
+    names = name_prefix(ref.name) + SUFFIX
     jobsets, _ = await client.list("JobSet", ref.namespace)
     live = {
         each["metadata"]["name"]: each for each in jobsets if re.fullmatch(names, each["metadata"]["name"])

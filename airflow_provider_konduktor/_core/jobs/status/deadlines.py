@@ -134,7 +134,7 @@ def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) 
 
 def _wait_for_late_pods(state: JobState, now: float, seen: FirstSeen) -> float:
     """When it began, or 0. A manifest's pod may be a later stage or a replacement, hours into the job."""
-    waits = state.phase == PENDING and not conventions.is_wrapped(state.jobset)
+    waits = state.phase == PENDING and not conventions.uses_entrypoint(state.jobset)
     lacking_since = seen.since("lacking pods", waits and not state.has_pending_pod, now)
     pending = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
     return min(pending, default=lacking_since or 0) if waits else 0

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED, Failure
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, is_wrapped
+from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, uses_entrypoint
 from airflow_provider_konduktor._core.pods import gpu_faults
 from airflow_provider_konduktor._core.pods.failure import FailedPod, cause_of
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES
@@ -87,7 +87,7 @@ def _time_limit_passed(state: JobState, found: list[FailedRank]) -> int | None:
     """Our rules fail a JobSet outright for two causes, and the other leaves a pod that says so."""
     spec = state.jobset["spec"]
     rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
-    only_ours = is_wrapped(state.jobset) and rules[-1:] == ["timeLimit"]
+    only_ours = uses_entrypoint(state.jobset) and rules[-1:] == ["timeLimit"]
     if not (only_ours and state.ending.get("reason") == "FailJobSetFailurePolicyAction"):
         return _deadline_reached(state, found)
     if any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):

@@ -210,7 +210,7 @@ class JobMonitor(Monitor[Outcome]):
 
     async def _result(self, state: JobState) -> object:
         first = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
-        if first is None and conventions.is_wrapped(state.jobset):
+        if first is None and conventions.uses_entrypoint(state.jobset):
             self.reporter.note("No finished pod of rank 0 is left, so there is no result to read.")
         if first is None or first.report is None:
             return None

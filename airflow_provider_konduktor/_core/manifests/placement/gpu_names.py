@@ -4,7 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-MAKERS = {"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"}
+VENDORS = {"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"}
 # These words mean another product or a partition, so both names must have the word or neither.
 VARIANTS = {"MIG", "SHARED", "TI", "SUPER", "ADA"}
 # A task that leaves out one of these details accepts any value of it.
@@ -74,5 +74,5 @@ def _parsed(text: str) -> _Name:
     for old, new in SPELLINGS:
         words = [re.sub(rf"^(?:{old})$", new, word) for word in words]
     details = frozenset(filter(DETAIL.fullmatch, words))
-    model = tuple(word for word in words if word not in MAKERS | VARIANTS | details)
+    model = tuple(word for word in words if word not in VENDORS | VARIANTS | details)
     return _Name(model, frozenset(VARIANTS.intersection(words)), details)

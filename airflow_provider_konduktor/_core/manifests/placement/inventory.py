@@ -14,14 +14,14 @@ DEVICES = (NVIDIA, AMD, TPU, NEURON)
 
 
 @dataclass(frozen=True)
-class Machine:
+class NodeInfo:
     """This holds a node's labels, and its allocatable count of each kind of accelerator."""
 
     labels: Labels
     devices: Mapping[str, int]
 
     @classmethod
-    def of(cls, node: Object) -> "Machine":
+    def of(cls, node: Object) -> "NodeInfo":
         offered = node.get("status", {}).get("allocatable", {})
         counts = {name: offered.get(name, "0") for name in DEVICES}
         devices = {name: int(count) for name, count in counts.items() if count.isdecimal() and int(count)}
@@ -35,7 +35,7 @@ class Inventory:
     Either is None if it could not be listed.
     """
 
-    nodes: list[Machine] | None = None
+    nodes: list[NodeInfo] | None = None
     flavors: Mapping[str, Labels] | None = None
 
     def describe(self, formats: Iterable[Format]) -> str:
@@ -43,7 +43,7 @@ class Inventory:
         formats = list(formats)
         kinds: Counter[str] = Counter()
         for node in self.nodes or ():
-            name = name_of(node.labels, formats)
+            name = gpu_name_of(node.labels, formats)
             for resource, count in node.devices.items():
                 kinds[f"{count} {name or f'unlabelled {resource}'}"] += 1
             if name and not node.devices:
@@ -51,12 +51,12 @@ class Inventory:
         common = kinds.most_common(MAX_LISTED)
         found = [f"{count} {'nodes' if count > 1 else 'node'} with {kind}" for kind, count in common]
         for flavor, labels in list((self.flavors or {}).items())[:MAX_LISTED]:
-            if name := name_of(labels, formats):
+            if name := gpu_name_of(labels, formats):
                 found.append(f"the Kueue flavor {flavor} for {name}")
         return f"The cluster has {'; '.join(found) or 'no node with a GPU or a TPU'}."
 
 
-def name_of(labels: Labels, formats: Iterable[Format]) -> str | None:
+def gpu_name_of(labels: Labels, formats: Iterable[Format]) -> str | None:
     """Return the name of the GPU or TPU that a node's labels give, or None."""
     if TPU_LABEL in labels:
         return f"{labels[TPU_LABEL]} ({labels.get(TOPOLOGY_LABEL, 'no topology')})"

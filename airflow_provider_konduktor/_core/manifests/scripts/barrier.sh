@@ -182,11 +182,11 @@ send_request() {
                 # Only a reply proves that rank 0 is alive. A service mesh's proxy also accepts connections
                 # for a pod that is gone.
                 : >"$state/connected"
-                [ "${detail%% *}" != stopped ] || : >"$state/doomed"
+                [ "${detail%% *}" != stopped ] || : >"$state/peer_stopped"
                 ;;
             no) rm -f "$state/connected" && break ;;
             go) write_state roster "$detail" && echo ok && return ;;
-            first) write_state heard "$detail" && return ;;
+            first) write_state reported_event "$detail" && return ;;
             *) break ;;
         esac
     done
@@ -213,7 +213,7 @@ join() {
 }
 
 # Returns once rank 0 has exited, which takes two failed calls in a row, since one may be a network fault. If
-# any rank was stopped (the file `doomed`), it gives this pod's own SIGTERM 10 s to arrive, and fails.
+# any rank was stopped (the file `peer_stopped`), it gives this pod's own SIGTERM 10 s to arrive, and fails.
 wait_for_rank0() {
     read -r nonce addresses <"$state/roster"
     misses=0
@@ -222,15 +222,15 @@ wait_for_rank0() {
         if rm "$state/connected" 2>/dev/null; then misses=0; else misses=$((misses + 1)); fi
         sleep 0.2
     done
-    [ ! -e "$state/doomed" ] || ! sleep 10
+    [ ! -e "$state/peer_stopped" ] || ! sleep 10
 }
 
 # Reports to rank 0 that this rank has `stopped` or `failed`. Writes the run's first event to the file
-# `heard`.
+# `reported_event`.
 report_event() {
     if [ "$rank" = 0 ]; then
         [ "$1" = failed ] || : >"$state/closed"
-        write_state heard "$(record_first_event "$1 0")"
+        write_state reported_event "$(record_first_event "$1 0")"
         # Wake the held connections, so that those ranks learn of the event before rank 0 exits.
         yes '' 2>/dev/null | head -n "$size" 1<>"$state/gate"
         return

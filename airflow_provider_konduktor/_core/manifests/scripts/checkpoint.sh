@@ -41,8 +41,8 @@ set_round_name() {
 # time, and no pod of an earlier attempt is still saving.
 restore() {
     read_uptime
-    mkdir -p "$work" && cd "$work" && touch borrowed saved writers || return
-    echo none | tee spoilt >saved.data
+    mkdir -p "$work" && cd "$work" && touch peer_files saved writers || return
+    echo none | tee failed_upload >saved.data
     if ! read_rounds; then
         log "cannot list the checkpoints in $bucket_dir"
         return 1

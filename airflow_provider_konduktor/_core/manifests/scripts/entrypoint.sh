@@ -101,7 +101,7 @@ _k_handle_stop() {
     # Report to rank 0 first, so that peers which crash on losing this rank count that as a disruption.
     if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_passed_barrier$_k_exit_code" = yes ]; }; then
         (_k_exec_script barrier report_event stopped)
-        [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first_event <"$_k_state/heard"
+        [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first_event <"$_k_state/reported_event"
     fi
     _k_before_sigterm
     _k_terminate_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
@@ -133,7 +133,7 @@ _k_exit() {
 # So a rank whose `run` failed asks rank 0 what happened first.
 _k_defer_to_first_event() {
     _k_await _k_exec_script barrier report_event failed
-    [ ! -e "$_k_state/heard" ] || read -r _k_first_event <"$_k_state/heard"
+    [ ! -e "$_k_state/reported_event" ] || read -r _k_first_event <"$_k_state/reported_event"
     case $_k_first_event in
         "failed $_KONDUKTOR_RANK") ;;
         stopped*)

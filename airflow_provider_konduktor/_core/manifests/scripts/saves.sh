@@ -24,9 +24,9 @@ restorable_markers() {
 }
 
 # Prints the files and links of the listing $1 that this rank must save. It leaves out those that were
-# restored from other ranks (the file `borrowed`) and have not changed.
+# restored from other ranks (the file `peer_files`) and have not changed.
 own_entries() {
-    awk -F '|' 'FILENAME != ARGV[2] { theirs[$0]; next } $2 != "directory" && !($0 in theirs)' "$work/borrowed" "$1"
+    awk -F '|' 'FILENAME != ARGV[2] { theirs[$0]; next } $2 != "directory" && !($0 in theirs)' "$work/peer_files" "$1"
 }
 
 # Saves this rank's files from the listing $2, and writes its marker for the round $1.
@@ -46,13 +46,13 @@ save() {
 }
 
 # Uploads this rank's files to data/$1, and fails if the folder then differs from the listing $2. A file that
-# is unchanged since the last save, or the last failed upload (the file `spoilt`), is copied within the
+# is unchanged since the last save, or the last failed upload (the file `failed_upload`), is copied within the
 # bucket.
 upload() {
     awk -F '|' '{ kind = $2; sub(/^([^|]*\|){5}\.\//, ""); print $0 (kind ~ /link/ ? ".rclonelink" : "") }' \
         "$work/own" >"$work/names"
-    read -r failed_upload <"$work/spoilt"
-    echo "$1" >"$work/spoilt"
+    read -r failed_upload <"$work/failed_upload"
+    echo "$1" >"$work/failed_upload"
     error=$(transfer copy --quiet --links --retries=1 --retries-sleep=0 --files-from-raw "$work/names" \
         --copy-dest "$bucket_dir/data/$data" --copy-dest "$bucket_dir/data/$failed_upload" "$folder" "$bucket_dir/data/$1")
     code=$?
@@ -61,7 +61,7 @@ upload() {
     cause="the upload failed: $(echo "$error" | tail -n 1 | cut -d ' ' -f 2-)"
     [ "$code" = 0 ] || return
     # In this order, being killed at any point cannot make a later save reuse or delete the wrong data.
-    echo none >"$work/spoilt" && : >"$work/saved"
+    echo none >"$work/failed_upload" && : >"$work/saved"
     data=$1
     echo "$data" >"$work/saved.data" && cp "$work/own" "$work/saved"
 }
@@ -98,7 +98,7 @@ restore_round() {
     download <"$work/marks" || return
     list_folder >"$work/listed" && own_entries "$work/listed" >"$work/own"
     restorable_markers | awk -v rank="$rank" -v size="$size" '$1 % size != rank' | download || return
-    list_folder | awk 'FILENAME != "-" { own[$0]; next } !($0 in own)' "$work/own" - >"$work/borrowed"
+    list_folder | awk 'FILENAME != "-" { own[$0]; next } !($0 in own)' "$work/own" - >"$work/peer_files"
     # Record the restored files as saved, so that they are not uploaded again.
     if [ "$(wc -l <"$work/marks")" = 1 ]; then
         cut -d ' ' -f 3 "$work/marks" >"$work/saved.data" && cp "$work/own" "$work/saved"

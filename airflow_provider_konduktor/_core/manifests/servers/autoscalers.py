@@ -13,7 +13,7 @@ VLLM_METRIC, VLLM_TARGET = "kv_cache_usage_perc", "0.5"
 DEFAULT_UTILIZATION = 50
 
 
-def suits_aibrix(task: Task) -> bool:
+def can_use_aibrix(task: Task) -> bool:
     """Return whether the server should be scaled by AIBrix, if the cluster has it."""
     server = task.server
     return bool(
@@ -31,11 +31,11 @@ def autoscaler(
     """Return the autoscaler, under the name that Konduktor's command line looks for when it deletes one."""
     spec = {
         "scaleTargetRef": {"apiVersion": KINDS[DEPLOYMENT][0], "kind": DEPLOYMENT, "name": task.name},
-        "minReplicas": server.fewest,
-        "maxReplicas": server.most,
+        "minReplicas": server.min_count,
+        "maxReplicas": server.max_count,
     }
     metric, target = server.metric, server.target
-    if suits_aibrix(task) and has_aibrix:
+    if can_use_aibrix(task) and has_aibrix:
         source = {
             "metricSourceType": "pod",
             "protocolType": "http",
@@ -47,7 +47,7 @@ def autoscaler(
         spec |= {"scalingStrategy": "APA", "metricsSources": [source]}
         meta = {"name": f"{task.name}-pa"}
         return {"apiVersion": AIBRIX_API, "kind": POD_AUTOSCALER, "metadata": meta, "spec": spec}
-    if suits_aibrix(task):
+    if can_use_aibrix(task):
         target = target if metric else None  # With no metric, the target was meant for the KV cache.
         rendered.notes.append(
             f"No {POD_AUTOSCALER} of AIBrix was found, so a {HPA} scales it on {metric or 'cpu'}."

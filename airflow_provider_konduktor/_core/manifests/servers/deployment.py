@@ -7,7 +7,7 @@ import copy
 
 from airflow_provider_konduktor._core.manifests import metadata, objects
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, containers
-from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL, STEM_ANNOTATION, Identity
+from airflow_provider_konduktor._core.manifests.identity import SECRETS_ANNOTATION, SERVER_LABEL, Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
@@ -27,7 +27,7 @@ from airflow_provider_konduktor._core.spec.serving import Serving
 
 REVISION = "deployment.kubernetes.io/revision"
 # This label holds the replica count to start with, for a Deployment that sets none.
-FEWEST_LABEL = "trainy.ai/original-min-replicas"
+MIN_REPLICAS_LABEL = "trainy.ai/original-min-replicas"
 STRATEGIES = {
     "surge": {"maxSurge": "25%", "maxUnavailable": 0},
     "replace": {"maxSurge": 0, "maxUnavailable": 1},
@@ -63,9 +63,9 @@ def task_objects(
     pod_metadata = metadata.for_pods(loaded.layers, {"annotations": part.annotations}, {"labels": labels})
     pod_metadata |= {key: _without_time_limit(pod_metadata[key]) for key in metadata.EMPTY}
     pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | selector
-    pod_metadata["annotations"][STEM_ANNOTATION] = identity.name
+    pod_metadata["annotations"][SECRETS_ANNOTATION] = identity.name
     fixed_replicas = server.autoscaler != "external" and not server.needs_autoscaler
-    spec = ({"replicas": server.fewest} if fixed_replicas else {}) | {
+    spec = ({"replicas": server.min_count} if fixed_replicas else {}) | {
         "selector": {"matchLabels": selector},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": STRATEGIES[server.rollout]},
         "minReadySeconds": server.min_ready_seconds,
@@ -77,8 +77,8 @@ def task_objects(
     # These labels are not on the pods, because a change of the bounds must not restart them.
     bounds = {
         "trainy.ai/has-autoscaler": str(not fixed_replicas),
-        FEWEST_LABEL: str(server.fewest),
-        "trainy.ai/original-max-replicas": str(server.most),
+        MIN_REPLICAS_LABEL: str(server.min_count),
+        "trainy.ai/original-max-replicas": str(server.max_count),
     }
     deployment = _object(DEPLOYMENT, task.name, spec, labels=labels | bounds)
     port = {"name": PORT_NAME, "port": task.port, "targetPort": PORT_NAME}
@@ -86,7 +86,7 @@ def task_objects(
     others = [_object(SERVICE, task.name, service, labels=labels, annotations=server.service_annotations)]
     if server.needs_autoscaler:
         others.append(autoscaler(task, server, pod, inputs.has_aibrix, rendered))
-    if server.rollout == "replace" and server.fewest == 1:
+    if server.rollout == "replace" and server.min_count == 1:
         rendered.notes.append("With rollout: replace and one replica, nothing serves while a new pod starts.")
     secrets = objects.value_secrets(loaded, identity, deployment, part, inputs)
     labelled = _with_metadata(loaded, identity, [*others, objects.validated(loaded, deployment)])
@@ -106,11 +106,11 @@ def manifest_objects(loaded: LoadedDeployment, identity: Identity, inputs: Resol
     template.setdefault("metadata", {})
     secrets = objects.value_secrets(loaded, identity, deployment, secret_variables, inputs)
     if secrets or inputs.found:
-        template["metadata"].setdefault("annotations", {})[STEM_ANNOTATION] = identity.name
+        template["metadata"].setdefault("annotations", {})[SECRETS_ANNOTATION] = identity.name
     own = {"trainy.ai/deployment-name": loaded.deployment.name, "trainy.ai/username": metadata.USER}
     for scaler in (each for each in others if each["kind"] == HPA):
         deployment["spec"].pop("replicas", None)
-        own[FEWEST_LABEL] = str(scaler["spec"].get("minReplicas", 1))
+        own[MIN_REPLICAS_LABEL] = str(scaler["spec"].get("minReplicas", 1))
     for each in (*others, deployment):
         each["metadata"]["labels"] = own | each["metadata"]["labels"]
     labelled = _with_metadata(loaded, identity, [*others, objects.validated(loaded, deployment)])
