@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sandbox import SandboxError
 from sandbox.cache import run
 
 
@@ -28,8 +29,8 @@ def unpack(
         apt = _apt(folder)
         run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
         for name, release in (from_release or {}).items():
-            mirrors = run(*apt, "indextargets", "--format=$(REPO_URI)", "Label: Debian").split()
-            source = _apt(folder / name, f"deb {mirrors[0]} {release} main") if mirrors else apt
+            mirror = _mirror(apt)
+            source = _apt(folder / name, f"deb {mirror} {release} main") if mirror else apt
             run("env", f"--chdir={folder}/archives", *source, "download", name)
         for package in sorted(folder.glob("archives/*.deb")):
             if package.name.split("_")[0] not in without:
@@ -37,6 +38,23 @@ def unpack(
                 run("bash", "-o", "pipefail", "-c", script, "unpack", package, root)
     for name in ("doc", "locale", "man"):
         shutil.rmtree(root / "usr" / "share" / name, ignore_errors=True)
+
+
+def unpack_upstream_source(package: str, release: str, target: Path) -> None:
+    """Unpack the upstream archive of a source package of that Debian release, without Debian's patches."""
+    target.mkdir()
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        folder = Path(scratch)
+        if not (mirror := _mirror(_apt(folder / "own"))):
+            raise SandboxError(f"The source of {package} comes from Debian, and apt knows no mirror of it.")
+        apt = _apt(folder, f"deb-src {mirror} {release} main")
+        run("env", f"--chdir={folder}", *apt, "source", "--download-only", package)
+        [archive] = folder.glob("*.orig.tar.*z*")
+        run("tar", "--extract", "--strip-components=1", f"--file={archive}", f"--directory={target}")
+
+
+def _mirror(apt: list[str]) -> str | None:
+    return next(iter(run(*apt, "indextargets", "--format=$(REPO_URI)", "Label: Debian").split()), None)
 
 
 def _apt(folder: Path, source: str | None = None) -> list[str]:

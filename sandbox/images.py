@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sandbox import conda, debian, image_archive, programs
+from sandbox import busybox, conda, debian, image_archive
 from sandbox.cache import cached, run
 
 PAUSE = "sandbox.invalid/pause:1"
@@ -34,6 +34,7 @@ DMESG = """#!/bin/sh
 echo "[    0.000000] Linux version 6.8.0"
 echo "[ 9120.500000] NVRM: Xid (PCI:0000:3b:00): 31, pid=4211, name=python, Ch 00000008, MMU Fault"
 """
+WITH_BUSYBOX = ("busybox", "fuse")
 CORE_TOOLS = ("bash", "coreutils", "dash", "findutils", "grep", "gzip", "sed", "tar")
 DEBIAN_BASES = {
     "debian": CORE_TOOLS,
@@ -107,7 +108,7 @@ def archive(tag: str) -> Path:
             image_archive.pack(folder / "image.tar", tag, roots, config)
 
     name = "image-" + re.sub(r"\W+", "-", tag)
-    return cached(name, recipe, f"Building the image {tag}", build) / "image.tar"
+    return cached(name, (recipe, _base(recipe.base).name), f"Building the image {tag}", build) / "image.tar"
 
 
 def ssh_client() -> list[str]:
@@ -127,7 +128,7 @@ def _base(kind: str) -> Path:
         if kind == "dash":
             _copy(_base("debian"), root, "bin/dash", "bin/sh")
             _copy(_base("debian"), root, f"{LIBRARIES}/libc.so.6", f"{LIBRARIES}/libc.so.6")
-        elif kind in ("busybox", "fuse"):
+        elif kind in WITH_BUSYBOX:
             _add_busybox(root)
         for name, mode in (("etc", 0o755), ("root", 0o700), ("tmp", 0o1777), (".", 0o755)):
             (root / name).mkdir(exist_ok=True)
@@ -135,12 +136,17 @@ def _base(kind: str) -> Path:
         (root / "etc" / "passwd").write_text(ROOT + (SSH_USERS if kind == "openssh" else ""))
         (root / "etc" / "group").write_text("root:x:0:\n")
 
-    return cached(f"root-{kind}", (kind, LOADER), f"Preparing the {kind} base", build)
+    return cached(
+        f"root-{kind}",
+        (kind, LOADER, *(busybox.RECIPE if kind in WITH_BUSYBOX else ())),
+        f"Preparing the {kind} base",
+        build,
+    )
 
 
 def _add_busybox(root: Path) -> None:
-    _copy(programs.busybox().parent, root, "busybox", "bin/busybox")
-    for applet in set(run(programs.busybox(), "--list").split()):
+    _copy(busybox.program().parent, root, "busybox", "bin/busybox")
+    for applet in set(run(busybox.program(), "--list").split()):
         if not (root / "bin" / applet).exists():
             (root / "bin" / applet).symlink_to("busybox")
 

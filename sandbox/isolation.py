@@ -4,7 +4,7 @@ import socket
 import sys
 from pathlib import Path
 
-from sandbox import programs
+from sandbox import busybox
 from sandbox.cache import run
 from sandbox.layout import PROJECT, Layout, cache_dir
 
@@ -55,5 +55,5 @@ def isolate_network() -> None:
         "link set node0 up",
         f"route add {SERVICE_RANGE} dev node0",
     ):
-        run(programs.busybox(), "ip", *command.split())
+        run(busybox.program(), "ip", *command.split())
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sandbox import SandboxError, controllers, images, keeper, programs
+from sandbox import SandboxError, busybox, controllers, images, keeper, programs
 from sandbox.cache import progress, side_by_side
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
@@ -28,7 +28,7 @@ PARTS = {
 
 def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
     """Install all that is lacking, side by side, together with any `others`."""
-    steps = [controllers.jobset, programs.kubernetes, programs.runtime, *others]
+    steps = [controllers.jobset, programs.kubernetes, programs.runtime, busybox.program, *others]
     side_by_side([*steps, *(partial(images.archive, tag) for tag in tags)])
 
 

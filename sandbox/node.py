@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from sandbox import buckets, certificates, controllers, images, isolation, log_store, programs, relay
+from sandbox import buckets, busybox, certificates, controllers, images, isolation, log_store, programs, relay
 from sandbox.cache import progress, run, say
 from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
 from sandbox.layout import Layout
@@ -58,7 +58,7 @@ class Node:
             self.start(parts.controller_manager(), parts.scheduler(), parts.kubelet(), parts.dns())
             self.install_jobset()
             self.prepare_node()
-            self.wait_for("CoreDNS", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:8181/ready")
+            self.wait_for("CoreDNS", busybox.program(), "wget", "-qO-", "http://127.0.0.1:8181/ready")
             self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
             loading.result()
 
@@ -104,9 +104,7 @@ class Node:
         self.wait_for(f"{name}'s API", "kubectl", "wait", definitions, "--for=condition=Established")
         self.start(command, name=name)
         # A webhook that does not answer yet would refuse the JobSets of a sandbox that is in use.
-        self.wait_for(
-            name, programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{health_port(port)}/readyz"
-        )
+        self.wait_for(name, busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{health_port(port)}/readyz")
         configurations = list(yaml.safe_load_all((manifests / "webhook" / "manifests.yaml").read_text()))
         for configuration in configurations:
             configuration["metadata"]["name"] = name
@@ -149,17 +147,17 @@ class Node:
         for name, command in buckets.s3_commands(self.layout).items():
             self.start(command, name=name)
         wait_until(buckets.make_s3_buckets, "SeaweedFS", every=0.2)
-        self.wait_for("S3", programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{buckets.S3_PORT}/public")
+        self.wait_for("S3", busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{buckets.S3_PORT}/public")
 
     def install_gcs(self) -> None:
         self.start(buckets.gcs_command(self.layout), name="gcs")
         url = f"http://127.0.0.1:{buckets.Buckets.of(self.layout).gcs_port}/storage/v1/b/{buckets.BUCKET}"
-        self.wait_for("fake-gcs-server", programs.busybox(), "wget", "-qO-", url)
+        self.wait_for("fake-gcs-server", busybox.program(), "wget", "-qO-", url)
 
     def install_logs(self) -> None:
         self.start(log_store.store_command(self.layout), name="victoria-logs")
         self.wait_for(
-            "VictoriaLogs", programs.busybox(), "wget", "-qO-", f"http://127.0.0.1:{log_store.PORT}/health"
+            "VictoriaLogs", busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{log_store.PORT}/health"
         )
         self.start(log_store.collector_command(self.layout), name="vlagent")
         self.wait_for("its pod", "kubectl", "apply", "--validate=false", "-f-", stdin=log_store.service())
@@ -173,7 +171,7 @@ class Node:
         self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", offer)
         self.start(self.components.proxy())
         self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
-        self.wait_for("kube-proxy", programs.busybox(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
+        self.wait_for("kube-proxy", busybox.program(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
 
     def serve(self) -> None:
         """Collect orphans, as process 1 must, and add a part when asked, until one of our programs ends."""

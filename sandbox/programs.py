@@ -24,8 +24,8 @@ def seaweedfs() -> Path:
 
 
 def runtime() -> Path:
-    """A root folder with containerd, iptables and a static BusyBox, which conda-forge lacks."""
-    packages = ("iptables", "busybox-static")
+    """Return a root folder with containerd and iptables, which conda-forge lacks."""
+    packages = ("iptables",)
     # Debian 12's containerd, 1.6.20, can drop what a container prints just before it exits.
     newer = {"containerd": "trixie"}
 
@@ -36,7 +36,3 @@ def runtime() -> Path:
                 (root / "usr" / "sbin" / family).symlink_to("xtables-nft-multi")
 
     return cached("runtime", (packages, newer), "Installing containerd", build)
-
-
-def busybox() -> Path:
-    return runtime() / "usr" / "bin" / "busybox"

@@ -19,14 +19,14 @@ class Service:
         self.output = home / f"{name}.out"
         self.started_at: datetime | None = None
         self._command = [*CONFINED, str(airflow_home.BIN / "airflow"), *arguments]
-        self._variables = {**variables, "PGAPPNAME": name}
+        self.variables = {**variables, "PGAPPNAME": name}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         if not self.is_up:
             self.started_at = datetime.now(UTC)
             with self.output.open("a") as output:
-                environment = airflow_home.environment(self._variables)
+                environment = airflow_home.environment(self.variables)
                 self._process = subprocess.Popen(self._command, env=environment, stdout=output, stderr=output)
 
     @property

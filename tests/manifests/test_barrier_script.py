@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from airflow_provider_konduktor import render
-from sandbox import programs
+from sandbox import busybox
 from sandbox.support import NAMESPACES
 from tests.support.jobs import task
 
@@ -42,7 +42,7 @@ def run_ranks(folder, size, order, run, setup="", setup_seconds=300):
     }
     for name in ("tools", "job"):
         (folder / name).mkdir()
-    subprocess.run([programs.busybox(), "--install", "-s", folder / "tools"], check=True)
+    subprocess.run([busybox.program(), "--install", "-s", folder / "tools"], check=True)
     for name, text in secret["stringData"].items():
         (folder / "job" / name).write_text(text)
     homes = [folder / str(rank) for rank in range(size)]
@@ -90,7 +90,7 @@ timeout 60 sh "$PWD/job/barrier.sh" wait_for_rank0
 def test_a_rank_sees_that_rank_0_has_gone_although_a_proxy_accepts_its_calls(tmp_path):
     for name in ("tools", "job", "state"):
         (tmp_path / name).mkdir()
-    subprocess.run([programs.busybox(), "--install", "-s", tmp_path / "tools"], check=True)
+    subprocess.run([busybox.program(), "--install", "-s", tmp_path / "tools"], check=True)
     for name, text in render(task("true", num_nodes=2))[0]["stringData"].items():
         (tmp_path / "job" / name).write_text(text)
     env = {"PATH": f"{tmp_path}/tools:/usr/bin", "_KONDUKTOR_BARRIER_PORT": "29490", "_KONDUKTOR_RANK": "1"}

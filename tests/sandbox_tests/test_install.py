@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from sandbox import SandboxError, images, programs
+from sandbox import SandboxError, busybox, images, programs
 from sandbox.cache import run, side_by_side
 from sandbox.waiting import wait_until
 
@@ -20,7 +20,7 @@ def test_an_install_shares_no_file_with_another():
     "install",
     [
         images._add_busybox,
-        lambda root: images._copy(programs.busybox().parent, root, "busybox", "bin/busybox"),
+        lambda root: images._copy(busybox.program().parent, root, "busybox", "bin/busybox"),
     ],
     ids=["busybox", "any"],
 )

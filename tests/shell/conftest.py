@@ -2,13 +2,13 @@ import itertools
 
 import pytest
 
-from sandbox import programs
+from sandbox import busybox
 from tests.support.local_pod import run_locally
 
 
 @pytest.fixture(params=["bash", "dash", pytest.param("ash", marks=pytest.mark.sandbox)])
 def shell(request):
-    return (programs.busybox(), "sh") if request.param == "ash" else (f"/bin/{request.param}",)
+    return (busybox.program(), "sh") if request.param == "ash" else (f"/bin/{request.param}",)
 
 
 @pytest.fixture
