@@ -105,6 +105,11 @@ class Airflow:
         self.triggerers = triggerers
         self._starting = threading.Lock()
 
+    @property
+    def environment(self):
+        """Return the variables of its own processes, for a command that uses the same database."""
+        return airflow_home.environment(self.scheduler.variables)
+
     def workers(self, ti_id=""):
         """The processes that run tasks, found among those that the tests started."""
         return [process for process in self.scheduler.processes() if _runs(process, ti_id)]

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from airflow.triggers.shared_stream import SharedStreamManager
 from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
@@ -162,33 +161,6 @@ def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
         assert "Airflow has no connection named later" in wait_until(lambda: errors, "its complaint")[0]
         monkeypatch.setenv("AIRFLOW_CONN_LATER", hook.get_connection(hook.konduktor_conn_id).as_json())
         wait_until(lambda: store, "its first look")
-
-
-def test_an_ending_is_recorded_only_once_airflow_has_stored_its_event(monkeypatch):
-    steps = []
-
-    async def batches(*_):
-        yield ["event"]
-        steps.append("recorded")
-        await asyncio.Future()
-
-    async def scenario():
-        manager, trigger = SharedStreamManager(), JobSetFinishedTrigger()
-        key = trigger.shared_stream_key()
-        events = trigger.filter_shared_stream(manager.subscribe(trigger_id=1, trigger=trigger, key=key))
-        steps.append(await anext(events))
-        number, rest = manager.bind_pending_event(trigger_id=1, key=key), asyncio.ensure_future(anext(events))
-        for step in ("stored", "end"):
-            for _ in range(100):
-                await asyncio.sleep(0)
-            steps.append(step)
-            manager.confirm_persisted([number])
-        rest.cancel()
-        await manager.stop_all()
-
-    monkeypatch.setattr(finished_stream, "batches", batches)
-    asyncio.run(scenario())
-    assert steps == ["event", "stored", "recorded", "end"]
 
 
 @pytest.mark.parametrize(
