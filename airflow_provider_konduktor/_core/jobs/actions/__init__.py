@@ -1,1 +1,1 @@
-"""Requests that read or change a JobSet once."""
+"""Read, create, suspend and delete a JobSet and the objects that it owns."""

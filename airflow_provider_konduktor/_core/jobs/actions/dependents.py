@@ -1,17 +1,19 @@
-"""A job's Secrets and Service. Each change tests the owner label first, so it never touches another's."""
+"""Manage a job's Secrets and Services.
+
+Every request here is a JSON patch that first tests the owner label, or follows such a patch. An object of the
+same name that belongs to another task is therefore never changed.
+"""
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests import conventions
-from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.conventions import Object, pending_service
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
 
 
-async def patch_if_ours(
-    client: Client, kind: str, ref: JobRef, owner: str, steps: list[Object]
-) -> Object | None:
-    """None if there is no such object, or it is not ours."""
+async def patch_if_ours(client: Client, kind: str, ref: JobRef, owner: str, *steps: Object) -> Object | None:
+    """Apply JSON patch steps and return the object, or return None if it is missing or is not `owner`'s."""
     test = {"op": "test", "path": "/metadata/labels/" + OWNER_LABEL.replace("/", "~1"), "value": owner}
     try:
         return await client.patch(kind, ref.namespace, ref.name, [test, *steps])
@@ -22,35 +24,39 @@ async def patch_if_ours(
 
 
 async def adopt_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
-    """Make the JobSet their owner, so that they go when it does. Returns the names of any that it lacks.
+    """Make the JobSet the owner of its Secrets and Service, and return the names of any that it lacks.
 
-    An earlier try may have made some that the JobSet does not use. It takes those too.
+    Kubernetes then deletes them with the JobSet. An earlier try may have created some that the JobSet does
+    not use, so unless this is the `first_try`, those are adopted too.
     """
-    ref, missing = JobRef.of(jobset), set()
+    ref = JobRef.of(jobset)
     reference = {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "name": ref.name, "uid": ref.uid}
-    steps = [{"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}]
+    set_owner = {"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}
     owner, needed = jobset["metadata"]["labels"][OWNER_LABEL], conventions.needed_dependents(jobset)
-    sought = [each for each in conventions.dependents(ref.name) if each[1] in needed or not first_try]
-    for kind, name in sought:
-        if not await patch_if_ours(client, kind, JobRef(name, ref.namespace), owner, steps):
+    to_adopt = [
+        (kind, name) for kind, name in conventions.dependents(ref.name) if name in needed or not first_try
+    ]
+    missing = set()
+    for kind, name in to_adopt:
+        if not await patch_if_ours(client, kind, JobRef(name, ref.namespace), owner, set_owner):
             missing.add(name)
-    if sought:
-        await _discard(client, "Service", JobRef(conventions.pending_service(ref.name), ref.namespace), owner)
+    if to_adopt:
+        await _delete_if_unowned(client, "Service", JobRef(pending_service(ref.name), ref.namespace), owner)
     return missing & needed
 
 
 async def delete_unowned_dependents(client: Client, job: JobRef, owner: str) -> None:
-    """Those that no JobSet owns."""
-    for kind, name in (*conventions.dependents(job.name), ("Service", conventions.pending_service(job.name))):
-        await _discard(client, kind, JobRef(name, job.namespace), owner)
+    """Delete those of a job's Secrets and Services that no JobSet owns."""
+    for kind, name in (*conventions.dependents(job.name), ("Service", pending_service(job.name))):
+        await _delete_if_unowned(client, kind, JobRef(name, job.namespace), owner)
 
 
 async def find_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> Object | None:
-    """Its metadata, if it is ours and has no owner."""
-    item = await patch_if_ours(client, kind, ref, owner, [])
+    """Return the object's metadata if it has this owner label and no ownerReferences."""
+    item = await patch_if_ours(client, kind, ref, owner)
     return item["metadata"] if item and not item["metadata"].get("ownerReferences") else None
 
 
-async def _discard(client: Client, kind: str, ref: JobRef, owner: str) -> None:
+async def _delete_if_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> None:
     if metadata := await find_unowned(client, kind, ref, owner):
         await client.delete(kind, ref.namespace, ref.name, metadata["uid"], "Background")

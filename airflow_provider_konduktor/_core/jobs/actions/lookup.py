@@ -1,10 +1,10 @@
-"""Look at jobs once, without following them."""
+"""Read jobs and their logs once, without watching them."""
 
 from collections import defaultdict
 from collections.abc import Container
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import belongs
+from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
@@ -15,27 +15,32 @@ from airflow_provider_konduktor._core.pods.result import without_frames
 
 
 async def find_jobset(client: Client, ref: JobRef) -> Object | None:
+    """Return the JobSet, or None if it does not exist or has another UID than `ref` asks for."""
     jobset = await client.find("JobSet", ref.namespace, ref.name)
     return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
 
 
 async def find_own(client: Client, ref: JobRef, owner: str) -> Object | None:
+    """Return the JobSet if it exists and has this owner label."""
     jobset = await find_jobset(client, ref)
     return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
 
 
 async def pods_of(client: Client, ref: JobRef) -> list[Object]:
+    """Return the pods of the JobSet that has the UID of `ref`."""
     pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
-    return [pod for pod in pods if belongs(pod, ref.uid)]
+    return [pod for pod in pods if belongs_to(pod, ref.uid)]
 
 
 async def get_state(client: Client, ref: JobRef) -> JobState | None:
+    """Return the job's state from its JobSet and pods alone, or None if there is no such JobSet."""
     if (jobset := await find_jobset(client, ref)) is None:
         return None
     return JobState(jobset, [(pod, False) for pod in await pods_of(client, JobRef.of(jobset))])
 
 
 async def list_states(client: Client, namespace: str, selector: str) -> list[JobState]:
+    """Return the state of each JobSet that matches a label selector."""
     jobsets, _ = await client.list("JobSet", namespace, selector)
     pods: defaultdict[str, list[tuple[Object, bool]]] = defaultdict(list)
     for pod in (await client.list("Pod", namespace, JOBSET_NAME_LABEL))[0]:
@@ -44,19 +49,19 @@ async def list_states(client: Client, namespace: str, selector: str) -> list[Job
 
 
 async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) -> list[str]:
-    state = await get_state(client, ref)
-    if state is None:
+    """Return the last `count` lines of the rank's current pod, or all its lines if `count` is None."""
+    if (state := await get_state(client, ref)) is None:
         raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}.")
     ranks = [rank for rank in state.ranks if rank.number == number]
     if not ranks:
-        raise NotFound(f"{ref.name} has no pod for rank {number}, and a log goes with its pod.")
+        raise NotFound(f"{ref.name} has no pod for rank {number}, so there is no log to read.")
     return without_frames(await tail(client, ranks[-1].log_source(), count))
 
 
 async def unstreamed_last_lines(
     client: Client, ref: JobRef, streamed: Container[int]
 ) -> dict[str, list[str]]:
-    """The last lines of the other ranks of a job that is being stopped."""
+    """Return the last lines of the ranks that were not streamed, for a job that is being stopped."""
     state = await get_state(client, ref)
-    ranks = [rank for rank in (state.ranks if state else ()) if rank.number not in streamed]
+    ranks = [rank for rank in state.ranks if rank.number not in streamed] if state else []
     return await last_lines_by_rank(client, lowest(ranks))

@@ -1,4 +1,4 @@
-"""What one Airflow's tasks have in a namespace, and which of it a task that has ended must not leave."""
+"""Find and delete the JobSets, Secrets and Services that ended tasks have left in a namespace."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -22,15 +22,14 @@ class JobResources:
 
     @property
     def origin(self) -> dict[str, str]:
-        """The ids of its task instance. Empty for a job that a hook launched."""
+        """Return the ids of the job's task instance, or {} if a hook launched the job."""
         annotations = self._metadata.get("annotations") or {}
-        keys = ("dag-id", "task-id", "run-id", "map-index")
-        return {
-            key: annotations[identity.PREFIX + key] for key in keys if identity.PREFIX + key in annotations
-        }
+        names = {key: identity.PREFIX + key for key in ("dag-id", "task-id", "run-id", "map-index")}
+        return {key: annotations[name] for key, name in names.items() if name in annotations}
 
     @property
     def is_detached(self) -> bool:
+        """Return whether the job was launched with wait_for_completion=False."""
         return identity.DETACHED_LABEL in self._metadata["labels"]
 
     @property
@@ -49,39 +48,39 @@ class JobResources:
 async def find_job_resources(
     cluster: Cluster, namespace: str, installation: str
 ) -> tuple[list[JobResources], list[str]]:
-    """Those with a live JobSet or a loose object, and why any could not be looked for."""
+    """Return this Airflow's jobs that have a live JobSet or an unowned object, and warnings for the log."""
     selector = f"{identity.INSTALLATION_LABEL}={identity.label_value(installation)},{identity.OWNER_LABEL}"
-    found: defaultdict[str, JobResources] = defaultdict(JobResources)
-    refusals: list[str] = []
-    # Before the JobSets, so that a job made meanwhile never seems to have lost its own.
+    jobs: defaultdict[str, JobResources] = defaultdict(JobResources)
+    warnings = []
+    # Services are listed before JobSets, so that a job created in between never seems to lack its JobSet.
     try:
         services, _ = await cluster.list("Service", namespace, selector, metadata_only=True)
     except ApiError as error:
         if error.status != 403:
             raise
         services = []
-        refusals.append(f"Services cannot be listed, so what a crash left with no owner stays. {error}")
-    for metadata in (each["metadata"] for each in services if not each["metadata"].get("ownerReferences")):
-        owner = metadata["labels"][identity.OWNER_LABEL]
-        found[owner].unowned += [*await _secrets_behind(cluster, metadata, owner), ("Service", metadata)]
+        warnings.append(f"Services cannot be listed, so Secrets that a crash left are not removed. {error}")
+    for metadata in (service["metadata"] for service in services):
+        if not metadata.get("ownerReferences"):
+            owner = metadata["labels"][identity.OWNER_LABEL]
+            jobs[owner].unowned += [*await _unowned_secrets(cluster, metadata, owner), ("Service", metadata)]
     for jobset in (await cluster.list("JobSet", namespace, selector))[0]:
-        found[jobset["metadata"]["labels"][identity.OWNER_LABEL]].jobset = jobset
-    return [each for each in found.values() if each.origin and (each.is_live or each.unowned)], refusals
+        jobs[jobset["metadata"]["labels"][identity.OWNER_LABEL]].jobset = jobset
+    return [job for job in jobs.values() if job.origin and (job.is_live or job.unowned)], warnings
 
 
-async def _secrets_behind(cluster: Cluster, service: Object, owner: str) -> list[tuple[str, Object]]:
-    """The loose ones of the job that this Service marks as pending, if it does."""
+async def _unowned_secrets(cluster: Cluster, service: Object, owner: str) -> list[tuple[str, Object]]:
+    """Return a job's unowned Secrets, if `service` is the metadata of its `<job>-pending` Service."""
     job = service["name"].rpartition("-")[0]
     if service["name"] != pending_service(job):
         return []
-    names = [name for kind, name in dependents(job) if kind == "Secret"]
-    found = [
-        await find_unowned(cluster, "Secret", JobRef(name, service["namespace"]), owner) for name in names
-    ]
+    refs = [JobRef(name, service["namespace"]) for kind, name in dependents(job) if kind == "Secret"]
+    found = [await find_unowned(cluster, "Secret", ref, owner) for ref in refs]
     return [("Secret", metadata) for metadata in found if metadata]
 
 
 async def delete_orphans(cluster: Cluster, resources: JobResources) -> None:
+    """Delete the job's JobSet unless it has ended, and delete its unowned objects."""
     await stop.delete_unless_over(cluster, resources.jobset)
     for kind, metadata in resources.unowned:
         await cluster.delete(kind, metadata["namespace"], metadata["name"], metadata["uid"], "Background")

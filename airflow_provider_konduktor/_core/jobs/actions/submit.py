@@ -1,14 +1,15 @@
-"""Create a job's objects so that doing it twice, or being cut off, never makes two jobs."""
+"""Create a job's objects in such a way that a repeat or a crash never makes two jobs.
+
+The names are chosen beforehand, so a repeat finds what an earlier request created. The Secrets must exist
+before the pods start, but the JobSet can own them only once it exists. In between, the Service
+`<job>-pending` marks them, so that cleanup can find what a crash has left.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
 
 from airflow_provider_konduktor._core.errors import rejection
-from airflow_provider_konduktor._core.jobs.actions.dependents import (
-    adopt_dependents,
-    delete_unowned_dependents,
-    patch_if_ours,
-)
+from airflow_provider_konduktor._core.jobs.actions import dependents
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_own
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import STRICT, Client
@@ -19,55 +20,59 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 
 
 async def submit(client: Client, objects: list[Object]) -> JobRef:
-    """The JobSet is the last of `objects`. The others must exist before its pods start."""
-    *dependents, wanted = objects
-    ref, owner = _address(wanted)
+    """Create `objects` in order, and make the last, which is the JobSet, the owner of the others."""
+    *others, manifest = objects
+    ref, owner = _ref_and_owner(manifest)
     try:
-        first_try = not dependents or await _mark_as_pending(client, dependents[0], ref)
-        for item in dependents:
+        first_try = not others or await _create_pending_marker(client, others[0], ref)
+        for item in others:
             await _create_dependent(client, item)
-        if not (jobset := await _create(client, wanted) or await find_own(client, ref, owner)):
-            raise _taken(wanted)
+        jobset = await _create(client, manifest) or await find_own(client, ref, owner)
+        if not jobset:
+            raise _name_conflict(manifest)
     except KonduktorError as error:
         if not (isinstance(error, ApiError) and error.retryable):
-            with suppress(ClusterError):  # The first refusal is the one to report.
-                await _discard_unless_created(client, ref, owner)
+            await _clean_up_unless_created(client, ref, owner)
         raise
-    await adopt_dependents(client, jobset, first_try)
+    await dependents.adopt_dependents(client, jobset, first_try)
     return JobRef.of(jobset)
 
 
 async def repair(client: Client, jobset: Object, objects: list[Object], missing: Collection[str]) -> set[str]:
-    """Create those of `objects` that are `missing`. Returns the names of any that still are."""
+    """Create those of `objects` whose names are in `missing`, and return the names that are still missing."""
     for item in objects[:-1]:
         if item["metadata"]["name"] in missing:
             await _create_dependent(client, item)
-    return await adopt_dependents(client, jobset)
+    return await dependents.adopt_dependents(client, jobset)
 
 
-async def _mark_as_pending(client: Client, first: Object, job: JobRef) -> bool:
-    """Returns whether the mark is new."""
-    metadata = first["metadata"] | {"name": pending_service(job.name)}
-    mark = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
+async def _create_pending_marker(client: Client, dependent: Object, job: JobRef) -> bool:
+    """Create the Service `<job>-pending` with a dependent's labels, and return whether it is new."""
+    metadata = dependent["metadata"] | {"name": pending_service(job.name)}
+    marker = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
     try:
-        return bool(await _create(client, mark))
+        return bool(await _create(client, marker))
     except ApiError as error:
         if error.status != 403:  # A quota or a policy against Services is no reason to refuse the job.
             raise
         return False
 
 
-async def _discard_unless_created(client: Client, ref: JobRef, owner: str) -> None:
-    """A quota can refuse the repeat of a request that succeeded and whose reply was lost."""
-    jobset = None
+async def _clean_up_unless_created(client: Client, ref: JobRef, owner: str) -> None:
+    """Delete the job's dependents after a failed submit, unless the JobSet exists after all.
+
+    A quota can refuse the repeat of a request that succeeded but whose reply was lost. Errors are ignored
+    here, so that the caller reports the original one.
+    """
     with suppress(ClusterError):
-        jobset = await find_own(client, ref, owner)
-    if jobset is None:
-        await delete_unowned_dependents(client, ref, owner)
+        if await find_own(client, ref, owner):
+            return
+    with suppress(ClusterError):
+        await dependents.delete_unowned_dependents(client, ref, owner)
 
 
 async def _create(client: Client, item: Object) -> Object | None:
-    """None if the name is taken, as it is when an earlier request succeeded and its reply was lost."""
+    """Create and return the object, or return None if its name is taken, as it is after a lost reply."""
     path = await client.path(item["kind"], item["metadata"]["namespace"])
     try:
         return await client.request("POST", path, item, STRICT)
@@ -82,20 +87,18 @@ async def _create(client: Client, item: Object) -> Object | None:
 async def _create_dependent(client: Client, item: Object) -> None:
     if await _create(client, item):
         return
-    # An earlier try made it, and the files may have changed since.
-    content = [
-        {"op": "add", "path": f"/{key}", "value": item[key]} for key in ("data", "stringData") if key in item
-    ]
-    if not await patch_if_ours(client, item["kind"], *_address(item), content):
-        raise _taken(item)
+    # An earlier try created the object. Its content is replaced, since the files may have changed.
+    keys = (key for key in ("data", "stringData") if key in item)
+    steps = [{"op": "add", "path": f"/{key}", "value": item[key]} for key in keys]
+    if not await dependents.patch_if_ours(client, item["kind"], *_ref_and_owner(item), *steps):
+        raise _name_conflict(item)
 
 
-def _address(item: Object) -> tuple[JobRef, str]:
+def _ref_and_owner(item: Object) -> tuple[JobRef, str]:
     metadata = item["metadata"]
     return JobRef(metadata["name"], metadata["namespace"]), metadata["labels"][OWNER_LABEL]
 
 
-def _taken(item: Object) -> ClusterError:
-    return ClusterError(
-        f"A {item['kind']} named {item['metadata']['name']} exists, and it is not this task's."
-    )
+def _name_conflict(item: Object) -> ClusterError:
+    name = item["metadata"]["name"]
+    return ClusterError(f"A {item['kind']} named {name} exists, and it is not this task's.")

@@ -1,4 +1,7 @@
-"""Suspend and resume a JobSet. Kueue would undo a change to the JobSet, so there its Workload is switched."""
+"""Suspend and resume a JobSet.
+
+Kueue would undo a change to `spec.suspend`, so a queued job is suspended by deactivating its Workload.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -17,79 +20,82 @@ from airflow_provider_konduktor._core.timings import timings
 
 
 async def suspend(cluster: Cluster, ref: JobRef) -> str:
-    """Return once no pod runs, with a sentence that says what was done."""
-    state = await _state_of(cluster, ref)
+    """Suspend the job, wait until none of its pods runs, and return a sentence for the log."""
+    state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to suspend."
-    workload = await _switch(cluster, state, on=False)
-    # Until the controllers have acted, a job with no pods may be about to get them.
+    workload = await _set_active(cluster, state, active=False)
+    # Until the controllers have seen the change, a job that has no pods may be about to get some.
     with suppress(TimeoutError):
         async with asyncio.timeout(timings.suspend_confirm_timeout):
-            while not await _is_acted_on(cluster, state.ref, queued=bool(workload)):  # noqa: ASYNC110
+            while not await _is_suspension_observed(cluster, state.ref, bool(workload)):  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
-    await wait_for_pods(JobCache(cluster, state.ref), pod_specs(state.jobset), "suspended", _is_at_rest)
+    await wait_for_pods(JobCache(cluster, state.ref), pod_specs(state.jobset), "suspended", _has_stopped)
     return f"{ref.name} is suspended, and its pods have stopped."
 
 
 async def resume(cluster: Cluster, ref: JobRef) -> str:
-    state = await _state_of(cluster, ref)
+    """Resume the job without waiting for its pods, and return a sentence for the log."""
+    state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to resume."
-    if workload := await _switch(cluster, state, on=True):
+    if workload := await _set_active(cluster, state, active=True):
         return f"{ref.name} is active in the queue {workload.queue}, and runs when Kueue admits it."
     return f"{ref.name} is resumed."
 
 
-async def _state_of(cluster: Cluster, ref: JobRef) -> JobState:
+async def _read_state(cluster: Cluster, ref: JobRef) -> JobState:
     if (jobset := await find_jobset(cluster, ref)) is None:
         raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}.")
     return JobState(jobset, ())
 
 
-async def _switch(cluster: Cluster, state: JobState, on: bool) -> Workload | None:
-    if workload := await _workload_of(cluster, state):
-        kind, item, spec = "Workload", workload.item, {"active": on}
+async def _set_active(cluster: Cluster, state: JobState, active: bool) -> Workload | None:
+    """Patch the job's Workload and return it, or patch the JobSet if there is no Workload."""
+    if workload := await _find_workload(cluster, state):
+        kind, item, spec = "Workload", workload.item, {"active": active}
     else:
-        kind, item, spec = "JobSet", state.jobset, {"suspend": not on}
-    # With the uid, the API server refuses it for a later object of the same name.
+        kind, item, spec = "JobSet", state.jobset, {"suspend": not active}
+    # The uid makes the patch fail on a later object of the same name.
     patch = {"metadata": {"uid": item["metadata"]["uid"]}, "spec": spec}
     await cluster.patch(kind, state.ref.namespace, item["metadata"]["name"], patch)
     return workload
 
 
-async def _workload_of(cluster: Cluster, state: JobState) -> Workload | None:
-    async def look() -> Workload | None:
-        selector = f"{JOB_UID_LABEL}={state.ref.uid}"
-        return Workload.latest((await cluster.list("Workload", state.ref.namespace, selector))[0])
+async def _find_workload(cluster: Cluster, state: JobState) -> Workload | None:
+    async def read() -> Workload | None:
+        items, _ = await cluster.list("Workload", state.ref.namespace, f"{JOB_UID_LABEL}={state.ref.uid}")
+        return Workload.latest(items)
 
     if not may_be_queued(state.jobset):
         return None
     try:
-        workload = await look()
+        workload = await read()
     except ApiError as error:
         if error.status == 404 or (error.status == 403 and not state.queue):
             return None
         raise
-    # Kueue makes it a moment after the JobSet.
+    # Kueue creates the Workload a moment after the JobSet appears.
     with suppress(TimeoutError):
         async with asyncio.timeout(timings.kueue_reaction):
             while workload is None and state.queue and state.phase == SUSPENDED:
                 await asyncio.sleep(0.2)
-                workload = await look()
+                workload = await read()
     return workload
 
 
-async def _is_acted_on(cluster: Cluster, ref: JobRef, queued: bool) -> bool:
+async def _is_suspension_observed(cluster: Cluster, ref: JobRef, queued: bool) -> bool:
+    """Return whether the JobSet controller has suspended the job, and Kueue has released its quota."""
     jobset = await find_jobset(cluster, ref)
     if jobset is None or (state := JobState(jobset, ())).is_over:
         return True
     if condition(jobset, SUSPENDED).get("status") != "True":
         return False
-    workload = await _workload_of(cluster, state) if queued else None
-    return not (workload and workload.holds("QuotaReserved"))
+    workload = await _find_workload(cluster, state) if queued else None
+    return not (workload and workload.true_condition("QuotaReserved"))
 
 
-def _is_at_rest(cache: JobCache) -> bool:
+def _has_stopped(cache: JobCache) -> bool:
     state = cache.state()
     if state is None or state.is_over:
         return True

@@ -1,4 +1,8 @@
-"""Write a job's logs to files: from the pods that are left, and from the store for all that they lack."""
+"""Write a job's logs to files, one for each rank or container.
+
+The pods that still exist are read first. The log store then supplies what they lack: earlier attempts, and
+lines that the kubelet has rotated away. Each source goes to a scratch file, and those are joined at the end.
+"""
 
 import asyncio
 import re
@@ -20,7 +24,7 @@ from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_f
 from airflow_provider_konduktor._core.kube.masks import Mask
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, as_shown, nanoseconds, read_log
 from airflow_provider_konduktor._core.logstore.fingerprints import read_fingerprints
-from airflow_provider_konduktor._core.logstore.store import Entry, LogStore
+from airflow_provider_konduktor._core.logstore.store import Entry, LogStore, Scheme
 from airflow_provider_konduktor._core.manifests.conventions import (
     CONTAINER,
     REPLICATED_JOB,
@@ -30,33 +34,41 @@ from airflow_provider_konduktor._core.manifests.conventions import (
 from airflow_provider_konduktor._core.pods.result import without_frames
 from airflow_provider_konduktor._core.timings import timings
 
-PODS_AT_ONCE = 8
+CONCURRENT_READS = 8
 Wanted = Callable[[str], bool]
 
 
-def file_for(place: str, container: str) -> str:
-    """`place` is a pod's in its JobSet, such as workers-0-3."""
-    rank = re.fullmatch(rf"{REPLICATED_JOB}-0-(\d+)", place) if container == CONTAINER else None
-    return f"rank-{rank[1]}.log" if rank else ".".join(filter(None, (place, container, "log")))
+def _file_name(slot: str, container: str) -> str:
+    """Return the name of a container's log file. `slot` is the middle of a pod's name, like workers-0-3."""
+    rank = re.fullmatch(rf"{REPLICATED_JOB}-0-(\d+)", slot) if container == CONTAINER else None
+    return f"rank-{rank[1]}.log" if rank else ".".join(filter(None, (slot, container, "log")))
 
 
 def file_of_rank(found: FoundJob, rank: int) -> str:
-    """Only a JobSet that is there can say which pod of a manifest that is. Raises Missing."""
+    """Return the name of the rank's log file, or raise NotFound if the JobSet has no such rank.
+
+    Only the JobSet shows how a user's own manifest numbers its pods. Without it, assume a task file's layout.
+    """
     if not found.jobset:
-        return file_for(f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
+        return _file_name(f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
     last = -1
-    for (name, group), template in zip(
-        groups_of(found.jobset).items(), pod_templates(found.jobset), strict=True
-    ):
-        if group.first_rank <= rank <= (last := group.first_rank + group.replicas * group.pods_per_job - 1):
+    templates = pod_templates(found.jobset)
+    for (name, group), template in zip(groups_of(found.jobset).items(), templates, strict=True):
+        last = group.first_rank + group.replicas * group.pods_per_job - 1
+        if group.first_rank <= rank <= last:
             job, pod = divmod(rank - group.first_rank, group.pods_per_job)
-            return file_for(f"{name}-{job}-{pod}", Rank({"metadata": {}} | template).main_container)
+            return _file_name(f"{name}-{job}-{pod}", Rank({"metadata": {}} | template).main_container)
     raise NotFound(f"{found.name} has no rank {rank}. Its last is {last}.")
 
 
 @dataclass
-class _Piece:
-    """Lines of one container that follow one another. `began` is the time of the first."""
+class _Segment:
+    """Consecutive lines of one container, which will become part of `file`.
+
+    Attributes:
+        path: The scratch file that holds the lines.
+        began: The time of the first line, in nanoseconds.
+    """
 
     file: str
     pod: str
@@ -71,114 +83,112 @@ class _Piece:
 async def download(
     client: Client, store: LogStore | None, found: FoundJob, folder: Path, wanted: Wanted = lambda name: True
 ) -> tuple[list[str], list[str]]:
-    """The names of the files that it wrote, and a sentence for each thing that they may lack."""
+    """Write the files whose names are `wanted`, and return their names and warnings about missing lines."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-        work = _Download(client, found, Path(scratch), wanted)
+        downloader = _Downloader(client, found, Path(scratch), wanted)
         if found.jobset:
-            await work.read_pods()
+            await downloader.read_pods(found.jobset)
         if store and found.scheme:
-            await work.read_store(store)
-        return work.assemble(folder), work.notes
+            await downloader.read_store(store, found.scheme)
+        return downloader.assemble(folder), downloader.warnings
 
 
-class _Download:
+class _Downloader:
+    """Collects the segments of one download, by pod and container."""
+
     def __init__(self, client: Client, found: FoundJob, scratch: Path, wanted: Wanted) -> None:
-        self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._client = client
         self._found = found
         self._scratch = scratch
         self._wanted = wanted
-        self._live: dict[tuple[str, str], _Piece] = {}
-        self._stored: dict[tuple[str, str], _Piece] = {}
+        self._live: dict[tuple[str, str], _Segment] = {}
+        self._stored: dict[tuple[str, str], _Segment] = {}
+        self._read_limit = asyncio.Semaphore(CONCURRENT_READS)
 
-    def _piece(self, pod: str, container: str) -> _Piece | None:
-        """The names are checked, since a store's become paths."""
-        if not (
-            (place := re.fullmatch(self._found.pods, pod)) and re.fullmatch("[a-z0-9-]{0,63}", container)
-        ):
+    def _new_segment(self, pod: str, container: str) -> _Segment | None:
+        """Return an empty segment, or None if this container's log is not wanted."""
+        # Names from the log store become paths, so they must be validated.
+        match = re.fullmatch(self._found.pod_pattern, pod)
+        if not (match and re.fullmatch("[a-z0-9-]{0,63}", container)):
             return None
-        file = file_for(place[1], container)
-        return _Piece(file, pod, self._scratch / uuid.uuid4().hex) if self._wanted(file) else None
+        file = _file_name(match[1], container)
+        return _Segment(file, pod, self._scratch / uuid.uuid4().hex) if self._wanted(file) else None
 
-    async def read_pods(self) -> None:
-        assert self._found.jobset is not None
-        room = asyncio.Semaphore(PODS_AT_ONCE)
-
-        async def read(source: LogSource, piece: _Piece) -> None:
-            async with room:
-                try:
-                    await retrying(timings.log_download_retry_timeout)(self._read_pod, source, piece)
-                except ApiError as error:
-                    if error.status not in (400, 404):
-                        raise
-                    self.notes.append(
-                        f"The pod {source.pod} no longer has all of the log of {source.container}."
-                    )
-            if piece.began is not None:
-                self._live[source.pod, source.container] = piece
-
-        reads = [
-            asyncio.ensure_future(read(rank.log_source(each["name"]), piece))
-            for rank in (Rank(pod) for pod in await pods_of(self._client, JobRef.of(self._found.jobset)))
-            for each in rank.containers
-            if "waiting" not in each["state"] or each.get("lastState")
-            if (piece := self._piece(rank.name, each["name"]))
-        ]
+    async def read_pods(self, jobset: Object) -> None:
+        reads = []
+        for rank in map(Rank, await pods_of(self._client, JobRef.of(jobset))):
+            for status in rank.containers:
+                has_run = "waiting" not in status["state"] or status.get("lastState")
+                if has_run and (segment := self._new_segment(rank.name, status["name"])):
+                    reads.append(asyncio.create_task(self._read(rank.log_source(status["name"]), segment)))
         try:
             await asyncio.gather(*reads)
         finally:
-            for each in reads:
-                each.cancel()
-        if not self._found.scheme and self._found.jobset.get("status", {}).get("restarts"):
-            self.notes.append("The logs of its earlier attempts went with their pods.")
+            for task in reads:
+                task.cancel()
+        if not self._found.scheme and jobset.get("status", {}).get("restarts"):
+            self.warnings.append("The logs of the job's earlier attempts were deleted with their pods.")
 
-    async def _read_pod(self, source: LogSource, piece: _Piece) -> None:
-        piece.path.write_text("")
-        async for batch in read_log(self._client, source, Cursor()):
-            if batch.unjoined_at:
-                piece.began = nanoseconds(batch.unjoined_at)
-            piece.add(batch.lines)
+    async def _read(self, source: LogSource, segment: _Segment) -> None:
+        async def read_from_start() -> None:
+            segment.path.write_text("")
+            async for batch in read_log(self._client, source, Cursor()):
+                if batch.unjoined_at:
+                    segment.began = nanoseconds(batch.unjoined_at)
+                segment.add(batch.lines)
 
-    async def read_store(self, store: LogStore) -> None:
-        found, scheme = self._found, self._found.scheme
-        assert scheme is not None
+        try:
+            async with self._read_limit:
+                await retrying(timings.log_download_retry_timeout)(read_from_start)
+        except ApiError as error:
+            if error.status not in (400, 404):
+                raise
+            self.warnings.append(f"The log of {source.container} in the pod {source.pod} is incomplete.")
+        if segment.began is not None:
+            self._live[source.pod, source.container] = segment
 
-        def origin(entry: Entry) -> tuple[str, str]:
+    async def read_store(self, store: LogStore, scheme: Scheme) -> None:
+        def pod_and_container(entry: Entry) -> tuple[str, str]:
             return entry.fields.get(scheme.pod, ""), entry.fields.get(scheme.container, "")
 
-        mask = await self._mask()
-        async for page in store.pages(found.query(scheme), found.span):
-            for key, entries in groupby(sorted(page, key=origin), origin):
-                # A pod has only the lines since its log was last rotated.
+        mask = await self._load_mask()
+        async for page in store.pages(self._found.query(scheme), self._found.span):
+            for key, entries in groupby(sorted(page, key=pod_and_container), pod_and_container):
+                # A pod has only the lines since its log was last rotated. Take the earlier ones from here.
                 until = self._live[key].began if key in self._live else None
-                lacking = [entry for entry in entries if until is None or entry.time < until]
-                if lacking and (piece := self._stored.get(key) or self._piece(*key)):
-                    self._stored[key], piece.began = piece, piece.began or lacking[0].time
-                    piece.add(mask(as_shown(entry.text)) for entry in lacking)
+                missing = [entry for entry in entries if until is None or entry.time < until]
+                if missing and (segment := self._stored.get(key) or self._new_segment(*key)):
+                    self._stored[key] = segment
+                    segment.began = segment.began or missing[0].time
+                    segment.add(mask(as_shown(entry.text)) for entry in missing)
 
-    async def _mask(self) -> Callable[[str], str]:
-        found, stored = self._found, Mask()
-        stored.add_fingerprints(await read_fingerprints(self._client, found.namespace))
+    async def _load_mask(self) -> Callable[[str], str]:
+        """Return a function that masks the job's current secrets, and any that have a stored fingerprint."""
+        found, mask_stored = self._found, Mask()
+        mask_stored.add_fingerprints(await read_fingerprints(self._client, found.namespace))
         if not found.jobset:
-            return stored
+            return mask_stored
         template: Object = {"metadata": {}} | pod_templates(found.jobset)[0]
-        present = await mask_for(self._client, PodSecrets.of(found.namespace, found.name, template))
-        return lambda text: stored(present(text))
+        mask_current = await mask_for(self._client, PodSecrets.of(found.namespace, found.name, template))
+        return lambda text: mask_stored(mask_current(text))
 
     def assemble(self, folder: Path) -> list[str]:
-        """A rank's pods follow one another in one file. No reader ever finds half of one."""
-        pieces = sorted(
-            (*self._stored.values(), *self._live.values()), key=lambda each: (each.file, each.began)
-        )
-        for name, parts in groupby(pieces, lambda each: each.file):
-            with (self._scratch / name).open("wb") as whole:
-                pod = None
-                for piece in parts:
-                    if pod not in (None, piece.pod):
-                        whole.write(f"--- The log goes on in the pod {piece.pod}. ---\n".encode())
-                    pod = piece.pod
-                    with piece.path.open("rb") as part:
-                        shutil.copyfileobj(part, whole)
-                    piece.path.unlink()
+        """Join each file's segments in order of time, and return the names of the files.
+
+        A file is moved into `folder` only when it is complete, so a reader never finds part of one.
+        """
+        segments = [*self._stored.values(), *self._live.values()]
+        segments.sort(key=lambda segment: (segment.file, segment.began))
+        for name, parts in groupby(segments, lambda segment: segment.file):
+            with (self._scratch / name).open("wb") as output:
+                previous_pod = None
+                for segment in parts:
+                    if previous_pod not in (None, segment.pod):
+                        output.write(f"--- The log goes on in the pod {segment.pod}. ---\n".encode())
+                    previous_pod = segment.pod
+                    with segment.path.open("rb") as part:
+                        shutil.copyfileobj(part, output)
+                    segment.path.unlink()
             (self._scratch / name).replace(folder / name)
-        return list(dict.fromkeys(each.file for each in pieces))
+        return list(dict.fromkeys(segment.file for segment in segments))

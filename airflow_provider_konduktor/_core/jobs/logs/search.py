@@ -1,4 +1,8 @@
-"""Which job a name means, now that its JobSet may be gone. A store knows a job only by its pods' names."""
+"""Find the job that a name refers to, among the live JobSets and in the log store.
+
+A log store knows a job only by the names of its pods, so a deleted job is found by a pattern for those names.
+Log shippers differ in what they call the pod and namespace fields, so each known `Scheme` is tried in turn.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,18 +17,23 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SUFFIX, name_prefix
 from airflow_provider_konduktor.exceptions import ClusterError
 
-# After the replicated job's name: the Job's index, the pod's if it has one, and five random characters.
+# A pod's name ends with its Job's index, its own index if it has one, and five random characters.
 INDEXES, RANDOM = "-[0-9]+(?:-[0-9]+)?", "-[a-z0-9]{5}"
-# With a hyphen, "train" would find the pods of "train-big" too.
+# These match a replicated job's name. If it may have a hyphen, "train" also finds the pods of "train-big".
 ONE_WORD, ANY_WORDS = "[a-z][a-z0-9]*", "[a-z0-9-]+"
-# Jobs of one name that run at once, as a sweep's do, of which none is "the latest" in any useful sense.
-MAX_RIVALS = 20
+# If more jobs of one name ran at once, as in a sweep, none of them is "the latest" in any useful sense.
+MAX_CANDIDATES = 20
 
 
 @dataclass(frozen=True)
 class FoundJob:
-    """`jobset` is None for a job that only the store has. `scheme` is None if the store has nothing of it,
-    or has the `trouble` that it does not answer.
+    """A job whose logs can be read.
+
+    Attributes:
+        span: The times between which to search the log store.
+        jobset: None if the job is known only from the log store.
+        scheme: The field names that the store uses, or None if it has no lines of the job or did not answer.
+        trouble: The error, if the store did not answer.
     """
 
     name: str
@@ -35,24 +44,30 @@ class FoundJob:
     trouble: str = ""
 
     @property
-    def pods(self) -> str:
-        """A pattern, whose group is the pod's place in its JobSet."""
-        unique = re.search(f"{SUFFIX}$", self.name)
-        groups = "|".join(groups_of(self.jobset)) if self.jobset else ANY_WORDS if unique else ONE_WORD
-        return f"{_literally(self.name)}-((?:{groups}){INDEXES}){RANDOM}"
+    def pod_pattern(self) -> str:
+        """Return a regular expression for the job's pod names, which captures a part such as workers-0-3."""
+        groups = ANY_WORDS if _is_generated(self.name) else ONE_WORD
+        if self.jobset:
+            groups = "|".join(groups_of(self.jobset))
+        # Go's regular expressions refuse some of the escapes that re.escape writes.
+        name = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", self.name)
+        return f"{name}-((?:{groups}){INDEXES}){RANDOM}"
 
     def query(self, scheme: Scheme) -> Query:
-        return Query({scheme.namespace: self.namespace}, {scheme.pod: self.pods})
+        return Query({scheme.namespace: self.namespace}, {scheme.pod: self.pod_pattern})
 
 
 async def find_job(client: Client, store: LogStore | None, ref: JobRef, since: float) -> FoundJob:
-    """The one of that very name, or else the last to start of those whose task file has that name."""
+    """Return the job with exactly that name, or else the latest job of a task file with that name.
+
+    The store is searched for the last `since` seconds.
+    """
     try:
         return await _find(client, store, ref, since)
     except ClusterError as error:
         if store is None or isinstance(error, NotFound):
             raise
-        # The pods that are there can still be read.
+        # If only the store is down, the pods that exist can still be read.
         try:
             return replace(await _find(client, None, ref, since), trouble=str(error))
         except NotFound:
@@ -63,63 +78,69 @@ async def _find(client: Client, store: LogStore | None, ref: JobRef, since: floa
     span = Span.last(since)
     jobset = await client.find("JobSet", ref.namespace, ref.name)
     if jobset and ref.uid in (None, jobset["metadata"]["uid"]):
-        return await _with_scheme(store, _live(jobset, span))
-    before = span._replace(end=_created(jobset)) if jobset else span
-    if (found := await _with_scheme(store, FoundJob(ref.name, ref.namespace, before))).scheme:
+        return await _from_jobset(store, jobset, span)
+    # If a later JobSet has taken the name, its lines must be left out.
+    before = span._replace(end=_created_at(jobset)) if jobset else span
+    found = await _with_scheme(store, FoundJob(ref.name, ref.namespace, before))
+    if found.scheme:
         return found
-    if not ref.uid and (latest := await _latest(client, store, ref, span)):
+    if not ref.uid and (latest := await _find_latest(client, store, ref, span)):
         return latest
-    remedy = "Its logs went with its pods. To read those of later jobs, give the connection a log_store."
+    hint = "Its logs were deleted with its pods. To read later jobs' logs, give the connection a log_store."
     if store:
-        remedy = f"Nor has {store} a line of one from the last {since / 86400:.3g} days."
-    raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}. {remedy}")
+        hint = f"Nor has {store} any line of such a job from the last {since / 86400:.3g} days."
+    raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}. {hint}")
 
 
-async def _latest(client: Client, store: LogStore | None, ref: JobRef, span: Span) -> FoundJob | None:
+async def _find_latest(client: Client, store: LogStore | None, ref: JobRef, span: Span) -> FoundJob | None:
+    """Return the job that started last, of those whose names were generated from `ref.name`."""
     names = name_prefix(ref.name) + SUFFIX
     jobsets, _ = await client.list("JobSet", ref.namespace)
-    live = {
-        each["metadata"]["name"]: each for each in jobsets if re.fullmatch(names, each["metadata"]["name"])
-    }
-    newest = max(live.values(), key=_created, default=None)
-    best = await _with_scheme(store, _live(newest, span)) if newest else None
-    began, seen = _created(newest) if newest else span.start, set(live)
-    for scheme in store.schemes if store else ():
-        assert store is not None
-        query = Query(
-            {scheme.namespace: ref.namespace}, {scheme.pod: f"{names}-{ANY_WORDS}{INDEXES}{RANDOM}"}
-        )
-        # The last to write need not be the last to start, but one that started later has written since.
-        for _ in range(MAX_RIVALS):
-            others = {scheme.pod: f"(?:{'|'.join(sorted(seen))})-.*"} if seen else {}
-            entry = await store.edge(replace(query, unlike=others), span._replace(start=began), last=True)
+    live = [jobset for jobset in jobsets if re.fullmatch(names, jobset["metadata"]["name"])]
+    newest = max(live, key=_created_at, default=None)
+    latest = await _from_jobset(store, newest, span) if newest else None
+    if not store:
+        return latest
+    began = _created_at(newest) if newest else span.start
+    seen = {jobset["metadata"]["name"] for jobset in live}
+    pods = f"{names}-{ANY_WORDS}{INDEXES}{RANDOM}"
+    for scheme in store.schemes:
+        # The last job to write need not be the last to start. But a job that started after `began` has
+        # written since then, so those jobs are fetched one by one and their first lines compared.
+        for _ in range(MAX_CANDIDATES):
+            excluded = {scheme.pod: f"(?:{'|'.join(sorted(seen))})-.*"} if seen else {}
+            query = Query({scheme.namespace: ref.namespace}, {scheme.pod: pods}, unlike=excluded)
+            entry = await store.edge(query, span._replace(start=began), last=True)
             if not (entry and (name := re.match(names, entry.fields.get(scheme.pod, "")))):
                 break
             seen.add(name[0])
-            rival = FoundJob(name[0], ref.namespace, span, None, scheme)
-            if (first := await store.edge(rival.query(scheme), span, last=False)) and first.time >= began:
-                best, began = rival, first.time
-    return best
+            candidate = FoundJob(name[0], ref.namespace, span, None, scheme)
+            first = await store.edge(candidate.query(scheme), span, last=False)
+            if first and first.time >= began:
+                latest, began = candidate, first.time
+    return latest
 
 
 async def _with_scheme(store: LogStore | None, found: FoundJob) -> FoundJob:
-    for scheme in store.schemes if store else ():
-        if store and await store.edge(found.query(scheme), found.span, last=True):
-            return replace(found, scheme=scheme)
+    """Return `found` with the first scheme under which the store has a line of the job, if there is one."""
+    if store:
+        for scheme in store.schemes:
+            if await store.edge(found.query(scheme), found.span, last=True):
+                return replace(found, scheme=scheme)
     return found
 
 
-def _live(jobset: Object, span: Span) -> FoundJob:
+async def _from_jobset(store: LogStore | None, jobset: Object, span: Span) -> FoundJob:
     ref = JobRef.of(jobset)
-    # A name of ours is never used twice. Another's may have been, a moment before.
-    start = _created(jobset) - (SKEW if re.search(f"{SUFFIX}$", ref.name) else 0)
-    return FoundJob(ref.name, ref.namespace, span._replace(start=start), jobset)
+    # Allow for clock skew only if the name is unique. Any other name may have been in use a moment before.
+    start = _created_at(jobset) - (SKEW if _is_generated(ref.name) else 0)
+    return await _with_scheme(store, FoundJob(ref.name, ref.namespace, span._replace(start=start), jobset))
 
 
-def _created(jobset: Object) -> int:
+def _is_generated(name: str) -> bool:
+    """Return whether the name ends with this provider's random suffix, and so is never used twice."""
+    return bool(re.search(f"{SUFFIX}$", name))
+
+
+def _created_at(jobset: Object) -> int:
     return int(parse_time(jobset["metadata"]["creationTimestamp"])) * SECOND
-
-
-def _literally(text: str) -> str:
-    """Not re.escape, some of whose escapes Go refuses."""
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)

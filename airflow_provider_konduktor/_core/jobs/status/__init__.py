@@ -1,1 +1,1 @@
-"""Pure functions from a JobSet, its pods, its Workload and its Events to the job's state."""
+"""Compute a job's state from its JobSet, pods, Workload and Events, without making any request."""

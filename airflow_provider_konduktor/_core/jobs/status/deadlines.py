@@ -1,12 +1,12 @@
-"""When to give up on a job that the cluster would not end by itself.
+"""Decide when to give up on a job that the cluster would never end by itself.
 
-Times come from the cluster's own timestamps, so that a restart of Airflow neither resets nor trips them.
+Times come from the cluster's own timestamps, so a restart of Airflow neither resets nor triggers a deadline.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.failure import out_of_time
+from airflow_provider_konduktor._core.jobs.status.failure import timeout_failure
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
@@ -20,7 +20,7 @@ MAX_DISK_EVICTIONS = 2
 
 @dataclass(frozen=True)
 class Timeouts:
-    """Seconds, or None for no limit."""
+    """The seconds that a job may take to get its first node, and then to start. None means no limit."""
 
     queue: float | None = None
     startup: float | None = None
@@ -28,113 +28,100 @@ class Timeouts:
 
 @dataclass(frozen=True)
 class Deadline:
+    """The job fails with `failure` at the Unix time `at`. A time of 0 means at once."""
+
     at: float
     failure: Failure
 
 
 def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) -> Deadline | None:
-    found = (
-        *_of_kueue(state, now, seen),
-        *_of_restarts(state),
-        *_of_time_limit(state, now),
-        *_of_start(state, timeouts, now, seen),
-    )
-    return min(found, key=lambda deadline: deadline.at, default=None)
+    """Return the earliest deadline that applies to the job in this state. It may have passed."""
+    deadlines = [*_kueue_deadlines(state, now, seen), *_restart_deadlines(state)]
+    # The Job controller limits each run, and Kueue their total. Without Kueue, the total is limited here.
+    limit, has_several_runs = state.time_limit, state.run_history.run_seconds or state.has_stages
+    if limit and has_several_runs and state.scheduled_at is not None and not state.workload:
+        deadlines.append(Deadline(now + limit - state.run_time(now), timeout_failure(state, limit)))
+    deadlines += _startup_deadlines(state, timeouts, now, seen)
+    return min(deadlines, key=lambda deadline: deadline.at, default=None)
 
 
-def _of_kueue(state: JobState, now: float, seen: FirstSeen) -> Iterator[Deadline]:
-    """Kueue only suspends a job that it has given up on, and then nothing would ever end it."""
+def _kueue_deadlines(state: JobState, now: float, seen: FirstSeen) -> Iterator[Deadline]:
+    """Yield a deadline for a job that Kueue will never run, since Kueue only leaves such a job suspended."""
     workload = state.workload if state.phase == SUSPENDED else None
-    hopeless_since = seen.since("hopeless", bool(workload and workload.can_never_fit), now)
+    inadmissible_since = seen.since("inadmissible", bool(workload and workload.can_never_fit), now)
     if not workload:
         return
     name, reason = state.ref.name, workload.deactivation_by_kueue.get("reason")
     if reason and reason.endswith("MaximumExecutionTimeExceeded"):
-        yield Deadline(0, out_of_time(state, workload.item["spec"].get("maximumExecutionTimeSeconds")))
+        yield Deadline(0, timeout_failure(state, workload.item["spec"].get("maximumExecutionTimeSeconds")))
     elif reason:
         text = f"Kueue has given up on {name} ({reason}): {workload.deactivation_by_kueue['message']}"
         yield Deadline(0, Failure("StartupError", text))
-    elif hopeless_since:
-        is_new = hopeless_since < workload.created_at + timings.new_workload_age
+    elif inadmissible_since:
+        is_new = inadmissible_since < workload.created_at + timings.new_workload_age
+        grace = timings.kueue_reaction if is_new else timings.queue_change_timeout
         text = f"{name} can never start in the queue {workload.queue}: {workload.refusal}"
-        yield Deadline(
-            hopeless_since + (timings.kueue_reaction if is_new else timings.queue_change_timeout),
-            Failure("StartupError", text),
-        )
+        yield Deadline(inadmissible_since + grace, Failure("StartupError", text))
 
 
-def _of_restarts(state: JobState) -> Iterator[Deadline]:
-    name = state.ref.name
+def _restart_deadlines(state: JobState) -> Iterator[Deadline]:
+    """Yield a deadline for a job that must not be restarted again, or that cannot be resumed."""
+    prefix = f"{state.ref.name} failed:"
     if len(state.run_history.disk_evictions) >= MAX_DISK_EVICTIONS:
-        text = (
-            f"{name} failed: it was evicted twice for its use of the disk. Write less, or write to a volume."
-        )
-        rank = next((rank for rank in reversed(state.all_ranks) if rank.disk_eviction), None)
-        if rank:
+        text = f"{prefix} it was evicted twice for its use of the disk. Write less, or write to a volume."
+        if rank := next((rank for rank in reversed(state.all_ranks) if rank.disk_eviction), None):
             text += f" Rank {rank.number} on node {rank.node}: {rank.disk_eviction}"
-        yield Deadline(
-            0, Failure("JobFailed", text, rank.number if rank else None, rank.node if rank else None)
-        )
-    # The pods end the job at one past this, but only if they get as far as starting.
-    last = dict(conventions.variables(state.jobset)).get("_KONDUKTOR_LAST_ATTEMPT")
-    if last and state.restarts > int(last) + 1:
-        text = f"{name} failed: it has had {state.restarts} restarts, which is more than job_config allows."
+        number, node = (rank.number, rank.node) if rank else (None, None)
+        yield Deadline(0, Failure("JobFailed", text, number, node))
+    # The entrypoint fails the job in the attempt after the last, but only if a pod gets as far as starting.
+    last_attempt = dict(conventions.variables(state.jobset)).get("_KONDUKTOR_LAST_ATTEMPT")
+    if last_attempt and state.restarts > int(last_attempt) + 1:
+        text = f"{prefix} it has had {state.restarts} restarts, which is more than job_config allows."
         yield Deadline(0, Failure("JobDisrupted", text))
-    if (
-        state.phase == PENDING
-        and (done := state.done_before_resuming)
-        and conventions.has_barrier(state.jobset)
-    ):
-        text = (
-            f"{name} failed: it was suspended after rank {done[0].number} had finished. Kubernetes does not "
-            "run that rank again, so the others cannot go on."
-        )
+    finished = state.succeeded_before_suspension
+    if state.phase == PENDING and finished and conventions.has_barrier(state.jobset):
+        text = f"{prefix} it was suspended after rank {finished[0].number} had finished."
+        text += " Kubernetes does not run that rank again, so the others cannot go on."
         yield Deadline(0, Failure("JobDisrupted", text))
 
 
-def _of_time_limit(state: JobState, now: float) -> Iterator[Deadline]:
-    """The cluster bounds each run, and Kueue their total. Without Kueue, that is left to us."""
-    limit = state.time_limit
-    has_parts = state.run_history.run_seconds or state.has_stages
-    if limit and has_parts and state.placed_at is not None and not state.workload:
-        yield Deadline(now + limit - state.run_time(now), out_of_time(state, limit))
-
-
-def _of_start(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) -> Iterator[Deadline]:
+def _startup_deadlines(
+    state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen
+) -> Iterator[Deadline]:
     def failure(kind: str, text: str) -> Failure:
         hint = f"`kubectl describe jobset {state.ref.name}` may say why."
         return Failure(kind, f"{state.ref.name} {text}. {describe_wait(state, now) or hint}")
 
     reasons = wait_reasons(state)
-    has_warnings = any(each.code in (WaitCode.CREATE_FAILED, WaitCode.POD_WARNING) for each in reasons)
-    # A restart whose pods are refused has nothing to date it.
+    has_warnings = any(reason.code in (WaitCode.CREATE_FAILED, WaitCode.POD_WARNING) for reason in reasons)
+    # If the pods of a restart cannot be created, the cluster has no timestamp for the start of the wait.
     refused_since = seen.since("refused", not state.ranks and has_warnings, now)
-    began = _wait_for_late_pods(state, now, seen)
-    blocking = [
-        rank
-        for rank in state.terminating_ranks
-        if rank.attempt < state.restarts or not state.was_replaced(rank)
-    ]
+    began = _late_pods_awaited_since(state, now, seen)
+    terminating = state.terminating_ranks
+    blocking = [rank for rank in terminating if rank.attempt < state.restarts or not state.was_replaced(rank)]
     if timeouts.startup and blocking and (state.phase == PENDING or state.is_stopping):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(blocking[0].deletion_deadline + timeouts.startup, failure("StartupError", text))
     if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_stopping):
         return
-    if any(each.permanent for each in reasons):
+    if any(reason.permanent for reason in reasons):
         yield Deadline(0, failure("StartupError", "can never start"))
-    if (placed := state.placed_at) is None:
+    if (scheduled_at := state.scheduled_at) is None:
         if timeouts.queue and (since := state.waiting_since or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
             yield Deadline(max(since, began) + timeouts.queue, failure("QueueTimeout", text))
-    # A missing pod may have finished and been collected, so it counts only if its creation is refused.
+    # A missing pod may have finished and been garbage-collected, so it counts only if there is a warning.
     elif timeouts.startup and (state.has_pending_pod or has_warnings):
         text = f"did not start on every rank within startup_timeout ({timeouts.startup:g} s)"
-        yield Deadline(max(placed, began) + timeouts.startup, failure("StartupError", text))
+        yield Deadline(max(scheduled_at, began) + timeouts.startup, failure("StartupError", text))
 
 
-def _wait_for_late_pods(state: JobState, now: float, seen: FirstSeen) -> float:
-    """When it began, or 0. A manifest's pod may be a later stage or a replacement, hours into the job."""
-    waits = state.phase == PENDING and not conventions.uses_entrypoint(state.jobset)
-    lacking_since = seen.since("lacking pods", waits and not state.has_pending_pod, now)
-    pending = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
-    return min(pending, default=lacking_since or 0) if waits else 0
+def _late_pods_awaited_since(state: JobState, now: float, seen: FirstSeen) -> float:
+    """Return when a user's own JobSet began to wait for the pods that it lacks, or else 0.
+
+    Such a pod may be a later stage or a replacement, hours into the job, and must get the whole timeout.
+    """
+    is_waiting = state.phase == PENDING and not conventions.uses_entrypoint(state.jobset)
+    lacking_since = seen.since("lacking pods", is_waiting and not state.has_pending_pod, now)
+    creation_times = (rank.created_at for rank in state.ranks if rank.phase == PENDING)
+    return min(creation_times, default=lacking_since or 0) if is_waiting else 0

@@ -1,4 +1,8 @@
-"""Which rank failed first, and why."""
+"""Find the rank that caused an attempt to fail, and explain why it failed.
+
+When one rank of a distributed job fails, the others soon fail too or are stopped. The user needs the log of
+the first, so the failed pods are sorted by how likely each is to be the cause.
+"""
 
 from collections.abc import Mapping
 
@@ -17,91 +21,89 @@ JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
 def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
-    """The failed ranks, with the likeliest cause first. A manifest's Jobs may have got over some of them."""
-    found = [failed for rank in state.ranks_of(attempt) if (failed := _failed_rank(rank))]
-    verdict = state.ending.get("message", "") if attempt == state.restarts else ""
-    named_first = {report.first.partition(" ")[2] for each in found if (report := each.pod.report)}
+    """Return the failed ranks of an attempt, with the likeliest cause first.
+
+    The Jobs of a user's own manifest may have recovered from some of these failures.
+    """
+    failures = [failed for rank in state.ranks_of(attempt) if (failed := _failed_rank(rank))]
+    message = state.terminal_message(attempt)
+    # A termination message can name the rank that its pod saw fail first.
+    blamed = {failed.pod.report.first.partition(" ")[2] for failed in failures if failed.pod.report}
+    # False sorts before True, so each term is false for the likelier cause.
     return sorted(
-        found,
-        key=lambda each: (
-            f"first failed job: {each.pod.item['metadata']['labels'].get(JOB_LABEL)})" not in verdict,
-            state.was_replaced(each.pod),
-            each.has_recovered,
-            each.ending.get("reason") != OOM_KILLED,
-            not each.disruption,
-            each.was_told_to_stop,
-            str(each.pod.number) not in named_first,
-            each.ended_at,
-            each.pod.number,
+        failures,
+        key=lambda failed: (
+            f"first failed job: {failed.pod.item['metadata']['labels'].get(JOB_LABEL)})" not in message,
+            state.was_replaced(failed.pod),
+            failed.has_recovered,
+            failed.ending.get("reason") != OOM_KILLED,
+            not failed.disruption,
+            failed.was_told_to_stop,
+            str(failed.pod.number) not in blamed,
+            failed.ended_at,
+            failed.pod.number,
         ),
     )
 
 
 def _failed_rank(rank: Rank) -> FailedRank | None:
-    failed = [
-        FailedRank(rank, container["name"], ending)
-        for container in rank.own_containers
-        # With restartPolicy OnFailure, a container that failed is soon waiting again.
-        if (
-            ending := container["state"].get("terminated") or container.get("lastState", {}).get("terminated")
-        )
-        and (ending.get("exitCode") or ending.get("reason") == OOM_KILLED)
-    ]
-    if failed:
-        return min(failed, key=lambda each: each.ended_at)
+    failures = []
+    for status in rank.own_containers:
+        # With restartPolicy OnFailure, a failed container is soon waiting again, so lastState counts too.
+        terminated = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
+        if terminated and (terminated.get("exitCode") or terminated.get("reason") == OOM_KILLED):
+            failures.append(FailedRank(rank, status["name"], terminated))
+    if failures:
+        return min(failures, key=lambda failed: failed.ended_at)
     if rank.succeeded_despite_disruption:
         return FailedRank(rank, rank.main_container, rank.main_terminated)
-    # A pod on a dead node never reports its end.
-    silent = FailedRank(rank, rank.main_container, {})
-    return silent if rank.phase == FAILED or (silent.disruption and not rank.has_ended) else None
+    # A pod on a dead node never reports that its containers have ended.
+    lost = FailedRank(rank, rank.main_container, {})
+    return lost if rank.phase == FAILED or (lost.disruption and not rank.has_ended) else None
 
 
 def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]]) -> Failure:
-    """Why `attempt` failed. `last_lines` is by pod UID."""
-    verdict = state.ending.get("message", "") if attempt == state.restarts else ""
-    lead = f"{state.ref.name} failed:" if verdict else f"Attempt {attempt + 1} failed:"
-    found = failed_ranks(state, attempt)
-    if verdict and (limit := _time_limit_passed(state, found)):
-        return out_of_time(state, limit)
-    if not found:
-        cause = verdict or "no cause was seen"
-        return Failure("JobFailed", f"{lead} {cause}. Its failed pod is gone, and its log with it.")
-    first = found[0]
-    kind, cause = cause_of(first)
-    rank = first.pod
-    who = f"rank {rank.number}"
+    """Return why an attempt failed. `last_lines` has the end of each failed pod's log, by the pod's UID."""
+    message = state.terminal_message(attempt)
+    prefix = f"{state.ref.name} failed:" if message else f"Attempt {attempt + 1} failed:"
+    failures = failed_ranks(state, attempt)
+    if message and (limit := _exceeded_time_limit(state, failures)):
+        return timeout_failure(state, limit)
+    if not failures:
+        cause = message or "the cause is unknown"
+        return Failure("JobFailed", f"{prefix} {cause}. The pod that failed is gone, so its log is lost.")
+    kind, cause = cause_of(failures[0])
+    rank = failures[0].pod
+    subject = f"rank {rank.number}"
     if rank.main_container != CONTAINER:
-        who += f" (pod {rank.item['metadata']['name']})"
+        subject += f" (pod {rank.name})"
     if rank.node:
-        who += f" on node {rank.node}"
+        subject += f" on node {rank.node}"
     lines = last_lines.get(rank.uid, [])
-    summary = " ".join(f"{lead} {who} {cause} {gpu_faults.describe_faults(lines)}".replace("\0", "").split())
-    return Failure(kind, summary, rank.number, rank.node, first.exit_code, lines[-LAST_LINES:])
+    text = f"{prefix} {subject} {cause} {gpu_faults.describe_faults(lines)}"
+    summary = " ".join(text.replace("\0", "").split())
+    return Failure(kind, summary, rank.number, rank.node, failures[0].exit_code, lines[-LAST_LINES:])
 
 
-def out_of_time(state: JobState, limit: int) -> Failure:
+def timeout_failure(state: JobState, limit: int) -> Failure:
     return Failure("JobTimeout", f"{state.ref.name} failed: it ran for longer than its limit of {limit} s.")
 
 
-def _time_limit_passed(state: JobState, found: list[FailedRank]) -> int | None:
-    """Our rules fail a JobSet outright for two causes, and the other leaves a pod that says so."""
-    spec = state.jobset["spec"]
-    rules = [rule["name"] for rule in spec.get("failurePolicy", {}).get("rules", ())]
-    only_ours = uses_entrypoint(state.jobset) and rules[-1:] == ["timeLimit"]
-    if not (only_ours and state.ending.get("reason") == "FailJobSetFailurePolicyAction"):
-        return _deadline_reached(state, found)
-    if any(each.ending.get("exitCode") == GIVE_UP_CODE for each in found):
+def _exceeded_time_limit(state: JobState, failures: list[FailedRank]) -> int | None:
+    """Return the job's time limit if exceeding it is why the JobSet failed."""
+    rules = [rule["name"] for rule in state.jobset["spec"].get("failurePolicy", {}).get("rules", ())]
+    has_only_our_rules = uses_entrypoint(state.jobset) and rules[-1:] == ["timeLimit"]
+    if has_only_our_rules and state.failed_by_policy:
+        # Our rules fail a JobSet outright for two causes. The other, too many restarts, has an exit code.
+        if any(failed.ending.get("exitCode") == GIVE_UP_CODE for failed in failures):
+            return None
+        return next(iter(state.groups.values())).time_limit
+    # Under other rules the JobSet does not give the cause. The sign is a pod deleted at its Job's deadline.
+    if failures and (failures[0].disruption or not failures[0].was_told_to_stop):
         return None
-    return next(iter(state.groups.values())).time_limit
-
-
-def _deadline_reached(state: JobState, found: list[FailedRank]) -> int | None:
-    """Under other rules the JobSet does not say so. Its pod was deleted when its Job's time ran out."""
-    if found and (found[0].disruption or not found[0].was_told_to_stop):
-        return None
-    for rank in [found[0].pod] if found else state.ranks:
-        limit, told = state.groups[rank.group].time_limit, deletion_requested_at(rank.item)
-        began = min(each.created_at for each in state.ranks if each.group == rank.group)
-        if limit and told and told >= began + limit - timings.job_deadline_slack:
+    for rank in [failures[0].pod] if failures else state.ranks:
+        limit, deleted_at = state.groups[rank.group].time_limit, deletion_requested_at(rank.item)
+        began = min(other.created_at for other in state.ranks if other.group == rank.group)
+        if limit and deleted_at and deleted_at >= began + limit - timings.job_deadline_slack:
             return limit
     return None

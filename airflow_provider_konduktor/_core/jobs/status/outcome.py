@@ -1,4 +1,4 @@
-"""What is said about a job. These travel as JSON, in trigger events and the task state store."""
+"""Describe a job and its end, in values that trigger events and the task state store hold as JSON."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -10,11 +10,12 @@ from airflow_provider_konduktor._core.errors import error_class
 from airflow_provider_konduktor._core.manifests.conventions import Object
 
 COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
+FINAL_STATES = (COMPLETED, FAILED, DELETED)
 
 
 @dataclass(frozen=True)
 class JobRef:
-    """With no `uid`, whichever JobSet has the name."""
+    """Identifies a JobSet. Without a `uid`, it means whichever JobSet has the name."""
 
     name: str
     namespace: str
@@ -28,7 +29,11 @@ class JobRef:
 
 @dataclass(frozen=True)
 class JobSummary:
-    """`state` is Pending, Suspended, Running, Completed, Failed, Deleted, or Unknown after a ClusterError."""
+    """A job's state, size, usage and result.
+
+    Attributes:
+        state: Pending, Suspended, Running, Completed, Failed or Deleted. It is Unknown after a ClusterError.
+    """
 
     name: str
     namespace: str
@@ -49,7 +54,7 @@ class JobSummary:
 
 @dataclass(frozen=True)
 class Failure:
-    """`kind` is the name of the exception that reports it."""
+    """Says why a job, or the wait for it, failed. `kind` is the name of the exception to raise."""
 
     kind: str
     summary: str
@@ -67,7 +72,12 @@ class Failure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a wait ended. With no `failure`, the job completed. `last_lines` is by a label such as "rank 0"."""
+    """Says how the wait for a job ended.
+
+    Attributes:
+        failure: None if the job completed.
+        last_lines: The end of each rank's log, under a label such as "rank 0".
+    """
 
     job: JobSummary
     failure: Failure | None = None
@@ -75,8 +85,11 @@ class Outcome:
 
     @property
     def gave_up(self) -> bool:
-        """The wait ended while the job still lived. With UNKNOWN the wait itself failed."""
-        return self.job.state not in (COMPLETED, FAILED, DELETED, UNKNOWN)
+        """Return whether a deadline ended the wait while the job was still live.
+
+        The state Unknown does not count, since it means that the wait itself failed.
+        """
+        return self.job.state not in (*FINAL_STATES, UNKNOWN)
 
     @property
     def reason_to_stop(self) -> str:
@@ -87,13 +100,11 @@ class Outcome:
         return self.failure is not None and self.failure.kind == "JobStalled"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.job) | {
-            "failure": self.failure and asdict(self.failure),
-            "last_lines": self.last_lines,
-        }
+        failure = self.failure and asdict(self.failure)
+        return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
-        """Keys that it does not know are dropped, since a triggerer may be upgraded before the workers."""
+        """Parse an outcome and drop unknown keys, since the triggerer may be upgraded before the workers."""
         failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
         return cls(JobSummary(**known_keys(JobSummary, data)), failure, data.get("last_lines", {}))

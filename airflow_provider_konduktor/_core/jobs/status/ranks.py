@@ -1,4 +1,4 @@
-"""A JobSet's pods, as numbered ranks."""
+"""Number a JobSet's pods as ranks. A "group" here is one of the JobSet's replicated jobs."""
 
 import math
 from collections import defaultdict
@@ -6,50 +6,52 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
-from airflow_provider_konduktor._core.manifests.conventions import (
-    ATTEMPT_LABEL,
-    JOBSET_NAME_LABEL,
-    POD_INDEX,
-    Object,
-)
+from airflow_provider_konduktor._core.manifests import conventions
+from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, Object
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, Pod, deletion_requested_at, has_ended
 
 JOBSET = "jobset.sigs.k8s.io/"
 
 
 def updated(known: Object, seen: Object) -> Object:
-    """What is known of a pod, once it has been seen again."""
-    # A list and a watch can cross, and a pod never comes back to life.
+    """Return what to store for a pod that was `known` and has been `seen` again."""
+    # A list and a watch can deliver out of order, and a pod that has ended never runs again.
     if has_ended(known) and not has_ended(seen):
         return known
-    # The kubelet's own last delete dates the deletion anew, to after the pod has ended.
-    if (told := deletion_requested_at(known)) and (stamp := seen["metadata"].get("deletionTimestamp")):
-        return seen | {
-            "metadata": seen["metadata"] | {"deletionGracePeriodSeconds": parse_time(stamp) - told}
-        }
+    # The kubelet's final delete resets the deletion's time to after the pod's end. Keep the original time.
+    requested_at, stamp = deletion_requested_at(known), seen["metadata"].get("deletionTimestamp")
+    if requested_at and stamp:
+        grace = parse_time(stamp) - requested_at
+        return seen | {"metadata": seen["metadata"] | {"deletionGracePeriodSeconds": grace}}
     return seen
 
 
-def belongs(pod: Object, jobset_uid: str | None) -> bool:
-    """An earlier JobSet of the same name may have left pods."""
+def belongs_to(pod: Object, jobset_uid: str | None) -> bool:
+    """Return whether the pod is this JobSet's. An earlier JobSet of the same name may have left pods."""
     return bool(pod["metadata"]["labels"].get(JOBSET + "jobset-uid") == jobset_uid)
 
 
 @dataclass(frozen=True)
 class ReplicatedJob:
-    """One replicated job."""
+    """One entry of a JobSet's `replicatedJobs`.
+
+    Attributes:
+        pods_at_once: How many pods its Jobs run in parallel, in total.
+        depends_on: The replicated jobs that it waits for, each with the status Ready or Complete.
+        time_limit: The `activeDeadlineSeconds` of its Jobs.
+    """
 
     first_rank: int
     replicas: int
     pods_per_job: int
     pods_at_once: int
     pod_spec: Object
-    # The groups that it waits for, each with Ready or Complete.
     depends_on: dict[str, str]
     time_limit: int | None
 
 
 def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
+    """Return the JobSet's replicated jobs by name, in the manifest's order."""
     groups: dict[str, ReplicatedJob] = {}
     first_rank = 0
     in_order = jobset["spec"].get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
@@ -58,10 +60,10 @@ def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
         parallelism = job.get("parallelism", 1)
         pods = job.get("completions", parallelism)
         at_once = replicas * min(parallelism, pods)
-        earlier = dict.fromkeys(groups if in_order else (), "Ready")
-        earlier |= {each["name"]: each["status"] for each in entry.get("dependsOn", ())}
-        pod, limit = job["template"].get("spec", {}), job.get("activeDeadlineSeconds")
-        groups[entry["name"]] = ReplicatedJob(first_rank, replicas, pods, at_once, pod, earlier, limit)
+        depends_on = dict.fromkeys(groups if in_order else (), "Ready")
+        depends_on |= {other["name"]: other["status"] for other in entry.get("dependsOn", ())}
+        spec, limit = job["template"].get("spec", {}), job.get("activeDeadlineSeconds")
+        groups[entry["name"]] = ReplicatedJob(first_rank, replicas, pods, at_once, spec, depends_on, limit)
         first_rank += replicas * pods
     return groups
 
@@ -81,52 +83,51 @@ class Rank(Pod):
 
     @property
     def succeeded_despite_oom_kill(self) -> bool:
-        """Whether its pod succeeded although the kernel killed one of its processes for lack of memory."""
-        endings = (each["state"].get("terminated", {}) for each in self.own_containers)
-        return self.phase == "Succeeded" and any(each.get("reason") == OOM_KILLED for each in endings)
+        """Return whether the pod succeeded although the kernel's OOM killer ended one of its processes."""
+        reasons = (status["state"].get("terminated", {}).get("reason") for status in self.own_containers)
+        return self.phase == "Succeeded" and OOM_KILLED in reasons
 
     @property
     def succeeded_despite_disruption(self) -> bool:
-        """Whether its pod succeeded only because it exited with 0 when it was evicted or preempted."""
-        target, ended_at = (
-            condition(self.item, "DisruptionTarget"),
-            self.main_terminated.get("finishedAt", ""),
-        )
+        """Return whether the pod succeeded only because it exited with 0 when it was evicted or preempted."""
+        target = condition(self.item, "DisruptionTarget")
+        ended_at = self.main_terminated.get("finishedAt", "")
         was_running = target.get("status") == "True" and target["lastTransitionTime"] <= ended_at
-        # Our own wrapper exits with 0 only after `run` has ended by itself.
+        # Our entrypoint writes a termination message, and exits with 0 only if `run` ended by itself.
         return self.phase == "Succeeded" and was_running and self.report is None
 
     @property
     def secret_prefix(self) -> str:
-        return str(self.item["metadata"]["labels"][JOBSET_NAME_LABEL])
+        return str(self.item["metadata"]["labels"][conventions.JOBSET_NAME_LABEL])
 
 
-def number_pods(groups: dict[str, ReplicatedJob], pods: Iterable[tuple[Object, bool]]) -> Iterator[Rank]:
-    """Ranks follow the manifest's order. Pods of a Job that is not Indexed follow their creation."""
+def number_pods(
+    groups: dict[str, ReplicatedJob], pods: Iterable[tuple[Object, bool]], jobset_uid: str | None
+) -> Iterator[Rank]:
+    """Yield the JobSet's own pods as ranks, oldest first.
+
+    Rank numbers follow the manifest's order. The pods of a Job that is not Indexed are numbered by age.
+    """
     unindexed: defaultdict[tuple[int, str], list[Rank]] = defaultdict(list)
-    for pod, gone in sorted(pods, key=lambda entry: _age_order(entry[0])):
-        labels = pod["metadata"]["labels"]
+    own = (Rank(pod, gone) for pod, gone in pods if belongs_to(pod, jobset_uid))
+    for pod in sorted(own, key=lambda pod: (pod.item["metadata"]["creationTimestamp"], pod.name)):
+        labels = pod.item["metadata"]["labels"]
         if (group := groups.get(labels.get(JOBSET + "replicatedjob-name"))) is None:
             continue
         first = group.first_rank + int(labels.get(JOBSET + "job-index", 0)) * group.pods_per_job
-        index = pod["metadata"].get("annotations", {}).get(POD_INDEX)
+        index = pod.item["metadata"].get("annotations", {}).get(conventions.POD_INDEX)
         if index is None:
-            index = _seat(unindexed[first, labels.get(ATTEMPT_LABEL)], Rank(pod, gone)) % max(
-                group.pods_per_job, 1
-            )
-        yield Rank(pod, gone, first + int(index))
+            slots = unindexed[first, labels.get(ATTEMPT_LABEL)]
+            index = _assign_slot(slots, pod) % max(group.pods_per_job, 1)
+        yield Rank(pod.item, pod.gone, first + int(index))
 
 
-def _seat(seats: list[Rank], new: Rank) -> int:
-    """A pod takes the place of one that was lost before it was made, or else the next."""
-    for index, old in enumerate(seats):
+def _assign_slot(slots: list[Rank], new: Rank) -> int:
+    """Put a pod in the slot of one that was lost before its creation, or in a new slot. Return the index."""
+    for index, old in enumerate(slots):
         lost_at = deletion_requested_at(old.item) or (old.active_at if old.phase == "Failed" else math.inf)
-        if old.phase != "Succeeded" and old.created_at < new.created_at >= lost_at:
-            seats[index] = new
+        if old.phase != "Succeeded" and new.created_at > old.created_at and new.created_at >= lost_at:
+            slots[index] = new
             return index
-    seats.append(new)
-    return len(seats) - 1
-
-
-def _age_order(pod: Object) -> tuple[str, str]:
-    return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]
+    slots.append(new)
+    return len(slots) - 1

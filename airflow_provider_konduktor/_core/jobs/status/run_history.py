@@ -1,6 +1,7 @@
-"""What a job's earlier runs leave behind. Their pods go, so it is kept in an annotation of the JobSet."""
+"""Record a job's earlier runs in an annotation of its JobSet, since their pods are deleted."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
@@ -12,10 +13,10 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class RunHistory:
-    """A run that began and ended while nobody followed the job is not in it.
+    """The totals of a job's earlier runs, without any run that began and ended while no monitor watched.
 
     Attributes:
-        run_seconds: For how long some rank had a node, up to the time `until`.
+        run_seconds: For how long at least one rank had a node, up to the time `until`.
         disk_evictions: The attempts in which a rank was evicted for its use of the disk.
     """
 
@@ -25,26 +26,27 @@ class RunHistory:
 
     @classmethod
     def of(cls, jobset: Object) -> "RunHistory":
+        """Return the JobSet's stored history, or an empty one if the annotation is missing or invalid."""
         try:
-            kept = json.loads(jobset["metadata"]["annotations"][RECORD_ANNOTATION])
-            return cls(
-                float(kept["run_seconds"]), float(kept["until"]), tuple(map(int, kept["disk_evictions"]))
-            )
+            data = json.loads(jobset["metadata"]["annotations"][RECORD_ANNOTATION])
+            evictions = tuple(map(int, data["disk_evictions"]))
+            return cls(float(data["run_seconds"]), float(data["until"]), evictions)
         except (LookupError, ValueError, TypeError):
             return cls()
 
     def as_patch(self, uid: str | None) -> Object:
-        """The API server refuses it for any other JobSet of that name, since a uid cannot change."""
+        """Return the patch that stores it. The uid makes the patch fail on another JobSet of that name."""
         return {"metadata": {"uid": uid, "annotations": {RECORD_ANNOTATION: json.dumps(asdict(self))}}}
 
-    def run_time(self, spans: list[Span], until: float) -> float:
-        """In all, up to `until`. Spans that overlap count once."""
-        total, reached = self.run_seconds, self.until
+    def run_time(self, spans: Iterable[Span], until: float) -> float:
+        """Return the stored run time plus that of `spans` up to `until`, counting overlaps once."""
+        total, counted_until = self.run_seconds, self.until
         for start, end in sorted(spans):
-            total += max(min(end, until) - max(start, reached), 0)
-            reached = max(reached, end)
+            total += max(min(end, until) - max(start, counted_until), 0)
+            counted_until = max(counted_until, end)
         return total
 
-    def extended(self, spans: list[Span], until: float, ranks: list[Rank]) -> "RunHistory":
+    def extended(self, spans: Iterable[Span], until: float, ranks: list[Rank]) -> "RunHistory":
+        """Return a copy that also counts `spans` up to `until`, and the disk evictions of `ranks`."""
         evictions = {*self.disk_evictions, *(rank.attempt for rank in ranks if rank.disk_eviction)}
         return RunHistory(self.run_time(spans, until), max(until, self.until), tuple(sorted(evictions)))

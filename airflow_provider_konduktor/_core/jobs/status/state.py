@@ -1,40 +1,40 @@
-"""A job's state, as a pure function of the objects last seen."""
+"""Compute a job's state from the objects that were last seen.
+
+A JobSet's own status is too coarse: it does not say whether the ranks have started, or for how long they have
+held nodes. `JobState` derives that from the pods. An attempt lasts until the JobSet restarts. A run lasts
+until the JobSet restarts or is suspended, so one attempt can have several runs.
+"""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
+from airflow_provider_konduktor._core.jobs.status import outcome
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions, Workload
-from airflow_provider_konduktor._core.jobs.status.outcome import (
-    COMPLETED,
-    DELETED,
-    FAILED,
-    JobRef,
-    JobSummary,
-)
-from airflow_provider_konduktor._core.jobs.status.ranks import (
-    Rank,
-    ReplicatedJob,
-    belongs,
-    groups_of,
-    number_pods,
-)
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank, ReplicatedJob, groups_of, number_pods
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
-from airflow_provider_konduktor._core.kube.objects import condition, parse_time
+from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
 
-PENDING, SUSPENDED, RUNNING = "Pending", "Suspended", "Running"
-SUCCEEDED = "Succeeded"
+PENDING, SUSPENDED, RUNNING, SUCCEEDED = "Pending", "Suspended", "Running", "Succeeded"
 
 
 class JobState:
-    """Each of `pods` comes with whether it has gone: a deleted pod may still be the one that failed.
+    """The state of one job at one moment.
 
-    `workloads` is None where they are not watched or cannot be read. `warnings` are Events.
-    `queue_positions` has the Workloads of every job in the namespace.
+    Args:
+        pods: Each pod, and whether it is gone. A deleted pod may be the one that failed.
+        gone: Whether the JobSet has been removed from the API server.
+        workloads: The job's Kueue Workloads, or None if they are not watched or cannot be read.
+        warnings: The Warning Events that may be about the job.
+        queue_positions: The Workloads of every job in the namespace.
+
+    Attributes:
+        suspend_changed_at: When the JobSet was last suspended or resumed, or 0.
+        all_ranks: The pods of every attempt, oldest first.
     """
 
     def __init__(
@@ -51,57 +51,72 @@ class JobState:
         self.queue_positions = queue_positions or QueuePositions()
         self.warnings = list(warnings)
         self.jobset = jobset
-        self.ref = JobRef.of(jobset)
+        self.ref = outcome.JobRef.of(jobset)
         self.groups = groups_of(jobset)
         self.size = sum(group.pods_at_once for group in self.groups.values())
         self.restarts: int = jobset.get("status", {}).get("restarts", 0)
         self.created_at = parse_time(jobset["metadata"]["creationTimestamp"])
         self.queue: str | None = jobset["metadata"].get("labels", {}).get(QUEUE_LABEL)
-        stamp = condition(jobset, "Suspended").get("lastTransitionTime")
-        # When it was last suspended or resumed.
+        stamp = condition(jobset, SUSPENDED).get("lastTransitionTime")
         self.suspend_changed_at = parse_time(stamp) if stamp else 0
-        self._gone = gone or "deletionTimestamp" in jobset["metadata"]
-        own = (entry for entry in pods if belongs(entry[0], self.ref.uid))
-        self.all_ranks = list(number_pods(self.groups, own))
+        self.all_ranks = list(number_pods(self.groups, pods, self.ref.uid))
+        self._gone = gone or is_terminating(jobset)
+        self._job_counts = jobset.get("status", {}).get("replicatedJobsStatus", ())
 
     def ranks_of(self, attempt: int) -> list[Rank]:
-        """A resume keeps the attempt number, so the pods that a suspension ended are left out."""
-        ranks = (rank for rank in self.all_ranks if rank.attempt == attempt)
-        return [rank for rank in ranks if not (rank.leaving and self._is_from_before_a_suspension(rank))]
+        """Return the pods of an attempt.
 
-    def _is_from_before_a_suspension(self, rank: Rank) -> bool:
-        # The controller dates a resume when the first pods may already have been made.
-        return (
-            bool(self.jobset["spec"].get("suspend") and not self.ending)
-            or rank.created_at < self.suspend_changed_at - 1
-        )
+        A resume keeps the attempt number, so the pods that a suspension deleted have to be left out.
+        """
+        ranks = (rank for rank in self.all_ranks if rank.attempt == attempt)
+        return [rank for rank in ranks if not (rank.leaving and self._predates_suspension(rank))]
+
+    def _predates_suspension(self, rank: Rank) -> bool:
+        is_suspended = bool(self.jobset["spec"].get("suspend") and not self.ending)
+        # The controller may record a resume a second after it has created the first pods.
+        return is_suspended or rank.created_at < self.suspend_changed_at - 1
 
     def ended_by_suspension(self, attempt: int) -> bool:
-        """The Job controller may see a pod's exit before the pod goes, and then fails the suspended Job."""
-        others, seen = self.ranks_of(attempt), sum(rank.attempt == attempt for rank in self.all_ranks)
-        return len(others) < seen and all(rank.phase == SUCCEEDED for rank in others)
+        """Return whether the attempt ended only because the JobSet was suspended.
+
+        The Job controller may see a pod exit before the pod is removed, and then fails the suspended Job.
+        """
+        remaining = self.ranks_of(attempt)
+        total = sum(rank.attempt == attempt for rank in self.all_ranks)
+        return len(remaining) < total and all(rank.phase == SUCCEEDED for rank in remaining)
 
     @cached_property
     def ranks(self) -> list[Rank]:
+        """Return the pods of the current attempt."""
         return self.ranks_of(self.restarts)
 
     @cached_property
     def ending(self) -> Object:
-        """The JobSet's own verdict, or {}."""
-        conditions = (condition(self.jobset, kind) for kind in (COMPLETED, FAILED))
+        """Return the JobSet's Completed or Failed condition if one of them is true, or else {}."""
+        conditions = (condition(self.jobset, kind) for kind in (outcome.COMPLETED, outcome.FAILED))
         return next((entry for entry in conditions if entry.get("status") == "True"), {})
+
+    def terminal_message(self, attempt: int) -> str:
+        """Return the JobSet's message about its end if it ended in that attempt, or else an empty string."""
+        return str(self.ending.get("message", "")) if attempt == self.restarts else ""
+
+    @property
+    def failed_by_policy(self) -> bool:
+        """Return whether a FailJobSet rule of the failure policy ended the JobSet."""
+        return self.ending.get("reason") == "FailJobSetFailurePolicyAction"
 
     @cached_property
     def phase(self) -> str:
+        """Return Pending, Suspended, Running, Completed, Failed or Deleted."""
         if self.ending:
-            return FAILED if self._hides_a_failure() else str(self.ending["type"])
+            return outcome.FAILED if self._has_false_success() else str(self.ending["type"])
         if self._gone:
-            return DELETED
+            return outcome.DELETED
         if self.jobset["spec"].get("suspend"):
             return SUSPENDED
         return RUNNING if self._has_started() else PENDING
 
-    def _hides_a_failure(self) -> bool:
+    def _has_false_success(self) -> bool:
         """Return whether a pod that Kubernetes counts as a success was cut short."""
         targets = self.jobset["spec"].get("successPolicy", {}).get("targetReplicatedJobs") or self.groups
         return any(
@@ -111,27 +126,31 @@ class JobState:
         )
 
     def _has_started(self) -> bool:
-        if self._is_resuming:
+        if self._is_resuming():
             return False
         started = {rank.number for rank in self.ranks if rank.phase != PENDING}
         if started and len(started) >= self.expected_size:
             return True
-        # A finished pod is collected with its node, so other signs count too: a queue of pods that has
-        # moved on, or the JobSet's own count of Jobs whose pods are all ready or done.
+        # A finished pod is garbage-collected with its node, so two other signs count too: a Job with more
+        # completions than parallelism has reached a later index, or the JobSet counts its Jobs as ready.
         if len(self.groups) == 1 and any(rank.number >= self.size for rank in self.ranks):
             return True
-        counts = self.jobset.get("status", {}).get("replicatedJobsStatus", ())
-        ready = sum(entry.get("ready", 0) + entry.get("succeeded", 0) for entry in counts)
+        ready = sum(counts.get("ready", 0) + counts.get("succeeded", 0) for counts in self._job_counts)
         all_ready = ready >= sum(group.replicas for group in self._expected_groups)
         return all_ready and bool(started) and not self.has_pending_pod
 
+    def _is_resuming(self) -> bool:
+        """Return whether the JobSet was just resumed, and none of the pods created since has started."""
+        resumed_at = self.suspend_changed_at
+        new = [rank for rank in self.ranks if not self._predates_suspension(rank)]
+        all_pending = all(rank.phase == PENDING and rank.created_at < resumed_at + 60 for rank in new)
+        return bool(resumed_at and new and all_pending)
+
     @cached_property
     def _expected_groups(self) -> list[ReplicatedJob]:
-        """All but those that still wait for one that they depend on."""
-        counts = {
-            each["name"]: each for each in self.jobset.get("status", {}).get("replicatedJobsStatus", ())
-        }
-        begun = {rank.group for rank in self.ranks}
+        """Return the replicated jobs that should have pods, because they wait for no other."""
+        counts = {entry["name"]: entry for entry in self._job_counts}
+        with_pods = {rank.group for rank in self.ranks}
 
         def has_reached(name: str, status: str) -> bool:
             keys = ("succeeded",) if status == "Complete" else ("ready", "succeeded", "failed")
@@ -140,12 +159,12 @@ class JobState:
         return [
             group
             for name, group in self.groups.items()
-            if name in begun or all(has_reached(*each) for each in group.depends_on.items())
+            if name in with_pods or all(has_reached(*dependency) for dependency in group.depends_on.items())
         ]
 
     @property
     def expected_size(self) -> int:
-        """How many pods it should have by now."""
+        """Return how many pods the job should have at its current stage."""
         return sum(group.pods_at_once for group in self._expected_groups)
 
     @cached_property
@@ -156,16 +175,8 @@ class JobState:
 
     @property
     def has_stages(self) -> bool:
+        """Return whether any replicated job starts only after another."""
         return any(group.depends_on for group in self.groups.values())
-
-    @property
-    def _is_resuming(self) -> bool:
-        """None of the pods that a resume made has started, however far a queue of pods had got before."""
-        since = [rank for rank in self.ranks if not self._is_from_before_a_suspension(rank)]
-        waiting = all(
-            rank.phase == PENDING and rank.created_at < self.suspend_changed_at + 60 for rank in since
-        )
-        return bool(self.suspend_changed_at and since and waiting)
 
     @property
     def has_pending_pod(self) -> bool:
@@ -173,16 +184,16 @@ class JobState:
 
     @property
     def is_over(self) -> bool:
-        return self.phase in (COMPLETED, FAILED, DELETED)
+        return self.phase in outcome.FINAL_STATES
 
     @cached_property
     def is_stopping(self) -> bool:
-        """The attempt has lost a rank, and the JobSet has yet to restart or fail."""
-        newest = {rank.number: rank for rank in self.ranks}.values()
-        return any(rank.phase == FAILED or (rank.leaving and rank.phase != SUCCEEDED) for rank in newest)
+        """Return whether the attempt has lost a rank, so that the JobSet is about to restart or fail."""
+        pods = {rank.number: rank for rank in self.ranks}.values()
+        return any(pod.phase == "Failed" or (pod.leaving and pod.phase != SUCCEEDED) for pod in pods)
 
     def was_replaced(self, rank: Rank) -> bool:
-        """By its own Job, as one with a backoffLimit does, and with no restart of the JobSet."""
+        """Return whether the pod's Job replaced it within one attempt, as a Job with a backoffLimit does."""
         return self._newest[rank.attempt, rank.number] is not rank
 
     @cached_property
@@ -191,94 +202,84 @@ class JobState:
 
     @cached_property
     def terminating_ranks(self) -> list[Rank]:
-        """The pods that are being deleted, with the most overdue first."""
-        leaving = (rank for rank in self.all_ranks if rank.leaving and not rank.gone)
-        return sorted(leaving, key=lambda rank: rank.deletion_deadline)
+        """Return the pods that are being deleted, with the most overdue first."""
+        terminating = (rank for rank in self.all_ranks if rank.leaving and not rank.gone)
+        return sorted(terminating, key=lambda rank: rank.deletion_deadline)
 
     @property
-    def done_before_resuming(self) -> list[Rank]:
-        done = (rank for rank in self.ranks if rank.phase == SUCCEEDED)
-        return [rank for rank in done if self._is_from_before_a_suspension(rank)]
+    def succeeded_before_suspension(self) -> list[Rank]:
+        return [rank for rank in self.ranks if rank.phase == SUCCEEDED and self._predates_suspension(rank)]
 
     @property
-    def placed_at(self) -> float | None:
-        """When the first rank of the present run got a node."""
-        earlier = {
-            rank.uid for rank in self.ranks if rank.has_ended and self._is_from_before_a_suspension(rank)
-        }
-        times = (rank.placed_at for rank in self.ranks if rank.uid not in earlier)
-        return None if self.phase == SUSPENDED else min(filter(None, times), default=None)
+    def scheduled_at(self) -> float | None:
+        """Return when the first rank of the current run got a node."""
+        current = (rank for rank in self.ranks if not (rank.has_ended and self._predates_suspension(rank)))
+        times = (rank.placed_at for rank in current if rank.placed_at)
+        return None if self.phase == SUSPENDED else min(times, default=None)
 
     @property
     def waiting_since(self) -> float | None:
-        """When the present run began to wait for a node, if the cluster says."""
+        """Return when the current run began to wait for a node, or None if no timestamp shows that."""
         has_run = self.restarts or self._spans or self.run_history.until
         if self.workload and not (has_run or self.workload.may_have_run):
             return self.workload.created_at
         began = self.created_at
         if self.restarts and self.phase != SUSPENDED:
-            # JobSet dates a restart only from 0.12, and then only the first of several in a row.
+            # JobSet records the time of a restart only from 0.12, and only for the first of several in a row.
             began = min((rank.created_at for rank in self.ranks), default=0)
-        # The controller dates a suspension or a resume a moment after it is asked for.
+        # The Suspended condition changes a moment after spec.suspend does, and is stale until then.
         if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
             return None if self.suspend_changed_at or self.all_ranks else began
         return max(began, self.suspend_changed_at) if began else None
 
     @property
     def time_limit(self) -> int | None:
-        return _number(self.jobset["metadata"].get("labels", {}).get(TIME_LIMIT_LABEL))
+        return _parse_int(self.jobset["metadata"].get("labels", {}).get(TIME_LIMIT_LABEL))
 
     @property
     def stall_seconds(self) -> int | None:
-        return _number(self.jobset["metadata"].get("annotations", {}).get(STALL_ANNOTATION))
+        return _parse_int(self.jobset["metadata"].get("annotations", {}).get(STALL_ANNOTATION))
 
     @cached_property
     def run_history(self) -> RunHistory:
-        """The JobSet's own, brought up to date with the earlier runs whose pods were seen."""
-        present = {rank.uid for rank in self.ranks}
-        ends = (end for uid, (_, end) in self._spans.items() if uid not in present and end < math.inf)
-        return RunHistory.of(self.jobset).extended(
-            list(self._spans.values()), max(ends, default=0), self.all_ranks
-        )
+        """Return the history stored on the JobSet, extended with the earlier runs whose pods were seen."""
+        current = {rank.uid for rank in self.ranks}
+        ends = (end for uid, (_, end) in self._spans.items() if uid not in current and end < math.inf)
+        return RunHistory.of(self.jobset).extended(self._spans.values(), max(ends, default=0), self.all_ranks)
 
     @cached_property
     def _spans(self) -> dict[str, Span]:
-        """By pod, from when it got a node until it ended."""
-        return {rank.uid: (rank.placed_at, self._left_at(rank)) for rank in self.all_ranks if rank.placed_at}
+        """Return when each pod got its node and when it ended, by the pod's UID."""
+        return {rank.uid: (rank.placed_at, self._end_time(rank)) for rank in self.all_ranks if rank.placed_at}
 
-    def _left_at(self, rank: Rank) -> float:
+    def _end_time(self, rank: Rank) -> float:
         if rank.has_ended:
             return rank.active_at
         if not rank.gone:
             return math.inf
-        # It went unseen, so the next thing that is known to have happened must do.
-        later = (other.created_at for other in self.all_ranks if other.attempt > rank.attempt)
-        return min(
-            (time for time in (*later, self.suspend_changed_at) if time > rank.active_at),
-            default=rank.active_at,
-        )
+        # The pod's end was not seen. The next restart or suspension is the best estimate of its time.
+        restarts = (other.created_at for other in self.all_ranks if other.attempt > rank.attempt)
+        later = (time for time in (*restarts, self.suspend_changed_at) if time > rank.active_at)
+        return min(later, default=rank.active_at)
 
     def run_time(self, now: float) -> float:
-        """For how long some rank has had a node, over all runs."""
+        """Return for how many seconds at least one rank has had a node, over all runs."""
         spans = list(self._spans.values())
-        if self.ending and self.placed_at:
-            spans.append((self.placed_at, now))
+        if self.ending and self.scheduled_at:
+            spans.append((self.scheduled_at, now))
         return RunHistory.of(self.jobset).run_time(spans, now)
 
-    def summary(self, now: float) -> JobSummary:
-        ended = parse_time(self.ending["lastTransitionTime"]) if self.ending else now
-        ref, age = self.ref, max(round(ended - self.created_at), 0)
-        job = JobSummary(
-            ref.name,
-            ref.namespace,
-            ref.uid,
-            self.phase,
-            self.size,
-            self.restarts,
-            output_uri=self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION),
+    def summary(self, now: float) -> outcome.JobSummary:
+        """Return the job's summary, with its usage up to its end, or up to `now` if it has not ended."""
+        ref = self.ref
+        uri = self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION)
+        job = outcome.JobSummary(
+            ref.name, ref.namespace, ref.uid, self.phase, self.size, self.restarts, output_uri=uri
         )
+        ended = parse_time(self.ending["lastTransitionTime"]) if self.ending else now
+        age = max(round(ended - self.created_at), 0)
         if not (self._spans or self.run_history.until):
-            # A job that has ended did run, though no pod is left to say when.
+            # A job that has ended did run, but no pod is left to show when, so its usage is unknown.
             return job if self.ending else replace(job, queued_seconds=age)
         ran = round(self.run_time(ended))
         return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self.gpus)
@@ -288,5 +289,5 @@ class JobState:
         return sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
 
 
-def _number(text: str | None) -> int | None:
+def _parse_int(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None

@@ -9,23 +9,16 @@ from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDE
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.pods.wait_reasons import (
-    WaitCode,
-    WaitReason,
-    create_failure,
-    describe_stuck,
-    key_of,
-    messages_by_key,
-    pod_wait_reasons,
-)
+from airflow_provider_konduktor._core.pods import wait_reasons as pod_waits
+from airflow_provider_konduktor._core.pods.wait_reasons import Redact, WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.pods.warning_events import current_warnings, event_reason, event_time
 from airflow_provider_konduktor._core.timings import timings
 
 NO_WORKLOAD = (
-    "Kueue has made no Workload for it, so it is not in line. Check that its priority class exists, "
+    "Kueue has made no Workload for it, so it is not queued. Check that its priority class exists, "
     "and that Kueue runs and manages JobSets in this namespace."
 )
-NO_ANSWER = (
+NO_REASON = (
     "Kueue has given no reason. It gives none behind the first job of a StrictFIFO queue, "
     "nor for a request that it has already refused to another job."
 )
@@ -42,12 +35,13 @@ def wait_reasons(state: JobState) -> list[WaitReason]:
         if rank.leaving or rank.has_ended:
             continue
         if rank.phase == PENDING and state.phase != SUSPENDED:
-            reasons += pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)
+            reasons += pod_waits.pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)
         reasons += _container_reasons(rank)
-    reasons += _create_failures(state, warnings)
+    reasons += _create_failures(state, warnings, redact)
     if state.terminating_ranks:
         rank = state.terminating_ranks[0]
-        message = f"{describe_stuck(rank.item)} The job can neither restart nor end until it is gone."
+        message = pod_waits.describe_stuck(rank.item)
+        message += " The job can neither restart nor end until it is gone."
         starts_at = rank.deletion_deadline + timings.terminating_stuck_after
         reasons.append(WaitReason(WaitCode.STUCK_TERMINATING, "stuck", message, starts_at=starts_at))
     return reasons
@@ -58,7 +52,8 @@ def describe_wait(state: JobState, now: float) -> str:
 
     It also names the step between admission and resume, which normally takes only a moment.
     """
-    causes = list(messages_by_key(each for each in wait_reasons(state) if each.starts_at <= now).values())
+    current = (reason for reason in wait_reasons(state) if reason.starts_at <= now)
+    causes = list(pod_waits.messages_by_key(current).values())
     workload = state.workload
     if state.phase == SUSPENDED and workload and workload.active and workload.is_admitted:
         causes.append("Kueue has admitted it, but has not resumed the JobSet.")
@@ -70,7 +65,7 @@ def _queue_reasons(state: JobState) -> Iterator[WaitReason]:
     if state.workload:
         yield from _workload_reasons(state.workload)
         if not state.workload.refusal:
-            yield from _unanswered_reasons(state, state.workload, overdue_at)
+            yield from _inferred_reasons(state, state.workload, overdue_at)
     elif not state.queue:
         yield WaitReason(WaitCode.SUSPENDED, SUSPENDED, "It is suspended.")
     else:
@@ -80,14 +75,13 @@ def _queue_reasons(state: JobState) -> Iterator[WaitReason]:
 
 
 def _workload_reasons(workload: Workload) -> Iterator[WaitReason]:
-    evicted = workload.holds("Evicted")
+    evicted = workload.true_condition("Evicted")
     if not workload.active:
-        cause = (
-            f": {evicted['message']}" if workload.deactivation_by_kueue else ", and waits until it is resumed"
-        )
-        yield WaitReason(
-            WaitCode.SUSPENDED, "inactive", f"It is deactivated in the queue {workload.queue}{cause}."
-        )
+        cause = ", and waits until it is resumed"
+        if workload.deactivation_by_kueue:
+            cause = f": {evicted['message']}"
+        message = f"It is deactivated in the queue {workload.queue}{cause}."
+        yield WaitReason(WaitCode.SUSPENDED, "inactive", message)
         return
     if workload.is_admitted:
         return
@@ -97,23 +91,21 @@ def _workload_reasons(workload: Workload) -> Iterator[WaitReason]:
     yield WaitReason(WaitCode.QUEUED, "queued", f"It waits in the queue {workload.queue}.")
     if refusal := workload.refusal:
         yield WaitReason(WaitCode.NOT_ADMITTED, key_of(refusal), f"Kueue has not admitted it: {refusal}")
-    elif workload.holds("QuotaReserved") and not workload.holds("Admitted"):
+    elif workload.true_condition("QuotaReserved") and not workload.true_condition("Admitted"):
         for check in workload.item["status"].get("admissionChecks", ()):
             if check["state"] != "Ready":
-                message = (
-                    f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
-                )
-                yield WaitReason(WaitCode.NOT_ADMITTED, message, message.strip())
+                text = f"It has quota, and waits for the admission check {check['name']}. {check['message']}"
+                yield WaitReason(WaitCode.NOT_ADMITTED, text, text.strip())
 
 
-def _unanswered_reasons(state: JobState, workload: Workload, overdue_at: float) -> Iterator[WaitReason]:
-    """Yield what can be said about a Workload for which Kueue has stated no refusal."""
+def _inferred_reasons(state: JobState, workload: Workload, overdue_at: float) -> Iterator[WaitReason]:
+    """Yield what can be inferred about a Workload for which Kueue has given no reason."""
     if other := state.queue_positions.refused_equivalent(workload):
-        source = f"It said so of {other.item['metadata']['name']}, which asks for the same."
+        source = f"Kueue gave that reason for {other.item['metadata']['name']}, which has the same request."
         message = f"Kueue has not admitted it: {other.refusal}. {source}"
         yield WaitReason(WaitCode.NOT_ADMITTED, key_of(other.refusal), message)
     elif workload.active and not condition(workload.item, "QuotaReserved"):
-        yield WaitReason(WaitCode.NOT_ADMITTED, "no reason", NO_ANSWER, starts_at=overdue_at)
+        yield WaitReason(WaitCode.NOT_ADMITTED, "no reason", NO_REASON, starts_at=overdue_at)
 
 
 def _container_reasons(rank: Rank) -> Iterator[WaitReason]:
@@ -122,9 +114,8 @@ def _container_reasons(rank: Rank) -> Iterator[WaitReason]:
         name = container["name"]
         if code := container.get("lastState", {}).get("terminated", {}).get("exitCode"):
             message = f"The container {name} of rank {rank.number} ended with exit code {code}"
-            yield WaitReason(
-                WaitCode.CONTAINER_RESTARTED, f"restarted {name}", f"{message}, and is started again."
-            )
+            message += ", and is started again."
+            yield WaitReason(WaitCode.CONTAINER_RESTARTED, f"restarted {name}", message)
     running = [container["name"] for container in rank.containers if "running" in container["state"]]
     if rank.main_terminated and running:
         message = (
@@ -134,13 +125,12 @@ def _container_reasons(rank: Rank) -> Iterator[WaitReason]:
         yield WaitReason(WaitCode.CONTAINER_STILL_RUNNING, f"outlived {rank.group}", message)
 
 
-def _create_failures(state: JobState, warnings: list[Object]) -> Iterator[WaitReason]:
+def _create_failures(state: JobState, warnings: list[Object], redact: Redact) -> Iterator[WaitReason]:
     """Yield the Events in which the JobSet cannot create its Jobs, or a Job cannot create its pods."""
-    redact = partial(redacted, sent=state.jobset)
     lacks_pods = state.phase == PENDING and len(state.ranks) < state.expected_size
     for event in warnings:
         subject, reason = event["involvedObject"], event_reason(event)
         if subject.get("uid") == state.ref.uid and reason.endswith("CreationFailed") and not state.ranks:
-            yield create_failure(event, redact, lead=f"It cannot start: {reason}")
+            yield pod_waits.create_failure(event, redact, lead=f"It cannot start: {reason}")
         elif lacks_pods and reason == "FailedCreate" and subject.get("name") in state.job_names:
-            yield create_failure(event, redact)
+            yield pod_waits.create_failure(event, redact)

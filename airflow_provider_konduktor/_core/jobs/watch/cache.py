@@ -9,7 +9,7 @@ from typing import Self
 
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import belongs, updated
+from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to, updated
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.objects import is_terminating
@@ -70,19 +70,16 @@ class JobCache(PodCache):
         """Start the optional watches that could explain why this job waits."""
         queued = may_be_queued(state.jobset)
         if queued:
-            uid = state.jobset["metadata"]["uid"]
-            self._workload_watch = self.add(
-                WORKLOADS, uid, partial(self._on_detail, "Workload"), optional=True
-            )
+            uid, on_workload = state.jobset["metadata"]["uid"], partial(self._on_optional, "Workload")
+            self._workload_watch = self.add(WORKLOADS, uid, on_workload, optional=True)
         if state.phase == PENDING or (queued and not state.ranks):
-            self.add(WARNINGS, self.name, partial(self._on_detail, "Event"), optional=True)
+            self.add(WARNINGS, self.name, partial(self._on_optional, "Event"), optional=True)
 
     @property
     def unreadable(self) -> dict[str, Exception]:
         """Return the error of each optional watch that is failing, by kind."""
-        return {
-            spec.kind: each.error for (spec, _), each in self.watches.items() if each.optional and each.error
-        }
+        optional = ((spec.kind, watch) for (spec, _), watch in self.watches.items() if watch.optional)
+        return {kind: watch.error for kind, watch in optional if watch.error}
 
     @property
     def exists(self) -> bool:
@@ -90,7 +87,7 @@ class JobCache(PodCache):
 
     @property
     def pods(self) -> list[Object]:
-        return [pod for pod, gone in self._pods.values() if not gone and belongs(pod, self.ref.uid)]
+        return [pod for pod, gone in self._pods.values() if not gone and belongs_to(pod, self.ref.uid)]
 
     def state(self) -> JobState | None:
         """Return the job's state, or None if its JobSet was never seen, and reset `changed`."""
@@ -115,6 +112,7 @@ class JobCache(PodCache):
             self.on_object("JobSet", known[0], gone=True)
 
     async def refresh_pods(self) -> None:
+        """List the pods from the API server, and mark those that are missing as gone."""
         missing = set(self._pods)
         selector = f"{JOBSET_NAME_LABEL}={self.name}"
         pods, _ = await self.cluster.list("Pod", self.namespace, selector, retry_timeout=math.inf)
@@ -153,7 +151,7 @@ class JobCache(PodCache):
             self.on_object(kind, item, gone=False)
             self._ahead_of_watch.add(uid)
 
-    def _on_detail(self, kind: str, item: Object, gone: bool) -> None:
+    def _on_optional(self, kind: str, item: Object, gone: bool) -> None:
         store(self._workloads if kind == "Workload" else self._warnings, item, gone)
         self.notify()
 

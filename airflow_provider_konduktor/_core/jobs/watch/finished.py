@@ -1,4 +1,8 @@
-"""Notice each matching JobSet's end, once."""
+"""Report the end of each JobSet that matches a pattern, for `JobSetFinishedTrigger`.
+
+Each matching JobSet gets a monitor of its own. When a monitor ends, its outcome is yielded, and the JobSet is
+then stored as reported. A crash between those two steps repeats an event, and never loses one.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Container
@@ -18,64 +22,63 @@ from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-# The most endings that a crash can cause to be told again.
-BATCH = 50
-TRIES_AFTER_THE_END = 6
-Ended = tuple[Object, Outcome]
+# This is also the most events that one crash can repeat.
+BATCH_SIZE = 50
+MAX_TRIES_AFTER_END = 6
+FinishedJob = tuple[Object, Outcome]
 
 
 class ReportedJobs(Protocol):
-    """The marks of the JobSets that have been told of and still exist. None before the first look."""
+    """Stores the short UIDs of the JobSets that were reported and still exist."""
 
-    async def load(self) -> set[str] | None: ...
+    async def load(self) -> set[str] | None:
+        """Return the short UIDs, or None if they have never been saved."""
 
-    async def save(self, marks: set[str]) -> None: ...
+    async def save(self, uids: set[str], /) -> None: ...
 
 
 def mark_of(jobset: Object) -> str:
-    """The random end of its UID, so that thousands fit in one stored value."""
+    """Return the random end of the JobSet's UID, which is short so that thousands fit in one stored value."""
     return str(jobset["metadata"]["uid"][-12:])
 
 
 async def watch_finished_jobs(
-    cluster: Cluster,
-    namespace: str,
-    selector: str,
-    pattern: str,
-    states: Container[str],
-    reported: ReportedJobs,
-) -> AsyncGenerator[list[Ended], None]:
-    """A batch enters the ledger when the next is asked for. What ended before the first look never comes.
+    cluster: Cluster, namespace: str, selector: str, pattern: str, states: Container[str], store: ReportedJobs
+) -> AsyncGenerator[list[FinishedJob], None]:
+    """Yield batches of the JobSets that have ended in one of `states`.
 
-    The last of a burst comes alone and after a pause: Airflow 3.3 starts a run for the first of several
-    events, and leaves the others until a later one comes.
+    A batch is saved as reported when the caller asks for the next. JobSets that had ended before the very
+    first list are never yielded.
+
+    Of several events at once, Airflow 3.3 starts a run for the first and holds the others until a later event
+    comes. The last JobSet of a burst is therefore yielded alone, after a pause.
     """
-    matches, tasks = _Matches(cluster, namespace, pattern), dict[str, asyncio.Task[Ended]]()
+    tasks: dict[str, asyncio.Task[FinishedJob]] = {}
     try:
-        with matches:
+        with _MatchingJobSets(cluster, namespace, pattern) as matches:
             watch = matches.add(WatchSpec("JobSet", one_key, labels=selector), "", matches.on_jobset)
-            told = await reported.load()
+            reported = await store.load()
             await matches.wait_until(lambda: matches.is_synced or watch.has_listed)
-            if told is None:
-                await reported.save(
-                    told := {mark for mark, each in matches.new.items() if each.over.is_set()}
-                )
+            if reported is None:
+                reported = {uid for uid, match in matches.new.items() if match.ended.is_set()}
+                await store.save(reported)
             while True:
-                for mark, match in matches.take_new().items():
-                    if mark not in told and mark not in tasks:
-                        tasks[mark] = asyncio.create_task(_end_of(cluster, match))
-                        tasks[mark].add_done_callback(lambda _: matches.notify())
-                if done := [mark for mark, task in tasks.items() if task.done()][:BATCH]:
-                    # A triggerer that has taken over from this one may have told of them.
-                    told |= await reported.load() or set()
-                    ended = {mark: tasks[mark].result() for mark in done}
-                    news = [mark for mark in done if mark not in told and ended[mark][1].job.state in states]
-                    if len(news) > 1:
-                        done.remove(news.pop())
-                    tasks = {mark: task for mark, task in tasks.items() if mark not in done}
-                    yield [ended[mark] for mark in news]
-                    await reported.save(told := told.union(done) & matches.present.keys())
-                    await asyncio.sleep(timings.finished_batch_pause if news else 0)
+                for uid, match in matches.take_new().items():
+                    if uid not in reported and uid not in tasks:
+                        tasks[uid] = asyncio.create_task(_wait_for_end(cluster, match))
+                        tasks[uid].add_done_callback(lambda _: matches.notify())
+                if done := [uid for uid, task in tasks.items() if task.done()][:BATCH_SIZE]:
+                    # A triggerer that has taken over this trigger may have reported them already.
+                    reported |= await store.load() or set()
+                    ended = {uid: tasks[uid].result() for uid in done}
+                    batch = [uid for uid in done if uid not in reported and ended[uid][1].job.state in states]
+                    if len(batch) > 1:
+                        done.remove(batch.pop())
+                    tasks = {uid: task for uid, task in tasks.items() if uid not in done}
+                    yield [ended[uid] for uid in batch]
+                    reported = reported.union(done) & matches.existing.keys()
+                    await store.save(reported)
+                    await asyncio.sleep(timings.finished_batch_pause if batch else 0)
                 else:
                     await matches.sleep()
                     matches.wake.clear()
@@ -89,15 +92,15 @@ async def watch_finished_jobs(
 @dataclass
 class _Match:
     jobset: Object
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class _Matches(WatchSet):
-    """Keeps the JobSets whose names match a pattern, by their marks."""
+class _MatchingJobSets(WatchSet):
+    """Keeps the JobSets whose names match a pattern, by short UID."""
 
     def __init__(self, cluster: Cluster, namespace: str, pattern: str) -> None:
         super().__init__(cluster, namespace)
-        self.present: dict[str, _Match] = {}
+        self.existing: dict[str, _Match] = {}
         self.new: dict[str, _Match] = {}
         self._pattern = pattern
 
@@ -108,31 +111,35 @@ class _Matches(WatchSet):
     def on_jobset(self, item: Object, gone: bool) -> None:
         if not fnmatchcase(item["metadata"]["name"], self._pattern):
             return
-        if (mark := mark_of(item)) not in self.present:
-            self.present[mark] = self.new[mark] = _Match(item)
+        if (uid := mark_of(item)) not in self.existing:
+            self.existing[uid] = self.new[uid] = _Match(item)
             self.notify()
-        match = self.present.pop(mark) if gone else self.present[mark]
+        match = self.existing.pop(uid) if gone else self.existing[uid]
         match.jobset = item
         if JobState(item, (), gone).is_over:
-            match.over.set()
+            match.ended.set()
 
 
-async def _end_of(cluster: Cluster, match: _Match) -> Ended:
-    """It is followed from the start, since its pods, and the result with them, may go as soon as it ends."""
-    failure, outcome, tries_left = None, None, TRIES_AFTER_THE_END
+async def _wait_for_end(cluster: Cluster, match: _Match) -> FinishedJob:
+    """Monitor a JobSet until it ends, and fall back on its own status if it is deleted or cannot be read.
+
+    Monitoring starts early because the pods, which hold the result, may be deleted as soon as the job ends.
+    """
+    failure = outcome = None
+    tries_left = MAX_TRIES_AFTER_END
     while tries_left and not outcome:
-        tries_left -= match.over.is_set()
+        if match.ended.is_set():
+            tries_left -= 1
+        monitor = JobMonitor(cluster, JobRef.of(match.jobset), JobMonitorOptions(gives_up=False))
         try:
-            async with aclosing(
-                JobMonitor(cluster, JobRef.of(match.jobset), JobMonitorOptions(gives_up=False)).events()
-            ) as events:
+            async with aclosing(monitor.events()) as events:
                 [outcome] = [event async for event in events if isinstance(event, Outcome)]
         except ClusterError as error:  # One job that cannot be read must not hold back the others.
             failure = Failure("ClusterError", str(error))
             await asyncio.sleep(timings.finished_retry_interval)
     if outcome and outcome.job.state != DELETED:
         return match.jobset, outcome
-    await match.over.wait()
+    await match.ended.wait()
     state = JobState(match.jobset, (), gone=True)
     if outcome and not state.ending:
         return match.jobset, outcome

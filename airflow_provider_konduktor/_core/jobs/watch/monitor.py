@@ -35,7 +35,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 @dataclass(frozen=True)
 class JobMonitorOptions:
-    """How to follow a job.
+    """Says how to follow a job.
 
     Attributes:
         ranks: The ranks whose logs to stream.
@@ -82,7 +82,7 @@ class JobMonitor(Monitor[Outcome]):
         elif state:
             await self._reconcile_job(state)
         elif ref.uid:
-            self.outcome = _deleted(JobSummary(ref.name, ref.namespace, ref.uid, DELETED))
+            self.outcome = _deleted_outcome(JobSummary(ref.name, ref.namespace, ref.uid, DELETED))
         else:
             missing = f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."
             self.reporter.report_facts({"missing": missing})
@@ -93,7 +93,8 @@ class JobMonitor(Monitor[Outcome]):
         A pod that was deleted is in no list, so only the watch can deliver its last state. The wait starts
         again after each outage, when the watch has to catch up.
         """
-        now, key = time.time(), f"unexplained after {self.reporter.outages} outages"
+        now = time.time()
+        key = f"unexplained after {self.reporter.outages} outages"
         since = self.first_seen.since(key, bool(state and self.reporter.has_unexplained_failure(state)), now)
         if since and (until := min(since + timings.pod_watch_lag, self.leave_at)) > now:
             return until
@@ -102,21 +103,22 @@ class JobMonitor(Monitor[Outcome]):
 
     async def _reconcile_job(self, state: JobState) -> None:
         self.streams.update(state.all_ranks)
-        await self._keep_last_lines(state)
+        await self._cache_last_lines(state)
         self.reporter.report_restarts(state, self._last_lines)
         if state.is_over:
-            self.outcome = await self._conclude(state)
+            self.outcome = await self._final_outcome(state)
             return
         now = time.time()
         self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable))
         await self._save_run_history(state)
-        failure = await self._cause_to_give_up(state, now) if self._options.gives_up else None
+        failure = await self._check_deadlines(state, now) if self._options.gives_up else None
         if failure and self._confirming_failure:
             self.outcome = Outcome(state.summary(now), failure)
         self._confirming_failure = bool(failure)
         self.wake_by(AT_ONCE if failure else self._stall_detector.wake_at)
 
     async def _current_state(self) -> JobState | None:
+        """Return the state from the cache, after a direct read wherever a stale state would mislead."""
         cache = self.cache
         state = cache.state()
         # A shared informer may not have delivered a JobSet that was created a moment ago.
@@ -132,27 +134,30 @@ class JobMonitor(Monitor[Outcome]):
             cache.watch_wait_reasons(state)
         return cache.state() if cache.changed else state
 
-    async def _cause_to_give_up(self, state: JobState, now: float) -> Failure | None:
+    async def _check_deadlines(self, state: JobState, now: float) -> Failure | None:
+        """Return the failure to give up with, if a deadline has passed or the job has stalled."""
         if deadline := next_deadline(state, self._options.timeouts, now, self.first_seen):
             if now >= deadline.at:
                 return deadline.failure
             self.wake_by(deadline.at)
-        news = await self._stall_detector.check(state, self.streams.heard_at, now)
-        if isinstance(news, Note):
-            self.reporter.note(news.text, news.is_reminder)
+        stall = await self._stall_detector.check(state, self.streams.heard_at, now)
+        if isinstance(stall, Note):
+            self.reporter.note(stall.text, stall.is_reminder)
             return None
-        return news
+        return stall
 
-    async def _keep_last_lines(self, state: JobState) -> None:
-        """Fetch them as soon as a rank fails, since a restart deletes its pod."""
+    async def _cache_last_lines(self, state: JobState) -> None:
+        """Fetch the first failed rank's last lines as soon as it fails, since a restart deletes its pod."""
         for attempt in {self.reporter.attempt or 0, state.restarts}:
-            for first in failed_ranks(state, attempt)[:1]:
-                known = self._last_lines.get(first.pod.uid)
-                # The last attempt's pod stays, so a read that failed is tried once more at the end.
-                if first.has_ended and (known is None or (state.is_over and not known)):
-                    self._last_lines[first.pod.uid] = await self._last_lines_of(first)
+            if not (failures := failed_ranks(state, attempt)):
+                continue
+            failed = failures[0]
+            known = self._last_lines.get(failed.pod.uid)
+            # The last attempt's pod is not deleted, so a read that failed is tried once more at the end.
+            if failed.has_ended and (known is None or (state.is_over and not known)):
+                self._last_lines[failed.pod.uid] = await self._read_last_lines(failed)
 
-    async def _last_lines_of(self, failed: FailedRank) -> list[str]:
+    async def _read_last_lines(self, failed: FailedRank) -> list[str]:
         rank, container = failed.pod, failed.container
         source = rank.log_source(container)
         lines = await log_tail.last_lines_of(self.cluster, source, log_tail.SEARCHED_LINES)
@@ -162,88 +167,79 @@ class JobMonitor(Monitor[Outcome]):
         return lines or streamed
 
     async def _save_run_history(self, state: JobState) -> None:
-        if self._options.owned and state.run_history not in (
-            self._saved_history,
-            RunHistory.of(state.jobset),
-        ):
-            self._saved_history, ref = state.run_history, state.ref
+        history, ref = state.run_history, state.ref
+        if self._options.owned and history not in (self._saved_history, RunHistory.of(state.jobset)):
+            self._saved_history = history
+            patch, timeout = history.as_patch(ref.uid), timings.log_tail_retry_timeout
             try:
-                patch = state.run_history.as_patch(ref.uid)
-                await self.cluster.patch(
-                    "JobSet", ref.namespace, ref.name, patch, timings.log_tail_retry_timeout
-                )
+                await self.cluster.patch("JobSet", ref.namespace, ref.name, patch, timeout)
             except ClusterError as error:
-                self.reporter.note(
-                    f"The time that it has run so far could not be noted on the JobSet. {error}"
-                )
+                self.reporter.note(f"The job's run time so far could not be saved on its JobSet. {error}")
 
     async def complete(self, outcome: Outcome) -> Outcome:
         """Add the last lines of the streamed ranks, or of every rank after a stall."""
-        state, stalled = self.cache.state(), outcome.stalled
-        ranks = log_tail.lowest(
-            rank for rank in (state.ranks if state else ()) if stalled or rank.number in self._options.ranks
-        )
-        streamed = {rank.number: self.streams.last_lines(rank)[-log_tail.LINES_OF_EACH :] for rank in ranks}
-        # After a bookmark, only some of them were streamed here.
-        short = [
-            rank
-            for rank in ranks
-            if len(streamed[rank.number]) < log_tail.LINES_OF_EACH and (stalled or self._resumed)
-        ]
-        fetched = await log_tail.last_lines_by_rank(self.cluster, short)
-        found = {f"rank {number}": lines for number, lines in streamed.items()} | fetched
-        return replace(outcome, last_lines={label: lines for label, lines in found.items() if lines})
+        state, limit = self.cache.state(), log_tail.LINES_OF_EACH
+        ranks = state.ranks if state else []
+        shown = log_tail.lowest(pod for pod in ranks if outcome.stalled or pod.number in self._options.ranks)
+        streamed = {rank.number: self.streams.last_lines(rank)[-limit:] for rank in shown}
+        last_lines = {f"rank {number}": lines for number, lines in streamed.items()}
+        # A monitor that resumed from a saved position has streamed only the lines since then.
+        if outcome.stalled or self._resumed:
+            incomplete = [rank for rank in shown if len(streamed[rank.number]) < limit]
+            last_lines |= await log_tail.last_lines_by_rank(self.cluster, incomplete)
+        return replace(outcome, last_lines={label: lines for label, lines in last_lines.items() if lines})
 
-    async def _conclude(self, state: JobState) -> Outcome:
+    async def _final_outcome(self, state: JobState) -> Outcome:
         job = state.summary(time.time())
         if state.phase == DELETED:
-            return _deleted(job)
+            return _deleted_outcome(job)
         if state.phase != COMPLETED:
             return Outcome(job, diagnose(state, state.restarts, self._last_lines))
         try:
-            return Outcome(replace(job, result=await self._result(state)))
+            return Outcome(replace(job, result=await self._read_result(state)))
         except ValueError as cause:
             outputs = f" Its outputs are in {job.output_uri}." if job.output_uri else ""
-            return Outcome(
-                job, Failure("ResultError", f"{job.name} completed, but its result.json {cause}.{outputs}")
-            )
+            summary = f"{job.name} completed, but its result.json {cause}.{outputs}"
+            return Outcome(job, Failure("ResultError", summary))
 
-    async def _result(self, state: JobState) -> object:
-        first = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
-        if first is None and conventions.uses_entrypoint(state.jobset):
+    async def _read_result(self, state: JobState) -> object:
+        """Return rank 0's result.json, or raise ValueError with the reason why it cannot be read."""
+        rank = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
+        if rank is None and conventions.uses_entrypoint(state.jobset):
             self.reporter.note("No finished pod of rank 0 is left, so there is no result to read.")
-        if first is None or first.report is None:
+        if rank is None or rank.report is None:
             return None
-        frames, source = list[str](), first.log_source()
-        if needs_frames(first.report):
+        source = rank.log_source()
+        frames = []
+        if needs_frames(rank.report):
+            unmasked = replace(source, hidden=None)
             try:
-                whole = replace(source, hidden=None)
                 frames = await log_tail.tail(
-                    self.cluster, whole, FRAME_SEARCH_LINES, timings.api_retry_timeout
+                    self.cluster, unmasked, FRAME_SEARCH_LINES, timings.api_retry_timeout
                 )
             except ApiError as error:
                 if error.status not in (400, 404):
-                    raise  # The log is still there, so another try can read it.
-                raise ValueError(f"travels in rank 0's log, which cannot be read: {error}") from None
-        # The stream may have had a copy that the node has since rotated away.
-        result, notes = read_result(first.report, [*frames, conventions.FRAME, *self.streams.frames(first)])
-        shown = await self._without_secrets(result, source.hidden)
-        if shown != result:
+                    raise  # The log still exists, so another try of the task can read it.
+                raise ValueError(f"is sent through rank 0's log, which cannot be read: {error}") from None
+        # The stream may have seen frames that the kubelet has since rotated away.
+        result, notes = read_result(rank.report, [*frames, conventions.FRAME, *self.streams.frames(rank)])
+        masked = await self._mask_secrets(result, source.hidden)
+        if masked != result:
             notes.add("result.json holds the value of a secret, which arrives as ***.")
         for note in sorted(notes):
             self.reporter.note(note)
-        return shown
+        return masked
 
-    async def _without_secrets(self, result: object, hidden: PodSecrets | None) -> object:
+    async def _mask_secrets(self, result: object, secrets: PodSecrets | None) -> object:
         if result is None:
             return None
         try:
-            return (await retrying(timings.api_retry_timeout)(mask_for, self.cluster, hidden)).within(result)
+            return (await retrying(timings.api_retry_timeout)(mask_for, self.cluster, secrets)).within(result)
         except ApiError:
-            raise  # Another try can read them.
+            raise  # Another try of the task can read the Secrets.
         except ClusterError as error:
             raise ValueError(f"cannot be shown: {str(error).rstrip('.')}") from None
 
 
-def _deleted(job: JobSummary) -> Outcome:
+def _deleted_outcome(job: JobSummary) -> Outcome:
     return Outcome(job, Failure("JobFailed", f"{job.name} was deleted before it was seen to finish."))

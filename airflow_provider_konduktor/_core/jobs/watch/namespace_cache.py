@@ -1,4 +1,4 @@
-"""All the jobs of a namespace, kept up to date so that only the first look costs a request."""
+"""Cache all the jobs of a namespace for the UI, so that only the first page view makes requests."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,10 +16,12 @@ ByKey = Mapping[str, list[Object]]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Any thread may read it. `workloads` and `events` are None where they are not, or cannot be, watched.
+    """The objects of a namespace at one moment, which any thread may read.
 
     Attributes:
-        outage: Why it may be out of date.
+        workloads: The Workloads by their JobSet's UID, or None if they cannot be watched.
+        events: All Events, or None if they were not asked for or cannot be watched.
+        outage: The error of a failing watch, which means that the snapshot may be out of date.
     """
 
     jobsets: ByKey
@@ -50,7 +52,7 @@ class NamespaceCache(WatchSet):
             for spec, watch in watches.items()
             if watch.has_listed and not watch.is_fatal
         }
-        queued = [each for listed in found.get(WORKLOADS, {}).values() for each in listed]
+        queued = [workload for of_job in found.get(WORKLOADS, {}).values() for workload in of_job]
         return Snapshot(
             found.get(JOBSETS, {}),
             found.get(PODS, {}),

@@ -1,6 +1,5 @@
 """Turn a job's state into sentences for the task's log."""
 
-import math
 from collections.abc import Mapping
 
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose, failed_ranks
@@ -15,7 +14,7 @@ from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
-# What the log cannot say when an optional watch is forbidden.
+# The log has to do without these details if an optional watch is forbidden.
 LOST_DETAIL = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
     "Event": "every cause of a wait",
@@ -36,11 +35,12 @@ class JobReporter(Reporter):
         failed = [attempt for attempt in self._unreported_attempts(state) if attempt >= caught_up_to]
         if state.phase == FAILED:
             failed.append(state.restarts)
-        return not all(failed_ranks(state, each) or state.ended_by_suspension(each) for each in failed)
+        return not all(failed_ranks(state, number) or state.ended_by_suspension(number) for number in failed)
 
     def report_restarts(self, state: JobState, last_lines: Mapping[str, list[str]]) -> None:
+        """Report why each attempt failed that has ended since the last call."""
         if self.attempt is None and state.restarts:
-            self.note(f"This is attempt {state.restarts + 1}. The logs of earlier ones went with their pods.")
+            self.note(f"This is attempt {state.restarts + 1}. Earlier logs were deleted with their pods.")
         for attempt in self._unreported_attempts(state):
             if state.ended_by_suspension(attempt):
                 self.note("Kubernetes counts this suspension as a restart. It does not use up max_restarts.")
@@ -58,21 +58,19 @@ class JobReporter(Reporter):
         if state.phase == RUNNING:
             facts |= _running_facts(state)
         reasons = wait_reasons(state)
-        self.report_facts(facts | messages_by_key(each for each in reasons if each.starts_at <= now))
+        self.report_facts(facts | messages_by_key(reason for reason in reasons if reason.starts_at <= now))
         seen_waiting = self._first_seen.since("waiting", state.phase != RUNNING, now)
-        self.remind(
-            seen_waiting and (state.waiting_since or seen_waiting), now, lambda: _reminder(state, now)
-        )
-        next_reason_at = min((each.starts_at for each in reasons if each.starts_at > now), default=math.inf)
-        return min(self.reminder.at, next_reason_at)
+        since = seen_waiting and (state.waiting_since or seen_waiting)
+        self.remind(since, now, lambda: _reminder(state, now))
+        return min([self.reminder.at, *(reason.starts_at for reason in reasons if reason.starts_at > now)])
 
     def _unreported_attempts(self, state: JobState) -> range:
         return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
 
 
 def _reminder(state: JobState, now: float) -> str:
-    workload = state.workload
-    if state.phase == SUSPENDED and workload and workload.active and not workload.holds("QuotaReserved"):
+    workload = state.workload if state.phase == SUSPENDED else None
+    if workload and workload.active and not workload.true_condition("QuotaReserved"):
         count = state.queue_positions.ahead_of(workload)
         ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
         return f"{ahead} ahead of it in the queue {workload.queue}."
@@ -93,9 +91,8 @@ def _unreadable_facts(state: JobState, unreadable: Mapping[str, Exception]) -> d
 def _running_facts(state: JobState) -> dict[str, str]:
     key, size, started = f"running {state.restarts}", state.size, state.expected_size
     if started < size:
-        return {
-            f"{key} {started}": f"{started} of its {size} ranks have started. The others depend on those."
-        }
+        message = f"{started} of its {size} ranks have started. The others depend on those."
+        return {f"{key} {started}": message}
     if state.has_stages:
         return {key: f"All {size} ranks have started."}
     return {key: "Its one rank is running." if size == 1 else f"All {size} ranks are running."}
