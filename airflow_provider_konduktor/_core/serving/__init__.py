@@ -1,1 +1,1 @@
-"""A Deployment's life: begin a rollout, follow it, keep it or roll it back, and remove it all."""
+"""Start a Deployment's rollout, follow it, promote it or roll it back, and delete the server."""

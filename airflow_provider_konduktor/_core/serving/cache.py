@@ -16,9 +16,9 @@ from airflow_provider_konduktor._core.serving.state import HASH_LABEL
 
 
 def deployments_of(pod: Object) -> list[str]:
-    """A ReplicaSet's name is its Deployment's and a hash."""
+    """Return the name of the pod's Deployment, which is its ReplicaSet's name without the hash."""
     suffix = f"-{pod['metadata']['labels'][HASH_LABEL]}"
-    return [each["name"].removesuffix(suffix) for each in pod["metadata"].get("ownerReferences", ())]
+    return [owner["name"].removesuffix(suffix) for owner in pod["metadata"].get("ownerReferences", ())]
 
 
 DEPLOYMENTS, SERVICES = WatchSpec.by_name("Deployment"), WatchSpec.by_name("Service")

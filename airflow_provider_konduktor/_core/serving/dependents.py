@@ -1,4 +1,4 @@
-"""A server's Secrets, Service and autoscaler. The Deployment owns each from its birth."""
+"""Manage a server's Secrets, Services and autoscaler. The Deployment owns each of them from its creation."""
 
 import asyncio
 import base64
@@ -11,32 +11,36 @@ from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.errors import rejection
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL
 from airflow_provider_konduktor._core.plan.server import stem_of
-from airflow_provider_konduktor._core.serving.history import Address, Version
+from airflow_provider_konduktor._core.serving.history import ObjectKey, Version, secret_names
 from airflow_provider_konduktor._core.serving.takeover import take_fields
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 ROLLBACK_KEY = "packet.json.z"
-# No object has it, so an apply under it can only create.
-NO_VERSION = "1"
-TAKE_OVER = "It is left as it is. Choose another name, or pass take_over=True once."
+# No object has this resourceVersion, so an apply with it can only create.
+CREATE_ONLY_VERSION = "1"
+TAKE_OVER_HINT = "It is left as it is. Choose another name, or pass take_over=True once."
+ByKey = dict[ObjectKey, Object]
 
 
 @dataclass(frozen=True)
 class RollbackData:
-    """What it takes to finish or undo a rollout with no task file at hand. It is kept in a Secret.
+    """Holds what any run needs to promote or roll back a version without its task file.
+
+    It is stored in a Secret, under these field names.
 
     Attributes:
-        stems: For a digest of some Secrets' content, how the names begin of those that have it.
-        others: The Services and the autoscaler.
+        stems: Maps a digest of the content of the version's Secrets to the prefix of their names.
+        others: The version's Services and autoscaler.
         before: The Deployment as it was while the last good version served.
-        count: That of the replicas, unless it is an autoscaler's.
-        placements: For a digest of the pod without its choice of nodes, the affinity that was chosen.
-        managers: Those of the fields of a Deployment that is taken over.
+        count: The number of replicas, or None if an autoscaler sets it.
+        placements: Maps a digest of the pod template without its node affinity to that affinity.
+        managers: The managedFields of a Deployment that is being taken over.
     """
 
     stems: dict[str, str]
@@ -48,6 +52,7 @@ class RollbackData:
 
     @property
     def data(self) -> dict[str, str]:
+        """Return the `data` of the Secret that stores it."""
         return {ROLLBACK_KEY: base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()}
 
 
@@ -55,101 +60,108 @@ def rollback_secret_name(name: str, rollout: str) -> str:
     return f"{stem_of(name, rollout)}-rollout"
 
 
+def secrets_with_stem(stem: str) -> list[str]:
+    """Return the name of every Secret that the pods of a version may use."""
+    return secret_names(conventions.dependents(stem))
+
+
 def possible_secrets(name: str, rollout: str) -> list[str]:
-    return [*secrets_of(stem_of(name, rollout)), rollback_secret_name(name, rollout)]
-
-
-def secrets_of(stem: str) -> list[str]:
-    return [each for kind, each in conventions.dependents(stem) if kind == "Secret"]
+    """Return the name of every Secret that a rollout may have created."""
+    return [*secrets_with_stem(stem_of(name, rollout)), rollback_secret_name(name, rollout)]
 
 
 async def read_rollback_data(
     client: Client, deployment: Object, version: Version | None
 ) -> RollbackData | None:
-    about = deployment["metadata"]
+    """Return the version's rollback data, or None if it never had any or its Secret has been deleted."""
     if not (version and version.id):
         return None
-    secret = await client.find("Secret", about["namespace"], rollback_secret_name(about["name"], version.id))
+    name = rollback_secret_name(deployment["metadata"]["name"], version.id)
+    secret = await client.find("Secret", deployment["metadata"]["namespace"], name)
     if (packed := dig(secret, "data", ROLLBACK_KEY)) is None:
         return None
     return RollbackData(**known_keys(RollbackData, json.loads(zlib.decompress(base64.b64decode(packed)))))
 
 
-def address_of(item: Object) -> Address:
+def object_key(item: Object) -> ObjectKey:
     return item["kind"], item["metadata"]["name"]
 
 
+def without_secrets(keys: Iterable[ObjectKey]) -> set[ObjectKey]:
+    return {(kind, name) for kind, name in keys if kind != "Secret"}
+
+
 def is_ours(item: Object, deployment: Object) -> bool:
+    """Return whether the object is labelled as part of this Deployment's server."""
     return bool(dig(item, "metadata", "labels", SERVER_LABEL) == deployment["metadata"]["name"])
 
 
-def owned(item: Object, deployment: Object) -> Object:
+def owned_by(item: Object, deployment: Object) -> Object:
+    """Return a copy of the object with an ownerReference to the Deployment."""
     owner = {"apiVersion": "apps/v1", "kind": "Deployment"}
     owner |= {key: deployment["metadata"][key] for key in ("name", "uid")}
     return item | {"metadata": item["metadata"] | {"ownerReferences": [owner]}}
 
 
 async def apply(client: Client, item: Object, dry_run: bool = False) -> Object:
+    """Apply the object server-side, and raise SpecError if the cluster rejects its content."""
     try:
         return await client.apply(item, dry_run)
     except ApiError as error:
-        # A webhook chooses its own status.
+        # An admission webhook chooses its own status code, so its denial is recognized by the text.
         if error.is_invalid or "denied the request" in str(error):
-            raise rejection(f"the {' '.join(address_of(item))}", error) from None
+            raise rejection(f"the {' '.join(object_key(item))}", error) from None
         raise
 
 
 async def apply_over(client: Client, item: Object, live: Object | None, dry_run: bool = False) -> Object:
-    """Only if the object is still as `live` has it. Else the server answers 409."""
-    about = live["metadata"] if live else {"resourceVersion": NO_VERSION}
-    conditions = {key: about[key] for key in ("resourceVersion", "uid") if key in about}
-    return await apply(client, item | {"metadata": item["metadata"] | conditions}, dry_run)
+    """Apply the object only if it is unchanged since `live` was read, or is absent if `live` is None.
+
+    Otherwise the API server answers 409.
+    """
+    metadata = live["metadata"] if live else {"resourceVersion": CREATE_ONLY_VERSION}
+    preconditions = {key: metadata[key] for key in ("resourceVersion", "uid") if key in metadata}
+    return await apply(client, item | {"metadata": item["metadata"] | preconditions}, dry_run)
 
 
-async def find_all(client: Client, namespace: str, addresses: Iterable[Address]) -> dict[Address, Object]:
-    """Those that exist, but for Secrets."""
-    sought = sorted(each for each in set(addresses) if each[0] != "Secret")
-    return {each: item for each in sought if (item := await client.find(each[0], namespace, each[1]))}
+async def find_existing(client: Client, namespace: str, keys: Iterable[ObjectKey]) -> ByKey:
+    """Return those of the objects that exist. Secrets are skipped."""
+    found = {key: await client.find(key[0], namespace, key[1]) for key in sorted(without_secrets(keys))}
+    return {key: item for key, item in found.items() if item}
 
 
 def describe_terminating(item: Object) -> str:
-    held = "".join(
-        f", and is held by the finalizer {each}" for each in item["metadata"].get("finalizers", ())[:1]
-    )
-    return f"The {' '.join(address_of(item))} is being deleted{held}."
+    finalizers = item["metadata"].get("finalizers")
+    held = f", and is held by the finalizer {finalizers[0]}" if finalizers else ""
+    return f"The {' '.join(object_key(item))} is being deleted{held}."
 
 
-def check_free(
-    deployment: Object, wanted: list[Object], found: dict[Address, Object], take_over: bool
-) -> None:
-    for kind, name in filter(found.__contains__, map(address_of, wanted)):
-        live = found[kind, name]
-        if not (take_over or is_ours(live, deployment)):
-            raise SpecError(f"A {kind} named {name} exists, and is not this server's. {TAKE_OVER}")
-        if "deletionTimestamp" in live["metadata"]:
+def check_names_are_free(deployment: Object, desired: list[Object], existing: ByKey, take_over: bool) -> None:
+    """Raise SpecError if the name of a desired object is someone else's, or is still being deleted."""
+    for kind, name in map(object_key, desired):
+        live = existing.get((kind, name))
+        if live and not (take_over or is_ours(live, deployment)):
+            raise SpecError(f"A {kind} named {name} exists, and is not this server's. {TAKE_OVER_HINT}")
+        if live and is_terminating(live):
             raise SpecError(f"{describe_terminating(live)} Deploy again once it has gone.")
 
 
 async def converge(
-    client: Client,
-    deployment: Object,
-    wanted: list[Object],
-    found: dict[Address, Object],
-    take_over: bool = False,
+    client: Client, deployment: Object, desired: list[Object], existing: ByKey, take_over: bool = False
 ) -> None:
-    """Remove those of `found` that are ours and not wanted, and apply the wanted."""
-    check_free(deployment, wanted, found, take_over)
-    for (kind, name), live in found.items():
-        if is_ours(live, deployment) and (kind, name) not in map(address_of, wanted):
-            await client.delete(
-                kind, live["metadata"]["namespace"], name, live["metadata"]["uid"], "Background"
-            )
-    for item in wanted:
-        if (there := found.get(address_of(item))) and not is_ours(there, deployment):
-            there = await take_fields(client, item["kind"], there)
-        await apply_over(client, owned(item, deployment), there)
+    """Delete the server's `existing` objects that are not desired, and apply the `desired` ones."""
+    check_names_are_free(deployment, desired, existing, take_over)
+    for (kind, name), item in existing.items():
+        if is_ours(item, deployment) and (kind, name) not in map(object_key, desired):
+            metadata = item["metadata"]
+            await client.delete(kind, metadata["namespace"], name, metadata["uid"], "Background")
+    for item in desired:
+        live = existing.get(object_key(item))
+        if live and not is_ours(live, deployment):
+            live = await take_fields(client, item["kind"], live)
+        await apply_over(client, owned_by(item, deployment), live)
 
 
 async def delete_secrets(client: Client, namespace: str, names: Iterable[str]) -> None:
-    """Each name holds a rollout's random id, so it is no one else's."""
+    """Delete Secrets by name alone, which is safe because each name holds a rollout's random id."""
     await asyncio.gather(*(client.delete("Secret", namespace, name, None, "Background") for name in names))

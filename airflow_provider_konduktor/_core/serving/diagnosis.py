@@ -1,4 +1,4 @@
-"""Why a rollout waits, and whether it has failed."""
+"""Explain why a rollout is waiting, and decide when it has failed."""
 
 import math
 import re
@@ -12,40 +12,32 @@ from airflow_provider_konduktor._core.kube.log_masking import mask_for
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.pods import wait_reasons, warning_events
 from airflow_provider_konduktor._core.pods.failure import FailedPod, cause_of
-from airflow_provider_konduktor._core.pods.pod import has_ended
-from airflow_provider_konduktor._core.pods.wait_reasons import (
-    PULL_FAILED,
-    WaitCode,
-    WaitReason,
-    create_failure,
-    key_of,
-    messages_by_key,
-    pod_wait_reasons,
-)
-from airflow_provider_konduktor._core.pods.warning_events import (
-    PROBE_FAILED,
-    current_warnings,
-    event_message,
-    event_reason,
-)
+from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist")
-NO_PLACE = re.compile(r"Insufficient|free ports")
+NO_CAPACITY = re.compile(r"Insufficient|free ports")
 CRASH_LOOP = "CrashLoopBackOff"
-NO_ROOM = (
-    " The old pods keep their place until new ones are ready. Where nothing is spare, set serving.rollout to "
-    "replace, or a manifest's maxSurge to 0."
+SURGE_HINT = (
+    " The old pods hold their resources until the new ones are ready. If the cluster has no spare capacity, "
+    "set serving.rollout to replace, or a manifest's maxSurge to 0."
 )
 
 
 @dataclass(frozen=True)
 class Fault:
-    """It fails the rollout `at` that time. `cause` is a sentence without its capital."""
+    """A problem that fails the rollout if it lasts until the time `at`.
+
+    Attributes:
+        reason: The value for `RolloutFailed.reason`.
+        cause: The words that follow "The rollout failed:".
+        replica: The pod whose last lines explain the fault.
+    """
 
     at: float
     reason: str
@@ -59,37 +51,34 @@ class Diagnosis:
 
     def __init__(self, state: DeploymentState, warnings: Iterable[Object]) -> None:
         self._state = state
-        self._warnings = current_warnings(warnings)
-        self._unready = [each for each in state.new_pods if each.ready_at is None]
+        self._warnings = warning_events.current_warnings(warnings)
+        self._unready = [replica for replica in state.new_pods if replica.ready_at is None]
 
-    @property
-    def _remedy(self) -> str:
-        state = self._state
-        staying = sum(
-            "deletionTimestamp" not in each["metadata"] and not has_ended(each) for each in state.pods
-        )
-        return NO_ROOM if staying > max(state.replicas, len(state.new_pods)) else ""
+    def _is_surging(self) -> bool:
+        """Return whether old pods are holding resources that the new pods may need."""
+        live = sum(not (pod.leaving or pod.has_ended) for pod in map(Replica, self._state.pods))
+        return live > max(self._state.replicas, len(self._state.new_pods))
 
     def wait_reasons(self) -> Iterator[WaitReason]:
         """Yield every reason why the rollout has not finished."""
         if self._state.deployment["spec"].get("paused") and not self._state.history.claimed_by:
             yield WaitReason(WaitCode.SUSPENDED, "paused", "It is paused, until `kubectl rollout resume`.")
-        if refused := self._create_failure():
-            yield refused
+        if failure := self._create_failure():
+            yield failure
         for replica in self._unready:
             yield from self._replica_wait_reasons(replica)
 
     def _replica_wait_reasons(self, replica: Replica) -> Iterator[WaitReason]:
         subject = f"The pod {replica.name}"
-        for reason in pod_wait_reasons(replica, self._warnings, subject, self._safe):
-            is_full = reason.code is WaitCode.UNSCHEDULABLE and NO_PLACE.search(reason.message)
+        for reason in wait_reasons.pod_wait_reasons(replica, self._warnings, subject, self._redact):
+            is_full = reason.code is WaitCode.UNSCHEDULABLE and NO_CAPACITY.search(reason.message)
             if is_full or reason.code is WaitCode.SCHEDULING_GATED:
-                yield replace(reason, message=reason.message + self._remedy)
+                yield replace(reason, message=reason.message + SURGE_HINT) if self._is_surging() else reason
             elif reason.reason != CRASH_LOOP:  # The restart below says why the container crashed.
                 yield reason
         for status in replica.containers:
-            if status.get("restartCount") and (ending := last_terminated(status)):
-                message = f"{subject} {self._crash(replica, status['name'], ending)} It is started again."
+            if status.get("restartCount") and last_terminated(status):
+                message = f"{subject} {self._describe_crash(replica, status)} It is started again."
                 yield WaitReason(WaitCode.CONTAINER_RESTARTED, f"restarted {status['name']}", message)
         # Every server refuses connections while it loads, so only an HTTP error is worth reporting.
         if "statuscode" in (probe := self._probe_failure(replica)):
@@ -97,57 +86,59 @@ class Diagnosis:
 
     def _create_failure(self) -> WaitReason | None:
         failure = condition(self._state.new_set or {}, "ReplicaFailure")
-        return create_failure(failure, self._safe) if failure.get("message") else None
+        return wait_reasons.create_failure(failure, self._redact) if failure.get("message") else None
 
     def _probe_failure(self, replica: Replica) -> str:
         """Return the kubelet's latest message about a failed probe of this pod, or an empty string."""
         for event in self._warnings:
-            if event["involvedObject"].get("uid") == replica.uid and event_reason(event) == PROBE_FAILED:
-                return self._safe(event_message(event))
+            is_about_pod = event["involvedObject"].get("uid") == replica.uid
+            if is_about_pod and warning_events.event_reason(event) == warning_events.PROBE_FAILED:
+                return self._redact(warning_events.event_message(event))
         return ""
 
     def next_fault(self, rollout: Rollout | None, first_seen: FirstSeen, now: float) -> Fault | None:
-        """The first that is due, or else the one that soonest will be."""
-        faults = [*self._of_pods(first_seen, now), *self._of_limits(rollout)]
-        return min(faults, key=lambda each: max(each.at, now), default=None)
+        """Return the first fault that is due, or else the one that will be due soonest."""
+        faults = [*self._pod_faults(first_seen, now), *self._timeout_faults(rollout)]
+        return min(faults, key=lambda fault: max(fault.at, now), default=None)
 
-    def _of_pods(self, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
-        if (refused := self._create_failure()) and refused.permanent:
-            yield Fault(0, refused.reason, _as_clause(refused))
+    def _pod_faults(self, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
+        if (failure := self._create_failure()) and failure.permanent:
+            yield Fault(0, failure.reason, _as_clause(failure))
         for replica in self._unready:
-            yield from self._crash_loops(replica)
-            waits = [
-                each
-                for each in self._replica_wait_reasons(replica)
-                if each.code is WaitCode.CONTAINER_WAITING
-            ]
+            yield from self._crash_faults(replica)
+            reasons = self._replica_wait_reasons(replica)
+            waits = [reason for reason in reasons if reason.code is WaitCode.CONTAINER_WAITING]
             since = first_seen.since(replica.uid, bool(waits), now) or now
             for wait in waits:
-                has_no_image = wait.reason == PULL_FAILED and NO_SUCH_IMAGE.search(wait.message)
+                has_no_image = wait.reason == wait_reasons.PULL_FAILED and NO_SUCH_IMAGE.search(wait.message)
                 at = 0 if wait.permanent or has_no_image else since + timings.container_wait_timeout
                 yield Fault(at, wait.reason, _as_clause(wait), replica)
 
-    def _crash_loops(self, replica: Replica) -> Iterator[Fault]:
+    def _crash_faults(self, replica: Replica) -> Iterator[Fault]:
         for status in replica.crash_loops:
-            name, ending = status["name"], last_terminated(status)
-            reason = "OOMKilled" if ending.get("reason") == "OOMKilled" else CRASH_LOOP
+            reason = "OOMKilled" if last_terminated(status).get("reason") == "OOMKilled" else CRASH_LOOP
             if replica.report and replica.report.step == "smoke":
                 reason = "SmokeFailed"
-            cause = f"the pod {replica.name} on node {replica.node} {self._crash(replica, name, ending)}"
-            yield Fault(0, reason, f"{cause} It has ended {status['restartCount'] + 1} times.", replica, name)
+            cause = f"the pod {replica.name} on node {replica.node} {self._describe_crash(replica, status)}"
+            cause += f" It has ended {status['restartCount'] + 1} times."
+            yield Fault(0, reason, cause, replica, status["name"])
 
-    def _crash(self, replica: Replica, container: str, ending: Object) -> str:
-        failed, probe = FailedPod(replica, container, ending), self._probe_failure(replica)
+    def _describe_crash(self, replica: Replica, status: Object) -> str:
+        """Return how a container last ended, in words that follow the pod's name."""
+        terminated = last_terminated(status)
+        failed = FailedPod(replica, status["name"], terminated)
         if failed.was_told_to_stop and not failed.disruption:
-            return f"was stopped for failing a probe. {(probe or 'See serving.probe').rstrip('.')}."
-        if ending.get("reason") == "Completed":
+            probe = self._probe_failure(replica) or "See serving.probe"
+            return f"was stopped for failing a probe. {probe.rstrip('.')}."
+        if terminated.get("reason") == "Completed":
             return "ended with exit code 0, and a server must keep running."
-        return self._safe(cause_of(failed)[1])
+        return self._redact(cause_of(failed)[1])
 
-    def _of_limits(self, rollout: Rollout | None) -> Iterator[Fault]:
-        state, first = self._state, self._unready[0] if self._unready else None
+    def _timeout_faults(self, rollout: Rollout | None) -> Iterator[Fault]:
+        state = self._state
+        first = self._unready[0] if self._unready else None
         if rollout is None:
-            # One of ours has a limit of its own. Kubernetes's is by default too short for a large model.
+            # The progress deadline is too short for a large model by default, so our own rollouts ignore it.
             progress = condition(state.deployment, "Progressing")
             if state.is_observed and progress.get("reason") == "ProgressDeadlineExceeded":
                 yield Fault(0, progress["reason"], f"{progress['message']} {self.describe_wait()}", first)
@@ -155,51 +146,51 @@ class Diagnosis:
         if state.has_served:
             return
         if limit := rollout.terms.timeout:
-            # Afresh for each pod that gets ready, since they may load one after another. But one may flap.
-            since = max([rollout.started_at, *(each.ready_at or 0 for each in state.new_pods)])
-            each_pod = limit + state.deployment["spec"].get("minReadySeconds", 0)
-            at = min(since + each_pod, rollout.started_at + each_pod * max(state.replicas, 1))
-            if state.new_ready >= state.replicas:  # They were in time. Only the controller has yet to say so.
+            # Pods may load one after another, so the timeout restarts whenever one gets ready. The total is
+            # capped too, since a pod whose readiness flaps would restart it forever.
+            since = max([rollout.started_at, *(replica.ready_at or 0 for replica in state.new_pods)])
+            per_pod = limit + state.deployment["spec"].get("minReadySeconds", 0)
+            at = min(since + per_pod, rollout.started_at + per_pod * max(state.replicas, 1))
+            if state.new_ready >= state.replicas:  # The pods were in time, and only the controller lags.
                 at += timings.container_wait_timeout
-            cause = (
-                f"its pods were not ready within startup_timeout ({duration(limit)}). {self.describe_wait()}"
-            )
-            yield Fault(at, "Timeout", cause, first)
-        for replica in (each for each in self._unready if not each.node):
-            at = max(replica.created_at, rollout.started_at) + (rollout.terms.queue_timeout or math.inf)
-            yield Fault(
-                at, "Timeout", f"a pod got no node within provision_timeout. {self.describe_wait()}", replica
-            )
+            cause = f"its pods were not ready within startup_timeout ({duration(limit)})."
+            yield Fault(at, "Timeout", f"{cause} {self.describe_wait()}", first)
+        for replica in self._unready:
+            if not replica.node:
+                at = max(replica.created_at, rollout.started_at) + (rollout.terms.queue_timeout or math.inf)
+                cause = f"a pod got no node within provision_timeout. {self.describe_wait()}"
+                yield Fault(at, "Timeout", cause, replica)
 
     def describe_wait(self) -> str:
-        """For a wait that has lasted, so it also names what is ordinary at first."""
-        told = [
-            f"{self._state.new_ready} of {self._state.replicas} new pods are ready.",
-            *messages_by_key(self.wait_reasons()).values(),
-        ]
-        for replica in self._unready[:1]:
-            probe = self._probe_failure(replica)
-            if probe and "statuscode" not in probe:
-                told.append(f"The pod {replica.name} is not ready: {probe}")
-            if "connection refused" in probe.lower():
-                told.append("If it has loaded, check that it listens on that port, and on 0.0.0.0")
-        return " ".join(f"{each.rstrip('.')}." for each in told)
+        """Return the wait reasons as text, for a wait that has lasted.
 
-    def _safe(self, message: str) -> str:
+        It also names a refused probe, which is normal while a server loads.
+        """
+        sentences = [f"{self._state.new_ready} of {self._state.replicas} new pods are ready."]
+        sentences += wait_reasons.messages_by_key(self.wait_reasons()).values()
+        probe = self._probe_failure(self._unready[0]) if self._unready else ""
+        if probe and "statuscode" not in probe:
+            sentences.append(f"The pod {self._unready[0].name} is not ready: {probe}")
+        if "connection refused" in probe.lower():
+            sentences.append("If it has loaded, check that it listens on that port, and on 0.0.0.0")
+        return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
+
+    def _redact(self, message: str) -> str:
         return " ".join(redacted(message, self._state.deployment).replace("\0", "").split())
 
 
-async def shown_warnings(client: Client, state: DeploymentState, warnings: Iterable[Object]) -> list[Object]:
-    """Those about new pods. The kubelet quotes what a probe printed, which may hold a secret."""
-    pods, shown = {each.uid: each for each in state.new_pods if each.ready_at is None}, []
+async def masked_warnings(client: Client, state: DeploymentState, warnings: Iterable[Object]) -> list[Object]:
+    """Return the Events about unready new pods, with secrets masked, since they quote a probe's output."""
+    unready = {replica.uid: replica for replica in state.new_pods if replica.ready_at is None}
+    masked = []
     for event in warnings:
-        if replica := pods.get(event["involvedObject"].get("uid")):
+        if replica := unready.get(event["involvedObject"].get("uid")):
             try:
                 message = (await mask_for(client, replica.log_source().hidden))(event.get("message", ""))
             except ClusterError:
                 message = "Its message is not shown, since the pod's secrets could not be read to hide them."
-            shown.append(event | {"message": message})
-    return shown
+            masked.append(event | {"message": message})
+    return masked
 
 
 def _as_clause(reason: WaitReason) -> str:

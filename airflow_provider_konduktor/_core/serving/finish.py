@@ -1,265 +1,254 @@
-"""End a rollout: keep the new version, or put the last good one back. Anyone may, and twice does no harm."""
+"""Finish a rollout: promote the new version, or restore the last good one.
+
+The task that started a rollout may be gone, so any worker or trigger can finish it, and several may try at
+once. Each step therefore reads the Deployment afresh, writes under its resourceVersion, and is idempotent.
+"""
 
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
-
-import tenacity
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.serving import dependents, takeover
-from airflow_provider_konduktor._core.serving.dependents import RollbackData, address_of
+from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
+from airflow_provider_konduktor._core.serving.dependents import RollbackData, object_key, without_secrets
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutHistory, RolloutResult, Version
 from airflow_provider_konduktor._core.serving.lookup import read_state
 from airflow_provider_konduktor._core.serving.outcome import RolloutFailure, RolloutRef
-from airflow_provider_konduktor._core.serving.state import DeploymentState
+from airflow_provider_konduktor._core.serving.state import DeploymentState, template_digest
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
-T = TypeVar("T")
 NOT_ROLLED_BACK = "was not rolled back, or not in full. The next run that deploys it will finish that."
-# Each is a write that another writer won. Most often that is the controller, with a new status.
-MAX_CONFLICTS = 40
-
-
-async def retry_on_conflict(attempt: Callable[[], Awaitable[T]]) -> T:
-    """`attempt` reads, and then writes under a precondition."""
-
-    async def once() -> T:
-        return await attempt()
-
-    return await tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(
-            lambda error: isinstance(error, ApiError) and error.status == 409 and not error.retryable
-        ),
-        stop=tenacity.stop_after_attempt(MAX_CONFLICTS),
-        wait=tenacity.wait_random_exponential(multiplier=0.02, max=1),
-        reraise=True,
-    )(once)
 
 
 async def reread_deployment(client: Client, state: DeploymentState) -> Object:
-    """The Deployment, if its record has not changed. Its status changes too often to start afresh for."""
+    """Return the live Deployment, or raise a 409 if it was replaced or its history differs from `state`'s.
+
+    The controller updates the status so often that a write under the resourceVersion in `state` would seldom
+    succeed. Only a change to the history means that the caller has to start again.
+    """
     live = await client.find("Deployment", state.namespace, state.name)
-    uid = state.deployment["metadata"]["uid"]
-    if (
-        not live
-        or live["metadata"]["uid"] != uid
-        or DeploymentState(live).history.annotation != state.history.annotation
-    ):
-        raise ApiError(f"The Deployment {state.name} keeps changing.", 409)
-    return live
+    is_same = live and live["metadata"]["uid"] == state.deployment["metadata"]["uid"]
+    if live and is_same and DeploymentState(live).history.annotation == state.history.annotation:
+        return live
+    raise ApiError(f"The Deployment {state.name} keeps changing.", 409)
 
 
-async def write_history(
-    client: Client, live: Object, history: RolloutHistory, spec: Object | None = None
-) -> Object:
-    about = live["metadata"]
-    patch = {"metadata": {"resourceVersion": about["resourceVersion"], "annotations": history.annotation}}
-    return await client.patch("Deployment", about["namespace"], about["name"], patch | {"spec": spec or {}})
+async def _write_history(client: Client, live: Object, history: RolloutHistory, **spec: int) -> None:
+    """Store the history, and any fields of `spec`, unless the Deployment has changed since `live`."""
+    metadata = live["metadata"]
+    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": history.annotation}}
+    await client.patch("Deployment", metadata["namespace"], metadata["name"], patch | {"spec": spec})
 
 
-async def converge(client: Client, state: DeploymentState, wanted: list[Object], take_over: bool) -> None:
-    found = await dependents.find_all(
-        client, state.namespace, {*state.history.objects, *map(address_of, wanted)}
-    )
-    # After those were read, so that a follower which stalls here cannot undo what a later run applies.
+@retry_on_conflict
+async def record_template(client: Client, ref: RolloutRef) -> None:
+    """Store a digest of a new rollout's pod template, so that a later edit by someone else can be detected.
+
+    The template is read back from the cluster, because defaults and webhooks change what was applied.
+    """
+    if not (live := await client.find("Deployment", ref.namespace, ref.name)):
+        return
+    history = DeploymentState(live).history
+    new = history.in_progress
+    if new and new.id == ref.rollout and not new.template:
+        new.template = template_digest(live)
+        await _write_history(client, live, history)
+
+
+async def converge(client: Client, state: DeploymentState, desired: list[Object], take_over: bool) -> None:
+    """Make the server's Services and autoscaler match `desired`."""
+    keys = {*state.history.objects, *map(object_key, desired)}
+    existing = await dependents.find_existing(client, state.namespace, keys)
+    # The history is checked after those reads, so a monitor that stalls here cannot undo a later run's apply.
     await reread_deployment(client, state)
-    await dependents.converge(client, state.deployment, wanted, found, take_over)
+    await dependents.converge(client, state.deployment, desired, existing, take_over)
 
 
+@retry_on_conflict
 async def converge_early(client: Client, ref: RolloutRef) -> None:
-    """For a rollout that no one will be following when its pods are ready."""
-
-    async def attempt() -> None:
-        state = await read_state(client, ref)
-        if not (state and (new := _in_progress(state, ref))):
-            return
-        if rollback := await dependents.read_rollback_data(client, state.deployment, new):
-            await converge(client, state, rollback.others, new.terms.take_over)
-
-    await retry_on_conflict(attempt)
+    """Apply the new Services and autoscaler at once, for a rollout that no monitor will follow."""
+    state = await read_state(client, ref)
+    if not (state and (new := _in_progress(state, ref))):
+        return
+    if rollback := await dependents.read_rollback_data(client, state.deployment, new):
+        await converge(client, state, rollback.others, new.terms.take_over)
 
 
+@retry_on_conflict
 async def promote(client: Client, ref: RolloutRef) -> bool:
-    """If it has come to serve. The Service and the autoscaler change only now, so no bad version does it."""
+    """Make the new version the good one if it has served, and return whether this call did so.
 
-    async def attempt() -> bool:
-        state = await read_state(client, ref)
-        if not (state and (new := _in_progress(state, ref)) and state.has_served) or state.was_edited:
-            return False
-        objects, spec = set(new.objects), {}
-        if rollback := await dependents.read_rollback_data(client, state.deployment, new):
-            await converge(client, state, rollback.others, new.terms.take_over)
-            objects = {each for each in objects if each[0] == "Secret"} | set(
-                map(address_of, rollback.others)
-            )
-            # The last version's autoscaler has had a hand in it until now.
-            if rollback.count is not None and state.history.has_autoscaler:
-                spec = {"replicas": rollback.count}
-        verdict = RolloutResult(
-            id=new.id,
-            at=time.time(),
-            revision=state.revision,
-            metadata=new.metadata,
-            timeout=new.terms.timeout,
-        )
-        history = state.history.ended(
-            verdict, Version(id=new.id, metadata=new.metadata, objects=sorted(objects))
-        )
-        await write_history(client, await reread_deployment(client, state), history, spec)
-        return True
-
-    return await retry_on_conflict(attempt)
+    The Services and the autoscaler are updated only here, so that a bad version never changes them.
+    """
+    state = await read_state(client, ref)
+    if not (state and (new := _in_progress(state, ref))) or not state.has_served or state.was_edited:
+        return False
+    objects = set(new.objects)
+    spec = {}
+    if rollback := await dependents.read_rollback_data(client, state.deployment, new):
+        await converge(client, state, rollback.others, new.terms.take_over)
+        objects -= without_secrets(objects)
+        objects.update(map(object_key, rollback.others))
+        # The previous version's autoscaler ran until this point, and may have changed the count.
+        if rollback.count is not None and state.history.has_autoscaler:
+            spec = {"replicas": rollback.count}
+    result = RolloutResult(
+        id=new.id, at=time.time(), revision=state.revision, metadata=new.metadata, timeout=new.terms.timeout
+    )
+    history = state.history.after(result, Version(id=new.id, metadata=new.metadata, objects=sorted(objects)))
+    await _write_history(client, await reread_deployment(client, state), history, **spec)
+    return True
 
 
+@retry_on_conflict
 async def fail_rollout(client: Client, ref: RolloutRef, failure: RolloutFailure) -> RolloutFailure | None:
-    """Returns `failure` with what became of the Deployment, or None if the rollout had ended already."""
+    """Record the failure, and roll back if that is possible and allowed.
 
-    async def attempt() -> RolloutFailure | None:
-        state = await read_state(client, ref)
-        if not (state and (new := _in_progress(state, ref))):
-            return None
-        rollback, good = (
-            await dependents.read_rollback_data(client, state.deployment, new),
-            state.history.good,
-        )
-        if left := _why_left(state, new, rollback):
-            told = replace(failure, summary=f"{failure.summary} {left}")
-            history = state.history.ended(_verdict(new, told), good, new)
-            await write_history(client, await reread_deployment(client, state), history)
-            return told
-        if rollback and rollback.before:
-            return await _roll_back(client, state, new, rollback, failure)
-        await _remove_first(client, state)
-        removed = "No version had served before it, so its Deployment is removed."
-        return replace(failure, summary=f"{failure.summary} {removed}", rolled_back=True)
-
-    return await retry_on_conflict(attempt)
+    Returns `failure` with a sentence on what became of the Deployment, or None if the rollout had ended.
+    """
+    state = await read_state(client, ref)
+    if not (state and (new := _in_progress(state, ref))):
+        return None
+    rollback = await dependents.read_rollback_data(client, state.deployment, new)
+    if reason := _reason_not_to_roll_back(state, new, rollback):
+        failure = replace(failure, summary=f"{failure.summary} {reason}")
+        history = state.history.after(_failed_result(new, failure), state.history.good, new)
+        await _write_history(client, await reread_deployment(client, state), history)
+        return failure
+    if rollback and rollback.before:
+        return await _roll_back(client, state, new, rollback, failure)
+    await _delete_first_version(client, state)
+    removed = "No version had served before it, so its Deployment is removed."
+    return replace(failure, summary=f"{failure.summary} {removed}", rolled_back=True)
 
 
+@retry_on_conflict
 async def finalize(client: Client, ref: RolloutRef) -> None:
-    """What is left to do once the rollout's verdict is written, whoever wrote it."""
+    """Clean up once the rollout has a result, whichever run wrote it.
 
-    async def attempt() -> None:
-        if not (state := await read_state(client, ref)):
-            return
-        history = state.history
-        await delete_secrets_not_in_use(client, state, history.trash)
-        latest = history.verdicts[0] if history.verdicts and not history.new else None
-        if latest and latest.id == ref.rollout and latest.rolled_back and history.good:
-            rollback = await dependents.read_rollback_data(client, state.deployment, history.good)
-            if rollback or not history.good.id:
-                # The rollout's failure is the one to report. The next run meets this one again.
-                with suppress(SpecError):
-                    await converge(client, state, rollback.others if rollback else [], take_over=False)
-
-    await retry_on_conflict(attempt)
+    This deletes the Secrets that no version needs. After a rollback, it also restores the good version's
+    Services and autoscaler.
+    """
+    if not (state := await read_state(client, ref)):
+        return
+    history = state.history
+    await delete_secrets_not_in_use(client, state, history.trash)
+    latest = history.verdicts[0] if history.verdicts and not history.new else None
+    if latest and latest.id == ref.rollout and latest.rolled_back and history.good:
+        rollback = await dependents.read_rollback_data(client, state.deployment, history.good)
+        if rollback or not history.good.id:
+            # The task must report the rollout's failure. The next run will meet this error again.
+            with suppress(SpecError):
+                await converge(client, state, rollback.others if rollback else [], take_over=False)
 
 
 async def cancel(client: Client, ref: RolloutRef, reason: str) -> str | None:
-    """For a task that ends before its rollout has a verdict, or has even begun. Says what became of it.
+    """End the rollout of a task that is ending, and return a sentence for the log if it was in progress.
 
-    Log that before `clean_up_after_cancel`, which takes more requests: SIGKILL may be near.
+    SIGKILL may be near, so log the sentence before calling `clean_up_after_cancel`, which is slower.
     """
     assert ref.rollout is not None
     client.trust_credentials()
     with suppress(SpecError):
         if await promote(client, ref):
-            return f"The rollout of {ref.name} is kept, although {reason}: it had already come to serve."
+            return f"The rollout of {ref.name} is kept, although {reason}: its pods were already serving."
     cancelled = RolloutFailure(f"The rollout of {ref.name} was ended, because {reason}.", "Cancelled")
-    return ended.summary if (ended := await fail_rollout(client, ref, cancelled)) else None
+    failure = await fail_rollout(client, ref, cancelled)
+    return failure.summary if failure else None
 
 
 async def clean_up_after_cancel(client: Client, ref: RolloutRef) -> None:
-    """After `cancel`."""
+    """Delete what a cancelled rollout has left, even if it never started."""
     await finalize(client, ref)
     await delete_unused_objects(client, ref)
 
 
+@retry_on_conflict
 async def delete_unused_objects(client: Client, ref: RolloutRef) -> None:
-    """What a rollout made, and no version needs."""
-
-    async def attempt() -> None:
-        if not (ref.rollout and (state := await read_state(client, ref))):
-            return
-        if state.history.claimed_by == ref.rollout:
-            await _remove_first(client, state)
-        names = dependents.possible_secrets(ref.name, ref.rollout)
-        await delete_secrets_not_in_use(
-            client, state, [name for name in names if ("Secret", name) not in state.history.objects]
-        )
-
-    await retry_on_conflict(attempt)
+    """Delete the placeholder and the Secrets that a rollout created, unless a version needs them."""
+    if not (ref.rollout and (state := await read_state(client, ref))):
+        return
+    if state.history.claimed_by == ref.rollout:
+        await _delete_first_version(client, state)
+    names = dependents.possible_secrets(ref.name, ref.rollout)
+    unused = [name for name in names if ("Secret", name) not in state.history.objects]
+    await delete_secrets_not_in_use(client, state, unused)
 
 
 async def delete_secrets_not_in_use(client: Client, state: DeploymentState, secrets: list[str]) -> set[str]:
-    """Returns those that are spared, for pods of a failed version that serve until others are ready."""
-    spared = {name for stem in state.stems_in_use for name in dependents.secrets_of(stem) if name in secrets}
-    await dependents.delete_secrets(client, state.namespace, (each for each in secrets if each not in spared))
-    return spared
+    """Delete the Secrets, except those that a serving pod uses, and return the names of the exceptions.
+
+    The ready pods of a failed version go on serving until the restored ones are ready.
+    """
+    in_use = {name for stem in state.stems_in_use for name in dependents.secrets_with_stem(stem)}
+    await dependents.delete_secrets(client, state.namespace, (name for name in secrets if name not in in_use))
+    return in_use.intersection(secrets)
 
 
 def _in_progress(state: DeploymentState, ref: RolloutRef) -> Rollout | None:
+    """Return the rollout that `ref` names, if it is in progress and the Deployment is not being deleted."""
     new = state.history.in_progress
     return new if new and new.id == ref.rollout and not state.is_leaving else None
 
 
-def _why_left(state: DeploymentState, new: Rollout, rollback: RollbackData | None) -> str | None:
+def _reason_not_to_roll_back(state: DeploymentState, new: Rollout, data: RollbackData | None) -> str | None:
     if state.was_edited:
         return "Something else has changed its pods' template, so it is left as it is."
     if not new.terms.rollback:
         return "It is left as it is, since rollback is off."
-    if rollback is None:
+    if data is None:
         secret = dependents.rollback_secret_name(state.name, new.id)
         return f"It cannot be rolled back: the Secret {secret} has gone."
     return None
 
 
-def _verdict(new: Rollout, told: RolloutFailure) -> RolloutResult:
+def _failed_result(new: Rollout, failure: RolloutFailure) -> RolloutResult:
     return RolloutResult(
-        id=new.id, at=time.time(), failure=told.summary, reason=told.reason, rolled_back=told.rolled_back
+        id=new.id,
+        at=time.time(),
+        failure=failure.summary,
+        reason=failure.reason,
+        rolled_back=failure.rolled_back,
     )
 
 
 async def _roll_back(
     client: Client, state: DeploymentState, new: Rollout, rollback: RollbackData, failure: RolloutFailure
 ) -> RolloutFailure:
+    """Apply the stored copy of the Deployment, together with a history that records the failure."""
     assert rollback.before is not None
     before, good = rollback.before, state.history.good or Version()
-    others = {each for each in new.objects if each[0] != "Secret"}
-    good = good.model_copy(update={"objects": sorted({*good.objects, *others})})
-    serving = state.count("readyReplicas") - state.new_ready
-    goes_on = "goes on serving" if serving > 0 else "serves again once its pods are ready"
-    told = replace(
-        failure,
-        summary=f"{failure.summary} It is rolled back, and the version before {goes_on}.",
-        rolled_back=True,
-    )
-    history = state.history.ended(_verdict(new, told), good)
+    # The failed version's Services stay listed, so that `finalize` finds and deletes any that it added.
+    good = good.model_copy(update={"objects": sorted({*good.objects, *without_secrets(new.objects)})})
+    has_old_pods = state.count("readyReplicas") > state.new_ready
+    serves = "goes on serving" if has_old_pods else "serves again once its pods are ready"
+    summary = f"{failure.summary} It is rolled back, and the previous version {serves}."
+    failure = replace(failure, summary=summary, rolled_back=True)
+    history = state.history.after(_failed_result(new, failure), good)
     live = await reread_deployment(client, state)
     spec = before["spec"] | ({"replicas": live["spec"]["replicas"]} if rollback.count is None else {})
-    if _has_displaced(state):  # A surge back would wait for ever for the places that its pods hold.
+    # If failed pods have taken the old pods' resources, a rollback by surge would wait for those forever.
+    if _may_have_displaced_old_pods(state):
         spec["strategy"] = live["spec"]["strategy"]
-    about = before["metadata"] | {"annotations": before["metadata"]["annotations"] | history.annotation}
-    await dependents.apply_over(client, before | {"metadata": about, "spec": spec}, live)
-    await retry_on_conflict(lambda: takeover.give_fields_back(client, live, rollback.managers))
-    return told
+    metadata = before["metadata"] | {"annotations": before["metadata"]["annotations"] | history.annotation}
+    await dependents.apply_over(client, before | {"metadata": metadata, "spec": spec}, live)
+    await takeover.restore_managers(client, live, rollback.managers)
+    return failure
 
 
-def _has_displaced(state: DeploymentState) -> bool:
-    """Whether old pods may have had to go before new ones were ready."""
-    old = sum(each["spec"]["replicas"] for each in state.replica_sets if each is not state.new_set)
+def _may_have_displaced_old_pods(state: DeploymentState) -> bool:
+    """Return whether old pods may have been deleted before new ones were ready."""
+    old = sum(item["spec"]["replicas"] for item in state.replica_sets if item is not state.new_set)
     allowed = dig(state.deployment, "spec", "strategy", "rollingUpdate", "maxUnavailable") not in (0, "0%")
     return allowed and (old < state.replicas or not state.is_observed)
 
 
-async def _remove_first(client: Client, state: DeploymentState) -> None:
-    """Its pods would hold GPUs for nothing. All that it owns goes with it."""
+async def _delete_first_version(client: Client, state: DeploymentState) -> None:
+    """Delete a Deployment that never served, and all that it owns, so that its pods do not hold GPUs."""
     live = await reread_deployment(client, state)
     conditions = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
     path = await client.path("Deployment", state.namespace, state.name)

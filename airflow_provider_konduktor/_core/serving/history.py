@@ -1,8 +1,10 @@
-"""What a Deployment's annotation says of its versions. An upgrade must go on reading it.
+"""Read and write the annotation in which a Deployment records its versions and rollouts.
 
-It changes only under the Deployment's resourceVersion, so it is also the lock between runs.
+The annotation changes only under the Deployment's resourceVersion, so it is also the lock between runs. The
+field names are stored in the cluster, and every later release must still be able to read them.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -13,12 +15,22 @@ from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import ClusterError
 
 MAX_RESULTS = 10
-# A kind and a name.
-Address = tuple[str, str]
+# An object is identified by its kind and its name.
+ObjectKey = tuple[str, str]
+
+
+def secret_names(keys: Iterable[ObjectKey]) -> list[str]:
+    return sorted(name for kind, name in keys if kind == "Secret")
 
 
 class RolloutPolicy(BaseModel):
-    """Kept in the cluster, so that whoever follows a rollout judges it as its own task would."""
+    """The task's settings, which are stored so that any run judges the rollout as its own task would.
+
+    Attributes:
+        timeout: The task's `startup_timeout`.
+        queue_timeout: The task file's `provision_timeout`.
+        by: The task and the run that started the rollout, as text for another run's log.
+    """
 
     timeout: float | None = None
     queue_timeout: float | None = None
@@ -28,15 +40,25 @@ class RolloutPolicy(BaseModel):
 
 
 class Version(BaseModel):
-    """`objects` are all that may exist for its sake. With no `id`, it is a Deployment that was taken over."""
+    """One version of a server.
+
+    Attributes:
+        id: The id of its rollout, or None for the Deployment as it was before a takeover.
+        objects: Every Secret, Service and autoscaler that may exist for this version.
+    """
 
     id: str | None = None
     metadata: dict[str, Any] = {}
-    objects: list[Address] = []
+    objects: list[ObjectKey] = []
 
 
 class Rollout(Version):
-    """`template` is a digest of the pods' template as the cluster stored it, and `replaces` of the last."""
+    """A version that has been applied and not promoted.
+
+    Attributes:
+        template: A digest of its pod template, as the API server stored it.
+        replaces: A digest of the pod template to roll back to.
+    """
 
     id: str
     terms: RolloutPolicy = RolloutPolicy()
@@ -46,7 +68,7 @@ class Rollout(Version):
 
 
 class RolloutResult(BaseModel):
-    """How a rollout ended. With no `failure`, it came to serve."""
+    """Records how a rollout ended. It succeeded if `failure` is None."""
 
     id: str
     at: float
@@ -59,14 +81,14 @@ class RolloutResult(BaseModel):
 
 
 class RolloutHistory(BaseModel):
-    """With neither version, the Deployment only holds its name, and has no pods.
+    """The content of the annotation. With neither version, the Deployment is a placeholder with no pods.
 
     Attributes:
-        good: The last version that came to serve.
-        new: A later one, which is rolling out, or has failed and was left as it is.
-        verdicts: The latest, for a task that comes back after other runs have deployed.
-        trash: Secrets that no version needs. Their names are never used again, so anyone may delete them.
-        claimed_by: The rollout that made the Deployment, until it has begun.
+        good: The last version that rolled out successfully.
+        new: A later version, which is rolling out, or has failed and was not rolled back.
+        verdicts: The latest results, newest first, for a task that resumes after other runs have deployed.
+        trash: Secrets that no version needs. Their names are never used again, so any run may delete them.
+        claimed_by: The rollout that created the placeholder, until that rollout has started.
     """
 
     good: Version | None = None
@@ -77,6 +99,7 @@ class RolloutHistory(BaseModel):
 
     @classmethod
     def of(cls, deployment: Object) -> "RolloutHistory | None":
+        """Return the Deployment's history, or None if it has no such annotation."""
         if (text := dig(deployment, "metadata", "annotations", ROLLOUT_ANNOTATION)) is None:
             return None
         try:
@@ -93,24 +116,24 @@ class RolloutHistory(BaseModel):
 
     @property
     def in_progress(self) -> Rollout | None:
+        """Return the rollout that has started and has no result yet."""
         return None if self.new is None or self.result_of(self.new.id) else self.new
 
     @property
-    def objects(self) -> set[Address]:
-        return {address for each in (self.good, self.new) if each for address in each.objects}
+    def objects(self) -> set[ObjectKey]:
+        return {key for version in (self.good, self.new) if version for key in version.objects}
 
     @property
     def has_autoscaler(self) -> bool:
         return any(kind.endswith("Autoscaler") for kind, _ in self.objects)
 
     def result_of(self, rollout: str | None) -> RolloutResult | None:
-        return next((each for each in self.verdicts if each.id == rollout), None)
+        return next((result for result in self.verdicts if result.id == rollout), None)
 
-    def ended(
-        self, result_of: RolloutResult, good: Version | None, new: Rollout | None = None
+    def after(
+        self, result: RolloutResult, good: Version | None, new: Rollout | None = None
     ) -> "RolloutHistory":
-        after = RolloutHistory(good=good, new=new, verdicts=[result_of, *self.verdicts][:MAX_RESULTS])
-        after.trash = sorted(
-            {*self.trash, *(name for kind, name in self.objects - after.objects if kind == "Secret")}
-        )
-        return after
+        """Return the history after a rollout has ended, with the Secrets that it drops added to `trash`."""
+        history = RolloutHistory(good=good, new=new, verdicts=[result, *self.verdicts][:MAX_RESULTS])
+        history.trash = sorted({*self.trash, *secret_names(self.objects - history.objects)})
+        return history

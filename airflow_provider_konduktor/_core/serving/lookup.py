@@ -1,9 +1,10 @@
-"""Ask the server about a Deployment, and about the address of its Service."""
+"""Read a Deployment's state, and the address of its Service, from the API server."""
 
 from dataclasses import dataclass
 
 from airflow_provider_konduktor._core.kube.client import ROOTS, Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import POD_AUTOSCALER
@@ -12,81 +13,95 @@ from airflow_provider_konduktor._core.serving.service_check import selects
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, is_owned
 from airflow_provider_konduktor._core.spec.tree import dig
 
-EXPRESSIONS = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
+SELECTOR_SYNTAX = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
 Described = tuple[DeploymentState, DeploymentSummary]
 
 
 async def read_state(
     client: Client, ref: RolloutRef, retry_timeout: float | None = None
 ) -> DeploymentState | None:
+    """Return the Deployment with its ReplicaSets and pods, or None."""
     if (deployment := await client.find("Deployment", ref.namespace, ref.name, retry_timeout)) is None:
         return None
     selector = _selector_text(deployment["spec"]["selector"])
-    sets, _ = await client.list("ReplicaSet", ref.namespace, selector, retry_timeout)
+    replica_sets, _ = await client.list("ReplicaSet", ref.namespace, selector, retry_timeout)
     pods, _ = await client.list("Pod", ref.namespace, selector, retry_timeout)
-    return DeploymentState(deployment, [each for each in sets if is_owned(each, deployment)], pods)
+    return DeploymentState(deployment, [item for item in replica_sets if is_owned(item, deployment)], pods)
 
 
 async def terminating_objects(
     client: Client, ref: RolloutRef, state: DeploymentState | None, retry_timeout: float | None = None
 ) -> list[Object]:
-    """What is being deleted of a server. A cloud takes minutes to let a load balancer's Service go."""
+    """Return those of a server's Deployment and Services that are being deleted.
+
+    A Service can outlive its Deployment by minutes, while a cloud releases its load balancer.
+    """
     services, _ = await client.list("Service", ref.namespace, f"{SERVER_LABEL}={ref.name}", retry_timeout)
-    found = [*([state.deployment] if state else ()), *(each | {"kind": "Service"} for each in services)]
-    return [each for each in found if "deletionTimestamp" in each["metadata"]]
+    objects = [state.deployment] if state else []
+    objects += [service | {"kind": "Service"} for service in services]
+    return list(filter(is_terminating, objects))
 
 
 def _selector_text(selector: Object) -> str:
     terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    for each in selector.get("matchExpressions", ()):
-        form = EXPRESSIONS.get(each["operator"], "!{key}")
-        terms.append(form.format(key=each["key"], values=",".join(each.get("values", ()))))
+    for expression in selector.get("matchExpressions", ()):
+        syntax = SELECTOR_SYNTAX.get(expression["operator"], "!{key}")
+        terms.append(syntax.format(key=expression["key"], values=",".join(expression.get("values", ()))))
     return ",".join(terms)
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`awaited` is the name of a Service whose load balancer has no address yet."""
+    """A server's URL if it has one, or else the name of a Service whose load balancer has no address yet."""
 
     url: str | None = None
-    awaited: str | None = None
+    pending_service: str | None = None
 
 
-async def endpoint_of(client: Client, state: DeploymentState, retry_timeout: float | None = None) -> Endpoint:
-    """That of the Service with the Deployment's name, or else of another that selects its pods."""
+async def find_endpoint(
+    client: Client, state: DeploymentState, retry_timeout: float | None = None
+) -> Endpoint:
+    """Return the endpoint of the Service with the Deployment's name, or of another that selects its pods.
 
-    def suits(service: Object | None) -> bool:
+    A headless Service is used only if there is no other.
+    """
+
+    def reaches_pods(service: Object | None) -> bool:
         return bool(selects(service, state.deployment["spec"]["template"]) and dig(service, "spec", "ports"))
 
+    def is_headless(service: Object | None) -> bool:
+        return bool(dig(service, "spec", "clusterIP") == "None")
+
     service = await client.find("Service", state.namespace, state.name, retry_timeout)
-    if not suits(service) or dig(service, "spec", "clusterIP") == "None":
-        others = filter(
-            suits, (await client.list("Service", state.namespace, retry_timeout=retry_timeout))[0]
-        )
-        service = min(others, key=lambda each: each["spec"].get("clusterIP") == "None", default=None)
-    return _endpoint(service, state) if service else Endpoint()
+    if not reaches_pods(service) or is_headless(service):
+        services, _ = await client.list("Service", state.namespace, retry_timeout=retry_timeout)
+        service = min(filter(reaches_pods, services), key=is_headless, default=None)
+    return _endpoint_of(service, state) if service else Endpoint()
 
 
-def _endpoint(service: Object, state: DeploymentState) -> Endpoint:
-    name, kind, ports = service["metadata"]["name"], service["spec"]["type"], service["spec"]["ports"]
-    port = next((each for each in ports if each.get("name") in ("serve", "http", "https")), ports[0])
+def _endpoint_of(service: Object, state: DeploymentState) -> Endpoint:
+    name, spec = service["metadata"]["name"], service["spec"]
+    named = (port for port in spec["ports"] if port.get("name") in ("serve", "http", "https"))
+    port = next(named, spec["ports"][0])
     host, number = f"{name}.{state.namespace}.svc", port["port"]
-    if kind == "LoadBalancer":
+    if spec["type"] == "LoadBalancer":
         ingress = dig(service, "status", "loadBalancer", "ingress", 0) or {}
         if not (host := ingress.get("hostname") or ingress.get("ip") or ""):
-            return Endpoint(awaited=name)
-    elif kind == "NodePort":
-        nodes = (each["status"]["hostIP"] for each in state.pods if Replica(each).ready_at)
-        if not (host := next(nodes, "")):
+            return Endpoint(pending_service=name)
+    elif spec["type"] == "NodePort":
+        node_addresses = (pod["status"]["hostIP"] for pod in state.pods if Replica(pod).ready_at)
+        if not (host := next(node_addresses, "")):
             return Endpoint()
         number = port["nodePort"]
     scheme = "https" if "https" in (port.get("name"), port.get("appProtocol")) else "http"
-    return Endpoint(f"{scheme}://{f'[{host}]' if ':' in host else host}:{number}")
+    host = f"[{host}]" if ":" in host else host
+    return Endpoint(f"{scheme}://{host}:{number}")
 
 
 async def describe(client: Client, ref: RolloutRef) -> Described | None:
+    """Return a Deployment's state and its summary with the endpoint, or None if it does not exist."""
     state = await read_state(client, ref)
-    return (state, state.summary((await endpoint_of(client, state)).url)) if state else None
+    return (state, state.summary((await find_endpoint(client, state)).url)) if state else None
 
 
 async def summary_of(client: Client, ref: RolloutRef) -> DeploymentSummary | None:
@@ -98,18 +113,18 @@ async def list_servers(client: Client, namespace: str) -> list[DeploymentSummary
 
 
 async def describe_ours(client: Client, namespace: str) -> list[Described]:
-    """Those that this provider made."""
+    """Return the state and summary of each Deployment that this provider created."""
     deployments, _ = await client.list("Deployment", namespace, SERVER_LABEL, metadata_only=True)
-    refs = (RolloutRef(each["metadata"]["name"], namespace) for each in deployments)
+    refs = (RolloutRef(deployment["metadata"]["name"], namespace) for deployment in deployments)
     return [found for ref in refs if (found := await describe(client, ref))]
 
 
 async def has_aibrix(client: Client) -> bool:
-    """Anyone may ask which kinds an API has."""
+    """Return whether the cluster serves AIBrix's PodAutoscaler. API discovery needs no permission."""
     try:
         api = await client.request("GET", ROOTS[POD_AUTOSCALER])
     except ApiError as error:
         if error.status != 404:
             raise
         return False
-    return any(each["kind"] == POD_AUTOSCALER for each in api["resources"])
+    return any(resource["kind"] == POD_AUTOSCALER for resource in api["resources"])

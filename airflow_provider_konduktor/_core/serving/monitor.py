@@ -14,33 +14,28 @@ from airflow_provider_konduktor._core.monitor.loop import Monitor
 from airflow_provider_konduktor._core.monitor.reporter import Reporter
 from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
 from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
-from airflow_provider_konduktor._core.serving import finish
+from airflow_provider_konduktor._core.serving import finish, lookup, outcome
 from airflow_provider_konduktor._core.serving.cache import SERVICES, DeploymentCache
-from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis, Fault, shown_warnings
+from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis, Fault, masked_warnings
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutResult
-from airflow_provider_konduktor._core.serving.lookup import endpoint_of, read_state, terminating_objects
-from airflow_provider_konduktor._core.serving.outcome import (
-    DeploymentSummary,
-    RolloutFailure,
-    RolloutOutcome,
-    RolloutRef,
-)
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutFailure, RolloutRef
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 
-WHO_REMOVES = "A run that waits its turn removes a first version that fails, and its log then has the cause."
+REMOVED_HINT = "If it was a first version and failed, a waiting run may have removed it and logged the cause."
 
 
 @dataclass(frozen=True)
 class RolloutMonitorOptions:
-    """How to follow a Deployment.
+    """Says how to follow a Deployment.
 
     Attributes:
-        is_own: The rollout is the follower's own, so a new pod's log is streamed and an address awaited.
-        until_gone: Wait only for a Deployment or its Service, which is being deleted, to go.
-        seconds: How long to follow. After that the events end with no Ending. 0 takes one look.
-        position: Where an earlier follower stopped.
+        is_own: Whether the caller started the rollout. If so, the monitor streams a new pod's log, and waits
+            for the Service's address.
+        until_gone: Wait only until a Deployment or a Service that is being deleted is gone.
+        seconds: How long to follow. After that the events end with no outcome. 0 reconciles once.
+        position: Where an earlier monitor stopped.
     """
 
     is_own: bool = False
@@ -49,7 +44,7 @@ class RolloutMonitorOptions:
     position: LogPosition = field(default_factory=LogPosition)
 
 
-class RolloutMonitor(Monitor[RolloutOutcome]):
+class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
     """Follows a Deployment. It changes nothing unless `ref` names a rollout of ours."""
 
     def __init__(self, cluster: Cluster, ref: RolloutRef, options: RolloutMonitorOptions) -> None:
@@ -62,150 +57,142 @@ class RolloutMonitor(Monitor[RolloutOutcome]):
         self._ref = ref
         self._options = options
         self._streamed: dict[str, Replica] = {}
-        self._seen: RolloutFailure | None = None
+        # This is the failure that this monitor found itself. Unlike a stored result, it has the pod's lines.
+        self._failure: RolloutFailure | None = None
 
     async def reconcile(self) -> None:
         ref = self._ref
-        state = await read_state(self.cluster, ref, math.inf)
+        state = await lookup.read_state(self.cluster, ref, math.inf)
         if self._options.until_gone:
-            if not (going := await terminating_objects(self.cluster, ref, state, math.inf)):
+            terminating = await lookup.terminating_objects(self.cluster, ref, state, math.inf)
+            if not terminating:
                 self._end(None)
-            for item in (each for each in going if each["kind"] == SERVICES.kind):
-                self.cache.add(SERVICES, item["metadata"]["name"])
+            for item in terminating:
+                if item["kind"] == SERVICES.kind:
+                    self.cache.add(SERVICES, item["metadata"]["name"])
         elif state and not state.is_leaving:
             await self._reconcile_deployment(state)
         elif ref.rollout or self.reporter.uid:
-            self._lost("Deleted", f"The Deployment {ref.name} was deleted before it had rolled out.")
+            self._end_as_lost("Deleted", f"The Deployment {ref.name} was deleted before it had rolled out.")
         else:
-            self.reporter.report_facts(
-                {"absent": f"There is no Deployment {ref.namespace}/{ref.name}. Waiting for it."}
-            )
+            absent = f"There is no Deployment {ref.namespace}/{ref.name}. Waiting for it."
+            self.reporter.report_facts({"absent": absent})
 
     async def _reconcile_deployment(self, state: DeploymentState) -> None:
-        rollout, own = state.history.in_progress, self._ref.rollout
-        if verdict := state.history.result_of(own or self.reporter.uid):
-            await self._report(state, verdict)
-        elif own and not (rollout and rollout.id == own):
-            self._lost("Replaced", f"{state.name} has been replaced, and no longer tells of this rollout.")
-        elif rollout and own and state.was_edited:
-            await self._fail(
-                state, Fault(0, "Replaced", "its template is no longer the one that was applied.")
-            )
-        elif not (state.has_served if own else state.rolled_out):
-            await self._wait(state, rollout)
-        elif own:
-            self._stream(state, rollout)
-            await self._keep(state)
+        rollout, rollout_id = state.history.in_progress, self._ref.rollout
+        if result := state.history.result_of(rollout_id or self.reporter.uid):
+            await self._report_result(state, result)
+        elif rollout_id and not (rollout and rollout.id == rollout_id):
+            self._end_as_lost("Replaced", f"{state.name} was replaced, and has no record of this rollout.")
+        elif rollout and rollout_id and state.was_edited:
+            await self._fail(state, Fault(0, "Replaced", "its template is not the one that was applied."))
+        elif not (state.has_served if rollout_id else state.rolled_out):
+            await self._check_progress(state, rollout)
+        elif rollout_id:
+            self._update_streams(state, rollout)
+            await self._promote(state)
         else:
             await self._await_address(state, state.summary(), math.inf)
 
-    async def _wait(self, state: DeploymentState, rollout: Rollout | None) -> None:
-        warnings = await shown_warnings(self.cluster, state, list(self.cache.warnings.values()))
-        diagnosis, now = Diagnosis(state, warnings), time.time()
-        self._stream(state, rollout)
+    async def _check_progress(self, state: DeploymentState, rollout: Rollout | None) -> None:
+        """Fail the rollout if a fault is due, and otherwise report what it waits for."""
+        warnings = await masked_warnings(self.cluster, state, list(self.cache.warnings.values()))
+        diagnosis = Diagnosis(state, warnings)
+        now = time.time()
+        self._update_streams(state, rollout)
         fault = diagnosis.next_fault(rollout, self.first_seen, now)
         if fault and fault.at <= now:
             await self._fail(state, fault)
             return
         count = f"{state.new_ready} of {state.replicas} new pods are ready."
-        first = {
-            each.name: f"Replica 0 is the pod {each.name}, on node {each.node}."
-            for each in self._streamed.values()
-            if each.node and not each.gone
-        }
-        facts = (
-            ({count: count} if state.new_ready or not self._options.is_own else {})
-            | first
-            | messages_by_key(diagnosis.wait_reasons())
-        )
+        facts = {count: count} if state.new_ready or not self._options.is_own else {}
+        for replica in self._streamed.values():
+            if replica.node and not replica.gone:
+                facts[replica.name] = f"Replica 0 is the pod {replica.name}, on node {replica.node}."
         self.reporter.uid = rollout.id if rollout else state.deployment["metadata"]["uid"]
-        self.reporter.report_facts(facts)
+        self.reporter.report_facts(facts | messages_by_key(diagnosis.wait_reasons()))
         since = rollout.started_at if rollout else self.first_seen.since("waiting", True, now)
         self.reporter.remind(since, now, diagnosis.describe_wait)
         self.wake_by(self.reporter.reminder.at, fault.at if fault else math.inf)
 
-    async def _keep(self, state: DeploymentState) -> None:
+    async def _promote(self, state: DeploymentState) -> None:
         try:
             await finish.promote(self.cluster, self._ref)
-        except SpecError as refusal:
-            await self._fail(state, Fault(0, "Refused", str(refusal)))
+        except SpecError as error:
+            await self._fail(state, Fault(0, "Refused", str(error)))
         else:
             await self.reconcile()
 
-    def _stream(self, state: DeploymentState, rollout: Rollout | None) -> None:
-        """Not a pod from before the rollout, which may have a month of log."""
+    def _update_streams(self, state: DeploymentState, rollout: Rollout | None) -> None:
+        """Stream the oldest new pod, unless it predates the rollout and so may have a month of log."""
         if not (self._options.is_own and rollout):
             return
-        now = {each.uid: each for each in state.new_pods[:1] if each.created_at >= rollout.started_at}
-        self._streamed = {uid: replace(each, gone=True) for uid, each in self._streamed.items()} | now
+        current = {pod.uid: pod for pod in state.new_pods[:1] if pod.created_at >= rollout.started_at}
+        self._streamed = {uid: replace(pod, gone=True) for uid, pod in self._streamed.items()} | current
         self.streams.update(self._streamed.values())
 
     async def _fail(self, state: DeploymentState, fault: Fault) -> None:
-        """The lines come first: a rollback removes the pod, and the Secrets whose values they must hide."""
-        replica, summary = fault.replica, f"The rollout of {state.name} failed: {fault.cause.rstrip('.')}."
-        lines = await self._last_lines(replica, fault.container) if replica else []
-        self._seen = RolloutFailure(summary, fault.reason, replica.name if replica else None, lines)
+        replica = fault.replica
+        summary = f"The rollout of {state.name} failed: {fault.cause.rstrip('.')}."
+        lines: list[str] = []
+        # Read the log first. A rollback deletes the pod, and the Secrets whose values have to be masked.
+        if replica:
+            fetched = await last_lines_of(self.cluster, replica.log_source(fault.container))
+            lines = fetched or self.streams.last_lines(replica, fault.container)
+        self._failure = RolloutFailure(summary, fault.reason, replica.name if replica else None, lines)
         if not self._ref.rollout:
-            self._end(state.summary(), self._seen)
+            self._end(state.summary(), self._failure)
             return
         try:
-            told = await finish.fail_rollout(self.cluster, self._ref, self._seen)
+            failure = await finish.fail_rollout(self.cluster, self._ref, self._failure)
         except KonduktorError as error:
             error.args = (f"{summary} It could not be rolled back. {error}",)
             raise
-        if told:
+        if failure:
             await finish.finalize(self.cluster, self._ref)
-            self._end(None, told)
-        else:  # Another follower has ended it.
+            self._end(None, failure)
+        else:  # Another monitor has already ended the rollout.
             await self.reconcile()
 
-    async def _last_lines(self, replica: Replica, container: str | None) -> list[str]:
-        source = replica.log_source(container)
-        lines = await last_lines_of(self.cluster, source)
-        return lines or self.streams.last_lines(replica, container)
-
-    async def _report(self, state: DeploymentState, verdict: RolloutResult) -> None:
+    async def _report_result(self, state: DeploymentState, result: RolloutResult) -> None:
+        """End the wait with a result that is stored on the Deployment."""
         if self._ref.rollout:
             await finish.finalize(self.cluster, self._ref)
-        if verdict.failure:
-            streamed = [self.streams.last_lines(each) for each in self._streamed.values()]
-            seen = self._seen or RolloutFailure("", "", last_lines=streamed[-1] if streamed else [])
-            self._end(
-                None,
-                replace(
-                    seen, summary=verdict.failure, reason=verdict.reason, rolled_back=verdict.rolled_back
-                ),
+        if result.failure:
+            streamed = [self.streams.last_lines(replica) for replica in self._streamed.values()]
+            seen = self._failure or RolloutFailure("", "", last_lines=streamed[-1] if streamed else [])
+            failure = RolloutFailure(
+                result.failure, result.reason, seen.pod, seen.last_lines, result.rolled_back
             )
+            self._end(None, failure)
             return
         summary = replace(
-            state.summary(), revision=verdict.revision, metadata=verdict.metadata, rolled_out=True
+            state.summary(), revision=result.revision, metadata=result.metadata, rolled_out=True
         )
         if self._ref.rollout and not self._options.is_own:
             self._end(summary)
         else:
-            await self._await_address(state, summary, verdict.at + (verdict.timeout or math.inf))
+            await self._await_address(state, summary, result.at + (result.timeout or math.inf))
 
     async def _await_address(self, state: DeploymentState, summary: DeploymentSummary, until: float) -> None:
-        endpoint = await endpoint_of(self.cluster, state, math.inf)
-        if not endpoint.awaited:
+        endpoint = await lookup.find_endpoint(self.cluster, state, math.inf)
+        if not (service := endpoint.pending_service):
             self._end(replace(summary, endpoint=endpoint.url))
         elif time.time() >= until:
             cause = f"{state.name} serves, but its Service got no address within startup_timeout."
-            remedy = f"`kubectl describe service {endpoint.awaited}` may say why."
-            self._end(summary, RolloutFailure(f"{cause} {remedy}", "NoAddress"))
+            hint = f"`kubectl describe service {service}` may say why."
+            self._end(summary, RolloutFailure(f"{cause} {hint}", "NoAddress"))
         else:
-            self.cache.add(SERVICES, endpoint.awaited)
-            self.reporter.report_facts(
-                {"address": f"Its pods are ready. Waiting for the address of the Service {endpoint.awaited}."}
-            )
+            self.cache.add(SERVICES, service)
+            waiting = f"Its pods are ready. Waiting for the address of the Service {service}."
+            self.reporter.report_facts({"address": waiting})
             self.wake_by(until)
 
-    def _lost(self, reason: str, summary: str) -> None:
-        told = f"{summary} {WHO_REMOVES}" if self._options.is_own else summary
-        self._end(None, self._seen or RolloutFailure(told, reason))
+    def _end_as_lost(self, reason: str, summary: str) -> None:
+        """End the wait for a rollout that has disappeared from the cluster."""
+        summary = f"{summary} {REMOVED_HINT}" if self._options.is_own else summary
+        self._end(None, self._failure or RolloutFailure(summary, reason))
 
     def _end(self, summary: DeploymentSummary | None, failure: RolloutFailure | None = None) -> None:
-        ref = self._ref
-        self.outcome = RolloutOutcome(
-            summary or DeploymentSummary(ref.name, ref.namespace), ref.rollout, failure
-        )
+        summary = summary or DeploymentSummary(self._ref.name, self._ref.namespace)
+        self.outcome = outcome.RolloutOutcome(summary, self._ref.rollout, failure)

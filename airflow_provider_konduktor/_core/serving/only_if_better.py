@@ -1,4 +1,4 @@
-"""`metadata` and `only_if_better`."""
+"""Validate a version's `metadata`, and compare it with the serving version's for `only_if_better`."""
 
 import json
 import math
@@ -7,22 +7,24 @@ from typing import Any
 
 from airflow_provider_konduktor.exceptions import SpecError
 
-# An annotation holds the last few.
+# One annotation has to hold the metadata of the last several versions.
 MAX_METADATA_BYTES = 4096
+Metadata = Mapping[str, Any]
 
 
-def checked_metadata(given: object, goals: Mapping[str, str]) -> dict[str, Any]:
-    if not isinstance(given := {} if given is None else given, Mapping):
-        raise SpecError(f"metadata must be a dict, not {type(given).__name__}.")
+def checked_metadata(value: object, goals: Mapping[str, str]) -> dict[str, Any]:
+    """Return `metadata` as plain JSON. Raise SpecError if it cannot be stored or lacks a goal's number."""
+    if not isinstance(value, Mapping | None):
+        raise SpecError(f"metadata must be a dict, not {type(value).__name__}.")
     try:
-        text = json.dumps(dict(given), allow_nan=False, ensure_ascii=False).encode()
+        text = json.dumps(dict(value or {}), allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise SpecError(f"metadata must be plain JSON, with no NaN: {error}.") from None
     if len(text) > MAX_METADATA_BYTES:
         raise SpecError(f"metadata has {len(text):,} bytes as JSON, and the limit is {MAX_METADATA_BYTES:,}.")
     if b"\\u0000" in text:
         raise SpecError("metadata holds the character U+0000, which Airflow's database refuses.")
-    metadata: dict[str, Any] = json.loads(text, parse_int=_integer)
+    metadata: dict[str, Any] = json.loads(text, parse_int=_parse_int)
     for key in goals:
         if _score(metadata.get(key)) is None:
             raise SpecError(
@@ -31,13 +33,13 @@ def checked_metadata(given: object, goals: Mapping[str, str]) -> dict[str, Any]:
     return metadata
 
 
-def _integer(text: str) -> int | str:
-    """One of more than 64 bits would kill the triggerer, in an event."""
+def _parse_int(text: str) -> int | str:
+    """Keep an integer of more than 64 bits as text, since it would crash the triggerer in an event."""
     return int(text) if abs(int(text)) < 2**63 else text
 
 
 def _score(value: object) -> float | None:
-    """A template gives a number as text."""
+    """Return the value as a finite number, or None. Text counts, since a Jinja template renders as text."""
     try:
         score = float(str(value))
     except ValueError:
@@ -45,27 +47,26 @@ def _score(value: object) -> float | None:
     return score if math.isfinite(score) else None
 
 
-def compare(new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[str, str]) -> tuple[bool, str]:
-    """Whether `new` is better in one goal and worse in none, and the figures in words."""
-    gains, words = [], []
-    for key, way in goals.items():
-        ours, theirs = _score(new[key]), _score(serving.get(key))
-        if ours is not None and theirs is not None:
-            gains.append(ours - theirs if way == "higher" else theirs - ours)
-            words.append(
-                f"{key} is {new[key]} against {serving[key]} for the version that serves ({way} is better)"
-            )
-    return not gains or min(gains) >= 0 < max(gains), "; ".join(words)
+def compare(new: Metadata, serving: Metadata, goals: Mapping[str, str]) -> tuple[bool, str]:
+    """Return whether `new` is better in one goal and worse in none, and the compared figures as text.
+
+    If no goal can be compared, `new` counts as better.
+    """
+    gains, figures = [], []
+    for key, goal in goals.items():
+        score, to_beat = _score(new[key]), _score(serving.get(key))
+        if score is not None and to_beat is not None:
+            gains.append(score - to_beat if goal == "higher" else to_beat - score)
+            comparison = f"{key} is {new[key]} against {serving[key]} for the serving version"
+            figures.append(f"{comparison} ({goal} is better)")
+    return not gains or (min(gains) >= 0 and max(gains) > 0), "; ".join(figures)
 
 
-def comparison_warnings(
-    new: Mapping[str, Any], serving: Mapping[str, Any], goals: Mapping[str, str]
-) -> Iterator[str]:
+def comparison_warnings(new: Metadata, serving: Metadata, goals: Mapping[str, str]) -> Iterator[str]:
+    """Yield warnings about the keys that cannot be compared in this run, or will not be in the next."""
     for key in goals:
         if _score(serving.get(key)) is None:
-            yield f"{key} is not compared, since the version that serves has none."
+            yield f"{key} is not compared, since the serving version has none."
     if lost := [key for key, value in serving.items() if key not in new and _score(value) is not None]:
-        yield (
-            f"metadata lacks {', '.join(lost)}, unlike the version that serves, "
-            "so a later only_if_better cannot compare that."
-        )
+        keys = ", ".join(lost)
+        yield f"metadata lacks {keys}, which the serving version has. A later run cannot compare that."

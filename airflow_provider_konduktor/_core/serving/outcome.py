@@ -1,4 +1,4 @@
-"""What is said about a Deployment. These travel as JSON, in trigger events."""
+"""Describe a Deployment and the end of a rollout, in values that trigger events hold as JSON."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -11,7 +11,7 @@ from airflow_provider_konduktor.exceptions import KonduktorError, RolloutFailed
 
 @dataclass(frozen=True)
 class RolloutRef:
-    """With no `rollout`, whichever version the Deployment has."""
+    """Identifies a rollout. Without a `rollout` id, it means whichever version the Deployment has."""
 
     name: str
     namespace: str
@@ -20,15 +20,15 @@ class RolloutRef:
 
 @dataclass(frozen=True)
 class DeploymentSummary:
-    """A Deployment, ours or not.
+    """Describes a Deployment, whether or not this provider created it.
 
     Attributes:
-        endpoint: The URL of its Service. None if it has none, or that has no address yet.
-        revision: Kubernetes's number for the pods' present template.
+        endpoint: The URL of its Service. None if there is no Service, or the Service has no address yet.
+        revision: Kubernetes's number for the current pod template.
         replicas: How many pods it is meant to have.
-        metadata: That of the version which serves.
+        metadata: The `metadata` of the version that is serving.
         ready_replicas: How many pods, of any version, take requests.
-        rolled_out: Whether all its pods are of the present template, and ready.
+        rolled_out: Whether all its pods are of the current template, and ready.
     """
 
     name: str
@@ -43,7 +43,7 @@ class DeploymentSummary:
 
 @dataclass(frozen=True)
 class RolloutFailure:
-    """The attributes of RolloutFailed."""
+    """Says why a rollout failed. Its fields are the attributes of `RolloutFailed`."""
 
     summary: str
     reason: str
@@ -53,27 +53,26 @@ class RolloutFailure:
 
     @property
     def is_of_the_wait(self) -> bool:
+        """Return whether the wait failed, as on a ClusterError, so that the rollout itself may go on."""
         return self.reason in WAIT_ERRORS
 
     def error(self) -> KonduktorError:
-        return (
-            error_class(self.reason)(self.summary) if self.is_of_the_wait else RolloutFailed(**asdict(self))
-        )
+        if self.is_of_the_wait:
+            return error_class(self.reason)(self.summary)
+        return RolloutFailed(**asdict(self))
 
 
 @dataclass(frozen=True)
 class RolloutOutcome:
-    """How a wait for a rollout ended."""
+    """Says how the wait for a rollout ended. It succeeded if `failure` is None."""
 
     deployment: DeploymentSummary
     rollout: str | None = None
     failure: RolloutFailure | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.deployment) | {
-            "rollout": self.rollout,
-            "failure": self.failure and asdict(self.failure),
-        }
+        failure = self.failure and asdict(self.failure)
+        return asdict(self.deployment) | {"rollout": self.rollout, "failure": failure}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RolloutOutcome":

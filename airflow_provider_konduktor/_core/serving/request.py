@@ -1,4 +1,4 @@
-"""What a run asks for, and the answer that it gets."""
+"""Define the arguments and the result of `start_rollout`."""
 
 import enum
 from collections.abc import Callable, Mapping
@@ -13,12 +13,19 @@ from airflow_provider_konduktor._core.serving.state import digest
 
 
 class StartStatus(enum.Enum):
+    """Says whether a rollout has started, and why not."""
+
     STARTED, UNCHANGED, NO_BETTER, BLOCKED = range(4)
 
 
 @dataclass(frozen=True)
 class StartResult:
-    """With BLOCKED, `rollout` is the one to wait for, or None for a deletion."""
+    """The result of trying to start a rollout.
+
+    Attributes:
+        note: A sentence for the task's log.
+        rollout: With BLOCKED, the id of the rollout to wait for, or None to wait for a deletion.
+    """
 
     step: StartStatus
     note: str = ""
@@ -28,17 +35,17 @@ class StartResult:
 
 @dataclass(frozen=True)
 class RolloutRequest:
-    """What a run asks for.
+    """Describes the rollout that a run wants to start.
 
     Attributes:
-        ref: With the id that its rollout will have.
-        goals: `only_if_better`.
-        keeps_selector: Whether the pods may take the labels of a selector that the Deployment has already.
+        ref: The Deployment, and the id that the rollout will have.
+        goals: The operator's `only_if_better`.
+        keeps_selector: Whether to keep an existing Deployment's selector, and give its labels to the pods.
     """
 
     ref: RolloutRef
     identity: Identity
-    terms: RolloutPolicy = field(default_factory=RolloutPolicy)
+    policy: RolloutPolicy = field(default_factory=RolloutPolicy)
     metadata: dict[str, Any] = field(default_factory=dict)
     goals: Mapping[str, str] = field(default_factory=dict)
     keeps_selector: bool = True
@@ -46,11 +53,12 @@ class RolloutRequest:
 
 @dataclass(frozen=True)
 class DesiredObjects:
-    """A spec, ready to be rendered with a stem for its Secrets' names.
+    """Renders a server's objects, given a stem, which is the prefix of the names of its Secrets.
 
     Attributes:
-        unplaced: As `objects`, but with no knowledge of the cluster's nodes.
-        shared: The cluster's Secrets that they use.
+        objects: Returns the objects, with the Deployment last.
+        unplaced: Returns the same, but rendered with no knowledge of the cluster's nodes.
+        shared: The shared Secrets that the objects refer to, by name.
     """
 
     objects: Callable[[str], list[Object]]
@@ -58,11 +66,11 @@ class DesiredObjects:
     shared: Mapping[str, Object]
 
     @property
-    def digest(self) -> str:
-        """It would let a weak password be guessed, so it is kept only in a Secret."""
-        own = [
-            [each.get("data"), each.get("stringData")]
-            for each in self.objects("any")
-            if each["kind"] == "Secret"
-        ]
-        return digest([own, {name: each.get("data") for name, each in self.shared.items()}])
+    def secrets_digest(self) -> str:
+        """Return a digest of the content of all the server's Secrets.
+
+        The digest would let a weak password be guessed, so it must be stored only in a Secret.
+        """
+        secrets = (item for item in self.objects("any") if item["kind"] == "Secret")
+        own = [[secret.get("data"), secret.get("stringData")] for secret in secrets]
+        return digest([own, {name: secret.get("data") for name, secret in self.shared.items()}])

@@ -1,4 +1,9 @@
-"""Begin a rollout, unless it is another's turn, the new version is no better, or nothing would change."""
+"""Start a rollout, unless another is in progress, the new version is no better, or nothing would change.
+
+The rollout starts with one apply, which changes both the pod template and the history annotation under the
+Deployment's resourceVersion. The steps before it only check the spec and create what no pod uses yet, so a
+crash at any point has either started the rollout or left the serving version untouched.
+"""
 
 from collections.abc import Iterator
 
@@ -7,16 +12,11 @@ from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL, REVISION
-from airflow_provider_konduktor._core.serving import (
-    dependents,
-    finish,
-    only_if_better,
-    service_check,
-    takeover,
-)
-from airflow_provider_konduktor._core.serving.dependents import RollbackData, address_of, apply_over, owned
-from airflow_provider_konduktor._core.serving.history import Address, Rollout, RolloutHistory, Version
-from airflow_provider_konduktor._core.serving.lookup import endpoint_of, read_state
+from airflow_provider_konduktor._core.serving import dependents, finish, lookup, service_check, takeover
+from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
+from airflow_provider_konduktor._core.serving.dependents import ByKey, RollbackData, apply_over, object_key
+from airflow_provider_konduktor._core.serving.history import ObjectKey, Rollout, RolloutHistory, Version
+from airflow_provider_konduktor._core.serving.only_if_better import compare, comparison_warnings
 from airflow_provider_konduktor._core.serving.preconditions import blocking_reason
 from airflow_provider_konduktor._core.serving.request import (
     DesiredObjects,
@@ -30,46 +30,48 @@ from airflow_provider_konduktor.exceptions import KonduktorError
 
 
 async def start_rollout(client: Client, request: RolloutRequest, desired: DesiredObjects) -> StartResult:
-    """Cut off anywhere, it has either begun the rollout, or changed nothing that serves."""
-    wrote = False
+    """Start the rollout, or return why it was not started."""
+    ref = request.ref
+    may_have_written = False
 
+    @retry_on_conflict
     async def attempt() -> StartResult:
-        nonlocal wrote
-        state = await read_state(client, request.ref)
-        if state and _has_begun(state.history, request):  # The reply was lost.
+        nonlocal may_have_written
+        state = await lookup.read_state(client, ref)
+        if state and _has_started(state.history, ref.rollout):  # The reply to an earlier apply was lost.
             return StartResult(StartStatus.STARTED)
-        if refusal := await blocking_reason(client, state, request):
-            if wrote:
-                await finish.delete_unused_objects(client, request.ref)
-            return refusal
-        wrote = True
-        return await _Attempt(client, request, desired, state or await _claim(client, request, desired)).run()
+        if blocked := await blocking_reason(client, state, request):
+            if may_have_written:
+                await finish.delete_unused_objects(client, ref)
+            return blocked
+        may_have_written = True
+        state = state or await _create_placeholder(client, request, desired)
+        return await _Attempt(client, request, desired, state).run()
 
-    answer = await finish.retry_on_conflict(attempt)
-    if answer.step is StartStatus.STARTED:
-        await finish.retry_on_conflict(lambda: _note_template(client, request))
-    return answer
-
-
-def _has_begun(history: RolloutHistory, request: RolloutRequest) -> bool:
-    return bool(
-        history.result_of(request.ref.rollout) or (history.new and history.new.id == request.ref.rollout)
-    )
+    result = await attempt()
+    if result.step is StartStatus.STARTED:
+        await finish.record_template(client, ref)
+    return result
 
 
-async def _claim(client: Client, request: RolloutRequest, desired: DesiredObjects) -> DeploymentState:
-    """A Deployment with no pods comes first, so that no crash can leave a Secret without an owner."""
-    claim = {
-        "metadata": {"annotations": RolloutHistory(claimed_by=request.ref.rollout).annotation},
-        # Unless it is paused, Kubernetes would call this template rolled out before it has had a pod.
-        "spec": {"replicas": 0, "paused": True},
-    }
-    return DeploymentState(
-        await apply_over(client, merged(desired.objects(request.identity.name)[-1], claim), None)
-    )
+def _has_started(history: RolloutHistory, rollout: str | None) -> bool:
+    return bool(history.result_of(rollout) or (history.new and history.new.id == rollout))
+
+
+async def _create_placeholder(
+    client: Client, request: RolloutRequest, desired: DesiredObjects
+) -> DeploymentState:
+    """Create the Deployment with no pods, so that every Secret has an owner from its creation."""
+    metadata = {"annotations": RolloutHistory(claimed_by=request.ref.rollout).annotation}
+    # Unless it is paused, Kubernetes would report this template as rolled out before it has had a pod.
+    patch = {"metadata": metadata, "spec": {"replicas": 0, "paused": True}}
+    deployment = merged(desired.objects(request.identity.name)[-1], patch)
+    return DeploymentState(await apply_over(client, deployment, None))
 
 
 class _Attempt:
+    """Tries once to start a rollout from `state`. It fails with a 409 if another run gets there first."""
+
     def __init__(
         self, client: Client, request: RolloutRequest, desired: DesiredObjects, state: DeploymentState
     ) -> None:
@@ -82,87 +84,99 @@ class _Attempt:
 
     async def run(self) -> StartResult:
         client, request, state, history = self._client, self._request, self._state, self._state.history
-        rollbacks = [
-            await dependents.read_rollback_data(client, state.deployment, each)
-            for each in (history.good, history.new)
-        ]
-        content = self._desired.digest
-        stems = {key: stem for each in rollbacks if each for key, stem in each.stems.items()}
-        stem = stems.get(content, request.identity.name)
+        good_data = await dependents.read_rollback_data(client, state.deployment, history.good)
+        new_data = await dependents.read_rollback_data(client, state.deployment, history.new)
+
+        # Secrets with unchanged content keep their names, so that the pod template does not change.
+        digest = self._desired.secrets_digest
+        stems = (good_data.stems if good_data else {}) | (new_data.stems if new_data else {})
+        stem = stems.get(digest, request.identity.name)
         *objects, deployment = self._desired.objects(stem)
-        placements = self._hold_place(deployment, stem, rollbacks[0])
-        secrets = [each for each in objects if each["kind"] == "Secret"]
-        others = [each for each in objects if each["kind"] != "Secret"]
-        found = await self._check(others)
-        warnings = [
-            *self._gaps(found, others, deployment),
-            *only_if_better.comparison_warnings(request.metadata, state.metadata, request.goals),
-        ]
-        trial = await self._apply(deployment, history, dry_run=True)
-        spared = await finish.delete_secrets_not_in_use(client, state, history.trash)
-        for item in secrets:
-            await dependents.apply(client, owned(item, state.deployment))
-        if rollbacks[0] and rollbacks[0].others == others and await self._is_unchanged(trial):
-            await finish.converge(client, state, others, request.terms.take_over)
-            return StartResult(
-                StartStatus.UNCHANGED, f"{state.name} is as the spec has it already, so nothing changes."
-            )
-        good, before = self._last_good(rollbacks[1])
-        count = deployment["spec"].get("replicas")
-        rollback = RollbackData({content: stem}, others, before, count, placements, self._managers)
-        stored = await dependents.apply(client, owned(self._as_secret(rollback), state.deployment))
-        made = {address_of(stored), *map(address_of, objects)}
-        after = self._next_history(good, before, made, parse_time(stored["metadata"]["creationTimestamp"]))
-        after.trash = sorted({*after.trash, *spared})
-        for item in others:  # Pods may need their Service in order to get ready.
-            if item["kind"] == "Service" and address_of(item) not in found:
-                await apply_over(client, owned(item, state.deployment), None)
+        placements = self._keep_affinity(deployment, stem, good_data)
+        secrets = [item for item in objects if item["kind"] == "Secret"]
+        others = [item for item in objects if item["kind"] != "Secret"]
+
+        # Check everything before the first write.
+        existing = await self._validate(others)
+        warnings = list(self._service_warnings(existing, others, deployment))
+        warnings += comparison_warnings(request.metadata, state.metadata, request.goals)
+        dry_run = await self._apply(deployment, history, dry_run=True)
+
+        in_use = await finish.delete_secrets_not_in_use(client, state, history.trash)
+        for secret in secrets:
+            await dependents.apply(client, dependents.owned_by(secret, state.deployment))
+        if good_data and good_data.others == others and await self._is_unchanged(dry_run):
+            await finish.converge(client, state, others, request.policy.take_over)
+            note = f"{state.name} already matches the spec, so nothing changes."
+            return StartResult(StartStatus.UNCHANGED, note)
+
+        # Store what any run needs in order to promote or roll back this version, and then apply it.
+        good, before = self._last_good(new_data)
+        replicas = deployment["spec"].get("replicas")
+        rollback = RollbackData({digest: stem}, others, before, replicas, placements, self._managers)
+        stored = await self._store(rollback)
+        now = parse_time(stored["metadata"]["creationTimestamp"])
+        after = self._next_history(good, before, set(map(object_key, [stored, *objects])), now)
+        after.trash = sorted({*after.trash, *in_use})
+        for item in others:  # A new Service is created early, since the pods may need it to get ready.
+            if item["kind"] == "Service" and object_key(item) not in existing:
+                await apply_over(client, dependents.owned_by(item, state.deployment), None)
         await self._apply(deployment, after)
         await finish.delete_secrets_not_in_use(client, state, after.trash)
-        figures = only_if_better.compare(request.metadata, state.metadata, request.goals)[1]
-        return StartResult(
-            StartStatus.STARTED, figures and f"It is better: {figures}.", warnings=warnings if good else []
-        )
+        _, figures = compare(request.metadata, state.metadata, request.goals)
+        note = f"The new version is better: {figures}." if figures else ""
+        return StartResult(StartStatus.STARTED, note, warnings=warnings if good else [])
 
-    def _gaps(self, found: dict[Address, Object], others: list[Object], deployment: Object) -> Iterator[str]:
+    def _service_warnings(self, existing: ByKey, others: list[Object], deployment: Object) -> Iterator[str]:
         live = self._state.deployment
-        old, new = (
-            each["spec"]["template"] for each in (live, self._fitted(deployment, live, RolloutHistory()))
-        )
-        for item in others if self._state.count("readyReplicas") else ():
-            if item["kind"] == "Service" and (there := found.get(address_of(item))):
-                yield from service_check.check(there, item, old, new)
+        template = self._adapt_to_live(deployment, live, RolloutHistory())["spec"]["template"]
+        if not self._state.count("readyReplicas"):
+            return
+        for item in others:
+            if item["kind"] == "Service" and (service := existing.get(object_key(item))):
+                yield from service_check.check(service, item, live["spec"]["template"], template)
 
-    def _hold_place(
-        self, deployment: Object, stem: str, good: RollbackData | None
-    ) -> dict[str, Object | None]:
-        """The affinity comes from today's nodes. Pods that serve must not restart when those change."""
-        pod, key = deployment["spec"]["template"]["spec"], template_digest(self._desired.unplaced(stem)[-1])
+    def _keep_affinity(self, deployment: Object, stem: str, good: RollbackData | None) -> Object:
+        """Give `deployment` the serving version's affinity if the pod is otherwise the same.
+
+        The affinity is computed from the cluster's current nodes, and serving pods must not restart because
+        those have changed. Returns the value for `RollbackData.placements`.
+        """
+        pod = deployment["spec"]["template"]["spec"]
+        key = template_digest(self._desired.unplaced(stem)[-1])
         if good and key in good.placements and self._state.rolled_out:
             pod.pop("affinity", None)
-            pod |= {"affinity": good.placements[key]} if good.placements[key] else {}
+            if good.placements[key]:
+                pod["affinity"] = good.placements[key]
         return {key: pod.get("affinity")}
 
-    async def _check(self, others: list[Object]) -> dict[Address, Object]:
-        """They are applied once the pods are ready, which would be late to learn that they cannot be."""
-        live = self._state.deployment
-        found = await dependents.find_all(self._client, self._state.namespace, map(address_of, others))
-        dependents.check_free(live, others, found, self._request.terms.take_over)
-        for item in others:
-            if address_of(item) not in found or dependents.is_ours(found[address_of(item)], live):
-                await dependents.apply(self._client, item, dry_run=True)
-        return found
+    async def _validate(self, others: list[Object]) -> ByKey:
+        """Dry-run the Services and the autoscaler, and return those that already exist.
 
-    async def _is_unchanged(self, trial: Object) -> bool:
+        They are applied only once the pods are ready, which would be late to learn that they are invalid.
+        """
+        live, namespace = self._state.deployment, self._state.namespace
+        existing = await dependents.find_existing(self._client, namespace, map(object_key, others))
+        dependents.check_names_are_free(live, others, existing, self._request.policy.take_over)
+        for item in others:
+            if object_key(item) not in existing or dependents.is_ours(existing[object_key(item)], live):
+                await dependents.apply(self._client, item, dry_run=True)
+        return existing
+
+    async def _is_unchanged(self, dry_run: Object) -> bool:
+        """Return whether the apply would change nothing, and the server is up and has its address."""
         state, history = self._state, self._state.history
         if history.new or not (history.good and history.good.metadata == self._request.metadata):
             return False
-        serves = state.new_ready or not state.replicas
-        same = _snapshot(trial) == _snapshot(state.deployment)
-        return bool(same and serves and not (await endpoint_of(self._client, state)).awaited)
+        if _snapshot(dry_run) != _snapshot(state.deployment) or (state.replicas and not state.new_ready):
+            return False
+        return not (await lookup.find_endpoint(self._client, state)).pending_service
 
     def _last_good(self, unfinished: RollbackData | None) -> tuple[Version | None, Object | None]:
-        """It, and the Deployment to go back to. A version that failed and was left may have recovered."""
+        """Return the last good version, and the Deployment to roll back to.
+
+        A version that failed and was not rolled back may have recovered, and then counts as good.
+        """
         state, history = self._state, self._state.history
         if history.claimed_by:
             return None, None
@@ -175,53 +189,58 @@ class _Attempt:
         return good and good.model_copy(update={"objects": sorted(history.objects)}), before
 
     def _next_history(
-        self, good: Version | None, before: Object | None, made: set[Address], now: float
+        self, good: Version | None, before: Object | None, objects: set[ObjectKey], now: float
     ) -> RolloutHistory:
         request, history = self._request, self._state.history
         assert request.ref.rollout is not None
-        left = set() if good else history.objects - made
-        objects = made | {each for each in left if each[0] != "Secret"}
+        # With no good version to list them, the objects of a failed first version would be forgotten.
+        leftovers = set() if good else history.objects - objects
         new = Rollout(
             id=request.ref.rollout,
             metadata=request.metadata,
-            objects=sorted(objects),
-            terms=request.terms,
+            objects=sorted(objects | dependents.without_secrets(leftovers)),
+            terms=request.policy,
             started_at=now,
             replaces=template_digest(before) if before else None,
         )
-        return RolloutHistory(
-            good=good, new=new, verdicts=history.verdicts, trash=[name for _, name in sorted(left - objects)]
-        )
+        trash = sorted(name for kind, name in leftovers if kind == "Secret")
+        return RolloutHistory(good=good, new=new, verdicts=history.verdicts, trash=trash)
 
-    def _as_secret(self, rollback: RollbackData) -> Object:
-        ref = self._request.ref
-        about = self._request.identity.metadata(dependents.rollback_secret_name(ref.name, ref.rollout or ""))
-        return {"apiVersion": "v1", "kind": "Secret", "metadata": about, "data": rollback.data}
+    async def _store(self, rollback: RollbackData) -> Object:
+        """Create the Secret that holds the rollback data, and return it."""
+        ref, identity = self._request.ref, self._request.identity
+        metadata = identity.metadata(dependents.rollback_secret_name(ref.name, ref.rollout or ""))
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": rollback.data}
+        return await dependents.apply(self._client, dependents.owned_by(secret, self._state.deployment))
 
     async def _apply(self, deployment: Object, history: RolloutHistory, dry_run: bool = False) -> Object:
-        live = await finish.reread_deployment(self._client, self._state)
+        client = self._client
+        live = await finish.reread_deployment(client, self._state)
         if not self._is_foreign:
-            return await apply_over(self._client, self._fitted(deployment, live, history), live, dry_run)
+            return await apply_over(client, self._adapt_to_live(deployment, live, history), live, dry_run)
         if dry_run:
-            return live  # Beside the fields of its present manager, ours may make no sense.
-        live = await takeover.take_fields(self._client, "Deployment", live)
+            return live  # A dry run would merge our fields with its current manager's, which may be invalid.
+        live = await takeover.take_fields(client, "Deployment", live)
         try:
-            return await apply_over(self._client, self._fitted(deployment, live, history), live)
+            return await apply_over(client, self._adapt_to_live(deployment, live, history), live)
         except KonduktorError:
-            await finish.retry_on_conflict(
-                lambda: takeover.give_fields_back(self._client, live, self._managers)
-            )
+            await takeover.restore_managers(client, live, self._managers)
             raise
 
-    def _fitted(self, deployment: Object, live: Object, history: RolloutHistory) -> Object:
-        """To what the live one has and must keep. Under the precondition, its count cannot be stale."""
-        patch: Object = {}
+    def _adapt_to_live(self, deployment: Object, live: Object, history: RolloutHistory) -> Object:
+        """Return `deployment` with the history, and with the live replica count and selector where needed.
+
+        The apply is made under the resourceVersion of `live`, so the copied count cannot be stale.
+        """
+        patch = _defaulted_fields(deployment["spec"])
         if "replicas" not in deployment["spec"]:
-            count, labels = live["spec"]["replicas"], deployment["metadata"]["labels"]
-            # An autoscaler of Kubernetes leaves alone what has no pods. KEDA scales to none on purpose.
-            is_off = self._state.history.claimed_by or history.has_autoscaler
-            patch["replicas"] = count or (int(labels.get(MIN_REPLICAS_LABEL, 1)) if is_off else 0)
-        patch = merged(patch, _aliases(deployment["spec"]))
+            # An HPA never scales up from 0, so a placeholder or a server with our autoscaler gets its
+            # minimum. Any other server may be at 0 on purpose, as under KEDA.
+            labels = deployment["metadata"]["labels"]
+            needs_minimum = self._state.history.claimed_by or history.has_autoscaler
+            patch["replicas"] = live["spec"]["replicas"]
+            if needs_minimum and not patch["replicas"]:
+                patch["replicas"] = int(labels.get(MIN_REPLICAS_LABEL, 1))
         if self._request.keeps_selector:
             selector = live["spec"]["selector"]
             patch = merged(patch, {"template": {"metadata": {"labels": selector.get("matchLabels", {})}}})
@@ -229,8 +248,12 @@ class _Attempt:
         return merged(deployment, {"metadata": {"annotations": history.annotation}, "spec": patch})
 
 
-def _aliases(spec: Object) -> Object:
-    """The cluster fills these in, and an apply removes only what we wrote. Left behind, they would bind."""
+def _defaulted_fields(spec: Object) -> Object:
+    """Return a patch that sets two fields which the API server would otherwise fill in.
+
+    An apply removes only the fields that we wrote. If the server wrote these, they would outlive the spec
+    that caused them, and would keep the old service account or conflict with the strategy Recreate.
+    """
     patch: Object = {}
     if account := dig(spec, "template", "spec", "serviceAccountName"):
         patch["template"] = {"spec": {"serviceAccount": account}}
@@ -240,27 +263,9 @@ def _aliases(spec: Object) -> Object:
 
 
 def _snapshot(deployment: Object) -> Object:
-    about = deployment["metadata"]
-    annotations = {key: each for key, each in about.get("annotations", {}).items() if key != REVISION}
-    kept = {"name": about["name"], "namespace": about["namespace"], "labels": about.get("labels", {})}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": kept | {"annotations": annotations},
-        "spec": deployment["spec"],
-    }
-
-
-async def _note_template(client: Client, request: RolloutRequest) -> None:
-    """As it was stored, with the cluster's defaults and whatever a webhook added."""
-    live = await client.find("Deployment", request.ref.namespace, request.ref.name)
-    history = live and RolloutHistory.of(live)
-    if (
-        live
-        and history
-        and (new := history.in_progress)
-        and new.id == request.ref.rollout
-        and not new.template
-    ):
-        new.template = template_digest(live)
-        await finish.write_history(client, live, history)
+    """Return a copy of a live Deployment that can be applied, without what the cluster maintains."""
+    live = deployment["metadata"]
+    annotations = {key: value for key, value in live.get("annotations", {}).items() if key != REVISION}
+    metadata = {"name": live["name"], "namespace": live["namespace"], "labels": live.get("labels", {})}
+    metadata["annotations"] = annotations
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment["spec"]}

@@ -1,4 +1,4 @@
-"""What a Deployment, its ReplicaSets and its pods say. A pure function of those objects."""
+"""Compute a server's state from its Deployment, ReplicaSets and pods, without making any request."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_provider_konduktor._core.kube.objects import condition, parse_time
+from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SECRETS_ANNOTATION
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
@@ -23,21 +23,23 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _template(item: Object, *without: str) -> object:
+def _template(item: Object, *ignored: str) -> object:
+    """Return a pod template's spec, labels and annotations, without the `ignored` keys, for comparison."""
     template = item["spec"]["template"]
-    about = (dig(template, "metadata", kind) or {} for kind in ("labels", "annotations"))
-    return template["spec"], [{key: each[key] for key in each.keys() - set(without)} for each in about]
+    tables = (dig(template, "metadata", name) or {} for name in ("labels", "annotations"))
+    return template["spec"], [{key: table[key] for key in table if key not in ignored} for table in tables]
 
 
 def template_digest(item: Object) -> str:
-    """The same for a Deployment and its ReplicaSet. `kubectl rollout restart` leaves it as it is."""
+    """Return a digest of the pod template, which is the same for a Deployment and its ReplicaSet.
+
+    `kubectl rollout restart` does not change it.
+    """
     return digest(_template(item, RESTARTED_AT, HASH_LABEL))
 
 
 def is_owned(item: Object, owner: Object) -> bool:
-    return any(
-        each["uid"] == owner["metadata"]["uid"] for each in item["metadata"].get("ownerReferences", ())
-    )
+    return any(ref["uid"] == owner["metadata"]["uid"] for ref in item["metadata"].get("ownerReferences", ()))
 
 
 def _revision(item: Object) -> int | None:
@@ -46,7 +48,7 @@ def _revision(item: Object) -> int | None:
 
 
 class Replica(Pod):
-    """A pod of a Deployment. Its container is started again, so the way that it ended soon moves aside."""
+    """A pod of a Deployment. Its containers are restarted, so their exit status soon moves to lastState."""
 
     noun = "replica"
 
@@ -56,9 +58,8 @@ class Replica(Pod):
 
     @property
     def main_terminated(self) -> Object:
-        return next(
-            (last_terminated(each) for each in self.containers if each["name"] == self.main_container), {}
-        )
+        statuses = (status for status in self.containers if status["name"] == self.main_container)
+        return next(map(last_terminated, statuses), {})
 
     @property
     def ready_at(self) -> float | None:
@@ -67,27 +68,29 @@ class Replica(Pod):
 
     @property
     def crash_loops(self) -> list[Object]:
-        """Statuses of containers that are down for the second time. One crash may be bad luck."""
+        """Return the status of each container that is down after a restart. One crash may be bad luck."""
         spec = self.item["spec"]
-        sidecars = (each for each in spec.get("initContainers", ()) if "restartPolicy" in each)
-        lasting = {each["name"] for each in (*sidecars, *spec["containers"])}
-        return [
-            each
-            for each in self.containers
-            if each.get("restartCount")
-            and "running" not in each["state"]
-            and (ending := last_terminated(each))
-            and (ending.get("exitCode") or each["name"] in lasting)
-        ]
+        sidecars = (container for container in spec.get("initContainers", ()) if "restartPolicy" in container)
+        # For these containers, even an exit code of 0 is a crash.
+        long_running = {container["name"] for container in (*sidecars, *spec["containers"])}
+        crashed = []
+        for status in self.containers:
+            is_down = status.get("restartCount") and "running" not in status["state"]
+            terminated = is_down and last_terminated(status)
+            if terminated and (terminated.get("exitCode") or status["name"] in long_running):
+                crashed.append(status)
+        return crashed
 
 
 def last_terminated(status: Object) -> Object:
-    """How a container last ended, or {}."""
+    """Return a container's most recent terminated state, or {}."""
     return status["state"].get("terminated") or dig(status, "lastState", "terminated") or {}
 
 
 @dataclass(frozen=True)
 class DeploymentState:
+    """The state of a Deployment at one moment. Its "new" pods are those of its current template."""
+
     deployment: Object
     replica_sets: list[Object] = field(default_factory=list)
     pods: list[Object] = field(default_factory=list)
@@ -102,7 +105,7 @@ class DeploymentState:
 
     @property
     def is_leaving(self) -> bool:
-        return "deletionTimestamp" in self.deployment["metadata"]
+        return is_terminating(self.deployment)
 
     @cached_property
     def history(self) -> RolloutHistory:
@@ -112,15 +115,18 @@ class DeploymentState:
     def replicas(self) -> int:
         return int(self.deployment["spec"].get("replicas", 1))
 
-    def count(self, kind: str) -> int:
-        """Of `status`, which leaves out a counter that is 0."""
-        return int(dig(self.deployment, "status", kind) or 0)
+    def count(self, name: str) -> int:
+        """Return a counter of the Deployment's status, where Kubernetes omits those that are 0."""
+        return int(dig(self.deployment, "status", name) or 0)
 
     @cached_property
     def new_set(self) -> Object | None:
-        """By its template, as the controller finds it. The numbers of revisions lag."""
-        wanted = _template(self.deployment, HASH_LABEL)
-        return next((each for each in self.replica_sets if _template(each, HASH_LABEL) == wanted), None)
+        """Return the ReplicaSet that has the current template.
+
+        Revision numbers lag, so the templates are compared, as the Deployment controller does.
+        """
+        current = _template(self.deployment, HASH_LABEL)
+        return next((item for item in self.replica_sets if _template(item, HASH_LABEL) == current), None)
 
     @property
     def revision(self) -> int | None:
@@ -128,23 +134,28 @@ class DeploymentState:
 
     @cached_property
     def new_pods(self) -> list[Replica]:
-        """The oldest first."""
-        own = [each for each in self.pods if self.new_set and is_owned(each, self.new_set)]
-        live = [each for each in (Replica(pod) for pod in own) if not (each.leaving or each.has_ended)]
-        live.sort(key=lambda each: (each.created_at, each.name))
-        return [Replica(each.item, number=number) for number, each in enumerate(live)]
+        """Return the live pods of the current template, numbered from the oldest."""
+        owned = [Replica(pod) for pod in self.pods if self.new_set and is_owned(pod, self.new_set)]
+        live = [pod for pod in owned if not (pod.leaving or pod.has_ended)]
+        live.sort(key=lambda pod: (pod.created_at, pod.name))
+        return [Replica(pod.item, number=number) for number, pod in enumerate(live)]
 
     @property
     def new_ready(self) -> int:
-        return sum(each.ready_at is not None for each in self.new_pods)
+        """Return how many new pods are ready."""
+        return sum(pod.ready_at is not None for pod in self.new_pods)
 
     @property
     def is_observed(self) -> bool:
+        """Return whether the controller has seen the current spec, so that the status describes it."""
         return bool(self.count("observedGeneration") >= self.deployment["metadata"]["generation"])
 
     @property
     def rolled_out(self) -> bool:
-        """As `kubectl rollout status` has it. Available, or a count of ready pods, may speak of old ones."""
+        """Return whether the rollout is complete, by the rule of `kubectl rollout status`.
+
+        The Available condition and the count of ready pods are not enough, since they include old pods.
+        """
         updated = self.count("updatedReplicas")
         return (
             self.is_observed
@@ -153,55 +164,57 @@ class DeploymentState:
             and self.revision == _revision(self.deployment)
             and self.replicas <= updated
             and self.count("replicas") <= updated <= self.count("availableReplicas")
-            # The counts may be from a moment when the controller had not yet seen a pod go.
+            # The status may still count a pod whose deletion the controller has not seen yet.
             and self.new_ready >= self.replicas
         )
 
     @property
     def has_served(self) -> bool:
-        """Rolled out now, or at some time since the latest rollout began. Pods get evicted."""
-        is_broken = not self.new_ready and any(each.crash_loops for each in self.new_pods)
-        return self.rolled_out or (self._was_complete and not is_broken)
+        """Return whether the latest rollout is complete, or once was and is not crash-looping.
 
-    @property
+        A pod that is evicted after the rollout has completed must not cause a rollback.
+        """
+        is_broken = not self.new_ready and any(pod.crash_loops for pod in self.new_pods)
+        return self.rolled_out or (self._was_complete() and not is_broken)
+
     def _was_complete(self) -> bool:
-        """The controller leaves this condition alone until pods of another template appear."""
+        # The controller keeps the reason NewReplicaSetAvailable until pods of another template appear.
         progress, new = condition(self.deployment, "Progressing"), self.history.new
         if not (new and self.new_set and progress.get("reason") == "NewReplicaSetAvailable"):
             return False
         has_new_template = new.replaces != template_digest(self.deployment)
         is_fresh = has_new_template or parse_time(progress["lastUpdateTime"]) > new.started_at
-        return (
-            self.is_observed and is_fresh and f'"{self.new_set["metadata"]["name"]}"' in progress["message"]
-        )
+        name = self.new_set["metadata"]["name"]
+        return self.is_observed and is_fresh and f'"{name}"' in progress["message"]
 
     @property
     def was_edited(self) -> bool:
-        """Something else has changed the pods' template since the latest rollout began."""
+        """Return whether someone else has changed the pod template since the latest rollout started."""
         new = self.history.new
         return new is not None and new.template not in (None, template_digest(self.deployment))
 
     @property
     def new_serves(self) -> bool:
-        """Whether the latest rollout's version has taken over. An edit by hand leaves it that version."""
+        """Return whether the latest rollout's version has replaced the previous one.
+
+        A template that was edited by hand still counts as that version.
+        """
         if not (new := self.history.new):
             return False
         if not self.was_edited:
             return self.has_served
-        ready = {template_digest(each) for each in self.replica_sets if dig(each, "status", "readyReplicas")}
+        ready = {template_digest(item) for item in self.replica_sets if dig(item, "status", "readyReplicas")}
         return bool(ready) and new.replaces not in ready
 
     @property
     def stems_in_use(self) -> set[str]:
-        """Of the Secrets that pods which still take requests would need in order to restart."""
-        pods = (Replica(each) for each in self.pods)
-        return {each.secret_prefix for each in pods if each.ready_at and not each.leaving}
+        """Return the name prefixes of the Secrets that serving pods would need to restart a container."""
+        return {pod.secret_prefix for pod in map(Replica, self.pods) if pod.ready_at and not pod.leaving}
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """That of the version which serves."""
-        history = self.history
-        version = history.new if self.new_serves else history.good
+        """Return the user's `metadata` for the version that is serving."""
+        version = self.history.new if self.new_serves else self.history.good
         return version.metadata if version else {}
 
     def summary(self, endpoint: str | None = None) -> DeploymentSummary:
