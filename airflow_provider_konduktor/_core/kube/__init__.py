@@ -1,1 +1,1 @@
-"""The API server: credentials, requests, shared watches and log streams. Async, and free of Airflow."""
+"""An async Kubernetes client, with credentials, informers and log streams. It does not import Airflow."""

@@ -1,4 +1,4 @@
-"""Requests to the API server, as plain JSON."""
+"""Send requests to the Kubernetes API server, with objects as plain JSON."""
 
 import asyncio
 import json
@@ -6,14 +6,15 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import aiohttp
 
-from airflow_provider_konduktor._core.kube.credentials import ConnectionInfo, Credentials, CredentialSource
+from airflow_provider_konduktor._core.kube.credentials import Credentials, CredentialSource
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
-from airflow_provider_konduktor._core.kube.errors import ApiError, error_from_response, retrying
+from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status, response_error, retrying
+from airflow_provider_konduktor._core.kube.masks import Mask
 from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, JOBSET_API, Object
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -27,12 +28,12 @@ ROOTS = {
     **dict.fromkeys(("Deployment", "ReplicaSet"), "/apis/apps/v1"),
     **dict.fromkeys(("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"),
 }
-# Kueue's releases serve different versions, so the server is asked which.
-GROUPS = dict.fromkeys(("LocalQueue", "ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
-IN_NO_NAMESPACE = ("Node", "ResourceFlavor", "RuntimeClass")
+# Kueue's releases serve different API versions, so the server is asked for these kinds' preferred version.
+DISCOVERED_GROUPS = dict.fromkeys(("LocalQueue", "ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
+CLUSTER_SCOPED = ("Node", "ResourceFlavor", "RuntimeClass")
 PAGE_SIZE = 500
 # By default the API server queues 300 requests of one service account, and answers 429 to the rest.
-WATCHES_OPENING_AT_ONCE = 20
+MAX_OPENING_WATCHES = 20
 METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
@@ -40,20 +41,29 @@ APPLY_PATCH = {"Content-Type": "application/apply-patch+yaml"}
 STRICT = {"fieldValidation": "Strict"}
 FIELD_MANAGER = "airflow-provider-konduktor"
 
+Headers = Mapping[str, str] | None
+
 
 class Client:
-    def __init__(self, access: CredentialSource, credentials: Credentials | None = None) -> None:
-        self._credentials = credentials or Credentials(access)
-        self._roots = dict(ROOTS)
-        # How long a request is tried for, unless its caller says. A person will not wait as a task does.
+    """Makes authenticated requests to one cluster, and retries those that fail temporarily.
+
+    Attributes:
+        retry_timeout: How long to retry a request whose caller gives no timeout. Interactive callers
+            lower it, because a person will not wait as long as a task does.
+        masks: The cache of `log_masking.mask_for`.
+        opening_watches: Limits how many informers may list or open a watch at the same time.
+    """
+
+    def __init__(self, source: CredentialSource, credentials: Credentials | None = None) -> None:
+        self._credentials = credentials or Credentials(source)
+        self._api_paths = dict(ROOTS)
         self.retry_timeout: float | None = None
-        # For answers that are worth keeping for as long as the client is.
-        self.memory: dict[object, Any] = {}
-        self.opening_watches = asyncio.Semaphore(WATCHES_OPENING_AT_ONCE)
-        self._has_logged_in = False
+        self.masks: dict[tuple[str, str, str], Mask] = {}
+        self.opening_watches = asyncio.Semaphore(MAX_OPENING_WATCHES)
+        self._has_authenticated = False
         self._rejected_since: float | None = None
         self._requests = aiohttp.ClientSession(json_serialize=_serialize)
-        # Watches and logs hold their connections for long, and must never starve a delete.
+        # Watches and logs hold their connections for a long time. Their own pool cannot starve a delete.
         self._streams = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
     async def close(self) -> None:
@@ -63,30 +73,30 @@ class Client:
             await self._streams.close()
 
     def trust_credentials(self) -> None:
-        """They are known to have worked, though not yet for this client."""
-        self._has_logged_in = True
+        """Record that the credentials have worked for another client, so that a rejection is retried."""
+        self._has_authenticated = True
 
     async def default_namespace(self) -> str:
-        login, _ = await self._credentials.get()
-        return login.namespace
+        info, _ = await self._credentials.get()
+        return info.namespace
 
     async def context(self) -> str | None:
-        """The kubeconfig's that is in use, or None for a pod's own credentials."""
-        login, _ = await self._credentials.get()
-        return login.context
+        """Return the kubeconfig context in use, or None if the credentials are not from a kubeconfig."""
+        info, _ = await self._credentials.get()
+        return info.context
 
     async def path(
         self, kind: str, namespace: str | None, name: str = "", retry_timeout: float | None = None
     ) -> str:
-        """With None for `namespace`, that of every one."""
-        if kind not in self._roots:
-            group = await self.request("GET", GROUPS[kind], retry_timeout=retry_timeout)
-            self._roots[kind] = f"/apis/{group['preferredVersion']['groupVersion']}"
-        within = (
-            "" if kind in IN_NO_NAMESPACE or namespace is None else f"/namespaces/{quote(namespace, safe='')}"
-        )
+        """Return the URL path of a collection, or of one object. A `namespace` of None means all of them."""
+        if kind not in self._api_paths:
+            group = await self.request("GET", DISCOVERED_GROUPS[kind], retry_timeout=retry_timeout)
+            self._api_paths[kind] = f"/apis/{group['preferredVersion']['groupVersion']}"
+        prefix = self._api_paths[kind]
+        if namespace is not None and kind not in CLUSTER_SCOPED:
+            prefix += f"/namespaces/{quote(namespace, safe='')}"
         plural = kind.lower() + ("es" if kind.endswith("s") else "s")
-        return f"{self._roots[kind]}{within}/{plural}/{quote(name, safe='')}".rstrip("/")
+        return f"{prefix}/{plural}/{quote(name, safe='')}".rstrip("/")
 
     async def request(
         self,
@@ -95,34 +105,29 @@ class Client:
         body: object = None,
         params: Mapping[str, Any] | None = None,
         retry_timeout: float | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers = None,
     ) -> Object:
-        async def once() -> Object:
-            limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.api_read_timeout)
-            options = {"params": params, "timeout": limits, "json": body}
-            async with self._open(self._requests, method, path, headers or {}, options) as response:
-                return parse(await response.read())
+        """Send a request and return its JSON response, retrying for up to `retry_timeout` seconds."""
 
-        seconds = next(
-            each
-            for each in (retry_timeout, self.retry_timeout, timings.api_retry_timeout)
-            if each is not None
-        )
-        return await retrying(seconds, log_retries=True)(once)
+        async def send() -> Object:
+            timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.api_read_timeout)
+            options = {"params": params, "timeout": timeout, "json": body}
+            async with self._open(self._requests, method, path, headers, options) as response:
+                return parse_json(await response.read())
+
+        if retry_timeout is None:
+            retry_timeout = timings.api_retry_timeout if self.retry_timeout is None else self.retry_timeout
+        return await retrying(retry_timeout, log_retries=True)(send)
 
     async def find(
         self, kind: str, namespace: str, name: str, retry_timeout: float | None = None
     ) -> Object | None:
-        if not name.strip("."):  # Such a path would mean the whole collection, or its parent.
-            return None
-        try:
-            return await self.request(
-                "GET", await self.path(kind, namespace, name), retry_timeout=retry_timeout
-            )
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        """Return the object with this name, or None if it does not exist."""
+        if name.strip("."):  # An empty name, "." or ".." would address the collection or its parent.
+            with ignore_status(404):
+                path = await self.path(kind, namespace, name)
+                return await self.request("GET", path, retry_timeout=retry_timeout)
+        return None
 
     async def list(
         self,
@@ -133,14 +138,15 @@ class Client:
         fields: str = "",
         metadata_only: bool = False,
         page_size: int = PAGE_SIZE,
-        keep: Callable[[Object], Object] = lambda item: item,
+        transform: Callable[[Object], Object] = lambda item: item,
     ) -> tuple[list[Object], str]:
-        """What to `keep` of every page's objects, and the version to watch from."""
+        """Return the matching objects of all pages, and the resourceVersion to watch from.
+
+        `transform` is applied as each page arrives, so that a large list need not be held in full.
+        """
         items: list[Object] = []
-        path, headers = (
-            await self.path(kind, namespace, "", retry_timeout),
-            METADATA_ONLY if metadata_only else {},
-        )
+        path = await self.path(kind, namespace, retry_timeout=retry_timeout)
+        headers = METADATA_ONLY if metadata_only else {}
         params = {"limit": page_size, "labelSelector": selector, "fieldSelector": fields, "continue": ""}
         while True:
             try:
@@ -148,9 +154,10 @@ class Client:
             except ApiError as error:
                 if error.status != 410 or not params["continue"]:
                     raise
+                # The continue token has expired, so the list starts again.
                 items, params["continue"] = [], ""
                 continue
-            items += map(keep, page["items"] or ())
+            items += map(transform, page["items"] or ())
             params["continue"] = page["metadata"].get("continue")
             if not params["continue"]:
                 return items, page["metadata"]["resourceVersion"]
@@ -158,115 +165,106 @@ class Client:
     async def patch(
         self, kind: str, namespace: str, name: str, patch: object, retry_timeout: float | None = None
     ) -> Object:
-        """A dict is a merge patch, and a list a JSON patch."""
+        """Patch an object. A dict is sent as a merge patch, and a list as a JSON patch."""
         headers = MERGE_PATCH if isinstance(patch, dict) else JSON_PATCH
-        return await self.request(
-            "PATCH", await self.path(kind, namespace, name), patch, None, retry_timeout, headers
-        )
+        path = await self.path(kind, namespace, name)
+        return await self.request("PATCH", path, patch, retry_timeout=retry_timeout, headers=headers)
 
     async def apply(self, item: Object, dry_run: bool = False) -> Object:
-        """Server-side. A resourceVersion or a uid in its metadata is a precondition, which fails with 409."""
+        """Create or update an object by server-side apply.
+
+        A resourceVersion or a uid in the object's metadata is a precondition, which fails with 409.
+        """
         path = await self.path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
         params = {"fieldManager": FIELD_MANAGER, "force": "true"} | STRICT
         params |= {"dryRun": "All"} if dry_run else {}
-        return await self.request("PATCH", path, item, params, None, APPLY_PATCH)
+        return await self.request("PATCH", path, item, params, headers=APPLY_PATCH)
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str | None, propagation: str) -> None:
-        """With a `uid`, that very object. One that has gone, or been replaced, is no error."""
+        """Delete an object, if it exists. With a `uid`, leave any other object of that name alone."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": propagation}
-        try:
+        with ignore_status(404, 409):
             await self.request("DELETE", await self.path(kind, namespace, name), options)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     async def stream(
-        self, path: str, params: Mapping[str, Any], silence: float, headers: Mapping[str, str] | None = None
+        self, path: str, params: Mapping[str, Any], read_timeout: float, headers: Headers = None
     ) -> AsyncGenerator[bytes, None]:
-        """An empty chunk once the server has answered, and then the body as it arrives.
+        """Yield an empty chunk when the response headers arrive, and then the body as it arrives.
 
-        It is not retried, since only the caller knows where to resume.
+        The request is not retried, because only the caller knows where to resume.
         """
-        options = {"params": params, "timeout": aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)}
-        async with self._open(self._streams, "GET", path, headers or {}, options) as response:
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=read_timeout)
+        options = {"params": params, "timeout": timeout}
+        async with self._open(self._streams, "GET", path, headers, options) as response:
             yield b""
             async for chunk in response.content.iter_any():
                 yield chunk
 
     @asynccontextmanager
     async def _open(
-        self,
-        session: aiohttp.ClientSession,
-        method: str,
-        path: str,
-        headers: Mapping[str, str],
-        options: Mapping[str, Any],
+        self, session: aiohttp.ClientSession, method: str, path: str, headers: Headers, options: Object
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        for fresh_login in (False, True):
-            login, auth_headers = await self._log_in()
+        """Yield a successful response. After a 401, reload the credentials and try once more."""
+        for is_retry in (False, True):
             try:
-                async with session.request(
-                    method,
-                    login.server + path,
-                    headers={**auth_headers, **headers},
-                    **options,
-                    **login.options,
-                ) as response:
-                    error = await _refusal(method, path, response, options.get("json"))
+                info, auth_headers = await self._credentials.get()
+            except ClusterError as failure:
+                raise self._authentication_error(failure) from None
+            arguments = {"headers": {**auth_headers, **(headers or {})}, **options, **info.options}
+            try:
+                async with session.request(method, info.server + path, **arguments) as response:
+                    error = await _error_in(response, method, path, options.get("json"))
                     if isinstance(error, ApiError) and error.status == 401:
-                        self._credentials.reject(login)
-                        if fresh_login:
-                            raise self._rejection(error)
+                        self._credentials.reject(info)
+                        if is_retry:
+                            raise self._authentication_error(error)
                         continue
                     if error:
                         raise error
-                    self._has_logged_in, self._rejected_since = True, None
+                    self._has_authenticated, self._rejected_since = True, None
                     yield response
                     return
             except (aiohttp.ClientConnectorCertificateError, aiohttp.InvalidURL) as failure:
-                raise ClusterError(f"Cannot use the API server at {login.server}: {failure}") from None
+                raise ClusterError(f"Cannot use the API server at {info.server}: {failure}") from None
             except (aiohttp.ClientError, OSError) as failure:
-                # Not the error's repr, which can hold the request's headers.
+                # The error's repr is avoided because it can hold the request's headers.
                 cause = str(failure) or type(failure).__name__
-                raise ApiError(f"No answer from the API server at {login.server}: {cause}") from None
+                raise ApiError(f"No answer from the API server at {info.server}: {cause}") from None
 
-    async def _log_in(self) -> tuple[ConnectionInfo, dict[str, str]]:
-        try:
-            return await self._credentials.get()
-        except ClusterError as error:
-            raise self._rejection(error) from None
+    def _authentication_error(self, error: ClusterError) -> ClusterError:
+        """Return the error to raise, which is retryable for a while if the credentials have worked before.
 
-    def _rejection(self, error: ClusterError) -> ClusterError:
-        """Credentials that have worked get time to be renewed: a file may be rotating, a plugin failing."""
+        A token file may be in the middle of a rotation, or an exec plugin may be failing briefly.
+        """
         self._rejected_since = self._rejected_since or time.monotonic()
-        if self._has_logged_in and time.monotonic() - self._rejected_since < timings.api_retry_timeout:
+        if self._has_authenticated and time.monotonic() - self._rejected_since < timings.api_retry_timeout:
             return ApiError(str(error))
         return error
 
 
 def _serialize(body: object) -> str:
-    """JSON that is YAML too, as an apply must be. YAML has no surrogate pairs, and no raw control codes."""
-    return re.sub(
-        "[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(body, ensure_ascii=False)
-    )
+    """Return JSON that is also valid YAML, which a server-side apply requires.
+
+    YAML allows neither surrogate pairs nor raw control characters.
+    """
+    text = json.dumps(body, ensure_ascii=False)
+    return re.sub("[\x7f-\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def parse(data: bytes) -> Object:
+def parse_json(data: bytes) -> Object:
     try:
-        answer: Object = json.loads(data)
+        return cast(Object, json.loads(data))
     except ValueError:
-        raise ApiError("The API server's answer is not JSON. A proxy before it may be failing.") from None
-    return answer
+        raise ApiError("The API server's answer is not JSON. A proxy in front of it may be down.") from None
 
 
-async def _refusal(
-    method: str, path: str, response: aiohttp.ClientResponse, sent: object
-) -> ClusterError | None:
-    if response.status < 400:
+async def _error_in(reply: aiohttp.ClientResponse, method: str, path: str, sent: Any) -> ClusterError | None:
+    """Return the exception for an error response, with the task's values in `sent` redacted."""
+    if reply.status < 400:
         return None
-    text, retry_after = await response.text(errors="replace"), response.headers.get("Retry-After", "")
-    error = error_from_response(
-        f"{method} {path}", response.status, text, retry_after, path.startswith(ROOTS["JobSet"])
-    )
+    text = await reply.text(errors="replace")
+    is_jobset = path.startswith(ROOTS["JobSet"])
+    retry_after = reply.headers.get("Retry-After", "")
+    error = response_error(f"{method} {path}", reply.status, text, retry_after, is_jobset)
     error.args = (redacted(str(error), sent),)
     return error

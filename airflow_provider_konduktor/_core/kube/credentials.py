@@ -1,4 +1,4 @@
-"""Find the cluster and prove who we are, with the official client's loaders."""
+"""Load a cluster's address and credentials with the official client's loaders, and keep the token fresh."""
 
 import asyncio
 import io
@@ -23,14 +23,21 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
-# Not on the loop's own few threads: a plugin that hangs would use them up, and a triggerer fires on them.
+# This avoids the event loop's default executor. An exec plugin that hangs would use up its few threads, and
+# the triggerer needs them to send events.
 _in_own_thread = partial(to_thread.run_sync, abandon_on_cancel=True)
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """What a cloud says of its cluster. `authority` is in base64, and `token` gives one that is good now."""
+    """A managed cluster, as its cloud's API describes it.
+
+    Attributes:
+        authority: The CA certificate, in base64.
+        token: Returns a bearer token that is currently valid.
+    """
 
     server: str
     authority: str | None
@@ -39,7 +46,10 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class CredentialSource:
-    """Where credentials come from. With no source: the pod's own if there are any, else the kubeconfig."""
+    """Says where to load credentials from.
+
+    If nothing is set, the pod's service account is used, or outside a pod the default kubeconfig.
+    """
 
     in_cluster: bool = False
     kube_config_path: str | None = None
@@ -49,40 +59,39 @@ class CredentialSource:
     managed: Callable[[], Endpoint] | None = None
 
 
-def load_configuration(access: CredentialSource) -> tuple[Any, str, str | None]:
-    """A private `kubernetes.client.Configuration`, the namespace that goes with it, and its context."""
+def load_configuration(source: CredentialSource) -> tuple[Any, str, str | None]:
+    """Return a new `kubernetes.client.Configuration`, its default namespace and its kubeconfig context."""
     from kubernetes import client, config
     from kubernetes.config import incluster_config
 
     configuration = client.Configuration()
-    if access.managed:
-        _load_endpoint(access.managed(), configuration)
+    if source.managed:
+        _load_endpoint(source.managed(), configuration)
         return configuration, "default", None
-    unsaid = not (access.kube_config or access.kube_config_path or access.context)
-    in_pod = (
-        "KUBERNETES_SERVICE_HOST" in os.environ and Path(incluster_config.SERVICE_TOKEN_FILENAME).exists()
-    )
-    source = "the pod's service account"
+    names_kubeconfig = source.kube_config or source.kube_config_path or source.context
+    token_file = Path(incluster_config.SERVICE_TOKEN_FILENAME)
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and token_file.exists()
+    description = "the pod's service account"
     try:
-        if access.in_cluster or (unsaid and in_pod):
+        if source.in_cluster or (in_pod and not names_kubeconfig):
             config.load_incluster_config(client_configuration=configuration)
             namespace, context = ACCOUNT_NAMESPACE.read_text().strip(), None
         else:
-            path = access.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
-            source = "the connection's kubeconfig" if access.kube_config else f"the kubeconfig {path}"
-            file = io.StringIO(access.kube_config) if access.kube_config else path
+            path = source.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
+            description = "the connection's kubeconfig" if source.kube_config else f"the kubeconfig {path}"
+            file = io.StringIO(source.kube_config) if source.kube_config else path
             if (merged := config.kube_config.KubeConfigMerger(file).config) is None:
                 raise config.ConfigException("Invalid kube-config file. No configuration found.")
-            loader = config.kube_config.KubeConfigLoader(merged, access.context, config_base_path=None)
+            loader = config.kube_config.KubeConfigLoader(merged, source.context, config_base_path=None)
             loader.load_and_set(configuration)
             namespace = loader.current_context["context"].get("namespace")
             context = loader.current_context["name"]
     except (config.ConfigException, OSError) as error:
-        raise ClusterError(f"Cannot use {source}: {error}") from None
+        raise ClusterError(f"Cannot use {description}: {error}") from None
     except (yaml.YAMLError, TypeError, ValueError, AttributeError, LookupError):
-        # Their messages may quote the file, and it holds keys.
-        raise ClusterError(f"Cannot use {source}: it is not a valid kubeconfig.") from None
-    if not access.verify_tls:
+        # The messages of these errors may quote the kubeconfig, which holds private keys.
+        raise ClusterError(f"Cannot use {description}: it is not a valid kubeconfig.") from None
+    if not source.verify_tls:
         configuration.verify_ssl = False
     return configuration, namespace or "default", context
 
@@ -90,27 +99,26 @@ def load_configuration(access: CredentialSource) -> tuple[Any, str, str | None]:
 def _load_endpoint(endpoint: Endpoint, configuration: Any) -> None:
     from kubernetes.config.kube_config import KubeConfigLoader
 
-    cluster = {"server": endpoint.server} | (
-        {"certificate-authority-data": endpoint.authority} if endpoint.authority else {}
-    )
-    parts = {
-        "cluster": cluster,
-        "user": {"token": endpoint.token()},
-        "context": {"cluster": "own", "user": "own"},
+    cluster = {"server": endpoint.server}
+    if endpoint.authority:
+        cluster["certificate-authority-data"] = endpoint.authority
+    kubeconfig = {
+        "clusters": [{"name": "own", "cluster": cluster}],
+        "users": [{"name": "own", "user": {"token": endpoint.token()}}],
+        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
     }
-    kubeconfig = {f"{kind}s": [{"name": "own", kind: part}] for kind, part in parts.items()}
     KubeConfigLoader(kubeconfig, active_context="own").load_and_set(configuration)
 
-    def refresh(each: Any) -> None:
-        # Releases of the client keep it under different keys.
-        each.api_key = dict.fromkeys(each.api_key, f"Bearer {endpoint.token()}")
+    def refresh(current: Any) -> None:
+        # Releases of the client keep the token under different keys.
+        current.api_key = dict.fromkeys(current.api_key, f"Bearer {endpoint.token()}")
 
     configuration.refresh_api_key_hook = refresh
 
 
 @dataclass(frozen=True)
 class ConnectionInfo:
-    """What a request needs."""
+    """The loaded settings of a connection. `options` are aiohttp's arguments for TLS and the proxy."""
 
     server: str
     namespace: str
@@ -120,52 +128,57 @@ class ConnectionInfo:
 
 
 class Credentials:
-    """Loads in a thread, since a plugin may run, and keeps the result until the server rejects it."""
+    """Caches a connection's settings until the API server rejects them.
 
-    def __init__(self, access: CredentialSource) -> None:
-        self._access = access
-        self._login: ConnectionInfo | None = None
+    They are loaded in a thread, because loading may run an exec plugin.
+    """
+
+    def __init__(self, source: CredentialSource) -> None:
+        self._source = source
+        self._info: ConnectionInfo | None = None
         self._headers: dict[str, str] = {}
-        self._ask_at = 0.0
-        self._gave_up_at = -math.inf
+        self._refresh_at = 0.0
+        self._timed_out_at = -math.inf
 
     async def get(self) -> tuple[ConnectionInfo, dict[str, str]]:
-        asked_at = time.monotonic()
+        """Return the connection's settings and the current authentication headers."""
+        called_at = time.monotonic()
         async with lock_for(self):
-            # A run that hangs fails all who waited for it, or each would leave one more behind.
-            if asked_at > self._gave_up_at:
+            # A load that hangs fails every caller that waited for it. Otherwise each would leak a thread.
+            if called_at > self._timed_out_at:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(timings.token_timeout):
                         return await self._get()
-                self._gave_up_at = time.monotonic()
-        source = "The cloud" if self._access.managed else "The kubeconfig's plugin"
-        raise ClusterError(f"{source} gave no token in {timings.token_timeout} s.")
+                self._timed_out_at = time.monotonic()
+        description = "The cloud" if self._source.managed else "The kubeconfig's plugin"
+        raise ClusterError(f"{description} gave no token in {timings.token_timeout} s.")
 
     async def _get(self) -> tuple[ConnectionInfo, dict[str, str]]:
-        if self._login is None:
-            self._login, self._ask_at = await _in_own_thread(_log_in, self._access), 0.0
-        login = self._login
-        if time.monotonic() >= self._ask_at:
-            settings = await _in_own_thread(login.configuration.auth_settings)
+        if self._info is None:
+            self._info = await _in_own_thread(_load_connection, self._source)
+            self._refresh_at = 0.0
+        info = self._info
+        if time.monotonic() >= self._refresh_at:
+            settings = await _in_own_thread(info.configuration.auth_settings)
             self._headers = {s["key"]: s["value"].strip() for s in settings.values() if s["value"]}
-            self._ask_at = time.monotonic() + timings.token_check_interval
-        return login, self._headers
+            self._refresh_at = time.monotonic() + timings.token_check_interval
+        return info, self._headers
 
-    def reject(self, login: ConnectionInfo) -> None:
-        """Load afresh next time. Many requests may report the same login, and it is loaded once."""
-        if self._login is login:
-            self._login = None
+    def reject(self, info: ConnectionInfo) -> None:
+        """Make the next request reload the settings. If many requests reject the same ones, reload once."""
+        if self._info is info:
+            self._info = None
 
 
-def _log_in(access: CredentialSource) -> ConnectionInfo:
-    configuration, namespace, context = load_configuration(access)
+def _load_connection(source: CredentialSource) -> ConnectionInfo:
+    configuration, namespace, context = load_configuration(source)
     try:
         tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
         if configuration.cert_file:
             tls.load_cert_chain(configuration.cert_file, configuration.key_file)
     except OSError as error:
         raise ClusterError(f"Cannot use the certificates for {configuration.host}: {error}") from None
-    # Python 3.13 turns this on, and the authorities of older clusters lack what it asks for.
+    # Python 3.13 turns strict checks on, and the CA certificates of older clusters fail them.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not configuration.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
@@ -174,11 +187,13 @@ def _log_in(access: CredentialSource) -> ConnectionInfo:
 
 
 def _proxy(configuration: Any) -> str | None:
+    """Return the proxy to use for the API server, or None.
+
+    The official client copies the environment's proxy, but applies NO_PROXY only when it sends a request.
+    """
     from requests.utils import should_bypass_proxies
 
-    host = urlsplit(configuration.host).hostname or ""
-    # The client takes the environment's proxy, and leaves the exceptions to it for later.
-    exempt = configuration.proxy in getproxies().values() and (
-        host in ("localhost", "127.0.0.1", "::1") or should_bypass_proxies(configuration.host, None)
-    )
-    return None if exempt else configuration.proxy
+    is_local = urlsplit(configuration.host).hostname in LOCAL_HOSTS
+    from_environment = configuration.proxy in getproxies().values()
+    bypass = from_environment and (is_local or should_bypass_proxies(configuration.host, None))
+    return None if bypass else configuration.proxy

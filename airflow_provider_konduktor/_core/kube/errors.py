@@ -1,9 +1,10 @@
-"""What a failed request becomes, and which failures are tried again."""
+"""Turn the API server's error responses into exceptions, and retry the temporary ones."""
 
 import json
 import logging
 import math
-from http import HTTPStatus
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import tenacity
 
@@ -17,11 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class NotFound(ClusterError):
-    """What was asked for by name does not exist."""
+    """An object that was requested by name does not exist."""
 
 
 class ApiError(ClusterError):
-    """A request failed. `status` is 0 if there was no answer."""
+    """A request failed. `status` is the HTTP status, or 0 if no response arrived."""
 
     def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -39,46 +40,59 @@ class ApiError(ClusterError):
 
 
 class QuotaConflict(ApiError):
-    """A write lost a race to update a ResourceQuota's usage. Nothing was written, so it is tried again."""
+    """A write lost a race to update a ResourceQuota's usage.
+
+    Nothing was written, so the write is safe to retry.
+    """
 
     @property
     def retryable(self) -> bool:
         return True
 
 
-def error_from_response(
-    request: str, status: int, text: str, retry_after: str, of_jobset: bool
-) -> ClusterError:
+@contextmanager
+def ignore_status(*statuses: int) -> Iterator[None]:
+    """Suppress an ApiError that has one of these HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
+def response_error(request: str, status: int, text: str, retry_after: str, is_jobset: bool) -> ClusterError:
+    """Return the exception for an error response to `request`, which is a method and a path."""
     try:
         body = json.loads(text)
         message, reason, details = body["message"], body.get("reason"), body.get("details") or {}
     except (ValueError, LookupError, TypeError):
         message, reason, details = text.strip()[:500], None, {}
-    # A missing object is named. A missing API is not.
-    if status == HTTPStatus.NOT_FOUND and of_jobset and not details.get("name"):
+    # A 404 for a missing object gives the object's name. A 404 for a missing API gives no name.
+    if status == 404 and is_jobset and not details.get("name"):
         return ClusterError(NO_JOBSET_API)
-    told = f"The API server answered {status} to {request}: {message}"
-    # A name that is taken has the reason AlreadyExists. An apply also creates, and has other conflicts too.
+    summary = f"The API server answered {status} to {request}: {message}"
+    # A POST has no other Conflict, because a name that is taken has the reason AlreadyExists. An apply does
+    # have other conflicts, so its details must name the quota.
     if reason == "Conflict" and (request.startswith("POST") or details.get("kind") == "resourcequotas"):
-        return QuotaConflict(told, status)
-    if status == HTTPStatus.FORBIDDEN and '"system:anonymous"' in message:
-        # The official loader goes on without a token when an exec plugin fails.
-        return ApiError(f"{told}. The kubeconfig gave no credentials.", HTTPStatus.UNAUTHORIZED)
+        return QuotaConflict(summary, status)
+    if status == 403 and '"system:anonymous"' in message:
+        # The official loader continues without a token when an exec plugin fails.
+        return ApiError(f"{summary}. The kubeconfig gave no credentials.", 401)
     if "failed to create typed patch object" in message:
-        # An apply of a list with one key twice. The server calls that its own fault, which would be retried.
-        return ApiError(told, HTTPStatus.UNPROCESSABLE_ENTITY)
-    if status == HTTPStatus.FORBIDDEN and " cannot " in message and " resource " in message:
-        told = f"{told.rstrip('.')}.{ROLE_REMEDY}"
-    return ApiError(told, status, int(retry_after) if retry_after.isdigit() else 0)
+        # The applied object has a list with a duplicate key. The server answers 500, which would be retried.
+        return ApiError(summary, 422)
+    if status == 403 and " cannot " in message and " resource " in message:
+        summary = f"{summary.rstrip('.')}.{ROLE_REMEDY}"
+    return ApiError(summary, status, int(retry_after) if retry_after.isdigit() else 0)
 
 
 def retrying(retry_timeout: float, log_retries: bool = False) -> tenacity.AsyncRetrying:
-    """The one retry rule: what may pass is tried again, with jitter, and no sooner than the server asks."""
+    """Return the retry policy for all requests: exponential backoff with jitter, on top of Retry-After."""
     backoff = tenacity.wait_random_exponential(multiplier=0.2, max=10)
 
     def wait(state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
-        # The second failure, and then about one a minute.
+        # This logs the second failure, and then about one failure a minute.
         if log_retries and state.attempt_number % 12 == 2:
             limit = f" for up to {retry_timeout:g} s" if math.isfinite(retry_timeout) else ""
             log.warning("Trying again%s. %s", limit, error)

@@ -1,4 +1,9 @@
-"""One list-and-watch of a kind in a namespace, shared by every waiter."""
+"""List and watch one kind of object in a namespace, and share the result, as a client-go informer does.
+
+A triggerer may wait for hundreds of jobs in one namespace, and a watch for each would load the API server.
+An `Informer` keeps one watch and a cache of its objects. Each handler subscribes to a key, such as a JobSet's
+name, and receives only the objects with that key.
+"""
 
 import asyncio
 import contextvars
@@ -8,24 +13,29 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, repeat
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
-from airflow_provider_konduktor._core.kube.client import Client, parse
+from airflow_provider_konduktor._core.kube.client import Client, parse_json
 from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.timings import timings
 
 T = TypeVar("T")
-# Few enough that parsing a page holds up nothing else.
+# Pages are small so that parsing one does not block the event loop for long.
 PAGE_SIZE = 100
 
 
 @dataclass(frozen=True)
 class WatchSpec:
-    """What to watch. A waiter subscribes by one of an object's `keys`.
+    """Says which objects to watch, and how to index them.
 
-    `only` gives the selectors for one key, where the server can tell its objects apart.
+    Attributes:
+        keys: Returns the keys under which an object is delivered to handlers.
+        labels: A label selector.
+        fields: A field selector.
+        selectors_for: Returns the `labels` or `fields` that select one key's objects, where possible.
     """
 
     kind: str
@@ -36,14 +46,16 @@ class WatchSpec:
 
     @classmethod
     def by_name(cls, kind: str) -> "WatchSpec":
-        return cls(
-            kind,
-            lambda item: [item["metadata"]["name"]],
-            only=lambda name: {"fields": f"metadata.name={name}"},
-        )
+        """Return a spec whose key is the object's name."""
+        return cls(kind, _name_key, only=lambda name: {"fields": f"metadata.name={name}"})
 
     def narrowed(self, key: str) -> "WatchSpec":
+        """Return a spec that asks the server only for this key's objects, where that is possible."""
         return replace(self, **self.only(key)) if self.only else self
+
+
+def _name_key(item: Object) -> list[str]:
+    return [item["metadata"]["name"]]
 
 
 def one_key(item: Object) -> list[str]:
@@ -65,28 +77,35 @@ class EventHandler(Protocol):
 
 
 class Informer:
+    """Keeps a cache of the objects that a `WatchSpec` selects, and passes each change to its handlers."""
+
     def __init__(self, client: Client, spec: WatchSpec, namespace: str) -> None:
-        self._items: dict[str, Object] = {}
         self._client = client
         self._spec = spec
-        self._kind = spec.kind
         self._namespace = namespace
         self._handlers: dict[str, list[EventHandler]] = {}
+        self._last_item: Object = {}
+        self._task: asyncio.Task[None] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._items: dict[str, Object] = {}
         self._uids: defaultdict[str, set[str]] = defaultdict(set)
-        self._digests: dict[object, Any] = {}
-        self._latest: Object = {}
+        self._derived: dict[object, Any] = {}
         self._version: str | None = None
         self._synced = False
-        self._retry_forbidden_until = -math.inf
         self._error: Exception | None = None
-        self._task: asyncio.Task[None] | None = None
+        self._retry_forbidden_until = -math.inf
 
     @contextmanager
     def subscribe(self, key: str, handler: EventHandler) -> Iterator[None]:
-        """A late waiter gets the present state first. The watch ends with its last waiter."""
+        """Send this key's current objects to `handler`, and then every change until the block ends.
+
+        The first subscriber starts the watch, and the last one to leave stops it.
+        """
         if self._task is None or self._task.done():
-            self._forget()
-            # An empty context, or whatever the watch logs would go to its first waiter's task.
+            self._reset()
+            # Without an empty context, the watch's log records would go to the first subscriber's task log.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         self._handlers.setdefault(key, []).append(handler)
         try:
@@ -104,14 +123,13 @@ class Informer:
             if not self._handlers and self._task:
                 self._task.cancel()
                 self._task = None
-                self._forget()
+                self._reset()
 
-    def digest(self, make: Callable[[Collection[Object]], T]) -> T:
-        """What `make` gives for all the objects, kept until one of them changes."""
-        if make not in self._digests:
-            self._digests[make] = make(self._items.values())
-        made: T = self._digests[make]
-        return made
+    def digest(self, compute: Callable[[Collection[Object]], T]) -> T:
+        """Return `compute` of all the objects. The result is cached until any object changes."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self._items.values())
+        return cast(T, self._derived[compute])
 
     def by_key(self) -> dict[str, list[Object]]:
         """Return all the objects under each of their keys, with the most recently changed last."""
@@ -124,18 +142,11 @@ class Informer:
                 grouped[key].append(item)
         return dict(grouped)
 
-    def _forget(self) -> None:
-        self._digests.clear()
-        self._items.clear()
-        self._uids.clear()
-        self._version, self._synced, self._error = None, False, None
-        self._retry_forbidden_until = -math.inf
-
     async def _run(self) -> None:
         try:
             while True:
                 await retrying(math.inf)(self._list_and_watch)
-                # A server that ends every watch at once must not make us spin.
+                # The pause prevents a busy loop if the server ends every watch immediately.
                 await asyncio.sleep(0.2)
         except Exception as error:
             self._report_error(error, fatal=True)
@@ -147,7 +158,8 @@ class Informer:
                     await self._list()
             await self._watch()
         except ApiError as error:
-            # Too old a version, or too new for a server that was restored from a backup.
+            # The version is too old, or too new for a server that was restored from a backup, so list again.
+            # An ApiError with no status is retried.
             if error.status == 410 or "Too large resource version" in str(error):
                 self._version = None
                 raise ApiError(str(error)) from None
@@ -160,15 +172,8 @@ class Informer:
 
     async def _list(self) -> None:
         spec = self._spec
-        items, self._version = await self._client.list(
-            self._kind,
-            self._namespace,
-            spec.labels,
-            retry_timeout=0,
-            fields=spec.fields,
-            page_size=PAGE_SIZE,
-            keep=self._compact,
-        )
+        list_all = partial(self._client.list, retry_timeout=0, page_size=PAGE_SIZE, transform=self._compact)
+        items, self._version = await list_all(spec.kind, self._namespace, spec.labels, fields=spec.fields)
         for uid in self._items.keys() - {item["metadata"]["uid"] for item in items}:
             self._publish(self._items[uid], gone=True)
         for item in items:
@@ -176,7 +181,7 @@ class Informer:
         self._report_synced()
 
     async def _watch(self) -> None:
-        """It goes on from the last version, so the last state of a pod that went meanwhile still arrives."""
+        """Watch from the last version seen, so that a pod deleted in between still reports its last state."""
         params = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -185,38 +190,41 @@ class Informer:
             "resourceVersion": self._version,
             "timeoutSeconds": timings.watch_timeout,
         }
-        path, rest = await self._client.path(self._kind, self._namespace), b""
-        async with aclosing(
-            self._client.stream(path, params, silence=timings.watch_timeout * 1.25)
-        ) as chunks:
+        path = await self._client.path(self._spec.kind, self._namespace)
+        async with aclosing(self._client.stream(path, params, timings.watch_timeout * 1.25)) as chunks:
             async with self._client.opening_watches:
                 await anext(chunks)
-            # A Role that has worked is most likely being applied afresh, and every waiter would pay for it.
+            # The Role works, so a later 403 most likely means that it is being recreated. That 403 is retried
+            # for a while, because it would otherwise fail every subscriber.
             self._retry_forbidden_until = time.monotonic() + timings.watch_timeout + timings.api_retry_timeout
             self._report_synced()
-            # A broken connection is no news, unless the next one cannot be made.
-            while chunk := await _next_unless_broken(chunks):
-                *lines, rest = (rest + chunk).split(b"\n")
+            unfinished = b""
+            while chunk := await _next_chunk(chunks):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    self._apply(parse(line))
+                    self._apply(parse_json(line))
 
     def _apply(self, event: Object) -> None:
         item = event["object"]
         if event["type"] == "ERROR":
-            raise ApiError(f"The watch of {self._kind}s ended: {item.get('message')}", item.get("code", 500))
+            message = f"The watch of {self._spec.kind}s ended: {item.get('message')}"
+            raise ApiError(message, item.get("code", 500))
         self._version = item["metadata"]["resourceVersion"]
         if event["type"] != "BOOKMARK":
             self._publish(self._compact(item), gone=event["type"] == "DELETED")
 
     def _compact(self, item: Object) -> Object:
-        """The jobs of a sweep are much alike, and so are the pods of a job."""
+        """Return the object in a form that shares memory with its previous version, or with the last object.
+
+        The jobs of a sweep are nearly identical, and so are the pods of a job.
+        """
         item["metadata"].pop("managedFields", None)
-        compact: Object = reuse_equal_parts(item, self._items.get(item["metadata"]["uid"], self._latest))
-        self._latest = compact
-        return compact
+        similar = self._items.get(item["metadata"]["uid"], self._last_item)
+        self._last_item = cast(Object, reuse_equal_parts(item, similar))
+        return self._last_item
 
     def _publish(self, item: Object, gone: bool) -> None:
-        self._digests.clear()
+        self._derived.clear()
         uid = item["metadata"]["uid"]
         if old := self._items.pop(uid, None):
             for key in self._spec.keys(old):
@@ -231,37 +239,41 @@ class Informer:
             for handler in self._handlers.get(key, ()):
                 try:
                     handler.on_object(item, gone)
-                except Exception as error:  # It must end no wait but its own.
+                except Exception as error:  # One handler's error must not fail the other handlers.
                     handler.on_error(error, fatal=True)
 
     def _report_synced(self) -> None:
         if not self._synced:
             self._synced = True
-            for handler in self._all_handlers():
+            for handler in list(chain(*self._handlers.values())):
                 handler.on_synced()
 
     def _report_error(self, error: Exception, fatal: bool) -> None:
         self._synced, self._error = False, error
-        for handler in self._all_handlers():
+        for handler in list(chain(*self._handlers.values())):
             handler.on_error(error, fatal)
 
-    def _all_handlers(self) -> list[EventHandler]:
-        return [handler for handlers in self._handlers.values() for handler in handlers]
 
+def reuse_equal_parts(new: Any, old: Any) -> Any:
+    """Return a value equal to `new` that reuses the equal parts of `old`.
 
-def reuse_equal_parts(new: Any, model: Any) -> Any:
-    """`new`, made of `model`'s own parts wherever they are equal. Neither may be changed afterwards."""
-    if new == model:
-        return model
-    if isinstance(new, dict) and isinstance(model, dict):
-        keys = model if model.keys() == new.keys() else new
-        return {key: reuse_equal_parts(new[key], model.get(key)) for key in keys}
-    if isinstance(new, list) and isinstance(model, list):
-        return list(map(reuse_equal_parts, new, chain(model, repeat(None))))
+    The values then share objects, so neither may be changed afterwards.
+    """
+    if new == old:
+        return old
+    if isinstance(new, dict) and isinstance(old, dict):
+        keys = old if old.keys() == new.keys() else new
+        return {key: reuse_equal_parts(new[key], old.get(key)) for key in keys}
+    if isinstance(new, list) and isinstance(old, list):
+        return list(map(reuse_equal_parts, new, chain(old, repeat(None))))
     return new
 
 
-async def _next_unless_broken(chunks: AsyncIterator[bytes]) -> bytes:
+async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes:
+    """Return the next chunk, or b"" if the stream has ended or broken.
+
+    A broken connection is worth reporting only if reconnecting fails too.
+    """
     try:
         return await anext(chunks, b"")
     except ApiError:

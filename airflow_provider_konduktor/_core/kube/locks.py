@@ -1,4 +1,4 @@
-"""Locks for what outlives an event loop, as an `asyncio.Lock` itself cannot."""
+"""Provide locks to objects that outlive an event loop, which an `asyncio.Lock` cannot do."""
 
 import asyncio
 from collections.abc import Hashable
@@ -8,5 +8,5 @@ _locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
 def lock_for(key: Hashable) -> asyncio.Lock:
-    """The running loop's own, which lasts for as long as it is held or awaited."""
+    """Return the running event loop's lock for `key`. It exists for as long as it is held or awaited."""
     return _locks.setdefault((asyncio.get_running_loop(), key), asyncio.Lock())

@@ -1,4 +1,9 @@
-"""Replace the values of secrets in text, at a cost that does not grow with their number."""
+"""Replace secret values in text, at a cost that does not grow with the number of secrets.
+
+A secret can appear in several forms, such as quoted or in base64. Each form is reduced to a fingerprint: a
+few characters from its middle, its length and its hash. An Aho-Corasick automaton finds all the middles in
+one pass over the text, and the hash confirms each match. Fingerprints can thus be stored in place of values.
+"""
 
 import base64
 import hashlib
@@ -13,17 +18,17 @@ import ahocorasick
 from airflow_provider_konduktor._core.manifests.conventions import FRAME
 
 MASK = "***"
-# As Airflow has it. Anything shorter would hide ordinary words.
-SHORTEST = 5
-# Of a value that has several, and so may have such lines as "[default]".
-SHORTEST_LINE = 12
-# How many characters find a form in a text. They are from its middle, since many lines begin or end alike.
-# A fingerprint that is stored keeps few.
+# This is Airflow's own minimum. Masking shorter values would hide ordinary words.
+MIN_LENGTH = 5
+# One line or field of a value needs a higher minimum, because it may be as ordinary as "[default]".
+MIN_PART_LENGTH = 12
+# These are the numbers of characters by which a form is found. They come from its middle, because many lines
+# begin or end alike. A stored fingerprint keeps few of them, so that it reveals little.
 MIDDLE, STORED_MIDDLE = 32, 3
 
 
 class Fingerprint(NamedTuple):
-    """What it takes to recognise one form of a secret."""
+    """Recognises one form of a secret."""
 
     middle: str
     length: int
@@ -40,8 +45,8 @@ def _digest(text: str) -> str:
 
 
 def whole_forms(value: str) -> set[str]:
-    """Return a value as a log is likely to have all of it: as it is, quoted, or in base64."""
-    if len(whole := value.strip()) < SHORTEST:
+    """Return the forms in which a log is likely to show a whole value: plain, escaped, or in base64."""
+    if len(whole := value.strip()) < MIN_LENGTH:
         return set()
     encoded = base64.b64encode(value.encode()).decode().rstrip("=")
     return {whole, json.dumps(whole)[1:-1], quote(whole, safe=""), whole.replace("'", "'\\''"), encoded}
@@ -51,7 +56,7 @@ def forms_of(value: str) -> set[str]:
     """Return a value's whole forms, and each long line or secret field of it."""
     pieces = re.split(r"[\r\n]|\\n", value)
     pieces += re.findall(r"""(?i)(?:secret|token|password|key)\w*["']?\s*[=:]\s*["']?([^\s"',]+)""", value)
-    return whole_forms(value) | {each.strip() for each in pieces if len(each.strip()) >= SHORTEST_LINE}
+    return whole_forms(value) | {piece for piece in map(str.strip, pieces) if len(piece) >= MIN_PART_LENGTH}
 
 
 class Mask:
@@ -60,7 +65,7 @@ class Mask:
     def __init__(self) -> None:
         self.pod_uids: set[str] = set()
         self._digests: set[str] = set()
-        # From each middle to the lengths of the forms that have it. It reads a text once, however many.
+        # This maps each middle to its own length and the lengths of the forms that contain it.
         self._middles = ahocorasick.Automaton()
 
     def add(self, values: Iterable[str]) -> None:
@@ -76,39 +81,36 @@ class Mask:
     def __call__(self, text: str) -> str:
         if not self._digests:
             return text
-        # A frame that lost its mark would be shown.
-        return FRAME.join(self._without(part, SHORTEST) for part in text.split(FRAME))
+        # The FRAME marker is never masked. Without it, the result's frames would be shown as log lines.
+        return FRAME.join(self._replace(part, MIN_LENGTH) for part in text.split(FRAME))
 
     def within(self, value: Any) -> Any:
-        """For data that came from JSON. A Secret's short word, such as "train", must not rename an XCom."""
+        """Return a JSON value with the secrets in its strings and keys masked."""
         if not self._digests:
             return value
         if isinstance(value, dict):
-            return {
-                MASK if _digest(key) in self._digests else self._without(key, SHORTEST_LINE): self.within(
-                    each
-                )
-                for key, each in value.items()
-            }
+            return {self._mask_key(key): self.within(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.within(each) for each in value]
+            return [self.within(item) for item in value]
         return self(value) if isinstance(value, str) else value
 
-    def _without(self, text: str, shortest: int) -> str:
-        kept, at = [], 0
-        for start, end in sorted(self._find(text, shortest)):
-            if start >= at:
-                kept.append(text[at:start])
-            at = max(at, end)
-        return MASK.join([*kept, text[at:]])
+    def _mask_key(self, key: str) -> str:
+        # A short secret, such as "train", must not rename an XCom whose key merely contains it.
+        return MASK if _digest(key) in self._digests else self._replace(key, MIN_PART_LENGTH)
 
-    def _find(self, text: str, shortest: int) -> Iterator[tuple[int, int]]:
+    def _replace(self, text: str, min_length: int) -> str:
+        kept, position = [], 0
+        for start, end in sorted(self._find(text, min_length)):
+            if start >= position:
+                kept.append(text[position:start])
+            position = max(position, end)
+        return MASK.join([*kept, text[position:]])
+
+    def _find(self, text: str, min_length: int) -> Iterator[tuple[int, int]]:
+        """Yield the start and end of each secret in the text."""
         for last, (width, lengths) in self._middles.iter(text):
             for length in lengths:
                 start = last + 1 - width - (length - width) // 2
-                if (
-                    length >= shortest
-                    and start >= 0
-                    and _digest(text[start : start + length]) in self._digests
-                ):
-                    yield start, start + length
+                end = start + length
+                if length >= min_length and start >= 0 and _digest(text[start:end]) in self._digests:
+                    yield start, end

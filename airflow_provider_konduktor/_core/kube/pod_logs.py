@@ -1,8 +1,13 @@
-"""Read a container's log in whole lines, and resume it where it stopped."""
+"""Read a container's log as whole lines, and resume it without losing or repeating any.
+
+The log API can resume only from a time, and it drops the fraction of a second from sinceTime. A `Cursor`
+therefore also counts the lines of its second, and `Resumer` skips them when they arrive again. If the
+cursor's own line does not arrive again, the kubelet has rotated the log, and lines may be missing.
+"""
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,25 +20,37 @@ from airflow_provider_konduktor._core.timings import timings
 
 MAX_LINE_BYTES = 1 << 20
 CUT_MARK = b" [the rest of this line was cut at 1 MiB]"
-# Timestamps included. Little enough that printing one batch holds up nothing else.
+# This includes timestamps. A batch is small so that printing it does not block the event loop for long.
 BATCH_BYTES = 1 << 16
-# A line that folds the log takes a record of its own, and so does what follows it.
+# A line such as ::group:: needs its own log record, and so do the lines after it, so it counts for more.
 FOLD_BYTES = BATCH_BYTES // 25
-SECOND = len("2026-01-01T00:00:00")
+SECOND_WIDTH = len("2026-01-01T00:00:00")
 
 
 @dataclass(frozen=True)
 class LogSource:
+    """Identifies one container's log.
+
+    Attributes:
+        previous: Whether to read the log from before the container's last restart.
+        secrets: The values to mask in the log.
+    """
+
     namespace: str
     pod: str
     container: str
-    # The container has been restarted, and this is the log of the one before.
     previous: bool = False
     hidden: PodSecrets | None = None
 
 
 class Cursor(NamedTuple):
-    """The latest timestamp read, how many lines of its second were, and whether the log has ended."""
+    """A position in a log.
+
+    Attributes:
+        stamp: The latest timestamp that was read.
+        lines: How many lines of that timestamp's second were read.
+        done: Whether the log has been read to its end.
+    """
 
     stamp: str = ""
     lines: int = 0
@@ -41,11 +58,11 @@ class Cursor(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Lines, and the cursor that follows them.
+    """Some lines of a log, and the cursor after them.
 
     Attributes:
-        unjoined_at: Set on a read's first batch if the log did not hold the cursor's own line, which
-            may thus have been rotated away with others. The timestamp at which the log begins.
+        log_starts_at: The timestamp at which the log begins. It is set only on a read's first batch, and only
+            if the log lacks the cursor's own line, so that earlier lines may have been rotated away.
     """
 
     lines: list[str]
@@ -54,45 +71,51 @@ class Batch(NamedTuple):
 
 
 class LineSplitter:
-    """Splits at line feeds alone, and never holds much more than one line's limit."""
+    """Splits chunks at line feeds only, and never buffers much more than MAX_LINE_BYTES."""
 
     def __init__(self) -> None:
-        self._rest = b""
+        self._unfinished = b""
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        *lines, rest = (self._rest + chunk).split(b"\n")
-        self._rest = _without_redrawn(rest)[: MAX_LINE_BYTES + 1]
-        return [_cut(_without_redrawn(line).rstrip(b"\r")) for line in lines]
+        *lines, unfinished = (self._unfinished + chunk).split(b"\n")
+        self._unfinished = _last_redraw(unfinished)[: MAX_LINE_BYTES + 1]
+        return [_clean(line) for line in lines]
 
     def flush(self) -> list[bytes]:
-        return self.feed(b"\n") if self._rest else []
+        return self.feed(b"\n") if self._unfinished else []
 
 
-def _without_redrawn(line: bytes) -> bytes:
-    """Of a progress bar that redraws itself, keep what a terminal would show last."""
+def _last_redraw(line: bytes) -> bytes:
+    """Return the line as a terminal would finally show it, since progress bars redraw themselves with CR."""
     if b"\r" not in line:
         return line
     stamp, _, text = line.partition(b" ")
     return stamp + b" " + text[text.rstrip(b"\r").rfind(b"\r") + 1 :]
 
 
-def _cut(line: bytes) -> bytes:
+def _clean(line: bytes) -> bytes:
+    line = _last_redraw(line).rstrip(b"\r")
     return line if len(line) <= MAX_LINE_BYTES else line[:MAX_LINE_BYTES] + CUT_MARK
 
 
+def _decode(line: bytes) -> str:
+    # A job's last lines go into Airflow's database, and PostgreSQL rejects a NUL.
+    return line.decode(errors="replace").replace("\0", "\ufffd")
+
+
 def as_shown(text: str) -> str:
-    """A line from elsewhere, as it would have come from its pod."""
-    line = _cut(_without_redrawn(b" " + text.removesuffix("\n").encode(errors="replace")).rstrip(b"\r"))
-    return line[1:].decode(errors="replace").replace("\0", "\ufffd")
+    """Return a line from a log store as it would look if it had been read from its pod."""
+    # The space stands for the timestamp that begins each of a pod's lines.
+    return _decode(_clean(b" " + text.removesuffix("\n").encode(errors="replace"))[1:])
 
 
 class Resumer:
-    """Drops the lines that come again because the API server drops the fraction from sinceTime.
+    """Drops the lines that arrive again because the API server drops the fraction from sinceTime.
 
     Attributes:
-        joined: Whether the cursor's own line came again, so that none is missing before the fresh ones.
-        first_stamp: That of the first fresh line.
-        kubelet_error: What the kubelet itself said last, if no line of the container's came after it.
+        saw_cursor_line: Whether the cursor's own line arrived again, which proves that no line is missing.
+        first_stamp: The timestamp of the first new line.
+        kubelet_error: The kubelet's own message, if no line of the container's has followed it.
     """
 
     def __init__(self, cursor: Cursor) -> None:
@@ -100,64 +123,72 @@ class Resumer:
         self.joined = False
         self.first_stamp: str | None = None
         self.kubelet_error: str | None = None
-        self._repeats = cursor.lines
-        # Lines from before the cursor's own. They are repeats only if that one follows.
-        self._maybe_repeats: list[tuple[str, str]] = []
+        self._expected_repeats = cursor.lines
+        # Lines older than the cursor are held back. They are repeats only if the cursor's own line follows.
+        self._held: list[tuple[str, str]] = []
 
     def fresh(self, lines: list[bytes]) -> list[str]:
-        news: list[tuple[str, str]] = []
+        """Return the text of the lines that were not read before, and advance the cursor."""
+        new: list[tuple[str, str]] = []
         for line in lines:
-            # Last lines go into Airflow's database, and PostgreSQL refuses a NUL.
-            whole = line.decode(errors="replace").replace("\0", "\ufffd")
+            whole = _decode(line)
             stamp, _, text = whole.partition(" ")
-            # With no timestamp, it is that or the end of a long line that began before sinceTime.
+            # A line with no timestamp is the kubelet's, or the end of a long line from before sinceTime.
             self.kubelet_error = None if _is_stamp(stamp) else whole[:500]
             if self.kubelet_error is not None:
                 continue
-            # The count misses the end of a line that a rotation split, which now comes as a line of its own.
-            if news or self.first_stamp or stamp > self.cursor.stamp or (self.joined and self._repeats <= 0):
-                news.append((stamp, text))
+            # The timestamp is checked as well as the count, because the count misses the end of a line that
+            # a rotation split. That end arrives as a line of its own.
+            past_repeats = self.joined and self._expected_repeats <= 0
+            if new or self.first_stamp or stamp > self.cursor.stamp or past_repeats:
+                new.append((stamp, text))
             else:
-                self._repeats -= 1
+                self._expected_repeats -= 1
                 self.joined |= stamp == self.cursor.stamp
-                self._maybe_repeats.append((stamp, text))
+                self._held.append((stamp, text))
         if self.joined:
-            self._maybe_repeats.clear()
-        return self.rest() + self._advance(news) if news else []
+            self._held.clear()
+        return self.rest() + self._advance(new) if new else []
 
     def rest(self) -> list[str]:
-        """Those that were no repeats: a rotated log's new file can begin just before its old one ends."""
-        if self._maybe_repeats:
+        """Return the held lines, which have turned out not to be repeats.
+
+        After a rotation, the timestamps of the new file can begin just before those of the old file end.
+        """
+        if self._held:
             self.cursor = Cursor()
-        maybe_repeats, self._maybe_repeats = self._maybe_repeats, []
-        return self._advance(maybe_repeats)
+        held, self._held = self._held, []
+        return self._advance(held)
 
     def check_end(self, pod: str) -> None:
+        """Raise ApiError if the response ended with the kubelet's error, or while lines were still held."""
         if self.kubelet_error:
             raise ApiError(f"The kubelet cannot give the log of {pod}: {self.kubelet_error}", 400)
-        if self._maybe_repeats:
-            # Only a plain read shows that the cursor's own line is not to come.
+        if self._held:
+            # Only a read without `follow` can prove that the cursor's own line will not arrive.
             raise ApiError(f"The stream of the log of {pod} ended early.")
 
     def _advance(self, lines: list[tuple[str, str]]) -> list[str]:
         latest, count, _ = self.cursor
         for stamp, _ in lines:
-            if stamp[:SECOND] > latest[:SECOND]:
+            if stamp[:SECOND_WIDTH] > latest[:SECOND_WIDTH]:
                 count = 0
-            count += stamp[:SECOND] >= latest[:SECOND]
+            if stamp[:SECOND_WIDTH] >= latest[:SECOND_WIDTH]:
+                count += 1
             latest = max(latest, stamp)
             self.first_stamp = self.first_stamp or stamp
         self.cursor = Cursor(latest, count)
         return [text for _, text in lines]
 
 
-def _in_batches(lines: list[bytes]) -> Iterator[list[bytes]]:
+def _split_batches(lines: list[bytes]) -> Iterator[list[bytes]]:
     first = size = 0
-    for at, line in enumerate(lines):
-        weight = len(line) + FOLD_BYTES * (b"Z ::" in line)
-        if (size := size + weight) > BATCH_BYTES and at > first:
-            yield lines[first:at]
-            first, size = at, weight
+    for index, line in enumerate(lines):
+        weight = len(line) + (FOLD_BYTES if b"Z ::" in line else 0)
+        size += weight
+        if size > BATCH_BYTES and index > first:
+            yield lines[first:index]
+            first, size = index, weight
     yield lines[first:]
 
 
@@ -166,7 +197,7 @@ def _is_stamp(text: str) -> bool:
 
 
 def nanoseconds(stamp: str) -> int:
-    """Of Unix time. A datetime holds only microseconds."""
+    """Return a timestamp as Unix time in nanoseconds, which is more precision than a datetime holds."""
     fraction = re.search(r"\.(\d{1,9})", stamp)
     whole = datetime.fromisoformat(stamp).replace(microsecond=0).timestamp()
     return int(whole) * 10**9 + int(fraction[1].ljust(9, "0") if fraction else 0)
@@ -181,42 +212,47 @@ async def read_log(
     tail: int | None = None,
     ended: Callable[[], bool] = lambda: True,
 ) -> AsyncGenerator[Batch, None]:
-    """The lines after `cursor`. An empty batch says that a plain read found none, and no join.
+    """Yield the masked lines after `cursor`, in batches.
 
-    A last line with no line feed counts only if the container has `ended`: more of it may yet come.
+    An empty batch means that a read without `follow` found neither new lines nor the cursor's own line.
+    A last line with no line feed is yielded only if the container has `ended`, because more of it may come.
     """
     params = {"follow": str(follow).lower()} | ({"sinceTime": cursor.stamp} if cursor.stamp else {})
     if tail is not None:
         params["tailLines"] = str(tail)
     mask = await mask_for(client, source.hidden)
-    splitter, resumer, first = LineSplitter(), Resumer(cursor), True
+    splitter, resumer = LineSplitter(), Resumer(cursor)
+    is_first = True
 
-    def batches(found: Iterable[list[str]]) -> Iterator[Batch]:
-        nonlocal first
-        for lines in filter(None, found):
-            unjoined, first = first and not resumer.joined, False
-            yield Batch(list(map(mask, lines)), resumer.cursor, resumer.first_stamp if unjoined else None)
+    def make_batch(lines: list[str]) -> Batch:
+        nonlocal is_first
+        log_starts_at = resumer.first_stamp if is_first and not resumer.joined else None
+        is_first = False
+        return Batch(list(map(mask, lines)), resumer.cursor, log_starts_at)
 
     async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:
-            for batch in batches(map(resumer.fresh, _in_batches(splitter.feed(chunk)))):
-                yield batch
-                await asyncio.sleep(0)  # What is buffered comes with no wait, and would hold the loop.
+            for raw_lines in _split_batches(splitter.feed(chunk)):
+                if lines := resumer.fresh(raw_lines):
+                    yield make_batch(lines)
+                    await asyncio.sleep(0)  # Buffered data needs no wait, so it would block the event loop.
             if follow and len(chunk) < BATCH_BYTES / 8:
                 await asyncio.sleep(timings.log_batch_delay)
-    rest = [line for line in splitter.flush() if ended() or not _is_stamp(line[:SECOND].decode("latin-1"))]
-    last = resumer.fresh(rest)
-    for batch in batches([last if follow or resumer.kubelet_error else last + resumer.rest()]):
-        yield batch
+    last = [raw for raw in splitter.flush() if ended() or not _is_stamp(raw[:SECOND_WIDTH].decode("latin-1"))]
+    lines = resumer.fresh(last)
+    if not (follow or resumer.kubelet_error):
+        lines += resumer.rest()
+    if lines:
+        yield make_batch(lines)
     resumer.check_end(source.pod)
-    if first and cursor.stamp and not (follow or resumer.joined):
+    if is_first and cursor.stamp and not (follow or resumer.joined):
         yield Batch([], cursor, cursor.stamp)
 
 
 async def last_stamp(client: Client, source: LogSource) -> str | None:
-    """When the container last wrote, even to a line that it has not ended. None if its log is empty."""
-    async with aclosing(await _open(client, source, {"tailLines": "1", "limitBytes": "64"})) as chunks:
-        text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+    """Return when the container last wrote, even to an unfinished line, or None if its log is empty."""
+    chunks = await _open(client, source, {"tailLines": "1", "limitBytes": "64"})
+    text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
     if text and not _is_stamp(text):
         raise ApiError(f"The kubelet cannot give the log of {source.pod}: {text}", 400)
     return text.partition(" ")[0] or None
@@ -224,7 +260,5 @@ async def last_stamp(client: Client, source: LogSource) -> str | None:
 
 async def _open(client: Client, source: LogSource, params: dict[str, str]) -> AsyncGenerator[bytes, None]:
     path = await client.path("Pod", source.namespace, source.pod) + "/log"
-    params = params | {"previous": str(source.previous).lower()}
-    return client.stream(
-        path, {"container": source.container, "timestamps": "true"} | params, timings.log_reopen_after
-    )
+    common = {"container": source.container, "timestamps": "true", "previous": str(source.previous).lower()}
+    return client.stream(path, common | params, timings.log_reopen_after)

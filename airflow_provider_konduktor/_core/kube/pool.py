@@ -1,4 +1,4 @@
-"""One client and one set of watches for each source of credentials, however many waiters use it."""
+"""Share one client and one set of informers among everything that uses the same credentials."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,36 +10,40 @@ from airflow_provider_konduktor._core.kube.informer import EventHandler, Informe
 
 
 class Cluster(Client):
-    """One that is not `shared` has one waiter, so the server is asked to send only what that waits for."""
+    """A client with informers.
+
+    A cluster that is not `shared` serves a single wait, so its informers ask only for that wait's objects.
+    """
 
     def __init__(
-        self, access: CredentialSource, credentials: Credentials | None = None, shared: bool = True
+        self, source: CredentialSource, credentials: Credentials | None = None, shared: bool = True
     ) -> None:
-        super().__init__(access, credentials)
+        super().__init__(source, credentials)
         self.users = 0
         self._shared = shared
-        self._watches: dict[tuple[WatchSpec, str], Informer] = {}
+        self._informers: dict[tuple[WatchSpec, str], Informer] = {}
 
     def watch(self, spec: WatchSpec, namespace: str) -> Informer:
-        if (spec, namespace) not in self._watches:
-            self._watches[spec, namespace] = Informer(self, spec, namespace)
-        return self._watches[spec, namespace]
+        """Return the informer for this spec and namespace. It runs only while it has subscribers."""
+        if (spec, namespace) not in self._informers:
+            self._informers[spec, namespace] = Informer(self, spec, namespace)
+        return self._informers[spec, namespace]
 
     def subscribe(
         self, spec: WatchSpec, namespace: str, key: str, handler: EventHandler
     ) -> AbstractContextManager[None]:
-        watch = self.watch(spec if self._shared else spec.narrowed(key), namespace)
-        return watch.subscribe(key, handler)
+        return self.watch(spec if self._shared else spec.narrowed(key), namespace).subscribe(key, handler)
 
 
 _clusters: dict[tuple[asyncio.AbstractEventLoop, CredentialSource], Cluster] = {}
 
 
 @asynccontextmanager
-async def connect(access: CredentialSource) -> AsyncIterator[Cluster]:
-    key = asyncio.get_running_loop(), access
+async def connect(source: CredentialSource) -> AsyncIterator[Cluster]:
+    """Yield this event loop's shared cluster for the credentials, and close it when its last user leaves."""
+    key = asyncio.get_running_loop(), source
     if key not in _clusters:
-        _clusters[key] = Cluster(access)
+        _clusters[key] = Cluster(source)
     cluster = _clusters[key]
     cluster.users += 1
     try:
@@ -53,9 +57,10 @@ async def connect(access: CredentialSource) -> AsyncIterator[Cluster]:
 
 @asynccontextmanager
 async def connect_alone(
-    access: CredentialSource, credentials: Credentials | None = None
+    source: CredentialSource, credentials: Credentials | None = None
 ) -> AsyncIterator[Cluster]:
-    cluster = Cluster(access, credentials, shared=False)
+    """Yield a cluster that nothing else uses, and close it afterwards."""
+    cluster = Cluster(source, credentials, shared=False)
     try:
         yield cluster
     finally:
