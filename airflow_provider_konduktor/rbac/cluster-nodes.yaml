@@ -1,4 +1,5 @@
-# Optional, beside probes.yaml: to label and taint nodes. Kubernetes cannot limit a patch to one label or taint.
+# Optional. Together with probes.yaml, this role lets Airflow label and taint nodes.
+# Kubernetes cannot limit the patch permission to one label or taint.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

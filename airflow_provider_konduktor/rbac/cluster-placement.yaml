@@ -1,4 +1,4 @@
-# Optional: to choose GPU nodes by the labels that the cluster really has, and to count its GPUs.
+# Optional. This role lets Airflow choose GPU nodes by their actual labels, and count the GPUs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,5 @@
-# Optional: to tell how many GPUs are free. It shows every pod's spec, with any plain values in it.
+# Optional. This role lets Airflow count the free GPUs.
+# It exposes the spec of every pod in the cluster, including any plain-text values.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,4 @@
-# To launch, follow and stop jobs. Bind it in each namespace where they run.
+# This role lets Airflow launch, monitor and stop jobs. Bind it in each namespace where they run.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, list, patch, delete]
-  # The rest is only for Kueue.
+  # The remaining rules are needed only with Kueue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list, watch, patch]

@@ -1,4 +1,5 @@
-# Optional: to reach a log store through the API server. Bind it in the store's namespace.
+# Optional. This role lets Airflow query a log store through the API server's proxy.
+# Bind it in the store's namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -6,6 +7,6 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [services/proxy]
-    # The Service and its port, as the connection's log_store_url has them.
+    # Each name is a Service and its port, as written in the connection's log_store_url.
     resourceNames: ["vls-victoria-logs-single-server:9428", "loki:3100"]
     verbs: [get]

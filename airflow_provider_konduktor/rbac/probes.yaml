@@ -1,4 +1,5 @@
-# Optional: to run the short Jobs that look at nodes. Bind it in the namespace where they run.
+# Optional. This role lets Airflow run the short Jobs that inspect nodes.
+# Bind it in the namespace where they run.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

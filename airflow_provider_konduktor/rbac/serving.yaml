@@ -1,4 +1,4 @@
-# Optional, beside jobs.yaml: to serve models.
+# Optional. Together with jobs.yaml, this role lets Airflow serve models.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

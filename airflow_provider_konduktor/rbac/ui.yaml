@@ -1,4 +1,5 @@
-# For Airflow's API server, to show jobs and servers in the UI. Bind it in each namespace where they run.
+# This role lets Airflow's API server show jobs and servers in the UI.
+# Bind it in each namespace where they run.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -19,7 +20,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list]
-  # Leave this out for pages with no logs. A job's Secrets are read so that their values can be hidden.
+  # Remove this rule to show pages without logs. A job's Secrets are read to mask their values in its log.
   - apiGroups: [""]
     resources: [pods/log, secrets]
     verbs: [get]

@@ -1,1 +1,1 @@
-"""Whether a cluster is fit to run jobs, and what to do where it is not."""
+"""Check whether a cluster is ready to run jobs, and say how to fix what is not."""

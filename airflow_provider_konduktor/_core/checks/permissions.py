@@ -1,33 +1,24 @@
-"""Ask the API server about each right in the roles that ship with the provider."""
+"""Ask the API server whether Airflow has each permission of the roles that ship with the provider."""
 
 import asyncio
 import shlex
 from collections import defaultdict
 from importlib.resources import files
-from importlib.resources.abc import Traversable
-from typing import NamedTuple
+from itertools import product, starmap
+from typing import Any, NamedTuple
 
 import yaml
 
-from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, WARNING, Check
+from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, ROLES, WARNING, Check
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import label_value
 
+RBAC = files("airflow_provider_konduktor") / "rbac"
 KUEUE = "kueue.x-k8s.io"
-JOBS = "jobs"
-# By file: the check's name, and what the role is for.
-ROLES = {
-    JOBS: ("may-run-jobs", "run jobs"),
-    "serving": ("may-serve", "serve models"),
-    "cluster-placement": ("may-list-nodes", "choose GPU nodes by their real labels"),
-    "cluster-usage": ("may-count-free-gpus", "tell how many GPUs are free"),
-    "probes": ("may-run-probes", "run Jobs that look at nodes"),
-    "cluster-nodes": ("may-change-nodes", "label and taint nodes"),
-}
 
 
-class Right(NamedTuple):
+class Permission(NamedTuple):
     group: str
     resource: str
     name: str
@@ -35,65 +26,64 @@ class Right(NamedTuple):
 
 
 class AccessReviewer(NamedTuple):
-    """`user` is None where the server does not say."""
+    """The namespace and the user whose access is checked. `user` is None if the server does not reveal it."""
 
     namespace: str
     user: str | None
 
     def remedy(self, file: str) -> str:
-        role = _role(file)
+        """Return the kubectl commands that give this user the role in rbac/`file`.yaml."""
+        role = _load_role(file)
         kind, name = role["kind"].lower(), role["metadata"]["name"]
-        kubectl = "kubectl" + f" -n {shlex.quote(self.namespace)}" * (kind == "role")
-        # Another user may have a binding of the role already.
+        kubectl = f"kubectl -n {shlex.quote(self.namespace)}" if kind == "role" else "kubectl"
+        # The binding is named after the user, because another user may already have a binding of this role.
         binding = f"{name}-{label_value(self.user or 'airflow').lower()}"
-        return (
-            f"As an admin: {kubectl} apply -f {shlex.quote(str(_path(file)))} && "
-            f"{kubectl} create {kind}binding {binding} "
-            f"--{kind}={name} --user={shlex.quote(self.user) if self.user else '<this user>'}"
-        )
+        user = shlex.quote(self.user) if self.user else "<this user>"
+        create_role = f"{kubectl} apply -f {shlex.quote(str(RBAC / f'{file}.yaml'))}"
+        bind = f"{kubectl} create {kind}binding {binding} --{kind}={name} --user={user}"
+        return f"As an admin: {create_role} && {bind}"
 
 
-async def check_roles(client: Client, asker: AccessReviewer, queued: bool) -> list[Check]:
-    return [await _check_role(client, asker, file, queued) for file in ROLES]
+async def check_roles(client: Client, reviewer: AccessReviewer, queued: bool) -> list[Check]:
+    """Return a check for each role. Kueue's permissions are required only if jobs are `queued`."""
+    return [await _check_role(client, reviewer, file, queued) for file in ROLES]
 
 
-async def _check_role(client: Client, asker: AccessReviewer, file: str, queued: bool) -> Check:
-    role, (name, purpose) = _role(file), ROLES[file]
-    rights = [
-        Right(group, resource, each, verb)
-        for rule in role["rules"]
-        for group in rule["apiGroups"]
-        for resource in rule["resources"]
-        for each in rule.get("resourceNames", [""])
-        for verb in rule["verbs"]
-    ]
-    namespace = asker.namespace if role["kind"] == "Role" else ""
-    answers = await asyncio.gather(*(_may(client, namespace, right) for right in rights))
-    if not (lacking := [right for right, allowed in zip(rights, answers, strict=True) if not allowed]):
-        return Check(name, OK, f"It may {purpose}.")
-    verbs = defaultdict(list)
-    for right in lacking:
-        verbs[right.resource].append(right.verb)
-    listed = "; ".join(f"{', '.join(each)} {resource}" for resource, each in verbs.items())
-    status = FAILED if file == JOBS else OFF
-    if file == JOBS and not queued and all(right.group == KUEUE for right in lacking):
+async def _check_role(client: Client, reviewer: AccessReviewer, file: str, queued: bool) -> Check:
+    role = _load_role(file)
+    name, purpose = ROLES[file]
+    permissions = [permission for rule in role["rules"] for permission in _permissions_in(rule)]
+    namespace = reviewer.namespace if role["kind"] == "Role" else ""
+    answers = await asyncio.gather(*(_is_allowed(client, namespace, needed) for needed in permissions))
+    missing = [permission for permission, allowed in zip(permissions, answers, strict=True) if not allowed]
+    if not missing:
+        return Check(name, OK, f"Airflow may {purpose}.")
+    by_resource = defaultdict(list)
+    for permission in missing:
+        by_resource[permission.resource].append(permission.verb)
+    listed = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in by_resource.items())
+    status = FAILED if file == "jobs" else OFF
+    if file == "jobs" and not queued and all(permission.group == KUEUE for permission in missing):
         status, purpose = WARNING, "follow a job through a Kueue queue"
-    return Check(name, status, f"To {purpose}, it lacks the right to {listed}.", asker.remedy(file))
+    return Check(name, status, f"To {purpose}, it lacks the right to {listed}.", reviewer.remedy(file))
 
 
-async def _may(client: Client, namespace: str, right: Right) -> bool:
-    """One at a time, since a cloud's own authorizer cannot list what it allows."""
-    resource, _, part = right.resource.partition("/")
-    asked = right._asdict() | {"namespace": namespace, "resource": resource, "subresource": part}
+def _permissions_in(rule: Object) -> list[Permission]:
+    names = rule.get("resourceNames", [""])
+    return list(starmap(Permission, product(rule["apiGroups"], rule["resources"], names, rule["verbs"])))
+
+
+async def _is_allowed(client: Client, namespace: str, permission: Permission) -> bool:
+    """Return whether Airflow has this permission.
+
+    Each permission is asked about separately, because a cloud's own authorizer cannot list what it allows.
+    """
+    resource, _, subresource = permission.resource.partition("/")
+    target = {"namespace": namespace, "resource": resource, "subresource": subresource}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    answer = await client.request("POST", path, {"spec": {"resourceAttributes": asked}})
-    return bool(answer["status"]["allowed"])
+    review = {"spec": {"resourceAttributes": permission._asdict() | target}}
+    return bool((await client.request("POST", path, review))["status"]["allowed"])
 
 
-def _path(file: str) -> Traversable:
-    return files("airflow_provider_konduktor") / "rbac" / f"{file}.yaml"
-
-
-def _role(file: str) -> Object:
-    role: Object = yaml.safe_load(_path(file).read_text())
-    return role
+def _load_role(file: str) -> Any:
+    return yaml.safe_load((RBAC / f"{file}.yaml").read_text())

@@ -1,1 +1,1 @@
-"""Logs that outlast their pods, in VictoriaLogs or Loki."""
+"""Read the logs of deleted pods from VictoriaLogs or Loki."""

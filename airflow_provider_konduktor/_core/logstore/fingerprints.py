@@ -6,7 +6,6 @@ values, to numbered Secrets that the namespace's jobs share. A value that is the
 
 import base64
 import hashlib
-import itertools
 import json
 from collections.abc import Iterable
 
@@ -20,8 +19,8 @@ from airflow_provider_konduktor._core.manifests.remote_access import SSH_KEYS
 from airflow_provider_konduktor._core.spec.tree import dig
 
 KIND = "log-masks"
-FINGERPRINTS_A_KEY = 1000
-# Half of a Secret's limit, in base64, since other launches may add to it at the same time.
+FINGERPRINTS_PER_KEY = 1000
+# A Secret counts as full at half of its size limit, in base64, because other launches may be adding to it.
 FULL_CHARACTERS = 700_000
 
 
@@ -31,18 +30,16 @@ def secret_name(number: int) -> str:
 
 async def keep_fingerprints(client: Client, namespace: str, objects: list[Object]) -> None:
     """Store the fingerprints of the secrets of a job that is about to be created, as `objects`."""
-    if not (hidden := dig(pod_templates(objects[-1])[0], "metadata", "annotations", HIDDEN_ANNOTATION)):
+    if not (annotation := dig(pod_templates(objects[-1])[0], "metadata", "annotations", HIDDEN_ANNOTATION)):
         return
-    own, values = (
-        {each["metadata"]["name"]: each for each in objects if each["kind"] == "Secret"},
-        list[str](),
-    )
-    for name, keys in json.loads(hidden).items():
-        if name in own:  # A job's SSH keys are new each time, and open nothing once it has gone.
+    own = {item["metadata"]["name"]: item for item in objects if item["kind"] == "Secret"}
+    values: list[str] = []
+    for name, keys in json.loads(annotation).items():
+        if name in own:  # A job's SSH keys are new each time, and are useless once the job is deleted.
             values += values_in(own[name], [key for key in keys if key.removesuffix(".pub") not in SSH_KEYS])
         else:
             values += values_in(await client.find("Secret", namespace, name), keys)
-    stored = await _read(client, namespace) or [{}]
+    stored = await _read_stored(client, namespace) or [{}]
     number, size = len(stored) - 1, sum(map(len, stored[-1].values()))
     for key, entry in _entries(values).items():
         if not any(key in data for data in stored):
@@ -53,24 +50,25 @@ async def keep_fingerprints(client: Client, namespace: str, objects: list[Object
 
 
 async def read_fingerprints(client: Client, namespace: str) -> list[Fingerprint]:
-    entries = (entry for data in await _read(client, namespace) for entry in data.values())
-    return [Fingerprint(*each) for entry in entries for each in json.loads(base64.b64decode(entry))]
+    """Return every fingerprint that is stored in the namespace."""
+    entries = (entry for data in await _read_stored(client, namespace) for entry in data.values())
+    return [Fingerprint(*row) for entry in entries for row in json.loads(base64.b64decode(entry))]
 
 
 def _entries(values: Iterable[str]) -> dict[str, bytes]:
-    entries: list[bytes] = []
+    """Return the Secret entries for these values. An entry's key is a hash of its content."""
+    entries = {}
     for value in values:
-        found = sorted(Fingerprint.of(form, STORED_MIDDLE) for form in forms_of(value))
-        firsts = range(0, len(found), FINGERPRINTS_A_KEY)
-        entries += (json.dumps(found[first : first + FINGERPRINTS_A_KEY]).encode() for first in firsts)
-    return {hashlib.sha256(each).hexdigest()[:32]: each for each in entries}
+        fingerprints = sorted(Fingerprint.of(form, STORED_MIDDLE) for form in forms_of(value))
+        for start in range(0, len(fingerprints), FINGERPRINTS_PER_KEY):
+            entry = json.dumps(fingerprints[start : start + FINGERPRINTS_PER_KEY]).encode()
+            entries[hashlib.sha256(entry).hexdigest()[:32]] = entry
+    return entries
 
 
-async def _read(client: Client, namespace: str) -> list[dict[str, str]]:
-    """Return the data of each Secret, up to the first number that has none."""
-    stored = []
-    for number in itertools.count():
-        if not (secret := await client.find("Secret", namespace, secret_name(number))):
-            break
+async def _read_stored(client: Client, namespace: str) -> list[dict[str, str]]:
+    """Return the data of each numbered Secret, up to the first number that is missing."""
+    stored: list[dict[str, str]] = []
+    while secret := await client.find("Secret", namespace, secret_name(len(stored))):
         stored.append(secret.get("data") or {})
     return stored

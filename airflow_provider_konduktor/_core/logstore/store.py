@@ -1,6 +1,5 @@
-"""What is asked of a log store, and how a long answer is fetched a page at a time."""
+"""Define queries that work on any log store, and fetch long results a page at a time."""
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -13,13 +12,16 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 SECOND = 10**9
 # By default Loki refuses a query of over 721 hours.
-LONGEST_QUERY = 30 * 86400 * SECOND
+MAX_QUERY_SPAN = 30 * 86400 * SECOND
 # A node's clock may differ from ours by this much.
 SKEW = 300 * SECOND
 
+# A request consists of a path, query parameters and headers.
+Request = tuple[str, dict[str, Any], dict[str, str]]
+
 
 class Scheme(NamedTuple):
-    """What one kind of collector calls a line's fields."""
+    """The names that one kind of log collector gives to a line's fields."""
 
     namespace: str
     pod: str
@@ -29,7 +31,14 @@ class Scheme(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """Fields that equal a value, that match a pattern whole or do not, and a pattern within the line."""
+    """Selects log entries. Each mapping is keyed by a field's name.
+
+    Attributes:
+        equal: The values that fields must have.
+        like: Regular expressions that whole fields must match.
+        unlike: Regular expressions that whole fields must not match.
+        text: A regular expression to search for in the line.
+    """
 
     equal: Mapping[str, str]
     like: Mapping[str, str] = field(default_factory=dict)
@@ -38,89 +47,92 @@ class Query:
 
 
 class Span(NamedTuple):
-    """In nanoseconds of Unix time. `end` is not in it."""
+    """A range of Unix time in nanoseconds, which excludes `end`."""
 
     start: int
     end: int
 
     @classmethod
     def last(cls, seconds: float) -> "Span":
+        """Return the span of the last `seconds`, with room for a node whose clock is ahead."""
         now = time.time_ns()
         return cls(max(now - int(seconds * SECOND), 0), now + SKEW)
 
-    def pieces(self) -> Iterator["Span"]:
-        for start in range(self.start, self.end, LONGEST_QUERY):
-            yield Span(start, min(start + LONGEST_QUERY, self.end))
+    def split(self) -> Iterator["Span"]:
+        """Yield consecutive parts that are each short enough for one query."""
+        for start in range(self.start, self.end, MAX_QUERY_SPAN):
+            yield Span(start, min(start + MAX_QUERY_SPAN, self.end))
 
 
 class Entry(NamedTuple):
+    """One log line, with its Unix time in nanoseconds and the fields that the collector added."""
+
     time: int
     text: str
     fields: Mapping[str, str]
 
 
-def quoted(text: str) -> str:
-    """Both query languages take Go's strings, of which JSON's are a part."""
-    return json.dumps(text, ensure_ascii=False)
-
-
 class LogStore(ABC):
-    """Each method raises ClusterError."""
+    """A client for one log store. Its queries raise ClusterError when they fail.
+
+    Attributes:
+        schemes: The field names to try, which are those of the usual collectors with the user's overrides.
+    """
 
     title: ClassVar[str]
-    usual_schemes: ClassVar[tuple[Scheme, ...]]
+    default_schemes: ClassVar[tuple[Scheme, ...]]
     page_size: ClassVar[int]
 
-    def __init__(self, place: StoreEndpoint, client: Client) -> None:
-        self._place = place
+    def __init__(self, endpoint: StoreEndpoint, client: Client) -> None:
+        self._endpoint = endpoint
         self._client = client
-        self.schemes = list(dict.fromkeys(each._replace(**dict(place.fields)) for each in self.usual_schemes))
+        schemes = (scheme._replace(**dict(endpoint.fields)) for scheme in self.default_schemes)
+        self.schemes = list(dict.fromkeys(schemes))
 
     def __str__(self) -> str:
-        return f"{self.title} at {self._place.url}"
+        return f"{self.title} at {self._endpoint.url}"
 
     @abstractmethod
-    def _request(self, query: Query, span: Span, limit: int, last: bool) -> tuple[str, dict[str, Any]]:
-        """The path and parameters that ask for the first or the `last` entries."""
+    def _request(self, query: Query, span: Span, limit: int, last: bool) -> Request:
+        """Return the request for the first `limit` entries, or for the `last` ones."""
 
     @abstractmethod
-    def _headers(self) -> dict[str, str]: ...
-
-    @abstractmethod
-    def _entries(self, body: bytes) -> Iterator[Entry]: ...
+    def _parse(self, body: bytes) -> Iterator[Entry]: ...
 
     async def _fetch(self, query: Query, span: Span, limit: int, last: bool = False) -> list[Entry]:
         try:
-            body = await self._place.get(
-                self._client, *self._request(query, span, limit, last), self._headers()
-            )
-            return sorted(self._entries(body), key=lambda entry: entry.time)
+            body = await self._endpoint.get(self._client, *self._request(query, span, limit, last))
+            return sorted(self._parse(body), key=lambda entry: entry.time)
         except ClusterError as error:
             raise ClusterError(f"Cannot query {self}. {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ClusterError(f"{self} does not answer as {self.title} does. Check log_store_url.") from None
 
     async def edge(self, query: Query, span: Span, last: bool) -> Entry | None:
-        """The first entry, or the last."""
-        for piece in sorted(span.pieces(), reverse=last):
-            if found := await self._fetch(query, piece, 1, last):
-                return found[0]
+        """Return the first matching entry, or the `last` one, or None if nothing matches."""
+        for part in sorted(span.split(), reverse=last):
+            if entries := await self._fetch(query, part, 1, last):
+                return entries[0]
         return None
 
     async def pages(self, query: Query, span: Span) -> AsyncIterator[list[Entry]]:
-        """Every entry once, in order of time. A page never ends among entries that share an instant."""
-        for start, end in span.pieces():
+        """Yield every matching entry once, in pages and in order of time.
+
+        A query can resume only from a time, so a page never ends between entries with the same timestamp.
+        """
+        for start, end in span.split():
             while len(page := await self._fetch(query, Span(start, end), self.page_size)) >= self.page_size:
                 start = page[-1].time
                 if page[0].time < start:
                     yield [entry for entry in page if entry.time < start]
                 else:
-                    yield await self._instant(query, start)
+                    yield await self._entries_at(query, start)
                     start += 1
             yield page
 
-    async def _instant(self, query: Query, at: int) -> list[Entry]:
+    async def _entries_at(self, query: Query, timestamp: int) -> list[Entry]:
+        """Return all the entries with exactly this timestamp, however many there are."""
         limit = self.page_size * 5
-        while len(found := await self._fetch(query, Span(at, at + 1), limit)) >= limit:
+        while len(entries := await self._fetch(query, Span(timestamp, timestamp + 1), limit)) >= limit:
             limit *= 5
-        return found
+        return entries

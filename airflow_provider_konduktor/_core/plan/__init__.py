@@ -1,1 +1,1 @@
-"""A checked spec, from which the objects of a job or a server can be built."""
+"""Hold a validated spec, and build the Kubernetes objects of a job or a server from it."""

@@ -1,23 +1,18 @@
-"""Look at the cluster's nodes and Kueue's flavors. A job is placed without them where they cannot be read."""
+"""List the cluster's nodes and Kueue's ResourceFlavors, for deciding where a job can run."""
 
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, Labels, NodeInfo
 from airflow_provider_konduktor._core.timings import timings
 
 
 async def read_inventory(client: Client) -> Inventory:
-    return Inventory(await _nodes(client), await _flavors(client))
-
-
-async def _nodes(client: Client) -> list[NodeInfo] | None:
-    try:
-        nodes, _ = await client.list("Node", "")
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return None
-    return [NodeInfo.of(node) for node in nodes]
+    """Return the nodes and the flavors. A part that cannot be read is None, and placement does without it."""
+    nodes = None
+    with ignore_status(403, 404):
+        items, _ = await client.list("Node", "")
+        nodes = [NodeInfo.of(item) for item in items]
+    return Inventory(nodes, await _flavors(client))
 
 
 async def _flavors(client: Client) -> dict[str, Labels] | None:
@@ -25,4 +20,4 @@ async def _flavors(client: Client) -> dict[str, Labels] | None:
         flavors, _ = await client.list("ResourceFlavor", "", retry_timeout=timings.flavor_retry_timeout)
     except ApiError as error:
         return {} if error.status == 404 else None
-    return {each["metadata"]["name"]: each.get("spec", {}).get("nodeLabels") or {} for each in flavors}
+    return {item["metadata"]["name"]: item.get("spec", {}).get("nodeLabels") or {} for item in flavors}

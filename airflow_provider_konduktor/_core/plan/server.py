@@ -1,4 +1,4 @@
-"""A server's spec that has passed every check."""
+"""Validate a server's spec, and render its Deployment and the objects that go with it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,29 +13,25 @@ from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment,
 
 
 def rollout_id(token: str) -> str:
+    """Return the ID of the rollout that is submitted with this token."""
     return owner_of(token)[:10]
 
 
 def stem_of(name: str, rollout: str) -> str:
+    """Return the prefix of the names of the objects that belong to one rollout."""
     return f"{name}-{rollout}"
 
 
 class ServerPlan(Plan):
-    def __init__(
-        self, loaded: Loaded, installation: InstallationSettings, allowed_paths: Sequence[Path] | None = None
-    ) -> None:
-        super().__init__(loaded, installation, allowed_paths)
-        if isinstance(loaded, LoadedDeployment):
-            self.namespace = loaded.deployment.metadata.get("namespace")
-        self.name = loaded.deployment.name if isinstance(loaded, LoadedDeployment) else self._name[0]
+    """A validated server. It renders a Deployment where a job's plan renders a JobSet."""
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
-        """A server belongs to its DAG, and to no task or run."""
+        """Return the rollout's identity. A server belongs to its DAG, and not to a task or a run."""
         dag = {key: value for key, value in (origin or {}).items() if key == "dag-id"}
         stem = stem_of(self.name, rollout_id(token))
         return Identity(stem, namespace, token, dag, self._installation.id, server=self.name)
 
-    def _draft(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
+    def _render(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
             return task_objects(self.loaded, identity, self._installation, inputs, inventory)
         assert isinstance(self.loaded, LoadedDeployment)
@@ -45,5 +41,6 @@ class ServerPlan(Plan):
 def plan_for(
     loaded: Loaded, installation: InstallationSettings, allowed_paths: Sequence[Path] | None = None
 ) -> Plan:
+    """Return a ServerPlan if the spec describes a server, and otherwise a job's Plan."""
     serves = loaded.task.server if isinstance(loaded, LoadedTask) else isinstance(loaded, LoadedDeployment)
     return (ServerPlan if serves else Plan)(loaded, installation, allowed_paths)
