@@ -1,1 +1,1 @@
-"""The loop that follows a job or a rollout, with its watches, log streams and messages."""
+"""Monitor a job or a rollout: the reconcile loop, its watches, its log streams and its messages."""

@@ -1,7 +1,7 @@
-"""What following a job yields, and the bookmark from which a later follower goes on."""
+"""Define the events that a monitor yields, and the position from which a later monitor resumes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 
 @dataclass(frozen=True)
 class Note:
-    """A sentence about the job, for a person. A reminder says only that nothing has changed."""
+    """A sentence for the task's log. A reminder only repeats that nothing has changed."""
 
     text: str
     is_reminder: bool = False
@@ -17,7 +17,12 @@ class Note:
 
 @dataclass(frozen=True)
 class Output:
-    """Lines that a container printed. There are none when its log only begins or ends."""
+    """Lines that a container printed. `lines` is empty when the event only marks a log's start or end.
+
+    Attributes:
+        label: The name to show for the log, such as "rank 0".
+        stream: The key under which `cursor` is saved.
+    """
 
     label: str
     lines: list[str]
@@ -27,7 +32,13 @@ class Output:
 
 @dataclass(frozen=True)
 class Progress:
-    """What is followed, up to which attempt it has been reported, and the keys of the facts that hold."""
+    """Says what has been reported so far, so that a later monitor does not repeat it.
+
+    Attributes:
+        uid: The object or the rollout that is monitored.
+        attempt: The attempt of a job up to which restarts have been reported.
+        reported: The keys of the reported facts that are still true.
+    """
 
     uid: str | None
     attempt: int | None
@@ -39,7 +50,7 @@ Event = Note | Output | Progress
 
 @dataclass
 class LogPosition:
-    """How far the events have been shown. Whoever shows them advances it, and may store it."""
+    """Records how far the events have been logged. The code that logs them advances it, and may store it."""
 
     progress: Progress = field(default_factory=lambda: Progress(None, None, ()))
     cursors: dict[str, Cursor] = field(default_factory=dict)
@@ -51,14 +62,9 @@ class LogPosition:
             self.cursors[event.stream] = event.cursor
 
     def to_json(self) -> dict[str, Any]:
-        progress = self.progress
+        uid, attempt, reported = astuple(self.progress)
         cursors = {stream: list(cursor) for stream, cursor in self.cursors.items()}
-        return {
-            "uid": progress.uid,
-            "attempt": progress.attempt,
-            "said": list(progress.reported),
-            "cursors": cursors,
-        }
+        return {"uid": uid, "attempt": attempt, "said": list(reported), "cursors": cursors}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "LogPosition":

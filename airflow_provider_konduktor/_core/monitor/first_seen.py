@@ -1,15 +1,18 @@
-"""When something was first seen, for the few waits that the cluster does not date."""
+"""Time the few conditions for which the cluster records no timestamp."""
 
 
 class FirstSeen:
-    """A restart of Airflow resets these, which can only make a wait longer."""
+    """Remembers when each condition was first seen.
+
+    The times are lost when Airflow restarts, which can only make a wait longer.
+    """
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
 
-    def since(self, what: str, holds: bool, now: float) -> float | None:
-        """Since when it has held without a break."""
-        if holds:
-            return self._since.setdefault(what, now)
-        self._since.pop(what, None)
+    def since(self, key: str, is_true: bool, now: float) -> float | None:
+        """Return since when the condition has been true without a break, or None if it is false."""
+        if is_true:
+            return self._since.setdefault(key, now)
+        self._since.pop(key, None)
         return None

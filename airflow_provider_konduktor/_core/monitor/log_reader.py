@@ -1,4 +1,8 @@
-"""Read one container's log to its end: each line once, and a note for what cannot be had."""
+"""Read one container's log to its end, passing on each line once and a note for any that are lost.
+
+A reader follows the log, and reconnects whenever the stream breaks. When the container ends or the reader is
+closed, it makes one last request without `follow`, because a stream can end early with no error.
+"""
 
 import asyncio
 import random
@@ -13,25 +17,27 @@ from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pod_logs import Batch, Cursor, read_log
 from airflow_provider_konduktor._core.monitor.events import Note, Output
-from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES, shortened
+from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES, truncate_lines
 from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, frames_in, without_frames
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-FAILURES_BEFORE_A_NOTE = 5
+FAILURES_BEFORE_NOTE = 5
+
+Put = Callable[[Output | Note], Awaitable[None]]
 
 
 class LogReader:
-    def __init__(
-        self,
-        client: Client,
-        pod: Pod,
-        container: str,
-        key: str,
-        cursor: Cursor,
-        put: Callable[[Output | Note], Awaitable[None]],
-    ) -> None:
+    """Reads one container's log in a background task, and passes the events to `put`.
+
+    Attributes:
+        recent: The last lines that were read.
+        frames: The lines that carry result.json.
+        ended: Whether the container has ended.
+    """
+
+    def __init__(self, client: Client, pod: Pod, container: str, key: str, cursor: Cursor, put: Put) -> None:
         self.pod = pod
         self.source = pod.log_source(container)
         self.label = f"{pod.noun} {pod.number}" + ("" if container == pod.main_container else f" {container}")
@@ -44,40 +50,46 @@ class LogReader:
         self._key = key
         self._put = put
         self._closed_at: float | None = None
-        self._hurried = asyncio.Event()
+        self._stopping = asyncio.Event()
         self._timer: asyncio.Timeout | None = None
-        self._whole_if_begun_by = float("inf")
-        self._read_to_the_end = False
+        self._earliest_rotation = float("inf")
+        self._reached_end = False
 
     def start(self, started_at: float, earlier: list["LogReader"]) -> None:
-        """`earlier` has the rank's other logs, and `started_at` is when this one's container started."""
+        """Start reading the log of a container that started at `started_at`.
+
+        `earlier` holds the readers of the same rank's other logs. Those that have ended may finish first.
+        """
         if time.time() > started_at + timings.log_earliest_rotation:
-            self._whole_if_begun_by = started_at + timings.log_earliest_rotation
+            self._earliest_rotation = started_at + timings.log_earliest_rotation
         self.task = asyncio.create_task(self._run(earlier))
 
     def end(self, restarted: bool = False) -> None:
-        """The container has ended."""
+        """Finish reading, because the container has ended or has been `restarted`."""
         if restarted:
             self.source = replace(self.source, previous=True)
         if not self.ended:
             self.ended = True
-            self._hurry()
+            self._stop_following()
 
     def close(self) -> None:
+        """Read what the log holds now and then stop, even if the container is still running."""
         self._closed_at = time.monotonic()
-        self._hurry()
+        self._stop_following()
 
-    def _hurry(self) -> None:
-        self._hurried.set()
+    def _stop_following(self) -> None:
+        self._stopping.set()
         if self._timer and self._timer.when() is None:
             self._timer.reschedule(self._deadline(follow=True))
 
     def _deadline(self, follow: bool) -> float | None:
-        """An ended container's stream may hold the last of a deleted pod. A live one can be read again."""
-        if not self._hurried.is_set():
+        """Return the event loop time at which to stop waiting for the next batch, or None for no limit."""
+        if not self._stopping.is_set():
             return None
-        retry_timeout = timings.log_linger * self.ended if follow else timings.log_final_read_timeout
-        return asyncio.get_running_loop().time() + retry_timeout
+        # An ended container's stream gets time to drain, because it may hold the only copy of a deleted pod's
+        # last lines. A running container's log can be read again.
+        linger = timings.log_linger if self.ended else 0
+        return asyncio.get_running_loop().time() + (linger if follow else timings.log_final_read_timeout)
 
     async def _run(self, earlier: list["LogReader"]) -> None:
         if self.cursor.done:
@@ -90,13 +102,12 @@ class LogReader:
                 reader.label = f"{self.pod.noun} {self.pod.number}, old pod {reader.source.pod}"
         try:
             await self._follow()
-            # A stream can end early and cleanly, so only a plain read shows that nothing is left.
-            await self._read_the_rest()
+            await self._read_remaining()
         except ClusterError as error:
             gone = isinstance(error, ApiError) and error.status in (400, 404)
-            if not (gone and self._read_to_the_end):
+            if not (gone and self._reached_end):
                 part = "rest of the log" if self.cursor.stamp else "log"
-                cause = "its pod is gone, and any lines that it still held." if gone else error
+                cause = "its pod is gone, along with any unread lines." if gone else error
                 await self._put(Note(f"The {part} of {self.label} cannot be read: {cause}"))
             if not gone:
                 return
@@ -105,8 +116,9 @@ class LogReader:
 
     async def _follow(self) -> None:
         failures = 0
-        while not self._hurried.is_set():
-            pause, before = 1.0, self.cursor
+        while not self._stopping.is_set():
+            pause = 1.0
+            before = self.cursor
             try:
                 await self._read(follow=True)
                 failures = 0
@@ -116,15 +128,15 @@ class LogReader:
                 if not error.retryable and error.status != 400:
                     raise
                 failures = failures + 1 if self.cursor == before else 0
-                pause = _pause(error, failures)
-                # With no answer at all, the job is merely quiet, or else the outage has a note of its own.
-                if failures == FAILURES_BEFORE_A_NOTE and error.status:
+                pause = _backoff(error, failures)
+                # No response means that the job is only quiet, or that an outage is reported elsewhere.
+                if failures == FAILURES_BEFORE_NOTE and error.status:
                     await self._put(Note(f"The log of {self.label} cannot be read just now. {error}"))
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._hurried.wait()
+                    await self._stopping.wait()
 
-    async def _read_the_rest(self) -> None:
+    async def _read_remaining(self) -> None:
         failures = 0
         while True:
             try:
@@ -136,7 +148,8 @@ class LogReader:
             waited = 0 if self._closed_at is None else time.monotonic() - self._closed_at
             if not error.retryable or waited >= timings.log_final_read_timeout:
                 raise error
-            await asyncio.sleep(_pause(error, failures := failures + 1))
+            failures += 1
+            await asyncio.sleep(_backoff(error, failures))
 
     async def _read(self, follow: bool) -> None:
         batches = read_log(self._client, self.source, self.cursor, follow=follow, ended=lambda: self.ended)
@@ -144,15 +157,15 @@ class LogReader:
         try:
             async with aclosing(batches):
                 while batch := await self._next(batches, follow):
-                    await self._take(batch)
+                    await self._handle(batch)
                     if follow and self._closed_at is not None and not self.ended:
-                        return  # The container outlives the wait, and may never stop talking.
+                        return  # The container is still running, and may never stop printing.
         except (ApiError, TimeoutError) as error:
-            # The kubelet ends a stream with a complaint if the container is removed under it.
+            # The kubelet ends a stream with an error if the container is removed while it is being read.
             gone = getattr(error, "status", 0) in (400, 404)
-            self._read_to_the_end = gone and (self._read_to_the_end or self.cursor != before)
+            self._reached_end = gone and (self._reached_end or self.cursor != before)
             raise
-        self._read_to_the_end = True
+        self._reached_end = True
 
     async def _next(self, batches: AsyncIterator[Batch], follow: bool) -> Batch | None:
         try:
@@ -161,23 +174,27 @@ class LogReader:
         finally:
             self._timer = None
 
-    async def _take(self, batch: Batch) -> None:
-        self._read_to_the_end &= not batch.lines
-        if (begins := batch.unjoined_at) and self.cursor.stamp and not self._read_to_the_end:
+    async def _handle(self, batch: Batch) -> None:
+        """Report any gap before the batch, and pass on its lines without the result's frames."""
+        if batch.lines:
+            self._reached_end = False
+        starts_at = batch.unjoined_at
+        if starts_at and self.cursor.stamp and not self._reached_end:
             gap = f"was rotated while it was not being read. Lines after {self.cursor.stamp[:19]}Z"
-            overlap = ", or a few may repeat" * (bool(batch.lines) and begins < self.cursor.stamp)
+            overlap = ", or a few may repeat" if batch.lines and starts_at < self.cursor.stamp else ""
             await self._put(Note(f"The log of {self.label} {gap} may be missing{overlap}."))
-        elif begins and not self.cursor.stamp and parse_time(begins) > self._whole_if_begun_by:
-            gap = f"begins at {begins[:19]}Z. If the node has rotated it, earlier lines are missing"
+        elif starts_at and not self.cursor.stamp and parse_time(starts_at) > self._earliest_rotation:
+            gap = f"begins at {starts_at[:19]}Z. If the node has rotated it, earlier lines are missing"
             await self._put(Note(f"The log of {self.label} {gap}."))
-        self.cursor, lines = batch.cursor, without_frames(batch.lines)
+        self.cursor = batch.cursor
+        lines = without_frames(batch.lines)
         self.frames += frames_in(batch.lines)
-        self.recent += shortened(lines[-LAST_LINES:])
+        self.recent += truncate_lines(lines[-LAST_LINES:])
         await self._emit(lines)
 
     async def _emit(self, lines: list[str]) -> None:
         await self._put(Output(self.label, lines, self._key, self.cursor))
 
 
-def _pause(error: ApiError, failures: int) -> float:
+def _backoff(error: ApiError, failures: int) -> float:
     return error.retry_after + min(failures, 10) * random.uniform(0.2, 0.5) + 0.2

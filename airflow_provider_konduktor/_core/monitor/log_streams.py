@@ -14,7 +14,10 @@ QUEUED_BATCHES = 16
 
 
 class LogStreams:
-    """Runs a reader for each started container of the pods with these `numbers`, and sets `wake` on news."""
+    """Runs a reader for each started container of the pods with these `numbers`.
+
+    It sets `wake` whenever there is something to take. `cursors` are positions saved by an earlier monitor.
+    """
 
     def __init__(
         self,
@@ -35,68 +38,67 @@ class LogStreams:
         self._readers: dict[str, LogReader] = {}
 
     def update(self, pods: Iterable[Pod]) -> None:
+        """Start a reader for each container that has started, and end the reader of each that has ended."""
         for pod in pods:
             if pod.number not in self._numbers:
                 continue
             for container in pod.containers:
-                # Pods that share a pod, and a container's own restarts, each have a log of their own.
-                stem, count = (
-                    f"{pod.number}/{pod.uid}/{container['name']}",
-                    container.get("restartCount", 0),
-                )
-                key, status = f"{stem}/{count}", container["state"]
+                # Each pod of a rank, and each restart of a container, has a log of its own.
+                prefix = f"{pod.number}/{pod.uid}/{container['name']}"
+                restarts = container.get("restartCount", 0)
+                key = f"{prefix}/{restarts}"
+                status = container["state"]
                 started = status.get("running", status.get("terminated", {})).get("startedAt")
                 if key not in self._readers and started:
                     self._start(key, pod, container["name"], parse_time(started))
-                if reader := self._readers.get(f"{stem}/{count - 1}"):
+                if reader := self._readers.get(f"{prefix}/{restarts - 1}"):
                     reader.end(restarted=True)
                 if (pod.gone or "running" not in status) and (reader := self._readers.get(key)):
                     reader.end()
-        self._tell_of_losses()
+        self._report_lost_logs()
 
     def _start(self, key: str, pod: Pod, container: str, started_at: float) -> None:
-        earlier = [each for each in self._readers.values() if each.pod.number == pod.number]
+        earlier = [reader for reader in self._readers.values() if reader.pod.number == pod.number]
         reader = LogReader(self._client, pod, container, key, self._cursors.pop(key, Cursor()), self._put)
         reader.start(started_at, earlier)
         reader.task.add_done_callback(lambda _: self._wake.set())
         self._readers[key] = reader
 
-    def _tell_of_losses(self) -> None:
-        """Of the logs that an earlier follower had begun, and whose pods are no more."""
+    def _report_lost_logs(self) -> None:
+        """Report each log that an earlier monitor left unfinished, and whose pod no longer exists."""
         for key, cursor in self._cursors.items():
             if not cursor.done:
                 label = f"{self._noun} {key.partition('/')[0]}"
-                text = (
-                    f"A pod of {label} went while nobody followed it, so the end of its log may be missing."
-                )
+                text = f"A pod of {label} was deleted while unwatched, so its last lines may be missing."
                 self._losses += [Note(text), Output(label, [], key, cursor._replace(done=True))]
                 self._wake.set()
         self._cursors.clear()
 
     @property
     def heard_at(self) -> float:
-        """When the latest line was printed."""
+        """Return when the latest streamed line was printed, or 0 if there has been none."""
         stamps = (reader.cursor.stamp for reader in self._readers.values())
         return max((parse_time(stamp) for stamp in stamps if stamp), default=0)
 
     def last_lines(self, pod: Pod, container: str | None = None) -> list[str]:
-        """Of those that were streamed."""
+        """Return the last lines that were streamed from a container, by default the main one."""
         source = pod.log_source(container)
-        return next(
-            (list(each.recent) for each in reversed(self._readers.values()) if each.source == source), []
-        )
+        readers = [reader for reader in self._readers.values() if reader.source == source]
+        return list(readers[-1].recent) if readers else []
 
     def frames(self, pod: Pod) -> list[str]:
         """Return the lines of a result that were streamed from a rank's pod."""
-        return [line for each in self._readers.values() if each.pod.uid == pod.uid for line in each.frames]
+        readers = [reader for reader in self._readers.values() if reader.pod.uid == pod.uid]
+        return [line for reader in readers for line in reader.frames]
 
     def close(self) -> None:
-        """Read what there is, and wait for no more."""
+        """Make every reader finish with the lines that exist now, without waiting for more."""
         self.closing = True
         for reader in self._readers.values():
             reader.close()
 
     def take(self) -> list[Output | Note]:
+        """Return the queued events, and empty the queue."""
         losses, self._losses = self._losses, []
         return losses + [self._queue.get_nowait() for _ in range(self._queue.qsize())]
 

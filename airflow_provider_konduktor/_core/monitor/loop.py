@@ -49,6 +49,7 @@ class Monitor(ABC, Generic[OutcomeT]):
         return outcome
 
     def wake_by(self, *times: float) -> None:
+        """Reconcile again no later than the earliest of these Unix times."""
         self.wake_at = min(self.wake_at, *times)
 
     async def events(self) -> AsyncGenerator[Event | OutcomeT, None]:

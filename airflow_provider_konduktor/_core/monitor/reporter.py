@@ -44,6 +44,7 @@ class Reporter:
         self._reported = tuple(facts)
 
     def report_outage(self, error: str | None) -> None:
+        """Queue a note when the connection to the cluster is lost, and another when it is back."""
         if error and not self._in_outage:
             self.outages += 1
             self.note(f"Lost the connection to the cluster, and retrying. {error}")
@@ -54,7 +55,6 @@ class Reporter:
     def remind(self, waiting_since: float | None, now: float, describe: Callable[[], str]) -> None:
         """Repeat the cause of a long wait, if a reminder is due."""
         if self.reminder.is_due(waiting_since, now) and waiting_since:
-            self.note(
-                f"Still waiting after {duration(now - waiting_since)}. {describe()}".strip(), is_reminder=True
-            )
+            text = f"Still waiting after {duration(now - waiting_since)}. {describe()}"
+            self.note(text.strip(), is_reminder=True)
             self.reminder.postpone(now)

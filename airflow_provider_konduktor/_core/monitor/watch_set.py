@@ -122,21 +122,21 @@ class WatchSet:
 
         Raises the error of a required watch that has stopped retrying.
         """
-        for watch in self.watches.values():
+        watches = self.watches.values()
+        for watch in watches:
             if watch.error and watch.is_fatal and not watch.optional:
                 raise watch.error
-        return all(each.has_answered if each.optional else each.is_synced for each in self.watches.values())
+        return all(watch.has_answered if watch.optional else watch.is_synced for watch in watches)
 
     @property
     def outage(self) -> str | None:
         """Return the error of a required watch that is failing now."""
-        return next(
-            (str(each.error) for each in self.watches.values() if each.error and not each.optional), None
-        )
+        errors = (watch.error for watch in self.watches.values() if watch.error and not watch.optional)
+        return next(map(str, errors), None)
 
     async def wait_for_answers(self) -> None:
         """Wait until each watch has listed or failed. Raise if a required one is unusable."""
-        await self.wait_until(lambda: all(each.has_answered for each in self.watches.values()))
+        await self.wait_until(lambda: all(watch.has_answered for watch in self.watches.values()))
         for watch in self.watches.values():
             if watch.error and not watch.optional and (watch.is_fatal or not watch.has_listed):
                 raise watch.error

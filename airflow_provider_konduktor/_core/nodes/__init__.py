@@ -1,1 +1,1 @@
-"""Look after GPU nodes: count them, label them, and take bad ones out of use."""
+"""Maintain GPU nodes: count their GPUs, label them, and taint the faulty ones."""

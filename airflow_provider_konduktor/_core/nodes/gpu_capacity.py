@@ -1,11 +1,11 @@
-"""The cluster's GPUs by type: how many there are, and how many a job could have now."""
+"""Count the cluster's GPUs by type, and how many of them are free."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import Format
@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import DEVIC
 from airflow_provider_konduktor._core.nodes.taints import faulty_taint
 
 UNLABELLED = "unlabelled"
-LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class GpuCount:
     """The accelerators of one type.
 
     Attributes:
-        type: As the nodes' label has it, in capitals, or "unlabelled".
-        resource: Such as nvidia.com/gpu.
-        unavailable: Those on nodes that are not ready, are cordoned or are marked as faulty.
-        free: The rest, less those that pods hold. None without the right to list every namespace's pods.
+        type: The type in the nodes' label, in capitals, or "unlabelled".
+        resource: The extended resource, such as nvidia.com/gpu.
+        unavailable: How many are on nodes that are not ready, are cordoned or are tainted as faulty.
+        free: How many are available and not held by a pod. None without permission to list all pods.
         most_free_on_a_node: The most that one pod could get.
     """
 
@@ -39,7 +39,7 @@ class GpuCount:
     def __str__(self) -> str:
         name = f"{UNLABELLED} {self.resource}" if self.type == UNLABELLED else self.type
         count = f"{self.total}" if self.free is None else f"{self.free} free of {self.total}"
-        return f"{name}: {count}" + f", {self.unavailable} unavailable" * bool(self.unavailable)
+        return f"{name}: {count}, {self.unavailable} unavailable" if self.unavailable else f"{name}: {count}"
 
 
 def is_ready(node: Object) -> bool:
@@ -47,52 +47,54 @@ def is_ready(node: Object) -> bool:
 
 
 async def count_gpus(client: Client, formats: Sequence[Format]) -> list[GpuCount]:
+    """Return a count for each type of GPU. `formats` are the node labels that can name the type."""
     nodes, _ = await client.list("Node", "")
-    held = await _held(client)
-    found: dict[tuple[str, str], list[tuple[int, int, int]]] = {}
+    in_use = await _gpus_in_use(client)
+    # Each row holds one node's total, unavailable and free GPUs.
+    rows_by_type: dict[tuple[str, str], list[tuple[int, int, int]]] = defaultdict(list)
     for node in nodes:
-        machine, name = NodeInfo.of(node), node["metadata"]["name"]
+        info = NodeInfo.of(node)
         usable = is_ready(node) and not (node.get("spec", {}).get("unschedulable") or faulty_taint(node))
-        for resource, total in machine.devices.items():
-            kind = (gpu_name_of(machine.labels, formats) or "").upper() or UNLABELLED
-            free = max(total - (held or Counter())[name, resource], 0)
-            found.setdefault((kind, resource), []).append((total, 0, free) if usable else (total, total, 0))
+        for resource, total in info.devices.items():
+            gpu_type = (gpu_name_of(info.labels, formats) or "").upper() or UNLABELLED
+            free = max(total - (in_use or Counter())[node["metadata"]["name"], resource], 0)
+            rows_by_type[gpu_type, resource].append((total, 0, free) if usable else (total, total, 0))
     counts = []
-    for key, each in sorted(found.items()):
-        totals, unavailable, frees = zip(*each, strict=True)
-        known = (None, None) if held is None else (sum(frees), max(frees))
-        counts.append(GpuCount(*key, len(each), sum(totals), sum(unavailable), *known))
+    for key, rows in sorted(rows_by_type.items()):
+        totals, unavailable, frees = zip(*rows, strict=True)
+        all_free, most_free = (None, None) if in_use is None else (sum(frees), max(frees))
+        counts.append(GpuCount(*key, len(rows), sum(totals), sum(unavailable), all_free, most_free))
     return counts
 
 
-async def _held(client: Client) -> Counter[tuple[str, str]] | None:
-    """By node and resource."""
-    try:
-        pods, _ = await client.list("Pod", None, fields=LIVE, keep=_holding)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
-    held: Counter[tuple[str, str]] = Counter()
-    for pod in pods:
-        held.update({(pod["node"], resource): count for resource, count in pod["devices"].items()})
-    return held
+async def _gpus_in_use(client: Client) -> Counter[tuple[str, str]] | None:
+    """Return how many GPUs pods hold, by node and resource, or None if pods may not be listed."""
+    with ignore_status(403):
+        pods, _ = await client.list("Pod", None, fields=UNFINISHED_PODS, transform=_node_and_devices)
+        in_use: Counter[tuple[str, str]] = Counter()
+        for pod in pods:
+            in_use.update({(pod["node"], resource): count for resource, count in pod["devices"].items()})
+        return in_use
+    return None
 
 
-def _holding(pod: Object) -> Object:
-    counts = {resource: _asked(pod["spec"], resource) for resource in DEVICES}
+def _node_and_devices(pod: Object) -> Object:
+    counts = {resource: _pod_limit(pod["spec"], resource) for resource in DEVICES}
     return {"node": pod["spec"].get("nodeName"), "devices": {key: n for key, n in counts.items() if n}}
 
 
-def _asked(spec: Object, resource: str) -> int:
-    """As the scheduler counts: an init container runs alone, but for the sidecars that came before it."""
+def _pod_limit(spec: Object, resource: str) -> int:
+    """Return how much of a resource a pod holds, as the scheduler counts it.
 
-    def of(container: Object) -> int:
+    An init container runs alone, except for the sidecars that were started before it.
+    """
+
+    def limit(container: Object) -> int:
         amount = container.get("resources", {}).get("limits", {}).get(resource, "0")
         return int(amount) if amount.isdecimal() else 0
 
     sidecars = peak = 0
-    for each in spec.get("initContainers", ()):
-        peak = max(peak, sidecars + of(each))
-        sidecars += of(each) if each.get("restartPolicy") == "Always" else 0
-    return max(peak, sidecars + sum(map(of, spec["containers"])))
+    for container in spec.get("initContainers", ()):
+        peak = max(peak, sidecars + limit(container))
+        sidecars += limit(container) if container.get("restartPolicy") == "Always" else 0
+    return max(peak, sidecars + sum(map(limit, spec["containers"])))

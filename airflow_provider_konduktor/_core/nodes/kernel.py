@@ -1,4 +1,4 @@
-"""Read what the GPU driver has written to nodes' kernel logs, by a short Job or from a log store."""
+"""Read the GPU driver's lines from the kernel logs of nodes, with a short Job or from a log store."""
 
 import hashlib
 import re
@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from importlib.resources import files
 
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.logstore.store import SECOND, SKEW, LogStore, Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.parts import read_script
 from airflow_provider_konduktor._core.manifests.probe import MINIMAL_RESOURCES, Probe
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes
@@ -20,47 +20,53 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 BOOT = "Linux version [0-9]"
-# awk, and the regular expressions of both stores, read this alike.
+# This pattern means the same to awk and to both log stores.
 PATTERN = f"Xid [(]|fallen off the bus|RmInitAdapter failed|nvidia-peermem|{BOOT}"
-MOUNTED_AT = "/kernel.log"
-# As dmesg, syslog and /dev/kmsg write it.
-OWN_TIME = re.compile(r"^.{0,80}?(\[ *\d+\.\d+\]|\d\d:\d\d:\d\d)|^\d+,\d+,\d+,")
+MOUNT_PATH = "/kernel.log"
+# This matches the time at the start of a line, as dmesg, syslog and /dev/kmsg write it.
+KERNEL_TIMESTAMP = re.compile(r"^.{0,80}?(\[ *\d+\.\d+\]|\d\d:\d\d:\d\d)|^\d+,\d+,\d+,")
 
 
 @dataclass
-class Readings:
-    """By node: its lines in order, or why there are none. `strangers` have lines, and were not asked for."""
+class KernelLogs:
+    """The kernel lines that were read for some nodes.
+
+    Attributes:
+        lines: Each node's lines, in order.
+        unread: Why a node's log could not be read. A node that is not ready may be in neither mapping.
+        unknown_nodes: Names that the store has lines for, and that match none of the nodes.
+    """
 
     lines: dict[str, list[str]] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
-    strangers: set[str] = field(default_factory=set)
+    unknown_nodes: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class ByJob:
-    """With no `file`, from dmesg."""
+    """Reads kernel logs with a Job on each node, from `file` on the host or else from dmesg."""
 
     image: str
     file: str | None = None
 
-    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> Readings:
-        script = (
-            files("airflow_provider_konduktor._core.manifests") / "scripts" / "kernel_log.sh"
-        ).read_text()
-        # What an earlier run read is of no use.
-        key, readings, (container, pod) = uuid.uuid4().hex, Readings(), self._parts()
+    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> KernelLogs:
+        script = read_script("kernel_log.sh")
+        container, pod = self._container_and_pod()
+        # A new key gives the Jobs new names, because the output of an earlier run's Job is out of date.
+        key = uuid.uuid4().hex
+        logs = KernelLogs()
         probes = [Probe(node, "kernel", self.image, script, key, 0, container, pod) for node in nodes]
         options = replace(options, seconds=min(options.seconds, timings.kernel_log_timeout))
         async with aclosing(run_probes(cluster, options, probes)) as results:
             async for result in results:
-                if not result.trouble:
-                    readings.lines[result.probe.node_name] = result.lines
+                if not result.error:
+                    logs.lines[result.probe.node_name] = result.lines
                 elif is_ready(await cluster.find("Node", "", result.probe.node_name) or {}):
-                    readings.unread[result.probe.node_name] = result.trouble
-        return readings
+                    logs.unread[result.probe.node_name] = result.error
+        return logs
 
-    def _parts(self) -> tuple[Object, Object]:
-        variables = {"KERNEL_PATTERN": PATTERN, "KERNEL_LOG": MOUNTED_AT if self.file else ""}
+    def _container_and_pod(self) -> tuple[Object, Object]:
+        variables = {"KERNEL_PATTERN": PATTERN, "KERNEL_LOG": MOUNT_PATH if self.file else ""}
         container: Object = {
             "env": [{"name": name, "value": value} for name, value in variables.items()],
             "resources": MINIMAL_RESOURCES,
@@ -68,56 +74,61 @@ class ByJob:
                 "runAsUser": 0,
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
-                # The file is often syslog's own.
+                # Reading the file needs DAC_OVERRIDE, because it often belongs to the syslog user.
                 "capabilities": {"drop": ["ALL"], "add": ["DAC_OVERRIDE" if self.file else "SYSLOG"]},
             },
         }
         if not self.file:
             return container, {}
-        container["volumeMounts"] = [{"name": "log", "mountPath": MOUNTED_AT, "readOnly": True}]
+        container["volumeMounts"] = [{"name": "log", "mountPath": MOUNT_PATH, "readOnly": True}]
         return container, {"volumes": [{"name": "log", "hostPath": {"path": self.file, "type": "File"}}]}
 
 
 @dataclass(frozen=True)
 class FromStore:
-    """`stream` has the fields that set the kernel's lines apart, since any pod can print such lines."""
+    """Reads the last `seconds` of kernel logs from a log store.
+
+    `stream` holds the fields that identify the kernel's lines. Any pod could print lines that look the same.
+    """
 
     store: LogStore
     stream: Mapping[str, str]
     seconds: float
 
-    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> Readings:
+    async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> KernelLogs:
         span = Span.last(self.seconds)
         if not (sample := await self.store.edge(Query(self.stream), span, last=True)):
             raise ClusterError(
-                f"{self.store} has no line with {dict(self.stream)} in that time, so no node can be judged. "
+                f"{self.store} has no line with {dict(self.stream)} in that time, so no node can be checked. "
                 "Check kernel_log_stream, and the collector."
             )
-        if not (key := next((each.node for each in self.store.schemes if each.node in sample.fields), None)):
+        node_field = next((scheme.node for scheme in self.store.schemes if scheme.node in sample.fields), "")
+        if not node_field:
             raise ClusterError(
                 f"The kernel's lines in {self.store} have no known field for their node. Name it in the "
                 f"connection's log_store_fields. Their fields are {', '.join(sorted(sample.fields))}."
             )
-        about = {node["metadata"]["name"]: node["metadata"] for node in nodes}
-        # A collector may give the host's name, where the node's has a domain too, or the other way round.
-        short = Counter(name.partition(".")[0] for name in about)
-        by_host = {name.partition(".")[0]: name for name in about if short[name.partition(".")[0]] == 1}
-        readings = Readings({name: [] for name in about})
+        created = {node["metadata"]["name"]: node["metadata"]["creationTimestamp"] for node in nodes}
+        # A collector may report a short host name where the node's name has a domain, or the reverse.
+        host_counts = Counter(name.partition(".")[0] for name in created)
+        by_host = {name.partition(".")[0]: name for name in created}
+        logs = KernelLogs({name: [] for name in created})
         async for page in self.store.pages(Query(self.stream, text=PATTERN), span):
             for entry in page:
-                said = entry.fields.get(key, "")
-                host, dot, _ = said.partition(".")
-                name = said if said in about else by_host.get(host)
-                if name is None or (dot and name not in (said, host)):
-                    readings.strangers.add(said)
-                # An earlier node may have had the name.
-                elif entry.time >= parse_time(about[name]["creationTimestamp"]) * SECOND - SKEW:
-                    # A collector that restarts sends the same lines again, under new times of its own.
-                    timed = entry.text if OWN_TIME.search(entry.text) else f"{entry.time} {entry.text}"
-                    readings.lines[name].append(timed)
-        return readings
+                reported = entry.fields.get(node_field, "")
+                host, dot, _ = reported.partition(".")
+                name = by_host[host] if reported not in created and host_counts[host] == 1 else reported
+                if name not in created or (dot and name not in (reported, host)):
+                    logs.unknown_nodes.add(reported)
+                # Older lines are from an earlier node that had the same name.
+                elif entry.time >= parse_time(created[name]) * SECOND - SKEW:
+                    # The kernel's own time is preferred, because a collector that restarts sends the same
+                    # lines again with new times.
+                    has_time = KERNEL_TIMESTAMP.search(entry.text)
+                    logs.lines[name].append(entry.text if has_time else f"{entry.time} {entry.text}")
+        return logs
 
 
 def digest(line: str) -> str:
-    """A kernel line has its time in it, so no other is the same."""
+    """Return a short hash that identifies a kernel line. Each line is unique because it has a timestamp."""
     return hashlib.sha256(line.encode(errors="replace")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Run a short Job on each of some nodes, say how each ended, and remove them."""
+"""Run a short Job on each of several nodes, report how each one ended, and delete the Jobs."""
 
 import asyncio
 import time
@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.conversions import duration
-from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status
 from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
-from airflow_provider_konduktor._core.kube.objects import condition
+from airflow_provider_konduktor._core.kube.objects import condition, is_terminating
 from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -24,7 +24,8 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
-JOBS, PODS = WatchSpec("Job", one_key, labels=PROBE_LABEL), WatchSpec("Pod", one_key, labels=PROBE_LABEL)
+JOBS = WatchSpec("Job", one_key, labels=PROBE_LABEL)
+PODS = WatchSpec("Pod", one_key, labels=PROBE_LABEL)
 WARNINGS = WatchSpec("Event", one_key, fields="type=Warning")
 MAX_LINES = 20_000
 POD_SECURITY_REMEDY = " Use a namespace whose Pod Security level allows that."
@@ -32,7 +33,7 @@ POD_SECURITY_REMEDY = " Use a namespace whose Pod Security level allows that."
 
 @dataclass(frozen=True)
 class ProbeOptions:
-    """Where the Jobs run, and how long they are waited for."""
+    """Says where the probe Jobs run, and how many seconds to wait for them."""
 
     namespace: str
     seconds: float
@@ -41,10 +42,10 @@ class ProbeOptions:
 
 @dataclass(frozen=True)
 class Result:
-    """With no `trouble`, the command exited with 0."""
+    """The outcome of one probe. `error` is empty if its command exited with 0, and `lines` is its log."""
 
     probe: Probe
-    trouble: str = ""
+    error: str = ""
     lines: list[str] = field(default_factory=list)
 
 
@@ -85,97 +86,102 @@ class _ProbeCache(WatchSet):
 
 
 async def runtime_for_gpus(cluster: Cluster) -> Object:
-    """For a pod's spec. Where NVIDIA's runtime is not the default, as on k3s, only this class has GPUs."""
-    try:
-        found = await cluster.find("RuntimeClass", "", "nvidia")
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return {}
-    return {"runtimeClassName": "nvidia"} if found else {}
+    """Return the pod spec fields that select the nvidia RuntimeClass, if the cluster has it.
+
+    Where NVIDIA's runtime is not the default, as on k3s, only pods of that class can use GPUs.
+    """
+    with ignore_status(403):
+        if await cluster.find("RuntimeClass", "", "nvidia"):
+            return {"runtimeClassName": "nvidia"}
+    return {}
 
 
 async def run_probes(
     cluster: Cluster, options: ProbeOptions, probes: Sequence[Probe], wait: bool = True
 ) -> AsyncGenerator[Result, None]:
-    """Each result as it comes. Without `wait`, only those that are there, and the other Jobs stay."""
-    left, done = {each.name: each for each in probes}, list[str]()
-    cache, give_up_at = _ProbeCache(cluster, options.namespace), time.time() + options.seconds
+    """Create a Job for each probe, and yield each result as it arrives.
+
+    Without `wait`, yield only the results that are ready, and leave the other Jobs for a later run.
+    """
+    pending = {probe.name: probe for probe in probes}
+    finished: list[str] = []
+    cache = _ProbeCache(cluster, options.namespace)
+    deadline = time.time() + options.seconds
     seconds = options.seconds + timings.probe_deadline_margin if wait else timings.detached_probe_deadline
     try:
         for probe in probes:
             if refusal := await _create(cluster, options, probe, seconds):
-                yield Result(left.pop(probe.name), f"its Job was refused. {refusal}")
+                yield Result(pending.pop(probe.name), f"its Job was refused. {refusal}")
         with cache:
-            if left:
+            if pending:
                 cache.start()
-            while left:
+            while pending:
                 await cache.wait_for_answers()
                 cache.wake.clear()
-                late = wait and time.time() >= give_up_at
-                for name, probe in list(left.items()):
-                    if result := await _result(cluster, options, cache, probe, late):
-                        done.append(left.pop(name).name)
+                is_late = wait and time.time() >= deadline
+                for name, probe in list(pending.items()):
+                    if result := await _result(cache, options, probe, is_late):
+                        finished.append(pending.pop(name).name)
                         yield result
-                if not (wait and left):
+                if not (wait and pending):
                     break
-                await cache.sleep(give_up_at)
+                await cache.sleep(deadline)
     finally:
-        await _remove(cluster, options.namespace, [*done, *(left if wait else ())])
+        await _delete_jobs(cluster, options.namespace, [*finished, *(pending if wait else ())])
 
 
 async def _create(cluster: Cluster, options: ProbeOptions, probe: Probe, seconds: float) -> ApiError | None:
+    """Create the probe's Job, and return the error if the API server rejects it."""
     job = probe_job(probe, options.namespace, options.pull_secrets, seconds)
     try:
         await cluster.request("POST", await cluster.path("Job", options.namespace), job)
     except ApiError as error:
         if error.retryable:
             raise
-        return None if error.status == 409 else error  # With 409, an earlier run made it.
+        return None if error.status == 409 else error  # A 409 means that an earlier run created the Job.
     return None
 
 
-async def _remove(cluster: Cluster, namespace: str, names: Iterable[str]) -> None:
-    """What this cannot remove goes by its own time limits."""
+async def _delete_jobs(cluster: Cluster, namespace: str, names: Iterable[str]) -> None:
+    """Try briefly to delete the Jobs. Any that remain are removed later by their own deadline and TTL."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timings.probe_delete_timeout):
             deletes = (cluster.delete("Job", namespace, name, None, "Background") for name in names)
             await asyncio.gather(*deletes, return_exceptions=True)
 
 
-async def _result(
-    cluster: Cluster, options: ProbeOptions, cache: _ProbeCache, probe: Probe, late: bool
-) -> Result | None:
+async def _result(cache: _ProbeCache, options: ProbeOptions, probe: Probe, is_late: bool) -> Result | None:
+    """Return the probe's result, or None if it is worth waiting longer."""
     if (job := cache.jobs.get(probe.name)) is None:
         return Result(probe, f"its Job {probe.name} was deleted.")
     pod = cache.pods.get(job["metadata"]["uid"])
-    if pod and (ending := Pod(pod).main_terminated):
+    if pod and (terminated := Pod(pod).main_terminated):
+        source = LogSource(options.namespace, pod["metadata"]["name"], CONTAINER)
         try:
-            lines = await tail(
-                cluster, LogSource(options.namespace, pod["metadata"]["name"], CONTAINER), MAX_LINES
-            )
+            lines = await tail(cache.cluster, source, MAX_LINES)
         except ClusterError as error:
             return Result(probe, f"its pod's log cannot be read. {error}")
-        said = " / ".join(line[:200] for line in lines[-3:]) or ending.get("message") or ending.get("reason")
-        code = ending["exitCode"]
-        return Result(probe, f"it ended with exit code {code}: {said}" if code else "", lines)
-    if cause := _why_lost(job, pod, cache):
+        last_lines = " / ".join(line[:200] for line in lines[-3:])
+        detail = last_lines or terminated.get("message") or terminated.get("reason")
+        code = terminated["exitCode"]
+        return Result(probe, f"it ended with exit code {code}: {detail}" if code else "", lines)
+    if cause := _failure_cause(job, pod, cache):
         return Result(probe, f"its pod cannot run: {cause}")
     reason = _wait_reason(job, pod, cache)
-    cause = reason.message.rstrip(".") + "." if reason else _progress(job, pod)
+    cause = reason.message.rstrip(".") + "." if reason else _describe_progress(job, pod)
     if "violates PodSecurity" in cause:
         cause += POD_SECURITY_REMEDY
     # A kernel log file that the node lacks is reported as a volume that cannot be mounted.
     if reason and (reason.permanent or "hostPath type check" in cause):
         return Result(probe, cause)
-    return Result(probe, f"it did not end in {duration(options.seconds)}: {cause}") if late else None
+    return Result(probe, f"it did not end in {duration(options.seconds)}: {cause}") if is_late else None
 
 
-def _why_lost(job: Object, pod: Object | None, cache: _ProbeCache) -> str | None:
-    """Return why the Job will never give an answer, if it or its pod has ended without one."""
+def _failure_cause(job: Object, pod: Object | None, cache: _ProbeCache) -> str | None:
+    """Return why the probe will never have a result, if its Job or its pod has ended without one."""
     if pod and pod["status"].get("phase") == "Failed":
         return f"{pod['status'].get('reason')}: {pod['status'].get('message')}"
-    if pod and "deletionTimestamp" in pod["metadata"]:
+    if pod and is_terminating(pod):
         return "it was deleted."
     # Every other failure of a Job also shows in its pod, whose watch may be the slower one.
     if (failed := condition(job, "Failed")).get("reason") == "DeadlineExceeded":
@@ -194,7 +200,7 @@ def _wait_reason(job: Object, pod: Object | None, cache: _ProbeCache) -> WaitRea
     return next(pod_wait_reasons(Pod(pod), [warning] if warning else [], "its pod", str), None)
 
 
-def _progress(job: Object, pod: Object | None) -> str:
+def _describe_progress(job: Object, pod: Object | None) -> str:
     if pod and pod["status"].get("phase") == "Running":
         return "it was still running."
     if job["spec"].get("suspend"):

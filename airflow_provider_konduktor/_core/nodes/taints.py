@@ -1,13 +1,14 @@
-"""The taint of a faulty node, and the annotation that says whose it is and what it was for."""
+"""Add and remove the taint of a faulty node, with an annotation that records who added it and why."""
 
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from itertools import filterfalse
 
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import HEALTH_ANNOTATION
 from airflow_provider_konduktor._core.spec.accelerators import NVIDIA
@@ -18,13 +19,15 @@ TAINT = {"key": "trainy.konduktor.ai/faulty", "value": "true", "effect": "NoSche
 
 @dataclass(frozen=True)
 class TaintRecord:
-    """It outlasts the taint, or the same lines would taint a mended node again.
+    """The annotation that records why a node was tainted.
+
+    It stays after the taint is removed. Otherwise the same kernel lines would taint a repaired node again.
 
     Attributes:
         line: The digest of the last kernel line that has been acted on.
-        cause: The faults, for a person.
-        tainted_at: Our taint's `timeAdded`, which tells it from anyone else's.
-        gpus: How many the node had, all of which its test must get.
+        cause: The faults, described for a person.
+        tainted_at: The `timeAdded` of our taint, which distinguishes it from a taint that someone else added.
+        gpus: How many GPUs the node had. Its test must get all of them.
     """
 
     line: str = ""
@@ -34,6 +37,7 @@ class TaintRecord:
 
     @classmethod
     def of(cls, node: Object) -> "TaintRecord":
+        """Return the node's record, or an empty one if the annotation is missing or malformed."""
         try:
             return cls(**known_keys(cls, json.loads(node["metadata"]["annotations"][HEALTH_ANNOTATION])))
         except (LookupError, ValueError, TypeError):
@@ -41,7 +45,8 @@ class TaintRecord:
 
 
 def faulty_taint(node: Object) -> Object | None:
-    return next((each for each in _taints(node) if _is_faulty(each)), None)
+    """Return the node's faulty taint, whoever added it, or None."""
+    return next(filter(_is_faulty, _taints(node)), None)
 
 
 def has_our_taint(node: Object) -> bool:
@@ -50,69 +55,68 @@ def has_our_taint(node: Object) -> bool:
 
 
 def gpus_of(node: Object) -> int:
-    """With those that have failed, which its capacity still counts."""
-    count = dig(node, "status", "capacity", NVIDIA) or "0"
-    return max(
-        int(count) if count.isdecimal() else 0, TaintRecord.of(node).gpus if has_our_taint(node) else 0
-    )
+    """Return how many GPUs the node should have. Its capacity still counts the ones that have failed."""
+    capacity = dig(node, "status", "capacity", NVIDIA) or "0"
+    recorded = TaintRecord.of(node).gpus if has_our_taint(node) else 0
+    return max(int(capacity) if capacity.isdecimal() else 0, recorded)
 
 
 async def taint(client: Client, node: Object, line: str, cause: str, add: bool) -> Object:
-    """The node as it now is, or {} if it has gone. Without `add`, only one that has our taint changes."""
+    """Record a fault on a node, and return the updated node, or {} if the node no longer exists.
 
-    def tainted(now: Object) -> Object | None:
-        if not has_our_taint(now) and (faulty_taint(now) or not add):
+    Without `add`, only a node that already has our taint is changed.
+    """
+
+    def make_patch(live: Object) -> Object | None:
+        if not has_our_taint(live) and (faulty_taint(live) or not add):
             return None
-        ours = faulty_taint(now) or TAINT | {"timeAdded": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
-        return _patch([*_others(now), ours], TaintRecord(line, cause, ours["timeAdded"], gpus_of(now)))
+        ours = faulty_taint(live) or TAINT | {"timeAdded": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        return _taint_patch(live, [ours], TaintRecord(line, cause, ours["timeAdded"], gpus_of(live)))
 
-    return await _change(client, node, tainted)
+    return await _update(client, node, make_patch)
 
 
 async def lift(client: Client, node: Object, line: str | None = None) -> bool:
-    """Whether the taint is gone. It stays if another run has noted a fault since `node` was read.
+    """Remove our taint, and return whether the node is free of the faulty taint afterwards.
 
-    With an earlier `line`, the faults after that count as new again.
+    The taint stays if another run has recorded a fault since `node` was read. Passing an earlier `line` makes
+    the faults after that line count as new again.
     """
     record = TaintRecord.of(node)
 
-    def lifted(now: Object) -> Object | None:
-        if not (has_our_taint(now) and TaintRecord.of(now) == record):
+    def make_patch(live: Object) -> Object | None:
+        if not (has_our_taint(live) and TaintRecord.of(live) == record):
             return None
-        return _patch(
-            _others(now), replace(record, tainted_at="", line=record.line if line is None else line)
-        )
+        last_line = record.line if line is None else line
+        return _taint_patch(live, [], replace(record, tainted_at="", line=last_line))
 
-    return faulty_taint(await _change(client, node, lifted)) is None
+    return faulty_taint(await _update(client, node, make_patch)) is None
 
 
-async def _change(client: Client, node: Object, patch_for: Callable[[Object], Object | None]) -> Object:
-    """A patch replaces all the taints, so it holds only for the version that it was made from."""
+async def _update(client: Client, node: Object, make_patch: Callable[[Object], Object | None]) -> Object:
+    """Patch the node, retrying on conflict, and return it, or {} if it no longer exists."""
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-    while (now := await client.find("Node", "", name)) and now["metadata"]["uid"] == uid:
-        if (patch := patch_for(now)) is None:
-            return now
-        patch["metadata"]["resourceVersion"] = now["metadata"]["resourceVersion"]
-        try:
+    while (live := await client.find("Node", "", name)) and live["metadata"]["uid"] == uid:
+        if (patch := make_patch(live)) is None:
+            return live
+        with ignore_status(404, 409):
             return await client.patch("Node", "", name, patch)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
     return {}
 
 
-def _patch(taints: list[Object], record: TaintRecord) -> Object:
+def _taint_patch(node: Object, faulty: list[Object], record: TaintRecord) -> Object:
+    """Return a patch that replaces the node's faulty taints with `faulty`, and stores the record.
+
+    A patch replaces the whole list of taints, so it is valid only for the version that it was made from.
+    """
     annotations = {HEALTH_ANNOTATION: json.dumps(asdict(record))}
-    return {"metadata": {"annotations": annotations}, "spec": {"taints": taints}}
+    metadata = {"annotations": annotations, "resourceVersion": node["metadata"]["resourceVersion"]}
+    return {"metadata": metadata, "spec": {"taints": [*filterfalse(_is_faulty, _taints(node)), *faulty]}}
 
 
 def _taints(node: Object) -> list[Object]:
     return dig(node, "spec", "taints") or []
 
 
-def _others(node: Object) -> list[Object]:
-    return [each for each in _taints(node) if not _is_faulty(each)]
-
-
-def _is_faulty(each: Object) -> bool:
-    return bool((each["key"], each["effect"]) == (TAINT["key"], TAINT["effect"]))
+def _is_faulty(entry: Object) -> bool:
+    return bool((entry["key"], entry["effect"]) == (TAINT["key"], TAINT["effect"]))

@@ -1,1 +1,1 @@
-"""What a pod's status, Events and log say about it, whichever controller made it."""
+"""Interpret a pod's status, Events and log, whichever controller created the pod."""

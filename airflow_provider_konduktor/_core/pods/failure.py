@@ -25,7 +25,7 @@ STEPS = {
 
 @dataclass(frozen=True)
 class FailedPod(Generic[P]):
-    """A pod that failed. `ending` is its failed container's last state, and {} if none ran."""
+    """A pod that failed, with its failed container's terminated state, which is {} if no container ran."""
 
     pod: P
     container: str
@@ -33,20 +33,22 @@ class FailedPod(Generic[P]):
 
     @property
     def exit_code(self) -> int | None:
+        """Return the exit code of the user's command if the pod reported it, or else the container's."""
         report = self.pod.report
         return report.exit if report else self.ending.get("exitCode")
 
     @property
     def disruption(self) -> str | None:
+        """Return how the cluster disrupted the pod, such as by preemption or eviction, or None."""
         pod = self.pod.item
         if (target := condition(pod, "DisruptionTarget")).get("status") == "True":
             return f"{target.get('reason')}: {target.get('message')}"
         if pod.get("status", {}).get("reason") == "Evicted":
             return f"Evicted: {pod['status'].get('message')}"
-        # Only the node controller makes a pod unready whose containers were last known to be ready.
+        # Readiness gates aside, only the node controller marks a pod unready while its containers are ready.
         ready, containers = condition(pod, "Ready"), condition(pod, "ContainersReady")
-        lost = (ready.get("status"), containers.get("status")) == ("False", "True")
-        return "its node stopped answering" if lost and not pod["spec"].get("readinessGates") else None
+        node_lost = (ready.get("status"), containers.get("status")) == ("False", "True")
+        return "its node stopped answering" if node_lost and not pod["spec"].get("readinessGates") else None
 
     @property
     def has_ended(self) -> bool:
@@ -54,20 +56,21 @@ class FailedPod(Generic[P]):
 
     @property
     def has_recovered(self) -> bool:
-        """The ending is that of an earlier run of a container, which was started again."""
-        states = (each["state"] for each in self.pod.containers if each["name"] == self.container)
-        return bool(self.ending) and any(
-            "waiting" not in each and each.get("terminated") != self.ending for each in states
-        )
+        """Return whether the container has been started again since this failure."""
+        states = (status["state"] for status in self.pod.containers if status["name"] == self.container)
+        restarted = any("waiting" not in state and state.get("terminated") != self.ending for state in states)
+        return bool(self.ending) and restarted
 
     @property
     def was_told_to_stop(self) -> bool:
-        """Told to stop, by the cluster or because another rank had failed."""
+        """Return whether the pod was stopped from outside, by the cluster or because another rank failed."""
         if report := self.pod.report:
             return report.how == "stopped"
-        if self.disruption or (asked := deletion_requested_at(self.pod.item)) is None:
+        requested_at = deletion_requested_at(self.pod.item)
+        if self.disruption or requested_at is None:
             return bool(self.disruption)
-        return asked < self.ended_at or (asked == self.ended_at and self.exit_code in (137, 143))
+        # Timestamps have whole seconds, so the exit code of SIGKILL or SIGTERM breaks a tie.
+        return self.exit_code in (137, 143) if requested_at == self.ended_at else requested_at < self.ended_at
 
     @property
     def ended_at(self) -> float:
@@ -75,32 +78,30 @@ class FailedPod(Generic[P]):
 
 
 def cause_of(failed: FailedPod[P]) -> tuple[str, str]:
-    """The name of its error, and words that follow the pod's name."""
-    pod, ending, code = failed.pod, failed.ending, failed.exit_code
-    if ending.get("reason") == OOM_KILLED:
-        return "OOMKilled", f"ran out of memory{_memory_limit(failed)}{_after(ending)}. Raise its memory."
+    """Return the name of the error to raise, and a description that continues after the pod's name."""
+    pod, state = failed.pod, failed.ending
+    if state.get("reason") == OOM_KILLED:
+        return "OOMKilled", f"ran out of memory{_memory_limit(failed)}{_run_time(state)}. Raise its memory."
     if pod.report and pod.report.step == "unsaved":
-        return (
-            "OutputsNotSaved",
-            f"wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them. {NO_BUCKET_ADVICE}",
-        )
-    if failed.container == CONTAINER and ending.get("exitCode") == GIVE_UP_CODE:
+        problem = "wrote files to $KONDUKTOR_OUTPUT_DIR, and there is no bucket to keep them."
+        return "OutputsNotSaved", f"{problem} {NO_BUCKET_ADVICE}"
+    if failed.container == CONTAINER and state.get("exitCode") == GIVE_UP_CODE:
         return "JobDisrupted", "did not start, since the job has had more restarts than job_config allows."
     if pod.disk_eviction:
-        return "JobFailed", f"was evicted for its use of the disk{_after(ending)}: {pod.disk_eviction}"
+        return "JobFailed", f"was evicted for its use of the disk{_run_time(state)}: {pod.disk_eviction}"
     if failed.disruption:
-        return "JobDisrupted", f"was disrupted{_after(ending)} ({failed.disruption})."
+        return "JobDisrupted", f"was disrupted{_run_time(state)} ({failed.disruption})."
     if failed.was_told_to_stop:
-        return "JobDisrupted", f"was told to stop{_after(ending)}."
-    if not ending:
+        return "JobDisrupted", f"was told to stop{_run_time(state)}."
+    if not state:
         status = pod.item["status"]
         return "JobFailed", f"could not run ({status.get('reason')}: {status.get('message')})."
-    if ending.get("reason") in ("StartError", "ContainerCannotRun"):
-        return "JobFailed", f"could not start: {ending.get('message')}"
+    if state.get("reason") in ("StartError", "ContainerCannotRun"):
+        return "JobFailed", f"could not start: {state.get('message')}"
     where = STEPS.get(pod.report.step, "") if pod.report else ""
     if failed.container != pod.main_container:
         where = f" in container {failed.container}"
-    return "JobFailed", f"ended with exit code {code}{_signal_name(code)}{where}{_after(ending)}."
+    return "JobFailed", f"ended with exit code {_describe_code(failed.exit_code)}{where}{_run_time(state)}."
 
 
 def _memory_limit(failed: FailedPod[P]) -> str:
@@ -111,14 +112,14 @@ def _memory_limit(failed: FailedPod[P]) -> str:
     return ""
 
 
-def _signal_name(code: int | None) -> str:
-    # Only these have the same number on the worker's system as on Linux.
-    shared = (signal.SIGHUP, signal.SIGINT, signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGKILL)
-    names = {128 + each: each.name for each in (*shared, signal.SIGSEGV, signal.SIGPIPE, signal.SIGTERM)}
-    return f" ({names[code]})" if code in names else ""
+def _describe_code(code: int | None) -> str:
+    # Only these signals have the same number on every worker's operating system as on Linux.
+    names = ("SIGHUP", "SIGINT", "SIGILL", "SIGABRT", "SIGFPE", "SIGKILL", "SIGSEGV", "SIGPIPE", "SIGTERM")
+    by_code = {128 + signal.Signals[name]: name for name in names}
+    return f"{code} ({by_code[code]})" if code in by_code else str(code)
 
 
-def _after(ending: Object) -> str:
-    if not (ending.get("startedAt") and ending.get("finishedAt")):
+def _run_time(state: Object) -> str:
+    if not (state.get("startedAt") and state.get("finishedAt")):
         return ""
-    return f" after {duration(parse_time(ending['finishedAt']) - parse_time(ending['startedAt']))}"
+    return f" after {duration(parse_time(state['finishedAt']) - parse_time(state['startedAt']))}"

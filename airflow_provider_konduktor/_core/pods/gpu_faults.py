@@ -1,6 +1,6 @@
-"""What NVIDIA's driver says in a log, and whether the node or the application is to blame.
+"""Find NVIDIA GPU faults in log lines, and decide whether the node or the application is to blame.
 
-An Xid is judged by its immediate action in NVIDIA's catalogue, as that stood in October 2025:
+An Xid is classified by its immediate action in NVIDIA's catalogue, as of October 2025:
 https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html
 """
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 HARDWARE, APPLICATION, OTHER = "hardware", "application", "other"
 PEERMEM = "nvidia-peermem"
 
-# The GPU needs a reset, or the node a restart or a repair.
-OF_HARDWARE = {
+# After these, the GPU needs a reset, or the node needs a restart or a repair.
+HARDWARE_XIDS = {
     46: "the GPU timed out",
     48: "a memory error that ECC cannot correct",
     54: "the GPU's extra power is not connected",
@@ -33,32 +33,32 @@ OF_HARDWARE = {
     156: "a part of the GPU was retired",
     158: "a fatal timeout",
 }
-# It is enough to start the application again.
-OF_APPLICATIONS = {
+# After these, it is enough to restart the application.
+APPLICATION_XIDS = {
     *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 94, 139),
     *range(82, 87),
     *range(96, 106),
     *range(126, 136),
 }
-# The line itself says how grave these are.
-OF_NVLINK_5 = range(144, 151)
-RECOVERY_ACTION = 154
+# For these, the log line itself says whether the error is fatal.
+NVLINK_5_XIDS = range(144, 151)
+RECOVERY_ACTION_XID = 154
 
-# After the address may come a MIG instance, such as " GPU-I:05".
+# A MIG instance, such as " GPU-I:05", may follow the PCI address.
 XID = re.compile(r"\b(S?Xid) \((?:PCI:)?([0-9A-Fa-f:.]+)[^)]{0,40}\): 0*(\d{1,6}),(.*)")
-# A process can choose its own name, and the driver prints that.
+# A process can choose its own name, which the driver prints. The name must not be read as a fault.
 PROCESS = re.compile(r"^ pid=[^,]*, name=.{0,15}?,")
 FATAL = re.compile(r"(?<![\w-])Fatal\b")
-WITH_NO_NUMBER = (
+FAULTS_WITHOUT_XID = (
     # As the driver loads, it reports a lost GPU with no Xid.
-    (re.compile(r"NVRM: (?!Xid).*fallen off the bus"), "Xid 79", OF_HARDWARE[79]),
+    (re.compile(r"NVRM: (?!Xid).*fallen off the bus"), "Xid 79", HARDWARE_XIDS[79]),
     (re.compile(r"NVRM: .*RmInitAdapter failed"), "RmInitAdapter", "the driver could not start a GPU"),
     (re.compile(rf"{PEERMEM} .*ERROR detected invalid context"), PEERMEM, "GPUDirect RDMA lost its context"),
 )
-# A job cannot read the kernel's log. CUDA and nvidia-smi tell it of the same faults in these words.
-IN_A_JOBS_WORDS = {
-    r"uncorrectable ECC error": OF_HARDWARE[48],
-    r"uncorrectable NVLink error": OF_HARDWARE[74],
+# A job cannot read the kernel log. CUDA and nvidia-smi report the same faults to it with these messages.
+CUDA_ERRORS = {
+    r"uncorrectable ECC error": HARDWARE_XIDS[48],
+    r"uncorrectable NVLink error": HARDWARE_XIDS[74],
     r"GPU is lost|Unable to determine the device handle for GPU": "a GPU is lost",
     r"GPU requires reset": "a GPU needs a reset",
     r"Error 802: system not yet initialized": "the NVSwitch fabric is not up",
@@ -67,7 +67,13 @@ IN_A_JOBS_WORDS = {
 
 @dataclass(frozen=True)
 class Fault:
-    """`name` is such as "Xid 79", and `device` a PCI address."""
+    """One GPU fault.
+
+    Attributes:
+        name: The fault's name, such as "Xid 79".
+        blame: HARDWARE, APPLICATION or OTHER.
+        device: The GPU's PCI address, if the line gives it.
+    """
 
     name: str
     blame: str
@@ -75,45 +81,47 @@ class Fault:
     device: str = ""
 
     def __str__(self) -> str:
-        return (
-            self.name + f" on {self.device}" * bool(self.device) + f" ({self.meaning})" * bool(self.meaning)
-        )
+        text = f"{self.name} on {self.device}" if self.device else self.name
+        return f"{text} ({self.meaning})" if self.meaning else text
 
 
 def fault_in(line: str) -> Fault | None:
-    """For a line of the kernel's."""
-    if not (found := XID.search(line)):
-        named = (
-            Fault(name, HARDWARE, meaning) for form, name, meaning in WITH_NO_NUMBER if form.search(line)
-        )
-        return next(named, None)
-    kind, device, code, rest = found[1], found[2], int(found[3]), PROCESS.sub("", found[4])
+    """Return the fault that a kernel log line reports, or None."""
+    if not (match := XID.search(line)):
+        for pattern, name, meaning in FAULTS_WITHOUT_XID:
+            if pattern.search(line):
+                return Fault(name, HARDWARE, meaning)
+        return None
+    kind, device, code = match[1], match[2], int(match[3])
+    rest = PROCESS.sub("", match[4])
     if kind == "Xid":
-        return Fault(f"Xid {code}", *_judged(code, rest), device)
+        return Fault(f"Xid {code}", *_classify_xid(code, rest), device)
     if rest.startswith(" Fatal"):
         return Fault(f"SXid {code}", HARDWARE, "a fatal NVSwitch error", device)
-    # Its other lines only add data.
+    # An SXid line that says neither Fatal nor Non-fatal only adds data to an earlier one.
     return Fault(f"SXid {code}", OTHER, "", device) if rest.startswith(" Non-fatal") else None
 
 
-def _judged(code: int, rest: str) -> tuple[str, str]:
-    if code in OF_HARDWARE:
-        return HARDWARE, OF_HARDWARE[code]
-    if code in OF_NVLINK_5 and FATAL.search(rest):
+def _classify_xid(code: int, rest: str) -> tuple[str, str]:
+    """Return an Xid's blame and meaning. `rest` is the text after its number."""
+    if code in HARDWARE_XIDS:
+        return HARDWARE, HARDWARE_XIDS[code]
+    if code in NVLINK_5_XIDS and FATAL.search(rest):
         return HARDWARE, "a fatal NVLink error"
-    if code == RECOVERY_ACTION and (action := re.search(r" to 0x0*[1-9a-f]\w* \(([\w ]{1,40})\)", rest)):
+    if code == RECOVERY_ACTION_XID and (action := re.search(r" to 0x0*[1-9a-f]\w* \(([\w ]{1,40})\)", rest)):
         return HARDWARE, f"the driver asks for: {action[1]}"
-    return APPLICATION if code in OF_APPLICATIONS else OTHER, ""
+    return APPLICATION if code in APPLICATION_XIDS else OTHER, ""
 
 
 def describe_faults(lines: Iterable[str]) -> str:
-    """A sentence for a job's diagnosis, or "" if its log shows no GPU fault."""
-    mild = ""
+    """Return a sentence about the worst GPU fault in a job's log, or "" if the log shows none."""
+    advice = ""
     for line in lines:
         fault = fault_in(line)
-        said = (meaning for words, meaning in IN_A_JOBS_WORDS.items() if re.search(words, line))
-        if grave := fault if fault and fault.blame == HARDWARE else next(said, None):
-            return f"Its log shows a GPU fault, so suspect the node: {grave}."
-        if fault and fault.blame == APPLICATION:
-            mild = mild or f"Its log shows {fault}, for which NVIDIA only asks that the job start again."
-    return mild
+        cuda_error = next((text for pattern, text in CUDA_ERRORS.items() if re.search(pattern, line)), None)
+        hardware_fault = fault if fault and fault.blame == HARDWARE else cuda_error
+        if hardware_fault:
+            return f"Its log shows a GPU fault, so suspect the node: {hardware_fault}."
+        if fault and fault.blame == APPLICATION and not advice:
+            advice = f"Its log shows {fault}, for which NVIDIA only asks that the job start again."
+    return advice

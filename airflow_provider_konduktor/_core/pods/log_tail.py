@@ -1,4 +1,4 @@
-"""The ends of ranks' logs."""
+"""Read the last lines of pods' logs."""
 
 import asyncio
 from collections.abc import Iterable
@@ -13,53 +13,51 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 LAST_LINES = 30
-# torchrun's own account of a failure is longer than that, and the cause comes before it.
+# A failure's cause is searched for further back, because torchrun prints a long summary after it.
 SEARCHED_LINES = 200
-LINE_LENGTH = 1000
-# These travel in a trigger's event.
+MAX_LINE_LENGTH = 1000
+# These two limits keep the lines small enough to send in a trigger's event.
 LINES_OF_EACH = 10
 MAX_RANKS = 16
 
 
 async def tail(
-    client: Client,
-    source: LogSource,
-    count: int | None,
-    retry_timeout: float = timings.log_tail_retry_timeout,
+    client: Client, log: LogSource, count: int | None, retry_timeout: float = timings.log_tail_retry_timeout
 ) -> list[str]:
-    """The last lines of a log, or all of them. Raises ClusterError if they cannot be had."""
+    """Return the last `count` lines of a log, or all lines for None. Raise ClusterError on failure."""
 
-    async def once() -> list[str]:
-        return [
-            line async for batch in read_log(client, source, Cursor(), tail=count) for line in batch.lines
-        ]
+    async def read() -> list[str]:
+        batches = read_log(client, log, Cursor(), tail=count)
+        return [line async for batch in batches for line in batch.lines]
 
-    return await retrying(retry_timeout)(once)
+    return await retrying(retry_timeout)(read)
 
 
-def shortened(lines: Iterable[str]) -> list[str]:
-    return [line[:LINE_LENGTH] for line in lines]
+def truncate_lines(lines: Iterable[str]) -> list[str]:
+    return [line[:MAX_LINE_LENGTH] for line in lines]
 
 
 async def last_lines_of(client: Client, source: LogSource, count: int = LAST_LINES) -> list[str] | None:
-    """Ready to show, or None if they cannot be had soon."""
+    """Return the last lines of a log, ready for display, or None if they cannot be read quickly."""
     try:
         async with asyncio.timeout(2 * timings.log_tail_retry_timeout):
             lines = await tail(client, source, count)
             if len(lines) >= count and any(FRAME in line for line in lines):
+                # The result's frames have pushed out the lines that a person wants, so read further back.
                 lines = await tail(client, source, FRAME_SEARCH_LINES)
     except (ClusterError, TimeoutError):
         return None
-    return shortened(without_frames(lines)[-count:])
+    return truncate_lines(without_frames(lines)[-count:])
 
 
 def lowest(ranks: Iterable[Pod]) -> list[Pod]:
-    """The newest pod of each rank that has run, for no more ranks than a person would read."""
+    """Return the newest started pod of each rank, for only the lowest MAX_RANKS ranks."""
     newest = {rank.number: rank for rank in ranks if rank.phase != "Pending"}
     return [newest[number] for number in sorted(newest)[:MAX_RANKS]]
 
 
 async def last_lines_by_rank(client: Client, ranks: list[Pod]) -> dict[str, list[str]]:
-    found = await asyncio.gather(*(last_lines_of(client, rank.log_source()) for rank in ranks))
-    pairs = zip(ranks, found, strict=True)
+    """Return a few last lines of each rank that has any, under keys such as "rank 0"."""
+    tails = await asyncio.gather(*(last_lines_of(client, rank.log_source()) for rank in ranks))
+    pairs = zip(ranks, tails, strict=True)
     return {f"rank {rank.number}": lines[-LINES_OF_EACH:] for rank, lines in pairs if lines}

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets
-from airflow_provider_konduktor._core.kube.objects import condition, parse_time
+from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, Object
 from airflow_provider_konduktor._core.pods.termination_message import TerminationMessage
 
 OOM_KILLED = "OOMKilled"
 
-OF_THE_DISK = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
+DISK_EVICTION = re.compile(r"ephemeral|Usage of EmptyDir volume|low on resource: inodes")
 
 
 def has_ended(pod: Object) -> bool:
@@ -20,6 +20,7 @@ def has_ended(pod: Object) -> bool:
 
 
 def deletion_requested_at(pod: Object) -> float | None:
+    """Return when the pod's deletion was requested, or None. deletionTimestamp includes the grace period."""
     stamp = pod["metadata"].get("deletionTimestamp")
     return parse_time(stamp) - pod["metadata"].get("deletionGracePeriodSeconds", 0) if stamp else None
 
@@ -63,7 +64,8 @@ class Pod:
 
     @property
     def leaving(self) -> bool:
-        return self.gone or "deletionTimestamp" in self.item["metadata"]
+        """Return whether the pod is terminating or already gone."""
+        return self.gone or is_terminating(self.item)
 
     @property
     def has_ended(self) -> bool:
@@ -71,24 +73,25 @@ class Pod:
 
     @property
     def deletion_deadline(self) -> float:
-        """When the grace period of a pod that is being deleted ends."""
+        """Return when the grace period of a terminating pod ends."""
         return parse_time(self.item["metadata"]["deletionTimestamp"])
 
     @property
     def active_at(self) -> float:
-        """When one of its containers last started or ended, or else when it was placed."""
-        states = (state for container in self.containers for state in container["state"].values())
-        stamps = (
-            stamp for state in states for key in ("startedAt", "finishedAt") if (stamp := state.get(key))
-        )
-        return max([self.placed_at or 0, *map(parse_time, stamps)])
+        """Return when one of the pod's containers last started or ended, or else when it was scheduled."""
+        states = [state for status in self.containers for state in status["state"].values()]
+        stamps = [state.get(key) for state in states for key in ("startedAt", "finishedAt")]
+        return max([self.placed_at or 0, *map(parse_time, filter(None, stamps))])
 
     @property
     def disk_eviction(self) -> str | None:
-        """The kubelet's words, if it evicted the pod for that. A full node evicts its biggest user."""
+        """Return the kubelet's message if it evicted the pod for its disk use, or None.
+
+        This includes a node whose disk is full, because the kubelet then evicts the pod that uses the most.
+        """
         status = self.item.get("status", {})
         message = " ".join(status.get("message", "").split())
-        return message if status.get("reason") == "Evicted" and OF_THE_DISK.search(message) else None
+        return message if status.get("reason") == "Evicted" and DISK_EVICTION.search(message) else None
 
     @property
     def created_at(self) -> float:
@@ -96,6 +99,7 @@ class Pod:
 
     @property
     def placed_at(self) -> float | None:
+        """Return when the pod was scheduled to a node, or None if it has no node yet."""
         if not self.node:
             return None
         stamp = condition(self.item, "PodScheduled").get("lastTransitionTime")
@@ -103,37 +107,38 @@ class Pod:
 
     @property
     def main_container(self) -> str:
+        """Return the name of the container that runs the user's command."""
         chosen = self.item["metadata"].get("annotations", {}).get("kubectl.kubernetes.io/default-container")
-        names = [each["name"] for each in self.item["spec"]["containers"]]
+        names = [container["name"] for container in self.item["spec"]["containers"]]
         # A webhook may put its own container first.
         return str(CONTAINER if CONTAINER in names else chosen or names[0])
 
     @property
     def containers(self) -> list[Object]:
-        """The status of each container, init containers first."""
+        """Return the status of each container, with init containers first."""
         status = self.item.get("status", {})
         return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
     @property
     def main_terminated(self) -> Object:
-        """How its main container ended, or {}. The pod may live on, for its other containers."""
-        states = (each["state"] for each in self.containers if each["name"] == self.main_container)
+        """Return the main container's terminated state, or {}. Other containers may still be running."""
+        states = (status["state"] for status in self.containers if status["name"] == self.main_container)
         return next((state["terminated"] for state in states if "terminated" in state), {})
 
     @property
     def own_containers(self) -> list[Object]:
-        """The status of each container but the sidecars, whose ends do not decide the pod's."""
-        sidecars = {
-            each["name"] for each in self.item["spec"].get("initContainers", ()) if each.get("restartPolicy")
-        }
-        return [each for each in self.containers if each["name"] not in sidecars]
+        """Return the status of each container except the sidecars, whose exits do not decide the pod's."""
+        init_containers = self.item["spec"].get("initContainers", ())
+        sidecars = {container["name"] for container in init_containers if container.get("restartPolicy")}
+        return [status for status in self.containers if status["name"] not in sidecars]
 
     @property
     def report(self) -> TerminationMessage | None:
+        """Return the main container's termination message, if our scripts wrote it."""
         return TerminationMessage.parse(self.main_terminated.get("message", ""))
 
     def log_source(self, container: str | None = None) -> LogSource:
-        metadata = self.item["metadata"]
-        namespace = metadata["namespace"]
-        hidden = PodSecrets.of(namespace, self.secret_prefix, self.item)
-        return LogSource(namespace, metadata["name"], container or self.main_container, hidden=hidden)
+        """Return the log of one container, by default the main one, with the secrets to mask in it."""
+        namespace = self.item["metadata"]["namespace"]
+        masked = PodSecrets.of(namespace, self.secret_prefix, self.item)
+        return LogSource(namespace, self.name, container or self.main_container, hidden=masked)

@@ -1,4 +1,8 @@
-"""Rank 0's result.json, from its termination message or from frames at the end of its log."""
+"""Read rank 0's result.json from its termination message, or from the end of its log.
+
+A termination message holds only a few kilobytes. The pod therefore prints a larger result to its log as
+frames, which are lines of base64 behind the FRAME marker, and puts the checksum in the termination message.
+"""
 
 import base64
 import hashlib
@@ -15,16 +19,19 @@ from airflow_provider_konduktor._core.pods.termination_message import Terminatio
 from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
 
 MAX_RESULT_BYTES = 48 * 1024
-# A full result is about 860 frames, and may come twice. The rest is room for other processes' lines.
+# A full result is about 860 frames, and may be printed twice. The rest allows for other processes' lines.
 FRAME_SEARCH_LINES = 5000
-# Airflow's serializer refuses these keys, or takes a dict that has them for an object to build.
+# Airflow's serializer rejects these keys, or treats a dict that has them as an object to deserialize.
 RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
-# What manifests/scripts/function.py writes in place of a value that JSON cannot hold.
+# manifests/scripts/function.py writes this in place of a value that JSON cannot hold.
 UNSENDABLE = b"::konduktor-unsendable::"
 
 
 def without_frames(lines: list[str]) -> list[str]:
-    """The first frame may share its line with output that did not end in a line feed."""
+    """Return the lines without the result's frames.
+
+    The first frame may share its line with output that did not end in a line feed. That output is kept.
+    """
     return [line.partition(FRAME)[0] for line in lines if not line.startswith(FRAME)]
 
 
@@ -39,22 +46,23 @@ def needs_frames(report: TerminationMessage) -> bool:
 
 def _inline(report: TerminationMessage) -> bytes | None:
     """Return the termination message's copy, unless its checksum shows that Kubernetes has cut it."""
-    # The pod's script ends the last line, whether or not the file did.
     data = (report.value or "").encode(errors="replace")
-    return next(
-        (each for each in (data, data[:-1]) if hashlib.sha256(each).hexdigest() == report.sha256), None
-    )
+    # The pod's script ends the last line with a line feed, whether or not the file did.
+    copies = (data, data[:-1])
+    return next((copy for copy in copies if hashlib.sha256(copy).hexdigest() == report.sha256), None)
 
 
 def read_result(report: TerminationMessage, log_tail: list[str]) -> tuple[Any, set[str]]:
-    """The result, and a note for each kind of value that had to change. Raises ValueError with the cause."""
+    """Return the result, and a note for each kind of value that had to be converted.
+
+    Raises ValueError with a message that continues a sentence whose subject is result.json.
+    """
     match report.error:
         case "ResultTooLarge":
             raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
         case "ResultNeedsTools":
-            raise ValueError(
-                "is too long for a termination message, so the image needs base64 and sha256sum to send it"
-            )
+            remedy = "the image needs base64 and sha256sum to send it"
+            raise ValueError(f"is too long for a termination message, so {remedy}")
         case str():
             raise ValueError("is not a file that the job's user can read")
     if report.sha256:
@@ -63,29 +71,33 @@ def read_result(report: TerminationMessage, log_tail: list[str]) -> tuple[Any, s
 
 
 def _from_frames(lines: list[str], sha256: str) -> bytes:
-    """Return the first whole copy. An empty frame stands between two copies."""
+    """Return the first copy in the log that matches the checksum. An empty frame separates two copies."""
     for _, frames in groupby((line.partition(FRAME)[2] for line in frames_in(lines)), bool):
         with suppress(ValueError):
-            if hashlib.sha256(data := base64.b64decode("".join(frames))).hexdigest() == sha256:
+            data = base64.b64decode("".join(frames))
+            if hashlib.sha256(data).hexdigest() == sha256:
                 return data
     raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
 
 
 def _parse(data: bytes) -> tuple[Any, set[str]]:
-    """A loss that diverged, or a long seed, is no reason to lose the rest."""
+    """Parse the result, converting the numbers that Airflow cannot store.
+
+    A loss that diverged to NaN, or a very long seed, is no reason to lose the rest of the result.
+    """
     notes = set()
     if data.startswith(UNSENDABLE):
         cause = data.removeprefix(UNSENDABLE).decode(errors="replace").strip()
         raise ValueError(f"cannot hold the function's value, which must suit JSON: {cause}")
 
-    # Airflow's database cannot hold these.
+    # Airflow's database cannot hold NaN or an infinity.
     def finite(text: str) -> float | None:
         if math.isfinite(number := float(text)):
             return number
         notes.add("result.json holds NaN or an infinity, which arrives as None.")
         return None
 
-    # One of these in an event ends the whole triggerer.
+    # A larger integer in a trigger's event would crash the whole triggerer.
     def within_64_bits(text: str) -> int | str:
         if len(text) <= 20 and -(2**63) <= int(text) < 2**64:
             return int(text)
@@ -103,8 +115,8 @@ def _parse(data: bytes) -> tuple[Any, set[str]]:
 def _check_storable(value: Any, depth: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise ValueError(f"is nested deeper than {MAX_DEPTH} levels")
-    if isinstance(value, str) and (found := re.search("[\0\ud800-\udfff]", value)):
-        raise ValueError(f"holds the character U+{ord(found[0]):04X}, which a database cannot")
+    if isinstance(value, str) and (match := re.search("[\0\ud800-\udfff]", value)):
+        raise ValueError(f"holds the character U+{ord(match[0]):04X}, which a database cannot")
     if isinstance(value, dict):
         if reserved := [key for key in RESERVED_KEYS if key in value]:
             raise ValueError(f"has the key {reserved[0]}, which Airflow reserves")

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class TerminationMessage:
-    """How one of our ranks ended.
+    """Says how a rank ended.
 
     Attributes:
-        exit: The user's own exit code, which the container's is not always.
-        step: How far it got, such as setup, barrier or run.
-        how: "ended", or "stopped" if the cluster brought the rank down.
-        first: The run's first event as rank 0 told it, such as "failed 3". Empty if it told none.
+        exit: The exit code of the user's command, which can differ from the container's.
+        step: The last step that the pod reached, such as setup, barrier or run.
+        how: "ended", or "stopped" if the cluster stopped the rank.
+        first: The first event of the run as rank 0 announced it, such as "failed 3", or "" if there was none.
         value: The text of a small result.json.
-        sha256: The checksum of one that is at the end of the log, in place of `value` or beside it.
-        error: Why the result could not travel.
+        sha256: The checksum of a result.json that is at the end of the log, instead of or as well as `value`.
+        error: Why the result could not be sent.
+        size: The size in bytes of a result that was too large.
     """
 
     exit: int | None
@@ -29,8 +30,8 @@ class TerminationMessage:
 
     @classmethod
     def parse(cls, message: str) -> "TerminationMessage | None":
-        """None for any message that is not ours."""
-        # The value is cut off first, so that a malformed one cannot spoil the rest.
+        """Return the parsed message, or None if our scripts did not write it."""
+        # The value is split off first, so that the other fields can be parsed even if the value is malformed.
         head, separator, value = message.partition(',"value":')
         try:
             fields = json.loads(head + "}" if separator else head)

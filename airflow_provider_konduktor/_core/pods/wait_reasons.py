@@ -12,13 +12,8 @@ from enum import Enum, auto
 
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.pods import warning_events
 from airflow_provider_konduktor._core.pods.pod import Pod
-from airflow_provider_konduktor._core.pods.warning_events import (
-    PROBE_FAILED,
-    REASONS_IN_POD_STATUS,
-    event_message,
-    event_reason,
-)
 
 NORMAL_CONTAINER_WAITS = ("ContainerCreating", "PodInitializing")
 PERMANENT_CONTAINER_WAITS = ("InvalidImageName", "ErrImageNeverPull")
@@ -92,28 +87,24 @@ def pod_wait_reasons(
         # A config error's message names the Secret or the key that is missing.
         key = key_of(detail) if reason == "CreateContainerConfigError" else name
         message = f"{subject} cannot start: {name}: {redact(detail)}"
-        yield WaitReason(
-            WaitCode.CONTAINER_WAITING, key, message, name in PERMANENT_CONTAINER_WAITS, reason=name
-        )
+        permanent = name in PERMANENT_CONTAINER_WAITS
+        yield WaitReason(WaitCode.CONTAINER_WAITING, key, message, permanent, reason=name)
 
+    ignored = (*warning_events.REASONS_IN_POD_STATUS, warning_events.PROBE_FAILED)
     for event in warnings:
-        reason = event_reason(event)
-        if event["involvedObject"].get("uid") == pod.uid and reason not in (
-            *REASONS_IN_POD_STATUS,
-            PROBE_FAILED,
-        ):
-            detail = redact(event_message(event))
+        reason = warning_events.event_reason(event)
+        if event["involvedObject"].get("uid") == pod.uid and reason not in ignored:
+            detail = redact(warning_events.event_message(event))
             problem = "cannot start" if pod.phase == "Pending" else "is not ready"
             yield WaitReason(WaitCode.POD_WARNING, key_of(detail), f"{subject} {problem}: {reason}: {detail}")
 
 
 def create_failure(error: Object, redact: Redact, lead: str = "Its pods cannot be created") -> WaitReason:
     """Return the reason for an Event or a condition in which a controller says that a create was refused."""
-    detail = redact(event_message(error))
-    permanent = bool(PERMANENT_CREATE_ERROR.search(event_message(error)))
-    return WaitReason(
-        WaitCode.CREATE_FAILED, key_of(detail), f"{lead}: {detail}", permanent, reason="FailedCreate"
-    )
+    detail = redact(warning_events.event_message(error))
+    permanent = bool(PERMANENT_CREATE_ERROR.search(warning_events.event_message(error)))
+    message = f"{lead}: {detail}"
+    return WaitReason(WaitCode.CREATE_FAILED, key_of(detail), message, permanent, reason="FailedCreate")
 
 
 def container_waits(pod: Pod) -> list[tuple[str, str]]:

@@ -30,6 +30,7 @@ def event_message(event: Object) -> str:
 
 
 def event_time(event: Object) -> float:
+    """Return when an Event last occurred, as Unix time."""
     stamp = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
     return parse_time(stamp or event["metadata"]["creationTimestamp"])
 
