@@ -58,8 +58,8 @@ class FailedPod(Generic[P]):
     def has_recovered(self) -> bool:
         """Return whether the container has been started again since this failure."""
         states = (status["state"] for status in self.pod.containers if status["name"] == self.container)
-        restarted = any("waiting" not in state and state.get("terminated") != self.ending for state in states)
-        return bool(self.ending) and restarted
+        started = (state for state in states if "waiting" not in state)
+        return bool(self.ending) and any(state.get("terminated") != self.ending for state in started)
 
     @property
     def was_told_to_stop(self) -> bool:
@@ -74,7 +74,7 @@ class FailedPod(Generic[P]):
 
     @property
     def ended_at(self) -> float:
-        return parse_time(self.ending["finishedAt"]) if self.ending.get("finishedAt") else float("inf")
+        return parse_time(stamp) if (stamp := self.ending.get("finishedAt")) else float("inf")
 
 
 def cause_of(failed: FailedPod[P]) -> tuple[str, str]:
