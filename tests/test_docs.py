@@ -1,4 +1,4 @@
-"""Each piece of code in the manual is run or checked, and each link followed."""
+"""These tests run or check every code block in the docs, and follow every link."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from airflow_provider_konduktor._runtime.connection.settings import load_setting
 from airflow_provider_konduktor.provider_info import CONNECTION_FIELDS, SETTINGS
 from airflow_provider_konduktor.testing import render_dag
 from sandbox.layout import PROJECT
-from tests.support.docs import PAGES, blocks, pages_with
+from tests.support.docs import PAGE_FILES, PAGES, blocks, is_test, pages_with
 
 JOB = "run: a\nresources: {image_id: a}\n"
 FILES = {
@@ -27,7 +27,7 @@ FILES = {
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """With the files that the manual names."""
+    """Change to a folder that has the files which the docs' examples name."""
     monkeypatch.chdir(tmp_path)
     for name in ("tasks", "src", "digits"):
         (tmp_path / name).mkdir()
@@ -37,19 +37,25 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def test_no_page_is_hidden_by_another_with_the_same_name():
+    assert set(PAGE_FILES) <= set(PAGES.values())
+
+
 def test_no_block_is_in_a_language_that_goes_unchecked():
     languages = {each for page in PAGES.values() for each in re.findall(r"^```(\w+)", page.read_text(), re.M)}
-    assert languages == {"python", "yaml", "json", "sh", "dockerfile"}
+    # `text` is only for sample output, and `mermaid` is for diagrams.
+    assert languages - {"text", "mermaid"} == {"python", "yaml", "json", "sh", "dockerfile"}
 
 
-# tests/test_testing.py runs those of the page on testing.
-@pytest.mark.parametrize("page", [page for page in pages_with("python") if page != "testing"])
+@pytest.mark.parametrize("page", pages_with("python"))
 def test_python_makes_tasks_that_render(page, folder, monkeypatch):
     dags, enter = [], sdk.DAG.__enter__
     monkeypatch.setattr(sdk.DAG, "__enter__", lambda dag: dags.append(dag) or enter(dag))
     names = {name: getattr(provider, name) for name in provider.__all__}
     names |= {name: getattr(sdk, name) for name in ("DAG", "Asset", "AssetWatcher", "task")}
     for number, code in enumerate(blocks(page, "python")):
+        if page == "writing-dags" and is_test(code):
+            continue  # tests/test_testing.py runs these under pytest.
         dags.clear()
         (file := folder / f"dag_{number}.py").write_text(code)
         with sdk.DAG("around") as around:
@@ -80,7 +86,7 @@ def test_yaml_renders(page, folder, connection):
         elif text.startswith("# yaml-language-server"):
             assert (PROJECT / provider.__name__ / text.partition("=")[2].strip()).exists()
         else:
-            spec = {"config": yaml.safe_load(text)} if page == "configuration" else text
+            spec = {"config": yaml.safe_load(text)} if text.startswith("# config.yaml") else text
             assert provider.render(spec, overrides=rest, context=context)[-1]["kind"] in (
                 "JobSet",
                 "Deployment",
@@ -135,9 +141,11 @@ def test_every_page_example_name_field_and_setting_is_listed():
         return [name for name in names if name not in PAGES[page].read_text()]
 
     examples = (each.relative_to(PROJECT) for each in PROJECT.glob("example_dags/**/*.py"))
-    assert missing((f"](docs/{page}.md) |" for page in PAGES if page != "README"), "README") == []
+    links = (f"]({file.relative_to(PROJECT)})" for page, file in PAGES.items() if page != "README")
+    index = PAGES["README"].read_text().partition("\n## Documentation\n")[2]
+    assert [link for link in links if link not in index] == []
     assert missing((str(each) for each in examples if "tasks" not in each.parts), "getting-started") == []
-    assert missing(provider.__all__, "reference") == []
+    assert missing(provider.__all__, "python") == []
     fields = (name for name in CONNECTION_FIELDS if not name.startswith("log_store_"))
     assert missing((*fields, *SETTINGS), "install") == []
 

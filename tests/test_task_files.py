@@ -16,16 +16,18 @@ from airflow_provider_konduktor._core.spec.serving import Probe, Serving
 from airflow_provider_konduktor._core.spec.sky_service import ReadinessProbe, ReplicaPolicy, SkyService
 from airflow_provider_konduktor._core.spec.task import Task
 from sandbox.layout import PROJECT
+from tests.support.docs import PAGES, blocks
 
 SCHEMA = PROJECT / "airflow_provider_konduktor" / "task.schema.json"
 FILES = {path.name: path.read_text() for path in sorted((PROJECT / "tests" / "task_files").iterdir())}
 TRAINING = "run: a\nnum_nodes: 2\nresources: {image_id: a, accelerators: 'H100:8'}\n"
 RECIPES = {
     f"recipe {number}": TRAINING + text
-    for number, text in enumerate(
-        re.findall(r"```yaml\n(config:.*?)```", (PROJECT / "docs/accelerators.md").read_text(), re.S)
-    )
+    for number, text in enumerate(each for each in blocks("scheduling", "yaml") if each.startswith("config:"))
 }
+# The serving guide opens with a complete task file. Its later blocks are keys to add to that file.
+SERVER = blocks("serving", "yaml")[0]
+SERVER_ADDITIONS = [yaml.safe_load(each) for each in blocks("serving", "yaml")[1:]]
 
 
 @pytest.mark.parametrize("text", (FILES | RECIPES).values(), ids=FILES | RECIPES)
@@ -126,17 +128,18 @@ def test_the_schema_and_the_reader_both_refuse_a_mistake(validator, addition):
         render(data)
 
 
-def test_the_servers_in_the_docs_are_taken_by_the_schema_and_the_real_api_server(sandbox, validator):
-    whole, smoke = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/serving.md").read_text(), re.S)
-    assert validator.is_valid(yaml.safe_load(whole) | yaml.safe_load(smoke))
-    assert all(map(sandbox.accepts, render(whole, overrides=yaml.safe_load(smoke))))
+@pytest.mark.parametrize("addition", SERVER_ADDITIONS)
+def test_the_schema_takes_the_servers_in_the_docs(validator, addition):
+    assert validator.is_valid(yaml.safe_load(SERVER) | addition)
+
+
+@pytest.mark.parametrize("addition", SERVER_ADDITIONS)
+def test_the_real_api_server_takes_the_servers_in_the_docs(sandbox, addition):
+    assert all(map(sandbox.accepts, render(SERVER, overrides=addition)))
 
 
 def test_the_docs_name_every_key():
-    docs = "".join(
-        (PROJECT / "docs" / f"{page}.md").read_text()
-        for page in ("task-file", "configuration", "differences", "serving")
-    )
+    docs = "".join(PAGES[page].read_text() for page in ("task-file", "migrating", "serving"))
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", docs))))
     sections = (Task, Resources, JobConfig, JobRecovery, Autostop, Kubernetes)
     sections += (Serving, Probe, SkyService, ReadinessProbe, ReplicaPolicy)

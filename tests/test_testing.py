@@ -10,7 +10,7 @@ from airflow_provider_konduktor import KonduktorLaunchOperator, SpecError
 from airflow_provider_konduktor.testing import render_dag
 from sandbox import airflow_home
 from sandbox.layout import PROJECT
-from tests.support.docs import blocks, write_hello
+from tests.support.docs import blocks, is_test, write_hello
 
 SPEC = """
 run: a
@@ -103,7 +103,8 @@ def test_the_manuals_tests_pass_and_so_do_some_for_the_examples(tmp_path):
     shutil.copytree(PROJECT / "example_dags/tasks", dags / "tasks", dirs_exist_ok=True)
     for name in ("sweep", "launch_then_sense", "retrain_and_serve", "train_a_function"):
         shutil.copy(PROJECT / f"example_dags/{name}.py", dags)
-    (tmp_path / "test_theirs.py").write_text("\n".join([*blocks("testing", "python"), THEIRS]))
+    documented = filter(is_test, blocks("writing-dags", "python"))
+    (tmp_path / "test_theirs.py").write_text("\n".join([*documented, THEIRS]))
     airflow_home.migrate(own := airflow_home.variables(tmp_path / "home", dags, {}))
     command = [airflow_home.BIN / "pytest", "-q", "--tb=short", "test_theirs.py"]
     variables = airflow_home.environment(own | {"PYTEST_ADDOPTS": ""})
