@@ -1,122 +1,83 @@
 """Train and serve models on Kubernetes from Apache Airflow.
 
 Airflow imports this package whenever it looks for providers, so each public name is imported on first use.
+Add a new name to both branches below. Type checkers and editors read the first, and Python runs the second.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from airflow_provider_konduktor._runtime.prepare.render import render
-    from airflow_provider_konduktor._runtime.worker.finished_jobs import finished_jobs
-    from airflow_provider_konduktor.exceptions import (
-        ClusterError,
-        JobDisrupted,
-        JobFailed,
-        JobStalled,
-        JobTimeout,
-        KonduktorError,
-        OOMKilled,
-        OutputsNotSaved,
-        QueueTimeout,
-        ResultError,
-        RolloutFailed,
-        SecretError,
-        SpecError,
-        StartupError,
-        StorageError,
-    )
-    from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
-    from airflow_provider_konduktor.hooks.storage import KonduktorStorageHook
-    from airflow_provider_konduktor.operators.cluster import (
-        GpuLabelOperator,
-        KonduktorCheckOperator,
-        KonduktorCleanupOperator,
-        NodeHealthOperator,
-    )
-    from airflow_provider_konduktor.operators.jobset import (
-        JobSetDeleteOperator,
-        JobSetLogsOperator,
-        JobSetResumeOperator,
-        JobSetSuspendOperator,
-    )
-    from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
-    from airflow_provider_konduktor.operators.secret import KonduktorSecretOperator
-    from airflow_provider_konduktor.operators.serve import (
-        KonduktorServeDeleteOperator,
-        KonduktorServeOperator,
-    )
-    from airflow_provider_konduktor.pipeline import konduktor_pipeline
-    from airflow_provider_konduktor.sensors.deployment import DeploymentSensor
-    from airflow_provider_konduktor.sensors.jobset import JobSetSensor
-    from airflow_provider_konduktor.triggers.finished import JobSetFinishedTrigger
-    from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+    from ._runtime.prepare.render import render as render
+    from ._runtime.worker.finished_jobs import finished_jobs as finished_jobs
+    from .exceptions import *  # noqa: F403
+    from .hooks.konduktor import KonduktorHook as KonduktorHook
+    from .hooks.storage import KonduktorStorageHook as KonduktorStorageHook
+    from .operators.cluster import GpuLabelOperator as GpuLabelOperator
+    from .operators.cluster import KonduktorCheckOperator as KonduktorCheckOperator
+    from .operators.cluster import KonduktorCleanupOperator as KonduktorCleanupOperator
+    from .operators.cluster import NodeHealthOperator as NodeHealthOperator
+    from .operators.jobset import JobSetDeleteOperator as JobSetDeleteOperator
+    from .operators.jobset import JobSetLogsOperator as JobSetLogsOperator
+    from .operators.jobset import JobSetResumeOperator as JobSetResumeOperator
+    from .operators.jobset import JobSetSuspendOperator as JobSetSuspendOperator
+    from .operators.launch import KonduktorLaunchOperator as KonduktorLaunchOperator
+    from .operators.secret import KonduktorSecretOperator as KonduktorSecretOperator
+    from .operators.serve import KonduktorServeDeleteOperator as KonduktorServeDeleteOperator
+    from .operators.serve import KonduktorServeOperator as KonduktorServeOperator
+    from .pipeline import konduktor_pipeline as konduktor_pipeline
+    from .sensors.deployment import DeploymentSensor as DeploymentSensor
+    from .sensors.jobset import JobSetSensor as JobSetSensor
+    from .triggers.finished import JobSetFinishedTrigger as JobSetFinishedTrigger
+    from .triggers.jobset import JobSetTrigger as JobSetTrigger
+else:
+    _EXPORTS = {
+        "_runtime.prepare.render": ["render"],
+        "_runtime.worker.finished_jobs": ["finished_jobs"],
+        "exceptions": [
+            "ClusterError",
+            "JobDisrupted",
+            "JobFailed",
+            "JobStalled",
+            "JobTimeout",
+            "KonduktorError",
+            "OOMKilled",
+            "OutputsNotSaved",
+            "QueueTimeout",
+            "ResultError",
+            "RolloutFailed",
+            "SecretError",
+            "SpecError",
+            "StartupError",
+            "StorageError",
+        ],
+        "hooks.konduktor": ["KonduktorHook"],
+        "hooks.storage": ["KonduktorStorageHook"],
+        "operators.cluster": [
+            "GpuLabelOperator",
+            "KonduktorCheckOperator",
+            "KonduktorCleanupOperator",
+            "NodeHealthOperator",
+        ],
+        "operators.jobset": [
+            "JobSetDeleteOperator",
+            "JobSetLogsOperator",
+            "JobSetResumeOperator",
+            "JobSetSuspendOperator",
+        ],
+        "operators.launch": ["KonduktorLaunchOperator"],
+        "operators.secret": ["KonduktorSecretOperator"],
+        "operators.serve": ["KonduktorServeDeleteOperator", "KonduktorServeOperator"],
+        "pipeline": ["konduktor_pipeline"],
+        "sensors.deployment": ["DeploymentSensor"],
+        "sensors.jobset": ["JobSetSensor"],
+        "triggers.finished": ["JobSetFinishedTrigger"],
+        "triggers.jobset": ["JobSetTrigger"],
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
 
-__all__ = [
-    "ClusterError",
-    "DeploymentSensor",
-    "GpuLabelOperator",
-    "JobDisrupted",
-    "JobFailed",
-    "JobSetDeleteOperator",
-    "JobSetFinishedTrigger",
-    "JobSetLogsOperator",
-    "JobSetResumeOperator",
-    "JobSetSensor",
-    "JobSetSuspendOperator",
-    "JobSetTrigger",
-    "JobStalled",
-    "JobTimeout",
-    "KonduktorCheckOperator",
-    "KonduktorCleanupOperator",
-    "KonduktorError",
-    "KonduktorHook",
-    "KonduktorLaunchOperator",
-    "KonduktorSecretOperator",
-    "KonduktorServeDeleteOperator",
-    "KonduktorServeOperator",
-    "KonduktorStorageHook",
-    "NodeHealthOperator",
-    "OOMKilled",
-    "OutputsNotSaved",
-    "QueueTimeout",
-    "ResultError",
-    "RolloutFailed",
-    "SecretError",
-    "SpecError",
-    "StartupError",
-    "StorageError",
-    "finished_jobs",
-    "konduktor_pipeline",
-    "render",
-]
-
-_MODULES = {
-    "DeploymentSensor": "sensors.deployment",
-    "GpuLabelOperator": "operators.cluster",
-    "JobSetDeleteOperator": "operators.jobset",
-    "JobSetFinishedTrigger": "triggers.finished",
-    "JobSetLogsOperator": "operators.jobset",
-    "JobSetResumeOperator": "operators.jobset",
-    "JobSetSensor": "sensors.jobset",
-    "JobSetSuspendOperator": "operators.jobset",
-    "KonduktorCheckOperator": "operators.cluster",
-    "KonduktorCleanupOperator": "operators.cluster",
-    "JobSetTrigger": "triggers.jobset",
-    "KonduktorHook": "hooks.konduktor",
-    "KonduktorLaunchOperator": "operators.launch",
-    "KonduktorSecretOperator": "operators.secret",
-    "KonduktorServeDeleteOperator": "operators.serve",
-    "KonduktorServeOperator": "operators.serve",
-    "KonduktorStorageHook": "hooks.storage",
-    "NodeHealthOperator": "operators.cluster",
-    "finished_jobs": "_runtime.worker.finished_jobs",
-    "konduktor_pipeline": "pipeline",
-    "render": "_runtime.prepare.render",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'exceptions')}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
