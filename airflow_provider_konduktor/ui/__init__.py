@@ -1,1 +1,1 @@
-"""The Konduktor pages of Airflow's UI. They only read."""
+"""This package serves the Konduktor pages of Airflow's UI, which only read from the cluster."""

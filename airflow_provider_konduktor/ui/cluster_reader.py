@@ -1,4 +1,8 @@
-"""Ask clusters on behalf of a request. All viewers share the watches, which end once nobody looks."""
+"""Read from clusters on behalf of page requests.
+
+All requests share one background thread, with one `ClusterReader` for each cluster. Viewers thus share
+watches and recent responses, and a cluster that nobody is viewing costs nothing.
+"""
 
 import asyncio
 import math
@@ -25,22 +29,25 @@ class StillReading(KonduktorError):
 
 
 @dataclass
-class _Answer:
-    """The newest attempt, and the one before it."""
+class _CacheEntry:
+    """The newest attempt at a request, and the attempt before it."""
 
     attempt: asyncio.Future[Any]
     earlier: asyncio.Future[Any] | None = None
-    came_at: float = math.inf
+    finished_at: float = math.inf
 
 
-class Line:
-    """To one cluster. It lives on the reading thread, and lets go of whatever nobody has asked for lately."""
+class ClusterReader:
+    """A connection to one cluster, used only on the reader thread.
+
+    It closes the watches and drops the responses that no page has used lately, and finally closes itself.
+    """
 
     def __init__(self, access: CredentialSource) -> None:
         self.cluster = Cluster(access)
         self.cluster.retry_timeout = timings.page_retry_timeout
-        self._boards: dict[Hashable, NamespaceCache] = {}
-        self._answers: dict[Hashable, _Answer] = {}
+        self._namespaces: dict[Hashable, NamespaceCache] = {}
+        self._entries: dict[Hashable, _CacheEntry] = {}
         self._used_at: dict[Hashable, float] = {}
         self._closing = asyncio.create_task(self._close_when_idle(access))
 
@@ -49,73 +56,78 @@ class Line:
 
     def board(self, namespace: str) -> NamespaceCache:
         self.touch(namespace)
-        if namespace not in self._boards:
-            self._boards[namespace] = NamespaceCache(self.cluster, namespace)
-        return self._boards[namespace]
+        if namespace not in self._namespaces:
+            self._namespaces[namespace] = NamespaceCache(self.cluster, namespace)
+        return self._namespaces[namespace]
 
-    async def recent(self, key: tuple[object, ...], seconds: float, ask: Callable[[], Awaitable[T]]) -> T:
-        """One answer, or one error, serves all for `seconds`, and for as long as the next is slow to come."""
+    async def recent(self, key: tuple[object, ...], seconds: float, fetch: Callable[[], Awaitable[T]]) -> T:
+        """Return the result of `fetch`, or raise its error, from a cache that lasts for `seconds`.
+
+        If a refresh is slow, the previous result is used until the new one arrives.
+        """
         self.touch(key)
-        answer = self._answers.get(key)
-        if answer is None or time.monotonic() > answer.came_at + seconds:
-            earlier = answer.attempt if answer else None
-            answer = self._answers[key] = _Answer(asyncio.ensure_future(ask()), earlier)
-            answer.attempt.add_done_callback(lambda _: setattr(answer, "came_at", time.monotonic()))
-        await asyncio.wait([answer.attempt], timeout=timings.page_timeout / 2 if answer.earlier else None)
-        found: T = (
-            answer.attempt if answer.attempt.done() or not answer.earlier else answer.earlier
-        ).result()
-        return found
+        entry = self._entries.get(key)
+        if entry is None or time.monotonic() > entry.finished_at + seconds:
+            earlier = entry.attempt if entry else None
+            entry = self._entries[key] = _CacheEntry(asyncio.ensure_future(fetch()), earlier)
+            entry.attempt.add_done_callback(lambda _: setattr(entry, "finished_at", time.monotonic()))
+        await asyncio.wait([entry.attempt], timeout=timings.page_timeout / 2 if entry.earlier else None)
+        usable = entry.earlier if entry.earlier and not entry.attempt.done() else entry.attempt
+        result: T = usable.result()
+        return result
 
     async def _close_when_idle(self, access: CredentialSource) -> None:
         while self._used_at:
-            key, oldest = min(self._used_at.items(), key=lambda each: each[1])
+            key, oldest = min(self._used_at.items(), key=lambda item: item[1])
             if (left := oldest + timings.page_idle_timeout - time.monotonic()) > 0:
                 await asyncio.sleep(left)
                 continue
             del self._used_at[key]
-            self._answers.pop(key, None)
-            if board := self._boards.pop(key, None):
-                board.close()
-        del _lines[access]
+            self._entries.pop(key, None)
+            if cache := self._namespaces.pop(key, None):
+                cache.close()
+        del _readers[access]
         await self.cluster.close()
 
 
-# It is given the namespace that the place means.
-Question = Callable[[Line, str, Settings], Awaitable[T]]
-_lines: dict[CredentialSource, Line] = {}
-# Not the API server's own loop, which must stay free for the workers' heartbeats.
+# A query receives the cluster's reader, the resolved namespace and the connection's settings.
+Query = Callable[[ClusterReader, str, Settings], Awaitable[T]]
+_readers: dict[CredentialSource, ClusterReader] = {}
+# The API server's own event loop must stay free for the workers' heartbeats.
 _loop = asyncio.new_event_loop()
 threading.Thread(target=_loop.run_forever, name="konduktor-ui", daemon=True).start()
 
 
-def ask_each(
-    places: Iterable[Place], question: Question[T]
-) -> tuple[dict[Place, T], dict[Place, BaseException]]:
-    """Side by side: the answers, and the errors. No fault of one place hides another's jobs."""
+def ask_each(targets: Iterable[Place], query: Query[T]) -> tuple[dict[Place, T], dict[Place, BaseException]]:
+    """Run a query for all targets concurrently, and return the results and the errors by target.
+
+    An error for one target does not hide the jobs of another.
+    """
     futures: dict[Place, Future[T]] = {}
-    answers, errors = {}, dict[Place, BaseException]()
-    for place in places:
+    results: dict[Place, T] = {}
+    errors: dict[Place, BaseException] = {}
+    for target in targets:
         try:
-            futures[place] = asyncio.run_coroutine_threadsafe(
-                _ask(place, settings_of(place.conn_id), question), _loop
-            )
+            work = _run_query(target, settings_of(target.conn_id), query)
+            futures[target] = asyncio.run_coroutine_threadsafe(work, _loop)
         except Exception as error:
-            errors[place] = error
+            errors[target] = error
     wait(futures.values(), timings.page_timeout)
-    for place, future in futures.items():
-        if failure := StillReading() if future.cancel() else future.exception():
-            errors[place] = failure
+    for target, future in futures.items():
+        if future.cancel():
+            errors[target] = StillReading()
+        elif failure := future.exception():
+            errors[target] = failure
         else:
-            answers[place] = future.result()
-    return answers, errors
+            results[target] = future.result()
+    return results, errors
 
 
-async def _ask(place: Place, settings: Settings, question: Question[T]) -> T:
-    if settings.access not in _lines:
-        _lines[settings.access] = Line(settings.access)
-    line = _lines[settings.access]
-    line.touch()
+async def _run_query(target: Place, settings: Settings, query: Query[T]) -> T:
+    if settings.access not in _readers:
+        _readers[settings.access] = ClusterReader(settings.access)
+    reader = _readers[settings.access]
+    reader.touch()
     # A plugin that fetches credentials may take longer than a request waits.
-    namespace = await asyncio.shield(settings.namespace_for(line.cluster, place.namespace))
-    return await question(line, namespace, settings)
+    namespace = await asyncio.shield(settings.namespace_for(reader.cluster, target.namespace))
+    return await query(reader, namespace, settings)

@@ -1,4 +1,4 @@
-"""What each page holds for one person: the values that its template takes."""
+"""Collect the values for each page's template, leaving out what the user may not see."""
 
 import math
 from collections import Counter
@@ -16,9 +16,9 @@ from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.ui.cluster_reader import Line, StillReading, ask_each
+from airflow_provider_konduktor.ui.cluster_reader import ClusterReader, StillReading, ask_each
 from airflow_provider_konduktor.ui.jobs import STATES, Job
-from airflow_provider_konduktor.ui.permissions import Rights
+from airflow_provider_konduktor.ui.permissions import Viewer
 from airflow_provider_konduktor.ui.servers import Server
 from airflow_provider_konduktor.ui.targets import Place
 
@@ -26,119 +26,127 @@ ROWS, LOG_LINES = 100, 500
 Values = dict[str, Any]
 
 
-def jobs(rights: Rights, places: list[Place], words: str, status: str, page: int) -> Values:
-    snapshots, problems = _snapshots(rights, places, with_events=False)
-    # By UID, since two connections may lead to one namespace.
+def jobs(viewer: Viewer, targets: list[Place], words: str, status: str, page: int) -> Values:
+    snapshots, problems = _snapshots(viewer, targets, with_events=False)
+    # Jobs are keyed by UID, since two connections may lead to the same namespace.
     visible: dict[str, Job] = {}
-    for place, snapshot in snapshots.items():
+    for target, snapshot in snapshots.items():
         for name, (*_, jobset) in snapshot.jobsets.items():
-            if (uid := jobset["metadata"]["uid"]) not in visible and rights.on(jobset, place):
-                visible[uid] = Job(place, snapshot, snapshot.state(name), rights.origin(jobset))
-    found = [each for each in visible.values() if _has(words, each.names)]
-    counts = Counter(each.status for each in found)
-    chosen = sorted((each for each in found if status in ("", each.status)), key=lambda each: each.order)
+            uid = jobset["metadata"]["uid"]
+            if uid not in visible and viewer.may_see(jobset, target):
+                visible[uid] = Job(target, snapshot, snapshot.state(name), viewer.origin(jobset))
+    found = [job for job in visible.values() if _matches(words, job.names)]
+    counts = Counter(job.status for job in found)
+    chosen = sorted((job for job in found if status in ("", job.status)), key=lambda job: job.order)
     last = max(math.ceil(len(chosen) / ROWS), 1)
     page = min(max(page, 1), last)
     return {
         "jobs": chosen[(page - 1) * ROWS : page * ROWS],
-        "counts": {each: counts[each] for each in STATES if counts[each] or each == status},
+        "counts": {state: counts[state] for state in STATES if counts[state] or state == status},
         "page": page,
         "last": last,
-        "has_places": bool(places),
+        "has_targets": bool(targets),
         "problems": problems,
     }
 
 
-def job(rights: Rights, place: Place, name: str, number: int | None) -> Values:
-    """A job that the person may not see looks like one that does not exist."""
-    snapshots, problems = _snapshots(rights, [place], with_events=True)
-    snapshot = snapshots.get(place)
-    if not (snapshot and name in snapshot.jobsets and rights.on(jobset := snapshot.jobsets[name][-1], place)):
+def job(viewer: Viewer, target: Place, name: str, number: int | None) -> Values:
+    """Return the values for one job's page.
+
+    A job that the user may not see looks like one that does not exist.
+    """
+    snapshots, problems = _snapshots(viewer, [target], with_events=True)
+    snapshot = snapshots.get(target)
+    jobset = snapshot.jobsets[name][-1] if snapshot and name in snapshot.jobsets else None
+    if not (snapshot and jobset and viewer.may_see(jobset, target)):
         return {"job": None, "problems": problems}
-    found = Job(place, snapshot, snapshot.state(name), rights.origin(jobset))
-    number = found.rank_to_read if number is None else number
-    may_read = rights.on(jobset, place, logs=True)
-    lines, instead = (
-        _log(place, found.ranks.get(number)) if may_read else (None, "You may not read the logs of this DAG.")
-    )
-    log = {"number": number, "lines": lines, "instead": instead, "most": LOG_LINES}
+    found = Job(target, snapshot, snapshot.state(name), viewer.origin(jobset))
+    number = found.default_rank if number is None else number
+    lines, log_note = None, "You may not read the logs of this DAG."
+    if viewer.may_see(jobset, target, logs=True):
+        lines, log_note = _log(target, found.ranks.get(number))
+    log = {"number": number, "lines": lines, "log_note": log_note, "max_lines": LOG_LINES}
     return {"job": found, "problems": problems, **log}
 
 
-def servers(rights: Rights, places: list[Place], words: str = "", name: str | None = None) -> Values:
-    """With no `name`, those that this provider made."""
+def servers(viewer: Viewer, targets: list[Place], words: str = "", name: str | None = None) -> Values:
+    """Return the values for the Deployment `name`, or without a name, for all that this provider created."""
 
-    async def read(line: Line, namespace: str, _: Settings) -> list[Described]:
-        async def ask() -> list[Described]:
+    async def read(reader: ClusterReader, namespace: str, _: Settings) -> list[Described]:
+        async def fetch() -> list[Described]:
             if name is None:
-                return await describe_ours(line.cluster, namespace)
-            return [one] if (one := await describe(line.cluster, RolloutRef(name, namespace))) else []
+                return await describe_ours(reader.cluster, namespace)
+            server = await describe(reader.cluster, RolloutRef(name, namespace))
+            return [server] if server else []
 
-        return await line.recent(("servers", namespace, name), timings.page_server_cache, ask)
+        return await reader.recent(("servers", namespace, name), timings.page_server_cache, fetch)
 
-    answers, errors = ask_each(places, read)
+    results, errors = ask_each(targets, read)
     visible = {}
-    for place, described in answers.items():
+    for target, described in results.items():
         for state, summary in described:
-            dag_id = rights.origin(state.deployment).get("dag-id")
-            if rights.on(state.deployment, place) and _has(
-                words, (state.name, state.namespace, dag_id or "")
-            ):
+            dag_id = viewer.origin(state.deployment).get("dag-id")
+            names = (state.name, state.namespace, dag_id or "")
+            if viewer.may_see(state.deployment, target) and _matches(words, names):
                 visible[state.name, state.deployment["metadata"]["uid"]] = Server(state, summary, dag_id)
-    return {"servers": [visible[key] for key in sorted(visible)], "problems": _told(rights, errors)}
+    return {"servers": [visible[key] for key in sorted(visible)], "problems": _error_messages(viewer, errors)}
 
 
-def gpus(rights: Rights, places: list[Place]) -> Values:
-    async def read(line: Line, _: str, settings: Settings) -> tuple[Line, list[GpuCount]]:
-        count = partial(count_gpus, line.cluster, settings.gpu_formats())
-        return line, await line.recent(("gpus",), timings.page_gpu_cache, count)
+def gpus(viewer: Viewer, targets: list[Place]) -> Values:
+    async def read(reader: ClusterReader, _: str, settings: Settings) -> tuple[ClusterReader, list[GpuCount]]:
+        count = partial(count_gpus, reader.cluster, settings.gpu_formats())
+        return reader, await reader.recent(("gpus",), timings.page_gpu_cache, count)
 
-    answers, errors = ask_each(sorted({Place(each.conn_id) for each in places}), read)
+    results, errors = ask_each(sorted({Place(target.conn_id) for target in targets}), read)
     # Connections with the same credentials share a table.
-    clusters: dict[Line, tuple[list[str], list[GpuCount]]] = {}
-    for place, (line, counts) in answers.items():
-        clusters.setdefault(line, ([], counts))[0].append(str(place))
-    return {"clusters": clusters.values(), "problems": _told(rights, errors)}
+    clusters: dict[ClusterReader, tuple[list[str], list[GpuCount]]] = {}
+    for target, (reader, counts) in results.items():
+        clusters.setdefault(reader, ([], counts))[0].append(str(target))
+    return {"clusters": clusters.values(), "problems": _error_messages(viewer, errors)}
 
 
-def _has(words: str, names: Iterable[str]) -> bool:
+def _matches(words: str, names: Iterable[str]) -> bool:
     text = " ".join(names).casefold()
     return all(word in text for word in words.casefold().split())
 
 
 def _snapshots(
-    rights: Rights, places: list[Place], with_events: bool
+    viewer: Viewer, targets: list[Place], with_events: bool
 ) -> tuple[dict[Place, Snapshot], list[str]]:
-    snapshots, errors = ask_each(
-        places, lambda line, namespace, _: line.board(namespace).snapshot(with_events)
-    )
-    for place, each in snapshots.items():
-        if each.outage:
-            errors[place] = ClusterError(f"This is what was last seen. {each.outage}")
-    return snapshots, _told(rights, errors)
+    def read(reader: ClusterReader, namespace: str, _: Settings) -> Awaitable[Snapshot]:
+        return reader.board(namespace).snapshot(with_events)
+
+    snapshots, errors = ask_each(targets, read)
+    for target, snapshot in snapshots.items():
+        if snapshot.outage:
+            errors[target] = ClusterError(f"This is what was last seen. {snapshot.outage}")
+    return snapshots, _error_messages(viewer, errors)
 
 
-def _log(place: Place, rank: Rank | None) -> tuple[list[str] | None, str]:
-    """Its last lines, and what to say if there are none."""
+def _log(target: Place, rank: Rank | None) -> tuple[list[str] | None, str]:
+    """Return a rank's last lines, and the note to show if there are none."""
     if rank is None or rank.phase == PENDING:
         return None, "It has not started." if rank else "It has no pod now, and a log goes with its pod."
 
-    def read(line: Line, *_: object) -> Awaitable[list[str] | None]:
-        tail = partial(last_lines_of, line.cluster, rank.log_source(), LOG_LINES)
-        return line.recent(("log", rank.uid), timings.page_log_cache, tail)
+    def read(reader: ClusterReader, *_: object) -> Awaitable[list[str] | None]:
+        tail = partial(last_lines_of, reader.cluster, rank.log_source(), LOG_LINES)
+        return reader.recent(("log", rank.uid), timings.page_log_cache, tail)
 
-    lines = ask_each([place], read)[0].get(place)
+    lines = ask_each([target], read)[0].get(target)
     return lines, "Its log cannot be read just now." if lines is None else "It has printed nothing yet."
 
 
-def _told(rights: Rights, errors: Mapping[Place, BaseException]) -> list[str]:
-    """An error names servers and accounts, so only those who may edit its connection get it."""
+def _error_messages(viewer: Viewer, errors: Mapping[Place, BaseException]) -> list[str]:
+    """Return the messages to show for the errors, without duplicates.
 
-    def told(place: Place, error: BaseException) -> str:
+    An error can name servers and accounts, so only a user who may edit its connection sees its text.
+    """
+
+    def message(target: Place, error: BaseException) -> str:
         if isinstance(error, StillReading):
             return "Still reading from a cluster, so this is not all."
-        if rights.on_connection(place.conn_id):
-            return f"{place}: {error}"
+        if viewer.may_edit_connection(target.conn_id):
+            return f"{target}: {error}"
         return "A cluster cannot be read, so this may not be all. Whoever may edit its connection sees why."
 
-    return list(dict.fromkeys(told(*each) for each in errors.items()))
+    return list(dict.fromkeys(message(target, error) for target, error in errors.items()))

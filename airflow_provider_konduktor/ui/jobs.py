@@ -1,4 +1,4 @@
-"""A job, as the pages show it."""
+"""Present a job for the pages' templates."""
 
 import time
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ MAX_EVENTS = 100
 
 @dataclass(frozen=True)
 class Job:
-    place: Place
+    target: Place
     snapshot: Snapshot
     state: JobState
     origin: Mapping[str, str]
@@ -37,7 +37,7 @@ class Job:
 
     @property
     def why(self) -> str:
-        """What it waits for, or what it failed of."""
+        """Return what the job is waiting for, or why it failed."""
         state = self.state
         if state.phase == FAILED:
             return diagnose(state, state.restarts, {}).summary.removeprefix(f"{state.ref.name} failed: ")
@@ -46,18 +46,16 @@ class Job:
 
     @property
     def task_url(self) -> str | None:
-        ids = [self.origin.get(key, "") for key in ("dag-id", "run-id", "task-id")]
-        return (
-            base_path() + task_path(ids[0], ids[1], ids[2], self.origin.get("map-index"))
-            if all(ids)
-            else None
-        )
+        dag_id, run_id, task_id = (self.origin.get(key) for key in ("dag-id", "run-id", "task-id"))
+        if not (dag_id and run_id and task_id):
+            return None
+        return base_path() + task_path(dag_id, run_id, task_id, self.origin.get("map-index"))
 
     @property
     def names(self) -> list[str]:
-        """What a filter looks through."""
+        """Return the names that the page's filter searches."""
         ref = self.state.ref
-        return [ref.name, ref.namespace, self.place.conn_id, self.state.queue or "", *self.origin.values()]
+        return [ref.name, ref.namespace, self.target.conn_id, self.state.queue or "", *self.origin.values()]
 
     @property
     def order(self) -> tuple[bool, float, str]:
@@ -65,38 +63,36 @@ class Job:
 
     @property
     def ranks(self) -> dict[int, Rank]:
-        """The newest pod of each."""
+        """Return the newest pod of each rank, by rank number."""
         return dict(sorted({rank.number: rank for rank in self.state.ranks}.items()))
 
     @property
-    def rank_to_read(self) -> int:
+    def default_rank(self) -> int:
         failed = failed_ranks(self.state, self.state.restarts) if self.state.phase == FAILED else []
         return failed[0].pod.number if failed else min(self.ranks, default=0)
 
     @property
     def events(self) -> list[dict[str, object]] | None:
-        """With the newest first. None if they cannot be read."""
-        state, by_stem = self.state, self.snapshot.events
-        if by_stem is None:
+        """Return the job's Events, newest first, or None if they cannot be read."""
+        state, by_prefix = self.state, self.snapshot.events
+        if by_prefix is None:
             return None
-        name, workload = state.ref.name, state.workload and state.workload.item["metadata"]["name"]
-        # Another job's name may begin with this one's, so its Jobs are named in full.
-        found = [each for each in by_stem.get(name, ()) if each["involvedObject"].get("uid") == state.ref.uid]
-        found += [
-            each for stem in (*state.job_names, workload or "") if stem for each in by_stem.get(stem, ())
-        ]
-        latest = sorted(
-            (each for each in found if event_time(each) >= state.created_at), key=event_time, reverse=True
-        )
+        own = by_prefix.get(state.ref.name, ())
+        found = [event for event in own if event["involvedObject"].get("uid") == state.ref.uid]
+        # Another JobSet's name may begin with this one's, so look up the full name of each of its Jobs.
+        workload = state.workload.item["metadata"]["name"] if state.workload else ""
+        for name in filter(None, (*state.job_names, workload)):
+            found += by_prefix.get(name, ())
+        current = (event for event in found if event_time(event) >= state.created_at)
         return [
             {
-                "at": event_time(each),
-                "is_warning": each.get("type") == "Warning",
-                "subject": f"{each['involvedObject'].get('kind')} {each['involvedObject'].get('name')}",
-                "reason": each.get("reason", ""),
-                "message": _message(each.get("reason", ""), each.get("message", ""), state),
+                "at": event_time(event),
+                "is_warning": event.get("type") == "Warning",
+                "subject": f"{event['involvedObject'].get('kind')} {event['involvedObject'].get('name')}",
+                "reason": event.get("reason", ""),
+                "message": _message(event.get("reason", ""), event.get("message", ""), state),
             }
-            for each in latest[:MAX_EVENTS]
+            for event in sorted(current, key=event_time, reverse=True)[:MAX_EVENTS]
         ]
 
 
@@ -107,13 +103,13 @@ def _message(reason: str, message: str, state: JobState) -> str:
 
 
 def rank_status(rank: Rank) -> tuple[str, str]:
-    """One of STATES, and more about it."""
+    """Return a rank's status, which is one of STATES, and any details about it."""
     if rank.has_ended:
-        ending, report = rank.main_terminated, rank.report
-        code = report.exit if report else ending.get("exitCode")
-        reason = ending.get("reason") or rank.item["status"].get("reason")
-        more = [f"exit code {code}" if code else "", "" if reason in ("Completed", "Error") else reason]
-        return FAILED if rank.phase == FAILED else COMPLETED, ", ".join(filter(None, more))
+        terminated, report = rank.main_terminated, rank.report
+        code = report.exit if report else terminated.get("exitCode")
+        reason = terminated.get("reason") or rank.item["status"].get("reason")
+        details = [f"exit code {code}" if code else "", "" if reason in ("Completed", "Error") else reason]
+        return FAILED if rank.phase == FAILED else COMPLETED, ", ".join(filter(None, details))
     if rank.leaving:
         return STOPPING, ""
     return rank.phase, ", ".join(reason for reason, _ in container_waits(rank))

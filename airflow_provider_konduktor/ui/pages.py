@@ -1,4 +1,8 @@
-"""Render a page. Jinja escapes every value, and the browser is told to load and run nothing else."""
+"""Render a page from its template.
+
+Jinja escapes every value, and a Content-Security-Policy stops the browser from loading or running anything
+else.
+"""
 
 import secrets
 import time
@@ -37,8 +41,8 @@ _templates.filters.update(age=_age, duration=duration, rank_status=rank_status)
 
 def render(request: Request, template: str, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
-        given = dict(request.query_params) | changes
-        return "?" + urlencode({key: value for key, value in given.items() if value not in (None, "")})
+        query = dict(request.query_params) | changes
+        return "?" + urlencode({key: value for key, value in query.items() if value not in (None, "")})
 
     nonce = secrets.token_urlsafe()
     values = {"problems": [], "embedded": False, "now": time.time()} | values

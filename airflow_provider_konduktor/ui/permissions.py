@@ -1,4 +1,4 @@
-"""What the person who asks may see, as Airflow's auth manager says."""
+"""Decide what the user may see, by asking Airflow's auth manager."""
 
 from functools import cache
 from typing import Annotated
@@ -12,31 +12,33 @@ from airflow_provider_konduktor._runtime.connection.settings import installation
 from airflow_provider_konduktor.ui.targets import Place
 
 
-class Rights:
-    """For one request. FastAPI makes it, and refuses a request with no login."""
+class Viewer:
+    """The user who sent a request, with what they may see.
+
+    FastAPI builds this as a dependency, and refuses a request with no login.
+    """
 
     def __init__(self, user: Annotated[AirflowUser, Depends()]) -> None:
         self.user = user
-        self._installation = label_value(name) if (name := installation_id()) else None
-        self.on_dag = cache(user.may_read_tasks)
-        self.on_connection = cache(user.may_edit_connection)
+        installation = installation_id()
+        self._installation = label_value(installation) if installation else None
+        self.may_read_dag = cache(user.may_read_tasks)
+        self.may_edit_connection = cache(user.may_edit_connection)
 
     def origin(self, item: Object) -> dict[str, str]:
-        """The ids of its task, such as dag-id. Empty if it has none, or is another Airflow's."""
-        metadata = item["metadata"]
-        notes = metadata.get("annotations", {})
-        if (
-            PREFIX + "dag-id" not in notes
-            or metadata.get("labels", {}).get(INSTALLATION_LABEL) != self._installation
-        ):
+        """Return the ids of the object's task, such as dag-id, or {} if it has no task in this Airflow."""
+        annotations = item["metadata"].get("annotations", {})
+        installation = item["metadata"].get("labels", {}).get(INSTALLATION_LABEL)
+        if PREFIX + "dag-id" not in annotations or installation != self._installation:
             return {}
-        return {
-            key: notes[PREFIX + key]
-            for key in ("dag-id", "run-id", "task-id", "map-index")
-            if PREFIX + key in notes
-        }
+        keys = ("dag-id", "run-id", "task-id", "map-index")
+        return {key: annotations[PREFIX + key] for key in keys if PREFIX + key in annotations}
 
-    def on(self, item: Object, place: Place, logs: bool = False) -> bool:
-        """What belongs to no DAG is for those who may edit the connection: they could read it anyway."""
+    def may_see(self, item: Object, target: Place, logs: bool = False) -> bool:
+        """Return whether the user may see an object, or with `logs`, its logs.
+
+        An object that belongs to no DAG is shown to those who may edit the connection, who could read it
+        anyway.
+        """
         dag_id = self.origin(item).get("dag-id")
-        return self.on_dag(dag_id, logs) if dag_id else self.on_connection(place.conn_id)
+        return self.may_read_dag(dag_id, logs) if dag_id else self.may_edit_connection(target.conn_id)

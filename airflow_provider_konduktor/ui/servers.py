@@ -1,4 +1,4 @@
-"""A Deployment, as the pages show it."""
+"""Present a Deployment for the pages' templates."""
 
 from dataclasses import dataclass
 
@@ -23,10 +23,10 @@ class Server:
         return "Rolling out" if self.state.history.in_progress else "Not ready"
 
     @property
-    def setback(self) -> str | None:
-        """Why its last rollout failed, if it did."""
+    def last_failure(self) -> str | None:
+        """Return why the last rollout failed, or None if it did not."""
         history = self.state.history
-        last = max(history.verdicts, key=lambda each: each.at, default=None)
+        last = max(history.verdicts, key=lambda result: result.at, default=None)
         return last.failure if last and not history.in_progress else None
 
     @property

@@ -1,4 +1,7 @@
-"""Which connections and namespaces the pages look at. Airflow cannot list a secrets backend's connections."""
+"""Find the connections and namespaces that the pages show.
+
+Airflow cannot list the connections in a secrets backend, so the links of recent tasks are searched too.
+"""
 
 import json
 import os
@@ -19,7 +22,11 @@ RECENT_TASKS, RECENT_DAYS = 2000, 30
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """No `conn_id` means the API server's own credentials, and no `namespace` the connection's."""
+    """A connection and a namespace that the pages read.
+
+    An empty `conn_id` means the API server's own credentials, and an empty `namespace` means the
+    connection's.
+    """
 
     conn_id: str
     namespace: str = ""
@@ -29,31 +36,31 @@ class Place:
 
 
 def configured() -> list[Place] | None:
-    """None if the setting leaves it to us."""
-    names = [each.strip() for each in (conf.get("konduktor", "ui_connections", fallback="") or "").split(",")]
-    places = [Place(*name.split("/", 1)) for name in names if name and name.lower() != "none"]
-    return places if any(names) else None
+    """Return the targets in `[konduktor] ui_connections`, or None if that is not set."""
+    names = [name.strip() for name in (conf.get("konduktor", "ui_connections", fallback="") or "").split(",")]
+    targets = [Place(*name.split("/", 1)) for name in names if name and name.lower() != "none"]
+    return targets if any(names) else None
 
 
 @ttl_cache(maxsize=1, ttl=3)
-def places() -> list[Place]:
+def targets() -> list[Place]:
+    """Return the configured targets, or else every Konduktor connection and wherever tasks ran lately."""
     if (chosen := configured()) is not None:
         return chosen
     since = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
     stored = api_server.connection_ids("konduktor")
     recent = api_server.recent_xcoms(KONDUKTOR_KEY, since, RECENT_TASKS)
-    found = {Place(conn_id) for conn_id in (*stored, *_in_the_environment())}
-    found |= {Place(each.conn_id, each.namespace) for each in map(_target, recent) if each}
-    deleted = {
-        conn_id for conn_id in {place.conn_id for place in found} - set(stored) if _is_deleted(conn_id)
-    }
-    return sorted(place for place in found if place.conn_id not in deleted)
+    found = {Place(conn_id) for conn_id in (*stored, *_environment_conn_ids())}
+    found |= {Place(link.conn_id, link.namespace) for link in map(_parse_link, recent) if link}
+    unlisted = {target.conn_id for target in found} - set(stored)
+    deleted = set(filter(_is_deleted, unlisted))
+    return sorted(target for target in found if target.conn_id not in deleted)
 
 
-def target_of(dag_id: str, run_id: str, task_id: str, map_index: int) -> LinkTarget | None:
-    """What the task's present try follows, once it has said."""
+def link_target_of(dag_id: str, run_id: str, task_id: str, map_index: int) -> LinkTarget | None:
+    """Return what the task's current try follows, or None if it has published no link yet."""
     ids = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "map_index": map_index}
-    return _target(api_server.read_xcom(KONDUKTOR_KEY, **ids))
+    return _parse_link(api_server.read_xcom(KONDUKTOR_KEY, **ids))
 
 
 @ttl_cache(ttl=30)
@@ -61,7 +68,7 @@ def settings_of(conn_id: str) -> Settings:
     return load_settings(conn_id or None)
 
 
-def _target(value: object) -> LinkTarget | None:
+def _parse_link(value: object) -> LinkTarget | None:
     # Some of Airflow's paths encode an XCom as JSON twice.
     return LinkTarget.in_link(value.strip('"')) if isinstance(value, str) else None
 
@@ -69,16 +76,16 @@ def _target(value: object) -> LinkTarget | None:
 def _is_deleted(conn_id: str) -> bool:
     try:
         settings_of(conn_id)
-    except Exception as error:  # The page tells of any other fault.
+    except Exception as error:  # The page reports any other error.
         return isinstance(error.__context__, AirflowNotFoundException)
     return False
 
 
-def _in_the_environment() -> list[str]:
+def _environment_conn_ids() -> list[str]:
     def is_ours(text: str) -> bool:
         with suppress(ValueError, AttributeError):
             return bool(json.loads(text).get("conn_type") == "konduktor")
         return text.startswith("konduktor://")
 
-    variables = (each for each in os.environ.items() if each[0].startswith("AIRFLOW_CONN_"))
-    return [name.removeprefix("AIRFLOW_CONN_").lower() for name, text in variables if is_ours(text)]
+    variables = {name: text for name, text in os.environ.items() if name.startswith("AIRFLOW_CONN_")}
+    return [name.removeprefix("AIRFLOW_CONN_").lower() for name, text in variables.items() if is_ours(text)]

@@ -33,20 +33,20 @@ function show(fresh) {
     box.scrollTop = offsets.get(box.id) ?? (box.id === "log" ? box.scrollHeight : 0);
   }
   if (focused) {
-    [...main.querySelectorAll("a, pre")].find((each) => each.href === focused.href)?.focus({ preventScroll: true });
+    [...main.querySelectorAll("a, pre")].find((element) => element.href === focused.href)?.focus({ preventScroll: true });
   }
 }
 
 async function refresh() {
   const stale = document.getElementById("stale");
-  // Not while nobody looks, nor while someone selects text to copy.
+  // Do not refresh a hidden page, or one in which the user is selecting text.
   if (!document.hidden && getSelection().isCollapsed) {
     try {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
       if (!response.ok) {
         throw new Error([401, 403].includes(response.status) ? "Log in to Airflow again." : `Airflow answered ${response.status}.`);
       }
-      // Only the part that changes: the browser would report the rest, whose nonce is new, as a violation.
+      // Parse only <main>. The rest has a new nonce, which the browser would report as a CSP violation.
       const text = await response.text();
       const part = text.slice(text.lastIndexOf("<main>"));
       show(new DOMParser().parseFromString(part, "text/html").querySelector("main"));
