@@ -1,4 +1,4 @@
-"""The errors that this provider raises, typed so that a retry policy can tell them apart."""
+"""This provider's errors have a type for each cause, so that a retry policy can tell them apart."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,14 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 
 class KonduktorError(AirflowException):
-    """The base of every error here."""
+    """This is the base class of every error that the provider raises."""
 
 
 class SpecError(KonduktorError, AirflowFailException):
-    """The task file or an argument is wrong. Another try would not help, so Airflow makes none."""
+    """The task file or an argument is wrong.
+
+    A retry would not help, so Airflow does not retry the task.
+    """
 
 
 class ClusterError(KonduktorError):
@@ -26,15 +29,18 @@ class SecretError(KonduktorError):
 
 
 class QueueTimeout(KonduktorError):
-    """No rank got a node within `queue_timeout`."""
+    """No rank was scheduled onto a node within `queue_timeout`."""
 
 
 class StartupError(KonduktorError):
-    """The ranks did not all start within `startup_timeout`, or never can."""
+    """The ranks did not all start within `startup_timeout`, or they can never start."""
 
 
 class ResultError(KonduktorError, AirflowFailException):
-    """The job completed, but its result.json cannot be used. It is not retried, since the work is done."""
+    """The job completed, but its result.json cannot be used.
+
+    Airflow does not retry the task, since the work is done.
+    """
 
 
 class JobFailed(KonduktorError):
@@ -72,11 +78,11 @@ class OOMKilled(JobFailed):
 
 
 class JobDisrupted(JobFailed):
-    """The cluster, not the job's own code, ended the job."""
+    """The cluster ended the job, and the job's own code was not at fault."""
 
 
 class JobTimeout(JobFailed):
-    """The job passed its time limit."""
+    """The job ran for longer than its time limit."""
 
 
 class JobStalled(JobFailed):
@@ -84,18 +90,21 @@ class JobStalled(JobFailed):
 
 
 class OutputsNotSaved(JobFailed, AirflowFailException):
-    """A rank wrote outputs, and the job has no bucket. Another try would too, so Airflow makes none."""
+    """A rank wrote outputs, but the job has no bucket to save them in.
+
+    A retry would end in the same way, so Airflow does not retry the task.
+    """
 
 
 class RolloutFailed(KonduktorError):
-    """A new version of a server did not come to serve.
+    """A new version of a server failed to become ready.
 
     Attributes:
-        summary: The cause, and what serves now, in one line.
+        summary: The cause, and which version is serving, in one line.
         reason: The cause in a word, such as CrashLoopBackOff, OOMKilled, ErrImagePull or Timeout.
-        pod: The new pod that showed it, if one did.
+        pod: The new pod that failed, if one did.
         last_lines: The end of that pod's log.
-        rolled_back: Whether the Deployment was put back as it was before.
+        rolled_back: Whether the Deployment was rolled back to its previous version.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""A task's buttons in Airflow's UI. The first is also how the UI's pages learn where its job is."""
+"""Add the Konduktor and Grafana buttons to a task in Airflow's UI.
+
+The Konduktor link names the task's JobSet or Deployment in its query string. Our pages read the link back
+from its XCom to find that object.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,10 @@ KONDUKTOR_KEY, GRAFANA_KEY = "_link_konduktor", "_link_konduktor_grafana"
 
 @dataclass(frozen=True)
 class LinkTarget:
-    """The JobSet or the Deployment that a task follows. An empty `conn_id` stands for None."""
+    """The JobSet or the Deployment that a task follows.
+
+    An empty `conn_id` means that the task has no connection.
+    """
 
     kind: str
     name: str
@@ -24,16 +31,17 @@ class LinkTarget:
 
     @classmethod
     def in_link(cls, link: object) -> LinkTarget | None:
+        """Return the target that a Konduktor link names, or None if `link` is not such a link."""
         try:
-            given = dict(parse_qsl(urlsplit(str(link)).query))
-            return cls(given["kind"], given["name"], given["namespace"], given.get("conn_id", ""))
+            query = dict(parse_qsl(urlsplit(str(link)).query))
+            return cls(query["kind"], query["name"], query["namespace"], query.get("conn_id", ""))
         except (KeyError, ValueError):
             return None
 
 
 def task_path(dag_id: str, run_id: str, task_id: str, map_index: int | str | None) -> str:
-    """Of a task instance's page, under Airflow's base URL."""
-    dag, run, task = (quote(each, safe="") for each in (dag_id, run_id, task_id))
+    """Return the path of a task instance's page, relative to Airflow's base URL."""
+    dag, run, task = (quote(part, safe="") for part in (dag_id, run_id, task_id))
     mapped = "" if map_index in (None, -1) else f"/mapped/{quote(str(map_index), safe='')}"
     return f"/dags/{dag}/runs/{run}/tasks/{task}{mapped}"
 
@@ -48,7 +56,11 @@ def _ids(ti: Any) -> dict[str, Any]:
 
 class _Link(BaseOperatorLink):
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        """Airflow asks as each worker exits. After a deferral, only the XCom still knows."""
+        """Return the link's URL.
+
+        Airflow calls this whenever a worker exits. A worker that resumed after a deferral may not have built
+        the links, so it reads the XCom that the first worker stored.
+        """
         if operator.link_urls:
             return str(operator.link_urls[self.xcom_key])
         return str(BaseXCom.get_one(key=self.xcom_key, **_ids(ti_key)) or "")
@@ -65,13 +77,13 @@ class GrafanaLink(_Link):
 
 
 def publish_links(ti: Any, target: LinkTarget, grafana_url: str | None) -> dict[str, str]:
-    """Store the task's links, and return them by key. Airflow would store them only as the worker exits."""
+    """Store the task's links as XComs, and return them by key.
+
+    Airflow itself would store them only when the worker exits, so a running task would have no buttons.
+    """
     page = base_path() + task_path(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-    grafana = (
-        (grafana_url or "")
-        .replace("{name}", quote(target.name))
-        .replace("{namespace}", quote(target.namespace))
-    )
+    grafana = (grafana_url or "").replace("{name}", quote(target.name))
+    grafana = grafana.replace("{namespace}", quote(target.namespace))
     links = {KONDUKTOR_KEY: f"{page}/plugin/{TAB_ROUTE}?{urlencode(asdict(target))}", GRAFANA_KEY: grafana}
     for key, url in links.items():
         if url:

@@ -1,4 +1,7 @@
-"""Puts the Konduktor pages into Airflow's UI. Every task loads this, so they load at their first request."""
+"""Add the Konduktor pages to Airflow's UI.
+
+Every task process loads Airflow's plugins, so the pages themselves are imported only at their first request.
+"""
 
 from __future__ import annotations
 
@@ -17,30 +20,27 @@ PREFIX = "/konduktor"
 TASK_QUERY = "dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
 
 
-class Pages:
+class LazyApp:
+    """An ASGI app that imports the real app at its first request."""
+
     _app: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._app is None:
-            # In a thread, since this loop also answers the workers' heartbeats.
+            # The import is slow, and this event loop also answers the workers' heartbeats.
             self._app = (await asyncio.to_thread(import_module, "airflow_provider_konduktor.ui.app")).app
         await self._app(scope, receive, send)
 
 
+def _view(path: str, destination: str, route: str) -> dict[str, str]:
+    href = base_path() + PREFIX + path
+    return {"name": "Konduktor", "href": href, "destination": destination, "url_route": route}
+
+
 class KonduktorPlugin(AirflowPlugin):
     name = "konduktor"
-    fastapi_apps = [{"app": Pages(), "url_prefix": PREFIX, "name": "Konduktor"}]  # noqa: RUF012
+    fastapi_apps = [{"app": LazyApp(), "url_prefix": PREFIX, "name": "Konduktor"}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
-        {
-            "name": "Konduktor",
-            "href": f"{base_path()}{PREFIX}/",
-            "destination": "nav",
-            "url_route": "konduktor",
-        },
-        {
-            "name": "Konduktor",
-            "href": f"{base_path()}{PREFIX}/task?{TASK_QUERY}",
-            "destination": "task_instance",
-            "url_route": TAB_ROUTE,
-        },
+        _view("/", "nav", "konduktor"),
+        _view(f"/task?{TASK_QUERY}", "task_instance", TAB_ROUTE),
     ]

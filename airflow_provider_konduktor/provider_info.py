@@ -1,4 +1,7 @@
-"""What Airflow learns about this provider. It is read at every start, so it imports nothing heavy."""
+"""Describe this provider to Airflow.
+
+Airflow imports this module at every start, so it must import nothing heavy.
+"""
 
 from typing import Any
 
@@ -25,7 +28,7 @@ CONNECTION_FIELDS = {
     "kube_config_path": _text(
         "Kubeconfig path", "A file that both the workers and the triggerer can read.", "~/.kube/config"
     ),
-    # Airflow masks a field by its name, and "secret" is one of the words that it knows.
+    # Airflow masks a field whose name contains "secret".
     "kube_config_secret": _field(
         "Kubeconfig text",
         "This field drops line breaks, so paste JSON: kubectl config view --minify --flatten -o json",
@@ -60,7 +63,7 @@ CONNECTION_FIELDS = {
         "worker's long-lived ones too (copy), or none (service_account).",
         "service_account",
     ),
-    "log_store": _text("Log store", "Where logs outlast their pods: victorialogs or loki.", "victorialogs"),
+    "log_store": _text("Log store", "Where logs are kept: victorialogs or loki.", "victorialogs"),
     "log_store_url": _text(
         "Log store address",
         "A URL, or a Service to reach through the API server. By default, where Konduktor has it.",
@@ -121,14 +124,9 @@ def get_provider_info() -> dict[str, Any]:
     def modules(*names: str) -> list[dict[str, Any]]:
         return [{"integration-name": "Konduktor", "python-modules": [f"{PACKAGE}.{name}" for name in names]}]
 
+    common = {"type": "string", "example": None, "version_added": None}
     options = {
-        name: {
-            "description": text,
-            "default": default,
-            "type": "string",
-            "example": None,
-            "version_added": None,
-        }
+        name: {"description": text, "default": default, **common}
         for name, (default, text) in SETTINGS.items()
     }
     return {

@@ -7,12 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import (
-    AccessView,
-    ConnectionDetails,
-    DagAccessEntity,
-    DagDetails,
-)
+from airflow.api_fastapi.auth.managers.models import resource_details as resources
 from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.models import Connection, DagModel
 from airflow.models.xcom import XComModel
@@ -21,7 +16,10 @@ from sqlalchemy import select
 
 
 def connection_ids(conn_type: str) -> list[str]:
-    """Return the ids of the connections of that type in the database. A secrets backend cannot be listed."""
+    """Return the ids of the database's connections of that type.
+
+    Connections in a secrets backend cannot be listed.
+    """
     with create_session() as session:
         return list(session.scalars(select(Connection.conn_id).where(Connection.conn_type == conn_type)))
 
@@ -38,7 +36,10 @@ def read_xcom(key: str, **task_ids: Any) -> Any:
 
 
 class AirflowUser:
-    """The user of one request. FastAPI builds it as a dependency, and refuses a request with no login."""
+    """The user who sent a request.
+
+    FastAPI builds this as a dependency, and refuses a request with no login.
+    """
 
     def __init__(self, user: GetUserDep) -> None:
         self._user = user
@@ -48,15 +49,16 @@ class AirflowUser:
         return self._manager.is_authorized_dag(method="GET", user=self._user)
 
     def may_read_tasks(self, dag_id: str, logs: bool = False) -> bool:
-        entity = DagAccessEntity.TASK_LOGS if logs else DagAccessEntity.TASK_INSTANCE
-        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+        entity = resources.DagAccessEntity.TASK_LOGS if logs else resources.DagAccessEntity.TASK_INSTANCE
+        details = resources.DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
         return self._manager.is_authorized_dag(
             method="GET", access_entity=entity, details=details, user=self._user
         )
 
     def may_edit_connection(self, conn_id: str) -> bool:
-        details = ConnectionDetails(conn_id or None, Connection.get_team_name(conn_id))
+        details = resources.ConnectionDetails(conn_id or None, Connection.get_team_name(conn_id))
         return self._manager.is_authorized_connection(method="PUT", details=details, user=self._user)
 
     def may_see_cluster_activity(self) -> bool:
-        return self._manager.is_authorized_view(access_view=AccessView.CLUSTER_ACTIVITY, user=self._user)
+        view = resources.AccessView.CLUSTER_ACTIVITY
+        return self._manager.is_authorized_view(access_view=view, user=self._user)

@@ -29,7 +29,10 @@ class AcknowledgedTrigger(BaseEventTrigger):
     def batches(self) -> AsyncGenerator[list[TriggerEvent], None]: ...
 
     def asset_state_stores(self) -> list[Any]:
-        """Return the state store of each asset that the trigger feeds. Equal triggers are run as one."""
+        """Return the state store of each asset that the trigger feeds.
+
+        There can be several, because Airflow runs equal triggers only once.
+        """
         return list(self.asset_state_store._by_name.values()) if self.asset_state_store else []
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -55,13 +58,15 @@ class AcknowledgedTrigger(BaseEventTrigger):
 
 
 class AckingProducer(SharedStreamProducer):
-    """Takes the next batch from its one subscriber only when Airflow has stored the last one."""
+    """A producer that takes the next batch from its subscriber only when Airflow has stored the last one."""
 
     async def open_stream(self) -> AsyncIterator[tuple[Any, Any]]:
-        yield (handed := asyncio.get_running_loop().create_future()), None
-        async with aclosing(await handed) as source:
+        source_future = asyncio.get_running_loop().create_future()
+        yield source_future, None
+        async with aclosing(await source_future) as source:
             async for batch in source:
-                yield batch, (stored := asyncio.Event())
+                stored = asyncio.Event()
+                yield batch, stored
                 await stored.wait()
 
     async def advance(self, batch: Sequence[AdvanceItem]) -> None:

@@ -23,7 +23,7 @@ def is_shutdown(cancellation: asyncio.CancelledError) -> bool:
 
 
 def has_timed_out(trigger: BaseTrigger) -> bool:
-    """Return whether the deferral's timeout has passed. Airflow's runner puts that time on the trigger."""
+    """Return whether the deferral's timeout, which Airflow's runner sets on the trigger, has passed."""
     limit = getattr(trigger, "timeout_after", None)
     return limit is not None and limit < datetime.now(UTC)
 

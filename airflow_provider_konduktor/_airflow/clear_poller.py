@@ -14,7 +14,7 @@ from typing import Any
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.timings import timings
 
-# Their ids go in a URL.
+# The task ids go in a URL, whose length is limited.
 TASKS_A_QUESTION = 25
 
 Waiter = tuple[asyncio.Future[None], Any]
@@ -28,7 +28,8 @@ async def wait_until_cleared(ti: Any) -> None:
     future = asyncio.get_running_loop().create_future()
     _waiting[future] = ti
     if not _loops:
-        _loops.add(task := asyncio.create_task(_ask_in_rounds(), context=contextvars.Context()))
+        task = asyncio.create_task(_poll(), context=contextvars.Context())
+        _loops.add(task)
         task.add_done_callback(_loops.discard)
     try:
         await future
@@ -38,13 +39,13 @@ async def wait_until_cleared(ti: Any) -> None:
             _loops.pop().cancel()
 
 
-async def _ask_in_rounds() -> None:
+async def _poll() -> None:
     while True:
         await asyncio.sleep(timings.clear_poll_interval)
         for dag_id, waiters in _batches():
             try:
                 await _ask_about(dag_id, waiters)
-            except Exception as error:  # The next round asks again.
+            except Exception as error:  # The next poll tries again.
                 log.warning("Cannot tell whether tasks of %s were cleared: %s", dag_id, error)
             await asyncio.sleep(timings.clear_poll_spacing)
 
@@ -65,9 +66,10 @@ async def _ask_about(dag_id: str, waiters: list[Waiter]) -> None:
     states = await task_state.read_states_in_trigger(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks))
     for future, ti in waiters:
         key = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}_{ti.map_index}"
-        # Airflow gives train[0] and a task named train_0 one key, so only a question about one task is sure.
-        is_shared = key in tasks if key != ti.task_id else key.rpartition("_")[0] in tasks
-        if is_shared or states.get(ti.run_id, {}).get(key, task_state.MISSING) is None:
+        # Airflow gives train[0] and a task named train_0 the same key. Only a request for a single task
+        # instance can tell them apart.
+        is_ambiguous = key in tasks if key != ti.task_id else key.rpartition("_")[0] in tasks
+        if is_ambiguous or states.get(ti.run_id, {}).get(key, task_state.MISSING) is None:
             state = await task_state.read_state_in_trigger(ti)
             if state is None and not future.done():
                 future.set_result(None)

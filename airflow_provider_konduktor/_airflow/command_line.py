@@ -12,7 +12,10 @@ def use_the_database() -> None:
 
 
 def database_error() -> str | None:
-    """Return why the database does not answer. Airflow reports that as a connection that does not exist."""
+    """Return why the database does not answer, or None if it does.
+
+    Airflow itself reports an outage as a connection that does not exist.
+    """
     if settings.engine is None or settings.engine.dialect.name == "sqlite":
         return None
     try:

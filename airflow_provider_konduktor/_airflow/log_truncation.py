@@ -1,4 +1,7 @@
-"""Airflow starts a trigger's log file afresh when a try comes back to a triggerer that has had it before."""
+"""Detect that Airflow has erased a trigger's log.
+
+Airflow truncates a trigger's log file when a try comes back to a triggerer that has run it before.
+"""
 
 from collections import deque
 from typing import Any
@@ -12,9 +15,10 @@ _printed_for: deque[tuple[Any, int]] = deque(maxlen=10_000)
 
 
 def remember(ti: Any) -> None:
-    """A trigger that has printed is ending."""
+    """Record that a trigger of this try has written to the log, and is ending."""
     _printed_for.append((ti.id, ti.try_number))
 
 
 def was_erased(ti: Any) -> bool:
+    """Return whether this triggerer has logged for this try before, in which case those lines are gone."""
     return (ti.id, ti.try_number) in _printed_for

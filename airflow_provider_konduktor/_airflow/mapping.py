@@ -1,4 +1,7 @@
-"""Expand a mapped task with no DAG run, which Airflow has no public way to do. `render_dag` needs it."""
+"""Expand a mapped task without a DAG run, for `render_dag`.
+
+Airflow has no public way to do that.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
@@ -24,19 +27,19 @@ def instances(
         yield task.task_id, task
     elif isinstance(task, MappedOperator) and issubclass(task.operator_class, kind):
         decorated = hasattr(task, "op_kwargs_expand_input")
-        for index, kwargs in enumerate(_expanded(task._get_specified_expand_input().value, resolve)):
+        for index, kwargs in enumerate(_expand(task._get_specified_expand_input().value, resolve)):
             yield f"{task.task_id}[{index}]", task.unmap({"op_kwargs": kwargs} if decorated else kwargs)
 
 
-def _expanded(given: Any, resolve: Callable[[Any], Any]) -> list[dict[str, Any]]:
-    """Return the arguments of each instance. A list that only a run knows counts as one entry."""
+def _expand(expand_input: Any, resolve: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    """Return the arguments of each instance, counting a list that only a run knows as one entry."""
 
-    def known(value: Any, otherwise: Any) -> Any:
-        found = resolve(value) if isinstance(value, XComArg) else value
-        return otherwise if found is PLACEHOLDER else found
+    def value_or(value: Any, default: Any) -> Any:
+        resolved = resolve(value) if isinstance(value, XComArg) else value
+        return default if resolved is PLACEHOLDER else resolved
 
-    if not isinstance(given, Mapping):
-        return [dict(known(each, {})) for each in known(given, [{}])]
-    choices = (known(each, [PLACEHOLDER]) for each in given.values())
-    entries = (each.items() if isinstance(each, Mapping) else each for each in choices)
-    return [dict(zip(given, values, strict=True)) for values in product(*entries)]
+    if not isinstance(expand_input, Mapping):
+        return [dict(value_or(kwargs, {})) for kwargs in value_or(expand_input, [{}])]
+    arguments = (value_or(value, [PLACEHOLDER]) for value in expand_input.values())
+    choices = (value.items() if isinstance(value, Mapping) else value for value in arguments)
+    return [dict(zip(expand_input, values, strict=True)) for values in product(*choices)]

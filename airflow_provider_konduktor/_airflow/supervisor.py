@@ -31,7 +31,7 @@ from airflow_provider_konduktor._core.kube.locks import lock_for
 BYTES_PER_ITERATION = 4096
 # The default size of a socket's buffer on Linux.
 SOCKET_BYTES = 212_992
-# Triggers wait with their lines above this. The rest of the buffer holds any one batch.
+# Triggers hold back their lines while more than this is unread. The rest of the buffer fits any one batch.
 BUSY_BYTES = SOCKET_BYTES // 4
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,10 @@ async def logs_written(until: float = math.inf) -> None:
 
 @asynccontextmanager
 async def room_for_logs() -> AsyncIterator[None]:
-    """Wait until the log socket can take a batch. After the block, log before you await anything else."""
+    """Wait until the log socket can take a batch of lines.
+
+    After the block, the caller must log before it awaits anything else.
+    """
     async with lock_for(room_for_logs):
         if (unread_log_bytes() or 0) > BUSY_BYTES:
             await _wait_until_read(leaving=BUSY_BYTES)

@@ -1,4 +1,4 @@
-"""What a running task needs from Airflow beyond the documented keys of its context."""
+"""Give a running task what it needs from Airflow beyond the documented keys of its context."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ def airflow_variables(context: Context) -> dict[str, str]:
 
 
 def bundle_path(context: Context) -> Path | None:
-    """Return the folder of the task's DAG bundle. There is none under `dag.test()`."""
+    """Return the folder of the task's DAG bundle, or None under `dag.test()`, which has no bundle."""
     bundle = getattr(context["ti"], "bundle_instance", None)
     return Path(bundle.path) if bundle else None
 

@@ -27,14 +27,16 @@ def describe_end(state: str | None) -> str:
 
 
 def read_state(own_ti: Any, dag_id: str, run_id: str, task_id: str, map_index: int | None) -> str | None:
-    """Return any task instance's state, on the worker of `own_ti`. A task that was cleared has None."""
+    """Return the state of any task instance, from the worker of `own_ti`.
+
+    A task that was cleared has the state None.
+    """
     return _only_state(own_ti.get_task_states(**_filter(dag_id, run_id, task_id, map_index)))
 
 
 async def read_state_in_trigger(ti: Any) -> str | None:
-    return _only_state(
-        await read_states_in_trigger(**_filter(ti.dag_id, ti.run_id, ti.task_id, ti.map_index))
-    )
+    filters = _filter(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+    return _only_state(await read_states_in_trigger(**filters))
 
 
 async def read_states_in_trigger(**filters: Any) -> States:

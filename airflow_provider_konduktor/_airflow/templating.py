@@ -23,8 +23,8 @@ class CustomRendering(BaseOperator):
     """An operator that renders its `custom_fields` itself, and leaves its other template fields to Airflow.
 
     Attributes:
-        rendering_error: Is kept and not raised. It matters only when a job is created, and a job that is
-            running must still be followed to its end.
+        rendering_error: An error from rendering, which is kept and not raised. It matters only when a job is
+            created, and a job that is running must still be followed to its end.
         keeps_all_rendering_errors: Whether an error in a field that Airflow renders is kept too.
     """
 
@@ -33,7 +33,10 @@ class CustomRendering(BaseOperator):
     rendering_error: Exception | None = None
 
     def _render_custom_fields(self, context: Context, from_xcom: Collection[str]) -> None:
-        """Render the fields in place. Those named in `from_xcom` are data, and must not be rendered."""
+        """Render the custom fields in place.
+
+        The fields named in `from_xcom` are data, and must not be rendered.
+        """
         raise NotImplementedError
 
     def _do_render_template_fields(
@@ -65,7 +68,7 @@ class CustomRendering(BaseOperator):
         return context["dag"].task_dict.get(self.task_id) if "dag" in context else None
 
     def _is_from_xcom(self, name: str, context: Context, resolved_ids: Collection[int]) -> bool:
-        """Return whether a field came from an XCom. Airflow marks that only for `expand`."""
+        """Return whether a field came from an XCom, which Airflow itself records only for `expand`."""
         value, mapped = getattr(self, name), self._mapped_task(context)
         source = getattr(mapped, "expand_input", None)
         if not isinstance(source, ListOfDictsExpandInput):

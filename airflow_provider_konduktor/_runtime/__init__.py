@@ -1,1 +1,4 @@
-"""What operators, sensors, triggers and hooks do once they run. It takes options, never an operator."""
+"""This package does the work of the operators, sensors, triggers and hooks once they run.
+
+Its code receives their arguments as frozen options, and never the operator itself.
+"""

@@ -1,9 +1,9 @@
-"""Arguments that the operator, the sensor, the trigger and the hook share."""
+"""Validate the arguments that operators, sensors, triggers and hooks share."""
 
 import sys
 from collections.abc import Collection, Container, Iterable
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 from airflow_provider_konduktor.exceptions import SpecError
 
@@ -14,7 +14,7 @@ Seconds = float | timedelta | None
 
 
 def check_log_ranks(ranks: LogRanks) -> list[int] | Literal["all"]:
-    """In a form that a trigger can store."""
+    """Validate `log_ranks`, and return it in a form that a trigger can serialize."""
     if ranks == "all":
         return "all"
     if isinstance(ranks, Iterable) and not isinstance(ranks, str):
@@ -30,10 +30,20 @@ def chosen_ranks(ranks: LogRanks) -> Container[int]:
 
 
 def check_name(name: object, kind: str = "JobSet") -> str:
-    """Once it is rendered. An empty one would mean every one in the namespace."""
+    """Validate an object's name after it has been rendered.
+
+    In a request, an empty name would mean every object in the namespace.
+    """
     if not (isinstance(name, str) and name.strip()):
         raise SpecError(f"name must be a {kind}'s name, not {name!r}.")
     return name
+
+
+def check_choice(name: str, value: str, literal: object) -> str:
+    """Return `value` if it is one of the values of the type `literal`."""
+    if value not in get_args(literal):
+        raise ValueError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}.")
+    return value
 
 
 def check_seconds(name: str, value: Seconds) -> float | None:

@@ -1,4 +1,7 @@
-"""What a job cost, as Airflow's metrics. Whoever stops a job reports it, or else its task does."""
+"""Report what a job used as Airflow metrics.
+
+If we stop a job, the worker or trigger that stops it reports it. Otherwise its task does, when the job ends.
+"""
 
 from datetime import timedelta
 from typing import Any
@@ -9,7 +12,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary
 STOPPED = "Stopped"
 
 
-def report_job(ti: Any, job: JobSummary, state: str) -> None:
+def emit_metrics(ti: Any, job: JobSummary, state: str) -> None:
     tags = {"dag_id": ti.dag_id, "task_id": ti.task_id, "state": state}
     stats.incr("konduktor.job.ended", tags=tags)
     stats.incr("konduktor.job.restarts", job.restarts, tags=tags)

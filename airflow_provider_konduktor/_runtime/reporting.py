@@ -1,4 +1,4 @@
-"""What a task shows of a job or a rollout: its log, XComs and asset events, alike if it defers."""
+"""Write a task's log, XComs and asset events, in the same way whether or not the task defers."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -17,9 +17,9 @@ from airflow_provider_konduktor._core.monitor.events import Event, LogPosition, 
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome
 from airflow_provider_konduktor.exceptions import ClusterError
 
-# Airflow's UI folds a log at these, but only at the start of a line.
+# Airflow's UI folds a log at these markers, but only if they start a line, so they get no prefix.
 GROUP_MARKERS = ("::group::", "::endgroup::")
-# So many lines at once share one record, since Airflow spends far more on a record than on its text.
+# A batch of this many lines becomes one log record, since a record costs Airflow far more than its text.
 BURST_LINES = 50
 MAX_XCOM_KEY = 512
 
@@ -45,31 +45,34 @@ def event_logger(log: Logger, position: LogPosition | None = None) -> Callable[[
 
 def _records(output: Output) -> Iterator[str]:
     prefix = f"[{output.label}] "
-    between = f"\n{prefix}"
+    separator = f"\n{prefix}"
     for are_markers, group in groupby(output.lines, lambda line: line.startswith(GROUP_MARKERS)):
         if are_markers:
             yield from group
         elif len(output.lines) < BURST_LINES:
             yield from (prefix + line for line in group)
         else:
-            yield prefix + between.join(group)
+            yield prefix + separator.join(group)
 
 
 def log_last_lines(log: Logger, lines: Mapping[str, list[str]], failure: Failure | None = None) -> None:
-    """The error itself shows those of the rank that failed."""
+    """Log the last lines of each rank, except those that the error for `failure` will show."""
     shown = f"rank {failure.rank}" if failure and failure.last_lines else None
-    for label, last in lines.items():
+    for label, tail in lines.items():
         if label != shown:
-            log.info("%s", "\n    ".join([f"The last lines of {label}:", *last]))
+            log.info("%s", "\n    ".join([f"The last lines of {label}:", *tail]))
 
 
-def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> dict[str, Any]:
-    """The job's summary, or its error. After a deferral, the triggerer's own log may have been lost."""
+def report_outcome(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> dict[str, Any]:
+    """Return the job's summary, or raise its error.
+
+    A task that has resumed prints the job's last lines, because the triggerer's own log may have been lost.
+    """
     if resumed or outcome.stalled:
         log_last_lines(log, outcome.last_lines, outcome.failure)
     ti, job = context["ti"], outcome.job
     if outcome.failure:
-        fail_with(context, {"failure": asdict(outcome.failure)}, outcome.failure.error())
+        push_and_raise(context, {"failure": asdict(outcome.failure)}, outcome.failure.error())
     ran = "" if job.run_seconds is None else f" in {duration(job.run_seconds)}"
     restarts = {0: "", 1: ", after 1 restart"}.get(job.restarts, f", after {job.restarts} restarts")
     log.info("%s completed%s%s.", job.name, ran, restarts)
@@ -77,69 +80,70 @@ def conclude(log: Logger, context: Context, outcome: Outcome, resumed: bool) -> 
 
 
 def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str, Any]:
-    """Hand a job's summary on to other tasks and DAGs, and return it."""
+    """Pass a job's summary on to other tasks and DAGs, and return it."""
     update_outlet_events(context, summary)
     if getattr(context["task"], "do_xcom_push", True) and isinstance(summary.get("result"), dict):
-        # output["result"]["accuracy"] would silently give None, so each key is an XCom of its own.
+        # Airflow resolves output["result"]["accuracy"] to None with no error, so each key of the result gets
+        # an XCom of its own.
         for key, value in summary["result"].items():
-            if _can_name_xcom(name := f"result.{key}"):
+            name = f"result.{key}"
+            if _can_name_xcom(name):
                 context["ti"].xcom_push(name, value)
             else:
-                log.warning(
-                    "The result's key %r cannot name an XCom. Read it from the XCom result.", key[:80]
-                )
+                log.warning("Result key %r cannot name an XCom. Read it from the XCom result.", key[:80])
     return summary
 
 
 def update_outlet_events(context: Context, summary: Mapping[str, Any]) -> None:
-    """What the DAG's author has put in an event stays."""
+    """Add the summary to the task's asset events, keeping any keys that the DAG's author has set."""
     for outlet in asset_outlets(context):
         event = context["outlet_events"][outlet]
         event.extra = dict(summary) | event.extra
 
 
-def conclude_rollout(log: Logger, context: Context, ending: RolloutOutcome) -> dict[str, Any]:
-    """The task's return value, or its error."""
-    if ending.failure:
-        fail_with(context, {"failure": asdict(ending.failure)}, ending.failure.error())
-    served = ending.deployment
+def report_rollout(log: Logger, context: Context, outcome: RolloutOutcome) -> dict[str, Any]:
+    """Return the task's value for a rollout, or raise the rollout's error."""
+    if outcome.failure:
+        push_and_raise(context, {"failure": asdict(outcome.failure)}, outcome.failure.error())
+    served = outcome.deployment
     where = f" at {served.endpoint}" if served.endpoint else ""
     count = "1 replica" if served.replicas == 1 else f"{served.replicas} replicas"
     log.info("Revision %s of %s serves%s, with %s.", served.revision, served.name, where, count)
-    update_outlet_events(context, returned(served))
-    return returned(served)
+    update_outlet_events(context, server_summary(served))
+    return server_summary(served)
 
 
-def conclude_checks(
+def report_checks(
     log: Logger, context: Context, checks: list[Check], required: Collection[str]
 ) -> dict[str, Any]:
-    """The task's return value, or its error."""
-    failed = [
-        each for each in checks if each.status == FAILED or (each.name in required and each.status != OK)
-    ]
-    for each in checks:
-        (log.error if each in failed else log.warning if each.status == WARNING else log.info)("%s", each)
-    report = {
-        each.name: {key: getattr(each, key) for key in ("status", "detail", "remedy")} for each in checks
-    }
+    """Log the checks and return them by name, or raise if one has failed."""
+    report, failed = {}, []
+    for check in checks:
+        report[check.name] = {"status": check.status, "detail": check.detail, "remedy": check.remedy}
+        if check.status == FAILED or (check.name in required and check.status != OK):
+            failed.append(check)
+            log.error("%s", check)
+        elif check.status == WARNING:
+            log.warning("%s", check)
+        else:
+            log.info("%s", check)
     if failed:
-        fail_with(context, report, ClusterError("\n".join(map(str, failed))))
+        push_and_raise(context, report, ClusterError("\n".join(map(str, failed))))
     return report
 
 
-def fail_with(context: Context, report: Mapping[str, Any], error: Exception) -> NoReturn:
-    """Each key of what it would have returned is still an XCom, for a callback."""
+def push_and_raise(context: Context, report: Mapping[str, Any], error: Exception) -> NoReturn:
+    """Push each key of `report` as an XCom, so that a failure callback can read it, and raise `error`."""
     if getattr(context["task"], "do_xcom_push", True):
         for key, value in report.items():
             context["ti"].xcom_push(key, value)
     raise error
 
 
-def returned(served: DeploymentSummary) -> dict[str, Any]:
-    return {
-        key: getattr(served, key)
-        for key in ("name", "namespace", "endpoint", "revision", "replicas", "metadata")
-    }
+def server_summary(served: DeploymentSummary) -> dict[str, Any]:
+    """Return the part of a Deployment's summary that a task returns."""
+    keys = ("name", "namespace", "endpoint", "revision", "replicas", "metadata")
+    return {key: getattr(served, key) for key in keys}
 
 
 def _can_name_xcom(key: str) -> bool:

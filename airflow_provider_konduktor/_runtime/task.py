@@ -1,4 +1,4 @@
-"""What run-time code may use of the task that it runs for."""
+"""Give run-time code the few parts of a task that it may use."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

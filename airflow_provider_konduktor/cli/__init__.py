@@ -1,1 +1,4 @@
-"""`airflow konduktor`. Airflow imports `definition` for every command, and the rest only for ours."""
+"""This package implements `airflow konduktor`.
+
+Airflow imports `definition` for every one of its commands, and the other modules only for ours.
+"""

@@ -1,28 +1,28 @@
-"""check and gpus."""
+"""Run the commands `check` and `gpus`."""
 
 from contextlib import suppress
 from dataclasses import asdict, astuple
 
 from airflow_provider_konduktor._core.checks import check as checks
 from airflow_provider_konduktor.cli.console import table
-from airflow_provider_konduktor.cli.runner import DONE, FAILED, Call, CommandHook
+from airflow_provider_konduktor.cli.runner import FAILED, SUCCESS, Command, CommandHook
 from airflow_provider_konduktor.exceptions import ClusterError
 
 
-def check(call: Call) -> int:
-    hook = CommandHook(call.connector, call.console)
-    with suppress(ClusterError):  # The first check reports it.
-        call.name_the_cluster()
-    found = hook.check(namespace=call.args.namespace)
-    rows = ((each.name, each.status, f"{each.detail}\n{each.remedy}".strip()) for each in found)
-    call.console.answer(list(map(asdict, found)), table("CHECK STATUS DETAIL", rows))
-    return FAILED if any(each.status == checks.FAILED for each in found) else DONE
+def check(command: Command) -> int:
+    hook = CommandHook(command.connector, command.console)
+    with suppress(ClusterError):  # The first check reports the same error.
+        command.announce_cluster()
+    found = hook.check(namespace=command.args.namespace)
+    rows = ((result.name, result.status, f"{result.detail}\n{result.remedy}".strip()) for result in found)
+    command.console.print_result(list(map(asdict, found)), table("CHECK STATUS DETAIL", rows))
+    return FAILED if any(result.status == checks.FAILED for result in found) else SUCCESS
 
 
-def gpus(call: Call) -> int:
-    counts = call.hook.gpus()
+def gpus(command: Command) -> int:
+    counts = command.hook.gpus()
     text = table("TYPE RESOURCE NODES TOTAL UNAVAILABLE FREE MOST_FREE_ON_A_NODE", map(astuple, counts))
-    call.console.answer(list(map(asdict, counts)), text if counts else "No node has a GPU now.")
-    if any(each.free is None for each in counts):
-        call.console.info("To count the free ones needs a right that `airflow konduktor check` names.")
-    return DONE
+    command.console.print_result(list(map(asdict, counts)), text if counts else "No node has a GPU now.")
+    if any(count.free is None for count in counts):
+        command.console.info("Counting free GPUs needs a permission. `airflow konduktor check` names it.")
+    return SUCCESS

@@ -1,4 +1,4 @@
-"""What a command prints. Its answer goes to standard output, and all else to standard error."""
+"""Print a command's result to standard output, and everything else to standard error."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 
 class Console:
-    """It also stands in for a hook's logger."""
+    """The output of one command, which also serves as the logger of its hook."""
 
     def __init__(self, out: TextIO, as_json: bool) -> None:
         self.as_json = as_json
@@ -17,6 +17,9 @@ class Console:
 
     def info(self, text: str, *arguments: object) -> None:
         sys.stderr.write(f"{text % arguments if arguments else text}\n")
+
+    def info_lines(self, lines: Iterable[str]) -> None:
+        self.info("\n".join(lines))
 
     def warning(self, text: str, *arguments: object) -> None:
         self.info(f"Warning: {text}", *arguments)
@@ -28,9 +31,12 @@ class Console:
         self._out.writelines(f"{line}\n" for line in lines)
         self._out.flush()
 
-    def answer(self, data: Any, text: str = "") -> None:
-        """`data` for a script, and `text` for a person."""
-        self.lines([json.dumps(data, indent=2)] if self.as_json else filter(None, [text]))
+    def print_result(self, data: Any, text: str = "") -> None:
+        """Print `data` if the output format is JSON, and otherwise any `text`."""
+        if self.as_json:
+            self.lines([json.dumps(data, indent=2)])
+        else:
+            self.lines([text] if text else [])
 
 
 def table(headings: str, rows: Iterable[Sequence[object]]) -> str:

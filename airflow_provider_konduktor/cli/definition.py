@@ -1,4 +1,4 @@
-"""The commands and their flags."""
+"""Define the commands and their flags."""
 
 from importlib import import_module
 from typing import Any
@@ -8,7 +8,8 @@ from airflow.cli.cli_config import ActionCommand, Arg, CLICommand, GroupCommand,
 EXIT_CODES = """\
 Exit codes: 0 done; 1 the job or a check failed; 2 a flag or the task file is wrong; 3 the cluster, a bucket
 or the log store could not be used; 4 there is no such job, server or log; 130 interrupted."""
-# Each flag that changes the task file, with the key that it sets.
+JOB_HELP = "A JobSet's name, or the name in a task file for its latest job."
+# This maps each flag that overrides the task file to the key that it sets.
 OVERRIDES = {
     "name": ("name",),
     "workdir": ("workdir",),
@@ -49,7 +50,7 @@ def _command(name: str, function: str, text: str, *flags: Arg, formats: str = "t
 
 
 def commands() -> list[CLICommand]:
-    whole = positive_int(allow_zero=True)
+    positive, non_negative = positive_int(allow_zero=False), positive_int(allow_zero=True)
     task = (
         *(_flag(f"--{name}", f"In place of the file's {'.'.join(key)}.") for name, key in OVERRIDES.items()),
         _pairs("--env", "Add to the file's envs. NAME alone takes this shell's value."),
@@ -57,35 +58,23 @@ def commands() -> list[CLICommand]:
         _pairs("--secret-env", "As the operator's secret_envs, such as KEY=variable:key.", "NAME=REFERENCE"),
         _pairs("--var", "A value for the file's Jinja, such as params.nodes=2 or run_id=trial."),
     )
-    file, names = (
-        _flag("file", "A task file or a manifest."),
-        _flag("names", "JobSets.", nargs="+", metavar="name"),
-    )
-    rank = _flag("-N --rank", "The rank whose log to show. By default 0.", type=whole)
+    file = _flag("file", "A task file or a manifest.")
+    names = _flag("names", "JobSets.", nargs="+", metavar="name")
+    rank = _flag("-N --rank", "The rank whose log to show. By default 0.", type=non_negative)
+    job = _flag("job", JOB_HELP, nargs="?")
+    selector = _flag("-l --selector", "Only the jobs with these labels, such as team=vision.", default="")
+    server = _flag("server", "Its name.", nargs="?")
+    servers = _flag("names", "Servers.", nargs="+", metavar="name")
     serve = (
-        _command(
-            "status",
-            "servers.status",
-            "List the servers, or show one.",
-            _flag("server", "Its name.", nargs="?"),
-        ),
-        _command(
-            "down", "servers.down", "Delete servers.", _flag("names", "Servers.", nargs="+", metavar="name")
-        ),
+        _command("status", "servers.status", "List the servers, or show one.", server),
+        _command("down", "servers.down", "Delete servers.", servers),
     )
-    ours = (
+    files = _flag("files", "Task files or manifests.", nargs="+", metavar="file")
+    actions = (
         _command("check", "cluster.check", "Check that the cluster is fit to run jobs."),
         _command("gpus", "cluster.gpus", "Count the GPUs by type, free and total."),
-        _command(
-            "render", "files.render", "Print the objects that a file makes.", file, *task, formats="yaml json"
-        ),
-        _command(
-            "validate",
-            "files.validate",
-            "Check task files, with no cluster.",
-            _flag("files", "Task files or manifests.", nargs="+", metavar="file"),
-            *task,
-        ),
+        _command("render", "files.render", "Print a file's objects.", file, *task, formats="yaml json"),
+        _command("validate", "files.validate", "Check task files, with no cluster.", files, *task),
         _command(
             "launch",
             "jobs.launch",
@@ -94,27 +83,19 @@ def commands() -> list[CLICommand]:
             *task,
             rank,
             _switch("-d --detach-run", "Return once the job is submitted."),
-            _switch("--dryrun", "As render."),
-            _switch("-y --yes", "Does nothing, since no command asks."),
+            _switch("--dryrun", "Only print the objects, as render does."),
+            _switch("-y --yes", "Does nothing, since no command asks for confirmation."),
         ),
-        _command(
-            "status",
-            "jobs.status",
-            "List the jobs, or say how one stands and why.",
-            _flag("job", "A JobSet's name, or a task file's for the latest job of that.", nargs="?"),
-            _flag("-l --selector", "Only the jobs with these labels, such as team=vision.", default=""),
-        ),
+        _command("status", "jobs.status", "List the jobs, or explain one job's state.", job, selector),
         _command(
             "logs",
             "jobs.logs",
             "Print or download a job's log, even after its pods are gone.",
-            _flag("job", "A JobSet's name, or a task file's for the latest job of that."),
+            _flag("job", JOB_HELP),
             rank,
-            _flag("--tail", "Only this many of the last lines.", type=whole),
-            _flag(
-                "--since", "Hours to look back for a job that is gone.", type=positive_int(allow_zero=False)
-            ),
-            _switch("-f --follow", "Go on until the job ends."),
+            _flag("--tail", "Only this many of the last lines.", type=non_negative),
+            _flag("--since", "Hours to look back for a job that is gone.", type=positive),
+            _switch("-f --follow", "Stream the log until the job ends."),
             _switch("-s --sync-down", "Download every rank's log."),
             _flag("--to", "The folder or bucket for --sync-down. By default ~/konduktor_logs."),
         ),
@@ -123,4 +104,4 @@ def commands() -> list[CLICommand]:
         _command("down", "jobs.down", "Delete jobs.", names),
         GroupCommand("serve", "Look at or delete servers.", serve),
     )
-    return [GroupCommand("konduktor", "Run and look after jobs on Kubernetes", ours, epilog=EXIT_CODES)]
+    return [GroupCommand("konduktor", "Run and look after jobs on Kubernetes", actions, epilog=EXIT_CODES)]

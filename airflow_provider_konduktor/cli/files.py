@@ -1,60 +1,62 @@
-"""render and validate, which need no cluster."""
+"""Run the commands `render` and `validate`, which need no cluster."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.spec.documents import split_steps
 from airflow_provider_konduktor._core.spec.source import read_file
-from airflow_provider_konduktor._runtime.prepare.dry_run import abridged, as_yaml, explained
+from airflow_provider_konduktor._runtime.prepare.build import log_notes
+from airflow_provider_konduktor._runtime.prepare.dry_run import abridge, as_yaml, explain_placeholder
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
-from airflow_provider_konduktor.cli.runner import DONE, MISTAKE, Call, worded
+from airflow_provider_konduktor.cli.runner import SUCCESS, USAGE_ERROR, Command, cli_message
 from airflow_provider_konduktor.cli.task_flags import task_arguments
 from airflow_provider_konduktor.exceptions import SpecError
 
-WITH_COMPANIONS = re.compile(r"""^["']?kind["']?: *["']?Deployment\b""", re.M)
+# The other documents in a file that has a Deployment are objects that go with it, and not pipeline steps.
+DEPLOYMENT_KIND = re.compile(r"""^["']?kind["']?: *["']?Deployment\b""", re.M)
 
 
-def render(call: Call) -> int:
-    drafts = _drafts(call, call.args.file)
-    for draft in drafts:
-        for warning in draft.warnings:
-            call.console.warning("%s", warning)
-        for note in draft.notes:
-            call.console.info("%s", note)
-    objects = [abridged(item) for draft in drafts for item in draft.objects]
-    call.console.answer(objects, as_yaml(objects).rstrip("\n"))
-    return DONE
+def render(command: Command) -> int:
+    objects: list[dict[str, Any]] = []
+    for step in _render_file(command, command.args.file):
+        log_notes(step, command.console)
+        objects += map(abridge, step.objects)
+    command.console.print_result(objects, as_yaml(objects).rstrip("\n"))
+    return SUCCESS
 
 
-def validate(call: Call) -> int:
-    call.connector.settings.layers()  # A fault in the configuration is no file's.
-    verdicts, lines = [], []
-    for file in call.args.files:
+def validate(command: Command) -> int:
+    command.connector.settings.layers()  # Report a bad configuration once, and not against each file.
+    results, lines = [], []
+    for file in command.args.files:
         errors, warnings = [], []
         try:
-            warnings = [warning for draft in _drafts(call, file) for warning in draft.warnings]
+            warnings = [warning for step in _render_file(command, file) for warning in step.warnings]
         except SpecError as error:
-            errors = worded(error).splitlines()
-        verdicts.append({"file": file, "valid": not errors, "errors": errors, "warnings": warnings})
+            errors = cli_message(error).splitlines()
+        results.append({"file": file, "valid": not errors, "errors": errors, "warnings": warnings})
         lines.append(f"{file} is {'not valid' if errors else 'valid'}.")
-        lines += [f"  {each}" for each in errors] + [f"  Warning: {each}" for each in warnings]
-    call.console.answer(verdicts, "\n".join(lines))
-    return DONE if all(each["valid"] for each in verdicts) else MISTAKE
+        lines += [f"  {text}" for text in errors] + [f"  Warning: {text}" for text in warnings]
+    command.console.print_result(results, "\n".join(lines))
+    return SUCCESS if all(result["valid"] for result in results) else USAGE_ERROR
 
 
-def _drafts(call: Call, name: str) -> list[RenderedObjects]:
-    """One, or one for each step of a pipeline."""
-    file, settings = read_file(name, Path.cwd(), "the task file"), call.connector.settings
-    arguments, drafts = task_arguments(call.args, for_real=False), []
-    for step in [file] if WITH_COMPANIONS.search(file.text) else (each for _, each in split_steps(file)):
+def _render_file(command: Command, name: str) -> list[RenderedObjects]:
+    """Return the objects of a task file, or those of each step of a pipeline."""
+    file = read_file(name, Path.cwd(), "the task file")
+    settings = command.connector.settings
+    arguments = task_arguments(command.args, for_real=False)
+    steps = [file] if DEPLOYMENT_KIND.search(file.text) else (step for _, step in split_steps(file))
+    installation = settings.installation()
+    rendered = []
+    for step in steps:
         try:
-            plan = plan_of(
-                step, installation=settings.installation(), defaults=settings.defaults, **arguments
-            )
-            namespace = call.args.namespace or plan.namespace or settings.namespace or "default"
-            drafts.append(plan.draft(plan.identity(PREVIEW_TOKEN, namespace)))
+            plan = plan_of(step, installation=installation, defaults=settings.defaults, **arguments)
+            namespace = command.args.namespace or plan.namespace or settings.namespace or "default"
+            rendered.append(plan.draft(plan.identity(PREVIEW_TOKEN, namespace)))
         except SpecError as error:
-            raise explained(error, "Give it with --var.") from None
-    return drafts
+            raise explain_placeholder(error, "Give it with --var.") from None
+    return rendered

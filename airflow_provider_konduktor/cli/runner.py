@@ -4,8 +4,8 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -26,14 +26,14 @@ from airflow_provider_konduktor.cli.console import Console
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
 from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
 
-DONE, FAILED, MISTAKE, UNUSABLE, NOT_FOUND, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 3, 4, 130, 141
+SUCCESS, FAILED, USAGE_ERROR, UNAVAILABLE, NOT_FOUND, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 3, 4, 130, 141
 CODES = (
     (NotFound, NOT_FOUND),
-    (SpecError, MISTAKE),
-    ((ClusterError, exceptions.StorageError, exceptions.SecretError), UNUSABLE),
+    (SpecError, USAGE_ERROR),
+    ((ClusterError, exceptions.StorageError, exceptions.SecretError), UNAVAILABLE),
     (KonduktorError, FAILED),
 )
-# An error names the operator's arguments.
+# Errors name the operator's arguments, which are flags here.
 AS_FLAGS = {
     "overrides=:": "a flag:",
     "Pass secret_envs=": "Give --secret-env, as for secret_envs=",
@@ -42,21 +42,23 @@ AS_FLAGS = {
 }
 
 
-def code_of(error: KonduktorError) -> int:
+def exit_code(error: KonduktorError) -> int:
     if "answered 400 to GET" in str(error) and "unable to parse requirement" in str(error):
-        return MISTAKE  # A label selector.
+        return USAGE_ERROR  # The label selector is not valid.
     return next(code for kinds, code in CODES if isinstance(error, kinds))
 
 
-def worded(error: KonduktorError) -> str:
+def cli_message(error: KonduktorError) -> str:
+    """Return an error's message, with flags in place of the operator's arguments."""
     text = str(error)
-    for argument, flag in AS_FLAGS.items() if isinstance(error, SpecError) else ():
-        text = text.replace(argument, flag)
+    if isinstance(error, SpecError):
+        for argument, flag in AS_FLAGS.items():
+            text = text.replace(argument, flag)
     return text
 
 
 class CommandHook(KonduktorHook):
-    """The hook, with the command's own connector, and with the console as its log."""
+    """A `KonduktorHook` that uses the command's own connector, and logs to the console."""
 
     def __init__(self, connector: Connector, console: Console) -> None:
         super().__init__()
@@ -68,7 +70,7 @@ class CommandHook(KonduktorHook):
         return self._console
 
 
-class Call:
+class Command:
     """One run of a command."""
 
     def __init__(self, args: Namespace, console: Console) -> None:
@@ -81,59 +83,62 @@ class Call:
         if args.conn_id is not None and (args.kubeconfig or args.context):
             raise SpecError("Give --conn-id, or else --kubeconfig and --context.")
         if "" in (args.conn_id, args.kubeconfig, args.context, args.namespace):
-            # An unset shell variable gives this, and the default could be another cluster.
+            # An unset shell variable gives an empty value, and the default could be another cluster.
             raise SpecError("--conn-id, --kubeconfig, --context and --namespace cannot be empty.")
-        return None if args.kubeconfig or args.context else args.conn_id or _default_connection()
+        if args.kubeconfig or args.context:
+            return None
+        return args.conn_id or _default_connection()
 
     @cached_property
     def connector(self) -> Connector:
-        """Return a connector for the cluster that the flags choose. It has sent no request yet."""
+        """Return a connector for the cluster that the flags choose, without sending a request."""
         if conn_id := self._conn_id:
             return Connector(lambda: load_settings(conn_id), timings.cli_retry_timeout)
         source = CredentialSource(kube_config_path=self.args.kubeconfig, context=self.args.context)
         return Connector(lambda: Settings(source), timings.cli_retry_timeout)
 
-    def name_the_cluster(self) -> None:
+    def announce_cluster(self) -> None:
         """Say which cluster is used, if neither a flag nor the default connection has chosen one."""
         if self._conn_id or self.args.kubeconfig or self.args.context:
             return
-        lacking = f"Airflow has no connection {DEFAULT_CONN_ID}, so this uses"
+        prefix = f"Airflow has no connection {DEFAULT_CONN_ID}, so this uses"
         try:
             with self.connector.open() as (session, _):
                 context = session.call(Client.context)
         except ClusterError:
-            self.console.info(f"{lacking} the kubeconfig.")
+            self.console.info(f"{prefix} the kubeconfig.")
             raise
         source = f"the kubeconfig, with its context {context}" if context else "this pod's service account"
-        self.console.info(f"{lacking} {source}.")
+        self.console.info(f"{prefix} {source}.")
 
     @cached_property
     def hook(self) -> CommandHook:
-        """A cluster that does not answer at all is an error at once."""
-        self.name_the_cluster()
+        """Return a hook for the cluster, or raise at once if the cluster does not answer at all."""
+        self.announce_cluster()
         with self.connector.open() as (session, _):
             session.call(lambda client: client.request("GET", "/version", retry_timeout=0))
         return CommandHook(self.connector, self.console)
 
-    @contextmanager
-    def session(self) -> Iterator[tuple[Session, str]]:
-        with self.hook.connector.open(self.args.namespace) as opened:
-            yield opened
+    def session(self) -> AbstractContextManager[tuple[Session, str]]:
+        return self.hook.connector.open(self.args.namespace)
 
     def for_each_name(self, act: Callable[[Session, str, str], str]) -> int:
-        """`act` takes a name and its namespace, and says what it did. One that fails stops no other."""
-        done, code = [], DONE
+        """Call `act` with each name and its namespace, print its messages, and return the exit code.
+
+        An error for one name does not stop the others.
+        """
+        results, code = [], SUCCESS
         with self.session() as (session, namespace):
             for name in self.args.names:
-                told = {"name": name, "namespace": namespace, "done": True}
                 try:
-                    done.append(told | {"message": (message := act(session, name, namespace))})
+                    message, done = act(session, name, namespace), True
                     self.console.lines([] if self.console.as_json else [message])
                 except KonduktorError as error:
+                    message, done = str(error), False
                     self.console.error("%s", error)
-                    done.append(told | {"done": False, "message": str(error)})
-                    code = code or code_of(error)
-        self.console.answer(done)
+                    code = code or exit_code(error)
+                results.append({"name": name, "namespace": namespace, "done": done, "message": message})
+        self.console.print_result(results)
         return code
 
 
@@ -141,7 +146,7 @@ def _default_connection() -> str | None:
     try:
         BaseHook.get_connection(DEFAULT_CONN_ID)
     except AirflowNotFoundException:
-        # The kubeconfig may be that of another cluster, so an outage must not lead to it.
+        # The kubeconfig may be for another cluster, so a database outage must not fall back to it.
         if cause := command_line.database_error():
             raise ClusterError(
                 f"Airflow's database does not answer, so {DEFAULT_CONN_ID} cannot be looked up. "
@@ -152,6 +157,7 @@ def _default_connection() -> str | None:
 
 
 def run(function: str, args: Namespace) -> None:
+    """Run the function of this package that `function` names, such as "jobs.launch", and exit."""
     command_line.use_the_database()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -159,14 +165,14 @@ def run(function: str, args: Namespace) -> None:
     console = Console(sys.stdout, args.output == "json")
     try:
         with redirect_stdout(sys.stderr):
-            code = getattr(import_module(f"{__package__}.{module}"), name)(Call(args, console))
+            code = getattr(import_module(f"{__package__}.{module}"), name)(Command(args, console))
     except KonduktorError as error:
-        console.error("%s", worded(error))
-        code = code_of(error)
+        console.error("%s", cli_message(error))
+        code = exit_code(error)
     except KeyboardInterrupt:
         code = INTERRUPTED
     except BrokenPipeError:
-        # As after `| head`. Python would complain again as it exits.
+        # The reader has gone, as after `| head`. Python would report the error again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = BROKEN_PIPE
     sys.exit(code)

@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from io import StringIO
 from pathlib import Path
@@ -12,24 +13,27 @@ from airflow.sdk import literal
 from dotenv.parser import parse_stream
 
 from airflow_provider_konduktor._core.spec.source import read_file
-from airflow_provider_konduktor._runtime.prepare.dry_run import as_of_now, at_run_time, placeholder_context
+from airflow_provider_konduktor._runtime.prepare import dry_run
 from airflow_provider_konduktor.cli.definition import OVERRIDES
 from airflow_provider_konduktor.exceptions import SpecError
 
 
-class _Partly(dict[str, Any]):
-    """What --var has not given is a placeholder."""
+class _PartialContext(dict[str, Any]):
+    """A dict that returns a placeholder for each key that --var has not set."""
 
     def __missing__(self, key: str) -> Any:
-        return at_run_time()
+        return dry_run.placeholder()
 
 
 def task_arguments(args: Namespace, for_real: bool) -> dict[str, Any]:
-    """Keywords for `launch`. Unless it is `for_real`, what only a DAG's run knows is a placeholder."""
+    """Return the keyword arguments for `KonduktorHook.launch`.
+
+    If nothing will be launched, a value that only a DAG run knows is a placeholder.
+    """
     return {
         "envs": literal(_envs(args)),
         "overrides": literal(_overrides(args)),
-        "secret_envs": dict(_pair("--secret-env", each) for each in args.secret_env),
+        "secret_envs": dict(_pair("--secret-env", text) for text in args.secret_env),
         "context": _context(args, for_real),
     }
 
@@ -41,22 +45,22 @@ def _overrides(args: Namespace) -> dict[str, Any]:
             continue
         if not value.strip():
             raise SpecError(f"--{flag} cannot be empty.")
-        if flag == "workdir":  # From the shell's folder, and not from the file's.
+        if flag == "workdir":  # The flag is relative to the current folder, and not to the file.
             value = str(Path(os.path.expanduser(value)).absolute())  # noqa: PTH111
-        _put(overrides, key, None if flag == "gpus" and value.lower() == "none" else value, dict)
+        _set_nested(overrides, key, None if flag == "gpus" and value.lower() == "none" else value, dict)
     return overrides
 
 
 def _envs(args: Namespace) -> dict[str, str]:
     envs = {}
     if args.env_file is not None:
-        for each in parse_stream(StringIO(read_file(args.env_file, Path.cwd(), "the env file").text)):
-            text, line = each.original
-            if each.error or (each.key and each.value is None):
+        for binding in parse_stream(StringIO(read_file(args.env_file, Path.cwd(), "the env file").text)):
+            text, line = binding.original
+            if binding.error or (binding.key and binding.value is None):
                 line += text[: len(text) - len(text.lstrip())].count("\n")
                 raise SpecError(f"{args.env_file}:{line}: this is not NAME=VALUE.")
-            if each.key:
-                envs[each.key] = each.value or ""
+            if binding.key:
+                envs[binding.key] = binding.value or ""
     for text in args.env:
         name, equals, value = text.partition("=")
         if not (equals or name in os.environ):
@@ -68,17 +72,17 @@ def _envs(args: Namespace) -> dict[str, str]:
 
 
 def _context(args: Namespace, for_real: bool) -> dict[str, Any]:
-    context = as_of_now() if for_real else placeholder_context()
+    context = dry_run.current_dates() if for_real else dry_run.placeholder_context()
     if for_real:
         context |= {"run_id": f"cli__{context['ts']}", "params": {}, "dag_run": {"conf": {}}}
     for text in args.var:
         name, value = _pair("--var", text)
-        _put(context, tuple(name.split(".")), _typed(value), dict if for_real else _Partly)
+        _set_nested(context, name.split("."), _parse_value(value), dict if for_real else _PartialContext)
     return context
 
 
-def _typed(text: str) -> Any:
-    """A number or a list where that loses nothing, so 1.10 and 007 stay text."""
+def _parse_value(text: str) -> Any:
+    """Parse a value as JSON if that loses nothing, so that 1.10 and 007 stay text."""
     with suppress(ValueError, RecursionError):
         value = json.loads(text)
         if isinstance(value, list | dict) or (not isinstance(value, str) and json.dumps(value) == text):
@@ -93,7 +97,7 @@ def _pair(flag: str, text: str) -> tuple[str, str]:
     return name, value
 
 
-def _put(tree: dict[str, Any], key: tuple[str, ...], value: object, kind: type[dict[str, Any]]) -> None:
+def _set_nested(tree: dict[str, Any], key: Sequence[str], value: object, kind: type[dict[str, Any]]) -> None:
     for part in key[:-1]:
         if not isinstance(tree.get(part), dict):
             tree[part] = kind()

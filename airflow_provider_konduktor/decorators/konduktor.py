@@ -1,4 +1,7 @@
-"""@task.konduktor. Airflow parses DAG files all day, so all that a run needs is imported when it runs."""
+"""Define the `@task.konduktor` decorator.
+
+Airflow parses DAG files all day, so whatever only a run needs is imported inside the method that needs it.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,13 @@ if TYPE_CHECKING:
 
 
 class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
-    """Call a function on every rank of a job, and return rank 0's value. See docs/functions.md.
+    """Call a function on every rank of a job, and return the value from rank 0.
+
+    It also takes the other arguments of `KonduktorLaunchOperator`. See docs/functions.md.
 
     Args:
-        spec: As for `KonduktorLaunchOperator`, whose other arguments it takes too. It needs no `run`.
-        torchrun: Call it under torchrun, once for each GPU.
+        spec: A task file that describes the job, as for `KonduktorLaunchOperator`. It needs no `run`.
+        torchrun: If true, call the function under torchrun, once for each GPU.
     """
 
     custom_operator_name = "@task.konduktor"
@@ -38,9 +43,7 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
     ) -> None:
         super().__init__(spec={} if spec is None else spec, **kwargs)
         if not self.wait_for_completion:
-            raise ValueError(
-                "@task.konduktor returns the function's value, so wait_for_completion cannot be false."
-            )
+            raise ValueError("@task.konduktor returns a value, so wait_for_completion cannot be false.")
         self.torchrun = torchrun
         self.multiple_outputs = multiple_outputs
 
@@ -48,22 +51,24 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         from airflow_provider_konduktor._core.spec.function import FunctionCall
         from airflow_provider_konduktor._runtime.prepare.function_payload import pack
 
-        return FunctionCall(
-            pack(self.python_callable, list(self.op_args), self.op_kwargs, context), self.torchrun
-        )
+        payload = pack(self.python_callable, list(self.op_args), self.op_kwargs, context)
+        return FunctionCall(payload, self.torchrun)
 
     def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:
         from airflow_provider_konduktor._runtime.reporting import update_outlet_events
 
         update_outlet_events(context, summary)
-        for key, value in summary.items() if self.do_xcom_push else ():
-            if key != "result":
+        for key, value in summary.items():
+            if self.do_xcom_push and key != "result":
                 context["ti"].xcom_push(f"job.{key}", value)
         return summary["result"]
 
 
 def konduktor_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> TaskDecorator:
-    """What `@task.konduktor` is. It takes the arguments of `KonduktorDecoratedOperator`."""
+    """Turn a function into a task that runs on the cluster.
+
+    Airflow offers this as `@task.konduktor`. It takes the arguments of `KonduktorDecoratedOperator`.
+    """
     return task_decorator_factory(
         python_callable, decorated_operator_class=KonduktorDecoratedOperator, **kwargs
     )

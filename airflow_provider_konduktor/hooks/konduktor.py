@@ -1,4 +1,4 @@
-"""The connection to a cluster, and a few verbs for what runs on it."""
+"""Launch, inspect and delete jobs from Python code."""
 
 import os
 import time
@@ -19,15 +19,9 @@ from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.serving.lookup import summary_of
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
 from airflow_provider_konduktor._core.spec.source import Spec
+from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor._runtime.admin import log_download
 from airflow_provider_konduktor._runtime.admin.checks import run_checks
-from airflow_provider_konduktor._runtime.arguments import (
-    DEFAULT_CONN_ID,
-    LogRanks,
-    Seconds,
-    check_seconds,
-    chosen_ranks,
-)
 from airflow_provider_konduktor._runtime.connection.session import Connector
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
@@ -36,10 +30,10 @@ from airflow_provider_konduktor._runtime.reporting import event_logger
 
 
 class KonduktorHook(BaseHook):
-    """A Kubernetes cluster with the JobSet controller.
+    """Launch, inspect and delete jobs on a Kubernetes cluster that has the JobSet controller.
 
-    Each verb's `namespace` defaults to the connection's, and then to that of the credentials. With a
-    `uid`, a verb means that very JobSet, and not a later one of the same name.
+    In every method, `namespace` defaults to the connection's namespace, and then to that of the credentials.
+    If you pass a `uid`, the method applies only to that JobSet, and not to a later one with the same name.
 
     Args:
         konduktor_conn_id: A `konduktor` or `kubernetes` connection. None uses the credentials of the
@@ -47,11 +41,11 @@ class KonduktorHook(BaseHook):
     """
 
     conn_name_attr = "konduktor_conn_id"
-    default_conn_name = DEFAULT_CONN_ID
+    default_conn_name = arguments.DEFAULT_CONN_ID
     conn_type = "konduktor"
     hook_name = "Konduktor"
 
-    def __init__(self, konduktor_conn_id: str | None = DEFAULT_CONN_ID) -> None:
+    def __init__(self, konduktor_conn_id: str | None = arguments.DEFAULT_CONN_ID) -> None:
         super().__init__()
         self.konduktor_conn_id = konduktor_conn_id
 
@@ -60,24 +54,33 @@ class KonduktorHook(BaseHook):
         return Connector(lambda: load_settings(self.konduktor_conn_id))
 
     def get_conn(self) -> Any:
-        """An official `kubernetes.client.ApiClient`. The process's default configuration stays as it is."""
+        """Return a `kubernetes.client.ApiClient` for the cluster.
+
+        The default configuration of the Kubernetes client is not changed.
+        """
         from kubernetes.client import ApiClient
 
         return ApiClient(load_configuration(self._connector.settings.access)[0])
 
     def test_connection(self) -> tuple[bool, str]:
-        """The checks that have failed, each with its remedy. If none has, what was found."""
+        """Run the checks, and return whether they passed, with a message.
+
+        The message lists the failed checks with their remedies, or else what the checks found.
+        """
         checks = self.check()
-        if failed := [each for each in checks if each.status == FAILED]:
+        if failed := [check for check in checks if check.status == FAILED]:
             return False, "\n".join(map(str, failed))
-        return True, "\n".join(str(each) for each in checks if each.status != OFF)
+        return True, "\n".join(str(check) for check in checks if check.status != OFF)
 
     def check(self, *, namespace: str | None = None) -> list[Check]:
-        """What `KonduktorCheckOperator` checks. A failure is in the list, and is not raised."""
+        """Run the checks of `KonduktorCheckOperator`, and return their results.
+
+        A failed check is returned like any other, and raises no error.
+        """
         return run_checks(lambda: self._connector.settings, namespace, self.log)
 
     def gpus(self) -> list[GpuCount]:
-        """The cluster's accelerators by type."""
+        """Return a count of the cluster's accelerators for each type."""
         with self._connector.open() as (session, _):
             return session.call(count_gpus, self._connector.settings.gpu_formats())
 
@@ -92,12 +95,14 @@ class KonduktorHook(BaseHook):
         namespace: str | None = None,
         storage_conn_id: str | None = None,
     ) -> JobRef:
-        """Start a new job at each call. The arguments are those of `render` and of the operator."""
+        """Create a job, and return its name, namespace and uid without waiting for it.
+
+        Every call creates a new job. See `render` for `spec` and `context`, and `KonduktorLaunchOperator` for
+        the other arguments.
+        """
         settings = self._connector.settings
-        installation = settings.installation()
-        plan = plan_of(
-            spec, envs, overrides, context, installation, settings.defaults, secret_envs, serves=False
-        )
+        installation, defaults = settings.installation(), settings.defaults
+        plan = plan_of(spec, envs, overrides, context, installation, defaults, secret_envs, serves=False)
         with self._connector.open(namespace or plan.namespace) as (session, namespace):
             identity = plan.identity(new_token(), namespace)
             return session.call(submit, objects_to_submit(session, plan, identity, storage_conn_id, self.log))
@@ -105,13 +110,16 @@ class KonduktorHook(BaseHook):
     def get_job(
         self, name: str, *, namespace: str | None = None, uid: str | None = None
     ) -> JobSummary | None:
-        """The JobSet's present state, or None if there is none. Only `wait` reads the result."""
+        """Return the JobSet's current state, or None if it does not exist.
+
+        The summary has no `result`, which only `wait` reads.
+        """
         with self._connector.open(namespace) as (session, namespace):
             state = session.call(lookup.get_state, JobRef(name, namespace, uid))
         return state.summary(time.time()) if state else None
 
     def list_jobs(self, *, namespace: str | None = None, label_selector: str = "") -> list[JobSummary]:
-        """Every JobSet in the namespace, ours or not."""
+        """Return the current state of every JobSet in the namespace, whoever created it."""
         with self._connector.open(namespace) as (session, namespace):
             states = session.call(lookup.list_states, namespace, label_selector)
         return [state.summary(time.time()) for state in states]
@@ -122,20 +130,23 @@ class KonduktorHook(BaseHook):
         *,
         namespace: str | None = None,
         uid: str | None = None,
-        log_ranks: LogRanks = (),
-        timeout: Seconds = None,
+        log_ranks: arguments.LogRanks = (),
+        timeout: arguments.Seconds = None,
     ) -> JobSummary:
-        """Follow the JobSet until it ends. It stops nothing.
+        """Wait until the JobSet ends, and return its summary.
+
+        This method never stops the job, even after a timeout.
 
         Raises:
-            JobFailed: If the job did.
+            JobFailed: If the job failed.
             TimeoutError: If `timeout` passes first.
         """
-        how = JobMonitorOptions(chosen_ranks(log_ranks), seconds=check_seconds("timeout", timeout))
+        ranks = arguments.chosen_ranks(log_ranks)
+        options = JobMonitorOptions(ranks, seconds=arguments.check_seconds("timeout", timeout))
         with self._connector.open(namespace) as (session, namespace):
-            outcome = session.follow(JobRef(name, namespace, uid), how, event_logger(self.log))
+            outcome = session.follow(JobRef(name, namespace, uid), options, event_logger(self.log))
         if outcome is None:
-            raise TimeoutError(f"{name} did not end within {how.seconds:g} s.")
+            raise TimeoutError(f"{name} did not end within {options.seconds:g} s.")
         if outcome.failure:
             raise outcome.failure.error()
         return outcome.job
@@ -149,17 +160,16 @@ class KonduktorHook(BaseHook):
         rank: int = 0,
         tail: int | None = None,
     ) -> list[str]:
-        """What a rank has printed so far, or the last `tail` lines of it.
+        """Return the lines that a rank has printed so far, or the last `tail` of them.
 
-        With no log store, that is what its present pod has.
+        If the connection has no log store, only the log of the rank's current pod is available.
         """
         with self._connector.open(namespace) as (session, namespace):
             ref = JobRef(name, namespace, uid)
             if not self._connector.settings.log_store:
                 return session.call(lookup.rank_log, ref, rank, tail)
-            return log_download.rank_lines(
-                session, log_download.find(session, ref, self.log), rank, tail, self.log
-            )
+            found = log_download.find(session, ref, self.log)
+            return log_download.rank_lines(session, found, rank, tail, self.log)
 
     def download_logs(
         self,
@@ -169,29 +179,37 @@ class KonduktorHook(BaseHook):
         namespace: str | None = None,
         uid: str | None = None,
         storage_conn_id: str | None = None,
-        since: Seconds = None,
-        store_delay: Seconds = None,
+        since: arguments.Seconds = None,
+        store_delay: arguments.Seconds = None,
     ) -> log_download.DownloadedLogs:
-        """As `JobSetLogsOperator`, but by default it does not wait for the store."""
-        back, delay = check_seconds("since", since), check_seconds("store_delay", store_delay or None) or 0
+        """Download every rank's log to a folder or a bucket, and return where the files are.
+
+        The arguments are those of `JobSetLogsOperator`, except that `store_delay` defaults to no delay.
+        """
+        since = arguments.check_seconds("since", since)
+        delay = arguments.check_seconds("store_delay", store_delay or None) or 0
         with self._connector.open(namespace) as (session, namespace):
             ref = JobRef(name, namespace, uid)
-            return log_download.download_logs(
-                session, ref, destination, storage_conn_id, back, delay, self.log
-            )
+            return log_download.save(session, ref, destination, storage_conn_id, since, delay, self.log)
 
     def suspend(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
-        """Stop the JobSet's pods until it is resumed, and return once they have stopped."""
+        """Suspend the JobSet, and wait until its pods have stopped."""
         with self._connector.open(namespace) as (session, namespace):
             self.log.info("%s", session.call(suspension.suspend, JobRef(name, namespace, uid)))
 
     def resume(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
-        """Let a suspended JobSet run again. It does not wait for that, which under Kueue may take long."""
+        """Resume a suspended JobSet.
+
+        This does not wait for its pods to start, which can take long under Kueue.
+        """
         with self._connector.open(namespace) as (session, namespace):
             self.log.info("%s", session.call(suspension.resume, JobRef(name, namespace, uid)))
 
     def delete(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
-        """Stop the JobSet, and return once its pods are gone. One that does not exist is no error."""
+        """Delete the JobSet, and wait until its pods are gone.
+
+        It is not an error if the JobSet does not exist.
+        """
         with self._connector.open(namespace) as (session, namespace):
             if session.call(stop.delete_and_wait, JobRef(name, namespace, uid)):
                 self.log.info("%s is deleted, and its pods are gone.", name)
@@ -199,6 +217,6 @@ class KonduktorHook(BaseHook):
                 self.log.info("There is no JobSet %s/%s to delete.", namespace, name)
 
     def get_deployment(self, name: str, *, namespace: str | None = None) -> DeploymentSummary | None:
-        """Any Deployment's present state, or None if there is none."""
+        """Return the current state of any Deployment, or None if it does not exist."""
         with self._connector.open(namespace) as (session, namespace):
             return session.call(summary_of, RolloutRef(name, namespace))

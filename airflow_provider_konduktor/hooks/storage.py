@@ -1,4 +1,4 @@
-"""Buckets, through Airflow's own `aws` and `google_cloud_platform` connections."""
+"""Use buckets through Airflow's own `aws` and `google_cloud_platform` connections."""
 
 import os
 from functools import cached_property
@@ -9,12 +9,12 @@ from airflow.sdk import BaseHook
 from airflow_provider_konduktor._core.storage import copying
 from airflow_provider_konduktor._core.storage.store import Transfers
 from airflow_provider_konduktor._runtime.connection.buckets import Buckets, parse_url
-from airflow_provider_konduktor._runtime.connection.clouds.base import StorageIdentity, failing_as
+from airflow_provider_konduktor._runtime.connection.clouds.base import StorageIdentity, errors_as
 from airflow_provider_konduktor.exceptions import SpecError, StorageError
 
 
 class KonduktorStorageHook(BaseHook):
-    """S3, any store that speaks it, and Google Cloud Storage.
+    """Upload to and download from S3, S3-compatible stores and Google Cloud Storage.
 
     Args:
         storage_conn_id: An `aws` or `google_cloud_platform` connection. For a URL of the other cloud, or
@@ -35,8 +35,9 @@ class KonduktorStorageHook(BaseHook):
         return Buckets(self.storage_conn_id, self.log)
 
     def identity(self, uri: str | None = None) -> StorageIdentity:
-        """The kind of credentials found: the connection's, or those that `uri` would be reached with."""
-        if not (scheme := parse_url(uri).scheme if uri else self._buckets.scheme):
+        """Return which credentials are used for `uri`, or without a URL, which the connection has."""
+        scheme = parse_url(uri).scheme if uri else self._buckets.scheme
+        if not scheme:
             raise SpecError("With no storage_conn_id, identity() needs a URL, such as s3://bucket.")
         return self._buckets.cloud(scheme).identity()
 
@@ -48,12 +49,13 @@ class KonduktorStorageHook(BaseHook):
         return self._buckets.upload(Path(path), uri)
 
     def download(self, uri: str, path: str | os.PathLike[str]) -> Path:
-        """An object to the file `path`, or into it if that is a folder or ends in /. A prefix to that folder.
+        """Download an object or everything under a prefix, and return the file or the folder.
 
-        Returns that file or folder.
+        An object is written to the file `path`, or into `path` if that is a folder or ends in /. The objects
+        under a prefix are written to the folder `path`.
         """
         url = parse_url(uri)
-        with failing_as(StorageError, f"download {url}"):
+        with errors_as(StorageError, f"download {url}"):
             if os.fspath(path).endswith("/"):
                 Path(path).mkdir(parents=True, exist_ok=True)
             return copying.download(self._buckets.store(url.scheme), url, Path(path), Transfers(self.log))

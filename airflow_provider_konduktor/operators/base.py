@@ -1,4 +1,4 @@
-"""The base classes of the operators and the sensors.
+"""These are the base classes of the operators and the sensors.
 
 Airflow parses DAG files all day, so whatever only a run needs is imported inside the method that needs it.
 """
@@ -50,7 +50,10 @@ class ClusterOperator(BaseOperator):
         return {}
 
     def on_kill(self) -> None:
-        """Interrupt the task's wait. This runs in a signal handler, so it must not call Airflow."""
+        """Interrupt the task's wait.
+
+        This runs in a signal handler, so it must not call Airflow.
+        """
         self._got_sigterm = True
         if interrupt := self._interrupt:
             interrupt()
@@ -71,14 +74,18 @@ class ClusterOperator(BaseOperator):
         return TaskHandle(context, self.log, self.konduktor_conn_id, self._on_sigterm, self.link_urls)
 
 
-class FollowingOperator(ClusterOperator):
-    """An operator or a sensor that follows a JobSet or a Deployment, links to it, and can defer."""
-
-    operator_extra_links = (KonduktorLink(), GrafanaLink())
+class ReportingOperator(ClusterOperator):
+    """An operator that returns a dict, each key of which becomes an XCom."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.multiple_outputs = True
+
+
+class FollowingOperator(ReportingOperator):
+    """An operator or a sensor that follows a JobSet or a Deployment, links to it, and can defer."""
+
+    operator_extra_links = (KonduktorLink(), GrafanaLink())
 
     def _defer_to(
         self,
@@ -87,14 +94,14 @@ class FollowingOperator(ClusterOperator):
         timeout: timedelta | None,
         position: LogPosition | None = None,
     ) -> NoReturn:
-        """Defer until `trigger` fires. It prints the log from `position` on."""
+        """Defer until `trigger` fires, and have it print the job's log from `position` on."""
         from airflow_provider_konduktor._airflow import deferrals
         from airflow_provider_konduktor._core.timings import timings
 
         trigger.min_seconds = timings.min_deferral
         trigger.begin_wait(context["ti"], position)
         deferrals.record_deferral(context)
-        if timeout is not None:  # A timeout resumes the task too, so it must not come sooner either.
+        if timeout is not None:  # A timeout also resumes the task, so the same minimum applies.
             timeout = max(timeout, timedelta(seconds=timings.min_deferral))
         self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
@@ -122,7 +129,10 @@ class FollowingOperator(ClusterOperator):
 
 
 class SpecOperator(FollowingOperator, CustomRendering):
-    """An operator that takes a task file or a manifest. Its subclasses describe the arguments."""
+    """An operator that takes a task file or a manifest.
+
+    Its subclasses describe the arguments.
+    """
 
     serves: ClassVar[bool]
     custom_fields: ClassVar[tuple[str, ...]] = ("spec", "envs", "overrides", "namespace")
@@ -151,11 +161,11 @@ class SpecOperator(FollowingOperator, CustomRendering):
         self.startup_timeout = check_seconds("startup_timeout", startup_timeout)
 
     def dry_run(self, context: Mapping[str, Any] | None = None) -> None:
-        """Check the task, and print the objects that a run would create. It needs no cluster.
+        """Validate the task, and print the objects that a run would create, without using a cluster.
 
         Args:
-            context: Names for Jinja, over the task's `params`. Whatever only a run knows, such as
-                `run_id` or an XCom, is shown as a placeholder.
+            context: Values for Jinja, which take precedence over the task's `params`. A value that only a
+                run knows, such as `run_id` or an XCom, is shown as a placeholder.
         """
         from airflow_provider_konduktor._runtime.prepare.dry_run import preview
 
@@ -186,7 +196,7 @@ class SpecOperator(FollowingOperator, CustomRendering):
         return Pulls()
 
     def _pack_call(self, context: Mapping[str, Any]) -> FunctionCall | None:
-        """Return the function that the job runs. Only a task of `@task.konduktor` has one."""
+        """Return the function that the job runs, which only a task of `@task.konduktor` has."""
         return None
 
     def _render_custom_fields(self, context: Context, from_xcom: Collection[str]) -> None:

@@ -1,31 +1,28 @@
-"""Suspend, resume or delete any JobSet, ours or not, or download its logs."""
-
-from __future__ import annotations
+"""Suspend, resume or delete a JobSet, or download its logs, whoever created it."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_provider_konduktor._runtime.arguments import Seconds, check_name, check_seconds
 from airflow_provider_konduktor.operators.base import ClusterOperator
 
-if TYPE_CHECKING:
-    from airflow.sdk import Context
-
 
 class _JobSetOperator(ClusterOperator):
-    """Does to one JobSet what the hook's verb of that name does.
+    """An operator that calls one method of `KonduktorHook` on one JobSet.
 
     Args:
         name: The JobSet's name. Templated.
-        uid: Mean that very JobSet, and not a later one of the same name. Templated.
-        konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default the connection's. Templated.
+        uid: The JobSet's UID. If given, a later JobSet with the same name is not affected. Templated.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The JobSet's namespace. Defaults to the connection's. Templated.
     """
 
     template_fields: Sequence[str] = ("name", "uid", "namespace")
-    _verb: str
+    _hook_method: str
 
     def __init__(self, *, name: str, uid: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -35,40 +32,57 @@ class _JobSetOperator(ClusterOperator):
     def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
 
-        verb = getattr(KonduktorHook(self.konduktor_conn_id), self._verb)
-        verb(check_name(self.name), namespace=self.namespace, uid=self.uid)
+        method = getattr(KonduktorHook(self.konduktor_conn_id), self._hook_method)
+        method(check_name(self.name), namespace=self.namespace, uid=self.uid)
 
 
 class JobSetSuspendOperator(_JobSetOperator):
-    """Suspend a JobSet, and end once its pods have stopped. Under Kueue it also gives back its quota."""
+    """Suspend a JobSet, and wait until its pods have stopped.
 
-    _verb = "suspend"
+    Under Kueue, the job also gives back its quota. The arguments are those of `JobSetDeleteOperator`.
+    """
+
+    _hook_method = "suspend"
 
 
 class JobSetResumeOperator(_JobSetOperator):
-    """Let a suspended JobSet run again. Under Kueue it goes back into its queue."""
+    """Resume a suspended JobSet, without waiting for it to run.
 
-    _verb = "resume"
+    Under Kueue, the job goes back into its queue. The arguments are those of `JobSetDeleteOperator`.
+    """
+
+    _hook_method = "resume"
 
 
 class JobSetDeleteOperator(_JobSetOperator):
-    """Delete a JobSet, and end once its pods are gone. One that does not exist is no error."""
+    """Delete a JobSet, and wait until its pods are gone.
 
-    _verb = "delete"
+    The task also succeeds if the JobSet does not exist.
+
+    Args:
+        name: The JobSet's name. Templated.
+        uid: The JobSet's UID. If given, a later JobSet with the same name is not affected. Templated.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The JobSet's namespace. Defaults to the connection's. Templated.
+    """
+
+    _hook_method = "delete"
 
 
 class JobSetLogsOperator(_JobSetOperator):
-    """Download every rank's log to a folder or a bucket, from its pods and from the connection's log store.
+    """Download every rank's log to a folder or a bucket, from the pods and the connection's log store.
 
-    It returns the job's `name` and `namespace`, and its logs' `location` and `files`. See docs/logs.md.
+    It returns the job's `name` and `namespace`, and the `location` and `files` of its logs. It also takes
+    `uid`, `konduktor_conn_id` and `namespace`, as `JobSetDeleteOperator` does. See docs/logs.md.
 
     Args:
-        name: The JobSet's name, or a task file's `name` for the latest job of that. Templated.
-        destination: A folder, or a URL in a bucket. The job gets a folder in it. By default `logs` in the
-            connection's bucket. Templated.
-        storage_conn_id: As for `KonduktorStorageHook`. By default the connection's.
-        since: How far back to look in the store for a JobSet that is gone. By default 29 days.
-        store_delay: How long to let the store take in the last lines of a JobSet that is gone.
+        name: The JobSet's name, or the `name` in a task file, which means its latest job. Templated.
+        destination: A folder, or a URL in a bucket, in which the job gets a folder of its own. Defaults to
+            `logs` in the connection's bucket. Templated.
+        storage_conn_id: The connection for the bucket. See `KonduktorStorageHook`. Defaults to the one that
+            the Konduktor connection names.
+        since: How far back to search the log store if the JobSet is gone. Defaults to 29 days.
+        store_delay: How long to wait for the last lines to reach the log store if the JobSet is gone.
     """
 
     template_fields: Sequence[str] = (*_JobSetOperator.template_fields, "destination")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
-from airflow_provider_konduktor._runtime.arguments import LogRanks, Seconds, check_log_ranks, check_seconds
+from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, SpecOperator
 
 if TYPE_CHECKING:
@@ -19,27 +19,29 @@ OnFinishAction = Literal["delete_succeeded", "keep", "delete"]
 
 
 class KonduktorLaunchOperator(SpecOperator):
-    """Run a task file or a JobSet manifest, stream its log, and return its summary and result.
+    """Run a task file or a JobSet manifest as a job, stream its log, and return its summary and result.
 
-    A retry adopts the job of the try before it, unless that job failed. Ending the task stops the job. See
-    docs/one-job.md.
+    A retry adopts the job of the previous try, unless that job failed. The job is stopped if you clear the
+    task, or mark it as failed or successful. Timeouts are in seconds, or timedeltas. See docs/one-job.md.
 
     Args:
-        spec: A path (absolute, or relative to the DAG file), YAML text, or a dict. Templated, and so
-            is the file, unless it is wrapped in `literal()`.
-        envs: Added to the file's `envs`, always as text. Templated.
-        overrides: Merged over the file, such as `{"num_nodes": 4}`. Templated.
-        secret_envs: For each variable, where its value is kept: `"variable:hf_token"`,
-            `"connection:db.password"`, or `"secret:name/key"` for a Kubernetes Secret.
-        konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default a manifest's, and then the connection's. Templated.
-        storage_conn_id: As for `KonduktorStorageHook`. By default the connection's.
-        wait_for_completion: If false, return the job's name, namespace and uid at once.
-        deferrable: Wait in the triggerer, where a job of days outlives any worker.
-        queue_timeout: How long the job may go with no rank on a node. By default `provision_timeout`.
-        startup_timeout: How long it may take from the first placed rank until every rank runs.
-        log_ranks: The ranks whose logs to stream, or "all". A failing rank's last lines always show.
-        on_finish_action: What becomes of a JobSet that ended by itself. A kept one goes after 7 days.
+        spec: The task file or manifest, as a path (absolute, or relative to the DAG file), YAML text, or a
+            dict. Both the argument and the file are templated, unless you wrap the argument in `literal()`.
+        envs: Environment variables to add to the file's `envs`. Their values become text. Templated.
+        overrides: Keys to merge over the file, such as `{"num_nodes": 4}`. Templated.
+        secret_envs: Environment variables whose values are secret, each with where its value is stored:
+            `"variable:hf_token"`, `"connection:db.password"`, or `"secret:name/key"` for a Kubernetes Secret.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The job's namespace. Defaults to the manifest's, and then to the connection's. Templated.
+        storage_conn_id: The connection for buckets. See `KonduktorStorageHook`. Defaults to the one that the
+            Konduktor connection names.
+        wait_for_completion: If false, return the job's name, namespace and uid as soon as it is created.
+        deferrable: If true, wait in the triggerer, so that a job of several days depends on no worker.
+        queue_timeout: How long the job may wait with no rank on a node. Defaults to `provision_timeout`.
+        startup_timeout: How long it may take from when the first rank is scheduled until every rank runs.
+        log_ranks: The ranks whose logs to stream, or "all". The last lines of a failed rank are always shown.
+        on_finish_action: What to do with a JobSet that completed or failed: "delete_succeeded", "keep" or
+            "delete". Kubernetes deletes a JobSet that was kept after 7 days.
     """
 
     template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace")
@@ -49,19 +51,15 @@ class KonduktorLaunchOperator(SpecOperator):
     def __init__(
         self,
         *,
-        queue_timeout: Seconds = None,
-        log_ranks: LogRanks = (0,),
+        queue_timeout: arguments.Seconds = None,
+        log_ranks: arguments.LogRanks = (0,),
         on_finish_action: OnFinishAction = "delete_succeeded",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if on_finish_action not in (actions := get_args(OnFinishAction)):
-            raise ValueError(
-                f"on_finish_action must be one of {', '.join(actions)}, not {on_finish_action!r}."
-            )
-        self.queue_timeout = check_seconds("queue_timeout", queue_timeout)
-        self.log_ranks = check_log_ranks(log_ranks)
-        self.on_finish_action = on_finish_action
+        self.on_finish_action = arguments.check_choice("on_finish_action", on_finish_action, OnFinishAction)
+        self.queue_timeout = arguments.check_seconds("queue_timeout", queue_timeout)
+        self.log_ranks = arguments.check_log_ranks(log_ranks)
 
     def execute(self, context: Context) -> Any:
         from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
@@ -100,7 +98,7 @@ class KonduktorLaunchOperator(SpecOperator):
 
     def _after_failed_deferral(self, context: Context, error: Exception) -> Any:
         with self._run(context, resumed=True) as run:
-            return self.publish_result(context, run.finish(run.outcome_despite(error)))
+            return self.publish_result(context, run.finish(run.recover_outcome(error)))
 
     def _run(self, context: Context, resumed: bool = False) -> JobRun:
         from airflow_provider_konduktor._runtime.worker.job_run import JobRun, LaunchOptions

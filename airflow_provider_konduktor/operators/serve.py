@@ -1,4 +1,4 @@
-"""Serve a task file or a manifest as a Deployment, and remove one."""
+"""Run a task file or a manifest as a Deployment, or delete such a Deployment."""
 
 from __future__ import annotations
 
@@ -17,18 +17,22 @@ if TYPE_CHECKING:
 class KonduktorServeOperator(SpecOperator):
     """Roll out a task file that has `serving`, or a Deployment manifest, and wait for its new pods.
 
-    A version that fails is rolled back. Runs that deploy one name take turns. See docs/serving.md.
+    A version that fails is rolled back. If another run is rolling out the same name, this one waits for it.
+    The arguments `envs`, `overrides`, `secret_envs`, `konduktor_conn_id`, `namespace` and `storage_conn_id`
+    are those of `KonduktorLaunchOperator`. See docs/serving.md.
 
     Args:
-        spec: As for `KonduktorLaunchOperator`. So are `envs`, `overrides`, `secret_envs`,
-            `konduktor_conn_id`, `namespace` and `storage_conn_id`.
-        wait_for_completion: If false, return once the rollout has begun. The next run settles it.
-        deferrable: Wait in the triggerer.
-        startup_timeout: How long the rollout may go without another new pod getting ready.
-        rollback: If false, a version that fails is left as it is, to be looked at.
-        metadata: A small dict that is kept with the version, such as the model's score. Templated.
-        only_if_better: Such as `{"accuracy": "higher"}`. Skip the task unless `metadata` beats what serves.
-        take_over: Update a Deployment or Service of that name which is another DAG's, or not ours at all.
+        spec: The task file or manifest, in any form that `KonduktorLaunchOperator` takes.
+        wait_for_completion: If false, return as soon as the rollout has started. The next run then keeps it
+            or rolls it back.
+        deferrable: If true, wait in the triggerer, and not on a worker.
+        startup_timeout: How long the rollout may go without another new pod becoming ready.
+        rollback: If false, a version that fails is left in place, so that you can inspect it.
+        metadata: A small dict that is stored with the version, such as the model's score. Templated.
+        only_if_better: Keys of `metadata` to compare with the running version's, such as
+            `{"accuracy": "higher"}`. The task is skipped unless the new version is better.
+        take_over: If true, update a Deployment or Service of this name even if another DAG or another tool
+            created it.
     """
 
     template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace", "metadata")
@@ -47,16 +51,17 @@ class KonduktorServeOperator(SpecOperator):
     ) -> None:
         super().__init__(**kwargs)
         goals = {} if only_if_better is None else only_if_better
-        if not (isinstance(goals, Mapping) and all(each in ("higher", "lower") for each in goals.values())):
+        if not (isinstance(goals, Mapping) and all(goal in ("higher", "lower") for goal in goals.values())):
             raise ValueError(
                 f'only_if_better must give "higher" or "lower" for keys of metadata, not {only_if_better!r}.'
             )
-        # Else it would show only once the model had been trained. A key may be a template.
-        if isinstance(known := {} if metadata is None else metadata, Mapping) and "{" not in str([*known]):
-            for key in goals.keys() - known.keys():
-                raise ValueError(
-                    f"only_if_better compares {key!r}, and metadata has only the keys {[*known]}."
-                )
+        # A missing key would otherwise be found only after the model has been trained. The keys cannot be
+        # compared yet if the metadata comes from an XCom, or if a key is a template.
+        values = {} if metadata is None else metadata
+        keys = list(values) if isinstance(values, Mapping) else None
+        if keys is not None and "{" not in str(keys) and (missing := goals.keys() - keys):
+            key = missing.pop()
+            raise ValueError(f"only_if_better compares {key!r}, and metadata has only the keys {keys}.")
         self.rollback = rollback
         self.metadata = metadata
         self.only_if_better = only_if_better
@@ -74,7 +79,7 @@ class KonduktorServeOperator(SpecOperator):
 
     def _after_failed_deferral(self, context: Context, error: Exception) -> dict[str, Any]:
         with self._run(context) as run:
-            return run.finish_despite(error)
+            return run.recover_outcome(error)
 
     def _run(self, context: Context) -> RolloutRun:
         from airflow_provider_konduktor._runtime.worker.rollout_run import RolloutRun, ServeOptions
@@ -98,14 +103,14 @@ class KonduktorServeOperator(SpecOperator):
 
 
 class KonduktorServeDeleteOperator(ClusterOperator):
-    """Remove a server with its Service, autoscaler and Secrets, and end once its pods are gone.
+    """Delete a server with its Service, autoscaler and Secrets, and wait until its pods are gone.
 
-    One that does not exist is no error, so it also suits a teardown.
+    The task also succeeds if the server does not exist, so it can be used as a teardown.
 
     Args:
         name: The Deployment's name. Templated.
-        konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default the connection's. Templated.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The Deployment's namespace. Defaults to the connection's. Templated.
     """
 
     template_fields: Sequence[str] = ("name", "namespace")

@@ -1,4 +1,4 @@
-"""The base of the sensors, which log and end in the same way whether they poke, reschedule or defer."""
+"""The sensors' base class makes them log and end in the same way whether they poke, reschedule or defer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class FollowingSensor(FollowingOperator, BaseSensorOperator):
-    """Waits for the object of the kind `_kind` that has a name. Its subclasses describe the arguments."""
+    """A sensor that waits for a named object of the kind `_kind`.
+
+    Its subclasses describe the arguments.
+    """
 
     template_fields: Sequence[str] = ("name", "namespace")
     _kind: ClassVar[str]
@@ -38,7 +41,7 @@ class FollowingSensor(FollowingOperator, BaseSensorOperator):
         self.deferrable = deferrable
 
     @abstractmethod
-    def _defer_unless_over(self, context: Context, timeout: timedelta) -> None: ...
+    def _defer_unless_finished(self, context: Context, timeout: timedelta) -> None: ...
 
     @abstractmethod
     def _follow(self, poke: Any) -> Any:
@@ -51,22 +54,23 @@ class FollowingSensor(FollowingOperator, BaseSensorOperator):
     def execute(self, context: Context) -> Any:
         check_name(self.name, self._kind)
         if self.deferrable:
-            self._defer_unless_over(context, timedelta(seconds=self.timeout))
+            self._defer_unless_finished(context, timedelta(seconds=self.timeout))
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:
         with self._poking(context) as poke:
             outcome = self._follow(poke)
-        return PokeReturnValue(bool(outcome), outcome and self._conclude(context, outcome.to_json()))
+        return PokeReturnValue(bool(outcome), outcome and self._report_or_skip(context, outcome.to_json()))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        return self._conclude(context, event, resumed=True)
+        return self._report_or_skip(context, event, resumed=True)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except AirflowSkipException as skip:
-            # After a deferral, Airflow's soft_fail skips on any error. A poke would have failed on these.
+            # After a deferral, Airflow's soft_fail skips the task on any error. These errors would have
+            # failed a poke, so they must fail the task here too.
             if isinstance(skip.__cause__, ClusterError | TaskDeferralError) and not self.never_fail:
                 raise skip.__cause__ from None
             raise
@@ -76,11 +80,13 @@ class FollowingSensor(FollowingOperator, BaseSensorOperator):
 
         return poking(copy_options(SensorOptions, self, kind=self._kind), self._task(context))
 
-    def _conclude(self, context: Context, event: dict[str, Any], resumed: bool = False) -> dict[str, Any]:
+    def _report_or_skip(
+        self, context: Context, event: dict[str, Any], resumed: bool = False
+    ) -> dict[str, Any]:
         try:
             return self._report(context, event, resumed)
         except KonduktorError as error:
-            # Airflow skips on a failure only after a deferral, and all modes must end alike.
+            # Airflow applies soft_fail to this error only after a deferral, but all modes must agree.
             if self.soft_fail and not isinstance(error, ClusterError):
                 raise AirflowSkipException(f"Skipped, as soft_fail asks: {error}") from None
             raise

@@ -1,4 +1,4 @@
-"""Wait for any Deployment's rollout, ours or not."""
+"""Wait for a Deployment's rollout, whoever started it."""
 
 from datetime import timedelta
 from typing import Any
@@ -9,21 +9,22 @@ from airflow_provider_konduktor.sensors.base import FollowingSensor
 
 
 class DeploymentSensor(FollowingSensor):
-    """Succeeds when all pods are of the present template and ready, and fails when the rollout does.
+    """Wait until every pod of a Deployment has its current template and is ready.
 
-    It returns what `KonduktorServeOperator` does, and changes nothing. In poke mode and when deferred it
-    watches, so `poke_interval` matters only in reschedule mode.
+    The sensor fails if the rollout fails. It returns the same keys as `KonduktorServeOperator`, and changes
+    nothing in the cluster. It uses a watch in poke mode and when deferred, so `poke_interval` matters only in
+    reschedule mode.
 
     Args:
-        name: The Deployment's name. It waits for one to appear. Templated.
-        konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default the connection's. Templated.
-        deferrable: Wait in the triggerer. By default, Airflow's `[operators] default_deferrable`.
+        name: The Deployment's name. If there is no such Deployment yet, the sensor waits for it. Templated.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The Deployment's namespace. Defaults to the connection's. Templated.
+        deferrable: If true, wait in the triggerer. Defaults to Airflow's `[operators] default_deferrable`.
     """
 
     _kind = "Deployment"
 
-    def _defer_unless_over(self, context: Context, timeout: timedelta) -> None:
+    def _defer_unless_finished(self, context: Context, timeout: timedelta) -> None:
         from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 
         with self._poking(context) as poke:
@@ -38,6 +39,6 @@ class DeploymentSensor(FollowingSensor):
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome
-        from airflow_provider_konduktor._runtime.reporting import conclude_rollout
+        from airflow_provider_konduktor._runtime.reporting import report_rollout
 
-        return conclude_rollout(self.log, context, RolloutOutcome.from_json(event))
+        return report_rollout(self.log, context, RolloutOutcome.from_json(event))

@@ -1,4 +1,4 @@
-"""Wait for any JobSet, ours or not."""
+"""Wait for a JobSet, whoever created it."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -11,18 +11,20 @@ from airflow_provider_konduktor.sensors.base import FollowingSensor
 
 
 class JobSetSensor(FollowingSensor):
-    """Succeeds when the JobSet completes, and fails when it fails or is deleted. It stops nothing.
+    """Wait until a JobSet completes.
 
-    It returns what `KonduktorLaunchOperator` does. In poke mode and when deferred it watches, so
-    `poke_interval` matters only in reschedule mode, where each poke prints the lines that are new.
+    The sensor fails if the JobSet fails or is deleted, and it never stops the job. It returns the same keys
+    as `KonduktorLaunchOperator`. It uses a watch in poke mode and when deferred, so `poke_interval` matters
+    only in reschedule mode, where each poke prints the new log lines.
 
     Args:
         name: The JobSet's name. Templated.
-        uid: Wait for that very JobSet, and fail if it is gone. Without it, wait for one to appear. Templated.
-        konduktor_conn_id: As for `KonduktorHook`.
-        namespace: By default the connection's. Templated.
-        log_ranks: The ranks whose logs to stream, or "all". Ranks follow the order of the manifest.
-        deferrable: Wait in the triggerer. By default, Airflow's `[operators] default_deferrable`.
+        uid: The JobSet's UID. If given, the sensor fails when that JobSet is gone. Otherwise it waits for a
+            JobSet with the name to appear. Templated.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        namespace: The JobSet's namespace. Defaults to the connection's. Templated.
+        log_ranks: The ranks whose logs to stream, or "all". Ranks are numbered in the order of the manifest.
+        deferrable: If true, wait in the triggerer. Defaults to Airflow's `[operators] default_deferrable`.
     """
 
     template_fields: Sequence[str] = ("name", "uid", "namespace")
@@ -33,7 +35,7 @@ class JobSetSensor(FollowingSensor):
         self.uid = uid
         self.log_ranks = check_log_ranks(log_ranks)
 
-    def _defer_unless_over(self, context: Context, timeout: timedelta) -> None:
+    def _defer_unless_finished(self, context: Context, timeout: timedelta) -> None:
         from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
 
         with self._poking(context) as poke:
@@ -48,6 +50,7 @@ class JobSetSensor(FollowingSensor):
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-        from airflow_provider_konduktor._runtime.reporting import conclude, publish
+        from airflow_provider_konduktor._runtime.reporting import publish, report_outcome
 
-        return publish(self.log, context, conclude(self.log, context, Outcome.from_json(event), resumed))
+        summary = report_outcome(self.log, context, Outcome.from_json(event), resumed)
+        return publish(self.log, context, summary)

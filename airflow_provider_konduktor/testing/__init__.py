@@ -1,4 +1,7 @@
-"""Test a DAG with no cluster. See docs/testing.md."""
+"""Test a DAG without a cluster.
+
+See docs/testing.md.
+"""
 
 from airflow_provider_konduktor.testing.fake import fake_cluster
 from airflow_provider_konduktor.testing.rendered import Rendered, render_dag

@@ -1,11 +1,9 @@
-"""Stand in for the cluster while a DAG runs."""
-
-from __future__ import annotations
+"""Replace the cluster with a fake while a DAG runs in a test."""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from unittest.mock import patch
 
@@ -18,9 +16,9 @@ from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATIO
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
-from airflow_provider_konduktor._runtime.prepare.dry_run import settings_if_any
+from airflow_provider_konduktor._runtime import reporting
+from airflow_provider_konduktor._runtime.prepare.dry_run import settings_or_default
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
-from airflow_provider_konduktor._runtime.reporting import fail_with, publish, returned, update_outlet_events
 from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
 from airflow_provider_konduktor.operators.base import SpecOperator
 from airflow_provider_konduktor.operators.jobset import JobSetDeleteOperator
@@ -32,34 +30,33 @@ from airflow_provider_konduktor.testing.rendered import Rendered
 
 @contextmanager
 def fake_cluster(results: Mapping[str, Any] | None = None) -> Iterator[dict[str, Rendered]]:
-    """In this block, as under `dag.test()`, a job is checked and rendered, and ends at once without running.
+    """Make jobs end at once, without running, for a `dag.test()` inside this block.
+
+    Each job is still validated and rendered.
 
     Args:
-        results: By task id, the job's result, or an exception for its task to raise, or a function that
-            takes the `Rendered` and gives either.
+        results: For each task id, the job's result, or an exception for the task to raise, or a function that
+            takes the `Rendered` and returns one of those.
 
     Yields:
-        A dict that fills with what the tasks rendered, by the same keys as `render_dag`'s.
+        A dict to which each task adds what it rendered, under the same keys as `render_dag` uses.
     """
     fake = _FakeCluster(results or {})
-    executes = {
+    methods = {
         KonduktorLaunchOperator: fake.launch,
         KonduktorServeOperator: fake.serve,
-        JobSetSensor: fake.sense,
+        JobSetSensor: fake.wait,
         **dict.fromkeys((JobSetDeleteOperator, KonduktorServeDeleteOperator), lambda *_: None),
     }
     with ExitStack() as stack:
-        for kind, execute in executes.items():
+        for kind, execute in methods.items():
             stack.enter_context(patch.object(kind, "execute", _as_method(execute)))
-        refusal = ClusterError(
-            "fake_cluster() stands in only for launches, servers, deletes and JobSetSensor."
-        )
+        refusal = ClusterError("fake_cluster() fakes only launches, servers, deletes and JobSetSensor.")
         stack.enter_context(patch.object(Credentials, "get", side_effect=refusal))
         yield fake.rendered
     if fake.unused:
-        warnings.warn(
-            f"No task took fake_cluster's results for {', '.join(sorted(fake.unused))}.", stacklevel=3
-        )
+        unused = ", ".join(sorted(fake.unused))
+        warnings.warn(f"No task took fake_cluster's results for {unused}.", stacklevel=3)
 
 
 def _as_method(function: Any) -> Any:
@@ -75,51 +72,53 @@ class _FakeCluster:
 
     def launch(self, operator: KonduktorLaunchOperator, context: Context) -> Any:
         rendered, has_connection = self._render(operator, context)
-        metadata, result = rendered.objects[-1]["metadata"], self._result(context, rendered)
+        result = self._result(context, rendered)
+        metadata = rendered.objects[-1]["metadata"]
         ref = JobRef(metadata["name"], metadata["namespace"], new_token())
-        # The real connection may well have a bucket.
-        stand_in = None if has_connection else f"s3://fake-bucket/outputs/{ref.name}/"
-        output = metadata.get("annotations", {}).get(OUTPUT_ANNOTATION, stand_in)
-        job = JobSummary(
-            ref.name, ref.namespace, ref.uid, COMPLETED, rendered.num_nodes, 0, 0, 0, 0, None, output
-        )
+        # If the connection could not be read, assume that the real one has a bucket.
+        fake_output = None if has_connection else f"s3://fake-bucket/outputs/{ref.name}/"
+        output = metadata.get("annotations", {}).get(OUTPUT_ANNOTATION, fake_output)
+        job = JobSummary(**asdict(ref), state=COMPLETED, num_nodes=rendered.num_nodes, output_uri=output)
+        job = replace(job, queued_seconds=0, run_seconds=0, gpu_seconds=0)
         if operator.wait_for_completion:
-            return operator.publish_result(context, _ended(context, job, result))
+            return operator.publish_result(context, _summary_or_raise(context, job, result))
         self._detached[ref.name] = job, rendered, result
         return operator.publish_result(context, asdict(ref))
 
-    def sense(self, sensor: JobSetSensor, context: Context) -> Any:
+    def wait(self, sensor: JobSetSensor, context: Context) -> Any:
         other = JobSummary(sensor.name, sensor.namespace or "default", sensor.uid, COMPLETED)
         job, rendered, result = self._detached.get(sensor.name, (other, None, None))
-        return publish(sensor.log, context, _ended(context, job, self._result(context, rendered, result)))
+        result = self._result(context, rendered, result)
+        return reporting.publish(sensor.log, context, _summary_or_raise(context, job, result))
 
     def serve(self, operator: KonduktorServeOperator, context: Context) -> Any:
         rendered, _ = self._render(operator, context)
         if isinstance(result := self._result(context, rendered), BaseException):
             raise result
         name, namespace = (rendered.objects[-1]["metadata"][key] for key in ("name", "namespace"))
-        ports = [each["spec"]["ports"][0]["port"] for each in rendered.objects if each["kind"] == "Service"]
+        ports = [item["spec"]["ports"][0]["port"] for item in rendered.objects if item["kind"] == "Service"]
         endpoint = f"http://{name}.{namespace}.svc:{ports[0]}" if ports else None
         metadata = checked_metadata(operator.metadata, operator.only_if_better or {})
-        served = returned(DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata))
-        update_outlet_events(context, served)
+        summary = DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata)
+        served = reporting.server_summary(summary)
+        reporting.update_outlet_events(context, served)
         return served
 
     def _render(self, operator: SpecOperator, context: Context) -> tuple[Rendered, bool]:
-        """And whether its connection could be read."""
-        settings, notes = settings_if_any(operator.konduktor_conn_id)
+        """Return what the task renders, and whether its connection could be read."""
+        settings, notes = settings_or_default(operator.konduktor_conn_id)
         for note in notes:
             operator.log.warning("%s", note)
         plan = plan_run(operator.spec_options(), context, settings, operator.log)
         namespace = operator.namespace or plan.namespace or settings.namespace or "default"
-        draft = plan.draft(plan.identity(new_token(), namespace, origin_of(context)))
-        rendered = self.rendered[_label(context)] = Rendered(draft.objects, draft.warnings)
+        built = plan.draft(plan.identity(new_token(), namespace, origin_of(context)))
+        rendered = self.rendered[_label(context)] = Rendered(built.objects, built.warnings)
         return rendered, not notes
 
-    def _result(self, context: Context, rendered: Rendered | None, otherwise: Any = None) -> Any:
+    def _result(self, context: Context, rendered: Rendered | None, default: Any = None) -> Any:
         key = _label(context) if _label(context) in self._results else context["ti"].task_id
         self.unused.discard(key)
-        result = self._results.get(key, otherwise)
+        result = self._results.get(key, default)
         if callable(result) and not isinstance(result, type):
             result = result(rendered)
         return result("fake_cluster() was told to raise this.") if isinstance(result, type) else result
@@ -130,10 +129,10 @@ def _label(context: Context) -> str:
     return ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
 
 
-def _ended(context: Context, job: JobSummary, result: Any) -> dict[str, Any]:
+def _summary_or_raise(context: Context, job: JobSummary, result: Any) -> dict[str, Any]:
     if isinstance(result, JobFailed):
         failure = Failure(type(result).__name__, **known_keys(Failure, vars(result)))
-        fail_with(context, {"failure": asdict(failure)}, result)
+        reporting.push_and_raise(context, {"failure": asdict(failure)}, result)
     if isinstance(result, BaseException):
         raise result
     return asdict(job) | {"result": result, "map_index": context["ti"].map_index}

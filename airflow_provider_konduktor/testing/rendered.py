@@ -1,6 +1,4 @@
-"""What the tasks of a DAG would create."""
-
-from __future__ import annotations
+"""Render what the tasks of a DAG would create, for a test to inspect."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,14 +19,14 @@ REMEDY = "Give render_dag such a value in context or xcoms."
 
 @dataclass(frozen=True)
 class Rendered:
-    """What a task would create. `objects` are as `render()` gives them."""
+    """The objects that a task would create, as `render()` returns them, and the warnings about them."""
 
     objects: list[dict[str, Any]] = field(repr=False)
     warnings: list[str]
 
     @property
     def pod(self) -> dict[str, Any]:
-        """The spec of its pods. For a manifest with several kinds of them, the first."""
+        """Return the pod spec, or the first one if a manifest has several."""
         return conventions.pod_specs(self.objects[-1])[0]
 
     @property
@@ -37,18 +35,18 @@ class Rendered:
 
     @property
     def envs(self) -> dict[str, str]:
-        """The variables that are plain text, as the pod would see them."""
+        """Return the environment variables that have plain values, as the pod would see them."""
         entries = self.pod["containers"][0].get("env", ())
-        return {each["name"]: each["value"].replace("$$", "$") for each in entries if "value" in each}
+        return {env["name"]: env["value"].replace("$$", "$") for env in entries if "value" in env}
 
     @property
     def num_nodes(self) -> int:
-        """The pods of a job that run at once, or a server's first count of replicas."""
+        """Return how many pods of a job run at once, or a server's initial number of replicas."""
         return sum(count for count, _ in self._pods)
 
     @property
     def gpus(self) -> int:
-        """Of all those pods together."""
+        """Return the total number of GPUs of the pods that `num_nodes` counts."""
         return sum(count * conventions.gpus_of(spec) for count, spec in self._pods)
 
     @property
@@ -63,18 +61,18 @@ def render_dag(
     context: Mapping[str, Any] | None = None,
     xcoms: Mapping[str | tuple[str, str], Any] | None = None,
 ) -> dict[str, Rendered]:
-    """Check every launch, server and @task.konduktor of a DAG, as `dry_run` does for one.
+    """Validate and render every launch, server and @task.konduktor of a DAG, as `dry_run` does for one.
 
     Args:
         dag: The DAG.
-        context: Names for Jinja, such as `{"params": {"nodes": 4}}`. Other params keep their defaults.
-        xcoms: What other tasks hand on: by task id what one returns, or by task id and key.
+        context: Values for Jinja, such as `{"params": {"nodes": 4}}`. Other params keep their defaults.
+        xcoms: Other tasks' XComs, by task id for a return value, or else by a task id and an XCom key.
 
     Returns:
-        By task id. Each instance of a mapped task is there as `train[0]`, `train[1]` and so on.
+        What each task renders, by task id. A mapped task has the keys `train[0]`, `train[1]` and so on.
 
     Raises:
-        SpecError: With the problems of all its tasks.
+        SpecError: If any task is not valid. The message lists the problems of all tasks.
     """
 
     def resolve(reference: Any) -> Any:
@@ -88,14 +86,13 @@ def render_dag(
         label = task.task_id
         try:
             for label, operator in instances(task, SpecOperator, resolve):
-                draft, _ = preview_objects(
-                    operator.spec_options(), {"task": operator, **(context or {})}, resolve, REMEDY
-                )
-                found[label] = Rendered(draft.objects, draft.warnings)
-        except (SpecError, TypeError, ValueError) as error:  # A mapped task's arguments are checked only now.
-            problems.append(
-                f"{dag.dag_id}.{label}: {error}" + f" {REMEDY}" * (not isinstance(error, SpecError))
-            )
+                variables = {"task": operator, **(context or {})}
+                built, _ = preview_objects(operator.spec_options(), variables, resolve, REMEDY)
+                found[label] = Rendered(built.objects, built.warnings)
+        except SpecError as error:
+            problems.append(f"{dag.dag_id}.{label}: {error}")
+        except (TypeError, ValueError) as error:  # A mapped task's arguments are checked only as it expands.
+            problems.append(f"{dag.dag_id}.{label}: {error} {REMEDY}")
     if problems:
         raise SpecError("\n".join(problems))
     return found

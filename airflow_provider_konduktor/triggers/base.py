@@ -1,4 +1,4 @@
-"""The base of the triggers that follow one JobSet or one Deployment."""
+"""This is the base class of the triggers that follow one JobSet or one Deployment."""
 
 import time
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from airflow_provider_konduktor._runtime.triggerer.wait_marker import WAIT_KEY, 
 
 
 class FollowingTrigger(BaseTrigger):
-    """Follows one object in the cluster, prints its events, and fires once.
+    """A trigger that follows one object in the cluster, logs its progress, and fires once.
 
     Attributes:
         _classpath: The class's path as Airflow's database holds it. It must never change.

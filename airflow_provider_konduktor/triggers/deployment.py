@@ -2,26 +2,24 @@
 
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 from airflow_provider_konduktor._runtime.options import copy_options
-from airflow_provider_konduktor._runtime.triggerer.rollout_trigger_run import (
-    RolloutTriggerOptions,
-    RolloutTriggerRun,
-)
+from airflow_provider_konduktor._runtime.triggerer import rollout_trigger_run
 from airflow_provider_konduktor.triggers.base import FollowingTrigger
 
 
 class DeploymentTrigger(FollowingTrigger):
-    """Fires once, when a Deployment has rolled out or failed to.
+    """Wait for a Deployment's rollout, and fire once when it has succeeded or failed.
 
     The event has the keys of a Deployment's summary, `rollout`, and `failure`, which is None on success.
 
     Args:
         name: The Deployment's name.
-        namespace: By default the connection's.
-        konduktor_conn_id: As for `KonduktorHook`.
-        rollout: The id of one of ours, which is then kept or rolled back. Without it, nothing is changed.
-        owns_rollout: Stream a new pod's log, and roll back if a person ends or clears the deferred task.
-        until_gone: Wait only for a Deployment or its Service, which is being deleted, to go.
-        min_seconds: Fire no sooner than this after starting.
+        namespace: The Deployment's namespace. Defaults to the connection's.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        rollout: The id of a rollout that this provider started, which the trigger then promotes or rolls
+            back. Without an id, the trigger changes nothing.
+        owns_rollout: If true, stream a new pod's log, and roll back if a user ends or clears the task.
+        until_gone: If true, only wait until a Deployment or a Service that is being deleted is gone.
+        min_seconds: The shortest time from the trigger's start to its event.
     """
 
     _stored = ("rollout", "owns_rollout", "until_gone")
@@ -44,5 +42,6 @@ class DeploymentTrigger(FollowingTrigger):
         self.until_gone = until_gone
         self.subject += f"/{rollout}"
 
-    def _new_run(self) -> RolloutTriggerRun:
-        return RolloutTriggerRun(copy_options(RolloutTriggerOptions, self), self.task_instance, self.log)
+    def _new_run(self) -> rollout_trigger_run.RolloutTriggerRun:
+        options = copy_options(rollout_trigger_run.RolloutTriggerOptions, self)
+        return rollout_trigger_run.RolloutTriggerRun(options, self.task_instance, self.log)

@@ -1,6 +1,6 @@
 """Start a DAG when a JobSet ends.
 
-A DAG file holds this trigger, so all that it needs to run is imported when it runs.
+DAG files create this trigger, so whatever it needs only at run time is imported when it runs.
 """
 
 from collections.abc import AsyncGenerator, Collection
@@ -15,16 +15,18 @@ STATES = ("Completed", "Failed", "Deleted")
 
 
 class JobSetFinishedTrigger(AcknowledgedTrigger):
-    """For an `AssetWatcher`: fires for each matching JobSet that ends, ours or not. See docs/assets.md.
+    """Fire an event for each matching JobSet that ends, whoever created it.
 
-    It changes nothing in the cluster. JobSets that had ended before it first ran are passed over.
+    Use it in an `AssetWatcher`. It changes nothing in the cluster, and ignores JobSets that had ended before
+    it first ran. See docs/assets.md.
 
     Args:
-        name: A pattern for the JobSet's name, such as "ingest-*".
-        namespace: By default the connection's.
-        konduktor_conn_id: As for `KonduktorHook`.
-        label_selector: As for kubectl, such as "team=vision,stage in (a,b)".
-        states: Which endings count. "Deleted" is a JobSet that was deleted before it ended by itself.
+        name: A glob pattern for the JobSet's name, such as "ingest-*".
+        namespace: The namespace to watch. Defaults to the connection's.
+        konduktor_conn_id: The connection to the cluster. See `KonduktorHook`.
+        label_selector: A label selector in kubectl's syntax, such as "team=vision,stage in (a,b)".
+        states: The final states to fire for, out of "Completed", "Failed" and "Deleted". The last means that
+            the JobSet was deleted before it completed or failed.
     """
 
     def __init__(

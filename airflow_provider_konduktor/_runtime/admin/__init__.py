@@ -1,1 +1,1 @@
-"""The work of the operators and commands that look after a cluster, and that follow no job."""
+"""This package does the work of the operators and commands that maintain a cluster and follow no job."""

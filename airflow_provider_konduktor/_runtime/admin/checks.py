@@ -17,56 +17,58 @@ from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from airflow_provider_konduktor.exceptions import KonduktorError
 
 # The one object that a check writes, under the bucket's prefix.
-TRIAL_OBJECT = "konduktor-check"
-AGAIN = "Check again once the API server answers."
+TEST_OBJECT = "konduktor-check"
+RETRY_ADVICE = "Check again once the API server answers."
 
 
 def run_checks(read_settings: Callable[[], Settings], namespace: str | None, log: Logger) -> list[Check]:
-    """Each request is tried once. With no server, nothing else is tried."""
+    """Run every check, trying each request only once.
+
+    If the API server cannot be reached, that is the only result.
+    """
     with ExitStack() as stack:
         try:
             session = stack.enter_context(open_session(read_settings(), retry_timeout=0))
-            server, asker = session.call(components.reach, session.namespace(namespace))
+            server, reviewer = session.call(components.reach, session.namespace(namespace))
         except KonduktorError as error:
             remedy = "Check the connection's credentials, and that this machine can reach the cluster."
             return [Check("server", FAILED, str(error), remedy)]
-        return [server, *_the_rest(session, asker, log)]
+        return [server, *_remaining_checks(session, reviewer, log)]
 
 
-def _the_rest(session: Session, asker: AccessReviewer, log: Logger) -> Iterator[Check]:
+def _remaining_checks(session: Session, reviewer: AccessReviewer, log: Logger) -> Iterator[Check]:
     settings = session.settings
     try:
-        jobset, bucket = _trial_job(settings, asker.namespace)
+        jobset, bucket = _sample_job(settings, reviewer.namespace)
         formats = settings.gpu_formats()
     except KonduktorError as error:
-        yield Check(
-            "configuration", FAILED, str(error), "Mend it, since every task reads it. Then check again."
-        )
+        yield Check("configuration", FAILED, str(error), "Every task reads it. Fix it, and check again.")
         return
     yield Check("configuration", OK, "It makes a valid job.")
     queue = jobset["metadata"]["labels"].get(QUEUE_LABEL)
-    yield (api := _tried("jobset-api", lambda: session.call(components.check_api)))
+    api = _run_check("jobset-api", lambda: session.call(components.check_api))
+    yield api
     if api.status == OK:
-        yield _tried("jobset-controller", lambda: session.call(components.check_controller, jobset))
+        yield _run_check("jobset-controller", lambda: session.call(components.check_controller, jobset))
     try:
-        yield from session.call(check_roles, asker, bool(queue))
+        yield from session.call(check_roles, reviewer, bool(queue))
     except KonduktorError as error:
-        yield Check("may-run-jobs", FAILED, str(error), AGAIN)
-    yield _tried("queue", lambda: session.call(components.check_queue, asker, queue))
+        yield Check("may-run-jobs", FAILED, str(error), RETRY_ADVICE)
+    yield _run_check("queue", lambda: session.call(components.check_queue, reviewer, queue))
     yield _check_bucket(settings, bucket, log)
-    yield session.call(components.check_log_store, asker, settings.log_store)
-    yield _tried("gpus", lambda: session.call(components.check_gpus, asker, formats))
+    yield session.call(components.check_log_store, reviewer, settings.log_store)
+    yield _run_check("gpus", lambda: session.call(components.check_gpus, reviewer, formats))
 
 
-def _tried(name: str, check: Callable[[], Check]) -> Check:
+def _run_check(name: str, check: Callable[[], Check]) -> Check:
     try:
         return check()
     except KonduktorError as error:
-        return Check(name, FAILED, str(error), AGAIN)
+        return Check(name, FAILED, str(error), RETRY_ADVICE)
 
 
-def _trial_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl | None]:
-    """The least JobSet that a task would get here, and its bucket."""
+def _sample_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl | None]:
+    """Return the smallest JobSet that a task would get with these settings, and its bucket."""
     installation = settings.installation()
     task = {"name": "check", "run": "true", "resources": {"image_id": installation.helper_image}}
     plan = plan_of(task, None, None, None, installation, settings.defaults)
@@ -75,10 +77,9 @@ def _trial_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl | 
 
 def _check_bucket(settings: Settings, bucket: BucketUrl | None, log: Logger) -> Check:
     if bucket is None:
-        return Check(
-            "bucket", OFF, "There is none, so local files hold 1 MB and only result.json comes back."
-        )
-    storage, url = Buckets(settings.storage_conn_id, log), bucket / TRIAL_OBJECT
+        detail = "There is none, so local files hold 1 MB and only result.json comes back."
+        return Check("bucket", OFF, detail)
+    storage, url = Buckets(settings.storage_conn_id, log), bucket / TEST_OBJECT
     remedy = "Check that the bucket exists, and that the connection's storage_conn_id may read and write it."
     try:
         store = storage.cloud(url.scheme).connect()

@@ -1,11 +1,7 @@
-"""Match a namespace's jobs with their tasks, and clear away those whose tasks have ended."""
+"""Match a namespace's jobs with their tasks, and delete those whose tasks have ended."""
 
 from airflow_provider_konduktor._airflow import task_state
-from airflow_provider_konduktor._core.jobs.actions.orphans import (
-    JobResources,
-    delete_orphans,
-    find_job_resources,
-)
+from airflow_provider_konduktor._core.jobs.actions import orphans
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import installation_id, load_settings
 from airflow_provider_konduktor._runtime.task import TaskHandle
@@ -21,36 +17,38 @@ def clean_up(task: TaskHandle, namespace: str | None, dry_run: bool) -> dict[str
     if not (installation := installation_id()):
         raise SpecError(NO_INSTALLATION_ID)
     done: dict[str, list[str]] = {"stopped": [], "removed": []}
+    stop_verb, remove_verb = ("Would stop", "Would remove") if dry_run else ("Stopped", "Removed")
     with open_session(load_settings(task.conn_id)) as session:
-        # The cluster first: a task that is cleared after this makes a job that is not in the list.
-        found, refusals = session.call(find_job_resources, session.namespace(namespace), installation)
+        # List the objects before reading task states. A task that is cleared in between then creates a job
+        # that is not in the list.
+        found, refusals = session.call(orphans.find_job_resources, session.namespace(namespace), installation)
         for refusal in refusals:
             task.log.warning("%s", refusal)
         for resources in found:
-            if not (cause := _cause(task, resources)):
+            if not (reason := _reason_to_delete(task, resources)):
                 continue
             if not dry_run:
-                session.call(delete_orphans, resources)
+                session.call(orphans.delete_orphans, resources)
             if resources.jobset and resources.is_live:
-                done["stopped"].append(name := resources.jobset["metadata"]["name"])
-                task.log.info("%s %s, because %s.", "Would stop" if dry_run else "Stopped", name, cause)
+                name = resources.jobset["metadata"]["name"]
+                done["stopped"].append(name)
+                task.log.info("%s %s, because %s.", stop_verb, name, reason)
             for name in resources.unowned_names:
                 done["removed"].append(name)
-                task.log.info("%s the %s, because %s.", "Would remove" if dry_run else "Removed", name, cause)
+                task.log.info("%s the %s, because %s.", remove_verb, name, reason)
     if not any(done.values()):
         task.log.info("Nothing was left behind.")
     return done
 
 
-def _cause(own: TaskHandle, resources: JobResources) -> str | None:
+def _reason_to_delete(handle: TaskHandle, resources: orphans.JobResources) -> str | None:
     dag, run, task = (resources.origin[key] for key in ("dag-id", "run-id", "task-id"))
     index = int(resources.origin.get("map-index", -1))
-    state = task_state.read_state(own.context["ti"], dag, run, task, index)
+    state = task_state.read_state(handle.context["ti"], dag, run, task, index)
     # With wait_for_completion=False, the job is meant to outlive a task that succeeded, and that task's run.
-    meant = resources.is_detached and resources.jobset and state in ("success", task_state.MISSING)
-    if state not in task_state.ENDED or meant:
+    is_intended = resources.is_detached and resources.jobset and state in ("success", task_state.MISSING)
+    if state not in task_state.ENDED or is_intended:
         return None
-    which = f"{dag}.{task}{f'[{index}]' if index >= 0 else ''} of the run {run}"
-    return (
-        f"its task {which} {'no longer exists' if state == task_state.MISSING else f'has the state {state}'}"
-    )
+    label = f"{dag}.{task}[{index}]" if index >= 0 else f"{dag}.{task}"
+    status = "no longer exists" if state == task_state.MISSING else f"has the state {state}"
+    return f"its task {label} of the run {run} {status}"

@@ -17,6 +17,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
 from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import LogStore
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
@@ -28,7 +29,10 @@ from airflow_provider_konduktor.exceptions import SpecError, StorageError
 
 @dataclass(frozen=True)
 class DownloadedLogs:
-    """`location` is the job's own folder, or its prefix in a bucket, and `files` are the names in it."""
+    """The result of a download.
+
+    `location` is the job's own folder, or its prefix in a bucket, and `files` are the names in it.
+    """
 
     name: str
     namespace: str
@@ -37,14 +41,12 @@ class DownloadedLogs:
 
 
 def find(
-    session: Session, ref: JobRef, log: Logger, since: float | None = None, stored: bool = True
+    session: Session, ref: JobRef, log: Logger, since: float | None = None, use_store: bool = True
 ) -> FoundJob:
-    """Unless it is `stored`, only among the JobSets that are there."""
-    found = session.call(
-        lambda client: find_job(
-            client, _store(session, client) if stored else None, ref, since or timings.log_store_lookback
-        )
-    )
+    """Find the job that `ref` names, among the existing JobSets and optionally in the log store."""
+    lookback = since or timings.log_store_lookback
+    endpoint = session.settings.log_store if use_store else None
+    found = session.call(lambda client: find_job(client, _store(endpoint, client), ref, lookback))
     if found.name != ref.name:
         log.info("The latest job of that name is %s.", found.name)
     if found.trouble:
@@ -52,7 +54,7 @@ def find(
     return found
 
 
-def download_logs(
+def save(
     session: Session,
     ref: JobRef,
     destination: str | os.PathLike[str] | None,
@@ -71,12 +73,15 @@ def download_logs(
     else:
         storage = Buckets(storage_conn_id or session.settings.storage_conn_id, log)
         location, files = _download_to_bucket(session, found, target, storage, log)
-    log.info("The logs of %s are in %s: %s.", found.name, location, _listed(files))
+    log.info("The logs of %s are in %s: %s.", found.name, location, _summarize(files))
     return DownloadedLogs(found.name, found.namespace, location, files)
 
 
 def _folder_names(job: str) -> Iterator[str]:
-    """A later download may lack lines that an earlier one has, so each gets a folder of its own."""
+    """Yield the folder names to try, in order.
+
+    A later download may lack lines that an earlier one has, so each gets a folder of its own.
+    """
     return itertools.chain([job], (f"{job}.{number}" for number in itertools.count(2)))
 
 
@@ -86,13 +91,14 @@ def _download_to_folder(
     with _writing_to(parent / found.name):
         parent.mkdir(parents=True, exist_ok=True)
         for name in _folder_names(found.name):
+            folder = parent / name
             with suppress(FileExistsError):
-                (folder := parent / name).mkdir()
+                folder.mkdir()
                 break
     try:
         return str(folder), _fetch_all(session, found, folder, log)
     finally:
-        with suppress(OSError):  # Only one that stayed empty.
+        with suppress(OSError):  # This removes the folder only if it is still empty.
             folder.rmdir()
 
 
@@ -100,20 +106,21 @@ def _download_to_bucket(
     session: Session, found: FoundJob, parent: BucketUrl, storage: Buckets, log: Logger
 ) -> tuple[str, list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
-        files, store = _fetch_all(session, found, Path(scratch), log), storage.store(parent.scheme)
-        places = (parent / name for name in _folder_names(found.name))
-        place = next(each for each in places if not any(store.written_at(each / file) for file in files))
-        return storage.upload(Path(scratch), str(place)), files
+        files = _fetch_all(session, found, Path(scratch), log)
+        store = storage.store(parent.scheme)
+        prefixes = (parent / name for name in _folder_names(found.name))
+        unused = next(url for url in prefixes if not any(store.written_at(url / file) for file in files))
+        return storage.upload(Path(scratch), str(unused)), files
 
 
 def _fetch_all(session: Session, found: FoundJob, folder: Path, log: Logger) -> list[str]:
     if not (files := _fetch(session, found, folder, log)):
-        raise _nothing_from(session, found.name)
+        raise _no_lines_error(session, found.name)
     return files
 
 
 def rank_lines(session: Session, found: FoundJob, rank: int, tail: int | None, log: Logger) -> list[str]:
-    """All that its pod and the store have, over all attempts."""
+    """Return a rank's lines from its pod and the log store, over all restarts."""
     name = file_of_rank(found, rank)
     if found.jobset and not (found.scheme and tail is None):
         try:
@@ -124,32 +131,28 @@ def rank_lines(session: Session, found: FoundJob, rank: int, tail: int | None, l
             if not found.scheme:
                 raise
     with tempfile.TemporaryDirectory() as folder:
-        files = _fetch(session, found, Path(folder), log, name.__eq__) or _fetch(
-            session, found, Path(folder), log
-        )
-        # Nothing says how the pods of a deleted manifest were numbered, unless it had only one.
-        if (
-            name not in files
-            and (others := [each for each in files if not each.startswith("rank-")]) == files
-        ):
-            if len(others) > 1:
-                raise NotFound(
-                    f"No log of {found.name} is known as rank {rank}. Download all: {_listed(others)}."
-                )
-            name = others[0] if others and rank == 0 and not found.jobset else name
+        files = _fetch(session, found, Path(folder), log, lambda file: file == name)
+        files = files or _fetch(session, found, Path(folder), log)
+        # The ranks of a deleted manifest's pods are unknown, unless it had only one pod.
+        if name not in files and not any(file.startswith("rank-") for file in files):
+            if len(files) > 1:
+                names = _summarize(files)
+                raise NotFound(f"No log of {found.name} is known as rank {rank}. Download all: {names}.")
+            if files and rank == 0 and not found.jobset:
+                name = files[0]
         if name not in files:
-            raise _nothing_from(session, f"rank {rank} of {found.name}")
+            raise _no_lines_error(session, f"rank {rank} of {found.name}")
         with Path(folder, name).open(encoding="utf-8", newline="\n") as file:
             return [line.removesuffix("\n") for line in deque(file, tail)]
 
 
-def _nothing_from(session: Session, whom: str) -> NotFound:
+def _no_lines_error(session: Session, subject: str) -> NotFound:
     store = "nor has the log store" if session.settings.log_store else "and the connection has no log_store"
-    return NotFound(f"No pod has a line from {whom}, {store}.")
+    return NotFound(f"No pod has a line from {subject}, {store}.")
 
 
-def _store(session: Session, client: Client) -> LogStore | None:
-    return store_at(place, client) if (place := session.settings.log_store) else None
+def _store(endpoint: StoreEndpoint | None, client: Client) -> LogStore | None:
+    return store_at(endpoint, client) if endpoint else None
 
 
 def _target(session: Session, destination: str | os.PathLike[str] | None) -> Path | BucketUrl:
@@ -157,7 +160,8 @@ def _target(session: Session, destination: str | os.PathLike[str] | None) -> Pat
         if not (bucket := session.settings.layers().bucket):
             raise SpecError("Give a destination for the logs, or give the connection a bucket.")
         return bucket / "logs"
-    if not (isinstance(destination, str | os.PathLike) and (text := os.fspath(destination)).strip()):
+    text = os.fspath(destination) if isinstance(destination, str | os.PathLike) else ""
+    if not text.strip():
         raise SpecError(f"destination must be a folder or a bucket's URL, not {destination!r}.")
     try:
         return BucketUrl.parse(text) if "://" in text else Path(text).expanduser().absolute()
@@ -166,12 +170,14 @@ def _target(session: Session, destination: str | os.PathLike[str] | None) -> Pat
 
 
 def _fetch(session: Session, found: FoundJob, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
+    endpoint = session.settings.log_store
     with _writing_to(folder):
         files, notes = session.call(
-            lambda client: download(client, _store(session, client), found, folder, wanted)
+            lambda client: download(client, _store(endpoint, client), found, folder, wanted)
         )
-    for note in notes if files else ():
-        log.warning("%s", note)
+    if files:
+        for note in notes:
+            log.warning("%s", note)
     return files
 
 
@@ -183,5 +189,6 @@ def _writing_to(folder: Path) -> Iterator[None]:
         raise StorageError(f"Cannot write the logs to {folder}: {error.strerror or error}.") from None
 
 
-def _listed(files: list[str]) -> str:
-    return ", ".join(files[:5]) + f" and {len(files) - 5} more" * (len(files) > 5)
+def _summarize(files: list[str]) -> str:
+    more = f" and {len(files) - 5} more" if len(files) > 5 else ""
+    return ", ".join(files[:5]) + more

@@ -1,4 +1,4 @@
-"""Fetch the values that Airflow keeps, and have Airflow mask them."""
+"""Fetch secret values from Airflow's variables and connections, and have Airflow mask them."""
 
 import json
 
@@ -16,7 +16,8 @@ from airflow_provider_konduktor.exceptions import SecretError
 def mask_value(value: str) -> str:
     """Have Airflow mask a value, and return it.
 
-    Airflow's cost grows with each text that it masks, so it gets no single lines. The engine hides those.
+    Airflow's masking gets slower with each text that it knows, so it is not given the single lines of a
+    multi-line value. Our own log reader masks those.
     """
     if forms := sorted(whole_forms(value)):
         mask_secret([*forms])
@@ -24,7 +25,10 @@ def mask_value(value: str) -> str:
 
 
 def fetch_secret(reference: Reference, where: str) -> str:
-    """Airflow reports an outage of its secrets backend as a missing value, so the error is one to retry."""
+    """Return the masked value of an Airflow variable or of a connection's field.
+
+    Airflow reports an outage of its secrets backend as a missing value, so the error allows a retry.
+    """
     if reference.kind == VARIABLE:
         if (value := Variable.get(reference.name, default=None)) is None:
             raise SecretError(f"{where} needs the Airflow variable {reference.name}, and there is none.")

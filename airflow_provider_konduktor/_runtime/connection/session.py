@@ -23,7 +23,8 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-TOLD_TO_STOP = "The worker was told to stop."
+OnEvent = Callable[[Event], None]
+SIGTERM_MESSAGE = "The worker was told to stop."
 
 
 class Interrupted(KonduktorError):
@@ -31,7 +32,11 @@ class Interrupted(KonduktorError):
 
 
 class Session:
-    """The event loop has its own thread: on the main one it would swallow execution_timeout's signal."""
+    """A synchronous connection to a cluster, for a worker, a hook or a command.
+
+    The event loop has a thread of its own. On the main thread, it would swallow the exception that Airflow's
+    signal handler raises for `execution_timeout`.
+    """
 
     def __init__(self, portal: BlockingPortal, cluster: Cluster, settings: Settings) -> None:
         self.settings = settings
@@ -40,21 +45,24 @@ class Session:
         self._loop = portal.call(asyncio.get_running_loop)
         self._interruption = asyncio.Event()
         self._interrupted_at: float | None = None
-        self._insisting = False
+        self._ignores_sigterm = False
 
     def interrupt(self) -> None:
-        """Make the present call, and any later one, raise Interrupted. Safe in a signal's handler."""
+        """Make the current call, and any later one, raise `Interrupted`.
+
+        This is safe to call from a signal handler.
+        """
         self._interrupted_at = self._interrupted_at or time.monotonic()
         self._loop.call_soon_threadsafe(self._interruption.set)
 
     def check(self) -> None:
-        """For long work on the calling thread."""
+        """Raise `Interrupted` if the worker got SIGTERM, for long work that runs on the calling thread."""
         if self._interrupted_at:
-            raise Interrupted(TOLD_TO_STOP)
+            raise Interrupted(SIGTERM_MESSAGE)
 
     def ignore_sigterm(self) -> None:
-        """From now on no call is interrupted."""
-        self._insisting = True
+        """Let all later calls run to their end, even after SIGTERM."""
+        self._ignores_sigterm = True
 
     def call(
         self,
@@ -62,39 +70,37 @@ class Session:
         *arguments: *Arguments,
         seconds: float | None = None,
     ) -> T:
-        """Raises TimeoutError after `seconds`."""
+        """Run `function(cluster, *arguments)` on the event loop, and raise TimeoutError after `seconds`."""
 
-        async def in_time() -> T:
+        async def with_timeout() -> T:
             async with asyncio.timeout(seconds):
                 return await function(self._cluster, *arguments)
 
-        return self._run(in_time, timings.request_grace_after_sigterm)
+        return self._run(with_timeout, timings.request_grace_after_sigterm)
 
-    def namespace(self, chosen: str | None) -> str:
-        return self.call(self.settings.namespace_for, chosen)
+    def namespace(self, explicit: str | None) -> str:
+        return self.call(self.settings.namespace_for, explicit)
 
-    def follow(
-        self, ref: JobRef, how: JobMonitorOptions, on_event: Callable[[Event], None]
-    ) -> Outcome | None:
-        return self.relay(lambda cluster: JobMonitor(cluster, ref, how).events(), Outcome, on_event)
+    def follow(self, ref: JobRef, options: JobMonitorOptions, on_event: OnEvent) -> Outcome | None:
+        return self.stream(lambda cluster: JobMonitor(cluster, ref, options).events(), Outcome, on_event)
 
     def follow_rollout(
-        self, ref: RolloutRef, how: RolloutMonitorOptions, on_event: Callable[[Event], None]
+        self, ref: RolloutRef, options: RolloutMonitorOptions, on_event: OnEvent
     ) -> RolloutOutcome | None:
-        return self.relay(
-            lambda cluster: RolloutMonitor(cluster, ref, how).events(), RolloutOutcome, on_event
+        return self.stream(
+            lambda cluster: RolloutMonitor(cluster, ref, options).events(), RolloutOutcome, on_event
         )
 
-    def relay(
-        self,
-        start: Callable[[Cluster], AsyncGenerator[Any, None]],
-        last: type[T],
-        on_event: Callable[[Event], None],
+    def stream(
+        self, start: Callable[[Cluster], AsyncGenerator[Any, None]], result_type: type[T], on_event: OnEvent
     ) -> T | None:
-        """`on_event` runs on the calling thread, and may therefore call Airflow."""
-        with self._portal.wrap_async_context_manager(_pumped(start(self._cluster))) as take:
+        """Pass the events of a generator to `on_event`, and return the first item of `result_type`.
+
+        `on_event` runs on the calling thread, and may therefore call Airflow.
+        """
+        with self._portal.wrap_async_context_manager(_run_in_task(start(self._cluster))) as take:
             while event := self._run(take, grace=0):
-                if isinstance(event, last):
+                if isinstance(event, result_type):
                     return event
                 on_event(event)
         return None
@@ -104,21 +110,22 @@ class Session:
         try:
             return future.result()
         except ApiError as error:
-            # The same error as after a deferral.
+            # Raise the same type of error as a task that had deferred would.
             raise ClusterError(str(error)) from None
         finally:
-            future.cancel()  # If a signal's handler has raised.
+            future.cancel()  # The work is still running if a signal handler has raised.
 
     async def _unless_interrupted(self, start: Callable[[], Awaitable[T]], grace: float) -> T:
-        if self._insisting:
+        if self._ignores_sigterm:
             return await start()
-        work, signal = asyncio.ensure_future(start()), asyncio.ensure_future(self._interruption.wait())
+        work = asyncio.ensure_future(start())
+        signal = asyncio.ensure_future(self._interruption.wait())
         try:
             await asyncio.wait([work, signal], return_when=asyncio.FIRST_COMPLETED)
             if self._interrupted_at:
                 left = self._interrupted_at + grace - time.monotonic()
                 if left <= 0 or not (await asyncio.wait([work], timeout=left))[0]:
-                    raise Interrupted(TOLD_TO_STOP)
+                    raise Interrupted(SIGTERM_MESSAGE)
             return work.result()
         finally:
             work.cancel()
@@ -127,8 +134,11 @@ class Session:
 
 
 @asynccontextmanager
-async def _pumped(items: AsyncGenerator[T, None]) -> AsyncIterator[Callable[[], Awaitable[T | None]]]:
-    """One task runs the generator from start to end, so that it can be cancelled wherever it is."""
+async def _run_in_task(items: AsyncGenerator[T, None]) -> AsyncIterator[Callable[[], Awaitable[T | None]]]:
+    """Yield a function that returns the generator's next item, or None at its end.
+
+    One task runs the generator from start to end, so that it can be cancelled at any point.
+    """
     queue: asyncio.Queue[T | Exception | None] = asyncio.Queue(1)
 
     async def pump() -> None:
@@ -159,7 +169,10 @@ async def _pumped(items: AsyncGenerator[T, None]) -> AsyncIterator[Callable[[], 
 def open_session(
     settings: Settings, credentials: Credentials | None = None, retry_timeout: float | None = None
 ) -> Iterator[Session]:
-    """With the `credentials` of an earlier session, their plugin need not run again."""
+    """Yield a session to the cluster of `settings`.
+
+    Pass the `credentials` of an earlier session to avoid running their exec plugin again.
+    """
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(connect_alone(settings.access, credentials)) as cluster,
@@ -169,7 +182,7 @@ def open_session(
 
 
 class Connector:
-    """Opens sessions to one cluster. It reads the settings and runs a credentials plugin only once."""
+    """A factory of sessions that reads its settings and runs a credentials plugin only once."""
 
     def __init__(self, read_settings: Callable[[], Settings], retry_timeout: float | None = None) -> None:
         self._read_settings = read_settings

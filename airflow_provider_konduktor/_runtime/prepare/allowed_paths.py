@@ -1,4 +1,4 @@
-"""Where on the worker a task's files are, and may be."""
+"""Decide which folders on the worker a task's local files may come from."""
 
 from pathlib import Path
 
@@ -12,11 +12,12 @@ def dag_folder(dag: DAG | None) -> Path:
 
 
 def allowed_paths(dag: DAG | None, context: Context) -> list[Path]:
-    """A run's conf can choose a path, and must not be able to send out the worker's own files."""
+    """Return the folders whose files a task may upload.
+
+    A run's conf can choose a path, and must not be able to send out the worker's own files.
+    """
     folder = dag_folder(dag).resolve()
     roots = [folder, bundle_path(context) or Path(conf.get("core", "dags_folder") or folder)]
     repository = [path for path in (folder, *folder.parents) if (path / ".git").exists()][:1]
-    allowed = conf.get("konduktor", "allowed_paths", fallback="") or ""
-    return (
-        roots + repository + [Path(path.strip()).expanduser() for path in allowed.split(",") if path.strip()]
-    )
+    names = (conf.get("konduktor", "allowed_paths", fallback="") or "").split(",")
+    return roots + repository + [Path(name.strip()).expanduser() for name in names if name.strip()]

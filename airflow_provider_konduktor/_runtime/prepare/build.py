@@ -1,4 +1,4 @@
-"""The last step before a launch or a rollout: fit a plan to the cluster, and tell the log what was chosen."""
+"""Build a plan's final objects for one cluster, and log the choices that were made."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,30 +26,31 @@ from airflow_provider_konduktor.exceptions import SpecError
 def objects_to_submit(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> list[Object]:
-    inputs, inventory = _fitted(session, plan, identity, storage_conn_id, log)
-    draft = plan.draft(identity, inputs, inventory)
+    inputs, inventory = _inputs_and_nodes(session, plan, identity, storage_conn_id, log)
+    rendered = plan.draft(identity, inputs, inventory)
     if isinstance(plan.loaded, LoadedTask):
-        refuse_named_outputs(plan.loaded, draft.objects[-1])
+        refuse_named_outputs(plan.loaded, rendered.objects[-1])
     if session.settings.log_store:
-        session.call(keep_fingerprints, identity.namespace, draft.objects)
-    return _told(draft, log).objects
+        session.call(keep_fingerprints, identity.namespace, rendered.objects)
+    log_notes(rendered, log)
+    return rendered.objects
 
 
 def objects_to_serve(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> DesiredObjects:
-    inputs, inventory = _fitted(session, plan, identity, storage_conn_id, log)
+    inputs, inventory = _inputs_and_nodes(session, plan, identity, storage_conn_id, log)
     if isinstance(plan.loaded, LoadedTask) and can_use_aibrix(plan.loaded.task):
         inputs.has_aibrix = session.call(has_aibrix)
-    _told(plan.draft(identity, inputs, inventory), log)
+    log_notes(plan.draft(identity, inputs, inventory), log)
 
-    def objects(inventory: Inventory | None, stem: str) -> list[Object]:
-        return plan.draft(replace(identity, name=stem), inputs, inventory).objects
+    def objects(inventory: Inventory | None, prefix: str) -> list[Object]:
+        return plan.draft(replace(identity, name=prefix), inputs, inventory).objects
 
     return DesiredObjects(partial(objects, inventory), partial(objects, None), inputs.found)
 
 
-def _fitted(
+def _inputs_and_nodes(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> tuple[ResolvedInputs, Inventory | None]:
     _check_context(session, plan, log)
@@ -57,18 +58,22 @@ def _fitted(
     return inputs, session.call(read_inventory) if plan.needs_nodes else None
 
 
-def _told(draft: RenderedObjects, log: Logger) -> RenderedObjects:
-    for warning in draft.warnings:
+def log_notes(rendered: RenderedObjects, log: Logger) -> None:
+    for warning in rendered.warnings:
         log.warning("%s", warning)
-    for note in draft.notes:
+    for note in rendered.notes:
         log.info("%s", note)
-    return draft
 
 
 def _check_context(session: Session, plan: Plan, log: Logger) -> None:
-    """Konduktor would switch to the allowed one. A triggerer may have another config, so we cannot."""
+    """Check the kubeconfig's context against `kubernetes.allowed_contexts`.
+
+    Konduktor would switch to an allowed context. We cannot, because the triggerer may have another
+    configuration.
+    """
     allowed, access = plan.layers.last("allowed_contexts"), session.settings.access
-    if not allowed or (context := session.call(Client.context)) in (None, *allowed):
+    context = session.call(Client.context) if allowed else None
+    if context is None or context in allowed:
         return
     if not (access.context or access.kube_config):
         raise SpecError(

@@ -26,8 +26,8 @@ from jinja2 import Undefined
 from airflow_provider_konduktor._airflow.templating import ResolveMixin
 from airflow_provider_konduktor.exceptions import SpecError
 
-MAX_PACKET_BYTES = 768 * 1024
-# The rest of the context lives only on a worker.
+MAX_PAYLOAD_BYTES = 768 * 1024
+# These keys of the context can go to a pod. The others exist only on a worker.
 PLAIN_CONTEXT = (
     "params",
     "run_id",
@@ -44,14 +44,15 @@ PLAIN_CONTEXT = (
 def pack(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any]
 ) -> str:
+    """Return the function's source and its pickled arguments as JSON, for the pod to run."""
     name = getattr(function, "__name__", repr(function))
     source = _source_of(function, name)
     kwargs = _from_context(function, len(args), kwargs, context) | dict(kwargs)
     arguments = (
-        [_plain(value, f"The argument {number} of {name}") for number, value in enumerate(args, 1)],
-        {key: _plain(value, f"The argument {key} of {name}") for key, value in kwargs.items()},
-        _plain(function.__defaults__, f"A default of {name}"),
-        _plain(function.__kwdefaults__, f"A default of {name}"),
+        [_portable(value, f"The argument {number} of {name}") for number, value in enumerate(args, 1)],
+        {key: _portable(value, f"The argument {key} of {name}") for key, value in kwargs.items()},
+        _portable(function.__defaults__, f"A default of {name}"),
+        _portable(function.__kwdefaults__, f"A default of {name}"),
     )
     content = {
         "name": name,
@@ -61,17 +62,20 @@ def pack(
         # Only the standard library's types, in a protocol that every Python 3 since 3.4 reads.
         "arguments": base64.b64encode(pickle.dumps(arguments, protocol=4)).decode(),
     }
-    packet = json.dumps(content)
-    if len(packet) > MAX_PACKET_BYTES:
+    payload = json.dumps(content)
+    if len(payload) > MAX_PAYLOAD_BYTES:
         raise SpecError(
-            f"{name} and its arguments take {len(packet):,} bytes when packed, and the limit is "
-            f"{MAX_PACKET_BYTES:,}. Put large data in a bucket, and pass its URL."
+            f"{name} and its arguments take {len(payload):,} bytes when packed, and the limit is "
+            f"{MAX_PAYLOAD_BYTES:,}. Put large data in a bucket, and pass its URL."
         )
-    return packet
+    return payload
 
 
 def _source_of(function: Callable[..., Any], name: str) -> str:
-    """The def, with no decorators, on the lines that it has in its file."""
+    """Return the function's source without its decorators.
+
+    Blank lines come first, so that a traceback in the pod has the line numbers of the DAG file.
+    """
     if not inspect.isfunction(function) or name == "<lambda>":
         raise SpecError(f"@task.konduktor takes a function that is written with def, not {function!r}.")
     if hasattr(function, "__wrapped__"):
@@ -85,17 +89,17 @@ def _source_of(function: Callable[..., Any], name: str) -> str:
         lines, first = inspect.getsourcelines(function)
     except OSError:
         raise SpecError(f"The source of {name} cannot be read. Define it in a .py file.") from None
-    # Not dedented, which would change the text of its strings.
-    opening = "if True:\n" if lines[0][0].isspace() else ""
-    tree = ast.parse(opening + "".join(lines))
-    definition = next(
-        each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)
-    )
-    skipped = definition.lineno - 1 - bool(opening)
-    source = opening + "\n" * (first - 1 + skipped - bool(opening)) + "".join(lines[skipped:])
+    # Dedenting a nested function would change its multi-line strings, so it goes inside an `if` instead.
+    header = ["if True:\n"] if lines[0][0].isspace() else []
+    nodes = ast.walk(ast.parse("".join(header + lines)))
+    definition = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    decorator_lines = definition.lineno - 1 - len(header)
+    def_line = first + decorator_lines
+    padding = "\n" * (def_line - 1 - len(header))
+    source = "".join([*header, padding, *lines[decorator_lines:]])
     if outside := sorted(_outside_names(function)):
         raise SpecError(
-            f"{Path(function.__code__.co_filename).name}:{first + skipped}: {name} uses "
+            f"{Path(function.__code__.co_filename).name}:{def_line}: {name} uses "
             f"{', '.join(outside)} from outside itself, and only the function goes to the pod. "
             "Import inside it, and pass values as arguments."
         )
@@ -103,15 +107,16 @@ def _source_of(function: Callable[..., Any], name: str) -> str:
 
 
 def _outside_names(function: FunctionType) -> set[str]:
+    """Return the globals and closure variables that the function reads, which the pod would lack."""
     read, written = set[str](), {function.__name__, "__name__", "__annotations__"}
     codes = [function.__code__]
     for code in codes:
-        codes += (each for each in code.co_consts if isinstance(each, CodeType))
+        codes += (const for const in code.co_consts if isinstance(const, CodeType))
         names = defaultdict(set)
-        for step in dis.get_instructions(code):
-            if step.opname.endswith(("_GLOBAL", "_NAME")):
-                names[step.opname].add(step.argval)
-        # The second is a class's body.
+        for instruction in dis.get_instructions(code):
+            if instruction.opname.endswith(("_GLOBAL", "_NAME")):
+                names[instruction.opname].add(instruction.argval)
+        # The body of a class reads names with LOAD_NAME, including those that it defines itself.
         read |= names["LOAD_GLOBAL"] | (names["LOAD_NAME"] - names["STORE_NAME"])
         written |= names["STORE_GLOBAL"] - function.__globals__.keys()
     read -= set(dir(builtins)) - function.__globals__.keys()
@@ -121,25 +126,25 @@ def _outside_names(function: FunctionType) -> set[str]:
 def _from_context(
     function: Callable[..., Any], positional: int, given: Collection[str], context: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """As for any @task, a parameter that is named for a key of the context gets its value."""
+    """Return the context's values for the parameters that are named after its keys, as for any @task."""
     parameters = list(inspect.signature(function).parameters.values())
-    filled = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][:positional]
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+    filled = [arg.name for arg in parameters if arg.kind <= arg.POSITIONAL_OR_KEYWORD][:positional]
+    names = [arg.name for arg in parameters if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)]
+    if any(arg.kind is arg.VAR_KEYWORD for arg in parameters):
         names += PLAIN_CONTEXT
     wanted = [name for name in names if name in Context.__annotations__ and name not in (*filled, *given)]
-    if lacking := [name for name in wanted if name not in PLAIN_CONTEXT]:
+    if unavailable := [name for name in wanted if name not in PLAIN_CONTEXT]:
         raise SpecError(
-            f"{function.__name__} asks for {lacking[0]}, which exists only on a worker. Of the context, "
+            f"{function.__name__} asks for {unavailable[0]}, which exists only on a worker. Of the context, "
             f"a pod can have {', '.join(PLAIN_CONTEXT)}. Pass anything else as a templated argument."
         )
     return {name: context.get(name) for name in wanted}
 
 
-def _plain(value: Any, where: str) -> Any:
-    """As the standard library's own type, since the pod lacks a subclass such as pendulum's."""
+def _portable(value: Any, where: str) -> Any:
+    """Convert a value to the standard library's types, since the pod lacks subclasses such as pendulum's."""
     try:
-        return _converted(value)
+        return _convert(value)
     except RecursionError:
         raise SpecError(f"{where} holds itself, or is nested too deeply.") from None
     except TypeError as error:
@@ -149,7 +154,7 @@ def _plain(value: Any, where: str) -> Any:
         ) from None
 
 
-def _converted(value: Any) -> Any:
+def _convert(value: Any) -> Any:
     for kinds, convert in CONVERSIONS:
         # A named tuple would lose its names.
         if isinstance(value, kinds) and not hasattr(type(value), "_fields"):
@@ -157,11 +162,11 @@ def _converted(value: Any) -> Any:
     raise TypeError(type(value).__name__)
 
 
-# The first that fits applies.
+# The first entry whose type matches is used.
 CONVERSIONS: list[tuple[Any, Callable[[Any], Any]]] = [
     (None | bool | Decimal | UUID, lambda value: value),
     (ResolveMixin | Undefined, lambda _: None),  # Only in a dry run, which has no XComs and no context.
-    (Enum, lambda value: _converted(value.value)),
+    (Enum, lambda value: _convert(value.value)),
     (datetime.datetime, lambda value: datetime.datetime.fromisoformat(value.isoformat())),
     (datetime.date, lambda value: datetime.date(value.year, value.month, value.day)),
     (datetime.timedelta, lambda value: datetime.timedelta(seconds=value.total_seconds())),
@@ -169,10 +174,10 @@ CONVERSIONS: list[tuple[Any, Callable[[Any], Any]]] = [
     (int, int),
     (float, float),
     (bytes | bytearray, bytes),
-    (Mapping, lambda value: {_converted(key): _converted(each) for key, each in value.items()}),
-    (tuple, lambda value: tuple(map(_converted, value))),
-    (frozenset, lambda value: frozenset(map(_converted, value))),
-    (set, lambda value: set(map(_converted, value))),
+    (Mapping, lambda value: {_convert(key): _convert(item) for key, item in value.items()}),
+    (tuple, lambda value: tuple(map(_convert, value))),
+    (frozenset, lambda value: frozenset(map(_convert, value))),
+    (set, lambda value: set(map(_convert, value))),
     # The XComs of a mapped task arrive as a lazy sequence.
-    (Sequence, lambda value: list(map(_converted, value))),
+    (Sequence, lambda value: list(map(_convert, value))),
 ]

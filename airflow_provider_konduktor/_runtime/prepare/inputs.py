@@ -1,22 +1,13 @@
-"""Gather what a job needs from Airflow, the cluster and the clouds, and send its files on their way."""
+"""Gather what a job needs from Airflow, the cluster and the clouds, and upload its local files."""
 
 import base64
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.kube.secrets import read_secrets
 from airflow_provider_konduktor._core.logger import Logger
-from airflow_provider_konduktor._core.manifests import registry
+from airflow_provider_konduktor._core.manifests import registry, secrets
 from airflow_provider_konduktor._core.manifests.buckets import schemes_of
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess, ResolvedInputs
-from airflow_provider_konduktor._core.manifests.secrets import (
-    ENV,
-    GIT_KEY,
-    GIT_SSH,
-    KNOWN_HOSTS_KEY,
-    inline_secrets,
-    kind_of,
-    named_secrets,
-)
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET, check_value
@@ -35,28 +26,29 @@ GIT_TOKEN = "GIT_TOKEN"
 def resolve_inputs(
     session: Session, plan: Plan, namespace: str, storage_conn_id: str | None, log: Logger
 ) -> ResolvedInputs:
-    """Whatever is quick to find missing comes before the uploads."""
+    """Return the secrets, credentials and uploaded files that the plan's objects refer to.
+
+    The uploads come last, so that a missing secret fails the task quickly.
+    """
     loaded = plan.loaded
-    inputs = ResolvedInputs(values=_values(loaded))
-    inputs.found = session.call(
-        read_secrets, namespace, list(named_secrets(loaded)), registry.login_secret_names(loaded)
-    )
+    inputs = ResolvedInputs(values=_secret_values(loaded))
+    names = list(secrets.named_secrets(loaded))
+    inputs.found = session.call(read_secrets, namespace, names, registry.login_secret_names(loaded))
     if not (isinstance(loaded, LoadedTask) and plan.local_files):
         if storage_conn_id:
             log.warning("storage_conn_id is ignored for a manifest. Give it keys with secret_envs.")
         return inputs
     storage = Buckets(storage_conn_id or session.settings.storage_conn_id, log)
     if schemes_of(loaded) or storage_conn_id:
-        inputs.access = _pod_access(
-            storage, loaded, session.settings.pod_credentials, bool(storage_conn_id), log
-        )
+        policy = session.settings.pod_credentials
+        inputs.access = _pod_access(storage, loaded, policy, bool(storage_conn_id), log)
     sent = plan.local_files.send(UploadContext(storage.store, log, session.check, _git_login(loaded, inputs)))
     return replace(inputs, archives=sent.archives, commit=sent.commit)
 
 
-def _values(loaded: Loaded) -> dict[str, str]:
+def _secret_values(loaded: Loaded) -> dict[str, str]:
     values = {}
-    for value in inline_secrets(loaded.tree.plain()):
+    for value in secrets.inline_secrets(loaded.tree.plain()):
         mask_value(value)
     for name, reference in loaded.secret_envs.items():
         if reference.kind != SECRET:
@@ -68,23 +60,24 @@ def _values(loaded: Loaded) -> dict[str, str]:
 
 
 def _pod_access(
-    storage: Buckets, loaded: LoadedTask, policy: str, asked: bool, log: Logger
+    storage: Buckets, loaded: LoadedTask, policy: str, is_explicit: bool, log: Logger
 ) -> PodAccess | None:
-    """A job that does not use the connection's cloud gets its keys only if the task `asked` for them."""
+    """Return how the pods reach the buckets, and log which identity they use.
+
+    A job that does not use the connection's cloud gets its keys only if the task itself set
+    `storage_conn_id`, which `is_explicit` tells.
+    """
     used, scheme = schemes_of(loaded), storage.scheme
     if scheme is None and policy == COPY:
         scheme = loaded.layers.bucket.scheme if loaded.layers.bucket else min(used)
-    access = storage.cloud(scheme).pod_access(policy) if scheme and (asked or scheme in used) else None
-    for each in sorted(used | ({access.scheme} if access else set())):
-        if not (access and access.scheme == each and (access.keys or access.anonymous)):
-            log.info("The pods reach %s:// as their service account.", each)
+    access = storage.cloud(scheme).pod_access(policy) if scheme and (is_explicit or scheme in used) else None
+    for reached in sorted(used | ({access.scheme} if access else set())):
+        if not (access and access.scheme == reached and (access.keys or access.anonymous)):
+            log.info("The pods reach %s:// as their service account.", reached)
         elif access.keys:
             mask_value(access.keys[-1])
-            log.info(
-                "The pods reach %s:// with a copy of this identity: %s.",
-                each,
-                storage.cloud(each).identity(),
-            )
+            identity = storage.cloud(reached).identity()
+            log.info("The pods reach %s:// with a copy of this identity: %s.", reached, identity)
     if access and policy == COPY and not (access.keys or access.anonymous):
         identity = storage.cloud(access.scheme).identity()
         cause = "which expires" if identity.expires else "whose key the worker does not have as a file"
@@ -95,7 +88,7 @@ def _pod_access(
 
 
 def _git_login(loaded: LoadedTask, inputs: ResolvedInputs) -> GitLogin:
-    """From the secrets that the task names."""
+    """Return the credentials for cloning the workdir, from the secrets that the task names."""
 
     def read(name: str, key: str) -> str | None:
         value = dig(inputs.found, name, "data", key)
@@ -105,10 +98,11 @@ def _git_login(loaded: LoadedTask, inputs: ResolvedInputs) -> GitLogin:
     if not (loaded.task.workdir and loaded.task.workdir.url):
         return GitLogin()
     for name in loaded.task.secrets.names:
-        kind = kind_of(inputs.found[name])
-        token = (kind == ENV and read(name, GIT_TOKEN)) or token
-        if kind == GIT_SSH:
-            key, hosts = read(name, GIT_KEY), dig(inputs.found, name, "data", KNOWN_HOSTS_KEY)
+        kind = secrets.kind_of(inputs.found[name])
+        if kind == secrets.ENV:
+            token = read(name, GIT_TOKEN) or token
+        if kind == secrets.GIT_SSH:
+            key, hosts = read(name, secrets.GIT_KEY), dig(inputs.found, name, "data", secrets.KNOWN_HOSTS_KEY)
     token = inputs.values.get(GIT_TOKEN) or loaded.task.secrets.values.get(GIT_TOKEN) or token
     if (reference := loaded.secret_envs.get(GIT_TOKEN)) and reference.kind == SECRET:
         token = read(reference.name, reference.key)

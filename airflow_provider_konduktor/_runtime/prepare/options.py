@@ -1,4 +1,4 @@
-"""The arguments of an operator that takes a spec, as its run-time code gets them."""
+"""Hold the arguments of an operator that takes a spec, for its run-time code."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from airflow_provider_konduktor._runtime.prepare.xcom_pulls import Pulls
 
 @dataclass(frozen=True)
 class SpecOptions:
-    """`KonduktorLaunchOperator` describes the arguments. The other attributes are these.
+    """The arguments that `KonduktorLaunchOperator` describes, and a few facts about the task.
 
     Attributes:
         serves: Whether the spec must describe a server, and not a job.

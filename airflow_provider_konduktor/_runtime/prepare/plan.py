@@ -1,4 +1,4 @@
-"""From an operator's arguments and its run to a plan."""
+"""Render an operator's arguments, load its spec, and return the plan for a run."""
 
 from collections import UserDict
 from collections.abc import Collection, Mapping
@@ -27,11 +27,12 @@ from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.renderer import Renderer, unwrap_spec
 from airflow_provider_konduktor.exceptions import SpecError
 
-SPEC_ARGUMENTS = ("spec", "envs", "overrides")
-
 
 def templates_of(options: SpecOptions, context: Mapping[str, Any]) -> Templates:
-    """With the DAG's macros and filters. Never its native rendering: a value is always text."""
+    """Return a template renderer with the DAG's macros and filters.
+
+    It ignores the DAG's `render_template_as_native_obj`, so a rendered value is always text.
+    """
     environment = (options.dag or DAG("unassigned")).get_template_env(force_sandboxed=True)
     return Templates(context, environment, options.pulls)
 
@@ -50,41 +51,50 @@ def render_arguments(
         if isinstance(values["namespace"], str):  # A trigger's arguments cannot hold a subclass of str.
             values["namespace"] = str(values["namespace"])
     finally:
-        _hide_written_secrets(replace(options, **{name: values[name] for name in SPEC_ARGUMENTS}), context)
+        rendered = replace(options, spec=values["spec"], envs=values["envs"], overrides=values["overrides"])
+        _mask_inline_secrets(rendered, context)
         for name, value in values.items():
             if isinstance(value, dict) and redact(value, name, MAX_DEPTH) != redact(value, name):
                 values[name] = _DeeplyMasked(value)
 
 
 class _DeeplyMasked(UserDict[str, Any]):
-    """A dict whose rendered field is masked at any depth. Airflow itself stops at five levels."""
+    """A dict whose rendered field is masked at any depth, where Airflow itself stops at five levels."""
 
     def serialize(self) -> object:
         return redact(self.data, max_depth=MAX_DEPTH)
 
 
-def _hide_written_secrets(options: SpecOptions, context: Context) -> None:
-    """Before Airflow stores the rendered fields. A file's own text is not among those."""
+def _mask_inline_secrets(options: SpecOptions, context: Context) -> None:
+    """Mask the secrets that are written in the arguments, before Airflow stores them as rendered fields.
+
+    A spec that is a path is not read here, since the file's text is not a rendered field.
+    """
     spec, templated = unwrap_spec(options.spec)
-    given = [spec, options.overrides, {"envs": options.envs}]
-    text = spec.text if isinstance(spec, SourceText) else spec if is_yaml_text(spec) else ""
-    if any(each in text for each in ("secrets", LOGIN_PREFIX, "headers", "@")):
-        # As typed too, since a template that fails leaves the text as it is.
-        for templates in (None, templates_of(options, context)) if templated else (None,):
-            with suppress(SpecError):  # It is raised again when the spec is loaded.
-                given += (
-                    each.plain() for each in read_spec(spec, dag_folder(options.dag), templates)[0].documents
-                )
-    for value in inline_secrets(given):
+    values = [spec, options.overrides, {"envs": options.envs}]
+    text = spec if is_yaml_text(spec) else ""
+    if isinstance(spec, SourceText):
+        text = spec.text
+    if any(word in text for word in ("secrets", LOGIN_PREFIX, "headers", "@")):
+        # Read the text without rendering it too, since it is stored unrendered if a template fails.
+        variants = (None, templates_of(options, context)) if templated else (None,)
+        for templates in variants:
+            with suppress(SpecError):  # The error is raised again when the spec is loaded.
+                source = read_spec(spec, dag_folder(options.dag), templates)[0]
+                values += (document.plain() for document in source.documents)
+    for value in inline_secrets(values):
         mask_value(value)
-        # YAML indents the lines of a value, so the text does not hold that value as it is.
+        # YAML indents the lines of a multi-line value, so the indented form must be masked too.
         lines = value.strip().splitlines()
-        if lines[1:] and (start := text.find(lines[0])) >= 0:
-            mask_value("\n".join(text[start:].split("\n")[: len(lines)]))
+        if len(lines) > 1 and lines[0] in text:
+            mask_value("\n".join(text[text.index(lines[0]) :].split("\n")[: len(lines)]))
 
 
 def load(options: SpecOptions, context: Mapping[str, Any], defaults: Defaults) -> Loaded:
-    """Read and check the spec. Its `spec`, `envs` and `overrides` must have been rendered already."""
+    """Read and validate the spec.
+
+    The options `spec`, `envs` and `overrides` must have been rendered already.
+    """
     spec, templated = unwrap_spec(options.spec)
     return load_spec(
         spec,
@@ -115,6 +125,7 @@ def plan_run(options: SpecOptions, context: Context, settings: Settings, log: Lo
 
 
 def origin_of(context: Context) -> dict[str, str]:
+    """Return the ids of the running task, as its objects' labels and annotations name them."""
     ti = context["ti"]
     mapped = {} if ti.map_index in (None, -1) else {"map-index": str(ti.map_index)}
     return {"dag-id": ti.dag_id, "task-id": ti.task_id, "run-id": ti.run_id} | mapped

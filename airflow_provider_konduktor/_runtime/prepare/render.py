@@ -24,22 +24,24 @@ def render(
     overrides: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """The objects that a run would create, with the JobSet or the Deployment last. Its warnings are logged.
+    """Return the Kubernetes objects that a run would create, without using a cluster.
+
+    The JobSet or the Deployment comes last. Any warnings about the spec are logged.
 
     Args:
         spec: A path (absolute, or relative to the current folder), YAML text, or a dict.
-        envs: Added to the file's `envs`.
-        overrides: Merged over the file.
+        envs: Environment variables to add to the file's `envs`.
+        overrides: Keys to merge over the file.
         context: The names that Jinja expressions may use, such as `{"params": {"nodes": 2}}`.
 
     Raises:
-        SpecError: With the file and line of each problem.
+        SpecError: If the spec is not valid. The message gives the file and line of each problem.
     """
     plan = plan_of(spec, envs, overrides, context, InstallationSettings(), Defaults())
-    draft = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
-    for warning in draft.warnings:
+    rendered = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
+    for warning in rendered.warnings:
         log.warning("%s", warning)
-    return draft.objects
+    return rendered.objects
 
 
 def plan_of(
@@ -52,7 +54,7 @@ def plan_of(
     secret_envs: Mapping[str, str] | None = None,
     serves: bool | None = None,
 ) -> Plan:
-    """The plan for a spec that no operator holds."""
+    """Return the plan for a spec that belongs to no operator."""
     templates = Templates(context or {})
     renderer = Renderer(templates, context or {})
     spec, templated = unwrap_spec(renderer.spec(spec))

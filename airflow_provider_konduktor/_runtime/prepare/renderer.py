@@ -1,4 +1,7 @@
-"""Render an operator's arguments. Airflow would let a value become YAML, or render it twice."""
+"""Render the templates in an operator's arguments.
+
+Airflow's own rendering would let a value add YAML keys, and would render a value from an XCom a second time.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +17,10 @@ from airflow_provider_konduktor.exceptions import SpecError
 
 
 class Renderer:
-    """Renders text that the DAG's author wrote. What arrives by XCom or from `literal()` is final."""
+    """A renderer for the text that the DAG's author wrote.
+
+    Values from an XCom or from `literal()` are never rendered.
+    """
 
     def __init__(
         self, templates: Templates, context: Any, resolve: Callable[[Any], Any] | None = None
@@ -23,25 +29,27 @@ class Renderer:
         self._resolve = resolve or (lambda reference: reference.resolve(context))
 
     def spec(self, spec: Any, from_xcom: bool = False) -> Any:
-        """YAML text waits until it is read, as a file does. Text that must stay as it is becomes literal."""
+        """Render the `spec` argument.
+
+        YAML text that the author wrote is rendered later, when it is read, as a file is. YAML text from
+        anywhere else is wrapped as a literal, so that it is never rendered.
+        """
         if isinstance(spec, LiteralValue) or (is_yaml_text(spec) and not from_xcom):
             return spec
-        written = spec
         if not from_xcom:
-            spec = self.argument(spec, "spec")
-        is_path = isinstance(written, os.PathLike) or (
-            isinstance(written, str) and not is_lone_expression(written)
-        )
-        if is_path and is_yaml_text(spec) and not from_xcom:
-            raise SpecError(
-                f"spec is the path {written}, and a value that was put into it holds a line break."
-            )
+            original = spec
+            spec = self.argument(original, "spec")
+            is_path = isinstance(original, str) and not is_lone_expression(original)
+            if (is_path or isinstance(original, os.PathLike)) and is_yaml_text(spec):
+                raise SpecError(
+                    f"spec is the path {original}, and a value that was put into it holds a line break."
+                )
         return LiteralValue(spec) if is_yaml_text(spec) else spec
 
     def argument(self, value: Any, name: str) -> Any:
         if isinstance(value, str):
             return self._templates.argument(value, name)
-        Node.of(value, name)  # Refuses one that is too deep or too large.
+        Node.of(value, name)  # This rejects a value that is too deep or too large.
         return self._value(value, name)
 
     def _value(self, value: Any, where: str) -> Any:
@@ -61,5 +69,5 @@ class Renderer:
 
 
 def unwrap_spec(spec: Any) -> tuple[Any, bool]:
-    """The spec, and whether Jinja is on for its text or its file."""
+    """Return the spec without any `literal()` around it, and whether its text or file is a template."""
     return (spec.value, False) if isinstance(spec, LiteralValue) else (spec, True)

@@ -1,1 +1,1 @@
-"""What our triggers do in Airflow's triggerer."""
+"""This package does the work of our triggers in Airflow's triggerer."""

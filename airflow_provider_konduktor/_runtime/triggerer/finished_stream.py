@@ -1,4 +1,4 @@
-"""JobSetFinishedTrigger at work: its events, and its record of those that Airflow has stored."""
+"""Produce the events of `JobSetFinishedTrigger`, and record which of them Airflow has stored."""
 
 import asyncio
 import hashlib
@@ -22,7 +22,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 @dataclass(frozen=True)
 class FinishedJobsOptions:
-    """The arguments of `JobSetFinishedTrigger`. Their order is part of a stored key."""
+    """The arguments of `JobSetFinishedTrigger`, whose order is part of a stored key and must not change."""
 
     konduktor_conn_id: str | None
     namespace: str | None
@@ -34,7 +34,11 @@ class FinishedJobsOptions:
 async def batches(
     options: FinishedJobsOptions, stores: list[Any], log: Logger
 ) -> AsyncGenerator[list[TriggerEvent], None]:
-    """Airflow would restart a watcher that fails each second, so it waits and tries again by itself."""
+    """Yield batches of events for the JobSets that end, forever.
+
+    Airflow would restart a failed watcher every second, so after an error this waits and tries again by
+    itself.
+    """
     reported = AssetReportedJobs(options, stores)
     while True:
         try:
@@ -46,40 +50,43 @@ async def batches(
                 )
                 async with aclosing(ended):
                     async for batch in ended:
-                        yield [_event(*each) for each in batch]
+                        yield [_event(jobset, outcome) for jobset, outcome in batch]
         except ClusterError as error:
-            log.error(
-                "No JobSets are being watched. Trying again in %s s. %s",
-                timings.connection_retry_interval,
-                error,
-            )
-            await asyncio.sleep(timings.connection_retry_interval)
+            delay = timings.connection_retry_interval
+            log.error("No JobSets are being watched. Trying again in %s s. %s", delay, error)
+            await asyncio.sleep(delay)
 
 
 def _event(jobset: Object, outcome: Outcome) -> TriggerEvent:
-    """With no lines of the log, since the right to read an asset is not the right to read a log."""
+    """Return the event for a JobSet that has ended.
+
+    It has no log lines, because permission to read an asset is not permission to read a log.
+    """
     failure = outcome.failure and asdict(replace(outcome.failure, last_lines=[]))
     labels = jobset["metadata"].get("labels", {})
     return TriggerEvent(asdict(outcome.job) | {"failure": failure, "labels": labels})
 
 
 class AssetReportedJobs:
-    """In the state store of each asset that the trigger feeds. With no asset, in memory."""
+    """The set of jobs that have been reported, kept in the state store of each asset that the trigger feeds.
+
+    If there is no asset, the set is kept in memory.
+    """
 
     def __init__(self, options: FinishedJobsOptions, stores: list[Any]) -> None:
         digest = hashlib.sha256(json.dumps(astuple(options)).encode()).hexdigest()
         self.key = f"konduktor.finished.{digest[:12]}"
         self._stores = stores
-        self._kept: set[str] | None = None
+        self._in_memory: set[str] | None = None
 
     async def load(self) -> set[str] | None:
-        # In a thread, since the store has no async methods before Airflow 3.3.2.
+        # This needs a thread, since the store has no async methods before Airflow 3.3.2.
         values: list[Any] = [await asyncio.to_thread(store.get, self.key) for store in self._stores]
-        known = [each["told"] for each in values if each]
-        return set().union(*known) if known else self._kept
+        known = [value["told"] for value in values if value]
+        return set().union(*known) if known else self._in_memory
 
     async def save(self, marks: set[str]) -> None:
-        self._kept = set(marks)
+        self._in_memory = set(marks)
         value: Any = {"told": sorted(marks)}
         for store in self._stores:
             await asyncio.to_thread(store.set, self.key, value)

@@ -1,4 +1,4 @@
-"""What `JobSetTrigger` does in the triggerer."""
+"""Run a `JobSetTrigger` in the triggerer."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobM
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
-from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
 from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
 from airflow_provider_konduktor.exceptions import KonduktorError
@@ -26,13 +26,13 @@ class JobTriggerOptions(TriggerOptions):
 
 class JobTriggerRun(TriggerRun[Outcome]):
     _options: JobTriggerOptions
-    _if_not_stopped = "may still run. KonduktorCleanupOperator would stop it."
+    _stop_failure_hint = "may still run. KonduktorCleanupOperator would stop it."
 
     async def _follow(self, saved: SavedPosition) -> Outcome:
-        outcome = saved.verdict or await super()._follow(saved)
+        outcome = saved.outcome or await super()._follow(saved)
         if self._options.owns and outcome.gave_up:
-            # Stop the job here, since a paused DAG or a full pool can keep the task from a worker for long.
-            await saved.keep_verdict(outcome)
+            # Stop the job here, since a paused DAG or a full pool can keep the task from resuming for hours.
+            await saved.save_outcome(outcome)
             last_lines = await self._try_to_stop(outcome.reason_to_stop)
             return replace(outcome, last_lines=outcome.last_lines | last_lines)
         return outcome
@@ -42,9 +42,8 @@ class JobTriggerRun(TriggerRun[Outcome]):
         ranks = chosen_ranks(options.log_ranks)
         timeouts = Timeouts(options.queue_timeout, options.startup_timeout)
         ref = JobRef(options.name, namespace, options.uid)
-        return JobMonitor(
-            cluster, ref, JobMonitorOptions(ranks, timeouts, position=position, owned=options.owns)
-        )
+        monitor_options = JobMonitorOptions(ranks, timeouts, position=position, owned=options.owns)
+        return JobMonitor(cluster, ref, monitor_options)
 
     def _outcome_of_error(self, error: KonduktorError) -> Outcome:
         job = JobSummary(self._options.name, self._options.namespace or "", self._options.uid, UNKNOWN)
@@ -57,6 +56,6 @@ class JobTriggerRun(TriggerRun[Outcome]):
             return {}
         self._log.info("Stopped %s, because %s.", ref.name, reason)
         if self._ti:
-            report_job(self._ti, await stop.usage_of(cluster, stopped), STOPPED)
+            emit_metrics(self._ti, await stop.usage_of(cluster, stopped), STOPPED)
         streamed = chosen_ranks(self._options.log_ranks)
         return await lookup.unstreamed_last_lines(cluster, JobRef.of(stopped), streamed)

@@ -1,18 +1,12 @@
-"""What `DeploymentTrigger` does in the triggerer."""
+"""Run a `DeploymentTrigger` in the triggerer."""
 
 from dataclasses import dataclass
 
 from airflow_provider_konduktor._core.errors import wait_error_name
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
-from airflow_provider_konduktor._core.serving import finish
+from airflow_provider_konduktor._core.serving import finish, outcome
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
-from airflow_provider_konduktor._core.serving.outcome import (
-    DeploymentSummary,
-    RolloutFailure,
-    RolloutOutcome,
-    RolloutRef,
-)
 from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
 from airflow_provider_konduktor.exceptions import KonduktorError
 
@@ -23,19 +17,18 @@ class RolloutTriggerOptions(TriggerOptions):
     until_gone: bool
 
 
-class RolloutTriggerRun(TriggerRun[RolloutOutcome]):
+class RolloutTriggerRun(TriggerRun[outcome.RolloutOutcome]):
     _options: RolloutTriggerOptions
-    _if_not_stopped = finish.NOT_ROLLED_BACK
+    _stop_failure_hint = finish.NOT_ROLLED_BACK
 
     def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> RolloutMonitor:
         options = RolloutMonitorOptions(self._options.owns, self._options.until_gone, position=position)
         return RolloutMonitor(cluster, self._ref(namespace), options)
 
-    def _outcome_of_error(self, error: KonduktorError) -> RolloutOutcome:
-        unknown = DeploymentSummary(self._options.name, self._options.namespace or "")
-        return RolloutOutcome(
-            unknown, self._options.rollout, RolloutFailure(str(error), wait_error_name(error))
-        )
+    def _outcome_of_error(self, error: KonduktorError) -> outcome.RolloutOutcome:
+        unknown = outcome.DeploymentSummary(self._options.name, self._options.namespace or "")
+        failure = outcome.RolloutFailure(str(error), wait_error_name(error))
+        return outcome.RolloutOutcome(unknown, self._options.rollout, failure)
 
     async def _stop(self, cluster: Cluster, namespace: str, reason: str) -> dict[str, list[str]]:
         if message := await finish.cancel(cluster, self._ref(namespace), reason):
@@ -43,5 +36,5 @@ class RolloutTriggerRun(TriggerRun[RolloutOutcome]):
         await finish.clean_up_after_cancel(cluster, self._ref(namespace))
         return {}
 
-    def _ref(self, namespace: str) -> RolloutRef:
-        return RolloutRef(self._options.name, namespace, self._options.rollout)
+    def _ref(self, namespace: str) -> outcome.RolloutRef:
+        return outcome.RolloutRef(self._options.name, namespace, self._options.rollout)

@@ -34,74 +34,85 @@ class LeaseLost(Exception):
 
 
 class SavedPosition:
-    """A stored place is `exact` if no line was printed after it. With no `ti`, nothing is stored."""
+    """The log position of one trigger, and the XCom in which it is saved.
+
+    A saved position is `exact` if no line was printed after it. If `ti` is None, nothing is saved.
+    """
 
     def __init__(self, ti: Any, job: str, log: Any) -> None:
         self.position = LogPosition()
-        self.verdict: Outcome | None = None
+        self.outcome: Outcome | None = None
         self._ti = ti
         self._log = log
-        self._of = f"{ti.id if ti else ''}/{job}"
+        self._wait_id = f"{ti.id if ti else ''}/{job}"
         self._holder = uuid.uuid4().hex
         self._stored: dict[str, Any] = {}
         self._exact = True
-        self._shown_at = self._saved_at = self._confirmed_at = -math.inf
+        self._printed_at = self._saved_at = self._confirmed_at = -math.inf
         self._has_warned = False
         self._lock = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
 
     def save_on_worker(self, position: LogPosition) -> None:
         """Store the position from which the first trigger starts, with no holder."""
-        with suppress(Exception):  # The trigger stores one itself, or says why it cannot.
+        with suppress(Exception):  # The trigger saves a position too, and warns if it cannot.
             value = self._value(position.to_json(), exact=True) | {"holder": None}
             TriggerXCom(self._ti, XCOM_KEY).set_on_worker(value)
 
     async def claim(self, opened: bool = False) -> None:
-        """Take over from whichever triggerer followed the job last. `opened`: a worker opened the wait."""
+        """Take over the lease and the position from whichever triggerer followed the job last.
+
+        If the XCom has a holder, or is missing although a worker saved it, then Airflow may have taken this
+        trigger away from us, even while our request was queued. So we pause to let Airflow cancel us, and
+        read again until the holder stays the same.
+        """
         found = None
-        settled: object = None
+        previous_holder: object = None
         while True:
             await supervisor.wait_until_idle()
             latest = await self._read()
             found = latest or found
-            # Held or gone, it may show that this triggerer has lost the trigger, even while it was in line.
-            doubt = latest["holder"] if latest else opened and bool(self._ti)
-            if not doubt or doubt == settled:
+            # True stands for whoever has deleted the XCom.
+            holder = latest["holder"] if latest else opened and bool(self._ti)
+            if not holder or holder == previous_holder:
                 break
-            settled = doubt
+            previous_holder = holder
             await asyncio.sleep(timings.reassignment_pause)
         if found:
             self.position = LogPosition.from_json(found)
-            self.verdict = found.get("verdict") and Outcome.from_json(found["verdict"])
+            self.outcome = found.get("verdict") and Outcome.from_json(found["verdict"])
             if not found["exact"]:
                 self._log.info("%s", REPEAT_NOTICE)
         await self._write(self.position.to_json(), exact=True)
 
     async def before_showing(self, event: Event) -> None:
-        """Raises Displaced in a triggerer that stalled, and would now print what another has."""
+        """Wait until `event` may be printed.
+
+        This raises `LeaseLost` if this triggerer has stalled, and would print what its successor has printed.
+        """
         has_lines = isinstance(event, Output) and bool(event.lines)
         if not self._ti or not (has_lines or isinstance(event, Note)):
             return
-        # A reminder is said again and again in any case, so a thousand that are due ask nothing.
-        guarded = not (isinstance(event, Note) and event.is_reminder)
+        # Reminders repeat anyway, so they skip the lease check. A thousand that are due then cost no request.
+        needs_lease = not (isinstance(event, Note) and event.is_reminder)
         async with self._lock:
-            if has_lines and (
-                self._exact or time.monotonic() - self._saved_at > timings.position_save_interval
-            ):
-                await self._save(exact=False, in_line=True)
-            elif guarded and self._lease_is_over:
+            is_save_due = time.monotonic() - self._saved_at > timings.position_save_interval
+            if has_lines and (self._exact or is_save_due):
+                await self._save(exact=False, when_idle=True)
+            elif needs_lease and self._lease_is_over:
                 await supervisor.wait_until_idle()
-                await self._confirm()
+                await self._confirm_lease()
             async with supervisor.room_for_logs():
-                if guarded:
-                    await self._confirm()  # Again, if that was a long wait.
+                if needs_lease:
+                    await self._confirm_lease()  # The lease may have expired during the wait for room.
 
     def shown(self, event: Event) -> None:
+        """Advance the position past an event that has been printed, and schedule a save."""
         self.position.advance(event)
-        self._shown_at = time.monotonic()
-        # No check can rule out a stall between itself and the printing.
+        self._printed_at = time.monotonic()
+        # The process can stall between the lease check and the printing, and no check can rule that out.
         printed = isinstance(event, Output) and event.lines
-        if self._ti and printed and self._shown_at - self._confirmed_at > timings.stall_notice_after:
+        if self._ti and printed and self._printed_at - self._confirmed_at > timings.stall_notice_after:
             self._log.info("%s", HELD_UP_NOTICE)
         if self._is_behind and (self._saver is None or self._saver.done()):
             self._saver = asyncio.create_task(self._save_once_quiet())
@@ -112,9 +123,12 @@ class SavedPosition:
         if save and self._is_behind:
             await self._save(exact=True)
 
-    async def keep_verdict(self, outcome: Outcome) -> None:
-        """Before the job is stopped for it, or a successor would find only that the job was deleted."""
-        self.verdict = outcome
+    async def save_outcome(self, outcome: Outcome) -> None:
+        """Save the outcome for which the job is about to be stopped.
+
+        Otherwise a successor would find only that the job was deleted.
+        """
+        self.outcome = outcome
         if self._ti:
             await self._save(exact=True)
 
@@ -129,21 +143,23 @@ class SavedPosition:
     async def _save_once_quiet(self) -> None:
         with suppress(LeaseLost):
             while self._is_behind:
-                await asyncio.sleep(self._shown_at + timings.position_save_interval - time.monotonic())
+                await asyncio.sleep(self._printed_at + timings.position_save_interval - time.monotonic())
                 async with self._lock:
-                    if time.monotonic() >= self._shown_at + timings.position_save_interval:
-                        await self._save(exact=True, in_line=True)
+                    if time.monotonic() >= self._printed_at + timings.position_save_interval:
+                        await self._save(exact=True, when_idle=True)
 
-    async def _save(self, exact: bool, in_line: bool = False) -> None:
-        """A stored place must never be ahead of the log's file."""
-        if self._stored != (place := self.position.to_json()):
+    async def _save(self, exact: bool, when_idle: bool = False) -> None:
+        """Save the position, once the lines before it have reached the log file."""
+        position = self.position.to_json()
+        if self._stored != position:
             await supervisor.logs_written()
-        if in_line:
+        if when_idle:
             await supervisor.wait_until_idle()
-        await self._confirm()
-        await self._write(place, exact)
+        await self._confirm_lease()
+        await self._write(position, exact)
 
-    async def _confirm(self) -> None:
+    async def _confirm_lease(self) -> None:
+        """Renew the lease if it has expired, or raise `LeaseLost` if another triggerer holds it."""
         if self._lease_is_over:
             found = await self._read()
             if found is None:
@@ -155,19 +171,19 @@ class SavedPosition:
 
     async def _read(self) -> dict[str, Any] | None:
         value = await self._send(TriggerXCom.get)
-        # An earlier try's, or that of an earlier wait in this try, is no use.
-        return value if isinstance(value, dict) and value.get("of") == self._of else None
+        # Ignore a value from an earlier try, or from an earlier wait in this try.
+        return value if isinstance(value, dict) and value.get("of") == self._wait_id else None
 
-    async def _write(self, place: dict[str, Any], exact: bool) -> None:
+    async def _write(self, position: dict[str, Any], exact: bool) -> None:
         began = time.monotonic()
         self._exact = False  # Until the answer comes, what is stored is not known.
-        await self._send(lambda xcom: xcom.set(self._value(place, exact)))
-        self._stored, self._exact = place, exact
+        await self._send(lambda xcom: xcom.set(self._value(position, exact)))
+        self._stored, self._exact = position, exact
         self._confirmed_at, self._saved_at = began, time.monotonic()
 
-    def _value(self, place: dict[str, Any], exact: bool) -> dict[str, Any]:
-        about = {"of": self._of, "holder": self._holder, "exact": exact}
-        return place | about | {"verdict": self.verdict and self.verdict.to_json()}
+    def _value(self, position: dict[str, Any], exact: bool) -> dict[str, Any]:
+        outcome = self.outcome and self.outcome.to_json()
+        return position | {"of": self._wait_id, "holder": self._holder, "exact": exact, "verdict": outcome}
 
     async def _send(self, request: Callable[[TriggerXCom], Awaitable[Any]]) -> Any:
         if not (ti := self._ti):
@@ -179,10 +195,8 @@ class SavedPosition:
                 # The answer may be from before a stall, or our write may have replaced a successor's.
                 await asyncio.sleep(timings.reassignment_pause)
             return answer
-        except Exception as error:  # No job is worth losing for this.
+        except Exception as error:  # Repeated lines are better than a failed task.
             if not self._has_warned:
-                self._log.warning(
-                    "The place in the log cannot be kept, so a restart may repeat lines. %s", error
-                )
+                self._log.warning("Cannot save the log position, so a restart may repeat lines. %s", error)
             self._has_warned = True
             return None

@@ -26,7 +26,7 @@ _detached: set[asyncio.Future[None]] = set()
 
 
 class StopHandler:
-    """Calls `stop` with a reason when the task `ti` no longer wants what `name` names.
+    """This class calls `stop` with a reason when the task `ti` has abandoned the job or rollout `name`.
 
     Attributes:
         was_cleared: Whether it has acted on a Clear.
@@ -44,11 +44,14 @@ class StopHandler:
         self._stops: list[asyncio.Future[None]] = []
 
     async def stop_when_cleared(self) -> None:
-        """Wait for a Clear and act on it. Airflow cancels the trigger only when it schedules the task."""
-        await self._until_answered(self._wait.open_if_missing)
+        """Wait for a Clear, and then stop the job.
+
+        Airflow itself cancels the trigger only when it schedules the task again.
+        """
+        await self._retry_forever(self._wait.open_if_missing)
         while not self.was_cleared:
             await wait_until_cleared(self._ti)
-            self.was_cleared = await self._until_answered(self._wait.is_open)
+            self.was_cleared = await self._retry_forever(self._wait.is_open)
         await asyncio.shield(self._spawn_detached(self._stop(task_state.CLEARED)))
 
     async def on_cancelled(self, timed_out: bool) -> None:
@@ -62,7 +65,7 @@ class StopHandler:
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([work], timeout=give_up_at - time.monotonic())
 
-    async def _until_answered(self, request: Callable[[], Awaitable[Any]]) -> Any:
+    async def _retry_forever(self, request: Callable[[], Awaitable[Any]]) -> Any:
         while True:
             try:
                 return await request()

@@ -49,10 +49,13 @@ class TriggerOptions:
 
 
 class TriggerRun(ABC, Generic[OutcomeT]):
-    """One run of a trigger. `ti` is None when a trigger is run outside a task, and nothing is stored then."""
+    """One run of a trigger.
 
-    # Follows the name, in the error for a stop that failed.
-    _if_not_stopped: ClassVar[str]
+    `ti` is None when a trigger is run outside a task, and nothing is stored then.
+    """
+
+    # This text follows the name in the error that is logged when a stop fails.
+    _stop_failure_hint: ClassVar[str]
 
     def __init__(self, options: TriggerOptions, ti: Any, log: Logger) -> None:
         self._options = options
@@ -61,7 +64,7 @@ class TriggerRun(ABC, Generic[OutcomeT]):
         self._settings: Settings | None = None
         self._logged_at = time.monotonic()
         self._has_printed = False
-        self._was_taken_away = False
+        self._cancelled_by_airflow = False
         self._wait = WaitMarker(ti, options.subject) if ti and options.owns else None
         self._stop_handler = self._wait and StopHandler(options.name, ti, self._wait, self._stop_and_log, log)
 
@@ -95,7 +98,7 @@ class TriggerRun(ABC, Generic[OutcomeT]):
                 # No task waits for an event, so Airflow would start the trigger again and erase its log.
                 await asyncio.Future()
         except asyncio.CancelledError as cancellation:
-            self._was_taken_away = not is_shutdown(cancellation)
+            self._cancelled_by_airflow = not is_shutdown(cancellation)
             raise
         finally:
             if clear_check:
@@ -105,11 +108,11 @@ class TriggerRun(ABC, Generic[OutcomeT]):
         return outcome.to_json()
 
     async def cleanup(self, timed_out: bool) -> None:
-        if self._stop_handler and self._was_taken_away:
+        if self._stop_handler and self._cancelled_by_airflow:
             await self._stop_handler.on_cancelled(timed_out)
 
     async def _run_with_lease(self) -> OutcomeT | None:
-        """Follow while this triggerer holds the saved position. Return None if another one took it over."""
+        """Follow the object while we hold the lease, and return None if another triggerer takes it over."""
         saved = SavedPosition(self._ti, self._options.subject, self._log)
         try:
             return await preserving_cancel_message(self._claim_and_follow(saved))
@@ -165,7 +168,7 @@ class TriggerRun(ABC, Generic[OutcomeT]):
             async with self._connect() as (cluster, namespace):
                 return await self._stop(cluster, namespace, reason)
         except KonduktorError as error:
-            self._log.error("%s %s %s", self._options.name, self._if_not_stopped, error)
+            self._log.error("%s %s %s", self._options.name, self._stop_failure_hint, error)
             return {}
         finally:
             self._logged_at = time.monotonic()

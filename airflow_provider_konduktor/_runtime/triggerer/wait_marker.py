@@ -20,7 +20,10 @@ WAIT_KEY = "konduktor.wait"
 
 
 class WaitMarker:
-    """The marker of one try's wait for `subject`. That of another try or wait does not count."""
+    """The marker of one try's wait for `subject`.
+
+    A marker that another try or another wait has stored counts as closed.
+    """
 
     def __init__(self, ti: Any, subject: str) -> None:
         self._xcom = TriggerXCom(ti, WAIT_KEY)

@@ -1,1 +1,1 @@
-"""What one try of a task does on an Airflow worker."""
+"""This package does the work of one try of a task on an Airflow worker."""

@@ -1,13 +1,13 @@
-"""What a try does about the job of the tries before it."""
+"""Create a task's job, or adopt the job of an earlier try.
+
+A task instance must never have two jobs running. A try therefore saves a `SubmissionRecord` before it creates
+anything. The next try looks up the job in that record, and either adopts it or makes sure that it has ended.
+"""
 
 import time
 from dataclasses import replace
 
-from airflow_provider_konduktor._core.jobs.actions import lookup, stop
-from airflow_provider_konduktor._core.jobs.actions.dependents import (
-    adopt_dependents,
-    delete_unowned_dependents,
-)
+from airflow_provider_konduktor._core.jobs.actions import dependents, lookup, stop
 from airflow_provider_konduktor._core.jobs.actions.submit import repair, submit
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, JobRef
@@ -17,7 +17,7 @@ from airflow_provider_konduktor._core.manifests.files import COMMIT
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.plan.job import Plan, new_token
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session
-from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
@@ -27,7 +27,7 @@ from airflow_provider_konduktor.exceptions import SpecError
 
 
 class Adoption:
-    """Adopts the job of an earlier try, or stops it if necessary and creates a new one."""
+    """This class adopts the job of an earlier try, or stops that job if necessary and creates a new one."""
 
     def __init__(
         self, options: SpecOptions, task: TaskHandle, submission: Submission, session: Session
@@ -43,7 +43,7 @@ class Adoption:
             return self._submit()
         jobset = self._session.call(lookup.find_own, record.ref, record.owner)
         if jobset is None and record.uid is None and not self._submission.was_cleared:
-            # A create that was cut off may yet land. Under the same name it cannot make a second job.
+            # An interrupted create request may still succeed. Reusing its name rules out a second job.
             return self._submit(unfinished=record)
         state = jobset and _state_of(self._session, jobset)
         if state and state.phase != DELETED and not self._submission.was_cleared:
@@ -51,11 +51,11 @@ class Adoption:
                 return self._adopt(record, state.jobset)
             self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
             if not record.reported:
-                report_job(self._context["ti"], state.summary(time.time()), FAILED)
+                emit_metrics(self._context["ti"], state.summary(time.time()), FAILED)
                 self._submission.save(replace(record, reported=True))
         elif state:
             if stopped := self._session.call(stop.delete_unless_over, jobset):
-                report_job(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
+                emit_metrics(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
             )
@@ -64,27 +64,31 @@ class Adoption:
             self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", record.name)
             self._session.call(stop.delete_and_wait, record.ref)
         if record.uid is None:
-            self._session.call(delete_unowned_dependents, record.ref, record.owner)
+            self._session.call(dependents.delete_unowned_dependents, record.ref, record.owner)
         return self._submit()
 
     def _adopt(self, record: SubmissionRecord, jobset: Object) -> JobRef:
         self._log.info("Adopting JobSet %s/%s, from an earlier try.", record.namespace, record.name)
-        missing, ref = self._session.call(adopt_dependents, jobset), JobRef.of(jobset)
+        missing = self._session.call(dependents.adopt_dependents, jobset)
+        ref = JobRef.of(jobset)
         if missing and not JobState(jobset, ()).is_over:
             self._repair(record, jobset, missing)
         self._submission.save(replace(record, uid=ref.uid))
         return ref
 
     def _repair(self, record: SubmissionRecord, jobset: Object, missing: set[str]) -> None:
-        """Its pods that run need none of them, so a repair that fails is no reason to lose the job."""
+        """Recreate the job's missing objects, such as its Secrets.
+
+        Running pods do not need them, so a failed repair is only a warning, and the job goes on.
+        """
         names = ", ".join(sorted(missing))
         try:
             plan = plan_run(self._options, self._context, self._session.settings, self._log)
             if plan.local_files:
                 plan.local_files.prepare_resend(dict(variables(jobset)).get(COMMIT))
             objects = self._objects(plan, self._identity(plan, record.namespace, record))
-            if still := self._session.call(repair, jobset, objects, missing):
-                raise SpecError(f"The task file no longer gives {', '.join(sorted(still))}.")
+            if unavailable := self._session.call(repair, jobset, objects, missing):
+                raise SpecError(f"The task file no longer gives {', '.join(sorted(unavailable))}.")
         except Interrupted:
             raise
         except Exception as error:
@@ -96,19 +100,12 @@ class Adoption:
         plan = plan_run(self._options, self._context, self._session.settings, self._log)
         namespace = self._session.namespace(self._options.namespace or plan.namespace)
         if unfinished and unfinished.namespace != namespace:
-            self._session.call(delete_unowned_dependents, unfinished.ref, unfinished.owner)
+            self._session.call(dependents.delete_unowned_dependents, unfinished.ref, unfinished.owner)
             unfinished = None
         identity = self._identity(plan, namespace, unfinished)
         objects = self._objects(plan, identity)
-        tries, queue_timeout = self._context["ti"].max_tries, plan.layers.queue_timeout
-        record = SubmissionRecord(
-            identity.token,
-            identity.name,
-            namespace,
-            tries,
-            queue_timeout=queue_timeout,
-            lineage=identity.continues,
-        )
+        record = SubmissionRecord(identity.token, identity.name, namespace, self._context["ti"].max_tries)
+        record = replace(record, queue_timeout=plan.layers.queue_timeout, lineage=identity.continues)
         self._submission.save(record)
         ref = self._session.call(submit, objects)
         self._submission.save(replace(record, uid=ref.uid))
@@ -120,25 +117,26 @@ class Adoption:
         identity = replace(identity, detached=not self._options.wait_for_completion)
         if record:
             return replace(identity, token=record.token, name=record.name, continues=record.lineage)
-        return replace(identity, continues=self._unfinished_work() if plan.resumes else None)
+        return replace(identity, continues=self._lineage_to_resume() if plan.resumes else None)
 
-    def _unfinished_work(self) -> str | None:
-        """The lineage of the last try's job, unless the task succeeded with it."""
+    def _lineage_to_resume(self) -> str | None:
+        """Return the name under which the last try saved checkpoints, or None if that try succeeded."""
         if (last := self._submission.record) is None:
             return None
-        waits = self._options.wait_for_completion
-        succeeded = (
-            last.outcome and not last.outcome["failure"]
-            if waits
-            else last.uid and self._submission.was_cleared
-        )
-        return None if succeeded else last.lineage or last.name
+        if self._options.wait_for_completion:
+            succeeded = bool(last.outcome and not last.outcome["failure"])
+        else:
+            succeeded = bool(last.uid and self._submission.was_cleared)
+        return None if succeeded else (last.lineage or last.name)
 
     def _objects(self, plan: Plan, identity: Identity) -> list[Object]:
         return objects_to_submit(self._session, plan, identity, self._options.storage_conn_id, self._log)
 
 
 def _state_of(session: Session, jobset: Object) -> JobState:
-    """With its pods if it has ended, since they say why, and may show a failure that the JobSet does not."""
+    """Return the JobSet's state, including its pods if it has ended.
+
+    The pods tell why it ended, and may show a failure that the JobSet does not.
+    """
     state = JobState(jobset, ())
     return (session.call(lookup.get_state, state.ref) or state) if state.ending else state

@@ -1,4 +1,4 @@
-"""The one job of a task instance, as one try of it sees it: start or adopt, wait, and end."""
+"""Run one try of a launch task: create or adopt its job, wait for the job, and clean up."""
 
 from collections.abc import Container
 from contextlib import suppress
@@ -7,23 +7,17 @@ from typing import Any
 
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
 from airflow_provider_konduktor._core.jobs.actions.dependents import delete_unowned_dependents
+from airflow_provider_konduktor._core.jobs.status import outcome as states
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
-from airflow_provider_konduktor._core.jobs.status.outcome import (
-    COMPLETED,
-    DELETED,
-    FAILED,
-    UNKNOWN,
-    JobRef,
-    Outcome,
-)
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
-from airflow_provider_konduktor._runtime.metrics import STOPPED, report_job
+from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
-from airflow_provider_konduktor._runtime.reporting import conclude, event_logger, log_last_lines
+from airflow_provider_konduktor._runtime.reporting import event_logger, log_last_lines, report_outcome
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.job_adoption import Adoption
@@ -40,7 +34,7 @@ class LaunchOptions(SpecOptions):
 
 
 class JobRun(TaskRun):
-    """One try of a launch: it creates or adopts the task's one job, waits for it, and cleans up."""
+    """One try of a task that launches a job."""
 
     def __init__(self, options: LaunchOptions, task: TaskHandle, resumed: bool = False) -> None:
         super().__init__(task)
@@ -50,13 +44,11 @@ class JobRun(TaskRun):
 
     @property
     def outcome(self) -> Outcome | None:
-        """That of a job which an earlier try saw complete."""
+        """Return the outcome of the job if an earlier try saw it complete."""
         record = self._submission.record
-        return (
-            Outcome.from_json(record.outcome)
-            if record and record.outcome and not self._submission.was_cleared
-            else None
-        )
+        if record and record.outcome and not self._submission.was_cleared:
+            return Outcome.from_json(record.outcome)
+        return None
 
     @property
     def queue_timeout(self) -> float | None:
@@ -74,93 +66,91 @@ class JobRun(TaskRun):
 
     def follow(self, ref: JobRef) -> Outcome:
         timeouts = Timeouts(self.queue_timeout, self._options.startup_timeout)
-        how = JobMonitorOptions(self._streamed, timeouts, owned=True)
-        outcome = self._session.follow(ref, how, event_logger(self._log))
+        options = JobMonitorOptions(self._streamed, timeouts, owned=True)
+        outcome = self._session.follow(ref, options, event_logger(self._log))
         assert outcome is not None
         return outcome
 
-    def outcome_despite(self, error: Exception) -> Outcome:
-        """After a deferral that failed or timed out. A job that has ended meanwhile is not lost for that."""
+    def recover_outcome(self, error: Exception) -> Outcome:
+        """Return the outcome of a job that has ended although its deferral failed or timed out.
+
+        If the job has not ended, raise the deferral's error.
+        """
         record = self._submission.record
         jobset = record and self._session.call(lookup.find_own, record.ref, record.owner)
         if jobset and JobState(jobset, ()).ending:
-            how = JobMonitorOptions(self._streamed)
-            if outcome := self._session.follow(JobRef.of(jobset), how, lambda event: None):
+            options = JobMonitorOptions(self._streamed)
+            if outcome := self._session.follow(JobRef.of(jobset), options, lambda event: None):
                 return outcome
         raise deferral_error(error, self._options.execution_timeout) from None
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
+        """Record the outcome and clean up the job, then return its summary or raise its error."""
         job, failure, record = outcome.job, outcome.failure, self._submission.record
-        if job.state in (COMPLETED, FAILED, DELETED) and not self.outcome:
-            report_job(self._context["ti"], job, job.state)
-        if job.state == FAILED and record:
+        if job.state in (states.COMPLETED, states.FAILED, states.DELETED) and not self.outcome:
+            emit_metrics(self._context["ti"], job, job.state)
+        if job.state == states.FAILED and record:
             self._submission.save(replace(record, reported=True))
-        if job.state == COMPLETED and record:
+        if job.state == states.COMPLETED and record:
             self._submission.save(replace(record, outcome=Outcome(job, failure).to_json()))
-        # With UNKNOWN the wait failed, and the job may well be healthy.
-        self._has_ended = job.state != UNKNOWN
-        if job.state in (COMPLETED, FAILED):
-            self._tidy(outcome)
+        # UNKNOWN means that the wait itself failed, and the job may well be healthy.
+        self._has_ended = job.state != states.UNKNOWN
+        if job.state in (states.COMPLETED, states.FAILED):
+            self._apply_finish_action(outcome)
         elif outcome.gave_up:
-            self._stop(
-                outcome.reason_to_stop,
-                None if outcome.stalled else self._streamed,
-            )
-        return conclude(self._log, self._context, outcome, self._resumed)
+            self._stop(outcome.reason_to_stop, None if outcome.stalled else self._streamed)
+        return report_outcome(self._log, self._context, outcome, self._resumed)
 
     def _abandon(self, error: BaseException) -> None:
         record = self._submission.record
         if record is None or record.outcome:
             return
         if reason := stop_policy.reason_to_stop(error, self._context):
-            # The triggerer's own log may have been lost.
+            # After a deferral, print the last lines of every rank, since the triggerer's log may be lost.
             self._stop(reason, () if self._resumed else self._streamed)
         elif record.uid or isinstance(error, Interrupted):
             self._log.info("%s is left as it is, for the next try to find.", record.name)
 
     def _stop(self, reason: str, streamed: Container[int] | None) -> None:
-        """Then print the last lines of the ranks that were not `streamed`, unless that is None."""
+        """Stop the job, and print the last lines of the ranks that were not `streamed`.
+
+        If `streamed` is None, print no lines.
+        """
         if (record := self._submission.record) is None:
             return
         try:
             self._session.ignore_sigterm()
             stopped = self._session.call(stop.stop_own, record.ref, record.owner)
-        except KonduktorError as error:  # The cause of the stop is the one to report.
+        except KonduktorError as error:  # The task must fail with the error that ended it.
+            job = f"{record.namespace}/{record.name}"
             advice = "Delete it by hand, or with KonduktorCleanupOperator."
-            self._log.error(
-                "JobSet %s/%s could not be stopped. %s %s", record.namespace, record.name, advice, error
-            )
+            self._log.error("JobSet %s could not be stopped. %s %s", job, advice, error)
             return
         if stopped:
             self._log.info("Stopped %s, because %s.", record.name, reason)
-            report_job(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
+            emit_metrics(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
         if record.uid is None:
-            self._discard_loose(record)
+            self._delete_unowned(record)
         if stopped and streamed is not None:
+            ref, timeout = JobRef.of(stopped), timings.last_lines_after_stop
             with suppress(KonduktorError, TimeoutError):
-                lines = self._session.call(
-                    lookup.unstreamed_last_lines,
-                    JobRef.of(stopped),
-                    streamed,
-                    seconds=timings.last_lines_after_stop,
-                )
+                lines = self._session.call(lookup.unstreamed_last_lines, ref, streamed, seconds=timeout)
                 log_last_lines(self._log, lines)
 
-    def _discard_loose(self, record: SubmissionRecord) -> None:
-        """A creation that was cut off may have left objects that nothing owns."""
+    def _delete_unowned(self, record: SubmissionRecord) -> None:
+        """Delete any objects that an interrupted submission has left without an owner."""
         try:
             self._session.call(delete_unowned_dependents, record.ref, record.owner)
         except KonduktorError as error:
             self._log.error("The Secrets of %s are left for KonduktorCleanupOperator. %s", record.name, error)
 
-    def _tidy(self, outcome: Outcome) -> None:
+    def _apply_finish_action(self, outcome: Outcome) -> None:
         job, action = outcome.job, self._options.on_finish_action
+        name = f"{job.namespace}/{job.name}"
         if action == "keep" or (action == "delete_succeeded" and outcome.failure):
-            self._log.info("JobSet %s/%s is kept for its TTL, at least 7 days.", job.namespace, job.name)
+            self._log.info("JobSet %s is kept for its TTL, at least 7 days.", name)
             return
         try:
             self._session.call(stop.delete, job.ref, seconds=timings.finished_job_delete_timeout)
-        except (KonduktorError, TimeoutError) as error:  # The job's own outcome is the one to report.
-            self._log.warning(
-                "JobSet %s/%s was not deleted, and goes when its TTL ends. %s", job.namespace, job.name, error
-            )
+        except (KonduktorError, TimeoutError) as error:  # This must not hide the job's own outcome.
+            self._log.warning("JobSet %s was not deleted, and goes when its TTL ends. %s", name, error)

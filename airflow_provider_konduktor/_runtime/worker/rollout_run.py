@@ -1,4 +1,4 @@
-"""The rollout of a task instance, as one try of it sees it: wait its turn, begin or adopt, and follow."""
+"""Run one try of a serve task: wait for other rollouts, start or adopt its own, and follow that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_serve
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
-from airflow_provider_konduktor._runtime.reporting import conclude_rollout, event_logger, returned
+from airflow_provider_konduktor._runtime.reporting import event_logger, report_rollout, server_summary
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
@@ -40,7 +40,10 @@ class ServeOptions(SpecOptions):
 
 @dataclass(frozen=True)
 class PendingWait:
-    """A wait for a rollout, the task's own or another run's, that has not ended and is to be deferred."""
+    """A wait for a rollout that has not ended, which the operator hands to a trigger.
+
+    The rollout is either the task's own, or that of another run.
+    """
 
     ref: RolloutRef
     is_own: bool
@@ -48,7 +51,7 @@ class PendingWait:
 
 
 class RolloutRun(TaskRun):
-    """One try of a serve task: it waits for any other rollout, starts or adopts its own, and follows it."""
+    """One try of a task that rolls out a server."""
 
     _not_failures = (TaskDeferred, AirflowSkipException)
 
@@ -57,19 +60,15 @@ class RolloutRun(TaskRun):
         self._options = options
 
     @property
-    def _own(self) -> RolloutRef | None:
-        """The one rollout that this task instance may have begun, wherever a try was cut off."""
-        submission = self._submission.record
-        return (
-            RolloutRef(submission.name, submission.namespace, rollout_id(submission.token))
-            if submission
-            else None
-        )
+    def _own_ref(self) -> RolloutRef | None:
+        """Return the only rollout that this task instance can have started, wherever a try was cut off."""
+        record = self._submission.record
+        return RolloutRef(record.name, record.namespace, rollout_id(record.token)) if record else None
 
     def deploy(self) -> dict[str, Any] | PendingWait:
         """Return the task's value, or the wait that a trigger has to go on with."""
         while not (ref := self._adopt()):
-            request, result = self._begin()
+            request, result = self._start()
             ref = request.ref
             self._task.link_to(self._session, "Deployment", ref.name, ref.namespace)
             if result.step is StartStatus.NO_BETTER:
@@ -93,21 +92,26 @@ class RolloutRun(TaskRun):
             outcome = self._wait(ref, is_own=True)
             return outcome if isinstance(outcome, PendingWait) else self._finish(outcome)
         self._session.call(finish.converge_early, ref)
-        new = self._record(ref).new
+        new = self._history(ref).new
         summary = self._summary(ref)
-        return returned(replace(summary, metadata=new.metadata) if new and new.id == ref.rollout else summary)
+        if new and new.id == ref.rollout:
+            summary = replace(summary, metadata=new.metadata)
+        return server_summary(summary)
 
     def resume(self, event: dict[str, Any]) -> dict[str, Any] | PendingWait:
-        ending = RolloutOutcome.from_json(event)
-        if self._own and ending.rollout == self._own.rollout:
-            return self._finish(ending)
-        self._report_other_rollout(ending)
+        outcome = RolloutOutcome.from_json(event)
+        if self._own_ref and outcome.rollout == self._own_ref.rollout:
+            return self._finish(outcome)
+        self._report_other_rollout(outcome)
         return self.deploy()
 
-    def finish_despite(self, error: Exception) -> dict[str, Any]:
-        """Report a rollout that has succeeded although its deferral failed or timed out. Otherwise raise."""
-        ref = None if self._submission.was_cleared else self._own
-        result = self._record(ref).result_of(ref.rollout) if ref else None
+    def recover_outcome(self, error: Exception) -> dict[str, Any]:
+        """Report a rollout that has succeeded although its deferral failed or timed out.
+
+        If the rollout has not succeeded, raise the deferral's error.
+        """
+        ref = None if self._submission.was_cleared else self._own_ref
+        result = self._history(ref).result_of(ref.rollout) if ref else None
         if ref and result and not result.failure:
             options = RolloutMonitorOptions(is_own=True, seconds=0)
             if outcome := self._session.follow_rollout(ref, options, lambda event: None):
@@ -115,89 +119,87 @@ class RolloutRun(TaskRun):
         raise deferral_error(error, self._options.execution_timeout) from None
 
     def _abandon(self, error: BaseException) -> None:
-        ref = self._own
+        ref = self._own_ref
         if not (ref and (reason := stop_policy.reason_to_stop(error, self._context))):
             return
         try:
             self._session.ignore_sigterm()
-            self._withdraw(ref, reason)
+            self._cancel(ref, reason)
         except KonduktorError as stop_error:  # The task must fail with the error that ended it.
             self._log.error("%s %s %s", ref.name, finish.NOT_ROLLED_BACK, stop_error)
 
     def _adopt(self) -> RolloutRef | None:
-        """The rollout of an earlier try, unless it failed or never began, or the task was cleared."""
-        if not (ref := self._own):
+        """Return an earlier try's rollout, unless it failed or never started, or the task was cleared."""
+        if not (ref := self._own_ref):
             return None
-        history = self._record(ref)
-        verdict, is_under_way = (
-            history.result_of(ref.rollout),
-            history.in_progress and history.in_progress.id == ref.rollout,
-        )
+        history = self._history(ref)
+        result = history.result_of(ref.rollout)
+        is_in_progress = history.in_progress and history.in_progress.id == ref.rollout
         if self._submission.was_cleared:
-            self._withdraw(ref, task_state.CLEARED)
-        elif is_under_way or (verdict and not verdict.failure):
+            self._cancel(ref, task_state.CLEARED)
+        elif is_in_progress or (result and not result.failure):
             self._log.info("Adopting the rollout of %s/%s, from an earlier try.", ref.namespace, ref.name)
             return ref
         return None
 
-    def _begin(self) -> tuple[RolloutRequest, StartResult]:
+    def _start(self) -> tuple[RolloutRequest, StartResult]:
         options, session, ti = self._options, self._session, self._context["ti"]
         plan = plan_run(options, self._context, session.settings, self._log)
         assert isinstance(plan, ServerPlan)
-        token, goals = new_token(), options.only_if_better or {}
+        token = new_token()
+        goals = options.only_if_better or {}
         ref = RolloutRef(plan.name, session.namespace(options.namespace or plan.namespace), rollout_id(token))
-        terms = RolloutPolicy(
+        policy = RolloutPolicy(
             timeout=options.startup_timeout,
             queue_timeout=plan.layers.own.queue_timeout,
             rollback=options.rollback,
             take_over=options.take_over,
             by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
         )
-        request = RolloutRequest(
-            ref,
-            plan.identity(token, ref.namespace, origin_of(self._context)),
-            terms,
-            checked_metadata(options.metadata, goals),
-            goals,
-            keeps_selector=isinstance(plan.loaded, LoadedTask),
-        )
-        earlier, answer = self._own, session.call(precheck, request)
-        if answer and answer.step is StartStatus.BLOCKED:
-            return request, answer
-        if not answer:
+        identity = plan.identity(token, ref.namespace, origin_of(self._context))
+        metadata = checked_metadata(options.metadata, goals)
+        is_task_file = isinstance(plan.loaded, LoadedTask)
+        request = RolloutRequest(ref, identity, policy, metadata, goals, keeps_selector=is_task_file)
+        earlier = self._own_ref
+        result = session.call(precheck, request)
+        if result and result.step is StartStatus.BLOCKED:
+            return request, result
+        if not result:
             desired = objects_to_serve(session, plan, request.identity, options.storage_conn_id, self._log)
             self._submission.save(SubmissionRecord(token, ref.name, ref.namespace, ti.max_tries))
-            answer = session.call(start_rollout, request, desired)
-        if earlier:  # Only now can no request of that try still land.
+            result = session.call(start_rollout, request, desired)
+        if earlier:  # Until this point, a request of the earlier try could still have taken effect.
             session.call(finish.delete_unused_objects, earlier)
-        return request, answer
+        return request, result
 
     def _wait(self, ref: RolloutRef, is_own: bool) -> RolloutOutcome | PendingWait:
-        """Follow a rollout to its end. A deferrable task reconciles once, and leaves the rest."""
+        """Follow a rollout to its end.
+
+        A deferrable task checks it only once, and returns a `PendingWait` if it has not ended.
+        """
         position = LogPosition()
         seconds = 0 if self._options.deferrable else None
         options = RolloutMonitorOptions(is_own, until_gone=ref.rollout is None, seconds=seconds)
         outcome = self._session.follow_rollout(ref, options, event_logger(self._log, position))
         return outcome or PendingWait(ref, is_own, position)
 
-    def _report_other_rollout(self, ending: RolloutOutcome) -> None:
-        if ending.failure and ending.failure.is_of_the_wait:
-            raise ending.failure.error()
-        if ending.rollout:
-            self._log.info(
-                "That rollout has ended. %s", ending.failure.summary if ending.failure else "It serves."
-            )
+    def _report_other_rollout(self, outcome: RolloutOutcome) -> None:
+        failure = outcome.failure
+        if failure and failure.is_of_the_wait:
+            raise failure.error()
+        if outcome.rollout:
+            self._log.info("That rollout has ended. %s", failure.summary if failure else "It serves.")
 
-    def _finish(self, ending: RolloutOutcome) -> dict[str, Any]:
-        self._has_ended = not (ending.failure and ending.failure.is_of_the_wait)
-        return conclude_rollout(self._log, self._context, ending)
+    def _finish(self, outcome: RolloutOutcome) -> dict[str, Any]:
+        self._has_ended = not (outcome.failure and outcome.failure.is_of_the_wait)
+        return report_rollout(self._log, self._context, outcome)
 
-    def _withdraw(self, ref: RolloutRef, reason: str) -> None:
-        if told := self._session.call(finish.cancel, ref, reason):
-            self._log.info("%s", told)
+    def _cancel(self, ref: RolloutRef, reason: str) -> None:
+        if message := self._session.call(finish.cancel, ref, reason):
+            self._log.info("%s", message)
         self._session.call(finish.clean_up_after_cancel, ref)
 
-    def _record(self, ref: RolloutRef) -> RolloutHistory:
+    def _history(self, ref: RolloutRef) -> RolloutHistory:
         state = self._session.call(lookup.read_state, ref)
         return state.history if state else RolloutHistory()
 

@@ -1,4 +1,4 @@
-"""A sensor's poke of a JobSet or a Deployment, which goes on from the log position of its last poke."""
+"""Poke a JobSet or a Deployment for a sensor, continuing from the log position of the last poke."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ STORE_KEY = "konduktor.sensor"
 
 @dataclass(frozen=True)
 class SensorOptions:
-    """What a sensor waits for. `kind` is "JobSet" or "Deployment"."""
+    """The arguments of a sensor, whose `kind` is "JobSet" or "Deployment"."""
 
     kind: str
     name: str
@@ -33,7 +33,7 @@ class SensorOptions:
 
 
 class Poke:
-    """One poke. It lasts until the sensor's timeout, or in reschedule mode for one reconcile."""
+    """One poke, which lasts until the sensor's timeout, or in reschedule mode for a single check."""
 
     def __init__(
         self, options: SensorOptions, task: TaskHandle, session: Session, position: LogPosition
@@ -66,6 +66,7 @@ class Poke:
 
 @contextmanager
 def poking(options: SensorOptions, task: TaskHandle) -> Iterator[Poke]:
+    """Yield a poke, and in reschedule mode save its log position for the next one."""
     store, this_try = task.context["task_state_store"], str(task.context["ti"].id)
     stored: Any = store.get(STORE_KEY)
     # The store outlives a retry and a Clear, and each of those starts a new log.

@@ -1,4 +1,8 @@
-"""Whether a try that ends early takes its job with it. SIGTERM does not say who sent it, so we ask."""
+"""Decide on a worker whether a try that ends early must stop its job.
+
+The job is left running only if another try will come and adopt it. A worker gets the same SIGTERM whether a
+user ended the task or the worker is shutting down, so this module asks Airflow for the task's state.
+"""
 
 import threading
 from concurrent.futures import Future
@@ -12,58 +16,59 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 
-RUNNING, REPLACED, UNHEARD = "running", "replaced", "unheard"
+RUNNING, REPLACED, UNKNOWN = "running", "replaced", "unknown"
 
 
 def own_state(context: Context) -> str | None:
-    """The task's state, REPLACED if a later try is the one that runs, or UNHEARD if Airflow does not say."""
+    """Return the task's state, REPLACED if a later try is running, or UNKNOWN if Airflow does not answer."""
     ti = context["ti"]
     try:
         state = task_state.read_state(ti, ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        # The store no longer answers a try that Airflow has given up on.
+        # The task state store returns nothing to a try that Airflow has given up on.
         return REPLACED if state == RUNNING and not SubmissionRecord.load(context) else state
     except Exception:
-        return UNHEARD
+        return UNKNOWN
 
 
-def _own_state_in_haste(error: Interrupted, context: Context) -> str | None:
+def _own_state_after_sigterm(error: Interrupted, context: Context) -> str | None:
+    """Return the task's state, waiting only briefly if the job would be stopped without an answer."""
     answer = Future[str | None]()
     threading.Thread(target=lambda: answer.set_result(own_state(context)), daemon=True).start()
     try:
         return answer.result(timings.task_state_timeout)
     except TimeoutError:
-        # With a retry left, no answer means that the job goes on, so giving up early gains nothing.
-        return answer.result() if _will_retry(error, context) else UNHEARD
+        # If a retry is left, UNKNOWN leaves the job running, so giving up early would gain nothing.
+        return answer.result() if _will_retry(error, context) else UNKNOWN
 
 
 def ended_from_outside(state: str | None) -> str | None:
-    """In words, if a person or the end of its run has ended the task."""
+    """Return the reason to stop the job if a user or the end of the DAG run has ended the task."""
     if state == "restarting":
         return task_state.CLEARED
     return task_state.describe_end(state) if state in task_state.ENDED else None
 
 
 def reason_to_stop(error: BaseException, context: Context) -> str | None:
-    """None if another try will come and adopt the job."""
+    """Return why the job must be stopped, or None if another try will come and adopt it."""
     if isinstance(error, AirflowTaskTimeout):
         return task_state.TIMED_OUT
     if isinstance(error, AirflowTaskTerminated):
         return str(error)
-    state = _own_state_in_haste(error, context) if isinstance(error, Interrupted) else own_state(context)
-    if state in (RUNNING, UNHEARD):
+    state = _own_state_after_sigterm(error, context) if isinstance(error, Interrupted) else own_state(context)
+    if state in (RUNNING, UNKNOWN):
         return None if _will_retry(error, context) else "the task has failed, and will not be tried again"
     return ended_from_outside(state)
 
 
 def _will_retry(error: BaseException, context: Context) -> bool:
-    """As Airflow will decide it, once this error has left the operator."""
+    """Return whether Airflow will retry the task once the operator has raised `error`."""
     ti: Any = context["ti"]
     if isinstance(error, AirflowFailException) or not 0 < ti.try_number <= ti.max_tries:
         return False
-    if (policy := getattr(context["task"], "retry_policy", None)) is None:
+    task: Any = context["task"]
+    if (policy := getattr(task, "retry_policy", None)) is None:
         return True
     if not isinstance(policy, _EvaluatedOnce):
-        task: Any = context["task"]
         policy = task.retry_policy = _EvaluatedOnce(policy)
     try:
         decision = policy.evaluate(error, ti.try_number, ti.max_tries, context)
@@ -73,7 +78,11 @@ def _will_retry(error: BaseException, context: Context) -> bool:
 
 
 class _EvaluatedOnce(RetryPolicy):
-    """Gives Airflow the decision that the job was kept or stopped by. A policy may not answer alike twice."""
+    """A wrapper that evaluates a retry policy once, and then repeats its decision.
+
+    A policy may answer differently each time, but Airflow must act on the decision that kept or stopped the
+    job.
+    """
 
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
@@ -84,11 +93,10 @@ class _EvaluatedOnce(RetryPolicy):
     ) -> RetryDecision:
         if not self._decision.done():
             try:
-                self._decision.set_result(
-                    self._policy.evaluate(
-                        exception=exception, try_number=try_number, max_tries=max_tries, context=context
-                    )
+                decision = self._policy.evaluate(
+                    exception=exception, try_number=try_number, max_tries=max_tries, context=context
                 )
+                self._decision.set_result(decision)
             except Exception as error:
                 self._decision.set_exception(error)
         return self._decision.result()

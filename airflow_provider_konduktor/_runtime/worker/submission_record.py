@@ -1,4 +1,4 @@
-"""What the task state store holds of a task's job or rollout."""
+"""Record a task's job or rollout in the task state store, which outlives retries."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,15 +14,15 @@ STORE_KEY = "konduktor.job"
 
 @dataclass(frozen=True)
 class SubmissionRecord:
-    """Written before the job is created, so that a later try can find it.
+    """A record that is saved before a job is created, so that a later try can find the job.
 
     Attributes:
-        max_tries: Airflow changes it when a person clears the task, and not on a retry.
-        uid: Set once the JobSet is known to have been created, and to own its other objects.
-        outcome: Set once the job has completed, before its JobSet is deleted.
-        queue_timeout: The default for the operator's, since a try that adopts the job reads no file.
-        lineage: The name under which its checkpoints are kept, where that is not its own.
-        reported: Whether its failure has gone to the metrics.
+        max_tries: The task's `max_tries`, which Airflow changes on a Clear, but not on a retry.
+        uid: The JobSet's UID, once the JobSet is known to exist and to own its other objects.
+        outcome: The outcome of a job that has completed. It is saved before the JobSet is deleted.
+        queue_timeout: The default for the operator's argument. A try that adopts the job reads no task file.
+        lineage: The name under which the job's checkpoints are kept, if that is not its own name.
+        reported: Whether the job's failure has been counted in the metrics.
     """
 
     token: str
@@ -50,7 +50,7 @@ class SubmissionRecord:
 
 
 class Submission:
-    """Holds the task's current record. It names the only job that can exist, wherever a try was cut off."""
+    """The task's current record, which names the only job that can exist, wherever a try was cut off."""
 
     def __init__(self, context: Context) -> None:
         self.record = SubmissionRecord.load(context)

@@ -1,4 +1,4 @@
-"""What a try of a launch and a try of a rollout have in common."""
+"""This is the base class of `JobRun` and `RolloutRun`."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -6,12 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import ClassVar, Self
 
-from airflow.sdk.exceptions import (
-    AirflowTaskTerminated,
-    AirflowTaskTimeout,
-    TaskDeferralTimeout,
-    TaskDeferred,
-)
+from airflow.sdk import exceptions
 
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor._runtime.task import TaskHandle
@@ -20,12 +15,12 @@ from airflow_provider_konduktor._runtime.worker.submission_record import Submiss
 
 
 class TaskRun(ABC):
-    """One try of a task that owns something in the cluster. Use it as a context manager.
+    """A context manager for one try of a task that owns a job or a rollout.
 
     If the block raises, the job or the rollout is stopped, unless a later try will come to adopt it.
     """
 
-    _not_failures: ClassVar[tuple[type[BaseException], ...]] = (TaskDeferred,)
+    _not_failures: ClassVar[tuple[type[BaseException], ...]] = (exceptions.TaskDeferred,)
 
     def __init__(self, task: TaskHandle) -> None:
         self._task = task
@@ -59,11 +54,11 @@ class TaskRun(ABC):
         A worker learns of that only at its next heartbeat, and a task that has deferred by then never would.
         """
         if reason := stop_policy.ended_from_outside(stop_policy.own_state(self._context)):
-            raise AirflowTaskTerminated(reason)
+            raise exceptions.AirflowTaskTerminated(reason)
 
 
 def deferral_error(error: Exception, execution_timeout: timedelta | None) -> BaseException:
-    """Return the error for a failed deferral. A timeout gets the same one as it would on a worker."""
-    if isinstance(error, TaskDeferralTimeout):
-        return AirflowTaskTimeout(f"execution_timeout ({execution_timeout}) has passed.")
+    """Return the error for a failed deferral, which for a timeout is the same as on a worker."""
+    if isinstance(error, exceptions.TaskDeferralTimeout):
+        return exceptions.AirflowTaskTimeout(f"execution_timeout ({execution_timeout}) has passed.")
     return error

@@ -1,1 +1,1 @@
-"""AWS and Google Cloud, through Airflow's own providers. Each is imported only when it is used."""
+"""Reach AWS and Google Cloud through Airflow's own providers, which are imported only when used."""

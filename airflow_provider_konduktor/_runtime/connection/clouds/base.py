@@ -1,7 +1,7 @@
-"""What the two clouds have in common."""
+"""Define what the code for AWS and for Google Cloud has in common."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ FROM_CONNECTION, COPY, SERVICE_ACCOUNT = POD_CREDENTIALS = ("connection", "copy"
 
 @dataclass(frozen=True)
 class CloudConnection:
-    """One that has been read, so a provider's hook can use it on any thread with no call to Airflow."""
+    """A copy of an Airflow connection, which a provider's hook can use on any thread by itself."""
 
     conn_id: str
     conn_type: str
@@ -30,8 +30,8 @@ class CloudConnection:
     host: str | None = None
 
     @classmethod
-    def of(cls, given: Connection) -> "CloudConnection":
-        return cls(given.conn_id, str(given.conn_type), given.login, given.password, given.extra)
+    def of(cls, found: Connection) -> "CloudConnection":
+        return cls(found.conn_id, str(found.conn_type), found.login, found.password, found.extra)
 
     @property
     def extra_dejson(self) -> dict[str, Any]:
@@ -44,13 +44,13 @@ class CloudConnection:
 
 @dataclass(frozen=True)
 class StorageIdentity:
-    """Who a storage connection acts as.
+    """The identity that a storage connection acts as.
 
     Attributes:
         provider: "aws" or "gcp".
         kind: Such as "connection keys", "profile", "assumed role" or "service account key".
         name: The role, profile or account, where that is known without asking the cloud.
-        expires: Whether its credentials do. Those are never copied to a pod.
+        expires: Whether its credentials expire. Such credentials are never copied to a pod.
     """
 
     provider: str
@@ -63,18 +63,23 @@ class StorageIdentity:
 
 
 class Cloud(Protocol):
-    scheme: str
-
     def identity(self) -> StorageIdentity: ...
 
     def connect(self) -> Store: ...
 
     def pod_access(self, policy: str) -> PodAccess:
-        """With keys only if `policy` lets a pod have them."""
+        """Return how a pod reaches this cloud's buckets, with keys only if `policy` allows that."""
+
+
+def check_conn_type(connection: Connection, types: Collection[str], kind: type[KonduktorError]) -> None:
+    if connection.conn_type not in types:
+        name, allowed = connection.conn_id, " or ".join(types)
+        raise kind(f"The connection {name} has the type {connection.conn_type}. It must be {allowed}.")
 
 
 @contextmanager
-def needing(extra: str, kind: type[KonduktorError]) -> Iterator[None]:
+def requiring_extra(extra: str, kind: type[KonduktorError]) -> Iterator[None]:
+    """Turn a failed import into an error of type `kind` that says which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -85,8 +90,11 @@ def needing(extra: str, kind: type[KonduktorError]) -> Iterator[None]:
 
 
 @contextmanager
-def failing_as(kind: type[KonduktorError], what: str) -> Iterator[None]:
-    """The clouds' libraries have no common base for their errors."""
+def errors_as(kind: type[KonduktorError], what: str) -> Iterator[None]:
+    """Turn any other library's error into one of type `kind` that says "Cannot `what`".
+
+    The clouds' libraries have no common base class for their errors.
+    """
     try:
         yield
     except KonduktorError:
