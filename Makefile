@@ -29,7 +29,7 @@ unit: lint ## The checks and tests that need no cluster and no root.
 soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
-bench: $(INSTALLED) ## Every published figure, in about 90 minutes. ONLY= names some of docs/performance.md.
+bench: $(INSTALLED) ## Every published figure, in about 90 minutes. ONLY= names some of docs/reference/performance.md.
 	@$(BIN)/python -m benchmarks $(ONLY)
 
 package: $(INSTALLED) ## Install the wheel and the git URL into clean environments, and run a job from each.

@@ -1,4 +1,4 @@
-"""Run the benchmarks that are named, or all, and print their rows of docs/performance.md."""
+"""Run the benchmarks that are named, or all, and print their rows of docs/reference/performance.md."""
 
 import os
 import sys

@@ -68,7 +68,7 @@ class Sweep:
         variables = {f"AIRFLOW_CTX_{key.upper().replace('-', '_')}": value for key, value in origin.items()}
         spec = task("python train.py", name="train", accelerators="H100:1", envs={"RATE": f"{index}e-6"})
         plan = plan_of(spec, None, None, None, InstallationSettings(variables=variables), Defaults())
-        jobset = plan.draft(plan.identity(new_token(), self.kube.namespace, origin)).objects[-1]
+        jobset = plan.render(plan.identity(new_token(), self.kube.namespace, origin)).objects[-1]
         jobset["spec"]["managedBy"] = NOBODY
         return jobset
 

@@ -1,4 +1,4 @@
-"""A real one-node Kubernetes for the demo and the tests. See docs/sandbox.md."""
+"""A real one-node Kubernetes for the demo and the tests. See docs/development/contributing.md."""
 
 
 class SandboxError(Exception):

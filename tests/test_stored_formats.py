@@ -11,7 +11,7 @@ from airflow_provider_konduktor import JobSetFinishedTrigger, render
 from airflow_provider_konduktor._airflow import deferrals
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
-from airflow_provider_konduktor._core.jobs.watch.finished import mark_of
+from airflow_provider_konduktor._core.jobs.watch.finished import short_uid
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.probe import Probe
@@ -192,7 +192,7 @@ def test_a_watcher_finds_its_marks():
     trigger.asset_state_store = Mock(_by_name={"asset": store})
     assert asyncio.run(
         AssetReportedJobs(FinishedJobsOptions(**trigger.serialize()[1]), trigger.asset_state_stores()).load()
-    ) == {mark_of({"metadata": {"uid": "ffff-0123456789ab"}})}
+    ) == {short_uid({"metadata": {"uid": "ffff-0123456789ab"}})}
 
 
 def test_a_failure_of_a_kind_that_a_later_release_adds_is_a_job_failure():

@@ -38,7 +38,7 @@ def test_a_sensor_and_what_is_not_faked():
     results = {"wait": lambda job: {"accuracy": job.num_nodes}, "mistyped": 1}
     with pytest.warns(match="results for mistyped"), fake_cluster(results):
         tasks = states(DagBag().dags["launch_then_sense"].test())
-        with pytest.raises(ClusterError, match="stands in only for"):
+        with pytest.raises(ClusterError, match="fakes only launches"):
             KonduktorHook().list_jobs()
     assert tasks["wait", -1].xcom_pull("wait", key="result.accuracy") == 1
     assert tasks["delete", -1].state == "success"

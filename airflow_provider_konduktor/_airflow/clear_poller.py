@@ -44,7 +44,7 @@ async def _poll() -> None:
         await asyncio.sleep(timings.clear_poll_interval)
         for dag_id, waiters in _batches():
             try:
-                await _ask_about(dag_id, waiters)
+                await _poll_batch(dag_id, waiters)
             except Exception as error:  # The next poll tries again.
                 log.warning("Cannot tell whether tasks of %s were cleared: %s", dag_id, error)
             await asyncio.sleep(timings.clear_poll_spacing)
@@ -61,7 +61,7 @@ def _batches() -> list[tuple[str, list[Waiter]]]:
     return batches
 
 
-async def _ask_about(dag_id: str, waiters: list[Waiter]) -> None:
+async def _poll_batch(dag_id: str, waiters: list[Waiter]) -> None:
     runs, tasks = {ti.run_id for _, ti in waiters}, {ti.task_id for _, ti in waiters}
     states = await task_state.read_states_in_trigger(dag_id=dag_id, run_ids=list(runs), task_ids=list(tasks))
     for future, ti in waiters:

@@ -48,7 +48,7 @@ def _render_file(command: Command, name: str) -> list[RenderedObjects]:
     """Return the objects of a task file, or those of each step of a pipeline."""
     file = read_file(name, Path.cwd(), "the task file")
     settings = command.connector.settings
-    arguments = task_arguments(command.args, for_real=False)
+    arguments = task_arguments(command.args, will_launch=False)
     steps = [file] if DEPLOYMENT_KIND.search(file.text) else (step for _, step in split_steps(file))
     installation = settings.installation()
     rendered = []
@@ -56,7 +56,7 @@ def _render_file(command: Command, name: str) -> list[RenderedObjects]:
         try:
             plan = plan_of(step, installation=installation, defaults=settings.defaults, **arguments)
             namespace = command.args.namespace or plan.namespace or settings.namespace or "default"
-            rendered.append(plan.draft(plan.identity(PREVIEW_TOKEN, namespace)))
+            rendered.append(plan.render(plan.identity(PREVIEW_TOKEN, namespace)))
         except SpecError as error:
             raise explain_placeholder(error, "Give it with --var.") from None
     return rendered

@@ -32,7 +32,7 @@ def launch(command: Command) -> int:
     args, console = command.args, command.console
     if args.dryrun:
         return files.render(command)
-    arguments = task_arguments(args, for_real=True)
+    arguments = task_arguments(args, will_launch=True)
     try:
         ref = command.hook.launch(args.file, namespace=args.namespace, **arguments)
     except SpecError as error:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.serving.delete import delete_server
-from airflow_provider_konduktor._core.serving.lookup import list_servers, summary_of
+from airflow_provider_konduktor._core.serving.lookup import list_servers, read_summary
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.cli.console import table
@@ -15,7 +15,7 @@ def status(command: Command) -> int:
     with command.session() as (session, namespace):
         if (name := command.args.server) is None:
             servers = session.call(list_servers, namespace)
-        elif server := session.call(summary_of, RolloutRef(name, namespace)):
+        elif server := session.call(read_summary, RolloutRef(name, namespace)):
             servers = [server]
         else:
             raise _not_found(name, namespace)

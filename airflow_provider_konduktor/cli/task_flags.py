@@ -25,7 +25,7 @@ class _PartialContext(dict[str, Any]):
         return dry_run.placeholder()
 
 
-def task_arguments(args: Namespace, for_real: bool) -> dict[str, Any]:
+def task_arguments(args: Namespace, will_launch: bool) -> dict[str, Any]:
     """Return the keyword arguments for `KonduktorHook.launch`.
 
     If nothing will be launched, a value that only a DAG run knows is a placeholder.
@@ -34,7 +34,7 @@ def task_arguments(args: Namespace, for_real: bool) -> dict[str, Any]:
         "envs": literal(_envs(args)),
         "overrides": literal(_overrides(args)),
         "secret_envs": dict(_pair("--secret-env", text) for text in args.secret_env),
-        "context": _context(args, for_real),
+        "context": _context(args, will_launch),
     }
 
 
@@ -71,13 +71,13 @@ def _envs(args: Namespace) -> dict[str, str]:
     return envs
 
 
-def _context(args: Namespace, for_real: bool) -> dict[str, Any]:
-    context = dry_run.current_dates() if for_real else dry_run.placeholder_context()
-    if for_real:
+def _context(args: Namespace, will_launch: bool) -> dict[str, Any]:
+    context = dry_run.current_dates() if will_launch else dry_run.placeholder_context()
+    if will_launch:
         context |= {"run_id": f"cli__{context['ts']}", "params": {}, "dag_run": {"conf": {}}}
     for text in args.var:
         name, value = _pair("--var", text)
-        _set_nested(context, name.split("."), _parse_value(value), dict if for_real else _PartialContext)
+        _set_nested(context, name.split("."), _parse_value(value), dict if will_launch else _PartialContext)
     return context
 
 

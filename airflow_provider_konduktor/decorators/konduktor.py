@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
     """Call a function on every rank of a job, and return the value from rank 0.
 
-    It also takes the other arguments of `KonduktorLaunchOperator`. See docs/functions.md.
+    It also takes the other arguments of `KonduktorLaunchOperator`. See docs/guides/writing-dags.md.
 
     Args:
         spec: A task file that describes the job, as for `KonduktorLaunchOperator`. It needs no `run`.

@@ -16,7 +16,7 @@ from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOption
 from airflow_provider_konduktor._core.kube.credentials import load_configuration
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
 from airflow_provider_konduktor._core.plan.job import new_token
-from airflow_provider_konduktor._core.serving.lookup import summary_of
+from airflow_provider_konduktor._core.serving.lookup import read_summary
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
 from airflow_provider_konduktor._core.spec.source import Spec
 from airflow_provider_konduktor._runtime import arguments
@@ -219,4 +219,4 @@ class KonduktorHook(BaseHook):
     def get_deployment(self, name: str, *, namespace: str | None = None) -> DeploymentSummary | None:
         """Return the current state of any Deployment, or None if it does not exist."""
         with self._connector.open(namespace) as (session, namespace):
-            return session.call(summary_of, RolloutRef(name, namespace))
+            return session.call(read_summary, RolloutRef(name, namespace))

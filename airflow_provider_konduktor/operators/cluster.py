@@ -84,7 +84,7 @@ class GpuLabelOperator(_NodeOperator):
     """Label the nodes whose NVIDIA GPUs have no known label, by running `nvidia-smi` on them.
 
     It returns the nodes under the keys `labelled`, `pending`, `skipped` and `failed`, and raises
-    `ClusterError` if any node has failed. See docs/nodes.md.
+    `ClusterError` if any node has failed. See docs/guides/nodes.md.
 
     Args:
         wait_for_completion: If false, start the Jobs that run `nvidia-smi` and return at once. The next run
@@ -111,7 +111,7 @@ class NodeHealthOperator(_NodeOperator):
     """Find GPU faults in the nodes' kernel logs, and optionally taint faulty nodes until they pass a test.
 
     It raises `ClusterError` if a log cannot be read, or if a faulty node stays in use because of `max_share`.
-    See docs/nodes.md.
+    See docs/guides/nodes.md.
 
     Args:
         taint: If true, taint faulty nodes, and remove the taint from those that pass `test`. If false, only

@@ -73,7 +73,7 @@ class JobSetLogsOperator(_JobSetOperator):
     """Download every rank's log to a folder or a bucket, from the pods and the connection's log store.
 
     It returns the job's `name` and `namespace`, and the `location` and `files` of its logs. It also takes
-    `uid`, `konduktor_conn_id` and `namespace`, as `JobSetDeleteOperator` does. See docs/logs.md.
+    `uid`, `konduktor_conn_id` and `namespace`, as `JobSetDeleteOperator` does. See docs/guides/logs.md.
 
     Args:
         name: The JobSet's name, or the `name` in a task file, which means its latest job. Templated.

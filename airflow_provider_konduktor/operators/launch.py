@@ -22,7 +22,8 @@ class KonduktorLaunchOperator(SpecOperator):
     """Run a task file or a JobSet manifest as a job, stream its log, and return its summary and result.
 
     A retry adopts the job of the previous try, unless that job failed. The job is stopped if you clear the
-    task, or mark it as failed or successful. Timeouts are in seconds, or timedeltas. See docs/one-job.md.
+    task, or mark it as failed or successful. Timeouts are in seconds, or timedeltas. See
+    docs/guides/retries.md.
 
     Args:
         spec: The task file or manifest, as a path (absolute, or relative to the DAG file), YAML text, or a

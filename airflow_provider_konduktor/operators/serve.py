@@ -19,7 +19,7 @@ class KonduktorServeOperator(SpecOperator):
 
     A version that fails is rolled back. If another run is rolling out the same name, this one waits for it.
     The arguments `envs`, `overrides`, `secret_envs`, `konduktor_conn_id`, `namespace` and `storage_conn_id`
-    are those of `KonduktorLaunchOperator`. See docs/serving.md.
+    are those of `KonduktorLaunchOperator`. See docs/guides/serving.md.
 
     Args:
         spec: The task file or manifest, in any form that `KonduktorLaunchOperator` takes.

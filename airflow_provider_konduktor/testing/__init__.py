@@ -1,6 +1,6 @@
 """Test a DAG without a cluster.
 
-See docs/testing.md.
+See docs/guides/writing-dags.md.
 """
 
 from airflow_provider_konduktor.testing.fake import fake_cluster

@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, Fail
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
 from airflow_provider_konduktor._core.plan.job import new_token
-from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata
+from airflow_provider_konduktor._core.serving.only_if_better import validate_metadata
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._runtime import reporting
 from airflow_provider_konduktor._runtime.prepare.dry_run import settings_or_default
@@ -98,7 +98,7 @@ class _FakeCluster:
         name, namespace = (rendered.objects[-1]["metadata"][key] for key in ("name", "namespace"))
         ports = [item["spec"]["ports"][0]["port"] for item in rendered.objects if item["kind"] == "Service"]
         endpoint = f"http://{name}.{namespace}.svc:{ports[0]}" if ports else None
-        metadata = checked_metadata(operator.metadata, operator.only_if_better or {})
+        metadata = validate_metadata(operator.metadata, operator.only_if_better or {})
         summary = DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata)
         served = reporting.server_summary(summary)
         reporting.update_outlet_events(context, served)
@@ -111,7 +111,7 @@ class _FakeCluster:
             operator.log.warning("%s", note)
         plan = plan_run(operator.spec_options(), context, settings, operator.log)
         namespace = operator.namespace or plan.namespace or settings.namespace or "default"
-        built = plan.draft(plan.identity(new_token(), namespace, origin_of(context)))
+        built = plan.render(plan.identity(new_token(), namespace, origin_of(context)))
         rendered = self.rendered[_label(context)] = Rendered(built.objects, built.warnings)
         return rendered, not notes
 

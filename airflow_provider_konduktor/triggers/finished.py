@@ -18,7 +18,7 @@ class JobSetFinishedTrigger(AcknowledgedTrigger):
     """Fire an event for each matching JobSet that ends, whoever created it.
 
     Use it in an `AssetWatcher`. It changes nothing in the cluster, and ignores JobSets that had ended before
-    it first ran. See docs/assets.md.
+    it first ran. See docs/guides/writing-dags.md.
 
     Args:
         name: A glob pattern for the JobSet's name, such as "ingest-*".

@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from airflow_provider_konduktor.ui import contents
 from airflow_provider_konduktor.ui.pages import render
 from airflow_provider_konduktor.ui.permissions import Viewer
-from airflow_provider_konduktor.ui.targets import Place, configured, link_target_of, targets
+from airflow_provider_konduktor.ui.targets import Target, configured, link_target_of, targets
 
 CurrentViewer = Annotated[Viewer, Depends()]
 
@@ -46,7 +46,7 @@ def job_page(
     namespace: str = "",
     rank: int | None = None,
 ) -> HTMLResponse:
-    target = Place(conn_id, namespace)
+    target = Target(conn_id, namespace)
     found = contents.job(viewer, target, name, rank) if target in targets() else {"job": None}
     return render(request, "job.html", name=name, **found)
 
@@ -70,9 +70,9 @@ def task_page(
     tab = partial(render, request, embedded=True)
     if (link := link_target_of(dag_id, run_id, task_id, index)) is None:
         return tab("note.html", note="This task has no job or server, or none yet in this try.")
-    target = Place(link.conn_id, link.namespace)
+    target = Target(link.conn_id, link.namespace)
     allowed = configured()
-    if allowed is not None and target not in allowed and Place(target.conn_id) not in allowed:
+    if allowed is not None and target not in allowed and Target(target.conn_id) not in allowed:
         return tab("note.html", note="Where this task runs is not in Airflow's [konduktor] ui_connections.")
     if link.kind == "JobSet":
         return tab("job.html", name=link.name, **contents.job(viewer, target, link.name, rank))

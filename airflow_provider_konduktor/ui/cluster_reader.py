@@ -19,7 +19,7 @@ from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import KonduktorError
-from airflow_provider_konduktor.ui.targets import Place, settings_of
+from airflow_provider_konduktor.ui.targets import Target, settings_of
 
 T = TypeVar("T")
 
@@ -54,13 +54,13 @@ class ClusterReader:
     def touch(self, key: Hashable = None) -> None:
         self._used_at[key] = time.monotonic()
 
-    def board(self, namespace: str) -> NamespaceCache:
+    def namespace_cache(self, namespace: str) -> NamespaceCache:
         self.touch(namespace)
         if namespace not in self._namespaces:
             self._namespaces[namespace] = NamespaceCache(self.cluster, namespace)
         return self._namespaces[namespace]
 
-    async def recent(self, key: tuple[object, ...], seconds: float, fetch: Callable[[], Awaitable[T]]) -> T:
+    async def cached(self, key: tuple[object, ...], seconds: float, fetch: Callable[[], Awaitable[T]]) -> T:
         """Return the result of `fetch`, or raise its error, from a cache that lasts for `seconds`.
 
         If a refresh is slow, the previous result is used until the new one arrives.
@@ -98,14 +98,16 @@ _loop = asyncio.new_event_loop()
 threading.Thread(target=_loop.run_forever, name="konduktor-ui", daemon=True).start()
 
 
-def ask_each(targets: Iterable[Place], query: Query[T]) -> tuple[dict[Place, T], dict[Place, BaseException]]:
+def query_all(
+    targets: Iterable[Target], query: Query[T]
+) -> tuple[dict[Target, T], dict[Target, BaseException]]:
     """Run a query for all targets concurrently, and return the results and the errors by target.
 
     An error for one target does not hide the jobs of another.
     """
-    futures: dict[Place, Future[T]] = {}
-    results: dict[Place, T] = {}
-    errors: dict[Place, BaseException] = {}
+    futures: dict[Target, Future[T]] = {}
+    results: dict[Target, T] = {}
+    errors: dict[Target, BaseException] = {}
     for target in targets:
         try:
             work = _run_query(target, settings_of(target.conn_id), query)
@@ -123,7 +125,7 @@ def ask_each(targets: Iterable[Place], query: Query[T]) -> tuple[dict[Place, T],
     return results, errors
 
 
-async def _run_query(target: Place, settings: Settings, query: Query[T]) -> T:
+async def _run_query(target: Target, settings: Settings, query: Query[T]) -> T:
     if settings.access not in _readers:
         _readers[settings.access] = ClusterReader(settings.access)
     reader = _readers[settings.access]

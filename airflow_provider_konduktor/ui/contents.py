@@ -10,23 +10,23 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING
 from airflow_provider_konduktor._core.jobs.watch.namespace_cache import Snapshot
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
-from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
-from airflow_provider_konduktor._core.serving.lookup import Described, describe, describe_ours
+from airflow_provider_konduktor._core.pods.log_tail import read_last_lines
+from airflow_provider_konduktor._core.serving.lookup import Description, describe, describe_servers
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError
-from airflow_provider_konduktor.ui.cluster_reader import ClusterReader, StillReading, ask_each
+from airflow_provider_konduktor.ui.cluster_reader import ClusterReader, StillReading, query_all
 from airflow_provider_konduktor.ui.jobs import STATES, Job
 from airflow_provider_konduktor.ui.permissions import Viewer
 from airflow_provider_konduktor.ui.servers import Server
-from airflow_provider_konduktor.ui.targets import Place
+from airflow_provider_konduktor.ui.targets import Target
 
 ROWS, LOG_LINES = 100, 500
 Values = dict[str, Any]
 
 
-def jobs(viewer: Viewer, targets: list[Place], words: str, status: str, page: int) -> Values:
+def jobs(viewer: Viewer, targets: list[Target], words: str, status: str, page: int) -> Values:
     snapshots, problems = _snapshots(viewer, targets, with_events=False)
     # Jobs are keyed by UID, since two connections may lead to the same namespace.
     visible: dict[str, Job] = {}
@@ -50,7 +50,7 @@ def jobs(viewer: Viewer, targets: list[Place], words: str, status: str, page: in
     }
 
 
-def job(viewer: Viewer, target: Place, name: str, number: int | None) -> Values:
+def job(viewer: Viewer, target: Target, name: str, number: int | None) -> Values:
     """Return the values for one job's page.
 
     A job that the user may not see looks like one that does not exist.
@@ -69,19 +69,19 @@ def job(viewer: Viewer, target: Place, name: str, number: int | None) -> Values:
     return {"job": found, "problems": problems, **log}
 
 
-def servers(viewer: Viewer, targets: list[Place], words: str = "", name: str | None = None) -> Values:
+def servers(viewer: Viewer, targets: list[Target], words: str = "", name: str | None = None) -> Values:
     """Return the values for the Deployment `name`, or without a name, for all that this provider created."""
 
-    async def read(reader: ClusterReader, namespace: str, _: Settings) -> list[Described]:
-        async def fetch() -> list[Described]:
+    async def read(reader: ClusterReader, namespace: str, _: Settings) -> list[Description]:
+        async def fetch() -> list[Description]:
             if name is None:
-                return await describe_ours(reader.cluster, namespace)
+                return await describe_servers(reader.cluster, namespace)
             server = await describe(reader.cluster, RolloutRef(name, namespace))
             return [server] if server else []
 
-        return await reader.recent(("servers", namespace, name), timings.page_server_cache, fetch)
+        return await reader.cached(("servers", namespace, name), timings.page_server_cache, fetch)
 
-    results, errors = ask_each(targets, read)
+    results, errors = query_all(targets, read)
     visible = {}
     for target, described in results.items():
         for state, summary in described:
@@ -92,12 +92,12 @@ def servers(viewer: Viewer, targets: list[Place], words: str = "", name: str | N
     return {"servers": [visible[key] for key in sorted(visible)], "problems": _error_messages(viewer, errors)}
 
 
-def gpus(viewer: Viewer, targets: list[Place]) -> Values:
+def gpus(viewer: Viewer, targets: list[Target]) -> Values:
     async def read(reader: ClusterReader, _: str, settings: Settings) -> tuple[ClusterReader, list[GpuCount]]:
         count = partial(count_gpus, reader.cluster, settings.gpu_formats())
-        return reader, await reader.recent(("gpus",), timings.page_gpu_cache, count)
+        return reader, await reader.cached(("gpus",), timings.page_gpu_cache, count)
 
-    results, errors = ask_each(sorted({Place(target.conn_id) for target in targets}), read)
+    results, errors = query_all(sorted({Target(target.conn_id) for target in targets}), read)
     # Connections with the same credentials share a table.
     clusters: dict[ClusterReader, tuple[list[str], list[GpuCount]]] = {}
     for target, (reader, counts) in results.items():
@@ -111,38 +111,38 @@ def _matches(words: str, names: Iterable[str]) -> bool:
 
 
 def _snapshots(
-    viewer: Viewer, targets: list[Place], with_events: bool
-) -> tuple[dict[Place, Snapshot], list[str]]:
+    viewer: Viewer, targets: list[Target], with_events: bool
+) -> tuple[dict[Target, Snapshot], list[str]]:
     def read(reader: ClusterReader, namespace: str, _: Settings) -> Awaitable[Snapshot]:
-        return reader.board(namespace).snapshot(with_events)
+        return reader.namespace_cache(namespace).snapshot(with_events)
 
-    snapshots, errors = ask_each(targets, read)
+    snapshots, errors = query_all(targets, read)
     for target, snapshot in snapshots.items():
         if snapshot.outage:
             errors[target] = ClusterError(f"This is what was last seen. {snapshot.outage}")
     return snapshots, _error_messages(viewer, errors)
 
 
-def _log(target: Place, rank: Rank | None) -> tuple[list[str] | None, str]:
+def _log(target: Target, rank: Rank | None) -> tuple[list[str] | None, str]:
     """Return a rank's last lines, and the note to show if there are none."""
     if rank is None or rank.phase == PENDING:
         return None, "It has not started." if rank else "It has no pod now, and a log goes with its pod."
 
     def read(reader: ClusterReader, *_: object) -> Awaitable[list[str] | None]:
-        tail = partial(last_lines_of, reader.cluster, rank.log_source(), LOG_LINES)
-        return reader.recent(("log", rank.uid), timings.page_log_cache, tail)
+        tail = partial(read_last_lines, reader.cluster, rank.log_source(), LOG_LINES)
+        return reader.cached(("log", rank.uid), timings.page_log_cache, tail)
 
-    lines = ask_each([target], read)[0].get(target)
+    lines = query_all([target], read)[0].get(target)
     return lines, "Its log cannot be read just now." if lines is None else "It has printed nothing yet."
 
 
-def _error_messages(viewer: Viewer, errors: Mapping[Place, BaseException]) -> list[str]:
+def _error_messages(viewer: Viewer, errors: Mapping[Target, BaseException]) -> list[str]:
     """Return the messages to show for the errors, without duplicates.
 
     An error can name servers and accounts, so only a user who may edit its connection sees its text.
     """
 
-    def message(target: Place, error: BaseException) -> str:
+    def message(target: Target, error: BaseException) -> str:
         if isinstance(error, StillReading):
             return "Still reading from a cluster, so this is not all."
         if viewer.may_edit_connection(target.conn_id):

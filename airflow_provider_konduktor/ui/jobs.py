@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.pods.wait_reasons import container_waits
 from airflow_provider_konduktor._core.pods.warning_events import event_time
 from airflow_provider_konduktor.links import base_path, task_path
-from airflow_provider_konduktor.ui.targets import Place
+from airflow_provider_konduktor.ui.targets import Target
 
 QUEUED, STOPPING = "Queued", "Stopping"
 STATES = (RUNNING, PENDING, QUEUED, SUSPENDED, STOPPING, FAILED, COMPLETED)
@@ -23,7 +23,7 @@ MAX_EVENTS = 100
 
 @dataclass(frozen=True)
 class Job:
-    target: Place
+    target: Target
     snapshot: Snapshot
     state: JobState
     origin: Mapping[str, str]
@@ -59,7 +59,7 @@ class Job:
 
     @property
     def order(self) -> tuple[bool, float, str]:
-        return bool(self.state.ending), -self.state.created_at, self.state.ref.name
+        return bool(self.state.end_condition), -self.state.created_at, self.state.ref.name
 
     @property
     def ranks(self) -> dict[int, Rank]:
@@ -110,6 +110,6 @@ def rank_status(rank: Rank) -> tuple[str, str]:
         reason = terminated.get("reason") or rank.item["status"].get("reason")
         details = [f"exit code {code}" if code else "", "" if reason in ("Completed", "Error") else reason]
         return FAILED if rank.phase == FAILED else COMPLETED, ", ".join(filter(None, details))
-    if rank.leaving:
+    if rank.is_deleted:
         return STOPPING, ""
     return rank.phase, ", ".join(reason for reason, _ in container_waits(rank))

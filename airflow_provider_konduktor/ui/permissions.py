@@ -9,7 +9,7 @@ from airflow_provider_konduktor._airflow.api_server import AirflowUser
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, PREFIX, label_value
 from airflow_provider_konduktor._runtime.connection.settings import installation_id
-from airflow_provider_konduktor.ui.targets import Place
+from airflow_provider_konduktor.ui.targets import Target
 
 
 class Viewer:
@@ -34,7 +34,7 @@ class Viewer:
         keys = ("dag-id", "run-id", "task-id", "map-index")
         return {key: annotations[PREFIX + key] for key in keys if PREFIX + key in annotations}
 
-    def may_see(self, item: Object, target: Place, logs: bool = False) -> bool:
+    def may_see(self, item: Object, target: Target, logs: bool = False) -> bool:
         """Return whether the user may see an object, or with `logs`, its logs.
 
         An object that belongs to no DAG is shown to those who may edit the connection, who could read it

@@ -16,7 +16,7 @@ class Server:
 
     @property
     def status(self) -> str:
-        if self.state.is_leaving:
+        if self.state.is_terminating:
             return "Stopping"
         if self.state.rolled_out:
             return "Serving" if self.state.replicas else "Scaled to 0"

@@ -21,7 +21,7 @@ RECENT_TASKS, RECENT_DAYS = 2000, 30
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class Target:
     """A connection and a namespace that the pages read.
 
     An empty `conn_id` means the API server's own credentials, and an empty `namespace` means the
@@ -35,23 +35,23 @@ class Place:
         return "/".join(filter(None, (self.conn_id or "(no connection)", self.namespace)))
 
 
-def configured() -> list[Place] | None:
+def configured() -> list[Target] | None:
     """Return the targets in `[konduktor] ui_connections`, or None if that is not set."""
     names = [name.strip() for name in (conf.get("konduktor", "ui_connections", fallback="") or "").split(",")]
-    targets = [Place(*name.split("/", 1)) for name in names if name and name.lower() != "none"]
+    targets = [Target(*name.split("/", 1)) for name in names if name and name.lower() != "none"]
     return targets if any(names) else None
 
 
 @ttl_cache(maxsize=1, ttl=3)
-def targets() -> list[Place]:
+def targets() -> list[Target]:
     """Return the configured targets, or else every Konduktor connection and wherever tasks ran lately."""
     if (chosen := configured()) is not None:
         return chosen
     since = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
     stored = api_server.connection_ids("konduktor")
     recent = api_server.recent_xcoms(KONDUKTOR_KEY, since, RECENT_TASKS)
-    found = {Place(conn_id) for conn_id in (*stored, *_environment_conn_ids())}
-    found |= {Place(link.conn_id, link.namespace) for link in map(_parse_link, recent) if link}
+    found = {Target(conn_id) for conn_id in (*stored, *_environment_conn_ids())}
+    found |= {Target(link.conn_id, link.namespace) for link in map(_parse_link, recent) if link}
     unlisted = {target.conn_id for target in found} - set(stored)
     deleted = set(filter(_is_deleted, unlisted))
     return sorted(target for target in found if target.conn_id not in deleted)

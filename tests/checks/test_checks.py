@@ -117,13 +117,13 @@ def is_trial(request):
             is_trial,
             lambda: web.json_response({"spec": {}}),
             "jobset-controller",
-            "no controller has its webhooks",
+            "no controller serves its webhooks",
         ),
         (
             is_trial,
             lambda: status(400, 'unknown field "spec.a"'),
             "jobset-controller",
-            "too old for our JobSets",
+            "The JobSet controller is too old",
         ),
         (
             lambda request: "/kueue.x" in request.path,
@@ -154,7 +154,7 @@ def test_a_controller_that_is_down_fails(nodes):
     nodes.kube.post(path, {"metadata": {"name": nodes.kube.namespace}, "webhooks": [hook]})
     error = wait_until(lambda: nodes.run(KonduktorCheckOperator).error, "the webhook to apply")
     nodes.kube.delete(f"{path}/{nodes.kube.namespace}")
-    assert error.startswith("jobset-controller (failed): A webhook that JobSets pass does not answer.")
+    assert error.startswith("jobset-controller (failed): A webhook for JobSets does not answer.")
     assert error.endswith("kubectl -n jobset-system describe pods")
 
 

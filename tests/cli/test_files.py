@@ -90,7 +90,7 @@ def test_a_wrong_flag_is_named(flags, message, tmp_path, monkeypatch):
     for each in launch.args:
         each.add_to_parser(parser)
     with pytest.raises(SpecError, match=message):
-        task_arguments(parser.parse_args(["a.yaml", *flags]), for_real=True)
+        task_arguments(parser.parse_args(["a.yaml", *flags]), will_launch=True)
 
 
 def test_another_airflow_command_loads_only_the_definitions(cli):

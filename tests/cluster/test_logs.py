@@ -26,46 +26,46 @@ LOG = [line(1, 5, "a"), line(2, 1, "b"), line(2, 1, "b"), line(2, 9, "c"), line(
 @pytest.mark.parametrize("cut", range(1, len(LOG) + 1))
 def test_each_line_comes_once_wherever_the_stream_is_cut(cut):
     first = Resumer(Cursor())
-    seen = first.fresh(LOG[:cut])
+    seen = first.new_lines(LOG[:cut])
     since = first.cursor.stamp[:19].encode()
-    seen += Resumer(first.cursor).fresh([each for each in LOG if each[:19] >= since])
+    seen += Resumer(first.cursor).new_lines([each for each in LOG if each[:19] >= since])
     assert seen == list("abbcde")
 
 
 def test_lines_after_a_rotation_are_not_taken_for_repeats():
     first = Resumer(Cursor())
-    first.fresh(LOG[:3])
-    assert Resumer(first.cursor).fresh([line(2, 9, "c")]) == ["c"]
+    first.new_lines(LOG[:3])
+    assert Resumer(first.cursor).new_lines([line(2, 9, "c")]) == ["c"]
 
 
 @pytest.mark.parametrize("later", [[], ["z"]], ids=["and no more", "and later lines"])
 def test_a_new_file_that_begins_before_the_old_one_ended_comes_whole_and_once(later):
     first = Resumer(Cursor())
-    first.fresh(LOG[:4])
+    first.new_lines(LOG[:4])
     new_file = [line(2, 4, "x"), line(2, 6, "y"), *(line(2, 11, text) for text in later)]
     second = Resumer(first.cursor)
-    seen = [text for each in new_file for text in second.fresh([each])] + second.rest()
-    assert (seen, second.joined) == (["x", "y", *later], False)
+    seen = [text for each in new_file for text in second.new_lines([each])] + second.flush()
+    assert (seen, second.saw_cursor_line) == (["x", "y", *later], False)
     third = Resumer(second.cursor)
-    assert (third.fresh(new_file) + third.rest(), third.joined) == ([], True)
+    assert (third.new_lines(new_file) + third.flush(), third.saw_cursor_line) == ([], True)
 
 
 def test_the_end_of_a_line_that_a_rotation_split_makes_no_other_line_repeat():
     first = Resumer(Cursor())
-    first.fresh([line(1, 0, "head tail"), line(2, 5, "b")])
+    first.new_lines([line(1, 0, "head tail"), line(2, 5, "b")])
     new_file = [line(2, 1, "tail"), line(2, 5, "b"), line(2, 3, "c")]
-    assert Resumer(first.cursor).fresh(new_file) == ["c"]
+    assert Resumer(first.cursor).new_lines(new_file) == ["c"]
 
 
 def test_bad_utf8_and_a_nul_do_no_harm():
-    assert Resumer(Cursor()).fresh([line(1, 0, "") + b"\xc6 \0"]) == ["\ufffd \ufffd"]
+    assert Resumer(Cursor()).new_lines([line(1, 0, "") + b"\xc6 \0"]) == ["\ufffd \ufffd"]
 
 
 def test_what_has_no_timestamp_is_not_the_jobs_and_is_a_complaint_only_if_it_comes_last():
     resumer = Resumer(Cursor())
-    assert resumer.fresh([b"the end of a long line from before sinceTime", line(1, 0, "a")]) == ["a"]
+    assert resumer.new_lines([b"the end of a long line from before sinceTime", line(1, 0, "a")]) == ["a"]
     assert resumer.kubelet_error is None
-    assert resumer.fresh([b"failed to create fsnotify watcher"]) == []
+    assert resumer.new_lines([b"failed to create fsnotify watcher"]) == []
     assert resumer.kubelet_error == "failed to create fsnotify watcher"
 
 
@@ -121,6 +121,6 @@ def test_a_batch_of_folds_makes_few_records():
 
 def test_only_a_plain_read_shows_that_the_cursors_own_line_is_not_to_come():
     log, cursor = [line(2, 1, "a")], Cursor(line(2, 9, "").decode().strip(), 2)
-    assert [batch.lines for batch, _ in read(log, cursor) if batch.unjoined_at] == [["a"]]
+    assert [batch.lines for batch, _ in read(log, cursor) if batch.log_starts_at] == [["a"]]
     with pytest.raises(ApiError, match="ended early"):
         read(log, cursor, follow=True)

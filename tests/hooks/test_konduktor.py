@@ -217,7 +217,9 @@ def test_a_cluster_without_jobset_says_to_install_it(kube, connection, monkeypat
     # As admin, since the Role does not cover the group that stands for the missing one.
     hook = KonduktorHook(connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace))
     monkeypatch.setitem(
-        sys.modules["airflow_provider_konduktor._core.kube.client"].ROOTS, "JobSet", "/apis/absent.invalid/v1"
+        sys.modules["airflow_provider_konduktor._core.kube.client"].API_PATHS,
+        "JobSet",
+        "/apis/absent.invalid/v1",
     )
     with pytest.raises(ClusterError, match=r"no JobSet API\. Install the JobSet controller"):
         hook.launch(task("true"))

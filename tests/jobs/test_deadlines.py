@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.status import deadlines
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
-from airflow_provider_konduktor._core.jobs.status.ranks import updated
+from airflow_provider_konduktor._core.jobs.status.ranks import merge_update
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
@@ -88,8 +88,8 @@ def test_a_deleted_pod_was_told_to_stop_though_the_kubelet_dates_its_deletion_an
     last["status"]["phase"] = "Failed"
     killed = {"exitCode": 137, "finishedAt": "2100-01-01T00:00:30Z"}
     last["status"]["containerStatuses"][0]["state"] = {"terminated": killed}
-    assert diagnose(state(jobset, updated(updated(told, last), last)), 0, {}).kind == "JobDisrupted"
-    assert diagnose(state(jobset, updated(pod, last)), 0, {}).kind == "JobFailed"
+    assert diagnose(state(jobset, merge_update(merge_update(told, last), last)), 0, {}).kind == "JobDisrupted"
+    assert diagnose(state(jobset, merge_update(pod, last)), 0, {}).kind == "JobFailed"
 
 
 def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):

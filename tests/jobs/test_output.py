@@ -17,7 +17,7 @@ from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods, driver_and_workers
 from tests.support.proxy import is_log, status
 
-GAPS = ("missing", "cannot be read", "went with")
+GAPS = ("missing", "cannot be read", "deleted with")
 
 
 def step(name):
@@ -196,9 +196,11 @@ def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
     resumed, late = start(job.ref, ranks={0}, position=position), start(job.ref, ranks={0})
     assert [each.outcome().job.restarts for each in (resumed, late)] == [1, 1]
     assert resumed.lines() == late.lines() == ["attempt 1"]
-    assert resumed.notes("A pod of rank 0 went while nobody followed it")
-    assert resumed.notes("Attempt 1 failed: no cause was seen. Its failed pod is gone, and its log with it.")
-    assert late.notes("This is attempt 2. The logs of earlier ones went with their pods.")
+    assert resumed.notes("A pod of rank 0 was deleted while unwatched")
+    assert resumed.notes(
+        "Attempt 1 failed: the cause is unknown. The pod that failed is gone, so its log is lost."
+    )
+    assert late.notes("This is attempt 2. Earlier logs were deleted with their pods.")
 
 
 def test_a_single_look_ends_though_the_pod_of_its_bookmark_has_gone_and_nothing_else_happens(
@@ -212,7 +214,7 @@ def test_a_single_look_ends_though_the_pod_of_its_bookmark_has_gone_and_nothing_
     wait_until(lambda: not kube.get("pods"), "its pod to go")
     look = start(job.ref, ranks={0}, position=position, seconds=0)
     look.wait_for(look.future.done, "the look to end")
-    assert look.notes("A pod of rank 0 went while nobody followed it")
+    assert look.notes("A pod of rank 0 was deleted while unwatched")
 
 
 def test_a_pod_that_goes_during_an_outage_leaves_its_cause_and_a_stated_gap(launch, proxy, start):

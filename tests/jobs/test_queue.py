@@ -65,7 +65,7 @@ def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_othe
     twin = start(launch("echo another command", **queue.keys()).ref)
     larger = start(launch("true", num_nodes=2, **queue.keys()).ref)
     assert twin.wait_for_note("Kueue has not admitted it: ").endswith(
-        f"10m more needed. It said so of {refused['name']}, which asks for the same."
+        f"10m more needed. Kueue gave that reason for {refused['name']}, which has the same request."
     )
     larger.wait_for_note("Kueue has given no reason.")
     assert (larger.notes("has not admitted"), twin.notes("no reason")) == ([], [])

@@ -183,7 +183,7 @@ def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(mon
         return {"metadata": about, "spec": {"queueName": "main", "priority": priority}}
 
     def places():
-        return [shared.digest(QueuePositions).ahead_of(Workload(item)) for item in items]
+        return [shared.derive(QueuePositions).ahead_of(Workload(item)) for item in items]
 
     shared, items = (
         informer.Informer(None, WORKLOADS, "space"),

@@ -8,9 +8,8 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor import ClusterError, JobSetLogsOperator, KonduktorHook, SpecError
-from airflow_provider_konduktor._core.logstore.kinds import store_at
+from airflow_provider_konduktor._core.logstore.backends import VictoriaLogs, create_store
 from airflow_provider_konduktor._core.logstore.store import Query, Span
-from airflow_provider_konduktor._core.logstore.victoria import VictoriaLogs
 from airflow_provider_konduktor._runtime.connection.session import open_session
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from tests.support.jobs import Pods, driver_and_workers
@@ -121,7 +120,9 @@ def test_a_name_or_a_value_is_never_part_of_the_query(planted):
     with open_session(settings := load_settings(planted.conn_id())) as session:
         query, span = Query({"job": value}), Span.last(60)
         assert (
-            session.call(lambda client: store_at(settings.log_store, client).edge(query, span, True)).text
+            session.call(
+                lambda client: create_store(settings.log_store, client).find_one(query, span, True)
+            ).text
             == "found"
         )
 

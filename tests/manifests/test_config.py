@@ -41,7 +41,7 @@ def planned(connection):
 
 
 def jobset_of(plan):
-    return plan.draft(plan.identity("token", "default")).objects[-1]
+    return plan.render(plan.identity("token", "default")).objects[-1]
 
 
 def test_what_konduktor_crashes_on_works():

@@ -45,7 +45,7 @@ def longest(kube, **keys):
     plan = plan_of(
         task("true", name=LONGEST["task-id"], **keys), None, None, None, InstallationSettings(), Defaults()
     )
-    return plan.draft(plan.identity("token", kube.namespace, LONGEST)).objects
+    return plan.render(plan.identity("token", kube.namespace, LONGEST)).objects
 
 
 @pytest.mark.parametrize("keys", [{"num_nodes": 1024}, {"job_config": {"completions": 100_000}}])

@@ -54,9 +54,9 @@ def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, 
 def test_a_person_gets_in_by_the_documented_commands_and_only_with_the_key(launch, kube, tmp_path):
     job = launch(f"echo ready; {HOLD}", envs={"MINE": "yes"}, **with_ssh())
     job.wait_for_line("ready", 0)
-    script = re.search(r"```sh\n(kubectl get secret.*?)```", (PROJECT / "docs/access.md").read_text(), re.S)[
-        1
-    ]
+    script = re.search(
+        r"```sh\n(kubectl get secret.*?)```", (PROJECT / "docs/guides/security.md").read_text(), re.S
+    )[1]
     for name, command in (
         ("kubectl", [*kube._kubectl, f"--namespace={kube.namespace}"]),
         ("ssh", images.ssh_client()),

@@ -88,7 +88,7 @@ def test_a_test_that_brings_the_fault_out_again_lifts_nothing(nodes, loki, proxy
     kernel_lines(loki, [(REAL, XID_79)])
     assert visit().report["tainted"] == [REAL]
     proxy_to_nodes.answer = lambda request: kernel_lines(loki, [(REAL, XID_48)] * (request.method == "POST"))
-    assert visit().report["still_tainted"][REAL].startswith("Its test brought out Xid 48")
+    assert visit().report["still_tainted"][REAL].startswith("Its test triggered Xid 48")
     assert (nodes.tainted(), nodes.record()["cause"][:6]) == ([REAL], "Xid 48")
 
 
@@ -166,7 +166,7 @@ def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
         ["ip-1.ec2.internal", "sliced"],
         ["replaced", REAL],
     )
-    assert "is none of these: ip-1.elsewhere." in run.log
+    assert "nodes that are not checked: ip-1.elsewhere." in run.log
     kernel_lines(loki, said)  # As a collector that restarts does.
     run = visit()
     assert run.report["faulty"] == {}

@@ -45,7 +45,7 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
             240,
             every=0.5,
         )
-        assert line.endswith("the version before goes on serving.")
+        assert line.endswith("the previous version goes on serving.")
         if how == "cleared":
             task.wait_for_line("[replica 0] loading", attempt=2)
             site.release()

@@ -44,7 +44,7 @@ def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
     )
     assert (crash.reason, crash.last_lines) == ("CrashLoopBackOff", ["no such model"])
     assert "ended with exit code 3" in crash.summary
-    assert crash.summary.endswith("It is rolled back, and the version before goes on serving.")
+    assert crash.summary.endswith("It is rolled back, and the previous version goes on serving.")
     assert site.hook.get_deployment("web").metadata == {"accuracy": 0.9}
 
 
@@ -130,7 +130,7 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
     task("two", "surge", metadata={"model": 2}).run()
     error = task("broken", "replace", metadata={"model": 3}).failure()
     assert error.last_lines == ["key ***"]
-    assert error.summary.endswith("the version before serves again once its pods are ready.")
+    assert error.summary.endswith("the previous version serves again once its pods are ready.")
     site.wait_for_answer("two key-of-two")
     assert site.hook.get_deployment("web").metadata == {"model": 2}
     assert len(site.kube.names("secrets")) == 4
@@ -239,7 +239,7 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
     site.delete()
     error = waiting.exception(120)
     assert (error.reason, error.rolled_back) == ("Deleted", False)
-    assert "removes a first version that fails, and its log then has the cause" in error.summary
+    assert "failed, a waiting run may have removed it and logged the cause" in error.summary
 
 
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):

@@ -1,4 +1,4 @@
-"""Jobs under random faults. `make soak` runs 200 of them, and docs/one-job.md gives the method."""
+"""Jobs under random faults. `make soak` runs 200 of them, and docs/guides/retries.md gives the method."""
 
 import itertools
 import os

@@ -5,9 +5,9 @@ import yaml
 
 from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError, render
 from airflow_provider_konduktor._core.serving.only_if_better import (
-    checked_metadata,
     compare,
     comparison_warnings,
+    validate_metadata,
 )
 from tests.support.jobs import driver_and_workers, task
 from tests.support.servers import manifest, server, service
@@ -156,7 +156,7 @@ def test_better_is_better_in_one_figure_and_worse_in_none(new, is_better):
 )
 def test_metadata_that_cannot_be_compared_or_kept_is_refused(metadata):
     with pytest.raises(SpecError, match="metadata"):
-        checked_metadata(metadata, {"a": "higher"})
+        validate_metadata(metadata, {"a": "higher"})
 
 
 def test_a_goal_is_checked_as_the_dag_is_parsed():

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
 from airflow_provider_konduktor._runtime.triggerer.saved_position import HELD_UP_NOTICE, REPEAT_NOTICE
 
-GAP_NOTICE = re.compile(r"may be missing|earlier lines are missing|cannot be read:|went with their pods")
+GAP_NOTICE = re.compile(r"may be missing|earlier lines are missing|cannot be read:|deleted with their pods")
 MAY_REPEAT_SECONDS = 10
 
 

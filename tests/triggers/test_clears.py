@@ -22,7 +22,7 @@ def cleared(monkeypatch, rows, waiting):
 
     async def one_round():
         tis = [SimpleNamespace(dag_id="d", run_id=run, task_id=task, map_index=i) for run, task, i in waiting]
-        await clear_poller._ask_about("d", waiters := [(asyncio.Future(), ti) for ti in tis])
+        await clear_poller._poll_batch("d", waiters := [(asyncio.Future(), ti) for ti in tis])
         return [future.done() for future, _ in waiters]
 
     monkeypatch.setattr(FakeSupervisor(monkeypatch), "asend", ask)

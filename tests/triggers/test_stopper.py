@@ -193,7 +193,7 @@ def test_a_triggerer_that_wakes_writes_nothing_for_a_wait_that_is_over(
         monkeypatch.setattr(timings, "reassignment_pause", 3)
         steps = {
             "open": WaitMarker(TI, SUBJECT).open_if_missing,
-            "claim": lambda: saved.claim(opened=True),
+            "claim": lambda: saved.claim(saved_by_worker=True),
             "print": lambda: saved.before_showing(LINE),
         }
         with pytest.raises(asyncio.CancelledError):

@@ -129,7 +129,7 @@ def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claim
     pauses = []
     monkeypatch.setattr(saved_position.asyncio, "sleep", settle)
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(SavedPosition(ti(0), "job", Mock()).claim(opened=True))
+        asyncio.run(SavedPosition(ti(0), "job", Mock()).claim(saved_by_worker=True))
     assert fake.asked["SetXCom"] == 1
 
 

@@ -7,13 +7,13 @@ import pytest
 
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.ui import cluster_reader
-from airflow_provider_konduktor.ui.targets import Place
+from airflow_provider_konduktor.ui.targets import Target
 from sandbox.waiting import wait_until
 
 
 @pytest.fixture
 def place(connection, proxy, kube):
-    return Place(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    return Target(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
 
 
 def test_the_last_answer_stands_while_the_next_is_slow(place):
@@ -24,7 +24,7 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
         return "first" if len(asked) == 1 else await asyncio.wrap_future(slow)
 
     def look():
-        return cluster_reader.ask_each([place], lambda line, *_: line.recent(("key",), 0, ask))
+        return cluster_reader.query_all([place], lambda line, *_: line.cached(("key",), 0, ask))
 
     wait_until(lambda: look()[0], "the first answer")
     assert [look() for _ in range(2)] == [({place: "first"}, {})] * 2
@@ -35,11 +35,13 @@ def test_the_last_answer_stands_while_the_next_is_slow(place):
 
 def test_a_namespace_is_watched_only_while_someone_looks_at_it(place, proxy, kube, monkeypatch):
     def look_elsewhere():
-        cluster_reader.ask_each([place], lambda *_: asyncio.sleep(0))
+        cluster_reader.query_all([place], lambda *_: asyncio.sleep(0))
         return not proxy.watches()
 
     def look():
-        cluster_reader.ask_each([place], lambda line, namespace, _: line.board(namespace).snapshot())
+        cluster_reader.query_all(
+            [place], lambda line, namespace, _: line.namespace_cache(namespace).snapshot()
+        )
         return proxy.watches()
 
     monkeypatch.setattr(timings, "page_idle_timeout", 3)

@@ -1,24 +1,24 @@
 """The word that a page has for each state of a job or a server."""
 
-from airflow_provider_konduktor._core.serving.lookup import describe_ours
+from airflow_provider_konduktor._core.serving.lookup import describe_servers
 from airflow_provider_konduktor.ui import cluster_reader
 from airflow_provider_konduktor.ui.jobs import Job
 from airflow_provider_konduktor.ui.servers import Server
-from airflow_provider_konduktor.ui.targets import Place
+from airflow_provider_konduktor.ui.targets import Target
 from sandbox.waiting import wait_until
 from tests.support.servers import CRASH, HELD
 
 
 def seen(hook, question):
-    place = Place(hook.konduktor_conn_id)
-    return cluster_reader.ask_each([place], question)[0].get(place)
+    place = Target(hook.konduktor_conn_id)
+    return cluster_reader.query_all([place], question)[0].get(place)
 
 
 def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(hook, launch, queue):
     def shown(job):
-        snapshot = seen(hook, lambda line, namespace, _: line.board(namespace).snapshot())
+        snapshot = seen(hook, lambda line, namespace, _: line.namespace_cache(namespace).snapshot())
         is_listed = snapshot and job.name in snapshot.jobsets
-        return is_listed and Job(Place(""), snapshot, snapshot.state(job.name), {})
+        return is_listed and Job(Target(""), snapshot, snapshot.state(job.name), {})
 
     def wait_for(job, status, why=""):
         wait_until(lambda: (found := shown(job)) and found.status == status and why in found.why, status)
@@ -30,11 +30,11 @@ def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(h
 
 
 def test_a_server_through_its_life(site):
-    def wait_for(status, setback=None):
+    def wait_for(status, last_failure=None):
         def shown():
-            found = seen(site.hook, lambda line, namespace, _: describe_ours(line.cluster, namespace))
+            found = seen(site.hook, lambda line, namespace, _: describe_servers(line.cluster, namespace))
             servers = [Server(*each, None) for each in found or ()]
-            return [(each.status, each.setback) for each in servers] == [(status, setback)]
+            return [(each.status, each.last_failure) for each in servers] == [(status, last_failure)]
 
         wait_until(shown, status)
 

@@ -6,11 +6,11 @@ from functools import partial
 
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, OK, WARNING, Check
 from airflow_provider_konduktor._core.checks.permissions import AccessReviewer
-from airflow_provider_konduktor._core.kube.client import ROOTS, STRICT, Client
+from airflow_provider_konduktor._core.kube.client import API_PATHS, STRICT, Client
 from airflow_provider_konduktor._core.kube.errors import JOBSET_REMEDY, NO_JOBSET_API, ApiError, ignore_status
 from airflow_provider_konduktor._core.kube.objects import condition
+from airflow_provider_konduktor._core.logstore.backends import create_store
 from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
-from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import Query, Span
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_API, Object
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import Format
@@ -21,7 +21,7 @@ from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 CONTROLLER_REMEDY = "See why it is down: kubectl -n jobset-system describe pods"
 
 
-async def reach(client: Client, namespace: str) -> tuple[Check, AccessReviewer]:
+async def check_server(client: Client, namespace: str) -> tuple[Check, AccessReviewer]:
     """Check that the API server accepts the credentials, and find out the user. Raise ClusterError if not."""
     version = await client.request("GET", "/version")
     if not (isinstance(version, dict) and "gitVersion" in version):
@@ -39,7 +39,7 @@ async def reach(client: Client, namespace: str) -> tuple[Check, AccessReviewer]:
 async def check_api(client: Client) -> Check:
     """Check that the cluster serves the JobSet API."""
     try:
-        await client.request("GET", ROOTS["JobSet"])
+        await client.request("GET", API_PATHS["JobSet"])
     except ClusterError as error:
         if str(error) != NO_JOBSET_API:
             raise
@@ -103,11 +103,11 @@ async def check_log_store(client: Client, reviewer: AccessReviewer, endpoint: St
     """Check that the log store has a line from one of this namespace's pods within the last day."""
     if endpoint is None:
         return Check("log-store", OFF, "The connection has no log store, so logs are deleted with pods.")
-    store = store_at(endpoint, client)
+    store = create_store(endpoint, client)
     day = Span.last(86400)
     try:
         for scheme in store.schemes:
-            entry = await store.edge(Query({scheme.namespace: reviewer.namespace}), day, last=True)
+            entry = await store.find_one(Query({scheme.namespace: reviewer.namespace}), day, last=True)
             if entry and scheme.pod in entry.fields:
                 return Check("log-store", OK, f"{store} has logs from this namespace's pods.")
     except KonduktorError as error:

@@ -19,7 +19,7 @@ from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, J
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
-ROOTS = {
+API_PATHS = {
     "JobSet": f"/apis/{JOBSET_API}",
     "Job": "/apis/batch/v1",
     "RuntimeClass": "/apis/node.k8s.io/v1",
@@ -56,7 +56,7 @@ class Client:
 
     def __init__(self, source: CredentialSource, credentials: Credentials | None = None) -> None:
         self._credentials = credentials or Credentials(source)
-        self._api_paths = dict(ROOTS)
+        self._api_paths = dict(API_PATHS)
         self.retry_timeout: float | None = None
         self.masks: dict[tuple[str, str, str], Mask] = {}
         self.opening_watches = asyncio.Semaphore(MAX_OPENING_WATCHES)
@@ -263,7 +263,7 @@ async def _error_in(reply: aiohttp.ClientResponse, method: str, path: str, sent:
     if reply.status < 400:
         return None
     text = await reply.text(errors="replace")
-    is_jobset = path.startswith(ROOTS["JobSet"])
+    is_jobset = path.startswith(API_PATHS["JobSet"])
     retry_after = reply.headers.get("Retry-After", "")
     error = response_error(f"{method} {path}", reply.status, text, retry_after, is_jobset)
     error.args = (redacted(str(error), sent),)

@@ -42,16 +42,16 @@ class WatchSpec:
     keys: Callable[[Object], Iterable[str]]
     labels: str = ""
     fields: str = ""
-    only: Callable[[str], dict[str, Any]] | None = None
+    selectors_for: Callable[[str], dict[str, Any]] | None = None
 
     @classmethod
     def by_name(cls, kind: str) -> "WatchSpec":
         """Return a spec whose key is the object's name."""
-        return cls(kind, _name_key, only=lambda name: {"fields": f"metadata.name={name}"})
+        return cls(kind, _name_key, selectors_for=lambda name: {"fields": f"metadata.name={name}"})
 
     def narrowed(self, key: str) -> "WatchSpec":
         """Return a spec that asks the server only for this key's objects, where that is possible."""
-        return replace(self, **self.only(key)) if self.only else self
+        return replace(self, **self.selectors_for(key)) if self.selectors_for else self
 
 
 def _name_key(item: Object) -> list[str]:
@@ -125,7 +125,7 @@ class Informer:
                 self._task = None
                 self._reset()
 
-    def digest(self, compute: Callable[[Collection[Object]], T]) -> T:
+    def derive(self, compute: Callable[[Collection[Object]], T]) -> T:
         """Return `compute` of all the objects. The result is cached until any object changes."""
         if compute not in self._derived:
             self._derived[compute] = compute(self._items.values())
@@ -133,7 +133,7 @@ class Informer:
 
     def by_key(self) -> dict[str, list[Object]]:
         """Return all the objects under each of their keys, with the most recently changed last."""
-        return self.digest(self._grouped)
+        return self.derive(self._grouped)
 
     def _grouped(self, items: Collection[Object]) -> dict[str, list[Object]]:
         grouped = defaultdict(list)

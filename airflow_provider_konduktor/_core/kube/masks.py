@@ -84,14 +84,14 @@ class Mask:
         # The FRAME marker is never masked. Without it, the result's frames would be shown as log lines.
         return FRAME.join(self._replace(part, MIN_LENGTH) for part in text.split(FRAME))
 
-    def within(self, value: Any) -> Any:
+    def mask_json(self, value: Any) -> Any:
         """Return a JSON value with the secrets in its strings and keys masked."""
         if not self._digests:
             return value
         if isinstance(value, dict):
-            return {self._mask_key(key): self.within(item) for key, item in value.items()}
+            return {self._mask_key(key): self.mask_json(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.within(item) for item in value]
+            return [self.mask_json(item) for item in value]
         return self(value) if isinstance(value, str) else value
 
     def _mask_key(self, key: str) -> str:

@@ -40,7 +40,7 @@ class LogSource:
     pod: str
     container: str
     previous: bool = False
-    hidden: PodSecrets | None = None
+    secrets: PodSecrets | None = None
 
 
 class Cursor(NamedTuple):
@@ -67,7 +67,7 @@ class Batch(NamedTuple):
 
     lines: list[str]
     cursor: Cursor
-    unjoined_at: str | None = None
+    log_starts_at: str | None = None
 
 
 class LineSplitter:
@@ -103,7 +103,7 @@ def _decode(line: bytes) -> str:
     return line.decode(errors="replace").replace("\0", "\ufffd")
 
 
-def as_shown(text: str) -> str:
+def clean_stored_line(text: str) -> str:
     """Return a line from a log store as it would look if it had been read from its pod."""
     # The space stands for the timestamp that begins each of a pod's lines.
     return _decode(_clean(b" " + text.removesuffix("\n").encode(errors="replace"))[1:])
@@ -120,14 +120,14 @@ class Resumer:
 
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
-        self.joined = False
+        self.saw_cursor_line = False
         self.first_stamp: str | None = None
         self.kubelet_error: str | None = None
         self._expected_repeats = cursor.lines
         # Lines older than the cursor are held back. They are repeats only if the cursor's own line follows.
         self._held: list[tuple[str, str]] = []
 
-    def fresh(self, lines: list[bytes]) -> list[str]:
+    def new_lines(self, lines: list[bytes]) -> list[str]:
         """Return the text of the lines that were not read before, and advance the cursor."""
         new: list[tuple[str, str]] = []
         for line in lines:
@@ -139,18 +139,18 @@ class Resumer:
                 continue
             # The timestamp is checked as well as the count, because the count misses the end of a line that
             # a rotation split. That end arrives as a line of its own.
-            past_repeats = self.joined and self._expected_repeats <= 0
+            past_repeats = self.saw_cursor_line and self._expected_repeats <= 0
             if new or self.first_stamp or stamp > self.cursor.stamp or past_repeats:
                 new.append((stamp, text))
             else:
                 self._expected_repeats -= 1
-                self.joined |= stamp == self.cursor.stamp
+                self.saw_cursor_line |= stamp == self.cursor.stamp
                 self._held.append((stamp, text))
-        if self.joined:
+        if self.saw_cursor_line:
             self._held.clear()
-        return self.rest() + self._advance(new) if new else []
+        return self.flush() + self._advance(new) if new else []
 
-    def rest(self) -> list[str]:
+    def flush(self) -> list[str]:
         """Return the held lines, which have turned out not to be repeats.
 
         After a rotation, the timestamps of the new file can begin just before those of the old file end.
@@ -220,32 +220,32 @@ async def read_log(
     params = {"follow": str(follow).lower()} | ({"sinceTime": cursor.stamp} if cursor.stamp else {})
     if tail is not None:
         params["tailLines"] = str(tail)
-    mask = await mask_for(client, source.hidden)
+    mask = await mask_for(client, source.secrets)
     splitter, resumer = LineSplitter(), Resumer(cursor)
     is_first = True
 
     def make_batch(lines: list[str]) -> Batch:
         nonlocal is_first
-        log_starts_at = resumer.first_stamp if is_first and not resumer.joined else None
+        log_starts_at = resumer.first_stamp if is_first and not resumer.saw_cursor_line else None
         is_first = False
         return Batch(list(map(mask, lines)), resumer.cursor, log_starts_at)
 
     async with aclosing(await _open(client, source, params)) as chunks:
         async for chunk in chunks:
             for raw_lines in _split_batches(splitter.feed(chunk)):
-                if lines := resumer.fresh(raw_lines):
+                if lines := resumer.new_lines(raw_lines):
                     yield make_batch(lines)
                     await asyncio.sleep(0)  # Buffered data needs no wait, so it would block the event loop.
             if follow and len(chunk) < BATCH_BYTES / 8:
                 await asyncio.sleep(timings.log_batch_delay)
     last = [raw for raw in splitter.flush() if ended() or not _is_stamp(raw[:SECOND_WIDTH].decode("latin-1"))]
-    lines = resumer.fresh(last)
+    lines = resumer.new_lines(last)
     if not (follow or resumer.kubelet_error):
-        lines += resumer.rest()
+        lines += resumer.flush()
     if lines:
         yield make_batch(lines)
     resumer.check_end(source.pod)
-    if is_first and cursor.stamp and not (follow or resumer.joined):
+    if is_first and cursor.stamp and not (follow or resumer.saw_cursor_line):
         yield Batch([], cursor, cursor.stamp)
 
 

@@ -56,7 +56,7 @@ async def connect(source: CredentialSource) -> AsyncIterator[Cluster]:
 
 
 @asynccontextmanager
-async def connect_alone(
+async def connect_unshared(
     source: CredentialSource, credentials: Credentials | None = None
 ) -> AsyncIterator[Cluster]:
     """Yield a cluster that nothing else uses, and close it afterwards."""

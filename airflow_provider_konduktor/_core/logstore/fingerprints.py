@@ -28,7 +28,7 @@ def secret_name(number: int) -> str:
     return f"konduktor-{KIND}-{number}"
 
 
-async def keep_fingerprints(client: Client, namespace: str, objects: list[Object]) -> None:
+async def store_fingerprints(client: Client, namespace: str, objects: list[Object]) -> None:
     """Store the fingerprints of the secrets of a job that is about to be created, as `objects`."""
     if not (annotation := dig(pod_templates(objects[-1])[0], "metadata", "annotations", HIDDEN_ANNOTATION)):
         return

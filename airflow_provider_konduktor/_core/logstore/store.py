@@ -108,7 +108,7 @@ class LogStore(ABC):
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ClusterError(f"{self} does not answer as {self.title} does. Check log_store_url.") from None
 
-    async def edge(self, query: Query, span: Span, last: bool) -> Entry | None:
+    async def find_one(self, query: Query, span: Span, last: bool) -> Entry | None:
         """Return the first matching entry, or the `last` one, or None if nothing matches."""
         for part in sorted(span.split(), reverse=last):
             if entries := await self._fetch(query, part, 1, last):

@@ -10,7 +10,7 @@ DEVICE = re.compile(
     r"rdma|infiniband|roce|mlnx|mellanox|sriov|hostdev|networking\.gke|[/_.-](efa|ib|hca)(?![a-z])", re.I
 )
 ATTACHMENTS = ("k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces")
-RECIPES = "docs/accelerators.md has recipes."
+RECIPES = "docs/guides/scheduling.md has recipes."
 
 
 def fabric_warnings(jobset: Object) -> list[str]:

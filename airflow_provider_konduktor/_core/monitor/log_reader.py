@@ -178,7 +178,7 @@ class LogReader:
         """Report any gap before the batch, and pass on its lines without the result's frames."""
         if batch.lines:
             self._reached_end = False
-        starts_at = batch.unjoined_at
+        starts_at = batch.log_starts_at
         if starts_at and self.cursor.stamp and not self._reached_end:
             gap = f"was rotated while it was not being read. Lines after {self.cursor.stamp[:19]}Z"
             overlap = ", or a few may repeat" if batch.lines and starts_at < self.cursor.stamp else ""

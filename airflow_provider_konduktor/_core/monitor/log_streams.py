@@ -75,7 +75,7 @@ class LogStreams:
         self._cursors.clear()
 
     @property
-    def heard_at(self) -> float:
+    def last_output_at(self) -> float:
         """Return when the latest streamed line was printed, or 0 if there has been none."""
         stamps = (reader.cursor.stamp for reader in self._readers.values())
         return max((parse_time(stamp) for stamp in stamps if stamp), default=0)

@@ -33,7 +33,7 @@ class Monitor(ABC, Generic[OutcomeT]):
     ) -> None:
         self.outcome: OutcomeT | None = None
         self.wake_at = math.inf
-        self.leave_at = math.inf if seconds is None else time.time() + seconds
+        self.timeout_at = math.inf if seconds is None else time.time() + seconds
         self.cluster = watches.cluster
         self.streams = streams
         self.first_seen = FirstSeen()
@@ -75,7 +75,7 @@ class Monitor(ABC, Generic[OutcomeT]):
     async def _step(self) -> None:
         watches = self._watches
         watches.changed = False
-        self.wake_at = self.leave_at
+        self.wake_at = self.timeout_at
         self._reporter.report_outage(watches.outage)
         if watches.is_synced:
             await self.reconcile()
@@ -83,5 +83,5 @@ class Monitor(ABC, Generic[OutcomeT]):
             self.streams.close()
         elif not (watches.is_synced or watches.outage):
             self.wake_at = math.inf  # Even with seconds=0, the first answer of each watch is waited for.
-        elif time.time() >= self.leave_at and self.wake_at != AT_ONCE:
+        elif time.time() >= self.timeout_at and self.wake_at != AT_ONCE:
             self.streams.close()

@@ -16,7 +16,7 @@ from airflow_provider_konduktor._core.manifests.probe import MINIMAL_RESOURCES, 
 from airflow_provider_konduktor._core.monitor.events import Note
 from airflow_provider_konduktor._core.nodes import taints
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
-from airflow_provider_konduktor._core.nodes.kernel import BOOT, ByJob, FromStore, KernelLogs, digest
+from airflow_provider_konduktor._core.nodes.kernel import BOOT, JobSource, KernelLogs, StoreSource, digest
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes, runtime_for_gpus
 from airflow_provider_konduktor._core.pods.gpu_faults import APPLICATION, HARDWARE, OTHER, Fault, fault_in
 from airflow_provider_konduktor._core.spec.tree import dig
@@ -94,7 +94,7 @@ def new_faults(lines: Sequence[str], last_handled: str, policy: Policy) -> dict[
 
 
 async def check_nodes(
-    cluster: Cluster, options: ProbeOptions, selector: str, source: ByJob | FromStore, policy: Policy
+    cluster: Cluster, options: ProbeOptions, selector: str, source: JobSource | StoreSource, policy: Policy
 ) -> AsyncGenerator[Note | Health, None]:
     """Check the GPU nodes that match `selector`. Yield notes for the log, and finally the result."""
     check = _NodeCheck(cluster, options, source, policy)
@@ -132,7 +132,7 @@ class _NodeCheck:
 
     cluster: Cluster
     options: ProbeOptions
-    source: ByJob | FromStore
+    source: JobSource | StoreSource
     policy: Policy
     report: Health = field(default_factory=Health)
     hardware_faults: dict[str, dict[Fault, str]] = field(default_factory=dict)
@@ -140,7 +140,7 @@ class _NodeCheck:
     async def read(self, nodes: Sequence[Object]) -> AsyncGenerator[str, None]:
         """Read the kernel log of each node, and record its faults."""
         # A log store also has the lines of a node that has stopped responding.
-        readable = [node for node in nodes if is_ready(node) or isinstance(self.source, FromStore)]
+        readable = [node for node in nodes if is_ready(node) or isinstance(self.source, StoreSource)]
         logs = await self.source.read(self.cluster, self.options, readable)
         if unknown := sorted(logs.unknown_nodes)[:MAX_NAMED]:
             yield f"The log store has kernel lines from nodes that are not checked: {', '.join(unknown)}."

@@ -43,7 +43,7 @@ class KernelLogs:
 
 
 @dataclass(frozen=True)
-class ByJob:
+class JobSource:
     """Reads kernel logs with a Job on each node, from `file` on the host or else from dmesg."""
 
     image: str
@@ -85,7 +85,7 @@ class ByJob:
 
 
 @dataclass(frozen=True)
-class FromStore:
+class StoreSource:
     """Reads the last `seconds` of kernel logs from a log store.
 
     `stream` holds the fields that identify the kernel's lines. Any pod could print lines that look the same.
@@ -97,7 +97,7 @@ class FromStore:
 
     async def read(self, cluster: Cluster, options: ProbeOptions, nodes: Sequence[Object]) -> KernelLogs:
         span = Span.last(self.seconds)
-        if not (sample := await self.store.edge(Query(self.stream), span, last=True)):
+        if not (sample := await self.store.find_one(Query(self.stream), span, last=True)):
             raise ClusterError(
                 f"{self.store} has no line with {dict(self.stream)} in that time, so no node can be checked. "
                 "Check kernel_log_stream, and the collector."

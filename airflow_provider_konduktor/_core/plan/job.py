@@ -68,7 +68,7 @@ class Plan:
         """Return whether the task file asks to resume from a checkpoint."""
         return isinstance(self.loaded, LoadedTask) and self.loaded.task.resources.job_config.resume
 
-    def draft(
+    def render(
         self, identity: Identity, inputs: ResolvedInputs | None = None, inventory: Inventory | None = None
     ) -> RenderedObjects:
         """Return the Kubernetes objects. Without `inputs` they hold placeholders, for display only."""

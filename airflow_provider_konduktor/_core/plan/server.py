@@ -17,7 +17,7 @@ def rollout_id(token: str) -> str:
     return owner_of(token)[:10]
 
 
-def stem_of(name: str, rollout: str) -> str:
+def rollout_prefix(name: str, rollout: str) -> str:
     """Return the prefix of the names of the objects that belong to one rollout."""
     return f"{name}-{rollout}"
 
@@ -28,7 +28,7 @@ class ServerPlan(Plan):
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
         """Return the rollout's identity. A server belongs to its DAG, and not to a task or a run."""
         dag = {key: value for key, value in (origin or {}).items() if key == "dag-id"}
-        stem = stem_of(self.name, rollout_id(token))
+        stem = rollout_prefix(self.name, rollout_id(token))
         return Identity(stem, namespace, token, dag, self._installation.id, server=self.name)
 
     def _render(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:

@@ -29,13 +29,13 @@ class FailedPod(Generic[P]):
 
     pod: P
     container: str
-    ending: Object
+    terminated: Object
 
     @property
     def exit_code(self) -> int | None:
         """Return the exit code of the user's command if the pod reported it, or else the container's."""
         report = self.pod.report
-        return report.exit if report else self.ending.get("exitCode")
+        return report.exit if report else self.terminated.get("exitCode")
 
     @property
     def disruption(self) -> str | None:
@@ -52,17 +52,17 @@ class FailedPod(Generic[P]):
 
     @property
     def has_ended(self) -> bool:
-        return bool(self.ending) or self.pod.phase == "Failed"
+        return bool(self.terminated) or self.pod.phase == "Failed"
 
     @property
     def has_recovered(self) -> bool:
         """Return whether the container has been started again since this failure."""
         states = (status["state"] for status in self.pod.containers if status["name"] == self.container)
         started = (state for state in states if "waiting" not in state)
-        return bool(self.ending) and any(state.get("terminated") != self.ending for state in started)
+        return bool(self.terminated) and any(state.get("terminated") != self.terminated for state in started)
 
     @property
-    def was_told_to_stop(self) -> bool:
+    def was_stopped(self) -> bool:
         """Return whether the pod was stopped from outside, by the cluster or because another rank failed."""
         if report := self.pod.report:
             return report.how == "stopped"
@@ -74,12 +74,12 @@ class FailedPod(Generic[P]):
 
     @property
     def ended_at(self) -> float:
-        return parse_time(stamp) if (stamp := self.ending.get("finishedAt")) else float("inf")
+        return parse_time(stamp) if (stamp := self.terminated.get("finishedAt")) else float("inf")
 
 
-def cause_of(failed: FailedPod[P]) -> tuple[str, str]:
+def describe_failure(failed: FailedPod[P]) -> tuple[str, str]:
     """Return the name of the error to raise, and a description that continues after the pod's name."""
-    pod, state = failed.pod, failed.ending
+    pod, state = failed.pod, failed.terminated
     if state.get("reason") == OOM_KILLED:
         return "OOMKilled", f"ran out of memory{_memory_limit(failed)}{_run_time(state)}. Raise its memory."
     if pod.report and pod.report.step == "unsaved":
@@ -91,7 +91,7 @@ def cause_of(failed: FailedPod[P]) -> tuple[str, str]:
         return "JobFailed", f"was evicted for its use of the disk{_run_time(state)}: {pod.disk_eviction}"
     if failed.disruption:
         return "JobDisrupted", f"was disrupted{_run_time(state)} ({failed.disruption})."
-    if failed.was_told_to_stop:
+    if failed.was_stopped:
         return "JobDisrupted", f"was told to stop{_run_time(state)}."
     if not state:
         status = pod.item["status"]

@@ -17,7 +17,7 @@ LAST_LINES = 30
 SEARCHED_LINES = 200
 MAX_LINE_LENGTH = 1000
 # These two limits keep the lines small enough to send in a trigger's event.
-LINES_OF_EACH = 10
+LINES_PER_RANK = 10
 MAX_RANKS = 16
 
 
@@ -37,7 +37,7 @@ def truncate_lines(lines: Iterable[str]) -> list[str]:
     return [line[:MAX_LINE_LENGTH] for line in lines]
 
 
-async def last_lines_of(client: Client, source: LogSource, count: int = LAST_LINES) -> list[str] | None:
+async def read_last_lines(client: Client, source: LogSource, count: int = LAST_LINES) -> list[str] | None:
     """Return the last lines of a log, ready for display, or None if they cannot be read quickly."""
     try:
         async with asyncio.timeout(2 * timings.log_tail_retry_timeout):
@@ -50,7 +50,7 @@ async def last_lines_of(client: Client, source: LogSource, count: int = LAST_LIN
     return truncate_lines(without_frames(lines)[-count:])
 
 
-def lowest(ranks: Iterable[Pod]) -> list[Pod]:
+def lowest_ranks(ranks: Iterable[Pod]) -> list[Pod]:
     """Return the newest started pod of each rank, for only the lowest MAX_RANKS ranks."""
     newest = {rank.number: rank for rank in ranks if rank.phase != "Pending"}
     return [newest[number] for number in sorted(newest)[:MAX_RANKS]]
@@ -58,6 +58,6 @@ def lowest(ranks: Iterable[Pod]) -> list[Pod]:
 
 async def last_lines_by_rank(client: Client, ranks: list[Pod]) -> dict[str, list[str]]:
     """Return a few last lines of each rank that has any, under keys such as "rank 0"."""
-    tails = await asyncio.gather(*(last_lines_of(client, rank.log_source()) for rank in ranks))
+    tails = await asyncio.gather(*(read_last_lines(client, rank.log_source()) for rank in ranks))
     pairs = zip(ranks, tails, strict=True)
-    return {f"rank {rank.number}": lines[-LINES_OF_EACH:] for rank, lines in pairs if lines}
+    return {f"rank {rank.number}": lines[-LINES_PER_RANK:] for rank, lines in pairs if lines}

@@ -63,7 +63,7 @@ class Pod:
         return str(self.item.get("status", {}).get("phase", "Pending"))
 
     @property
-    def leaving(self) -> bool:
+    def is_deleted(self) -> bool:
         """Return whether the pod is terminating or already gone."""
         return self.gone or is_terminating(self.item)
 
@@ -141,4 +141,4 @@ class Pod:
         """Return the log of one container, by default the main one, with the secrets to mask in it."""
         namespace = self.item["metadata"]["namespace"]
         masked = PodSecrets.of(namespace, self.secret_prefix, self.item)
-        return LogSource(namespace, self.name, container or self.main_container, hidden=masked)
+        return LogSource(namespace, self.name, container or self.main_container, secrets=masked)

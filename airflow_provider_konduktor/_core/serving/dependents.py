@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL
-from airflow_provider_konduktor._core.plan.server import stem_of
+from airflow_provider_konduktor._core.plan.server import rollout_prefix
 from airflow_provider_konduktor._core.serving.history import ObjectKey, Version, secret_names
 from airflow_provider_konduktor._core.serving.takeover import take_fields
 from airflow_provider_konduktor._core.spec.tree import dig
@@ -57,7 +57,7 @@ class RollbackData:
 
 
 def rollback_secret_name(name: str, rollout: str) -> str:
-    return f"{stem_of(name, rollout)}-rollout"
+    return f"{rollout_prefix(name, rollout)}-rollout"
 
 
 def secrets_with_stem(stem: str) -> list[str]:
@@ -67,7 +67,7 @@ def secrets_with_stem(stem: str) -> list[str]:
 
 def possible_secrets(name: str, rollout: str) -> list[str]:
     """Return the name of every Secret that a rollout may have created."""
-    return [*secrets_with_stem(stem_of(name, rollout)), rollback_secret_name(name, rollout)]
+    return [*secrets_with_stem(rollout_prefix(name, rollout)), rollback_secret_name(name, rollout)]
 
 
 async def read_rollback_data(

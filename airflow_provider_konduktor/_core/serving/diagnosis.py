@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.pods import wait_reasons, warning_events
-from airflow_provider_konduktor._core.pods.failure import FailedPod, cause_of
+from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_failure
 from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
@@ -56,7 +56,7 @@ class Diagnosis:
 
     def _is_surging(self) -> bool:
         """Return whether old pods are holding resources that the new pods may need."""
-        live = sum(not (pod.leaving or pod.has_ended) for pod in map(Replica, self._state.pods))
+        live = sum(not (pod.is_deleted or pod.has_ended) for pod in map(Replica, self._state.pods))
         return live > max(self._state.replicas, len(self._state.new_pods))
 
     def wait_reasons(self) -> Iterator[WaitReason]:
@@ -127,12 +127,12 @@ class Diagnosis:
         """Return how a container last ended, in words that follow the pod's name."""
         terminated = last_terminated(status)
         failed = FailedPod(replica, status["name"], terminated)
-        if failed.was_told_to_stop and not failed.disruption:
+        if failed.was_stopped and not failed.disruption:
             probe = self._probe_failure(replica) or "See serving.probe"
             return f"was stopped for failing a probe. {probe.rstrip('.')}."
         if terminated.get("reason") == "Completed":
             return "ended with exit code 0, and a server must keep running."
-        return self._redact(cause_of(failed)[1])
+        return self._redact(describe_failure(failed)[1])
 
     def _timeout_faults(self, rollout: Rollout | None) -> Iterator[Fault]:
         state = self._state
@@ -186,7 +186,7 @@ async def masked_warnings(client: Client, state: DeploymentState, warnings: Iter
     for event in warnings:
         if replica := unready.get(event["involvedObject"].get("uid")):
             try:
-                message = (await mask_for(client, replica.log_source().hidden))(event.get("message", ""))
+                message = (await mask_for(client, replica.log_source().secrets))(event.get("message", ""))
             except ClusterError:
                 message = "Its message is not shown, since the pod's secrets could not be read to hide them."
             masked.append(event | {"message": message})

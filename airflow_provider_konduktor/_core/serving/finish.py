@@ -192,7 +192,7 @@ async def delete_secrets_not_in_use(client: Client, state: DeploymentState, secr
 def _in_progress(state: DeploymentState, ref: RolloutRef) -> Rollout | None:
     """Return the rollout that `ref` names, if it is in progress and the Deployment is not being deleted."""
     new = state.history.in_progress
-    return new if new and new.id == ref.rollout and not state.is_leaving else None
+    return new if new and new.id == ref.rollout and not state.is_terminating else None
 
 
 def _reason_not_to_roll_back(state: DeploymentState, new: Rollout, data: RollbackData | None) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.kube.client import ROOTS, Client
+from airflow_provider_konduktor._core.kube.client import API_PATHS, Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.serving.state import DeploymentState, Repl
 from airflow_provider_konduktor._core.spec.tree import dig
 
 SELECTOR_SYNTAX = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
-Described = tuple[DeploymentState, DeploymentSummary]
+Description = tuple[DeploymentState, DeploymentSummary]
 
 
 async def read_state(
@@ -98,21 +98,21 @@ def _endpoint_of(service: Object, state: DeploymentState) -> Endpoint:
     return Endpoint(f"{scheme}://{host}:{number}")
 
 
-async def describe(client: Client, ref: RolloutRef) -> Described | None:
+async def describe(client: Client, ref: RolloutRef) -> Description | None:
     """Return a Deployment's state and its summary with the endpoint, or None if it does not exist."""
     state = await read_state(client, ref)
     return (state, state.summary((await find_endpoint(client, state)).url)) if state else None
 
 
-async def summary_of(client: Client, ref: RolloutRef) -> DeploymentSummary | None:
+async def read_summary(client: Client, ref: RolloutRef) -> DeploymentSummary | None:
     return found[1] if (found := await describe(client, ref)) else None
 
 
 async def list_servers(client: Client, namespace: str) -> list[DeploymentSummary]:
-    return [summary for _, summary in await describe_ours(client, namespace)]
+    return [summary for _, summary in await describe_servers(client, namespace)]
 
 
-async def describe_ours(client: Client, namespace: str) -> list[Described]:
+async def describe_servers(client: Client, namespace: str) -> list[Description]:
     """Return the state and summary of each Deployment that this provider created."""
     deployments, _ = await client.list("Deployment", namespace, SERVER_LABEL, metadata_only=True)
     refs = (RolloutRef(deployment["metadata"]["name"], namespace) for deployment in deployments)
@@ -122,7 +122,7 @@ async def describe_ours(client: Client, namespace: str) -> list[Described]:
 async def has_aibrix(client: Client) -> bool:
     """Return whether the cluster serves AIBrix's PodAutoscaler. API discovery needs no permission."""
     try:
-        api = await client.request("GET", ROOTS[POD_AUTOSCALER])
+        api = await client.request("GET", API_PATHS[POD_AUTOSCALER])
     except ApiError as error:
         if error.status != 404:
             raise

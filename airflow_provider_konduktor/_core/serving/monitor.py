@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.monitor.loop import Monitor
 from airflow_provider_konduktor._core.monitor.reporter import Reporter
-from airflow_provider_konduktor._core.pods.log_tail import last_lines_of
+from airflow_provider_konduktor._core.pods.log_tail import read_last_lines
 from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.serving import finish, lookup, outcome
 from airflow_provider_konduktor._core.serving.cache import SERVICES, DeploymentCache
@@ -70,7 +70,7 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             for item in terminating:
                 if item["kind"] == SERVICES.kind:
                     self.cache.add(SERVICES, item["metadata"]["name"])
-        elif state and not state.is_leaving:
+        elif state and not state.is_terminating:
             await self._reconcile_deployment(state)
         elif ref.rollout or self.reporter.uid:
             self._end_as_lost("Deleted", f"The Deployment {ref.name} was deleted before it had rolled out.")
@@ -137,7 +137,7 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
         lines: list[str] = []
         # Read the log first. A rollback deletes the pod, and the Secrets whose values have to be masked.
         if replica:
-            fetched = await last_lines_of(self.cluster, replica.log_source(fault.container))
+            fetched = await read_last_lines(self.cluster, replica.log_source(fault.container))
             lines = fetched or self.streams.last_lines(replica, fault.container)
         self._failure = RolloutFailure(summary, fault.reason, replica.name if replica else None, lines)
         if not self._ref.rollout:

@@ -12,7 +12,7 @@ MAX_METADATA_BYTES = 4096
 Metadata = Mapping[str, Any]
 
 
-def checked_metadata(value: object, goals: Mapping[str, str]) -> dict[str, Any]:
+def validate_metadata(value: object, goals: Mapping[str, str]) -> dict[str, Any]:
     """Return `metadata` as plain JSON. Raise SpecError if it cannot be stored or lacks a goal's number."""
     if not isinstance(value, Mapping | None):
         raise SpecError(f"metadata must be a dict, not {type(value).__name__}.")

@@ -52,12 +52,12 @@ class RolloutFailure:
     rolled_back: bool = False
 
     @property
-    def is_of_the_wait(self) -> bool:
+    def is_wait_error(self) -> bool:
         """Return whether the wait failed, as on a ClusterError, so that the rollout itself may go on."""
         return self.reason in WAIT_ERRORS
 
     def error(self) -> KonduktorError:
-        if self.is_of_the_wait:
+        if self.is_wait_error:
             return error_class(self.reason)(self.summary)
         return RolloutFailed(**asdict(self))
 

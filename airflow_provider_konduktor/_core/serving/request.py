@@ -27,7 +27,7 @@ class StartResult:
         rollout: With BLOCKED, the id of the rollout to wait for, or None to wait for a deletion.
     """
 
-    step: StartStatus
+    status: StartStatus
     note: str = ""
     rollout: str | None = None
     warnings: list[str] = field(default_factory=list)

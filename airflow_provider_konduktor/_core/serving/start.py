@@ -49,7 +49,7 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
         return await _Attempt(client, request, desired, state).run()
 
     result = await attempt()
-    if result.step is StartStatus.STARTED:
+    if result.status is StartStatus.STARTED:
         await finish.record_template(client, ref)
     return result
 

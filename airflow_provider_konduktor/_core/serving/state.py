@@ -104,7 +104,7 @@ class DeploymentState:
         return str(self.deployment["metadata"]["namespace"])
 
     @property
-    def is_leaving(self) -> bool:
+    def is_terminating(self) -> bool:
         return is_terminating(self.deployment)
 
     @cached_property
@@ -136,7 +136,7 @@ class DeploymentState:
     def new_pods(self) -> list[Replica]:
         """Return the live pods of the current template, numbered from the oldest."""
         owned = [Replica(pod) for pod in self.pods if self.new_set and is_owned(pod, self.new_set)]
-        live = [pod for pod in owned if not (pod.leaving or pod.has_ended)]
+        live = [pod for pod in owned if not (pod.is_deleted or pod.has_ended)]
         live.sort(key=lambda pod: (pod.created_at, pod.name))
         return [Replica(pod.item, number=number) for number, pod in enumerate(live)]
 
@@ -209,7 +209,7 @@ class DeploymentState:
     @property
     def stems_in_use(self) -> set[str]:
         """Return the name prefixes of the Secrets that serving pods would need to restart a container."""
-        return {pod.secret_prefix for pod in map(Replica, self.pods) if pod.ready_at and not pod.leaving}
+        return {pod.secret_prefix for pod in map(Replica, self.pods) if pod.ready_at and not pod.is_deleted}
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -149,7 +149,8 @@ class Manifest(Section):
         for path in self._stale_names():
             yield (
                 path,
-                "holds the manifest's own name, but each run's JobSet gets a new one. See docs/manifests.md.",
+                "holds the manifest's own name, but each run's JobSet gets a new one. "
+                "See docs/reference/task-file.md.",
             )
         if self.spec.get(TTL, TTL_SECONDS) < TTL_SECONDS:
             yield ("spec", TTL), SHORT_TTL

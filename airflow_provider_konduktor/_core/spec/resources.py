@@ -104,7 +104,7 @@ class Resources(Section):
         "disk_tier": "a pod uses its node's disk. For another kind, mount one under volumes",
         "local_disk": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
         "priority": "Kubernetes knows priorities by name. Set priority_class",
-        "network_tier": "a fast network needs its device under pod_config. See docs/accelerators.md",
+        "network_tier": "a fast network needs its device under pod_config. See docs/guides/scheduling.md",
     }
     harmless = dict.fromkeys(("cloud", "infra"), r"kubernetes|k8s|\*") | {"network_tier": "standard"}
     refused = {

@@ -29,7 +29,7 @@ def run_checks(read_settings: Callable[[], Settings], namespace: str | None, log
     with ExitStack() as stack:
         try:
             session = stack.enter_context(open_session(read_settings(), retry_timeout=0))
-            server, reviewer = session.call(components.reach, session.namespace(namespace))
+            server, reviewer = session.call(components.check_server, session.namespace(namespace))
         except KonduktorError as error:
             remedy = "Check the connection's credentials, and that this machine can reach the cluster."
             return [Check("server", FAILED, str(error), remedy)]
@@ -72,7 +72,7 @@ def _sample_job(settings: Settings, namespace: str) -> tuple[Object, BucketUrl |
     installation = settings.installation()
     task = {"name": "check", "run": "true", "resources": {"image_id": installation.helper_image}}
     plan = plan_of(task, None, None, None, installation, settings.defaults)
-    return plan.draft(plan.identity(new_token(), namespace)).objects[-1], plan.layers.bucket
+    return plan.render(plan.identity(new_token(), namespace)).objects[-1], plan.layers.bucket
 
 
 def _check_bucket(settings: Settings, bucket: BucketUrl | None, log: Logger) -> Check:

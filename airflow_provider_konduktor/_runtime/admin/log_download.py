@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_provider_konduktor._core.jobs.actions import lookup
-from airflow_provider_konduktor._core.jobs.logs.download import Wanted, download, file_of_rank
+from airflow_provider_konduktor._core.jobs.logs.download import FileFilter, download, file_of_rank
 from airflow_provider_konduktor._core.jobs.logs.search import FoundJob, find_job
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.logstore.backends import create_store
 from airflow_provider_konduktor._core.logstore.endpoint import StoreEndpoint
-from airflow_provider_konduktor._core.logstore.kinds import store_at
 from airflow_provider_konduktor._core.logstore.store import LogStore
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.timings import timings
@@ -49,8 +49,8 @@ def find(
     found = session.call(lambda client: find_job(client, _store(endpoint, client), ref, lookback))
     if found.name != ref.name:
         log.info("The latest job of that name is %s.", found.name)
-    if found.trouble:
-        log.warning("Only what the pods still have is read. %s", found.trouble)
+    if found.store_error:
+        log.warning("Only what the pods still have is read. %s", found.store_error)
     return found
 
 
@@ -152,7 +152,7 @@ def _no_lines_error(session: Session, subject: str) -> NotFound:
 
 
 def _store(endpoint: StoreEndpoint | None, client: Client) -> LogStore | None:
-    return store_at(endpoint, client) if endpoint else None
+    return create_store(endpoint, client) if endpoint else None
 
 
 def _target(session: Session, destination: str | os.PathLike[str] | None) -> Path | BucketUrl:
@@ -169,7 +169,9 @@ def _target(session: Session, destination: str | os.PathLike[str] | None) -> Pat
         raise SpecError(f"destination {error}.") from None
 
 
-def _fetch(session: Session, found: FoundJob, folder: Path, log: Logger, wanted: Wanted = bool) -> list[str]:
+def _fetch(
+    session: Session, found: FoundJob, folder: Path, log: Logger, wanted: FileFilter = bool
+) -> list[str]:
     endpoint = session.settings.log_store
     with _writing_to(folder):
         files, notes = session.call(

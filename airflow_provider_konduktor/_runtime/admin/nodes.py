@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from airflow_provider_konduktor._core.kube.pool import Cluster
-from airflow_provider_konduktor._core.logstore.kinds import store_at
+from airflow_provider_konduktor._core.logstore.backends import create_store
 from airflow_provider_konduktor._core.nodes.health import Health, Policy, check_nodes
-from airflow_provider_konduktor._core.nodes.kernel import ByJob, FromStore
+from airflow_provider_konduktor._core.nodes.kernel import JobSource, StoreSource
 from airflow_provider_konduktor._core.nodes.labelling import Labelling, label_nodes
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions
 from airflow_provider_konduktor._runtime.connection.session import Session
@@ -63,12 +63,12 @@ def check_health(options: NodeHealthOptions, task: TaskHandle) -> dict[str, Any]
         settings, stream = session.settings, options.kernel_log_stream
         if stream and not settings.log_store:
             raise SpecError("kernel_log_stream needs a connection with a log_store.")
-        by_job = ByJob(settings.installation().helper_image, _kernel_log_file(options.kernel_log_file))
+        by_job = JobSource(settings.installation().helper_image, _kernel_log_file(options.kernel_log_file))
 
         def run(cluster: Cluster) -> AsyncGenerator[Any, None]:
-            source: ByJob | FromStore = by_job
+            source: JobSource | StoreSource = by_job
             if stream and settings.log_store:
-                source = FromStore(store_at(settings.log_store, cluster), stream, options.since)
+                source = StoreSource(create_store(settings.log_store, cluster), stream, options.since)
             return check_nodes(cluster, probe_options, options.node_selector or "", source, options.policy)
 
         report = session.stream(run, Health, event_logger(task.log))

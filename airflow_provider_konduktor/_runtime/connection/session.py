@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.kube.errors import ApiError
-from airflow_provider_konduktor._core.kube.pool import Cluster, connect_alone
+from airflow_provider_konduktor._core.kube.pool import Cluster, connect_unshared
 from airflow_provider_konduktor._core.monitor.events import Event
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome, RolloutRef
@@ -175,7 +175,7 @@ def open_session(
     """
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(connect_alone(settings.access, credentials)) as cluster,
+        portal.wrap_async_context_manager(connect_unshared(settings.access, credentials)) as cluster,
     ):
         cluster.retry_timeout = retry_timeout
         yield Session(portal, cluster, settings)

@@ -5,7 +5,7 @@ from functools import partial
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.logger import Logger
-from airflow_provider_konduktor._core.logstore.fingerprints import keep_fingerprints
+from airflow_provider_konduktor._core.logstore.fingerprints import store_fingerprints
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
@@ -27,11 +27,11 @@ def objects_to_submit(
     session: Session, plan: Plan, identity: Identity, storage_conn_id: str | None, log: Logger
 ) -> list[Object]:
     inputs, inventory = _inputs_and_nodes(session, plan, identity, storage_conn_id, log)
-    rendered = plan.draft(identity, inputs, inventory)
+    rendered = plan.render(identity, inputs, inventory)
     if isinstance(plan.loaded, LoadedTask):
         refuse_named_outputs(plan.loaded, rendered.objects[-1])
     if session.settings.log_store:
-        session.call(keep_fingerprints, identity.namespace, rendered.objects)
+        session.call(store_fingerprints, identity.namespace, rendered.objects)
     log_notes(rendered, log)
     return rendered.objects
 
@@ -42,10 +42,10 @@ def objects_to_serve(
     inputs, inventory = _inputs_and_nodes(session, plan, identity, storage_conn_id, log)
     if isinstance(plan.loaded, LoadedTask) and can_use_aibrix(plan.loaded.task):
         inputs.has_aibrix = session.call(has_aibrix)
-    log_notes(plan.draft(identity, inputs, inventory), log)
+    log_notes(plan.render(identity, inputs, inventory), log)
 
     def objects(inventory: Inventory | None, prefix: str) -> list[Object]:
-        return plan.draft(replace(identity, name=prefix), inputs, inventory).objects
+        return plan.render(replace(identity, name=prefix), inputs, inventory).objects
 
     return DesiredObjects(partial(objects, inventory), partial(objects, None), inputs.found)
 

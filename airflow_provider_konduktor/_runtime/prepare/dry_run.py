@@ -99,7 +99,7 @@ def preview_objects(
     except SpecError as error:
         raise SpecError("\n".join([str(explain_placeholder(error, advice)), *notes])) from None
     namespace = renderer.argument(options.namespace, "namespace") or plan.namespace or settings.namespace
-    rendered = plan.draft(plan.identity(PREVIEW_TOKEN, namespace or "default"))
+    rendered = plan.render(plan.identity(PREVIEW_TOKEN, namespace or "default"))
     rendered.warnings[:0] = options.pulls.warnings(options.dag, options.task_id)
     return rendered, [*notes, *rendered.warnings, *rendered.notes]
 

@@ -38,7 +38,7 @@ def render(
         SpecError: If the spec is not valid. The message gives the file and line of each problem.
     """
     plan = plan_of(spec, envs, overrides, context, InstallationSettings(), Defaults())
-    rendered = plan.draft(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
+    rendered = plan.render(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
     for warning in rendered.warnings:
         log.warning("%s", warning)
     return rendered.objects

@@ -56,6 +56,6 @@ class JobTriggerRun(TriggerRun[Outcome]):
             return {}
         self._log.info("Stopped %s, because %s.", ref.name, reason)
         if self._ti:
-            emit_metrics(self._ti, await stop.usage_of(cluster, stopped), STOPPED)
+            emit_metrics(self._ti, await stop.read_usage(cluster, stopped), STOPPED)
         streamed = chosen_ranks(self._options.log_ranks)
         return await lookup.unstreamed_last_lines(cluster, JobRef.of(stopped), streamed)

@@ -59,7 +59,7 @@ class SavedPosition:
             value = self._value(position.to_json(), exact=True) | {"holder": None}
             TriggerXCom(self._ti, XCOM_KEY).set_on_worker(value)
 
-    async def claim(self, opened: bool = False) -> None:
+    async def claim(self, saved_by_worker: bool = False) -> None:
         """Take over the lease and the position from whichever triggerer followed the job last.
 
         If the XCom has a holder, or is missing although a worker saved it, then Airflow may have taken this
@@ -73,7 +73,7 @@ class SavedPosition:
             latest = await self._read()
             found = latest or found
             # True stands for whoever has deleted the XCom.
-            holder = latest["holder"] if latest else opened and bool(self._ti)
+            holder = latest["holder"] if latest else saved_by_worker and bool(self._ti)
             if not holder or holder == previous_holder:
                 break
             previous_holder = holder

@@ -132,7 +132,7 @@ class TriggerRun(ABC, Generic[OutcomeT]):
             await saved.close(save=False)
 
     async def _claim_and_follow(self, saved: SavedPosition) -> OutcomeT:
-        await saved.claim(opened=self._options.owns)
+        await saved.claim(saved_by_worker=self._options.owns)
         return await self._follow(saved)
 
     async def _follow(self, saved: SavedPosition) -> OutcomeT:

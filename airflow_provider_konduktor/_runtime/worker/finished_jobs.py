@@ -17,7 +17,7 @@ def finished_jobs(context: Context) -> list[Job]:
     """Return the summaries of the jobs whose asset events triggered this run.
 
     Airflow may start one run for several events, and an event may be delivered twice. Each job is returned
-    once, and a job that another run has received is left out. See docs/assets.md.
+    once, and a job that another run has received is left out. See docs/guides/writing-dags.md.
     """
     found: dict[str, Job] = {}
     for asset, triggering in context["triggering_asset_events"].items():

@@ -41,7 +41,7 @@ class Adoption:
     def submit_or_adopt(self) -> JobRef:
         if (record := self._submission.record) is None:
             return self._submit()
-        jobset = self._session.call(lookup.find_own, record.ref, record.owner)
+        jobset = self._session.call(lookup.find_owned, record.ref, record.owner)
         if jobset is None and record.uid is None and not self._submission.was_cleared:
             # An interrupted create request may still succeed. Reusing its name rules out a second job.
             return self._submit(unfinished=record)
@@ -55,12 +55,12 @@ class Adoption:
                 self._submission.save(replace(record, reported=True))
         elif state:
             if stopped := self._session.call(stop.delete_unless_over, jobset):
-                emit_metrics(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
+                emit_metrics(self._context["ti"], self._session.call(stop.read_usage, stopped), STOPPED)
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
             )
             self._session.call(stop.delete_and_wait, state.ref)
-        elif record.uid and self._session.call(lookup.pods_of, record.ref):
+        elif record.uid and self._session.call(lookup.list_pods, record.ref):
             self._log.info("The pods of %s, from an earlier try, are still stopping. Waiting.", record.name)
             self._session.call(stop.delete_and_wait, record.ref)
         if record.uid is None:
@@ -139,4 +139,4 @@ def _state_of(session: Session, jobset: Object) -> JobState:
     The pods tell why it ended, and may show a failure that the JobSet does not.
     """
     state = JobState(jobset, ())
-    return (session.call(lookup.get_state, state.ref) or state) if state.ending else state
+    return (session.call(lookup.get_state, state.ref) or state) if state.end_condition else state

@@ -77,8 +77,8 @@ class JobRun(TaskRun):
         If the job has not ended, raise the deferral's error.
         """
         record = self._submission.record
-        jobset = record and self._session.call(lookup.find_own, record.ref, record.owner)
-        if jobset and JobState(jobset, ()).ending:
+        jobset = record and self._session.call(lookup.find_owned, record.ref, record.owner)
+        if jobset and JobState(jobset, ()).end_condition:
             options = JobMonitorOptions(self._streamed)
             if outcome := self._session.follow(JobRef.of(jobset), options, lambda event: None):
                 return outcome
@@ -120,7 +120,7 @@ class JobRun(TaskRun):
             return
         try:
             self._session.ignore_sigterm()
-            stopped = self._session.call(stop.stop_own, record.ref, record.owner)
+            stopped = self._session.call(stop.stop_if_owned, record.ref, record.owner)
         except KonduktorError as error:  # The task must fail with the error that ended it.
             job = f"{record.namespace}/{record.name}"
             advice = "Delete it by hand, or with KonduktorCleanupOperator."
@@ -128,7 +128,7 @@ class JobRun(TaskRun):
             return
         if stopped:
             self._log.info("Stopped %s, because %s.", record.name, reason)
-            emit_metrics(self._context["ti"], self._session.call(stop.usage_of, stopped), STOPPED)
+            emit_metrics(self._context["ti"], self._session.call(stop.read_usage, stopped), STOPPED)
         if record.uid is None:
             self._delete_unowned(record)
         if stopped and streamed is not None:

@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.plan.server import ServerPlan, rollout_id
 from airflow_provider_konduktor._core.serving import finish, lookup
 from airflow_provider_konduktor._core.serving.history import RolloutHistory, RolloutPolicy
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitorOptions
-from airflow_provider_konduktor._core.serving.only_if_better import checked_metadata
+from airflow_provider_konduktor._core.serving.only_if_better import validate_metadata
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome, RolloutRef
 from airflow_provider_konduktor._core.serving.preconditions import precheck
 from airflow_provider_konduktor._core.serving.request import RolloutRequest, StartResult, StartStatus
@@ -71,15 +71,15 @@ class RolloutRun(TaskRun):
             request, result = self._start()
             ref = request.ref
             self._task.link_to(self._session, "Deployment", ref.name, ref.namespace)
-            if result.step is StartStatus.NO_BETTER:
+            if result.status is StartStatus.NO_BETTER:
                 raise AirflowSkipException(result.note)
             if result.note:
                 self._log.info("%s", result.note)
             for warning in result.warnings:
                 self._log.warning("%s", warning)
-            if result.step is StartStatus.UNCHANGED:
+            if result.status is StartStatus.UNCHANGED:
                 return self._finish(RolloutOutcome(self._summary(ref)))
-            if result.step is StartStatus.STARTED:
+            if result.status is StartStatus.STARTED:
                 self._log.info("Rolling out the Deployment %s/%s.", ref.namespace, ref.name)
                 break
             other = self._wait(replace(ref, rollout=result.rollout), is_own=False)
@@ -157,12 +157,12 @@ class RolloutRun(TaskRun):
             by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
         )
         identity = plan.identity(token, ref.namespace, origin_of(self._context))
-        metadata = checked_metadata(options.metadata, goals)
+        metadata = validate_metadata(options.metadata, goals)
         is_task_file = isinstance(plan.loaded, LoadedTask)
         request = RolloutRequest(ref, identity, policy, metadata, goals, keeps_selector=is_task_file)
         earlier = self._own_ref
         result = session.call(precheck, request)
-        if result and result.step is StartStatus.BLOCKED:
+        if result and result.status is StartStatus.BLOCKED:
             return request, result
         if not result:
             desired = objects_to_serve(session, plan, request.identity, options.storage_conn_id, self._log)
@@ -185,13 +185,13 @@ class RolloutRun(TaskRun):
 
     def _report_other_rollout(self, outcome: RolloutOutcome) -> None:
         failure = outcome.failure
-        if failure and failure.is_of_the_wait:
+        if failure and failure.is_wait_error:
             raise failure.error()
         if outcome.rollout:
             self._log.info("That rollout has ended. %s", failure.summary if failure else "It serves.")
 
     def _finish(self, outcome: RolloutOutcome) -> dict[str, Any]:
-        self._has_ended = not (outcome.failure and outcome.failure.is_of_the_wait)
+        self._has_ended = not (outcome.failure and outcome.failure.is_wait_error)
         return report_rollout(self._log, self._context, outcome)
 
     def _cancel(self, ref: RolloutRef, reason: str) -> None:
@@ -204,4 +204,4 @@ class RolloutRun(TaskRun):
         return state.history if state else RolloutHistory()
 
     def _summary(self, ref: RolloutRef) -> DeploymentSummary:
-        return self._session.call(lookup.summary_of, ref) or DeploymentSummary(ref.name, ref.namespace)
+        return self._session.call(lookup.read_summary, ref) or DeploymentSummary(ref.name, ref.namespace)

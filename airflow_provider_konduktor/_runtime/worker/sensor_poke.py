@@ -61,7 +61,7 @@ class Poke:
         if jobset is None or is_terminating(jobset):
             return ref
         # With the UID, a trigger that starts after the JobSet's deletion does not wait for another one.
-        return None if JobState(jobset, ()).ending else JobRef.of(jobset)
+        return None if JobState(jobset, ()).end_condition else JobRef.of(jobset)
 
 
 @contextmanager

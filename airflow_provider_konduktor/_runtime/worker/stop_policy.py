@@ -6,12 +6,12 @@ user ended the task or the worker is shutting down, so this module asks Airflow 
 
 import threading
 from concurrent.futures import Future
-from typing import Any
 
-from airflow.sdk import Context, RetryAction, RetryDecision, RetryPolicy
-from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTerminated, AirflowTaskTimeout
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 
 from airflow_provider_konduktor._airflow import task_state
+from airflow_provider_konduktor._airflow.retries import will_retry
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
@@ -38,7 +38,7 @@ def _own_state_after_sigterm(error: Interrupted, context: Context) -> str | None
         return answer.result(timings.task_state_timeout)
     except TimeoutError:
         # If a retry is left, UNKNOWN leaves the job running, so giving up early would gain nothing.
-        return answer.result() if _will_retry(error, context) else UNKNOWN
+        return answer.result() if will_retry(error, context) else UNKNOWN
 
 
 def ended_from_outside(state: str | None) -> str | None:
@@ -56,47 +56,5 @@ def reason_to_stop(error: BaseException, context: Context) -> str | None:
         return str(error)
     state = _own_state_after_sigterm(error, context) if isinstance(error, Interrupted) else own_state(context)
     if state in (RUNNING, UNKNOWN):
-        return None if _will_retry(error, context) else "the task has failed, and will not be tried again"
+        return None if will_retry(error, context) else "the task has failed, and will not be tried again"
     return ended_from_outside(state)
-
-
-def _will_retry(error: BaseException, context: Context) -> bool:
-    """Return whether Airflow will retry the task once the operator has raised `error`."""
-    ti: Any = context["ti"]
-    if isinstance(error, AirflowFailException) or not 0 < ti.try_number <= ti.max_tries:
-        return False
-    task: Any = context["task"]
-    if (policy := getattr(task, "retry_policy", None)) is None:
-        return True
-    if not isinstance(policy, _EvaluatedOnce):
-        policy = task.retry_policy = _EvaluatedOnce(policy)
-    try:
-        decision = policy.evaluate(error, ti.try_number, ti.max_tries, context)
-    except Exception:
-        return True
-    return bool(decision.action != RetryAction.FAIL)
-
-
-class _EvaluatedOnce(RetryPolicy):
-    """A wrapper that evaluates a retry policy once, and then repeats its decision.
-
-    A policy may answer differently each time, but Airflow must act on the decision that kept or stopped the
-    job.
-    """
-
-    def __init__(self, policy: RetryPolicy) -> None:
-        self._policy = policy
-        self._decision = Future[RetryDecision]()
-
-    def evaluate(
-        self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
-    ) -> RetryDecision:
-        if not self._decision.done():
-            try:
-                decision = self._policy.evaluate(
-                    exception=exception, try_number=try_number, max_tries=max_tries, context=context
-                )
-                self._decision.set_result(decision)
-            except Exception as error:
-                self._decision.set_exception(error)
-        return self._decision.result()

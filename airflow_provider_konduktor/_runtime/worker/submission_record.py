@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import NEVER_EXPIRE, Context  # type: ignore[attr-defined]
 
+from airflow_provider_konduktor._airflow.retries import was_cleared_since
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.manifests.identity import owner_of
@@ -59,7 +60,7 @@ class Submission:
     @property
     def was_cleared(self) -> bool:
         """Return whether a person has cleared the task since the record was written."""
-        return self.record is not None and self.record.max_tries != self._context["ti"].max_tries
+        return self.record is not None and was_cleared_since(self.record.max_tries, self._context)
 
     def save(self, record: SubmissionRecord) -> None:
         self.record = record

@@ -10,7 +10,7 @@ resources:
   job_config:
     stall_seconds: 600          # a collective that hangs prints nothing
 
-# With no InfiniBand or EFA in the pod, NCCL falls back to TCP. docs/accelerators.md shows how to ask for them.
+# With no InfiniBand or EFA in the pod, NCCL falls back to TCP. docs/guides/scheduling.md shows how to ask for them.
 envs:
   NCCL_DEBUG: WARN
 

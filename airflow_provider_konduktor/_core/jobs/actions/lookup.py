@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
-from airflow_provider_konduktor._core.pods.log_tail import last_lines_by_rank, lowest, tail
+from airflow_provider_konduktor._core.pods.log_tail import last_lines_by_rank, lowest_ranks, tail
 from airflow_provider_konduktor._core.pods.result import without_frames
 
 
@@ -20,13 +20,13 @@ async def find_jobset(client: Client, ref: JobRef) -> Object | None:
     return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
 
 
-async def find_own(client: Client, ref: JobRef, owner: str) -> Object | None:
+async def find_owned(client: Client, ref: JobRef, owner: str) -> Object | None:
     """Return the JobSet if it exists and has this owner label."""
     jobset = await find_jobset(client, ref)
     return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
 
 
-async def pods_of(client: Client, ref: JobRef) -> list[Object]:
+async def list_pods(client: Client, ref: JobRef) -> list[Object]:
     """Return the pods of the JobSet that has the UID of `ref`."""
     pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
     return [pod for pod in pods if belongs_to(pod, ref.uid)]
@@ -36,7 +36,7 @@ async def get_state(client: Client, ref: JobRef) -> JobState | None:
     """Return the job's state from its JobSet and pods alone, or None if there is no such JobSet."""
     if (jobset := await find_jobset(client, ref)) is None:
         return None
-    return JobState(jobset, [(pod, False) for pod in await pods_of(client, JobRef.of(jobset))])
+    return JobState(jobset, [(pod, False) for pod in await list_pods(client, JobRef.of(jobset))])
 
 
 async def list_states(client: Client, namespace: str, selector: str) -> list[JobState]:
@@ -64,4 +64,4 @@ async def unstreamed_last_lines(
     """Return the last lines of the ranks that were not streamed, for a job that is being stopped."""
     state = await get_state(client, ref)
     ranks = [rank for rank in state.ranks if rank.number not in streamed] if state else []
-    return await last_lines_by_rank(client, lowest(ranks))
+    return await last_lines_by_rank(client, lowest_ranks(ranks))

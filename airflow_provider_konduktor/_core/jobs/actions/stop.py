@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, find_own, pods_of
+from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, find_owned, list_pods
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
@@ -37,23 +37,23 @@ async def delete_unless_over(cluster: Cluster, jobset: Object | None) -> Object 
     return jobset
 
 
-async def usage_of(cluster: Cluster, jobset: Object) -> JobSummary:
+async def read_usage(cluster: Cluster, jobset: Object) -> JobSummary:
     """Return the summary of a job that was just stopped, with its usage if its pods can still be listed."""
     state = JobState(jobset, ())
     with suppress(ClusterError, TimeoutError):
         async with asyncio.timeout(timings.usage_read_after_stop):
-            pods = await pods_of(cluster, state.ref)
+            pods = await list_pods(cluster, state.ref)
         return JobState(jobset, [(pod, False) for pod in pods]).summary(time.time())
     return replace(state.summary(time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
 
 
-async def stop_own(cluster: Cluster, ref: JobRef, owner: str) -> Object | None:
+async def stop_if_owned(cluster: Cluster, ref: JobRef, owner: str) -> Object | None:
     """Delete and return the JobSet if it is live and has this owner label, or return None.
 
     The delete is the last request, so that a worker can log it before SIGKILL arrives.
     """
     cluster.trust_credentials()
-    if jobset := await find_own(cluster, ref, owner):
+    if jobset := await find_owned(cluster, ref, owner):
         # The Secrets are deleted with the JobSet, and its last lines need their values masked. Cache them.
         template = pod_templates(jobset)[0]
         with suppress(ClusterError, TimeoutError):
@@ -72,7 +72,7 @@ async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
         await delete(cluster, ref)
     else:
         # A JobSet that someone deleted in the background is gone before its pods are.
-        specs = [pod["spec"] for pod in await pods_of(cluster, ref)] if ref.uid else []
+        specs = [pod["spec"] for pod in await list_pods(cluster, ref)] if ref.uid else []
     if jobset or specs:
         cache = JobCache(cluster, ref)
         await wait_for_pods(cache, specs, "deleted", lambda _: not (cache.exists or cache.pods))

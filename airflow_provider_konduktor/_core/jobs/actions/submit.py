@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from airflow_provider_konduktor._core.errors import rejection
 from airflow_provider_konduktor._core.jobs.actions import dependents
-from airflow_provider_konduktor._core.jobs.actions.lookup import find_own
+from airflow_provider_konduktor._core.jobs.actions.lookup import find_owned
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import STRICT, Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
@@ -27,7 +27,7 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
         first_try = not others or await _create_pending_marker(client, others[0], ref)
         for item in others:
             await _create_dependent(client, item)
-        jobset = await _create(client, manifest) or await find_own(client, ref, owner)
+        jobset = await _create(client, manifest) or await find_owned(client, ref, owner)
         if not jobset:
             raise _name_conflict(manifest)
     except KonduktorError as error:
@@ -65,7 +65,7 @@ async def _clean_up_unless_created(client: Client, ref: JobRef, owner: str) -> N
     here, so that the caller reports the original one.
     """
     with suppress(ClusterError):
-        if await find_own(client, ref, owner):
+        if await find_owned(client, ref, owner):
             return
     with suppress(ClusterError):
         await dependents.delete_unowned_dependents(client, ref, owner)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from airflow_provider_konduktor._core.jobs.actions.lookup import pods_of
+from airflow_provider_konduktor._core.jobs.actions.lookup import list_pods
 from airflow_provider_konduktor._core.jobs.logs.search import FoundJob
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank, groups_of
@@ -22,7 +22,13 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound, retrying
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.masks import Mask
-from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, as_shown, nanoseconds, read_log
+from airflow_provider_konduktor._core.kube.pod_logs import (
+    Cursor,
+    LogSource,
+    clean_stored_line,
+    nanoseconds,
+    read_log,
+)
 from airflow_provider_konduktor._core.logstore.fingerprints import read_fingerprints
 from airflow_provider_konduktor._core.logstore.store import Entry, LogStore, Scheme
 from airflow_provider_konduktor._core.manifests.conventions import (
@@ -35,7 +41,7 @@ from airflow_provider_konduktor._core.pods.result import without_frames
 from airflow_provider_konduktor._core.timings import timings
 
 CONCURRENT_READS = 8
-Wanted = Callable[[str], bool]
+FileFilter = Callable[[str], bool]
 
 
 def _file_name(slot: str, container: str) -> str:
@@ -81,7 +87,11 @@ class _Segment:
 
 
 async def download(
-    client: Client, store: LogStore | None, found: FoundJob, folder: Path, wanted: Wanted = lambda name: True
+    client: Client,
+    store: LogStore | None,
+    found: FoundJob,
+    folder: Path,
+    wanted: FileFilter = lambda name: True,
 ) -> tuple[list[str], list[str]]:
     """Write the files whose names are `wanted`, and return their names and warnings about missing lines."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
@@ -96,7 +106,7 @@ async def download(
 class _Downloader:
     """Collects the segments of one download, by pod and container."""
 
-    def __init__(self, client: Client, found: FoundJob, scratch: Path, wanted: Wanted) -> None:
+    def __init__(self, client: Client, found: FoundJob, scratch: Path, wanted: FileFilter) -> None:
         self.warnings: list[str] = []
         self._client = client
         self._found = found
@@ -117,7 +127,7 @@ class _Downloader:
 
     async def read_pods(self, jobset: Object) -> None:
         reads = []
-        for rank in map(Rank, await pods_of(self._client, JobRef.of(jobset))):
+        for rank in map(Rank, await list_pods(self._client, JobRef.of(jobset))):
             for status in rank.containers:
                 has_run = "waiting" not in status["state"] or status.get("lastState")
                 if has_run and (segment := self._new_segment(rank.name, status["name"])):
@@ -134,8 +144,8 @@ class _Downloader:
         async def read_from_start() -> None:
             segment.path.write_text("")
             async for batch in read_log(self._client, source, Cursor()):
-                if batch.unjoined_at:
-                    segment.began = nanoseconds(batch.unjoined_at)
+                if batch.log_starts_at:
+                    segment.began = nanoseconds(batch.log_starts_at)
                 segment.add(batch.lines)
 
         try:
@@ -161,7 +171,7 @@ class _Downloader:
                 if missing and (segment := self._stored.get(key) or self._new_segment(*key)):
                     self._stored[key] = segment
                     segment.began = segment.began or missing[0].time
-                    segment.add(mask(as_shown(entry.text)) for entry in missing)
+                    segment.add(mask(clean_stored_line(entry.text)) for entry in missing)
 
     async def _load_mask(self) -> Callable[[str], str]:
         """Return a function that masks the job's current secrets, and any that have a stored fingerprint."""

@@ -33,7 +33,7 @@ class FoundJob:
         span: The times between which to search the log store.
         jobset: None if the job is known only from the log store.
         scheme: The field names that the store uses, or None if it has no lines of the job or did not answer.
-        trouble: The error, if the store did not answer.
+        store_error: The error, if the store did not answer.
     """
 
     name: str
@@ -41,7 +41,7 @@ class FoundJob:
     span: Span
     jobset: Object | None = None
     scheme: Scheme | None = None
-    trouble: str = ""
+    store_error: str = ""
 
     @property
     def pod_pattern(self) -> str:
@@ -69,7 +69,7 @@ async def find_job(client: Client, store: LogStore | None, ref: JobRef, since: f
             raise
         # If only the store is down, the pods that exist can still be read.
         try:
-            return replace(await _find(client, None, ref, since), trouble=str(error))
+            return replace(await _find(client, None, ref, since), store_error=str(error))
         except NotFound:
             raise error from None
 
@@ -110,12 +110,12 @@ async def _find_latest(client: Client, store: LogStore | None, ref: JobRef, span
         for _ in range(MAX_CANDIDATES):
             excluded = {scheme.pod: f"(?:{'|'.join(sorted(seen))})-.*"} if seen else {}
             query = Query({scheme.namespace: ref.namespace}, {scheme.pod: pods}, unlike=excluded)
-            entry = await store.edge(query, span._replace(start=began), last=True)
+            entry = await store.find_one(query, span._replace(start=began), last=True)
             if not (entry and (name := re.match(names, entry.fields.get(scheme.pod, "")))):
                 break
             seen.add(name[0])
             candidate = FoundJob(name[0], ref.namespace, span, None, scheme)
-            first = await store.edge(candidate.query(scheme), span, last=False)
+            first = await store.find_one(candidate.query(scheme), span, last=False)
             if first and first.time >= began:
                 latest, began = candidate, first.time
     return latest
@@ -125,7 +125,7 @@ async def _with_scheme(store: LogStore | None, found: FoundJob) -> FoundJob:
     """Return `found` with the first scheme under which the store has a line of the job, if there is one."""
     if store:
         for scheme in store.schemes:
-            if await store.edge(found.query(scheme), found.span, last=True):
+            if await store.find_one(found.query(scheme), found.span, last=True):
                 return replace(found, scheme=scheme)
     return found
 

@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, uses_entrypoint
 from airflow_provider_konduktor._core.pods import gpu_faults
-from airflow_provider_konduktor._core.pods.failure import FailedPod, cause_of
+from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_failure
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, deletion_requested_at
 from airflow_provider_konduktor._core.timings import timings
@@ -36,9 +36,9 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
             f"first failed job: {failed.pod.item['metadata']['labels'].get(JOB_LABEL)})" not in message,
             state.was_replaced(failed.pod),
             failed.has_recovered,
-            failed.ending.get("reason") != OOM_KILLED,
+            failed.terminated.get("reason") != OOM_KILLED,
             not failed.disruption,
-            failed.was_told_to_stop,
+            failed.was_stopped,
             str(failed.pod.number) not in blamed,
             failed.ended_at,
             failed.pod.number,
@@ -72,7 +72,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     if not failures:
         cause = message or "the cause is unknown"
         return Failure("JobFailed", f"{prefix} {cause}. The pod that failed is gone, so its log is lost.")
-    kind, cause = cause_of(failures[0])
+    kind, cause = describe_failure(failures[0])
     rank = failures[0].pod
     subject = f"rank {rank.number}"
     if rank.main_container != CONTAINER:
@@ -95,11 +95,11 @@ def _exceeded_time_limit(state: JobState, failures: list[FailedRank]) -> int | N
     has_only_our_rules = uses_entrypoint(state.jobset) and rules[-1:] == ["timeLimit"]
     if has_only_our_rules and state.failed_by_policy:
         # Our rules fail a JobSet outright for two causes. The other, too many restarts, has an exit code.
-        if any(failed.ending.get("exitCode") == GIVE_UP_CODE for failed in failures):
+        if any(failed.terminated.get("exitCode") == GIVE_UP_CODE for failed in failures):
             return None
         return next(iter(state.groups.values())).time_limit
     # Under other rules the JobSet does not give the cause. The sign is a pod deleted at its Job's deadline.
-    if failures and (failures[0].disruption or not failures[0].was_told_to_stop):
+    if failures and (failures[0].disruption or not failures[0].was_stopped):
         return None
     for rank in [failures[0].pod] if failures else state.ranks:
         limit, deleted_at = state.groups[rank.group].time_limit, deletion_requested_at(rank.item)

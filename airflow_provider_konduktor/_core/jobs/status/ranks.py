@@ -13,7 +13,7 @@ from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, Pod, deletion_
 JOBSET = "jobset.sigs.k8s.io/"
 
 
-def updated(known: Object, seen: Object) -> Object:
+def merge_update(known: Object, seen: Object) -> Object:
     """Return what to store for a pod that was `known` and has been `seen` again."""
     # A list and a watch can deliver out of order, and a pod that has ended never runs again.
     if has_ended(known) and not has_ended(seen):

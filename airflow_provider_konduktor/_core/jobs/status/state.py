@@ -69,10 +69,10 @@ class JobState:
         A resume keeps the attempt number, so the pods that a suspension deleted have to be left out.
         """
         ranks = (rank for rank in self.all_ranks if rank.attempt == attempt)
-        return [rank for rank in ranks if not (rank.leaving and self._predates_suspension(rank))]
+        return [rank for rank in ranks if not (rank.is_deleted and self._predates_suspension(rank))]
 
     def _predates_suspension(self, rank: Rank) -> bool:
-        is_suspended = bool(self.jobset["spec"].get("suspend") and not self.ending)
+        is_suspended = bool(self.jobset["spec"].get("suspend") and not self.end_condition)
         # The controller may record a resume a second after it has created the first pods.
         return is_suspended or rank.created_at < self.suspend_changed_at - 1
 
@@ -91,25 +91,25 @@ class JobState:
         return self.ranks_of(self.restarts)
 
     @cached_property
-    def ending(self) -> Object:
+    def end_condition(self) -> Object:
         """Return the JobSet's Completed or Failed condition if one of them is true, or else {}."""
         conditions = (condition(self.jobset, kind) for kind in (outcome.COMPLETED, outcome.FAILED))
         return next((entry for entry in conditions if entry.get("status") == "True"), {})
 
     def terminal_message(self, attempt: int) -> str:
         """Return the JobSet's message about its end if it ended in that attempt, or else an empty string."""
-        return str(self.ending.get("message", "")) if attempt == self.restarts else ""
+        return str(self.end_condition.get("message", "")) if attempt == self.restarts else ""
 
     @property
     def failed_by_policy(self) -> bool:
         """Return whether a FailJobSet rule of the failure policy ended the JobSet."""
-        return self.ending.get("reason") == "FailJobSetFailurePolicyAction"
+        return self.end_condition.get("reason") == "FailJobSetFailurePolicyAction"
 
     @cached_property
     def phase(self) -> str:
         """Return Pending, Suspended, Running, Completed, Failed or Deleted."""
-        if self.ending:
-            return outcome.FAILED if self._has_false_success() else str(self.ending["type"])
+        if self.end_condition:
+            return outcome.FAILED if self._has_false_success() else str(self.end_condition["type"])
         if self._gone:
             return outcome.DELETED
         if self.jobset["spec"].get("suspend"):
@@ -190,7 +190,7 @@ class JobState:
     def is_stopping(self) -> bool:
         """Return whether the attempt has lost a rank, so that the JobSet is about to restart or fail."""
         pods = {rank.number: rank for rank in self.ranks}.values()
-        return any(pod.phase == "Failed" or (pod.leaving and pod.phase != SUCCEEDED) for pod in pods)
+        return any(pod.phase == "Failed" or (pod.is_deleted and pod.phase != SUCCEEDED) for pod in pods)
 
     def was_replaced(self, rank: Rank) -> bool:
         """Return whether the pod's Job replaced it within one attempt, as a Job with a backoffLimit does."""
@@ -203,7 +203,7 @@ class JobState:
     @cached_property
     def terminating_ranks(self) -> list[Rank]:
         """Return the pods that are being deleted, with the most overdue first."""
-        terminating = (rank for rank in self.all_ranks if rank.leaving and not rank.gone)
+        terminating = (rank for rank in self.all_ranks if rank.is_deleted and not rank.gone)
         return sorted(terminating, key=lambda rank: rank.deletion_deadline)
 
     @property
@@ -265,7 +265,7 @@ class JobState:
     def run_time(self, now: float) -> float:
         """Return for how many seconds at least one rank has had a node, over all runs."""
         spans = list(self._spans.values())
-        if self.ending and self.scheduled_at:
+        if self.end_condition and self.scheduled_at:
             spans.append((self.scheduled_at, now))
         return RunHistory.of(self.jobset).run_time(spans, now)
 
@@ -276,11 +276,11 @@ class JobState:
         job = outcome.JobSummary(
             ref.name, ref.namespace, ref.uid, self.phase, self.size, self.restarts, output_uri=uri
         )
-        ended = parse_time(self.ending["lastTransitionTime"]) if self.ending else now
+        ended = parse_time(self.end_condition["lastTransitionTime"]) if self.end_condition else now
         age = max(round(ended - self.created_at), 0)
         if not (self._spans or self.run_history.until):
             # A job that has ended did run, but no pod is left to show when, so its usage is unknown.
-            return job if self.ending else replace(job, queued_seconds=age)
+            return job if self.end_condition else replace(job, queued_seconds=age)
         ran = round(self.run_time(ended))
         return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self.gpus)
 

@@ -32,7 +32,7 @@ def wait_reasons(state: JobState) -> list[WaitReason]:
     warnings = current_warnings(event for event in state.warnings if event_time(event) >= run_began)
     redact = partial(redacted, sent=state.jobset)
     for rank in sorted(state.ranks, key=lambda rank: rank.number):
-        if rank.leaving or rank.has_ended:
+        if rank.is_deleted or rank.has_ended:
             continue
         if rank.phase == PENDING and state.phase != SUSPENDED:
             reasons += pod_waits.pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)

@@ -9,7 +9,7 @@ from typing import Self
 
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to, updated
+from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to, merge_update
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.objects import is_terminating
@@ -31,7 +31,7 @@ PODS = WatchSpec(
     "Pod",
     _by_label(JOBSET_NAME_LABEL),
     labels=JOBSET_NAME_LABEL,
-    only=lambda name: {"labels": f"{JOBSET_NAME_LABEL}={name}"},
+    selectors_for=lambda name: {"labels": f"{JOBSET_NAME_LABEL}={name}"},
 )
 # Every Workload of the namespace is watched, since a job's position in its queue depends on the others.
 WORKLOADS = WatchSpec("Workload", _by_label(JOB_UID_LABEL), labels=JOB_UID_LABEL)
@@ -97,7 +97,7 @@ class JobCache(PodCache):
         workloads = positions = None
         if self._workload_watch and self._workload_watch.is_synced:
             workloads = self._workloads.values()
-            positions = self.cluster.watch(WORKLOADS, self.namespace).digest(QueuePositions)
+            positions = self.cluster.watch(WORKLOADS, self.namespace).derive(QueuePositions)
         jobset, gone = self._jobset
         return JobState(jobset, self._pods.values(), gone, workloads, self._warnings.values(), positions)
 
@@ -139,7 +139,7 @@ class JobCache(PodCache):
         self._versions[uid] = _version(item)
         if kind == "Pod":
             known, was_gone = self._pods.get(uid, (item, False))
-            self._pods[uid] = updated(known, item), gone or was_gone
+            self._pods[uid] = merge_update(known, item), gone or was_gone
         # A wait by name alone is for the next JobSet, and not for one that is being deleted.
         elif uid == self.ref.uid or (self.ref.uid is None and not (gone or is_terminating(item))):
             self.ref, self._jobset = JobRef.of(item), (item, gone)

@@ -37,7 +37,7 @@ class ReportedJobs(Protocol):
     async def save(self, uids: set[str], /) -> None: ...
 
 
-def mark_of(jobset: Object) -> str:
+def short_uid(jobset: Object) -> str:
     """Return the random end of the JobSet's UID, which is short so that thousands fit in one stored value."""
     return str(jobset["metadata"]["uid"][-12:])
 
@@ -111,7 +111,7 @@ class _MatchingJobSets(WatchSet):
     def on_jobset(self, item: Object, gone: bool) -> None:
         if not fnmatchcase(item["metadata"]["name"], self._pattern):
             return
-        if (uid := mark_of(item)) not in self.existing:
+        if (uid := short_uid(item)) not in self.existing:
             self.existing[uid] = self.new[uid] = _Match(item)
             self.notify()
         match = self.existing.pop(uid) if gone else self.existing[uid]
@@ -141,7 +141,7 @@ async def _wait_for_end(cluster: Cluster, match: _Match) -> FinishedJob:
         return match.jobset, outcome
     await match.ended.wait()
     state = JobState(match.jobset, (), gone=True)
-    if outcome and not state.ending:
+    if outcome and not state.end_condition:
         return match.jobset, outcome
     failure = diagnose(state, state.restarts, {}) if state.phase == FAILED else failure
     return match.jobset, Outcome(state.summary(state.created_at), failure)

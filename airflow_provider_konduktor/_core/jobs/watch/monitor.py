@@ -96,7 +96,7 @@ class JobMonitor(Monitor[Outcome]):
         now = time.time()
         key = f"unexplained after {self.reporter.outages} outages"
         since = self.first_seen.since(key, bool(state and self.reporter.has_unexplained_failure(state)), now)
-        if since and (until := min(since + timings.pod_watch_lag, self.leave_at)) > now:
+        if since and (until := min(since + timings.pod_watch_lag, self.timeout_at)) > now:
             return until
         self.first_seen.since(key, False, now)
         return None
@@ -140,7 +140,7 @@ class JobMonitor(Monitor[Outcome]):
             if now >= deadline.at:
                 return deadline.failure
             self.wake_by(deadline.at)
-        stall = await self._stall_detector.check(state, self.streams.heard_at, now)
+        stall = await self._stall_detector.check(state, self.streams.last_output_at, now)
         if isinstance(stall, Note):
             self.reporter.note(stall.text, stall.is_reminder)
             return None
@@ -160,9 +160,9 @@ class JobMonitor(Monitor[Outcome]):
     async def _read_last_lines(self, failed: FailedRank) -> list[str]:
         rank, container = failed.pod, failed.container
         source = rank.log_source(container)
-        lines = await log_tail.last_lines_of(self.cluster, source, log_tail.SEARCHED_LINES)
+        lines = await log_tail.read_last_lines(self.cluster, source, log_tail.SEARCHED_LINES)
         streamed = self.streams.last_lines(rank, container)
-        if lines is None and failed.ending and not streamed:
+        if lines is None and failed.terminated and not streamed:
             self.reporter.note(f"The last lines of rank {rank.number} could not be read.")
         return lines or streamed
 
@@ -178,9 +178,11 @@ class JobMonitor(Monitor[Outcome]):
 
     async def complete(self, outcome: Outcome) -> Outcome:
         """Add the last lines of the streamed ranks, or of every rank after a stall."""
-        state, limit = self.cache.state(), log_tail.LINES_OF_EACH
+        state, limit = self.cache.state(), log_tail.LINES_PER_RANK
         ranks = state.ranks if state else []
-        shown = log_tail.lowest(pod for pod in ranks if outcome.stalled or pod.number in self._options.ranks)
+        shown = log_tail.lowest_ranks(
+            pod for pod in ranks if outcome.stalled or pod.number in self._options.ranks
+        )
         streamed = {rank.number: self.streams.last_lines(rank)[-limit:] for rank in shown}
         last_lines = {f"rank {number}": lines for number, lines in streamed.items()}
         # A monitor that resumed from a saved position has streamed only the lines since then.
@@ -212,7 +214,7 @@ class JobMonitor(Monitor[Outcome]):
         source = rank.log_source()
         frames = []
         if needs_frames(rank.report):
-            unmasked = replace(source, hidden=None)
+            unmasked = replace(source, secrets=None)
             try:
                 frames = await log_tail.tail(
                     self.cluster, unmasked, FRAME_SEARCH_LINES, timings.api_retry_timeout
@@ -223,7 +225,7 @@ class JobMonitor(Monitor[Outcome]):
                 raise ValueError(f"is sent through rank 0's log, which cannot be read: {error}") from None
         # The stream may have seen frames that the kubelet has since rotated away.
         result, notes = read_result(rank.report, [*frames, conventions.FRAME, *self.streams.frames(rank)])
-        masked = await self._mask_secrets(result, source.hidden)
+        masked = await self._mask_secrets(result, source.secrets)
         if masked != result:
             notes.add("result.json holds the value of a secret, which arrives as ***.")
         for note in sorted(notes):
@@ -234,7 +236,9 @@ class JobMonitor(Monitor[Outcome]):
         if result is None:
             return None
         try:
-            return (await retrying(timings.api_retry_timeout)(mask_for, self.cluster, secrets)).within(result)
+            return (await retrying(timings.api_retry_timeout)(mask_for, self.cluster, secrets)).mask_json(
+                result
+            )
         except ApiError:
             raise  # Another try of the task can read the Secrets.
         except ClusterError as error:

@@ -16,7 +16,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.spec.accelerators import TPU, Accelerators
 from airflow_provider_konduktor._core.spec.layers import Layers
 
-HELP = "See docs/accelerators.md."
+HELP = "See docs/guides/scheduling.md."
 
 
 def choose_placement(wanted: Accelerators, inventory: Inventory, layers: Layers, queued: bool) -> Placement:

@@ -21,7 +21,7 @@ UNWANTED = ("_stream", "_stream_id", "kubernetes.pod_labels*", "kubernetes.pod_a
 COLLECTOR_PREFIXES = ("_", "kubernetes.", "k8s.")
 
 
-def store_at(endpoint: StoreEndpoint, client: Client) -> LogStore:
+def create_store(endpoint: StoreEndpoint, client: Client) -> LogStore:
     """Return the client for the kind of log store that a connection names."""
     return Loki(endpoint, client) if endpoint.kind == LOKI else VictoriaLogs(endpoint, client)
 
