@@ -50,7 +50,15 @@ class Node:
         }
 
     def boot(self, tags: list[str]) -> None:
+        """Start the cluster. With no images, start only its control plane, which runs no pod."""
         parts = self.components
+        if not tags:
+            self.start(parts.etcd(), parts.api_server())
+            self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
+            self.start(parts.controller_manager(), parts.scheduler())
+            self.install_jobset()
+            self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
+            return
         self.start(parts.etcd(), parts.containerd(), parts.api_server())
         with ThreadPoolExecutor() as pool:
             loading = pool.submit(self.load_images, tags)

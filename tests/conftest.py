@@ -31,29 +31,42 @@ pytest_plugins = ["tests.support.left_out", "tests.support.post_mortem", "tests.
 
 
 @pytest.fixture(scope="session")
-def sandbox():
+def sandbox(pytestconfig):
     from tests.support.kube import Kube
+    from tests.support.side_by_side import images_for
 
     assert support.why_not() is None
-    with lifecycle.running(Layout()):
+    with lifecycle.running(Layout(), images_for(pytestconfig)):
         yield Kube(Layout().kubeconfig)
 
 
-@pytest.fixture(scope="session")
-def own_sandbox(sandbox, tmp_path_factory):
+@contextmanager
+def _another_cluster(folder, tags):
     """Nodes and flavors belong to no namespace, so in the shared sandbox they would steer other jobs."""
     from tests.support.kube import Kube
 
-    layout, tags = (
-        Layout(tmp_path_factory.mktemp("own")),
-        [images.PAUSE, images.CUDA, "busybox:1.37", "busybox:1.37-musl"],
-    )
+    layout = Layout(folder)
     with ExitStack() as stack:
         stack.enter_context(lifecycle.running(layout, tags))
         kube = Kube(layout.kubeconfig)
         kube.layout, kube.shut_down = layout, stack.close
         yield kube
     shutil.rmtree(layout.node)
+
+
+@pytest.fixture(scope="session")
+def control_plane(sandbox, tmp_path_factory):
+    """An API server, a scheduler and the controllers, with no kubelet. Tests add Node objects."""
+    with _another_cluster(tmp_path_factory.mktemp("control-plane"), []) as kube:
+        yield kube
+
+
+@pytest.fixture(scope="session")
+def own_sandbox(sandbox, tmp_path_factory):
+    """A second cluster, whose real node a test may label and taint."""
+    tags = [images.PAUSE, images.CUDA, "busybox:1.37", "busybox:1.37-musl"]
+    with _another_cluster(tmp_path_factory.mktemp("own"), tags) as kube:
+        yield kube
 
 
 @pytest.fixture

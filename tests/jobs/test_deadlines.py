@@ -13,13 +13,18 @@ from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from sandbox.waiting import wait_until
+from tests.support.recordings import SOURCES, recorded
 
 NEXT_DAY = "2100-01-01T00:00:00Z"
 
 
-@pytest.fixture
-def running(launch, kube):
+@pytest.fixture(params=SOURCES)
+def running(request):
     """A JobSet whose rank 1 has finished while rank 0 goes on, and those two pods."""
+    return recorded(request, "one_rank_finished", record, "launch", "kube")
+
+
+def record(launch, kube):
     job = launch('[ "$RANK" = 1 ] || sleep 999', num_nodes=2)
     wait_until(lambda: job.pod(1)["status"]["phase"] == "Succeeded", "rank 1 to finish")
     wait_until(lambda: job.status()["replicatedJobsStatus"][0]["ready"], "the JobSet to count it")

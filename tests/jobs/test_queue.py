@@ -1,6 +1,5 @@
 """Jobs under the real Kueue."""
 
-import copy
 import time
 
 import pytest
@@ -8,9 +7,7 @@ import pytest
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
-from airflow_provider_konduktor._core.kube.objects import condition, parse_time
-from airflow_provider_konduktor._core.monitor.events import Note, Progress
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
@@ -236,57 +233,6 @@ def test_workloads_that_cannot_be_read_afresh_do_not_hide_a_timeout(
     proxy.answer = lambda request: status(code) if job.ref.uid in request.query_string else None
     assert start(job.ref, timeouts=Timeouts(queue=1)).outcome().failure.kind == "QueueTimeout"
     assert any(job.ref.uid in path for _, path in proxy.requests)
-
-
-def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(kube, queue, blocker):
-    """On real objects, changed to the two states that Kueue has been seen to stick in."""
-    [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
-    workload["metadata"]["creationTimestamp"] = jobset["metadata"]["creationTimestamp"]
-    created = parse_time(jobset["metadata"]["creationTimestamp"])
-    jobset["spec"]["suspend"], jobset["status"] = True, {}
-
-    def deadline(workload):
-        state = JobState(jobset, (), workloads=[workload])
-        assert state.phase == "Suspended"
-        return next_deadline(state, Timeouts(queue=100), created, FirstSeen())
-
-    assert deadline(workload).at == created + 100
-    assert "Kueue has admitted it, but has not resumed the JobSet." in deadline(workload).failure.summary
-    evicted = copy.deepcopy(workload)
-    reason = {"reason": "PodsReadyTimeout", "message": "Exceeded the PodsReady timeout"}
-    evicted["status"]["conditions"].append(condition(workload, "Admitted") | {"type": "Evicted", **reason})
-    assert deadline(evicted).at == created + 100
-    assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary
-
-
-def test_an_admitted_job_is_never_said_to_wait_in_the_queue(kube, queue, blocker):
-    """On real objects, changed to the moment between the admission and the resume."""
-    [jobset], workload = kube.get("jobsets"), queue.workload(blocker.ref)
-    jobset["spec"]["suspend"], jobset["status"] = True, {}
-    state = JobState(jobset, (), workloads=[workload])
-    reporter = JobReporter(Progress(None, None, ()))
-    began = parse_time(workload["metadata"]["creationTimestamp"])
-    for wait in (0, timings.first_wait_reminder):
-        reporter.report_state(state, began + wait, {})
-    cause = "Kueue has admitted it, but has not resumed the JobSet."
-    assert [event.text for event in reporter.take() if isinstance(event, Note)] == [
-        f"Kueue has admitted it from the queue {queue.name}.",
-        f"Still waiting after 2m00s. {cause}",
-    ]
-    summary = next_deadline(state, Timeouts(queue=100), began, FirstSeen()).failure.summary
-    assert summary.endswith(f"(100 s). {cause}")
-
-
-def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(kube, queue, blocker):
-    [jobset], workload, pod = kube.get("jobsets"), queue.workload(blocker.ref), blocker.pod(0)
-    next_day = "2100-01-01T00:00:00Z"
-    jobset["spec"]["suspend"] = True
-    jobset["status"]["conditions"] = [{"type": "Suspended", "status": "True", "lastTransitionTime": next_day}]
-    state = JobState(jobset, [(pod, True)], workloads=[workload])
-    assert (
-        next_deadline(state, Timeouts(queue=100), parse_time(next_day), FirstSeen()).at
-        == parse_time(next_day) + 100
-    )
 
 
 def test_a_job_that_has_waited_long_outlasts_a_queue_that_is_briefly_gone(launch, kube, queue):

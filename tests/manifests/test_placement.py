@@ -123,20 +123,21 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def with_kueue(own_sandbox):
+def with_kueue(control_plane):
     """`blind` has the Role for jobs, `nodes` may list nodes too, and `reader` flavors as well."""
-    lifecycle.add(own_sandbox.layout, "kueue")
+    lifecycle.add(control_plane.layout, "kueue")
     more = {"blind": (), "nodes": ("cluster-nodes",), "reader": ("cluster-placement",)}
-    own_sandbox.tokens = {
-        name: Account(own_sandbox, name, "jobs", *each).token for name, each in more.items()
+    control_plane.tokens = {
+        name: Account(control_plane, name, "jobs", *each).token for name, each in more.items()
     }
-    return own_sandbox
+    return control_plane
 
 
 @pytest.fixture
 def cluster(with_kueue, connection):
-    """Its one real node has 8 GPUs and no label for them."""
+    """It has one node whose 8 GPUs have no label."""
     cluster = Cluster(with_kueue, connection)
+    cluster.node("unlabelled", {})
     yield cluster
     cluster.clear()
 
@@ -221,12 +222,12 @@ def test_the_pods_own_affinity_still_holds(cluster):
 
 
 def test_where_no_node_names_its_gpu_the_job_runs_with_a_warning_and_none_turns_the_choice_off(cluster):
-    assert cluster.node_of(cluster.launch("H100")) == "sandbox"
+    assert cluster.node_of(cluster.launch("H100")) == "unlabelled"
     assert cluster.warnings.startswith(
         "No node has a label that names its GPU. The job may get another GPU than H100:1."
     )
     assert cluster.waits(cluster.launch("H100", "blind"))
-    assert cluster.node_of(cluster.launch("H100", "blind", {"accelerator_label": "none"})) == "sandbox"
+    assert cluster.node_of(cluster.launch("H100", "blind", {"accelerator_label": "none"})) == "unlabelled"
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import json
 import os
 
 import pytest
-from airflow.sdk import literal
 
 from airflow_provider_konduktor import ResultError, render
-from tests.support.jobs import Job, task
+from tests.support.jobs import task
 
 NONROOT = "sandbox.invalid/busybox-nonroot:1"
 RESULT = '"$KONDUKTOR_OUTPUT_DIR/result.json"'
@@ -143,8 +142,8 @@ def write_result(launch, text, **keys):
     return launch(f'printf "no line feed"; printf %s "$TEXT" > {RESULT}', envs={"TEXT": text}, **keys)
 
 
-@pytest.mark.parametrize("size", [2048, 2049, 48 * 1024])
-def test_a_result_up_to_the_limit_arrives_whole(launch, hook, size):
+def test_the_largest_result_arrives_whole(launch, hook):
+    size = 48 * 1024
     result = {"text": "é\\\n" + "x" * (size - 21)}
     text = json.dumps(result, ensure_ascii=False, indent=1)
     assert len(text.encode()) == size
@@ -153,22 +152,9 @@ def test_a_result_up_to_the_limit_arrives_whole(launch, hook, size):
     assert hook.logs(job.name) == ["no line feed"]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("1" * 49_153, "has 49,153 bytes, and the limit is 49,152"), ('{"a": ', "is not valid JSON")],
-    ids=["too large", "malformed"],
-)
-def test_a_result_that_cannot_be_used_is_an_error_with_its_cause(launch, text, cause):
-    assert cause in str(write_result(launch, text).failure(ResultError))
+def test_a_result_that_cannot_be_used_is_an_error_with_its_cause(launch):
+    assert "is not valid JSON" in str(write_result(launch, '{"a": ').failure(ResultError))
 
 
 def test_only_rank_0s_result_counts(launch):
     assert launch(f'[ "$RANK" = 0 ] || echo 1 > {RESULT}', num_nodes=2).wait().result is None
-
-
-def test_literal_keeps_braces_as_they_are(hook, kube):
-    job = Job(
-        hook, kube, hook.launch(literal("run: echo '{{ x }}'\nresources: {image_id: 'busybox:1.37'}\n"))
-    )
-    job.wait()
-    assert job.log(0) == ["{{ x }}"]

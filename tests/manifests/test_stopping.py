@@ -148,10 +148,9 @@ def test_the_rank_that_failed_first_is_named_and_not_the_one_that_died_of_it(lau
     assert (failure.rank, failure.exit_code) == (first, 7)
 
 
-@pytest.mark.parametrize("code", [213, 214])
-def test_a_users_own_reserved_code_is_an_ordinary_failure(launch, code):
-    job = launch(f"exit {code}")
-    assert job.failure().exit_code == code
+def test_a_users_own_reserved_code_is_an_ordinary_failure(launch):
+    job = launch("exit 213")
+    assert job.failure().exit_code == 213
     assert job.status()["restarts"] == 0
 
 

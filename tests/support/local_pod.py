@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from airflow_provider_konduktor import render
+from airflow_provider_konduktor._core.pods.result import read_result
+from airflow_provider_konduktor._core.pods.termination_message import TerminationMessage
 from tests.support.jobs import pod_of
 
 
@@ -17,7 +19,15 @@ from tests.support.jobs import pod_of
 class Ended:
     code: int
     lines: list[str]
-    report: dict
+    message: str
+
+    @property
+    def report(self):
+        return json.loads(self.message)
+
+    def result(self):
+        """Return the result as the provider reads it from the termination message and the log."""
+        return read_result(TerminationMessage.parse(self.message), self.lines)[0]
 
     @property
     def own_lines(self):
@@ -60,4 +70,4 @@ def run_locally(home, spec, shell=("/bin/bash",), **arguments):
         finally:
             with suppress(ProcessLookupError):  # As the end of a container does.
                 os.killpg(process.pid, signal.SIGKILL)
-    return Ended(code, (home / "log").read_text().split("\n")[:-1], json.loads((home / "report").read_text()))
+    return Ended(code, (home / "log").read_text().split("\n")[:-1], (home / "report").read_text())

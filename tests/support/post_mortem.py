@@ -18,7 +18,7 @@ LAST_LOGS, LAST_LINES = 10, 8
 def pytest_runtest_makereport(item, call):
     report = yield
     if call.when == "call" and report.failed:
-        if kube := item.funcargs.get("kube") or item.funcargs.get("own_sandbox"):
+        if kube := next(filter(None, map(item.funcargs.get, ("kube", "own_sandbox", "control_plane"))), None):
             report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
         for airflow in filter(None, map(item.funcargs.get, AIRFLOWS)):
             report.sections.extend(ends_of_logs(airflow.home, call.start))

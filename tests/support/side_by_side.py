@@ -4,11 +4,17 @@ from contextlib import ExitStack
 
 import pytest
 
-from sandbox import lifecycle, support
+from sandbox import images, lifecycle, support
 from sandbox.layout import Layout
 
 # Each of these is costly to start, so one process runs all the tests that use it.
-COSTLY = ("second_airflow", "airflow", "make_ui", "kueue", "own_sandbox")
+COSTLY = ("second_airflow", "airflow", "make_ui", "kueue", "own_sandbox", "control_plane")
+
+
+def images_for(config):
+    """Return the images that this run needs. Only slow tests use PyTorch's, which takes long to build."""
+    leaves_out_slow = "not slow" in config.getoption("markexpr")
+    return [tag for tag in lifecycle.ALL_IMAGES if not (leaves_out_slow and tag == images.PYTORCH)]
 
 
 def pytest_xdist_auto_num_workers():
@@ -21,7 +27,7 @@ def pytest_sessionstart(session):
     if session.config.getoption("numprocesses") and not hasattr(session.config, "workerinput"):
         stack = ExitStack()
         session.config.add_cleanup(stack.close)
-        stack.enter_context(lifecycle.running(Layout()))
+        stack.enter_context(lifecycle.running(Layout(), images_for(session.config)))
 
 
 def pytest_itemcollected(item):
@@ -40,6 +46,6 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_teardown(item, nextitem):
     """A process runs a group without a break. After that, what it started would only take CPU."""
     if hasattr(item.config, "workerinput") and nextitem:
-        for name in ("second_airflow", "airflow", "make_ui", "own_sandbox"):
+        for name in ("second_airflow", "airflow", "make_ui", "own_sandbox", "control_plane"):
             if name in item.funcargs and name not in nextitem.fixturenames:
                 item.funcargs[name].shut_down()
