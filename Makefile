@@ -9,33 +9,36 @@ INSTALLED := .venv/.installed
 # Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-full unit soak bench package lint up down pins schema
+.PHONY: help demo ui test test-full unit soak bench package lint up down pins schema
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z][a-z -]*:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that cluster instead of the sandbox.
 	@$(BIN)/python -m sandbox demo --context "$(CONTEXT)"
 
-ui: $(INSTALLED) ## The sandbox and a whole Airflow with the example DAGs, on loopback, until Ctrl-C.
+ui: $(INSTALLED) ## Run the sandbox and an Airflow with the example DAGs on 127.0.0.1:8080, or PORT=, until Ctrl-C.
 	@exec $(BIN)/python -m sandbox ui --port "$(PORT)"
 
-test: lint ## Every check, and every test but the slow ones.
-	$(BIN)/pytest --numprocesses=auto --dist=loadgroup -m "not slow"
+test: lint ## Run lint and every test but the slow ones, as CI does.
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 -m "not slow"
 
-test-full: lint ## The same, with the slow tests.
-	$(BIN)/pytest --numprocesses=auto --dist=loadgroup
+test-full: lint ## Run lint and every test.
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15
 
-unit: lint ## The checks and tests that need no cluster and no root.
-	$(BIN)/pytest -m "not sandbox"
+unit: lint ## Run lint and the tests that need no cluster and no root.
+	$(BIN)/pytest -m "not sandbox and not slow"
 
-soak: $(INSTALLED) ## 200 jobs under random faults. JOBS= and SEED= choose others.
+soak: $(INSTALLED) ## Run 200 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
-bench: $(INSTALLED) ## Every published figure, in about 90 minutes. ONLY= names some of docs/reference/performance.md.
+bench: $(INSTALLED) ## Measure every published figure, which takes over an hour. ONLY= names some benchmarks.
 	@$(BIN)/python -m benchmarks $(ONLY)
 
 package: $(INSTALLED) ## Install the wheel and the git URL into clean environments, and run a job from each.
 	$(BIN)/pytest --verbose tests/package/installs.py
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) ## Run ruff, mypy, import-linter and ShellCheck.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -49,7 +52,7 @@ pins: $(BIN)/uv ## Move requirements-dev.txt to the newest versions.
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev --all-extras --output-file requirements-dev.txt pyproject.toml
 
-schema: $(INSTALLED) ## Write the task file's JSON Schema anew from the models.
+schema: $(INSTALLED) ## Generate the task file's JSON Schema from the models.
 	$(BIN)/python -m airflow_provider_konduktor._core.spec.schema > airflow_provider_konduktor/task.schema.json
 
 $(BIN)/uv:
