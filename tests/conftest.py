@@ -27,13 +27,13 @@ os.environ.update(
 os.environ["CLOUDSDK_CONFIG"] = HOME.name
 os.environ["PYTHONPATH"] = str(PROJECT / "tests" / "support" / "site")
 
-pytest_plugins = ["tests.support.left_out", "tests.support.post_mortem", "tests.support.side_by_side"]
+pytest_plugins = ["tests.support.sandbox_marker", "tests.support.failure_report", "tests.support.parallel"]
 
 
 @pytest.fixture(scope="session")
 def sandbox(pytestconfig):
     from tests.support.kube import Kube
-    from tests.support.side_by_side import images_for
+    from tests.support.parallel import images_for
 
     assert support.why_not() is None
     with lifecycle.running(Layout(), images_for(pytestconfig)):

@@ -64,7 +64,7 @@ def test_each_clock_counts_from_its_own_attempt(running):
     created = parse_time(jobset["metadata"]["creationTimestamp"])
     assert next_deadline(state(jobset, unplaced(first))).at == created + 100
     half_placed = state(jobset, first, unplaced(second, index=1))
-    assert next_deadline(half_placed).at == half_placed.placed_at + 1000
+    assert next_deadline(half_placed).at == half_placed.scheduled_at + 1000
     jobset["status"] = {"restarts": 1}
     assert next_deadline(state(jobset)) is None
     assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == parse_time(NEXT_DAY) + 100

@@ -88,7 +88,7 @@ def test_the_time_limit_is_for_all_stages_together(recorded):
     in_stages(jobset)
     jobset["metadata"]["labels"] = {"maxRunDurationSeconds": "5000"}
     found = state(jobset, driver)
-    assert deadline(found) == ("JobTimeout", pytest.approx(found.placed_at + 5000, abs=1e-2, rel=0))
+    assert deadline(found) == ("JobTimeout", pytest.approx(found.scheduled_at + 5000, abs=1e-2, rel=0))
 
 
 def test_a_failure_that_its_job_got_over_is_not_blamed(hook, kube, start):

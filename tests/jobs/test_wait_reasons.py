@@ -4,9 +4,12 @@ import pytest
 
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import wait_reasons
-from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
+from airflow_provider_konduktor._core.kube.objects import parse_time
+from airflow_provider_konduktor._core.pods.pod import Pod
+from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, messages_by_key, pod_wait_reasons
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
 from airflow_provider_konduktor._core.serving.state import DeploymentState
+from airflow_provider_konduktor._core.timings import timings
 from tests.support.jobs import driver_and_workers
 from tests.support.servers import manifest
 
@@ -19,12 +22,75 @@ def event(message, **fields):
 
 
 def reasons(*events, **status):
+    return messages_by_key(wait_reasons(job_state(*events, **status)))
+
+
+def job_state(*events, **status):
     jobset = driver_and_workers("a", "", "")
     jobset["metadata"] |= {"namespace": "n", "uid": "job", "creationTimestamp": THEN}
     labels = {"jobset.sigs.k8s.io/jobset-uid": "job", "jobset.sigs.k8s.io/replicatedjob-name": "driver"}
     metadata = {"name": "a-driver-0-0-x", "uid": "pod", "labels": labels, "creationTimestamp": THEN}
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}, "status": status}
-    return messages_by_key(wait_reasons(JobState(jobset, [(pod, False)], warnings=events)))
+    return JobState(jobset, [(pod, False)], warnings=events)
+
+
+def waiting(reason, message):
+    return {
+        "containerStatuses": [{"name": "main", "state": {"waiting": {"reason": reason, "message": message}}}]
+    }
+
+
+NO_NODE = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available. preemption: no."}
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message", "permanent"),
+    [
+        ({"conditions": [NO_NODE]}, WaitCode.UNSCHEDULABLE, "has no node: 0/1 nodes are available.", False),
+        (
+            waiting("ErrImagePull", "503"),
+            WaitCode.CONTAINER_WAITING,
+            "cannot start: ErrImagePull: 503",
+            False,
+        ),
+        (
+            waiting("ImagePullBackOff", "503"),
+            WaitCode.CONTAINER_WAITING,
+            "cannot start: ErrImagePull: 503",
+            False,
+        ),
+        (
+            waiting("InvalidImageName", "A"),
+            WaitCode.CONTAINER_WAITING,
+            "cannot start: InvalidImageName: A",
+            True,
+        ),
+    ],
+)
+def test_what_a_pods_status_says(status, code, message, permanent):
+    [reason] = wait_reasons(job_state(**status))
+    assert reason.code is code
+    assert reason.message == f"Rank 0 {message}"
+    assert reason.permanent is permanent
+
+
+def test_a_normal_start_is_no_reason():
+    assert wait_reasons(job_state(**waiting("ContainerCreating", ""))) == []
+
+
+def test_a_scheduling_gate_is_named():
+    pod = Pod({"metadata": {"uid": "pod"}, "spec": {"schedulingGates": [{"name": "example.com/gate"}]}})
+    [reason] = pod_wait_reasons(pod, [], "Its pod", str)
+    assert reason.code is WaitCode.SCHEDULING_GATED
+    assert reason.message.startswith("Its pod waits at the scheduling gate example.com/gate")
+
+
+def test_a_pod_in_terminating_becomes_a_reason_only_some_time_after_its_grace_period():
+    state = job_state()
+    state.ranks[0].item["metadata"]["deletionTimestamp"] = THEN
+    [reason] = wait_reasons(state)
+    assert reason.code is WaitCode.STUCK_TERMINATING
+    assert reason.starts_at == parse_time(THEN) + timings.terminating_stuck_after
 
 
 def test_an_event_needs_no_reason():
