@@ -25,9 +25,9 @@ RECIPES = {
     f"recipe {number}": TRAINING + text
     for number, text in enumerate(each for each in blocks("scheduling", "yaml") if each.startswith("config:"))
 }
-# The serving guide opens with a complete task file. Its later blocks are keys to add to that file.
+# The serving guide opens with a server and its training job. Its later blocks are keys to add to the server.
 SERVER = blocks("serving", "yaml")[0]
-SERVER_ADDITIONS = [yaml.safe_load(each) for each in blocks("serving", "yaml")[1:]]
+SERVER_ADDITIONS = [yaml.safe_load(each) for each in blocks("serving", "yaml")[2:]]
 
 
 @pytest.mark.parametrize("text", (FILES | RECIPES).values(), ids=FILES | RECIPES)

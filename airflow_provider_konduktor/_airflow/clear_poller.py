@@ -15,7 +15,7 @@ from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.timings import timings
 
 # The task ids go in a URL, whose length is limited.
-TASKS_A_QUESTION = 25
+TASKS_PER_REQUEST = 25
 
 Waiter = tuple[asyncio.Future[None], Any]
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def _batches() -> list[tuple[str, list[Waiter]]]:
         by_task[ti.dag_id, ti.run_id, ti.task_id].append((future, ti))
     batches = []
     for dag_id, group in itertools.groupby(sorted(by_task), key=lambda key: key[0]):
-        while keys := list(itertools.islice(group, TASKS_A_QUESTION)):
+        while keys := list(itertools.islice(group, TASKS_PER_REQUEST)):
             batches.append((dag_id, [waiter for key in keys for waiter in by_task[key]]))
     return batches
 

@@ -1,4 +1,4 @@
-"""Every timeout and interval of the provider's own processes, in seconds.
+"""The timeouts and intervals of the provider's own processes, in seconds.
 
 Read a value where it is used, as `timings.watch_timeout`, so that a test can change it. Durations that are
 written into Kubernetes objects, such as a pod's grace period, are in `manifests` and `spec`.
@@ -16,6 +16,8 @@ class Timings:
     # --- Requests to the API server ---
     # How long a failing request is retried. It outlasts the upgrade of a control plane.
     api_retry_timeout: float = 600
+    # How long a connection to the API server or a log store may take to open.
+    connect: float = 10
     # The API server itself gives up on a request after 60 s.
     api_read_timeout: float = 70
     # The API server ends each watch after this long, which is how we tell a quiet watch from a dead one.

@@ -165,7 +165,7 @@ def enclosed(count=0):
 @pytest.mark.parametrize(
     ("function", "kwargs", "message"),
     [
-        (uses_globals, {}, r"test_packing.py:\d+: uses_globals uses RATE, os from outside itself"),
+        (uses_globals, {}, r"test_function_payload.py:\d+: uses_globals uses RATE, os from outside itself"),
         (shadowed, {}, "shadowed uses format from outside"),
         (takes, {"value": urlsplit("")}, "holds a value of the type SplitResult"),
         (enclosed()[0], {}, "reads uses count from outside"),

@@ -84,11 +84,11 @@ def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, 
         labels={"maxRunDurationSeconds": 40},
         job_config={"max_restarts": 1},
     )
-    first = start(job.ref, owned=True)
+    first = start(job.ref, owns=True)
     wait_until(lambda: record(kube).get("run_seconds", 0) >= 15, "the first attempt to be recorded")
     job.pod(0, attempt=1)
     first.leave()
-    outcome = start(job.ref, owned=True).outcome()
+    outcome = start(job.ref, owns=True).outcome()
     assert (outcome.failure.kind, "longer than its limit of 40 s" in outcome.failure.summary) == (
         "JobTimeout",
         True,
@@ -106,14 +106,14 @@ def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(l
         "head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999",
         job_config={"max_restarts": 9, "discard_outputs": True},
     )
-    first = start(job.ref, owned=True)
+    first = start(job.ref, owns=True)
     assert (
         "Attempt 1 failed: rank 0 on node sandbox was evicted for its use of the disk"
         in first.wait_for_note("Attempt 1")
     )
     wait_until(lambda: record(kube).get("disk_evictions"), "the eviction to be recorded")
     first.leave()
-    outcome = start(job.ref, owned=True).outcome()
+    outcome = start(job.ref, owns=True).outcome()
     assert outcome.failure.kind == "JobFailed"
     assert "evicted twice for its use of the disk" in outcome.failure.summary
     assert "ephemeral local storage usage exceeds" in outcome.failure.summary

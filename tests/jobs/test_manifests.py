@@ -109,7 +109,7 @@ def test_a_rank_that_only_waits_for_its_sidecar_says_so_and_has_not_stalled(laun
     slow = pod_config(containers=[{"name": "slow", "image": "busybox:1.37", "command": ["sh", "-c", script]}])
     job = launch("true", job_config={"stall_seconds": 3, "grace_seconds": 90}, **slow)
     wait_until(lambda: job.pod(0)["status"]["containerStatuses"][0]["state"].get("terminated"), "run to end")
-    follower = start(job.ref, ranks={0}, owned=True)
+    follower = start(job.ref, ranks={0}, owns=True)
     follower.wait_for_note("has ended with exit code 0. Its pod waits for slow to end.")
     follower.wait_for(
         lambda: any("still here" in each.lines for each in follower.of(Output)), "the sidecar's line"

@@ -77,7 +77,7 @@ def test_queue_timeout_counts_the_wait_and_startup_timeout_does_not(launch, queu
 
 def test_a_preempted_job_saves_waits_and_runs_again_at_no_cost_to_max_restarts(launch, kube, queue, start):
     job = launch(SAVER, num_nodes=2, **queue.keys() | {"cpus": "5m+"})
-    follower = start(job.ref, ranks={0}, owned=True)
+    follower = start(job.ref, ranks={0}, owns=True)
     follower.wait_for_line("running")
     follower.wait_for_note("All 2 ranks are running.")
     urgent = launch(HOLD, **queue.keys(urgent=True))

@@ -82,7 +82,7 @@ BEHIND_A_MESH = """
 ip link set lo up
 nc -ll -p 29490 -e true &
 until nc 127.0.0.1 29490 </dev/null; do sleep 0.1; done
-echo nonce 127.0.0.1,127.0.0.2 > state/roster
+echo nonce 127.0.0.1,127.0.0.2 > state/rank_list
 timeout 60 sh "$PWD/job/barrier.sh" wait_for_rank0
 """
 

@@ -180,7 +180,7 @@ def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monk
     pod_of(manifest, 1)["nodeSelector"] = {"no": "node"}
     ref, driver = hook.launch(manifest), Pods(kube, "driver")
     driver.pod(0)
-    follower = start(ref, timeouts=Timeouts(startup=5), owned=True)
+    follower = start(ref, timeouts=Timeouts(startup=5), owns=True)
     follower.wait_for_note("1 of its 3 ranks have started. The others depend on those.")
     follower.wait_for_note("No rank has printed anything")
     driver.release(0)

@@ -90,7 +90,7 @@ def test_a_job_that_is_refused_or_whose_answer_is_lost_is_reported_at_once(nodes
     wait_until(lambda: nodes.kube.get("jobs")[0]["status"].get("completionTime"), "the Job to end")
     nodes.kube.request("DELETE", "pods", gracePeriodSeconds=0)
     wait_until(lambda: not nodes.kube.get("pods"), "its pod to go")
-    assert "its pod has gone with its answer" in nodes.run(GpuLabelOperator).error
+    assert "its pod was deleted with its answer" in nodes.run(GpuLabelOperator).error
     nodes.kube("create", "quota", "none", "--hard=count/jobs.batch=0")
     assert "its Job was refused" in nodes.run(GpuLabelOperator).report["failed"][REAL]
 

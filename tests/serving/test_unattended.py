@@ -79,7 +79,7 @@ def test_a_retry_finishes_what_a_try_that_was_cut_off_left(site, cut_off):
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
     beaten = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    cut_off(beaten, start._Attempt, "_last_good")
+    cut_off(beaten, start._RolloutStart, "_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):

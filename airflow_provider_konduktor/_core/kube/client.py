@@ -110,7 +110,7 @@ class Client:
         """Send a request and return its JSON response, retrying for up to `retry_timeout` seconds."""
 
         async def send() -> Object:
-            timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.api_read_timeout)
+            timeout = aiohttp.ClientTimeout(sock_connect=timings.connect, sock_read=timings.api_read_timeout)
             options = {"params": params, "timeout": timeout, "json": body}
             async with self._open(self._requests, method, path, headers, options) as response:
                 return parse_json(await response.read())
@@ -193,7 +193,7 @@ class Client:
 
         The request is not retried, because only the caller knows where to resume.
         """
-        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=read_timeout)
+        timeout = aiohttp.ClientTimeout(sock_connect=timings.connect, sock_read=read_timeout)
         options = {"params": params, "timeout": timeout}
         async with self._open(self._streams, "GET", path, headers, options) as response:
             yield b""

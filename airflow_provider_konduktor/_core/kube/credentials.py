@@ -31,7 +31,7 @@ _in_own_thread = partial(to_thread.run_sync, abandon_on_cancel=True)
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ManagedEndpoint:
     """A managed cluster, as its cloud's API describes it.
 
     Attributes:
@@ -56,7 +56,7 @@ class CredentialSource:
     kube_config: str | None = field(default=None, repr=False)
     context: str | None = None
     verify_tls: bool = True
-    managed: Callable[[], Endpoint] | None = None
+    managed: Callable[[], ManagedEndpoint] | None = None
 
 
 def load_configuration(source: CredentialSource) -> tuple[Any, str, str | None]:
@@ -96,7 +96,7 @@ def load_configuration(source: CredentialSource) -> tuple[Any, str, str | None]:
     return configuration, namespace or "default", context
 
 
-def _load_endpoint(endpoint: Endpoint, configuration: Any) -> None:
+def _load_endpoint(endpoint: ManagedEndpoint, configuration: Any) -> None:
     from kubernetes.config.kube_config import KubeConfigLoader
 
     cluster = {"server": endpoint.server}

@@ -86,7 +86,9 @@ class StoreEndpoint:
         if self.secret:
             basic = f"Basic {base64.b64encode(self.secret.encode()).decode()}"
             headers["Authorization"] = basic if ":" in self.secret else f"Bearer {self.secret}"
-        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=timings.log_store_read_timeout)
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=timings.connect, sock_read=timings.log_store_read_timeout
+        )
         try:
             use_proxy = urlsplit(self.url).hostname not in LOCAL_HOSTS
             async with (

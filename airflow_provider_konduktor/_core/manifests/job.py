@@ -12,10 +12,10 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.manifests.pod import pod_spec
 from airflow_provider_konduktor._core.manifests.remote_access import ssh_part, tailscale_part
 from airflow_provider_konduktor._core.manifests.secrets import secret_variables_part
-from airflow_provider_konduktor._core.spec.load import LoadedManifest, LoadedTask
+from airflow_provider_konduktor._core.spec.load import LoadedJobSet, LoadedTask
 
 
-def manifest_objects(loaded: LoadedManifest, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
+def manifest_objects(loaded: LoadedJobSet, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
     """Return the objects of a job that the user wrote as a JobSet manifest."""
     secret_variables = secret_variables_part(loaded, identity.name, inputs)
     item = own_jobset(loaded, identity, secret_variables.variables)

@@ -9,11 +9,11 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
-from airflow_provider_konduktor._core.spec.load import LoadedManifest
+from airflow_provider_konduktor._core.spec.load import LoadedJobSet
 from airflow_provider_konduktor._core.spec.manifest import JOBSET_API, TTL, containers
 
 
-def own_jobset(loaded: LoadedManifest, identity: Identity, secrets: Mapping[str, object]) -> Object:
+def own_jobset(loaded: LoadedJobSet, identity: Identity, secrets: Mapping[str, object]) -> Object:
     """Return the manifest's JobSet with the job's name, labels, time limit, TTL and added variables."""
     manifest, name = loaded.manifest, identity.name
     spec = copy.deepcopy(manifest.spec)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.files import MOUNT_POINTS
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedManifest
+from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedJobSet
 from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SecretError
@@ -22,7 +22,7 @@ HOST = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
 
 def login_secret_names(loaded: Loaded) -> set[str]:
     """Return the names of the Secrets from which a manifest or a pod_config may read a registry login."""
-    if isinstance(loaded, LoadedManifest):
+    if isinstance(loaded, LoadedJobSet):
         pods = conventions.pod_specs({"spec": loaded.manifest.spec})
     elif isinstance(loaded, LoadedDeployment):
         pods = conventions.pod_specs({"spec": loaded.deployment.spec})

@@ -18,7 +18,7 @@ from airflow_provider_konduktor._core.nodes import taints
 from airflow_provider_konduktor._core.nodes.gpu_capacity import is_ready
 from airflow_provider_konduktor._core.nodes.kernel import BOOT, JobSource, KernelLogs, StoreSource, digest
 from airflow_provider_konduktor._core.nodes.probes import ProbeOptions, run_probes, runtime_for_gpus
-from airflow_provider_konduktor._core.pods.gpu_faults import APPLICATION, HARDWARE, OTHER, Fault, fault_in
+from airflow_provider_konduktor._core.pods.gpu_faults import APPLICATION, HARDWARE, OTHER, GpuFault, fault_in
 from airflow_provider_konduktor._core.spec.tree import dig
 
 MAX_NAMED = 8
@@ -75,12 +75,12 @@ class Health:
     unread: dict[str, str] = field(default_factory=dict)
 
 
-def new_faults(lines: Sequence[str], last_handled: str, policy: Policy) -> dict[Fault, str]:
+def new_faults(lines: Sequence[str], last_handled: str, policy: Policy) -> dict[GpuFault, str]:
     """Return the faults after the last boot and after the line whose digest is `last_handled`.
 
     Each fault maps to the digest of its latest line, and the most recent fault comes last.
     """
-    faults: dict[Fault, str] = {}
+    faults: dict[GpuFault, str] = {}
     for line in lines:
         fault = fault_in(line)
         if digest(line) == last_handled or (not fault and re.search(BOOT, line)):
@@ -121,7 +121,7 @@ def _name(node: Object) -> str:
     return str(node["metadata"]["name"])
 
 
-def _list_faults(faults: Collection[Fault]) -> str:
+def _list_faults(faults: Collection[GpuFault]) -> str:
     listed = ", ".join(map(str, list(faults)[:MAX_NAMED]))
     return f"{listed} and more" if len(faults) > MAX_NAMED else listed
 
@@ -135,7 +135,7 @@ class _NodeCheck:
     source: JobSource | StoreSource
     policy: Policy
     report: Health = field(default_factory=Health)
-    hardware_faults: dict[str, dict[Fault, str]] = field(default_factory=dict)
+    hardware_faults: dict[str, dict[GpuFault, str]] = field(default_factory=dict)
 
     async def read(self, nodes: Sequence[Object]) -> AsyncGenerator[str, None]:
         """Read the kernel log of each node, and record its faults."""
@@ -159,7 +159,7 @@ class _NodeCheck:
     def _record_faults(self, node: Object, lines: list[str]) -> list[str]:
         """Record the node's new faults, and return sentences that describe them."""
         name = _name(node)
-        by_blame: dict[str, dict[Fault, str]] = {blame: {} for blame in HEADINGS}
+        by_blame: dict[str, dict[GpuFault, str]] = {blame: {} for blame in HEADINGS}
         for fault, line in new_faults(lines, taints.TaintRecord.of(node).line, self.policy).items():
             by_blame[fault.blame][fault] = line
         if by_blame[HARDWARE]:

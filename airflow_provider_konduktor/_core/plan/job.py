@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.manifests.job import manifest_objects, tas
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import ANY_NODE
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedManifest, LoadedTask
+from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedJobSet, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET
 from airflow_provider_konduktor._core.storage.local_files import LocalFiles
 
@@ -46,7 +46,7 @@ class Plan:
         self.loaded = loaded
         self.local_files: LocalFiles | None = None
         self._installation = installation
-        if isinstance(loaded, LoadedManifest):
+        if isinstance(loaded, LoadedJobSet):
             self.name, self._max_name_length = loaded.name, loaded.manifest.max_name_length
             self.namespace = loaded.manifest.metadata.get("namespace")
         elif isinstance(loaded, LoadedDeployment):
@@ -80,7 +80,7 @@ class Plan:
     def _render(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
             return task_objects(self.loaded, identity, self._installation, inputs, inventory)
-        assert isinstance(self.loaded, LoadedManifest)
+        assert isinstance(self.loaded, LoadedJobSet)
         return manifest_objects(self.loaded, identity, inputs)
 
     def _placeholder_inputs(self) -> ResolvedInputs:

@@ -66,7 +66,7 @@ CUDA_ERRORS = {
 
 
 @dataclass(frozen=True)
-class Fault:
+class GpuFault:
     """One GPU fault.
 
     Attributes:
@@ -85,21 +85,21 @@ class Fault:
         return f"{text} ({self.meaning})" if self.meaning else text
 
 
-def fault_in(line: str) -> Fault | None:
+def fault_in(line: str) -> GpuFault | None:
     """Return the fault that a kernel log line reports, or None."""
     if not (match := XID.search(line)):
         for pattern, name, meaning in FAULTS_WITHOUT_XID:
             if pattern.search(line):
-                return Fault(name, HARDWARE, meaning)
+                return GpuFault(name, HARDWARE, meaning)
         return None
     kind, device, code = match[1], match[2], int(match[3])
     rest = PROCESS.sub("", match[4])
     if kind == "Xid":
-        return Fault(f"Xid {code}", *_classify_xid(code, rest), device)
+        return GpuFault(f"Xid {code}", *_classify_xid(code, rest), device)
     if rest.startswith(" Fatal"):
-        return Fault(f"SXid {code}", HARDWARE, "a fatal NVSwitch error", device)
+        return GpuFault(f"SXid {code}", HARDWARE, "a fatal NVSwitch error", device)
     # An SXid line that says neither Fatal nor Non-fatal only adds data to an earlier one.
-    return Fault(f"SXid {code}", OTHER, "", device) if rest.startswith(" Non-fatal") else None
+    return GpuFault(f"SXid {code}", OTHER, "", device) if rest.startswith(" Non-fatal") else None
 
 
 def _classify_xid(code: int, rest: str) -> tuple[str, str]:

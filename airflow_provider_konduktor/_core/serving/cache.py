@@ -9,7 +9,7 @@ from typing import Self
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.monitor.deletion import PodCache
+from airflow_provider_konduktor._core.monitor.pod_cache import PodCache
 from airflow_provider_konduktor._core.monitor.watch_set import WARNING_EVENTS, store
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import HASH_LABEL

@@ -1,7 +1,7 @@
 """Delete a server and its dependents, and wait until its pods are gone."""
 
 from airflow_provider_konduktor._core.kube.pool import Cluster
-from airflow_provider_konduktor._core.monitor.deletion import wait_for_pods
+from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.serving import dependents
 from airflow_provider_konduktor._core.serving.cache import DeploymentCache, deployments_of
 from airflow_provider_konduktor._core.serving.history import RolloutHistory, secret_names

@@ -106,10 +106,10 @@ class Diagnosis:
             yield Fault(0, failure.reason, _as_clause(failure))
         for replica in self._unready:
             yield from self._crash_faults(replica)
-            reasons = self._replica_wait_reasons(replica)
+            reasons = list(self._replica_wait_reasons(replica))
             waits = [reason for reason in reasons if reason.code is WaitCode.CONTAINER_WAITING]
             since = first_seen.since(replica.uid, bool(waits), now) or now
-            for wait in waits:
+            for wait in (reason for reason in reasons if reason.permanent or reason in waits):
                 has_no_image = wait.reason == wait_reasons.PULL_FAILED and NO_SUCH_IMAGE.search(wait.message)
                 at = 0 if wait.permanent or has_no_image else since + timings.container_wait_timeout
                 yield Fault(at, wait.reason, _as_clause(wait), replica)

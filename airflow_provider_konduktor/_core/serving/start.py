@@ -46,7 +46,7 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
             return blocked
         may_have_written = True
         state = state or await _create_placeholder(client, request, desired)
-        return await _Attempt(client, request, desired, state).run()
+        return await _RolloutStart(client, request, desired, state).run()
 
     result = await attempt()
     if result.status is StartStatus.STARTED:
@@ -69,7 +69,7 @@ async def _create_placeholder(
     return DeploymentState(await apply_over(client, deployment, None))
 
 
-class _Attempt:
+class _RolloutStart:
     """Tries once to start a rollout from `state`. It fails with a 409 if another run gets there first."""
 
     def __init__(

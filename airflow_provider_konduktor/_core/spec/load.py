@@ -102,7 +102,7 @@ class LoadedTask(Loaded):
 
 
 @dataclass(frozen=True)
-class LoadedManifest(Loaded):
+class LoadedJobSet(Loaded):
     """A validated JobSet manifest."""
 
     manifest: Manifest
@@ -263,13 +263,13 @@ class _Loader:
         self._findings.raise_problems()
         return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder, call)
 
-    def manifest(self, tree: Node, name: str) -> LoadedManifest:
+    def manifest(self, tree: Node, name: str) -> LoadedJobSet:
         manifest = self._findings.validate(Manifest, tree, tree.plain())
         self._findings.raise_problems()
         assert manifest is not None
         name = manifest.metadata.get("name") or manifest.metadata.get("generateName") or name
         warnings = self._findings.warnings + self._manifest_warnings
-        return LoadedManifest(tree, Layers(tuple(self.layers)), warnings, self._secret_envs, manifest, name)
+        return LoadedJobSet(tree, Layers(tuple(self.layers)), warnings, self._secret_envs, manifest, name)
 
     def deployment(self, tree: Node, others: list[Node]) -> LoadedDeployment:
         findings = self._findings

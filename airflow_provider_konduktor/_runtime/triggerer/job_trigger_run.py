@@ -42,7 +42,7 @@ class JobTriggerRun(TriggerRun[Outcome]):
         ranks = chosen_ranks(options.log_ranks)
         timeouts = Timeouts(options.queue_timeout, options.startup_timeout)
         ref = JobRef(options.name, namespace, options.uid)
-        monitor_options = JobMonitorOptions(ranks, timeouts, position=position, owned=options.owns)
+        monitor_options = JobMonitorOptions(ranks, timeouts, position=position, owns=options.owns)
         return JobMonitor(cluster, ref, monitor_options)
 
     def _outcome_of_error(self, error: KonduktorError) -> Outcome:

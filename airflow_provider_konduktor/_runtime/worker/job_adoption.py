@@ -69,7 +69,7 @@ class Adoption:
 
     def _adopt(self, record: SubmissionRecord, jobset: Object) -> JobRef:
         self._log.info("Adopting JobSet %s/%s, from an earlier try.", record.namespace, record.name)
-        missing = self._session.call(dependents.adopt_dependents, jobset)
+        missing = self._session.call(dependents.set_owner_of_dependents, jobset)
         ref = JobRef.of(jobset)
         if missing and not JobState(jobset, ()).is_over:
             self._repair(record, jobset, missing)

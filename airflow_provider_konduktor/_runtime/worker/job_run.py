@@ -66,7 +66,7 @@ class JobRun(TaskRun):
 
     def follow(self, ref: JobRef) -> Outcome:
         timeouts = Timeouts(self.queue_timeout, self._options.startup_timeout)
-        options = JobMonitorOptions(self._streamed, timeouts, owned=True)
+        options = JobMonitorOptions(self._streamed, timeouts, owns=True)
         outcome = self._session.follow(ref, options, event_logger(self._log))
         assert outcome is not None
         return outcome

@@ -23,7 +23,7 @@ async def patch_if_ours(client: Client, kind: str, ref: JobRef, owner: str, *ste
         return None
 
 
-async def adopt_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
+async def set_owner_of_dependents(client: Client, jobset: Object, first_try: bool = False) -> set[str]:
     """Make the JobSet the owner of its Secrets and Service, and return the names of any that it lacks.
 
     Kubernetes then deletes them with the JobSet. An earlier try may have created some that the JobSet does

@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs, pod_templates
-from airflow_provider_konduktor._core.monitor.deletion import wait_for_pods
+from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 

@@ -34,7 +34,7 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
         if not (isinstance(error, ApiError) and error.retryable):
             await _clean_up_unless_created(client, ref, owner)
         raise
-    await dependents.adopt_dependents(client, jobset, first_try)
+    await dependents.set_owner_of_dependents(client, jobset, first_try)
     return JobRef.of(jobset)
 
 
@@ -43,7 +43,7 @@ async def repair(client: Client, jobset: Object, objects: list[Object], missing:
     for item in objects[:-1]:
         if item["metadata"]["name"] in missing:
             await _create_dependent(client, item)
-    return await dependents.adopt_dependents(client, jobset)
+    return await dependents.set_owner_of_dependents(client, jobset)
 
 
 async def _create_pending_marker(client: Client, dependent: Object, job: JobRef) -> bool:

@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import pod_specs
-from airflow_provider_konduktor._core.monitor.deletion import wait_for_pods
+from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 
 

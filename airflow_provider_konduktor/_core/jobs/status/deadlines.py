@@ -1,6 +1,7 @@
 """Decide when to give up on a job that the cluster would never end by itself.
 
-Times come from the cluster's own timestamps, so a restart of Airflow neither resets nor triggers a deadline.
+Times come from the cluster's own timestamps where it has one. The other waits count from when they were first
+seen, so a restart of Airflow can make them longer, but never triggers a deadline.
 """
 
 from collections.abc import Iterator

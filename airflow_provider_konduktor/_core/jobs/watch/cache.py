@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
-from airflow_provider_konduktor._core.monitor.deletion import PodCache
+from airflow_provider_konduktor._core.monitor.pod_cache import PodCache
 from airflow_provider_konduktor._core.monitor.watch_set import WARNING_EVENTS, Watch, store
 from airflow_provider_konduktor._core.pods.warning_events import PROBE_FAILED, REASONS_IN_POD_STATUS
 from airflow_provider_konduktor._core.timings import timings
@@ -70,10 +70,10 @@ class JobCache(PodCache):
         """Start the optional watches that could explain why this job waits."""
         queued = may_be_queued(state.jobset)
         if queued:
-            uid, on_workload = state.jobset["metadata"]["uid"], partial(self._on_optional, "Workload")
+            uid, on_workload = state.jobset["metadata"]["uid"], partial(self._keep_in, self._workloads)
             self._workload_watch = self.add(WORKLOADS, uid, on_workload, optional=True)
         if state.phase == PENDING or (queued and not state.ranks):
-            self.add(WARNINGS, self.name, partial(self._on_optional, "Event"), optional=True)
+            self.add(WARNINGS, self.name, partial(self._keep_in, self._warnings), optional=True)
 
     @property
     def unreadable(self) -> dict[str, Exception]:
@@ -127,7 +127,8 @@ class JobCache(PodCache):
             selector, timeout = f"{JOB_UID_LABEL}={self.ref.uid}", timings.workload_retry_timeout
             with suppress(ClusterError):
                 found, _ = await self.cluster.list("Workload", self.namespace, selector, timeout)
-                self._workloads = {item["metadata"]["uid"]: item for item in found}
+                self._workloads.clear()
+                self._workloads.update({item["metadata"]["uid"]: item for item in found})
                 self.notify()
 
     def on_object(self, kind: str, item: Object, gone: bool) -> None:
@@ -151,8 +152,8 @@ class JobCache(PodCache):
             self.on_object(kind, item, gone=False)
             self._ahead_of_watch.add(uid)
 
-    def _on_optional(self, kind: str, item: Object, gone: bool) -> None:
-        store(self._workloads if kind == "Workload" else self._warnings, item, gone)
+    def _keep_in(self, by_uid: dict[str, Object], item: Object, gone: bool) -> None:
+        store(by_uid, item, gone)
         self.notify()
 
 

@@ -42,7 +42,7 @@ class JobMonitorOptions:
         timeouts: How long the job may take to get a node, and to start.
         seconds: How long to follow. After that the events end with no outcome. 0 reconciles once.
         position: Where an earlier monitor stopped.
-        owned: Whether the job belongs to the caller's task. Only then is its run history saved.
+        owns: Whether the job belongs to the caller's task. Only then is its run history saved.
         gives_up: If false, deadlines are ignored and only the JobSet's own end ends the wait.
     """
 
@@ -50,7 +50,7 @@ class JobMonitorOptions:
     timeouts: Timeouts = field(default_factory=Timeouts)
     seconds: float | None = None
     position: LogPosition = field(default_factory=LogPosition)
-    owned: bool = False
+    owns: bool = False
     gives_up: bool = True
 
 
@@ -64,7 +64,7 @@ class JobMonitor(Monitor[Outcome]):
         streams = LogStreams(cluster, options.ranks, position.cursors, self.cache.wake, Rank.noun)
         super().__init__(self.cache, streams, self.reporter, options.seconds)
         self._options = options
-        self._stall_detector = StallDetector(cluster, reminds=options.owned or bool(options.ranks))
+        self._stall_detector = StallDetector(cluster, reminds=options.owns or bool(options.ranks))
         self._last_lines: dict[str, list[str]] = {}
         self._saved_history = RunHistory()
         self._resumed = bool(position.cursors)
@@ -168,7 +168,7 @@ class JobMonitor(Monitor[Outcome]):
 
     async def _save_run_history(self, state: JobState) -> None:
         history, ref = state.run_history, state.ref
-        if self._options.owned and history not in (self._saved_history, RunHistory.of(state.jobset)):
+        if self._options.owns and history not in (self._saved_history, RunHistory.of(state.jobset)):
             self._saved_history = history
             patch, timeout = history.as_patch(ref.uid), timings.log_tail_retry_timeout
             try:

@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
 # The log has to do without these details if an optional watch is forbidden.
-LOST_DETAIL = {
+NEEDED_TO_EXPLAIN = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
     "Event": "every cause of a wait",
 }
@@ -82,7 +82,9 @@ def _unreadable_facts(state: JobState, unreadable: Mapping[str, Exception]) -> d
     for kind, error in unreadable.items():
         status = error.status if isinstance(error, ApiError) else None
         if status == 403:
-            facts[kind] = f"{kind}s cannot be read, so this log cannot tell {LOST_DETAIL[kind]}. {error}"
+            facts[kind] = (
+                f"{kind}s cannot be read, so this log cannot tell {NEEDED_TO_EXPLAIN[kind]}. {error}"
+            )
         elif status == 404 and kind == "Workload" and state.queue:
             facts[kind] = f"The cluster has no Kueue, so the queue {state.queue} has no effect."
     return facts

@@ -56,21 +56,21 @@ handle_request() {
 
 handle_join() {
     [ "$caller" -gt 0 ] && [ "$caller" -lt "$size" ] || return
-    [ -e "$state/roster" ] || write_state "joined/$caller" "$pod $detail"
-    until [ -e "$state/roster" ] || [ -e "$state/closed" ]; do
+    [ -e "$state/rank_list" ] || write_state "joined/$caller" "$pod $detail"
+    until [ -e "$state/rank_list" ] || [ -e "$state/closed" ]; do
         echo wait || return
         read -r -t 10 _ <>"$state/gate"
     done
     # A rank 0 that is stopping must not give this run's addresses to a pod of the next run.
-    [ ! -e "$state/closed" ] && read -r roster <"$state/roster" || return
+    [ ! -e "$state/closed" ] && read -r rank_list <"$state/rank_list" || return
     read -r joined_pod _ <"$state/released/$caller.expected" && [ "$joined_pod" = "$pod" ] || return
-    echo "go $roster"
+    echo "go $rank_list"
     read -r -t 30 reply && [ "$reply" = ok ] && : >"$state/released/$caller.done"
 }
 
 # Records that a rank stopped or failed, or withdraws a rank that left before the barrier opened.
 handle_event() {
-    if read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ]; then
+    if read -r nonce _ <"$state/rank_list" && [ "$detail" = "$nonce" ]; then
         first=$(record_first_event "$verb $caller")
         # Rank 0 usually writes the checkpoint. Stop it so that it saves, before it crashes on losing a peer.
         [ "$first" != "stopped $caller" ] || [ ! -e "$home/job/checkpoint.sh" ] || kill -TERM "$entrypoint"
@@ -82,7 +82,7 @@ handle_event() {
 }
 
 hold_connection() {
-    read -r nonce _ <"$state/roster" && [ "$detail" = "$nonce" ] || return
+    read -r nonce _ <"$state/rank_list" && [ "$detail" = "$nonce" ] || return
     while echo "stay $(readlink "$state/first")"; do
         read -r -t 1 _ <>"$state/gate"
     done
@@ -114,8 +114,8 @@ describe_missing() {
     esac
 }
 
-# Writes a new nonce and every rank's address to `roster`. Fails if a rank has just withdrawn.
-write_roster() {
+# Writes a new nonce and every rank's address to `rank_list`. Fails if a rank has just withdrawn.
+write_rank_list() {
     addresses=$_KONDUKTOR_ADDRESS
     for peer in $peers; do
         { read -r joined_pod address <"$state/joined/$peer"; } 2>/dev/null || return
@@ -123,7 +123,7 @@ write_roster() {
         addresses=$addresses,$address
     done
     read -r nonce </proc/sys/kernel/random/uuid
-    write_state roster "$nonce $addresses"
+    write_state rank_list "$nonce $addresses"
 }
 
 # Waits for all ranks to join, and releases them. Returns 1 at the timeout, and 3 if a joined rank is lost.
@@ -132,7 +132,7 @@ wait_for_peers() {
     missing=$peers
     read_uptime
     started_at=$now warn_after=60
-    until all_have_file joined/ '' && missing=$peers && write_roster; do
+    until all_have_file joined/ '' && missing=$peers && write_rank_list; do
         read_uptime
         if [ $((now - started_at)) -ge "$_KONDUKTOR_SETUP_SECONDS" ]; then
             log "$(describe_missing) did not reach the barrier in $_KONDUKTOR_SETUP_SECONDS s (job_config.setup_seconds)"
@@ -145,7 +145,7 @@ wait_for_peers() {
         sleep 0.05
     done
     # Each byte in the FIFO wakes one waiting handler. Rank 0 then waits for every acknowledgement, or a short
-    # run could end before the others have the roster.
+    # run could end before the others have the rank list.
     exec 3<>"$state/gate"
     yes '' 2>/dev/null | head -n $((size * 4)) >&3
     missing=$peers started_at=$now
@@ -185,7 +185,7 @@ send_request() {
                 [ "${detail%% *}" != stopped ] || : >"$state/peer_stopped"
                 ;;
             no) rm -f "$state/connected" && break ;;
-            go) write_state roster "$detail" && echo ok && return ;;
+            go) write_state rank_list "$detail" && echo ok && return ;;
             first) write_state reported_event "$detail" && return ;;
             *) break ;;
         esac
@@ -215,7 +215,7 @@ join() {
 # Returns once rank 0 has exited, which takes two failed calls in a row, since one may be a network fault. If
 # any rank was stopped (the file `peer_stopped`), it gives this pod's own SIGTERM 10 s to arrive, and fails.
 wait_for_rank0() {
-    read -r nonce addresses <"$state/roster"
+    read -r nonce addresses <"$state/rank_list"
     misses=0
     while [ "$misses" -lt 2 ]; do
         call_rank0 "${addresses%%,*}" hold "$nonce"
@@ -236,7 +236,7 @@ report_event() {
         return
     fi
     nonce=- addresses=$_KONDUKTOR_BARRIER_HOST
-    [ ! -e "$state/roster" ] || read -r nonce addresses <"$state/roster"
+    [ ! -e "$state/rank_list" ] || read -r nonce addresses <"$state/rank_list"
     call_rank0 "${addresses%%,*}" "$1" "$nonce" || call_rank0 "${addresses%%,*}" "$1" "$nonce"
 }
 

@@ -53,7 +53,7 @@ restore() {
     elif [ "$rank" = 0 ]; then
         log "there is no checkpoint yet in $_KONDUKTOR_CHECKPOINTS"
     fi
-    [ -e "$state/roster" ] && read -r nonce _ <"$state/roster" || nonce=$_KONDUKTOR_POD
+    [ -e "$state/rank_list" ] && read -r nonce _ <"$state/rank_list" || nonce=$_KONDUKTOR_POD
     echo "$(echo "$last_complete" | awk '{ print $0 + 1 }') ${nonce%%-*} $now" >run
 }
 
@@ -140,13 +140,13 @@ wait_until_quiet() {
         'BEGIN { print (quiet < half / 100 ? quiet : half / 100) }')
     until has_been_quiet "$work/last" || stays_quiet "$work/last"; do
         read_uptime
-        [ "$now" -lt "$deadline" ] || { echo "$cause when the stop came" >"$work/unsettled" && return; }
+        [ "$now" -lt "$deadline" ] || { echo "$cause when the stop came" >"$work/still_changing" && return; }
     done
 }
 
 # Does the same check without waiting, when `run` has exited by itself.
 check_quiet_at_exit() {
-    has_been_quiet "$work/last" || echo "$folder changed just before run ended" >"$work/unsettled"
+    has_been_quiet "$work/last" || echo "$folder changed just before run ended" >"$work/still_changing"
 }
 
 # Looks for interrupted writes while the trainer handles SIGTERM.
@@ -161,14 +161,14 @@ watch_writers() {
 final_save() {
     detect_interrupted_write
     own_entries "$work/last" >"$work/before" 2>/dev/null
-    if [ -e "$work/unsettled" ]; then
-        read -r cause <"$work/unsettled"
+    if [ -e "$work/still_changing" ]; then
+        read -r cause <"$work/still_changing"
     elif is_unchanged "$work/last"; then
         cause=
     elif [ "$1" = killed ]; then
         cause="run was killed after it had changed $folder"
-    elif [ "$1" != 0 ] && [ -e "$work/cut" ]; then
-        cause="a process ended while it was writing $(cat "$work/cut")"
+    elif [ "$1" != 0 ] && [ -e "$work/half_written" ]; then
+        cause="a process ended while it was writing $(cat "$work/half_written")"
     elif [ "$1" != 0 ] && [ "$1" != 143 ]; then
         cause="run ended with exit code $1 after it had changed $folder. If that is torchrun's, start it without exec"
     else

@@ -156,7 +156,7 @@ _k_run_barrier() {
         _k_await _k_exec_script barrier join
     fi
     case $? in
-        0) read -r _ _k_addresses <"$_k_state/roster" && _k_passed_barrier=yes ;;
+        0) read -r _ _k_addresses <"$_k_state/rank_list" && _k_passed_barrier=yes ;;
         3) _k_handle_stop ;;
         *) _k_exit 1 ;;
     esac

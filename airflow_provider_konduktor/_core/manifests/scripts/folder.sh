@@ -37,11 +37,11 @@ has_been_quiet() {
         awk -F '|' -v now="$(date +%s)" -v quiet="$quiet_seconds" '$1 + 1 + quiet > now { exit 1 }' "$1"
 }
 
-# Writes a path to the file `cut` if the process that was writing it at the previous call has since exited.
+# Writes a path to the file `half_written` if the process that was writing it at the previous call has since exited.
 detect_interrupted_write() {
     list_writers >"$work/writers.now"
     while read -r process path; do
-        [ -e "/proc/$process/exe" ] || echo "$path" >"$work/cut"
+        [ -e "/proc/$process/exe" ] || echo "$path" >"$work/half_written"
     done <"$work/writers"
     mv "$work/writers.now" "$work/writers"
 }

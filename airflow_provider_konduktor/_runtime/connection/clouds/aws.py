@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_konduktor._core.kube.credentials import Endpoint
+from airflow_provider_konduktor._core.kube.credentials import ManagedEndpoint
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess
 from airflow_provider_konduktor._core.spec.buckets import S3, BucketUrl
 from airflow_provider_konduktor._runtime.connection.clouds import base
@@ -175,7 +175,7 @@ class EksCluster:
     cluster: str
     connection: base.CloudConnection
 
-    def __call__(self) -> Endpoint:
+    def __call__(self) -> ManagedEndpoint:
         name = self.cluster.rpartition("/")[2]
         what = f"log in to the EKS cluster {name} with {self.connection}"
         with base.errors_as(ClusterError, what):
@@ -203,4 +203,4 @@ class EksCluster:
             return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
 
         sts.meta.events.register("before-sign.sts.GetCallerIdentity", add_cluster_header)
-        return Endpoint(cluster["endpoint"], cluster["certificateAuthority"]["data"], token)
+        return ManagedEndpoint(cluster["endpoint"], cluster["certificateAuthority"]["data"], token)

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_konduktor._core.kube.credentials import Endpoint
+from airflow_provider_konduktor._core.kube.credentials import ManagedEndpoint
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess
 from airflow_provider_konduktor._core.spec.buckets import GS, BucketUrl
 from airflow_provider_konduktor._core.spec.tree import dig
@@ -152,7 +152,7 @@ class GkeCluster:
     cluster: str
     connection: base.CloudConnection
 
-    def __call__(self) -> Endpoint:
+    def __call__(self) -> ManagedEndpoint:
         what = f"log in to the GKE cluster {self.cluster} with {self.connection}"
         with base.errors_as(ClusterError, what):
             if not (parts := CLUSTER.fullmatch(self.cluster)):
@@ -179,7 +179,7 @@ class GkeCluster:
                     credentials.refresh(Request())
             return str(credentials.token)
 
-        return Endpoint(f"https://{server}", authority, token)
+        return ManagedEndpoint(f"https://{server}", authority, token)
 
 
 def _address(cluster: dict[str, Any]) -> tuple[str, str | None]:

@@ -1,4 +1,4 @@
-"""Wait until the pods of a job or a server that was deleted or suspended have stopped."""
+"""The base of the caches that keep pods, and the wait for those pods to stop after a delete or a suspend."""
 
 import asyncio
 from collections.abc import Callable, Iterable
