@@ -1,5 +1,10 @@
-"""A real one-node Kubernetes for the demo and the tests. See docs/development/contributing.md."""
+"""The sandbox is a real one-node Kubernetes cluster for the demo and the tests.
+
+`lifecycle` installs the programs and starts `keeper`, which supervises the cluster from the host. `keeper`
+runs `node` in new Linux namespaces, and `node` starts the Kubernetes components. See
+docs/development/contributing.md.
+"""
 
 
 class SandboxError(Exception):
-    """A failure whose message is all that the user needs."""
+    """An expected failure, which is shown as a message with no traceback."""

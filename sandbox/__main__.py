@@ -1,4 +1,4 @@
-"""The commands behind the Makefile's targets."""
+"""The command line that the Makefile's targets call."""
 
 import argparse
 import subprocess
@@ -7,12 +7,12 @@ from functools import partial
 
 from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support, ui
 from sandbox.buckets import Buckets
-from sandbox.cache import say
+from sandbox.cache import log
 from sandbox.layout import PROJECT, Layout
 
 DEMO_DAG = "train_digits"
-# The tasks' own lines, without the bookkeeping of the Airflow that runs them.
-QUIET = {
+# The demo shows the tasks' log lines, and hides Airflow's own.
+DEMO_LOGGING = {
     "AIRFLOW__LOGGING__LOG_FORMAT": "%(asctime)s %(message)s",
     "AIRFLOW__LOGGING__NAMESPACE_LEVELS": (
         "task=WARNING py.warnings=ERROR airflow.api_fastapi=WARNING airflow.dag_processing=WARNING "
@@ -20,20 +20,22 @@ QUIET = {
     ),
 }
 DEMO_IMAGES = (images.PAUSE, images.PYTORCH, "busybox:1.37-musl")
-ELSEWHERE = """\
+OTHER_CLUSTER_HINT = """\
 To run the demo on a cluster that has the JobSet controller, name its context in your kubeconfig:
     make demo CONTEXT=<context>
 The README has the commands for a cluster on a laptop."""
 
 
 def up(layout: Layout) -> int:
-    own = _prepare(layout, lifecycle.ALL_IMAGES)
+    """Start the sandbox with all its add-ons, leave it running, and write `.sandbox/env`."""
+    env = _prepare(layout, lifecycle.ALL_IMAGES)
+    connection = {"kube_config_path": str(layout.kubeconfig)}
     with lifecycle.running(layout, keep=True):
-        lifecycle.add(layout, *lifecycle.PARTS)
-        own |= _airflow(layout, {"kube_config_path": str(layout.kubeconfig), "log_store": "victorialogs"})
-        own |= airflow_home.with_a_bucket(Buckets.of(layout), {"kube_config_path": str(layout.kubeconfig)})
-        airflow_home.write_env_file(layout.home / "env", own, programs.kubernetes() / "bin" / "kubectl")
-    say("Up. To use it: . .sandbox/env")
+        lifecycle.add(layout, *lifecycle.ADDONS)
+        env |= _airflow_env(layout, connection | {"log_store": "victorialogs"})
+        env |= airflow_home.with_a_bucket(Buckets.of(layout), connection)
+        airflow_home.write_env_file(layout.home / "env", env, programs.kubernetes() / "bin" / "kubectl")
+    log("Up. To use it: . .sandbox/env")
     return 0
 
 
@@ -44,13 +46,14 @@ def down(layout: Layout) -> int:
 
 
 def demo(layout: Layout, context: str) -> int:
+    """Run the demo DAG on the kubeconfig context `context`, or on the sandbox if that is empty."""
     if context:
-        own = _airflow(layout, {"cluster_context": context})
-        airflow_home.migrate(own)
-        return _run_demo(own)
-    own = _prepare(layout, DEMO_IMAGES)
+        env = _airflow_env(layout, {"cluster_context": context})
+        airflow_home.migrate(env)
+        return _run_demo(env)
+    env = _prepare(layout, DEMO_IMAGES)
     with lifecycle.running(layout, DEMO_IMAGES):
-        return _run_demo(own)
+        return _run_demo(env)
 
 
 def shellcheck(*files: str) -> int:
@@ -59,29 +62,28 @@ def shellcheck(*files: str) -> int:
     return subprocess.run([program, *options, *files]).returncode
 
 
-def _airflow(layout: Layout, connection: dict[str, str]) -> dict[str, str]:
+def _airflow_env(layout: Layout, connection: dict[str, str]) -> dict[str, str]:
     return airflow_home.variables(layout.home / "airflow", PROJECT / "example_dags", connection)
 
 
 def _prepare(layout: Layout, tags: tuple[str, ...]) -> dict[str, str]:
-    """Install the sandbox and Airflow's database side by side. Returns the variables for using both."""
+    """Install the sandbox and migrate Airflow's database, and return the variables for using both."""
     _check_support()
-    own = _airflow(layout, {"kube_config_path": str(layout.kubeconfig)}) | airflow_home.offline(
-        layout.kubeconfig
-    )
-    lifecycle.install(tags, partial(airflow_home.migrate, own))
-    return own
+    env = _airflow_env(layout, {"kube_config_path": str(layout.kubeconfig)})
+    env |= airflow_home.offline(layout.kubeconfig)
+    lifecycle.install(tags, partial(airflow_home.migrate, env))
+    return env
 
 
 def _check_support() -> None:
     if reason := support.why_not():
-        raise SandboxError(f"The sandbox cannot run here: {reason}.\n{ELSEWHERE}")
+        raise SandboxError(f"The sandbox cannot run here: {reason}.\n{OTHER_CLUSTER_HINT}")
 
 
-def _run_demo(own: dict[str, str]) -> int:
-    say(f"Running example_dags/{DEMO_DAG}.py")
+def _run_demo(env: dict[str, str]) -> int:
+    log(f"Running example_dags/{DEMO_DAG}.py")
     command = [str(airflow_home.BIN / "airflow"), "dags", "test", DEMO_DAG]
-    return subprocess.run(command, env=airflow_home.environment(own | QUIET)).returncode
+    return subprocess.run(command, env=airflow_home.environment(env | DEMO_LOGGING)).returncode
 
 
 def main() -> int:
@@ -95,6 +97,8 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         match arguments.command:
+            case "up":
+                return up(Layout())
             case "demo":
                 return demo(Layout(), arguments.context)
             case "ui":
@@ -103,9 +107,9 @@ def main() -> int:
                 return 0
             case "shellcheck":
                 return shellcheck(*arguments.files)
-        return up(Layout()) if arguments.command == "up" else down(Layout())
+        return down(Layout())
     except SandboxError as error:
-        say(str(error))
+        log(str(error))
         return 1
     except KeyboardInterrupt:
         return 130

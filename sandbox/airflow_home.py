@@ -1,4 +1,4 @@
-"""An Airflow of the sandbox's own, which never reads a person's settings, connections or kubeconfig."""
+"""Configure a private Airflow, which never reads the developer's settings, connections or kubeconfig."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from sandbox.buckets import BUCKET, Buckets
 from sandbox.cache import progress, run
 
 BIN = Path(sys.executable).parent
-# A busy machine must lose no triggerer and no worker.
+# With the default timeouts, Airflow would give up on a triggerer or a worker when the machine is busy.
 PATIENT = {
     "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
     "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
@@ -19,7 +19,7 @@ PATIENT = {
 
 
 def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str, str]:
-    """What Airflow needs to run the DAGs in `dags`, with `connection` as konduktor_default's extra."""
+    """Return the variables that run the DAGs in `dags`, with `connection` as konduktor_default's extra."""
     return {
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
@@ -30,7 +30,10 @@ def variables(home: Path, dags: Path, connection: Mapping[str, str]) -> dict[str
 
 
 def with_a_bucket(buckets: Buckets, connection: Mapping[str, str]) -> dict[str, str]:
-    """The connection konduktor_bucket, which is `connection` with the sandbox's S3."""
+    """Return the variables that define the connections sandbox_s3 and konduktor_bucket.
+
+    The extra of konduktor_bucket is `connection` plus a bucket in the sandbox's S3.
+    """
     extra = {"bucket": f"s3://{BUCKET}/konduktor", "storage_conn_id": "sandbox_s3", **connection}
     return {
         "AIRFLOW_CONN_KONDUKTOR_BUCKET": json.dumps({"conn_type": "konduktor", "extra": extra}),
@@ -39,6 +42,7 @@ def with_a_bucket(buckets: Buckets, connection: Mapping[str, str]) -> dict[str, 
 
 
 def offline(kubeconfig: Path) -> dict[str, str]:
+    """Return the variables that keep a process from the developer's clusters and from cloud metadata."""
     return {
         "KUBECONFIG": str(kubeconfig),
         "KONDUKTOR_CONFIG": os.devnull,
@@ -47,22 +51,24 @@ def offline(kubeconfig: Path) -> dict[str, str]:
     }
 
 
-def environment(own: Mapping[str, str]) -> dict[str, str]:
+def environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Return this process's environment without its Airflow settings, and with `env` added."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
-    return inherited | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | dict(own)
+    return inherited | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | dict(env)
 
 
-def migrate(own: Mapping[str, str]) -> None:
+def migrate(env: Mapping[str, str]) -> None:
     with progress("Preparing Airflow's database"):
-        run(BIN / "airflow", "db", "migrate", env=environment(own))
+        run(BIN / "airflow", "db", "migrate", env=environment(env))
 
 
-def write_env_file(path: Path, own: Mapping[str, str], kubectl: Path) -> None:
-    # Only kubectl, so that the cluster's other programs and libraries do not hide the person's own.
+def write_env_file(path: Path, env: Mapping[str, str], kubectl: Path) -> None:
+    """Write a shell script that exports `env`, and puts Airflow and `kubectl` on the PATH."""
+    # Only kubectl is linked, so that the cluster's other programs do not shadow the developer's own.
     links = path.parent / "bin"
     links.mkdir(exist_ok=True)
     (links / "kubectl").unlink(missing_ok=True)
     (links / "kubectl").symlink_to(kubectl)
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in own.items()]
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     lines.append(f'export PATH={shlex.quote(f"{BIN}:{links}")}:"$PATH"')
     path.write_text("\n".join(lines) + "\n")

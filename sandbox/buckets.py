@@ -16,10 +16,11 @@ from sandbox.layout import Layout
 
 S3_PORT = 8333
 BUCKET = "sandbox"
-# S3, Google Cloud Storage, and the server that gives its clients a token.
+# There is one listener each for S3, Google Cloud Storage (GCS), and the OAuth token server for GCS clients.
 LISTENERS = 3
-# SeaweedFS has sockets at fixed paths in /tmp, so it gets one of its own. The cache may be in the host's.
-OWN_TMP = """
+# SeaweedFS creates sockets at fixed paths in /tmp, so it gets a private /tmp. Its data and its program may
+# be under the host's /tmp, so they are bind-mounted elsewhere first.
+PRIVATE_TMP_SCRIPT = """
     mkdir -p /run/s3/data /run/s3/program
     mount --bind "$1" /run/s3/data
     mount --bind "$2" /run/s3/program
@@ -32,12 +33,13 @@ OWN_TMP = """
 
 @dataclass(frozen=True)
 class Buckets:
-    """How to reach them. Each has a bucket named `sandbox`.
+    """The ports and credentials of the object stores, each of which has a bucket named `sandbox`.
+
+    All three ports are on the host's loopback. `gcs_port` and `token_port` have the same numbers inside the
+    node, because those addresses appear in the GCS server's links and in a service account's key.
 
     Attributes:
-        s3_port: On the host's loopback, as the other two are. Those have the same number on the node, since
-            a service account's key and the server's own links hold their addresses.
-        secrets: By access key. "writer" may do anything, and "reader" may only read.
+        secrets: The secret key for each S3 access key. "writer" may do anything, and "reader" may only read.
     """
 
     s3_port: int
@@ -47,9 +49,11 @@ class Buckets:
 
     @classmethod
     def of(cls, layout: Layout) -> "Buckets":
+        """Read the ports and credentials of the running sandbox."""
         return cls(**json.loads((layout.run / "buckets.json").read_text()))
 
     def aws_connection(self, key: str = "writer") -> dict[str, object]:
+        """Return the fields of an Airflow connection to the sandbox's S3, with the access key `key`."""
         extra = {
             "endpoint_url": f"http://127.0.0.1:{self.s3_port}",
             "pod_endpoint_url": f"http://{NODE_ADDRESS}:{S3_PORT}",
@@ -59,18 +63,23 @@ class Buckets:
 
 
 def open_ports(layout: Layout, listeners: Sequence[socket.socket]) -> None:
-    """Inside the node. `listeners` are on the host's loopback."""
-    ports = [each.getsockname()[1] for each in listeners]
+    """Relay the stores' ports, generate their credentials, and start the token server.
+
+    This runs inside the node. `listeners` are on the host's loopback.
+    """
+    ports = [listener.getsockname()[1] for listener in listeners]
     for listener, port in zip(listeners, (S3_PORT, *ports[1:]), strict=True):
         relay.start(listener, port)
     keys = {key: secrets.token_hex(20) for key in ("writer", "reader")}
     buckets = Buckets(ports[0], ports[1], ports[2], keys)
     (layout.run / "buckets.json").write_text(json.dumps(asdict(buckets)))
-    server = ThreadingHTTPServer(("127.0.0.1", buckets.token_port), _Tokens)
+    server = ThreadingHTTPServer(("127.0.0.1", buckets.token_port), _TokenHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
-class _Tokens(BaseHTTPRequestHandler):
+class _TokenHandler(BaseHTTPRequestHandler):
+    """Answers every OAuth token request with the same fake token."""
+
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)
@@ -83,16 +92,25 @@ class _Tokens(BaseHTTPRequestHandler):
 
 
 def s3_commands(layout: Layout) -> dict[str, list[str]]:
-    """By the name of each one's log."""
-    rights = {"writer": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
+    """Write SeaweedFS's configuration, and return its commands by the names of their logs."""
+    actions = {"writer": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
     identities: list[dict[str, object]] = [
-        {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": rights[key]}
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions[key]}
         for key, secret in Buckets.of(layout).secrets.items()
     ]
     identities.append({"name": "anonymous", "actions": ["Read:public", "List:public"]})
-    folder = _folder(layout, "s3")
+    folder = _make_folder(layout, "s3")
     (folder / "identities.json").write_text(json.dumps({"identities": identities}))
-    weed = ["unshare", "--mount", "sh", "-ec", OWN_TMP, "s3", str(folder), str(programs.seaweedfs())]
+    weed = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        PRIVATE_TMP_SCRIPT,
+        "s3",
+        str(folder),
+        str(programs.seaweedfs()),
+    ]
     volumes = [
         "-dir=/run/s3/data",
         "-master.peers=none",
@@ -101,8 +119,9 @@ def s3_commands(layout: Layout) -> dict[str, list[str]]:
         "-volume.minFreeSpace=100MiB",
     ]
     gateway = [
-        # As the master spells itself, which one process for both cannot be told. Any other spelling is
-        # redirected, and before 4.21 a race in that can keep two cores busy for good.
+        # This is exactly how the master writes its own address. It redirects any other form, and before
+        # SeaweedFS 4.21 a race in that redirect can keep two cores busy forever. A single process that is
+        # both master and filer cannot be given the address, so there are two processes.
         "-master=127.0.0.1:9333.19333",
         "-ip.bind=0.0.0.0",
         "-s3",
@@ -117,7 +136,11 @@ def s3_commands(layout: Layout) -> dict[str, list[str]]:
 
 
 def make_s3_buckets() -> bool:
-    """Whether that worked. SeaweedFS takes a folder for a bucket, and a write shows that it is ready."""
+    """Try to create the S3 buckets, and return whether that worked.
+
+    SeaweedFS treats a folder as a bucket, so writing a file both creates one and shows that the server is
+    ready.
+    """
     try:
         for bucket in (BUCKET, "public"):
             url = f"http://127.0.0.1:8888/buckets/{bucket}/.ready"
@@ -128,7 +151,7 @@ def make_s3_buckets() -> bool:
 
 
 def gcs_command(layout: Layout) -> list[str]:
-    port, folder = Buckets.of(layout).gcs_port, _folder(layout, "gcs")
+    port, folder = Buckets.of(layout).gcs_port, _make_folder(layout, "gcs")
     (folder / BUCKET).mkdir()
     return [
         str(controllers.fake_gcs_server() / "fake-gcs-server"),
@@ -141,6 +164,6 @@ def gcs_command(layout: Layout) -> list[str]:
     ]
 
 
-def _folder(layout: Layout, name: str) -> Path:
+def _make_folder(layout: Layout, name: str) -> Path:
     (layout.run / name).mkdir()
     return layout.run / name

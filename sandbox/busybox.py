@@ -21,6 +21,7 @@ RECIPE = (RELEASE, OPTIONS)
 
 
 def program() -> Path:
+    """Return the path of the BusyBox binary, building it on first use."""
     return cached("busybox", RECIPE, "Building BusyBox", _build) / "busybox"
 
 
@@ -40,7 +41,7 @@ def _build(folder: Path) -> None:
 
 
 def _musl_flags(root: Path) -> str:
-    """Return gcc's flags for the musl and the kernel headers that are unpacked under `root`."""
+    """Return the gcc flags for using the musl and kernel headers that are unpacked under `root`."""
     specs = root / "usr/lib/x86_64-linux-musl/musl-gcc.specs"
     specs.write_text(specs.read_text().replace("/usr/", f"{root}/usr/"))
     return f"-specs={specs} -idirafter {root}/usr/include -idirafter {root}/usr/include/x86_64-linux-gnu"

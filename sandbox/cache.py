@@ -1,4 +1,4 @@
-"""Build each thing once, with progress shown, and keep it in the shared cache."""
+"""Build programs and images once, show the progress, and keep them in a cache that checkouts share."""
 
 import fcntl
 import hashlib
@@ -18,31 +18,36 @@ from sandbox.layout import cache_dir
 _stopping = threading.Event()
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     sys.stderr.write(f"[sandbox] {text}\n")
     sys.stderr.flush()
 
 
 @contextmanager
 def progress(what: str) -> Iterator[None]:
-    """Say that a step has begun, that it goes on, and that it has ended."""
-    began, ended = time.monotonic(), threading.Event()
+    """Log the start and the end of a step, and its elapsed time every 30 seconds in between."""
+    began = time.monotonic()
+    ended = threading.Event()
 
-    def remind() -> None:
+    def report_elapsed() -> None:
         while not ended.wait(30):
-            say(f"{what}: {time.monotonic() - began:.0f} s so far")
+            log(f"{what}: {time.monotonic() - began:.0f} s so far")
 
-    say(f"{what} ...")
-    threading.Thread(target=remind, daemon=True).start()
+    log(f"{what} ...")
+    threading.Thread(target=report_elapsed, daemon=True).start()
     try:
         yield
     finally:
         ended.set()
-    say(f"{what}: done in {time.monotonic() - began:.0f} s")
+    log(f"{what}: done in {time.monotonic() - began:.0f} s")
 
 
 def cached(name: str, recipe: object, what: str, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills. A changed `recipe`, or an unfinished build, builds it afresh."""
+    """Return a cache folder, calling `build` to fill it unless an earlier build finished.
+
+    The folder's name includes a hash of `repr(recipe)`, so any change to the recipe causes a new build.
+    `what` describes the build in progress messages.
+    """
     folder = cache_dir() / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
     finished = folder / ".finished"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -58,11 +63,16 @@ def cached(name: str, recipe: object, what: str, build: Callable[[Path], None]) 
 
 
 def side_by_side(steps: Sequence[Callable[[], object]]) -> None:
-    """Ctrl-C ends only the commands that are running, so after it no step may start another."""
+    """Run `steps` in parallel threads, and raise the first error in their order.
+
+    Ctrl-C ends only the commands that are already running. So after an interrupt or an error, `run` refuses
+    to start commands until every step has ended.
+    """
     pool = ThreadPoolExecutor(len(steps))
     try:
-        for step in [pool.submit(step) for step in steps]:
-            step.result()
+        futures = [pool.submit(step) for step in steps]
+        for future in futures:
+            future.result()
     finally:
         _stopping.set()
         pool.shutdown()
@@ -70,11 +80,11 @@ def side_by_side(steps: Sequence[Callable[[], object]]) -> None:
 
 
 def run(*command: str | Path, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
-    """Run a command quietly, and show its output only if it fails."""
+    """Run a command and return its stdout, or raise a SandboxError with its output if it fails."""
     if _stopping.is_set():
         raise SandboxError("The install is stopping.")
-    done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
-    if done.returncode:
-        words = " ".join(map(str, command))
-        raise SandboxError(f"`{words}` failed:\n{(done.stdout + done.stderr)[-4000:]}")
-    return done.stdout
+    result = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
+    if result.returncode:
+        command_line = " ".join(map(str, command))
+        raise SandboxError(f"`{command_line}` failed:\n{(result.stdout + result.stderr)[-4000:]}")
+    return result.stdout

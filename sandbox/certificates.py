@@ -1,4 +1,4 @@
-"""The cluster's authority, its one certificate, and kubeconfigs that use them."""
+"""Create the cluster's certificate authority, its only certificate, and kubeconfigs that use them."""
 
 import base64
 import ipaddress
@@ -15,8 +15,12 @@ CONTEXT = "konduktor-sandbox"
 
 
 def write_certificates(folder: Path, addresses: list[str]) -> None:
-    """Write ca.crt, and tls.crt with tls.key, which serves `addresses` and logs in as an administrator."""
-    authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    """Write ca.crt, tls.crt and tls.key to `folder`.
+
+    tls.crt is both the server certificate for `addresses` and the client certificate of an administrator.
+    """
+    authority_key = ec.generate_private_key(ec.SECP256R1())
+    key = ec.generate_private_key(ec.SECP256R1())
     authority_name = x509.Name.from_rfc4514_string("CN=sandbox-authority")
     now = datetime.now(UTC)
     common = (
@@ -35,12 +39,12 @@ def write_certificates(folder: Path, addresses: list[str]) -> None:
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(authority_key.public_key()), False)
     )
     names = [x509.IPAddress(ipaddress.ip_address(address)) for address in addresses]
-    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    key_usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     leaf = (
         common.subject_name(x509.Name.from_rfc4514_string("CN=sandbox,O=system:masters"))
         .public_key(key.public_key())
         .add_extension(x509.SubjectAlternativeName([*names, x509.DNSName("kubernetes.default.svc")]), False)
-        .add_extension(x509.ExtendedKeyUsage(uses), False)
+        .add_extension(x509.ExtendedKeyUsage(key_usages), False)
     )
     pem = serialization.Encoding.PEM
     for name, builder in (("ca.crt", authority), ("tls.crt", leaf)):
@@ -51,6 +55,7 @@ def write_certificates(folder: Path, addresses: list[str]) -> None:
 
 
 def encoded(file: Path) -> str:
+    """Return the file's content in base64."""
     return base64.b64encode(file.read_bytes()).decode()
 
 

@@ -14,6 +14,7 @@ CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 
 
 def health_port(webhook_port: int) -> int:
+    """Return the port of a controller's health probes, given the port of its webhooks."""
     return webhook_port - 1000
 
 
@@ -30,7 +31,8 @@ class Components:
             "etcd",
             f"--data-dir={self.run}/etcd",
             "--unsafe-no-fsync",
-            # Without it, a watch that names no resourceVersion gets a 504 after 3 s. Shorter costs much CPU.
+            # Without this, a watch with no resourceVersion gets a 504 after 3 s.
+            # A shorter interval costs a lot of CPU.
             "--experimental-watch-progress-notify-interval=1500ms",
         ]
 
@@ -104,10 +106,11 @@ class Components:
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
             "volumePluginDir": f"{self.run}/volume-plugins",
-            # There is no registry to fetch a collected image from, and the disk is the host's.
+            # Never garbage-collect images: there is no registry to pull them from again, and the disk's
+            # usage is the host's.
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "100Mi"},
-            # Lets the kubelet start without CAP_SYS_RESOURCE.
+            # This lets the kubelet start without CAP_SYS_RESOURCE.
             "featureGates": {"KubeletInUserNamespace": True},
         }
         return [
@@ -122,7 +125,7 @@ class Components:
             "kube-proxy",
             self.kubeconfig,
             f"--hostname-override={NODE_NAME}",
-            # Replies then pass the node even where the bridge does not call iptables.
+            # This routes replies through the node, even where the bridge does not call iptables.
             "--masquerade-all",
             # Zero leaves the host's own settings alone.
             "--conntrack-max-per-core=0",
@@ -131,7 +134,7 @@ class Components:
         ]
 
     def dns(self) -> list[str]:
-        # Many real clusters cache for 30 s, misses too. Without that, the sandbox would hide the delay.
+        # Many real clusters cache DNS answers, including NXDOMAIN, for 30 s. Tests must see that delay too.
         config = f"""
             .:53 {{
                 bind {NODE_ADDRESS}
@@ -146,17 +149,17 @@ class Components:
         return ["coredns", f"-conf={self._write('Corefile', config)}"]
 
     def jobset(self) -> list[str]:
-        config = {"apiVersion": "config.jobset.x-k8s.io/v1alpha1", **self._controller(JOBSET_PORT)}
+        config = {"apiVersion": "config.jobset.x-k8s.io/v1alpha1", **self._controller_config(JOBSET_PORT)}
         return ["jobset", self.kubeconfig, f"--config={self._write('jobset.json', config)}"]
 
     def kueue(self) -> list[str]:
         config = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
-            **self._controller(KUEUE_PORT),
+            **self._controller_config(KUEUE_PORT),
             "integrations": {"frameworks": ["jobset.x-k8s.io/jobset", "deployment", "pod"]},
             "featureGates": {"VisibilityOnDemand": False},
         }
-        # It insists on a certificate at a fixed path, so it gets an /etc of its own.
+        # Kueue requires a metrics certificate at a fixed path under /etc, so it gets a private /etc.
         script = """
             mount -t tmpfs tmpfs /etc
             mkdir -p /etc/kueue/metrics
@@ -167,7 +170,7 @@ class Components:
         wrapper = ["unshare", "--mount", "sh", "-e", str(self._write("own-etc.sh", script))]
         return [*wrapper, *program, f"--config={self._write('kueue.json', config)}"]
 
-    def _controller(self, port: int) -> dict[str, object]:
+    def _controller_config(self, port: int) -> dict[str, object]:
         return {
             "kind": "Configuration",
             "leaderElection": {"leaderElect": False},

@@ -11,26 +11,30 @@ from sandbox.layout import cache_dir
 
 
 def install(specs: Sequence[str], folder: Path, used_at: str | None = None) -> None:
-    """Install into `folder`. `used_at` is where an image will hold that folder."""
+    """Install the packages `specs` into `folder`.
+
+    `used_at` is the path that the folder will have inside an image, if it is meant for one.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    # A process of its own, because Ctrl-C cannot interrupt the installer's threads.
+    # The install runs in a subprocess, because Ctrl-C cannot interrupt the installer's threads.
     run(sys.executable, "-m", __name__, folder, used_at or folder, *specs)
 
 
 def programs(name: str, *specs: str) -> Path:
-    """The cached prefix that holds these packages."""
+    """Return a cached conda prefix with the packages `specs`, installing them on first use."""
     return cached(name, specs, f"Installing {name}", lambda folder: install(specs, folder))
 
 
 async def _install(folder: str, used_at: str, *specs: str) -> None:
     import rattler
 
-    # With no CUDA in sight, a machine with a GPU gets the same small packages as any other.
-    machine = [p for p in rattler.VirtualPackage.detect() if "__cuda" not in str(p.into_generic())]
+    # Hide CUDA from the solver, so that a machine with a GPU gets the same small packages as any other.
+    detected = rattler.VirtualPackage.detect()
+    virtual_packages = [package for package in detected if "__cuda" not in str(package.into_generic())]
     gateway = rattler.Gateway(cache_dir=cache_dir() / "conda-index")
-    records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
-    # Files are hard links into the package cache. Were it shared, an install would touch another's files,
-    # and fail the tar that is packing them.
+    records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=virtual_packages)
+    # Installed files are hard links into the package cache. With a shared cache, one install would touch the
+    # files of another, and fail the `tar` that is packing them. So each install has its own cache.
     with tempfile.TemporaryDirectory(dir=folder) as packages:
         await rattler.install(
             records, folder, cache_dir=Path(packages), alternative_target_prefix=used_at, show_progress=False

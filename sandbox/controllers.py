@@ -1,4 +1,7 @@
-"""Build the programs that come only as Go source. JobSet and Kueue share a module, and what is compiled."""
+"""Build the programs that are available only as Go source.
+
+JobSet and Kueue are built in one Go module, so that they share their compiled dependencies.
+"""
 
 import os
 import re
@@ -11,17 +14,17 @@ from sandbox.cache import cached, run
 MODULES = {
     "sigs.k8s.io/jobset": "v0.12.0",
     "sigs.k8s.io/kueue": "v0.17.8",
-    # Kueue needs it with JobSet's newer Kubernetes libraries, and neither names a version.
+    # Kueue needs this module when built with JobSet's newer Kubernetes libraries, and neither pins it.
     "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus": "v1.1.1",
 }
 FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
 VICTORIA_LOGS = [
     f"github.com/VictoriaMetrics/VictoriaLogs/app/{name}@v1.52.2" for name in ("victoria-logs", "vlagent")
 ]
-# Unoptimised, since these builds are most of a cold start and the programs mostly wait.
+# These flags turn optimization off: the builds take most of a cold start, and the programs are mostly idle.
 QUICK = ("-modcacherw", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false")
-# Lines to leave out of Kueue: other kinds of job, ProvisioningRequests and the visibility server.
-# None would run here, and they need modules that not every Go proxy serves.
+# These patterns match the lines to delete from Kueue's source: other kinds of job, ProvisioningRequests and
+# the visibility server. None of those would run here, and they need modules that not every Go proxy serves.
 KUEUE_CUTS = {
     "pkg/controller/jobs/jobs.go": r'\t_ "(?!.*/(jobset|deployment|pod)").*\n',
     "pkg/controller/jobframework/validation.go": r".*\b(kfmpi|kftrainer|kftraining|awv1beta2|rayv1)\b.*\n",
@@ -33,7 +36,7 @@ KUEUE_CUTS = {
 
 
 def jobset() -> Path:
-    """A folder with the controller, `jobset`, and its manifests under `components`."""
+    """Return a folder with the JobSet controller, `jobset`, and its manifests under `components`."""
 
     def build(folder: Path) -> None:
         workspace = folder / "go"
@@ -43,7 +46,10 @@ def jobset() -> Path:
 
 
 def kueue() -> Path:
-    """Likewise. The demo does without it, so it is built when a test first asks for it."""
+    """Return a folder with the Kueue controller, `kueue`, and its manifests under `components`.
+
+    The demo does not need Kueue, so it is built only when something first asks for it.
+    """
     workspace = jobset() / "go"
 
     def build(folder: Path) -> None:
@@ -64,13 +70,19 @@ def fake_gcs_server() -> Path:
 
 
 def victoria_logs() -> Path:
-    """The store and its collector. They need a newer Go than conda-forge has, which Go fetches itself."""
+    """Return a folder with VictoriaLogs and its collector, vlagent.
+
+    They need a newer Go than conda-forge has, and Go downloads that toolchain itself.
+    """
     return _programs("victoria-logs", VICTORIA_LOGS, toolchain="go1.27.3")
 
 
 def _programs(name: str, packages: list[str], toolchain: str = "local") -> Path:
+    """Return a cached folder with the binaries that `go install` builds from `packages`."""
+
     def build(folder: Path) -> None:
-        (workspace := folder / "go").mkdir()
+        workspace = folder / "go"
+        workspace.mkdir()
         _go(workspace, "install", *QUICK, *packages, toolchain=toolchain)
         for program in (workspace / "bin").iterdir():
             program.rename(folder / program.name)
@@ -80,6 +92,7 @@ def _programs(name: str, packages: list[str], toolchain: str = "local") -> Path:
 
 
 def _source(module: str, workspace: Path) -> Path:
+    """Download one of MODULES into `workspace`, and return the folder with its source."""
     workspace.mkdir(exist_ok=True)
     required = [f"require {name} {version}\n" for name, version in MODULES.items()]
     (workspace / "go.mod").write_text("".join(["module controllers\ngo 1.26.0\n", *required]))
@@ -88,6 +101,7 @@ def _source(module: str, workspace: Path) -> Path:
 
 
 def _install(package: str, source: Path, folder: Path, workspace: Path) -> None:
+    """Build a controller into `folder`, and copy its manifests there."""
     _go(workspace, "build", "-mod=mod", *QUICK, "-o", folder, package)
     shutil.copytree(source / "config" / "components", folder / "components")
 

@@ -1,4 +1,4 @@
-"""Unpack Debian packages into a folder. The machine's own packages and lists stay as they are."""
+"""Unpack Debian packages into a folder, without changing the machine's own packages or package lists."""
 
 import os
 import shutil
@@ -16,10 +16,10 @@ def unpack(
     without: Sequence[str] = (),
     from_release: Mapping[str, str] | None = None,
 ) -> None:
-    """Unpack `packages` and all that they depend on, except those named in `without`.
+    """Unpack `packages` and their dependencies into `root`, except those named in `without`.
 
-    `from_release` adds packages that each come alone from that release of Debian. A machine that knows no
-    mirror of Debian's gets its own system's build.
+    `from_release` maps further packages to the Debian release to take each from, without its dependencies. If
+    apt knows no Debian mirror, those packages come from the machine's own distribution.
     """
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / "usr" / name).mkdir(parents=True)
@@ -54,14 +54,19 @@ def unpack_upstream_source(package: str, release: str, target: Path) -> None:
 
 
 def _mirror(apt: list[str]) -> str | None:
-    return next(iter(run(*apt, "indextargets", "--format=$(REPO_URI)", "Label: Debian").split()), None)
+    """Return the URL of a Debian mirror that `apt` uses, or None if it uses none."""
+    urls = run(*apt, "indextargets", "--format=$(REPO_URI)", "Label: Debian").split()
+    return urls[0] if urls else None
 
 
 def _apt(folder: Path, source: str | None = None) -> list[str]:
-    """An apt-get with fresh lists in `folder`: of that source alone, or else of the machine's."""
+    """Download package lists into `folder`, and return an apt-get command that uses them.
+
+    `source` is a line of sources.list. Without it, the machine's own sources are used.
+    """
     (folder / "lists" / "partial").mkdir(parents=True)
     (folder / "archives" / "partial").mkdir(parents=True)
-    # The machine's hooks would clean its own cache after an update of ours.
+    # The machine's apt hooks would otherwise clean the machine's cache after this update.
     (folder / "no-hooks.conf").write_text(
         "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
     )

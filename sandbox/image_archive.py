@@ -1,4 +1,4 @@
-"""Pack root folders as an image archive that containerd can import."""
+"""Pack root file systems as an image archive that containerd can import."""
 
 import hashlib
 import json

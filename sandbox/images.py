@@ -1,4 +1,4 @@
-"""Stand-ins for public images, under their public names, since the sandbox has no registry."""
+"""Build local substitutes for public images, under the same tags, since the sandbox has no registry."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ LIBRARIES = "lib/x86_64-linux-gnu"
 LOADER = "lib64/ld-linux-x86-64.so.2"
 # No program in a pod may look for a cloud's metadata service.
 OFFLINE = ("AWS_EC2_METADATA_DISABLED=true", "NO_GCE_CHECK=true")
-# It knows one query, and answers in the form that NVIDIA documents.
+# This fake nvidia-smi supports one query and -L, and answers in the format that NVIDIA documents.
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
 "--query-gpu=name,memory.total,mig.mode.current --format=csv,noheader,nounits")
@@ -29,7 +29,7 @@ case "$*" in
 *) echo "This stand-in for nvidia-smi does not know: $*"; exit 2 ;;
 esac
 """
-# So that no test reads the kernel log of the machine that it runs on.
+# This fake dmesg keeps tests from reading the kernel log of the machine that they run on.
 DMESG = """#!/bin/sh
 echo "[    0.000000] Linux version 6.8.0"
 echo "[ 9120.500000] NVRM: Xid (PCI:0000:3b:00): 31, pid=4211, name=python, Ch 00000008, MMU Fault"
@@ -45,6 +45,11 @@ DEBIAN_BASES = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """The contents of an image: a base file system, conda packages under `prefix`, and extra scripts.
+
+    A recipe's repr is part of the cache key, so renaming this class or a field rebuilds every image.
+    """
+
     base: Literal["busybox", "debian", "dash", "openssh", "fuse"]
     packages: tuple[str, ...] = ()
     prefix: str = "/usr/local"
@@ -66,7 +71,7 @@ RECIPES = {
         prefix="/opt/conda",
     ),
     "rclone/rclone:1.73.3": Recipe("fuse", ("rclone==1.73.3",)),
-    # It joins no tailnet. It shows what it was given, and ends on SIGTERM as the real one does.
+    # This fake joins no tailnet. It prints its settings, and exits on SIGTERM as the real image does.
     "tailscale/tailscale:stable": Recipe(
         "busybox",
         command=(
@@ -83,7 +88,7 @@ RECIPES = {
 
 
 def archive(tag: str) -> Path:
-    """The image's archive, built on first use."""
+    """Return the path of the image's archive, building it on first use."""
     recipe = RECIPES[tag]
 
     def build(folder: Path) -> None:
@@ -112,18 +117,20 @@ def archive(tag: str) -> Path:
 
 
 def ssh_client() -> list[str]:
-    """The command that runs the image's ssh on this machine, which may have none."""
+    """Return a command that runs the OpenSSH image's `ssh` on the host, which may have no ssh client."""
     root = _base("openssh")
     loader = root / LIBRARIES / "ld-linux-x86-64.so.2"
     return [str(loader), "--library-path", str(loader.parent), str(root / "usr/bin/ssh"), "-F", "/dev/null"]
 
 
 def _base(kind: str) -> Path:
+    """Return the cached root file system that images with this base start from."""
+
     def build(root: Path) -> None:
         if kind in DEBIAN_BASES:
             debian.unpack(DEBIAN_BASES[kind], root)
         else:
-            # conda-forge's rclone needs the loader, though no library. The public image's needs neither.
+            # Unlike the public image's rclone, conda-forge's needs the dynamic loader, though no library.
             _copy(_base("debian"), root, f"{LIBRARIES}/ld-linux-x86-64.so.2", LOADER)
         if kind == "dash":
             _copy(_base("debian"), root, "bin/dash", "bin/sh")
@@ -153,5 +160,6 @@ def _add_busybox(root: Path) -> None:
 
 def _copy(source: Path, root: Path, origin: str, target: str) -> None:
     (root / target).parent.mkdir(parents=True, exist_ok=True)
-    # Not from this process: another step's new command would hold the copy open, so it could not run.
+    # If this process wrote the copy, a command that another thread forks could inherit the open file, and
+    # running the copy would then fail with "Text file busy". So `cp` writes it.
     run("cp", "--preserve=mode", source / origin, root / target)

@@ -1,4 +1,4 @@
-"""Furnish the node's fresh namespaces, so that nothing it does shows on the host."""
+"""Set up the node's new namespaces, so that nothing the node does affects the host."""
 
 import socket
 import sys
@@ -14,7 +14,7 @@ POD_RANGE = "10.244.0.0/16"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
 
-# The kubelet sets these for the whole machine, with no option not to.
+# The kubelet writes these sysctls for the whole machine, with no option not to.
 HOST_SETTINGS = (
     "vm/overcommit_memory",
     "vm/panic_on_oom",
@@ -26,13 +26,14 @@ HOST_SETTINGS = (
 
 
 def isolate_files(layout: Layout) -> None:
+    """Mount private copies over the folders and sysctls that the cluster's programs write to."""
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
-    # The kubelet and the network plugins have fixed paths under these.
+    # The kubelet and the network plugins have fixed paths under these folders.
     for fixed in ("/var/lib", "/var/log"):
         private = layout.run / Path(fixed).name
         private.mkdir()
         for needed in (PROJECT, layout.checkout, cache_dir(), Path(sys.base_prefix)):
-            if needed.is_relative_to(fixed):  # As a build server's home often is.
+            if needed.is_relative_to(fixed):  # A build server's home folder is often under /var/lib.
                 (private / needed.relative_to(fixed)).mkdir(parents=True, exist_ok=True)
                 run("mount", "--bind", needed, private / needed.relative_to(fixed))
         run("mount", "--rbind", private, fixed)
@@ -46,7 +47,10 @@ def isolate_files(layout: Layout) -> None:
 
 
 def isolate_network() -> None:
-    """No link to the host and no default route: the relay is the only way in, and there is none out."""
+    """Set up the node's network, which has no link to the host and no default route.
+
+    The relay is the only way in, and there is no way out.
+    """
     socket.sethostname(NODE_NAME)
     for command in (
         "link set lo up",

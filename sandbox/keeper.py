@@ -1,4 +1,8 @@
-"""The sandbox's one process on the host's side. It holds the lock, starts the node and clears up after it."""
+"""The keeper is the process that supervises the sandbox from the host.
+
+It holds the sandbox's lock, starts the node in new namespaces, and cleans up when the node exits. It is the
+only process of the sandbox that is outside those namespaces.
+"""
 
 import fcntl
 import os
@@ -15,8 +19,11 @@ from sandbox.layout import Layout
 from sandbox.support import NAMESPACES
 
 
-def clear_up(layout: Layout) -> None:
-    """Remove what outlives the node's namespaces. The caller holds the lock."""
+def clean_up(layout: Layout) -> None:
+    """Remove the files and the cgroup that outlive the node's namespaces.
+
+    The caller must hold the lock.
+    """
     layout.ready.unlink(missing_ok=True)
     cgroups.remove(layout.name)
     shutil.rmtree(layout.run, ignore_errors=True)
@@ -24,30 +31,37 @@ def clear_up(layout: Layout) -> None:
 
 
 def main(checkout: str, lock_fd: str, lifetime: str, *tags: str) -> None:
+    """Run the node until it exits or SIGTERM arrives.
+
+    If `lifetime` is "tied", the node also stops when stdin closes, which happens when the parent process
+    exits.
+    """
     layout = Layout(Path(checkout))
     fcntl.flock(int(lock_fd), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    # The node ends when this pipe closes, which it also does if the keeper is killed.
-    node_end, keeper_end = os.pipe()
-    lifeline = os.fdopen(keeper_end, "wb", buffering=0)
-    signal.signal(signal.SIGTERM, lambda *_: lifeline.close())
+    # The node exits when this pipe closes, which also happens if the keeper is killed.
+    read_fd, write_fd = os.pipe()
+    stop_pipe = os.fdopen(write_fd, "wb", buffering=0)
+    signal.signal(signal.SIGTERM, lambda *_: stop_pipe.close())
     layout.lock.write_text(str(os.getpid()))
 
-    def end_with_owner() -> None:
+    def stop_when_parent_exits() -> None:
         os.read(0, 1)
-        lifeline.close()
+        stop_pipe.close()
 
     if lifetime == "tied":
-        threading.Thread(target=end_with_owner, daemon=True).start()
-    clear_up(layout)
+        threading.Thread(target=stop_when_parent_exits, daemon=True).start()
+    clean_up(layout)
     try:
         layout.run.mkdir()
         cgroups.create(layout.name)
-        ports = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2 + buckets.LISTENERS)]
-        fds = [each.fileno() for each in ports]
+        listeners = [
+            socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2 + buckets.LISTENERS)
+        ]
+        fds = [listener.fileno() for listener in listeners]
         node = [sys.executable, "-m", "sandbox.node", checkout, ",".join(map(str, fds)), *tags]
-        subprocess.run(["unshare", *NAMESPACES, *node], stdin=node_end, pass_fds=fds)
+        subprocess.run(["unshare", *NAMESPACES, *node], stdin=read_fd, pass_fds=fds)
     finally:
-        clear_up(layout)
+        clean_up(layout)
 
 
 if __name__ == "__main__":

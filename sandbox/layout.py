@@ -1,4 +1,4 @@
-"""Where the sandbox keeps its files."""
+"""The paths of the sandbox's files."""
 
 import hashlib
 import os
@@ -9,26 +9,27 @@ PROJECT = Path(__file__).resolve().parent.parent
 
 
 def cache_dir() -> Path:
-    """Programs and images, shared by every checkout."""
-    if chosen := os.environ.get("KONDUKTOR_SANDBOX_CACHE"):
-        return Path(chosen).resolve()
+    """Return the folder for built programs and images, which every checkout shares."""
+    if override := os.environ.get("KONDUKTOR_SANDBOX_CACHE"):
+        return Path(override).resolve()
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(base).resolve() / "airflow-provider-konduktor"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The files of one checkout's sandbox."""
+    """The paths of the files of one checkout's sandbox."""
 
     checkout: Path = PROJECT
 
     @property
     def name(self) -> str:
+        """Return a name that is unique to the checkout, for the node's folder and its cgroup."""
         return "konduktor-" + hashlib.sha256(bytes(self.checkout)).hexdigest()[:12]
 
     @property
     def home(self) -> Path:
-        """What a person reads or sources."""
+        """Return the folder with the files that a developer reads or sources."""
         return self.checkout / ".sandbox"
 
     @property
@@ -41,26 +42,31 @@ class Layout:
 
     @property
     def node(self) -> Path:
-        """The node's disk. Its unpacked images outlive a run, which makes the next start quick."""
+        """Return the folder that serves as the node's disk.
+
+        The unpacked images in it outlive a run, which makes the next start quick.
+        """
         return cache_dir() / "nodes" / self.name
 
     @property
     def lock(self) -> Path:
-        """Locked for as long as the keeper lives, and holds its process id."""
+        """Return the file that holds the keeper's process ID, and is locked while the keeper runs."""
         return self.node / "keeper.lock"
 
     @property
     def run(self) -> Path:
-        """Emptied at each start."""
+        """Return the folder for the state of one run, which is emptied at each start."""
         return self.node / "run"
 
     @property
     def ready(self) -> Path:
+        """Return the file that exists while the cluster is ready."""
         return self.run / "ready"
 
-    def wanted(self, part: str) -> Path:
-        """Asks the node to add a part that the demo does without."""
-        return self.run / f"{part}-wanted"
+    def request_file(self, addon: str) -> Path:
+        """Return the file that asks the node to start an add-on, such as Kueue."""
+        return self.run / f"{addon}-wanted"
 
-    def added(self, part: str) -> Path:
-        return self.run / f"{part}-ready"
+    def ready_file(self, addon: str) -> Path:
+        """Return the file that the node creates when an add-on is ready."""
+        return self.run / f"{addon}-ready"

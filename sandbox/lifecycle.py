@@ -18,7 +18,8 @@ from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 
 ALL_IMAGES = tuple(images.RECIPES)
-PARTS = {
+# These are the optional services, which the demo does not need, and the function that installs each.
+ADDONS = {
     "kueue": controllers.kueue,
     "s3": programs.seaweedfs,
     "gcs": controllers.fake_gcs_server,
@@ -26,17 +27,20 @@ PARTS = {
 }
 
 
-def install(tags: Sequence[str], *others: Callable[[], object]) -> None:
-    """Install all that is lacking, side by side, together with any `others`."""
-    steps = [controllers.jobset, programs.kubernetes, programs.runtime, busybox.program, *others]
+def install(tags: Sequence[str], *other_steps: Callable[[], object]) -> None:
+    """Install the missing programs and images in parallel, together with `other_steps`."""
+    steps = [controllers.jobset, programs.kubernetes, programs.runtime, busybox.program, *other_steps]
     side_by_side([*steps, *(partial(images.archive, tag) for tag in tags)])
 
 
 @contextmanager
 def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = False) -> Iterator[None]:
-    """Have a sandbox for this block. One that was up before, or that `keep` asks for, stays up after it."""
+    """Make sure that a sandbox is running for the duration of the block.
+
+    The sandbox stays up afterwards if it was already running, or if `keep` is set.
+    """
     install(tags)
-    _drop_abandoned_nodes(layout)
+    _remove_abandoned_nodes(layout)
     with _locked(layout) as lock:
         process = _start_keeper(layout, lock, tags, keep) if lock else None
     if process is None:
@@ -55,38 +59,41 @@ def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = Fa
             process.communicate()
 
 
-def add(layout: Layout, *parts: str) -> None:
-    """To a sandbox that is up. Kueue then manages the JobSets that name a queue, and no others."""
-    side_by_side([PARTS[part] for part in parts])
-    for part in parts:
-        layout.wanted(part).touch()
+def add(layout: Layout, *addons: str) -> None:
+    """Start add-ons in a running sandbox, and wait until they are ready.
 
-    def added() -> bool:
+    Once added, Kueue manages only the JobSets that name a queue.
+    """
+    side_by_side([ADDONS[addon] for addon in addons])
+    for addon in addons:
+        layout.request_file(addon).touch()
+
+    def all_ready() -> bool:
         if not layout.ready.exists():
             raise SandboxError(f"The sandbox has stopped. Its logs are in {layout.logs}.")
-        return all(layout.added(part).exists() for part in parts)
+        return all(layout.ready_file(addon).exists() for addon in addons)
 
-    wait_until(added, f"{', '.join(parts)} to start. The logs are in {layout.logs}", seconds=300)
+    wait_until(all_ready, f"{', '.join(addons)} to start. The logs are in {layout.logs}", seconds=300)
 
 
 def down(layout: Layout) -> None:
-    """Stop the sandbox, or clear up after one that was killed."""
+    """Stop the sandbox, or clean up after one that was killed."""
 
-    def stopped() -> bool:
+    def try_stop() -> bool:
         with _locked(layout) as lock:
             if lock:
-                keeper.clear_up(layout)
+                keeper.clean_up(layout)
             elif pid := layout.lock.read_text():
                 with suppress(ProcessLookupError):
                     os.kill(int(pid), signal.SIGTERM)
             return lock is not None
 
-    wait_until(stopped, "the sandbox to stop")
+    wait_until(try_stop, "the sandbox to stop")
 
 
 @contextmanager
 def _locked(layout: Layout) -> Iterator[IO[str] | None]:
-    """The lock, or None while a keeper holds it."""
+    """Take the sandbox's lock and yield its file, or yield None if a keeper holds the lock."""
     layout.node.mkdir(0o700, parents=True, exist_ok=True)
     (layout.node / "checkout").write_text(str(layout.checkout))
     with layout.lock.open("a") as lock:
@@ -95,7 +102,7 @@ def _locked(layout: Layout) -> Iterator[IO[str] | None]:
         except BlockingIOError:
             yield None
         else:
-            lock.truncate(0)  # A dead keeper's id may be another process's by now.
+            lock.truncate(0)  # Another process may have reused a dead keeper's process ID.
             yield lock
 
 
@@ -107,7 +114,7 @@ def _start_keeper(layout: Layout, lock: IO[str], tags: Sequence[str], keep: bool
         return subprocess.Popen(
             [sys.executable, "-m", "sandbox.keeper", *arguments],
             cwd=PROJECT,
-            stdin=subprocess.PIPE,  # Closes however we end, and a tied keeper then stops.
+            stdin=subprocess.PIPE,  # The pipe closes whenever this process exits, which stops a tied keeper.
             stdout=log,
             stderr=log,
             pass_fds=[lock.fileno()],
@@ -128,10 +135,10 @@ def _wait_until_ready(layout: Layout, process: subprocess.Popen[bytes]) -> None:
         wait_until(ready, "the sandbox to start", seconds=900)
 
 
-def _drop_abandoned_nodes(layout: Layout) -> None:
-    """A node's images take gigabytes, so they go once its checkout has gone."""
+def _remove_abandoned_nodes(layout: Layout) -> None:
+    """Delete the nodes of checkouts that have been deleted, since a node's images take gigabytes."""
     for record in layout.node.parent.glob("*/checkout"):
-        with suppress(FileNotFoundError):  # Another start may be dropping the same one.
+        with suppress(FileNotFoundError):  # Another process may be deleting the same node.
             other = Layout(Path(record.read_text()))
             if not other.checkout.exists():
                 down(other)

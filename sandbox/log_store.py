@@ -1,4 +1,4 @@
-"""The sandbox's log store: VictoriaLogs, which its own collector fills from every pod's log."""
+"""Run VictoriaLogs as the sandbox's log store, with vlagent collecting every pod's log."""
 
 import socket
 
@@ -8,18 +8,22 @@ from sandbox import controllers, images, relay
 from sandbox.layout import Layout
 
 PORT = 9428
-# Where a connection looks for it by default.
+# A connection looks for the log store at this Service by default.
 NAMESPACE, SERVICE = "victoria-logs", "vls-victoria-logs-single-server"
 PROXY_PATH = f"/api/v1/namespaces/{NAMESPACE}/services/{SERVICE}:{PORT}/proxy"
 
 
 def open_port(layout: Layout, listener: socket.socket) -> None:
-    """Inside the node. `listener` is on the host's loopback."""
+    """Relay `listener`, which is on the host's loopback, to the store, and record its URL.
+
+    This runs inside the node.
+    """
     relay.start(listener, PORT)
     (layout.run / "log-store-url").write_text(f"http://127.0.0.1:{listener.getsockname()[1]}")
 
 
 def url(layout: Layout) -> str:
+    """Return the store's URL on the host."""
     return (layout.run / "log-store-url").read_text()
 
 
@@ -35,11 +39,12 @@ def store_command(layout: Layout) -> list[str]:
 
 def collector_command(layout: Layout) -> list[str]:
     return [
-        # As its DaemonSet would. It exits on some races, such as a namespace that goes before its pods.
+        # vlagent exits on some races, such as a namespace that is deleted before its pods. The loop restarts
+        # it, as its DaemonSet would.
         *("sh", "-c", 'while :; do "$@"; sleep 1; done', "vlagent"),
         str(controllers.victoria_logs() / "vlagent"),
         "-kubernetesCollector",
-        # Some tests print millions of lines.
+        # Tests that print millions of lines opt out by labelling their namespace logs=none.
         "-kubernetesCollector.excludeFilter=kubernetes.namespace_labels.logs:=none",
         f"-tmpDataPath={layout.run}/vlagent",
         f"-remoteWrite.url=http://127.0.0.1:{PORT}/insert/native",
@@ -47,8 +52,12 @@ def collector_command(layout: Layout) -> list[str]:
     ]
 
 
-def service() -> str:
-    """The API server proxies only to pods, so one that shares the node's network stands for the store."""
+def manifests() -> str:
+    """Return the YAML of the store's namespace, its Service and a placeholder pod.
+
+    The API server proxies only to pods, and the store is a plain process on the node. A pod with
+    `hostNetwork` has the node's address, so requests for that pod reach the store.
+    """
     labels = {"app": "victoria-logs"}
     metadata = {"name": SERVICE, "namespace": NAMESPACE, "labels": labels}
     specs = {

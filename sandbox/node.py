@@ -1,4 +1,8 @@
-"""Process 1 of the sandbox's namespaces. It boots the cluster; when it ends, the kernel ends the rest."""
+"""Boot the cluster, as process 1 of the sandbox's namespaces.
+
+When this process exits, the kernel kills every other process in its PID namespace, so nothing is left
+running.
+"""
 
 import json
 import os
@@ -15,7 +19,7 @@ from typing import Any
 import yaml
 
 from sandbox import buckets, busybox, certificates, controllers, images, isolation, log_store, programs, relay
-from sandbox.cache import progress, run, say
+from sandbox.cache import log, progress, run
 from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
 from sandbox.layout import Layout
 from sandbox.waiting import wait_until
@@ -23,14 +27,16 @@ from sandbox.waiting import wait_until
 GPUS = 8
 KUEUE_GROUPS = ("kueue.x-k8s.io", "jobset.x-k8s.io")
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-# For each controller, the built-in kinds that its webhooks see, if they have these labels.
-HOOKED = {
+# A controller's webhooks see an object of a built-in kind only if the object has all of these labels.
+WEBHOOK_LABELS = {
     "jobset": {"pods": ["jobset.sigs.k8s.io/jobset-name"]},
     "kueue": {"pods": [QUEUE_LABEL, "pod-template-hash"], "deployments": [QUEUE_LABEL]},
 }
 
 
 class Node:
+    """Starts the cluster's programs as child processes, and exits if any of them does."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.components = Components(layout)
@@ -50,47 +56,58 @@ class Node:
         }
 
     def boot(self, tags: list[str]) -> None:
-        """Start the cluster. With no images, start only its control plane, which runs no pod."""
-        parts = self.components
+        """Start the cluster, and load the images `tags` into it.
+
+        With no images, only the control plane starts, so no pod runs.
+        """
+        components = self.components
         if not tags:
-            self.start(parts.etcd(), parts.api_server())
+            self.start(components.etcd(), components.api_server())
             self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
-            self.start(parts.controller_manager(), parts.scheduler())
+            self.start(components.controller_manager(), components.scheduler())
             self.install_jobset()
             self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
             return
-        self.start(parts.etcd(), parts.containerd(), parts.api_server())
+        self.start(components.etcd(), components.containerd(), components.api_server())
         with ThreadPoolExecutor() as pool:
             loading = pool.submit(self.load_images, tags)
             self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
-            self.start(parts.controller_manager(), parts.scheduler(), parts.kubelet(), parts.dns())
+            self.start(components.controller_manager(), components.scheduler())
+            self.start(components.kubelet(), components.dns())
             self.install_jobset()
             self.prepare_node()
-            self.wait_for("CoreDNS", busybox.program(), "wget", "-qO-", "http://127.0.0.1:8181/ready")
+            self.wait_for_url("CoreDNS", "http://127.0.0.1:8181/ready")
             self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
             loading.result()
 
     def start(self, *commands: list[str], name: str = "") -> None:
+        """Start each command in the background, with a log named after `name` or after its program."""
         for command in commands:
-            with (self.layout.logs / f"{name or command[0]}.log").open("w") as log:
+            with (self.layout.logs / f"{name or command[0]}.log").open("w") as output:
                 child = subprocess.Popen(
-                    command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    command, env=self.env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
                 )
             self.children[child.pid] = name or command[0], child
 
     def wait_for(self, what: str, *command: str | Path, stdin: str = "") -> None:
+        """Run `command` until it succeeds, and exit if one of the cluster's programs ends meanwhile."""
+
         def succeeds() -> bool:
             for name, child in list(self.children.values()):
                 if child.poll() is not None:
                     self.fail(name)
-            done = subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True)
-            return done.returncode == 0
+            result = subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True)
+            return result.returncode == 0
 
         wait_until(succeeds, what, every=0.2)
 
+    def wait_for_url(self, what: str, url: str) -> None:
+        self.wait_for(what, busybox.program(), "wget", "-qO-", url)
+
     def fail(self, name: str) -> None:
-        log = self.layout.logs / f"{name}.log"
-        say(f"{name} has ended. The end of {log}:\n{log.read_text(errors='replace')[-2000:]}")
+        """Show the end of the log of the program `name`, and exit."""
+        path = self.layout.logs / f"{name}.log"
+        log(f"{name} has ended. The end of {path}:\n{path.read_text(errors='replace')[-2000:]}")
         os._exit(1)
 
     def load_images(self, tags: list[str]) -> None:
@@ -98,7 +115,7 @@ class Node:
         self.wait_for("containerd", *ctr, "version")
         for tag in tags:
             archive = images.archive(tag)
-            # Beside the image store, so that the two are only ever lost together.
+            # The marker is in containerd's folder, so that it is deleted whenever the images are.
             loaded = self.layout.node / "containerd" / f"loaded-{archive.parent.name}"
             if not loaded.exists():
                 with progress(f"Loading the image {tag}"):
@@ -106,42 +123,50 @@ class Node:
                 loaded.touch()
 
     def install_controller(self, name: str, folder: Path, command: list[str], port: int) -> None:
+        """Create a controller's CRDs, start it, and register its webhooks."""
         manifests = folder / "components"
-        definitions = f"--filename={manifests}/crd/bases"
-        run("kubectl", "create", "--validate=false", definitions, env=self.env)
-        self.wait_for(f"{name}'s API", "kubectl", "wait", definitions, "--for=condition=Established")
+        crds = f"--filename={manifests}/crd/bases"
+        run("kubectl", "create", "--validate=false", crds, env=self.env)
+        self.wait_for(f"{name}'s API", "kubectl", "wait", crds, "--for=condition=Established")
         self.start(command, name=name)
         # A webhook that does not answer yet would refuse the JobSets of a sandbox that is in use.
-        self.wait_for(name, busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{health_port(port)}/readyz")
+        self.wait_for_url(name, f"http://127.0.0.1:{health_port(port)}/readyz")
         configurations = list(yaml.safe_load_all((manifests / "webhook" / "manifests.yaml").read_text()))
         for configuration in configurations:
             configuration["metadata"]["name"] = name
-            # Kueue also has one for each other kind of job, which it is not set to manage here.
-            configuration["webhooks"] = [
-                self.local_webhook(hook, port, labels)
-                for hook in configuration["webhooks"]
-                if (labels := HOOKED[name].get(hook["rules"][0]["resources"][0]))
-                or hook["rules"][0]["apiGroups"][0] in KUEUE_GROUPS
-            ]
+            webhooks = []
+            for hook in configuration["webhooks"]:
+                rule = hook["rules"][0]
+                labels = WEBHOOK_LABELS[name].get(rule["resources"][0])
+                # Kueue also has webhooks for other kinds of job, which it does not manage here.
+                if labels or rule["apiGroups"][0] in KUEUE_GROUPS:
+                    webhooks.append(self.local_webhook(hook, port, labels))
+            configuration["webhooks"] = webhooks
         objects = yaml.safe_dump_all(configurations)
         run("kubectl", "create", "--validate=false", "-f-", env=self.env, stdin=objects)
 
     def local_webhook(self, hook: dict[str, Any], port: int, labels: list[str] | None) -> dict[str, Any]:
+        """Point a webhook at a port on loopback, and limit it to objects that have `labels`."""
         hook["clientConfig"] = {
             "url": f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}",
             "caBundle": certificates.encoded(self.layout.run / "ca.crt"),
         }
         if labels:
-            terms = [{"key": each, "operator": "Exists"} for each in labels]
+            terms = [{"key": label, "operator": "Exists"} for label in labels]
             hook["objectSelector"] = {"matchExpressions": terms}
         return hook
 
     def wait_for_default(self, what: str, field: str, labels: dict[str, str]) -> None:
-        """Until a mutating webhook fills in `field` of a JobSet."""
+        """Wait until a mutating webhook fills in `field` of a JobSet that has `labels`."""
         metadata = {"name": "trial", "labels": labels}
-        trial = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": metadata, "spec": {}}
+        jobset = {
+            "apiVersion": "jobset.x-k8s.io/v1alpha2",
+            "kind": "JobSet",
+            "metadata": metadata,
+            "spec": {},
+        }
         create = f"kubectl create --validate=false --dry-run=server -ojson -f- | grep -q {field}"
-        self.wait_for(what, "sh", "-c", create, stdin=json.dumps(trial))
+        self.wait_for(what, "sh", "-c", create, stdin=json.dumps(jobset))
 
     def install_jobset(self) -> None:
         self.install_controller("jobset", controllers.jobset(), self.components.jobset(), JOBSET_PORT)
@@ -155,35 +180,34 @@ class Node:
         for name, command in buckets.s3_commands(self.layout).items():
             self.start(command, name=name)
         wait_until(buckets.make_s3_buckets, "SeaweedFS", every=0.2)
-        self.wait_for("S3", busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{buckets.S3_PORT}/public")
+        self.wait_for_url("S3", f"http://127.0.0.1:{buckets.S3_PORT}/public")
 
     def install_gcs(self) -> None:
         self.start(buckets.gcs_command(self.layout), name="gcs")
         url = f"http://127.0.0.1:{buckets.Buckets.of(self.layout).gcs_port}/storage/v1/b/{buckets.BUCKET}"
-        self.wait_for("fake-gcs-server", busybox.program(), "wget", "-qO-", url)
+        self.wait_for_url("fake-gcs-server", url)
 
     def install_logs(self) -> None:
         self.start(log_store.store_command(self.layout), name="victoria-logs")
-        self.wait_for(
-            "VictoriaLogs", busybox.program(), "wget", "-qO-", f"http://127.0.0.1:{log_store.PORT}/health"
-        )
+        self.wait_for_url("VictoriaLogs", f"http://127.0.0.1:{log_store.PORT}/health")
         self.start(log_store.collector_command(self.layout), name="vlagent")
-        self.wait_for("its pod", "kubectl", "apply", "--validate=false", "-f-", stdin=log_store.service())
+        self.wait_for("its pod", "kubectl", "apply", "--validate=false", "-f-", stdin=log_store.manifests())
         self.wait_for("its Service", "kubectl", "get", f"--raw={log_store.PROXY_PATH}/health")
 
     def prepare_node(self) -> None:
+        """Advertise fake GPUs on the node, start kube-proxy, and wait until both are ready."""
         node = f"node/{isolation.NODE_NAME}"
         gpus = {"nvidia.com/gpu": str(GPUS)}
         # The kubelet would copy the capacity to `allocatable` itself, but only every 10 s.
-        offer = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
-        self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", offer)
+        patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
+        self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", patch)
         self.start(self.components.proxy())
         self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
-        self.wait_for("kube-proxy", busybox.program(), "wget", "-qO-", "http://127.0.0.1:10256/healthz")
+        self.wait_for_url("kube-proxy", "http://127.0.0.1:10256/healthz")
 
     def serve(self) -> None:
-        """Collect orphans, as process 1 must, and add a part when asked, until one of our programs ends."""
-        parts = {
+        """Reap orphans, as process 1 must, and start add-ons on request, until a cluster program exits."""
+        addons = {
             "s3": self.install_s3,
             "gcs": self.install_gcs,
             "kueue": self.install_kueue,
@@ -193,23 +217,25 @@ class Node:
             pid, _ = os.waitpid(-1, os.WNOHANG)
             if pid in self.children:
                 self.fail(self.children[pid][0])
-            for part, install in parts.items():
-                if self.layout.wanted(part).exists() and not self.layout.added(part).exists():
+            for addon, install in addons.items():
+                if self.layout.request_file(addon).exists() and not self.layout.ready_file(addon).exists():
                     install()
-                    self.layout.added(part).touch()
+                    self.layout.ready_file(addon).touch()
             if not pid:
                 time.sleep(0.2)
 
 
-def _end_with_keeper() -> None:
+def _exit_with_keeper() -> None:
     os.read(0, 1)
     os._exit(0)
 
 
 def main(checkout: str, listener_fds: str, *tags: str) -> None:
-    threading.Thread(target=_end_with_keeper, daemon=True).start()
+    threading.Thread(target=_exit_with_keeper, daemon=True).start()
     layout = Layout(Path(checkout))
-    listener, for_logs, *for_buckets = (socket.socket(fileno=int(fd)) for fd in listener_fds.split(","))
+    listener, log_listener, *bucket_listeners = (
+        socket.socket(fileno=int(fd)) for fd in listener_fds.split(",")
+    )
     isolation.isolate_files(layout)
     isolation.isolate_network()
     addresses = ["127.0.0.1", isolation.NODE_ADDRESS, isolation.API_SERVICE_ADDRESS]
@@ -217,8 +243,8 @@ def main(checkout: str, listener_fds: str, *tags: str) -> None:
     certificates.write_kubeconfig(layout.run / "kubeconfig", layout.run, API_PORT)
     certificates.write_kubeconfig(layout.kubeconfig, layout.run, listener.getsockname()[1])
     relay.start(listener, API_PORT)
-    buckets.open_ports(layout, for_buckets)
-    log_store.open_port(layout, for_logs)
+    buckets.open_ports(layout, bucket_listeners)
+    log_store.open_port(layout, log_listener)
     node = Node(layout)
     node.boot(list(tags))
     layout.ready.touch()

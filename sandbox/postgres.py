@@ -1,4 +1,4 @@
-"""PostgreSQL on loopback. SQLite's one lock fails requests that come at once."""
+"""Run PostgreSQL on loopback for Airflow, since SQLite's single lock fails concurrent requests."""
 
 import socket
 import subprocess
@@ -13,22 +13,28 @@ from sandbox import conda
 from sandbox.cache import run
 from sandbox.waiting import wait_until
 
-# It refuses to run as root, and in a user namespace of its own it does not seem to.
+# PostgreSQL refuses to run as root. In a user namespace with this mapping, it sees itself as `nobody`.
 AS_NOBODY = ["unshare", "--user", "--map-user=65534", "--map-group=65534"]
-# In a process namespace of its own, nothing that a service starts can outlive us.
+# This prefix gives a command its own PID namespace, so that nothing it starts can outlive this process.
 CONFINED = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 @contextmanager
 def reserved_port(port: int = 0) -> Iterator[int]:
-    """Bound and not listening: a server may take it, and the kernel gives it to nobody else."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", port))
-        yield holder.getsockname()[1]
+    """Reserve `port`, or any free port, for the duration of the block.
+
+    The socket is bound but not listening. A server can still bind the port by number, but the kernel does not
+    hand it out as a free port.
+    """
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(("127.0.0.1", port))
+        yield sock.getsockname()[1]
 
 
 class Database:
+    """A callable that runs SQL on Airflow's database, and returns the rows if there are any."""
+
     def __init__(self, port: int) -> None:
         self.address = f"airflow@127.0.0.1:{port}/postgres"
 
@@ -41,7 +47,9 @@ class Database:
 
 @contextmanager
 def running_postgres(home: Path, port: int) -> Iterator[Database]:
-    programs, data = conda.programs("postgresql", "postgresql==18.6") / "bin", home / "database"
+    """Create a database under `home`, and serve it on `port` for the duration of the block."""
+    programs = conda.programs("postgresql", "postgresql==18.6") / "bin"
+    data = home / "database"
     run(
         *AS_NOBODY,
         programs / "initdb",
@@ -57,7 +65,7 @@ def running_postgres(home: Path, port: int) -> Iterator[Database]:
     command: list[str | Path] = [*CONFINED, "--ipc", *AS_NOBODY, programs / "postgres", "-D", data, *options]
     database = Database(port)
 
-    def answers() -> Any:
+    def is_ready() -> Any:
         with suppress(psycopg2.OperationalError):
             return database("select 1")
 
@@ -66,7 +74,7 @@ def running_postgres(home: Path, port: int) -> Iterator[Database]:
         subprocess.Popen(command, stdout=log, stderr=log) as server,
     ):
         try:
-            wait_until(answers, "PostgreSQL")
+            wait_until(is_ready, "PostgreSQL")
             yield database
         finally:
             server.kill()

@@ -1,4 +1,7 @@
-"""The cluster's programs that come ready built. Each function installs its own on first use."""
+"""Install the cluster's prebuilt programs.
+
+Each function installs its programs on first use, and returns their folder.
+"""
 
 from pathlib import Path
 

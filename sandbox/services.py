@@ -1,4 +1,4 @@
-"""One of Airflow's long-running commands."""
+"""Run Airflow's long-running commands, such as the scheduler, as child processes."""
 
 import signal
 import subprocess
@@ -14,6 +14,8 @@ from sandbox.postgres import CONFINED
 
 
 class Service:
+    """One Airflow command, which can be started, stopped and started again."""
+
     def __init__(self, home: Path, name: str, variables: Mapping[str, str], *arguments: str) -> None:
         self.name = name
         self.output = home / f"{name}.out"
@@ -34,9 +36,10 @@ class Service:
         return self._process is not None and self._process.poll() is None
 
     def processes(self) -> list[psutil.Process]:
-        return (
-            psutil.Process(self._process.pid).children(recursive=True) if self._process and self.is_up else []
-        )
+        """Return the command's process and its descendants, without the `unshare` that wraps them."""
+        if self._process and self.is_up:
+            return list(psutil.Process(self._process.pid).children(recursive=True))
+        return []
 
     def signal_all(self, number: int) -> None:
         for process in self.processes():
@@ -44,7 +47,7 @@ class Service:
                 process.send_signal(number)
 
     def stop(self) -> None:
-        """In order, as a deployment's restart does."""
+        """Stop the service gracefully with SIGTERM, as the restart of a deployment does."""
         assert self._process
         self.processes()[0].terminate()
         self._process.wait(120)

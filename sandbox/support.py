@@ -1,4 +1,4 @@
-"""Whether this machine can run the sandbox."""
+"""Check whether this machine can run the sandbox."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-c
 
 
 def why_not() -> str | None:
-    """The reason that the sandbox cannot run here, or None if it can."""
+    """Return the reason why the sandbox cannot run here, or None if it can."""
     if platform.system() != "Linux":
         return f"it needs Linux, and this is {platform.system()}"
     if os.geteuid() != 0:
@@ -18,7 +18,7 @@ def why_not() -> str | None:
         return f"it needs an x86-64 processor, and this is {platform.machine()}"
     if not shutil.which("apt-get"):
         return "it takes containerd and BusyBox from Debian's packages, and there is no apt-get here"
-    trial = subprocess.run(["unshare", *NAMESPACES, "true"], capture_output=True, text=True)
-    if trial.returncode:
-        return f"it cannot make namespaces, as in an unprivileged container ({trial.stderr.strip()})"
+    result = subprocess.run(["unshare", *NAMESPACES, "true"], capture_output=True, text=True)
+    if result.returncode:
+        return f"it cannot make namespaces, as in an unprivileged container ({result.stderr.strip()})"
     return None

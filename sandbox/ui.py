@@ -1,4 +1,7 @@
-"""`make ui`: a whole Airflow with the example DAGs, on loopback. Each start has a new database."""
+"""Run a complete Airflow with the example DAGs on loopback, for `make ui`.
+
+Each start has a new database.
+"""
 
 import fcntl
 import json
@@ -15,14 +18,15 @@ import httpx
 
 from sandbox import SandboxError, airflow_home, lifecycle
 from sandbox.buckets import Buckets
-from sandbox.cache import progress, say
+from sandbox.cache import log, progress
 from sandbox.layout import PROJECT, Layout
 from sandbox.postgres import reserved_port, running_postgres
 from sandbox.services import Service
 from sandbox.waiting import wait_until
 
 USERS = ("admin", "viewer")
-# `airflow standalone` would serve logs on every address. The API server reads the same folder.
+# `airflow standalone` would serve logs on every address. No log server is needed, because the API server
+# reads the logs from the same folder.
 COMMANDS = (
     ("api-server",),
     ("dag-processor",),
@@ -32,10 +36,10 @@ COMMANDS = (
 
 
 def serve(layout: Layout, port: int) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Run the sandbox and Airflow until Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
-        home = stack.enter_context(_fresh(layout.home / "ui"))
+        home = stack.enter_context(_empty_home(layout.home / "ui"))
         try:
             port = stack.enter_context(reserved_port(port))
         except OSError as error:
@@ -45,18 +49,18 @@ def serve(layout: Layout, port: int) -> None:
         stack.enter_context(lifecycle.running(layout))
         lifecycle.add(layout, "s3")
         database = stack.enter_context(running_postgres(home, stack.enter_context(reserved_port())))
-        url, password = f"http://127.0.0.1:{port}", secrets.token_hex(8)
+        url = f"http://127.0.0.1:{port}"
+        password = secrets.token_hex(8)
         (home / "passwords.json").write_text(json.dumps(dict.fromkeys(USERS, password)))
         cluster = {"kube_config_path": str(layout.kubeconfig)}
-        own = airflow_home.variables(home, PROJECT / "example_dags", cluster)
-        own |= airflow_home.with_a_bucket(Buckets.of(layout), cluster) | airflow_home.offline(
-            layout.kubeconfig
-        )
-        # In the database, where the UI can show and change them.
+        env = airflow_home.variables(home, PROJECT / "example_dags", cluster)
+        env |= airflow_home.with_a_bucket(Buckets.of(layout), cluster)
+        env |= airflow_home.offline(layout.kubeconfig)
+        # The connections move from the environment to the database, where the UI can show and edit them.
         connections = {
-            name: json.loads(own.pop(name)) for name in list(own) if name.startswith("AIRFLOW_CONN_")
+            name: json.loads(env.pop(name)) for name in list(env) if name.startswith("AIRFLOW_CONN_")
         }
-        own |= {
+        env |= {
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": url,
             "AIRFLOW__CORE__PARALLELISM": "6",
@@ -69,22 +73,23 @@ def serve(layout: Layout, port: int) -> None:
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": "sandbox-ui",
             **airflow_home.PATIENT,
         }
-        airflow_home.migrate(own)
-        services = [Service(home, command[0], own, *command) for command in COMMANDS]
+        airflow_home.migrate(env)
+        services = [Service(home, command[0], env, *command) for command in COMMANDS]
         for service in services:
             service.start()
             stack.callback(service.kill)
         with progress("Starting Airflow"), httpx.Client(base_url=url, timeout=400, trust_env=False) as client:
             _set_up(client, services, password, connections)
-        say(f"Open {url} and log in as admin, or as viewer, with the password {password}")
-        say("Ctrl-C stops it all.")
+        log(f"Open {url} and log in as admin, or as viewer, with the password {password}")
+        log("Ctrl-C stops it all.")
         with suppress(KeyboardInterrupt):
-            while _all_up(services):
+            while _check_running(services):
                 time.sleep(1)
 
 
 @contextmanager
-def _fresh(home: Path) -> Iterator[Path]:
+def _empty_home(home: Path) -> Iterator[Path]:
+    """Lock and empty Airflow's home folder, or raise if another `make ui` is using it."""
     home.parent.mkdir(exist_ok=True)
     with home.with_suffix(".lock").open("w") as lock:
         try:
@@ -96,7 +101,8 @@ def _fresh(home: Path) -> Iterator[Path]:
         yield home
 
 
-def _all_up(services: list[Service]) -> bool:
+def _check_running(services: list[Service]) -> bool:
+    """Return True if every service is running, and raise otherwise."""
     for service in services:
         if not service.is_up:
             raise SandboxError(f"Airflow's {service.name} has stopped. Its log is {service.output}.")
@@ -109,25 +115,29 @@ def _set_up(
     password: str,
     connections: Mapping[str, Mapping[str, object]],
 ) -> None:
-    def token() -> str | None:
+    """Wait for the API server, create the connections, and wait until the DAGs are parsed."""
+
+    def try_login() -> str | None:
         with suppress(httpx.TransportError):
             login = {"username": "admin", "password": password}
             return str(client.post("/auth/token", json=login).raise_for_status().json()["access_token"])
         return None
 
     client.headers["Connection"] = "close"
-    access = wait_until(lambda: _all_up(services) and token(), "Airflow's API server", 400, every=0.5)
+    access_token = wait_until(
+        lambda: _check_running(services) and try_login(), "Airflow's API server", 400, every=0.5
+    )
     # The workers' API builds its routes at its first request, which takes longer than a worker waits.
     client.get("/execution/health").raise_for_status()
-    client.headers["Authorization"] = f"Bearer {access}"
+    client.headers["Authorization"] = f"Bearer {access_token}"
     for name, fields in connections.items():
-        own = {
+        overrides = {
             "connection_id": name.removeprefix("AIRFLOW_CONN_").lower(),
             "extra": json.dumps(fields["extra"]),
         }
-        client.post("/api/v2/connections", json={**fields, **own}).raise_for_status()
+        client.post("/api/v2/connections", json={**fields, **overrides}).raise_for_status()
     wait_until(
-        lambda: _all_up(services) and client.get("/api/v2/dags/first_job").is_success,
+        lambda: _check_running(services) and client.get("/api/v2/dags/first_job").is_success,
         "the DAGs",
         400,
         every=0.5,
