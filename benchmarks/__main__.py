@@ -6,12 +6,12 @@ import tempfile
 from contextlib import ExitStack
 from importlib import import_module
 
-from benchmarks.figures import HEAD
+from benchmarks.figures import TABLE_HEADER
 from sandbox import airflow_home, lifecycle
 from sandbox.layout import Layout
 
 WITHOUT_A_CLUSTER = ("parsing", "manifest_size", "limits")
-# With 10,000 JobSets last, since the API server stays large after them.
+# event_loop runs last, because the API server's memory stays high after its 10,000 JobSets.
 ON_THE_SANDBOX = (
     "upload",
     "short_job",
@@ -31,16 +31,17 @@ def main(names: list[str]) -> None:
     missed = []
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="konduktor-bench-"))
-        own = airflow_home.environment(airflow_home.offline(Layout().kubeconfig) | {"AIRFLOW_HOME": home})
+        env = airflow_home.environment(airflow_home.offline(Layout().kubeconfig) | {"AIRFLOW_HOME": home})
         os.environ.clear()
-        os.environ.update(own)
+        os.environ.update(env)
         if set(names) & set(ON_THE_SANDBOX):
             stack.enter_context(lifecycle.running(Layout()))
-        print(HEAD, flush=True)
+        print(TABLE_HEADER, flush=True)
         for name in names:
             for figure in import_module(f"benchmarks.{name}").figures():
                 print(figure.row(), flush=True)
-                missed += [figure.name] * figure.falls_short
+                if figure.falls_short:
+                    missed.append(figure.name)
     if missed:
         sys.exit(f"Short of the goal: {'; '.join(missed)}.")
 

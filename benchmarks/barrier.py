@@ -1,4 +1,4 @@
-"""Four ranks, from the start of the last one's container until all are in `run`."""
+"""Measure the start barrier: the time from the start of the last of four ranks until all are in `run`."""
 
 import os
 import re
@@ -14,9 +14,10 @@ from tests.support.kube import Kube
 
 RUNS = 5
 RANKS = 4
-# Both are the time since the node booted: when process 1 started, in ticks, and now, in seconds.
+# This prints two times since the node booted: the start of process 1 in ticks, and the present in seconds.
 RUN = "echo times $(cut -d ' ' -f 22 /proc/1/stat) $(cut -d ' ' -f 1 /proc/uptime)"
-BY_NAME = f"""
+# The baseline is a barrier in which the other ranks connect to rank 0 by its DNS name.
+DNS_BARRIER = f"""
 if [ "$RANK" = 0 ]; then
     nc -ll -p 29500 -e sh -c 'read rank; touch /tmp/came-$rank; echo go' &
     until [ "$(ls /tmp | grep -c came-)" = {RANKS - 1} ]; do sleep 0.05; done
@@ -31,34 +32,41 @@ sleep 1
 
 def figures() -> Iterator[Figure]:
     with stage.namespace() as kube:
-        for late, case, goal in ((True, "rank 0 last", 1 / 15), (False, "all at once", None)):
-            turns = [[_meet(kube, late, by_name) for by_name in (False, True)] for _ in range(RUNS)]
-            ours, peer = zip(*turns, strict=True)
+        for rank_0_last, case, goal in ((True, "rank 0 last", 1 / 15), (False, "all at once", None)):
+            pairs = [
+                [_time_barrier(kube, rank_0_last, use_dns) for use_dns in (False, True)] for _ in range(RUNS)
+            ]
+            ours, peer = zip(*pairs, strict=True)
             name = f"Four ranks, {case}: from the last start until all run"
             yield Figure(name, "s", ours, "The same pods, waiting for rank 0's DNS name", peer, goal)
 
 
-def _meet(kube: Kube, late: bool, by_name: bool) -> float:
+def _time_barrier(kube: Kube, rank_0_last: bool, use_dns: bool) -> float:
+    """Run one job, and return the seconds from its last container's start until all ranks are in `run`."""
     *others, jobset = render(task(RUN, name=f"meet-{uuid.uuid4().hex[:6]}", num_nodes=RANKS))
-    if by_name:
-        pod_of(jobset)["containers"][0]["command"] = ["sh", "-c", BY_NAME.replace("$", "$$")]
-    if late:
+    if use_dns:
+        pod_of(jobset)["containers"][0]["command"] = ["sh", "-c", DNS_BARRIER.replace("$", "$$")]
+    if rank_0_last:
         pod_of(jobset)["schedulingGates"] = [{"name": "example.com/held"}]
     stage.create(kube, [*others, jobset])
-    if late:
+    if rank_0_last:
         _start_rank_0_last(kube)
     wait_until(lambda: kube.get("jobsets")[0].get("status", {}).get("terminalState"), "the job", every=1)
-    found = [re.search(r"times (\d+) (\S+)", kube.log(pod)) for pod in kube.names("pods")]
-    assert len(found) == RANKS
+    matches = [re.search(r"times (\d+) (\S+)", kube.log(pod)) for pod in kube.names("pods")]
+    assert len(matches) == RANKS
     kube.request("DELETE", "jobsets")
     wait_until(lambda: not kube.names("pods"), "the pods to go")
-    last_start = max(int(each[1]) for each in found) / os.sysconf("SC_CLK_TCK")
-    return max(float(each[2]) for each in found) - last_start
+    last_start = max(int(match[1]) for match in matches) / os.sysconf("SC_CLK_TCK")
+    return max(float(match[2]) for match in matches) - last_start
 
 
 def _start_rank_0_last(kube: Kube) -> None:
-    """As when its node is the last to come up. On one node, all would get their addresses at once."""
-    first, *others = wait_until(lambda: len(names := kube.names("pods")) == RANKS and names, "the pods")
+    """Release rank 0 only after the other ranks are running, as when its node is the last to come up.
+
+    On a single node, all the pods would otherwise get their addresses at once.
+    """
+    wait_until(lambda: len(kube.names("pods")) == RANKS, "the pods")
+    first, *others = kube.names("pods")
     for pod in others:
         kube.patch("pod", pod, {"spec": {"schedulingGates": None}})
     running = "--field-selector=status.phase=Running"

@@ -1,4 +1,4 @@
-"""1,000 and 10,000 waits on one event loop."""
+"""Measure the cost of 1,000 and of 10,000 triggers on one event loop."""
 
 from collections.abc import Iterator
 
@@ -29,16 +29,17 @@ def figures() -> Iterator[Figure]:
     yield Figure("10,000 waits: memory, for each", "KiB", many["memory"], goal=50)
 
 
-def _measure(kind: type[Sweep], count: int, starts: int) -> dict[str, list[float]]:
-    found: dict[str, list[float]] = {"start": [], "memory": []}
+def _measure(sweep_class: type[Sweep], count: int, starts: int) -> dict[str, list[float]]:
+    """Return the samples of each metric for `count` triggers, which are started `starts` times."""
+    samples: dict[str, list[float]] = {"start": [], "memory": []}
     with stage.namespace() as kube, meters.account(kube) as account:
-        sweep = kind(kube, count)
-        for left in reversed(range(starts)):
+        sweep = sweep_class(kube, count)
+        for start in range(starts):
             with waiting(sweep.triggers, account.kubeconfig) as waiters:
-                found["start"].append(1000 * waiters.seconds / count)
-                found["memory"].append(waiters.kibibytes / count)
-                if not left:
-                    found["cpu"], found["requests"] = meters.each_minute(waiters.cpu, account.requests)
-                    found |= sweep.finish_some(waiters.fired)
+                samples["start"].append(1000 * waiters.seconds / count)
+                samples["memory"].append(waiters.kibibytes / count)
+                if start == starts - 1:
+                    samples["cpu"], samples["requests"] = meters.each_minute(waiters.cpu, account.requests)
+                    samples |= sweep.finish_some(waiters.fired)
         sweep.remove()
-    return found
+    return samples

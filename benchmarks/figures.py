@@ -1,18 +1,19 @@
-"""A measure of ours beside its peer, and the table that they make."""
+"""Compare a measurement with a baseline, and format it as a row of a Markdown table."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-HEAD = "| Measure | Ours | Peer | The peer's | Ratio | Goal |\n|---|---|---|---|---|---|"
+TABLE_HEADER = "| Measure | Ours | Peer | The peer's | Ratio | Goal |\n|---|---|---|---|---|---|"
 
 
 @dataclass(frozen=True)
 class Figure:
-    """Less is better. The ratio is of our median to the peer's, and `goal` is the most that it may be.
+    """The samples of one metric, for this provider (`ours`) and for a baseline (`peer`).
 
-    With no peer, `goal` bounds the worst of ours.
+    Lower is better. `goal` is the highest acceptable ratio of our median to the peer's. With no peer, it is
+    the highest acceptable value of any of our samples.
     """
 
     name: str
@@ -28,24 +29,32 @@ class Figure:
 
     @property
     def falls_short(self) -> bool:
-        return self.goal is not None and (self.ratio if self.peer else max(self.ours)) > self.goal
+        if self.goal is None:
+            return False
+        return (self.ratio if self.peer else max(self.ours)) > self.goal
 
     def row(self) -> str:
-        goal = "" if self.goal is None else _times(self.goal) if self.peer else f"{self.goal:g} {self.unit}"
-        beside = (self._spread(self.peer), _times(self.ratio)) if self.peer else ("", "")
-        cells = (self.name, self._spread(self.ours), self.peer_name, *beside, goal.strip())
-        return f"| {' | '.join(cells)}{': **missed**' * self.falls_short} |"
+        peer = ratio = goal = ""
+        if self.peer:
+            peer, ratio = self._format_samples(self.peer), _format_ratio(self.ratio)
+        if self.goal is not None:
+            goal = _format_ratio(self.goal) if self.peer else f"{self.goal:g} {self.unit}".strip()
+        if self.falls_short:
+            goal += ": **missed**"
+        cells = (self.name, self._format_samples(self.ours), self.peer_name, peer, ratio, goal)
+        return f"| {' | '.join(cells)} |"
 
-    def _spread(self, values: Sequence[float]) -> str:
-        low, middle, high = (_round(pick(values)) for pick in (min, statistics.median, max))
+    def _format_samples(self, values: Sequence[float]) -> str:
+        """Format the median, followed by the range if the samples differ."""
+        low, middle, high = (_format_number(pick(values)) for pick in (min, statistics.median, max))
         return f"{middle} {self.unit}".strip() + (f" ({low} to {high})" if low != high else "")
 
 
-def _round(value: float) -> str:
-    """To three digits, or to a whole number."""
+def _format_number(value: float) -> str:
+    """Format a whole number as it is, and any other with at least three significant digits."""
     places = max(2 - math.floor(math.log10(abs(value))), 0) if value % 1 else 0
     return f"{value:,.{places}f}"
 
 
-def _times(ratio: float) -> str:
-    return f"1/{_round(1 / ratio)}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"
+def _format_ratio(ratio: float) -> str:
+    return f"1/{_format_number(1 / ratio)}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"

@@ -1,4 +1,7 @@
-"""What it costs to refuse input that is over a limit. Each case has a process of its own."""
+"""Measure the time and memory that it takes to reject a task file that is over a limit.
+
+Each case runs in its own process, so that it has its own peak memory.
+"""
 
 import resource
 import subprocess
@@ -13,6 +16,7 @@ MAX_SECONDS, MAX_MEGABYTES = 1, 200
 
 
 def measure(case: str) -> None:
+    """Render one oversized task file, and print the seconds and the peak megabytes until it is rejected."""
     from airflow.sdk.execution_time import macros
 
     from airflow_provider_konduktor import SpecError, render
@@ -30,8 +34,8 @@ def measure(case: str) -> None:
 
 def figures() -> Iterator[Figure]:
     command = [sys.executable, "-m", "benchmarks.limits"]
-    answers = [subprocess.check_output([*command, case], text=True).split()[-2:] for case in CASES]
-    seconds, megabytes = zip(*(map(float, each) for each in answers), strict=True)
+    outputs = [subprocess.check_output([*command, case], text=True).split()[-2:] for case in CASES]
+    seconds, megabytes = zip(*(map(float, output) for output in outputs), strict=True)
     name = f"Refusing each of {len(CASES)} task files that are over a limit"
     yield Figure(name, "s", seconds, goal=MAX_SECONDS)
     yield Figure(f"{name}: peak memory, with Airflow", "MB", megabytes, goal=MAX_MEGABYTES)

@@ -1,4 +1,4 @@
-"""A job prints a million lines as fast as it can."""
+"""Measure how fast and how completely a task logs a million lines that its job prints at full speed."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from tests.support.airflow_server import Task
 
 LINES = 1_000_000
 RUNS = 3
-# Every operator is following by then, so none has lost lines before it began.
+# The sleep lets every operator start following the log, so that none loses lines by starting late.
 RUN = f"sleep 10; seq {LINES} | sed 's/.*/step & loss 0.6931/'"
 PREFIX = re.compile(r"^\[(rank 0|base)\] (logs: )?", re.MULTILINE)
 PEER = "`KubernetesPodOperator`"
@@ -21,13 +21,14 @@ PEER = "`KubernetesPodOperator`"
 def figures() -> Iterator[Figure]:
     times, lost, stalls = defaultdict(list), defaultdict(list), []
     with stage.namespace() as kube, stage.airflow(kube) as airflow:
-        defer(airflow, kube, [Stalls(str(probe := airflow.home / "stalls")).serialize()])
+        probe = airflow.home / "stalls"
+        defer(airflow, kube, [Stalls(str(probe)).serialize()])
         for _ in range(RUNS):
             for dag_id in ("ours_worker", "pod_worker", "ours_deferred", "pod_deferred"):
                 task, _ = stage.run(airflow, kube, dag_id, run=RUN)
-                first, last, found = _read(task)
-                times[dag_id].append((last - first) * LINES / len(found))
-                lost[dag_id].append(lost_or_repeated(found))
+                first, last, numbers = _read(task)
+                times[dag_id].append((last - first) * LINES / len(numbers))
+                lost[dag_id].append(lost_or_repeated(numbers))
                 if dag_id == "ours_deferred":
                     seconds = [map(float, line.split()) for line in probe.read_text().splitlines()]
                     stalls.append(max(stall for at, stall in seconds if first - 2 < at < last + 1))
@@ -40,14 +41,15 @@ def figures() -> Iterator[Figure]:
 
 
 def _read(task: Task) -> tuple[float, float, list[int]]:
-    """When the first line and the last were logged, and the number of each."""
+    """Return when the first and last lines were logged, and each line's number, and delete the log."""
     records = [(at, text) for at, text in task.entries() if PREFIX.match(text)]
     for file in task.files():
         file.unlink()
-    # Without the line feeds, since a rotation can split a line in two.
+    # Line feeds are removed, because a log rotation can split a line in two.
     text = "".join(PREFIX.sub("", text) for _, text in records).replace("\n", "")
     return records[0][0], records[-1][0], list(map(int, re.findall(r"step (\d+) loss 0\.6931", text)))
 
 
-def lost_or_repeated(found: list[int], printed: int = LINES) -> int:
-    return (printed - len(set(found))) + (len(found) - len(set(found)))
+def lost_or_repeated(numbers: list[int], printed: int = LINES) -> int:
+    """Return how many of the `printed` lines are missing from `numbers`, plus how many are duplicates."""
+    return (printed - len(set(numbers))) + (len(numbers) - len(set(numbers)))

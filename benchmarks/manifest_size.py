@@ -1,4 +1,4 @@
-"""The size of a job's objects, as JSON."""
+"""Measure how the JSON size of a job's objects grows with its number of nodes."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What waiting costs: the CPU of some processes, and the requests of a service account."""
+"""Measure the CPU time of processes, and the API requests of a service account."""
 
 import tempfile
 import time
@@ -17,53 +17,64 @@ MINUTES = 3
 
 @dataclass
 class Account:
-    """The API server counts its requests apart, since it has a FlowSchema of its own."""
+    """A service account with its own FlowSchema, so that the API server counts its requests separately."""
 
     kube: Kube
     name: str
     kubeconfig: Path
 
     def requests(self) -> float:
-        wanted = f'apiserver_flowcontrol_dispatched_requests_total{{flow_schema="{self.name}"'
+        """Return how many requests the account has made so far."""
+        prefix = f'apiserver_flowcontrol_dispatched_requests_total{{flow_schema="{self.name}"'
         lines = self.kube("get", "--raw=/metrics").splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(wanted))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
 
 @contextmanager
 def account(kube: Kube) -> Iterator[Account]:
-    name, space = f"counted-{uuid.uuid4().hex[:8]}", kube.namespace
+    """Create an Account with full access to the namespace, and yield it once its requests are counted."""
+    name = f"counted-{uuid.uuid4().hex[:8]}"
+    namespace = kube.namespace
     kube("create", "serviceaccount", name)
-    kube("create", "rolebinding", name, "--clusterrole=cluster-admin", f"--serviceaccount={space}:{name}")
-    who = {"kind": "ServiceAccount", "serviceAccount": {"name": name, "namespace": space}}
-    what = {key: ["*"] for key in ("verbs", "apiGroups", "resources", "namespaces")}
+    kube("create", "rolebinding", name, "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:{name}")
+    subject = {"kind": "ServiceAccount", "serviceAccount": {"name": name, "namespace": namespace}}
+    rule = {key: ["*"] for key in ("verbs", "apiGroups", "resources", "namespaces")}
     spec = {
         "matchingPrecedence": 2,
         "priorityLevelConfiguration": {"name": "exempt"},
-        "rules": [{"subjects": [who], "resourceRules": [what]}],
+        "rules": [{"subjects": [subject], "resourceRules": [rule]}],
     }
     schema = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "spec": spec}
     kube.create(schema | {"metadata": {"name": name}})
     try:
         with tempfile.TemporaryDirectory() as folder:
-            made = Account(kube, name, Path(folder, "kubeconfig"))
+            counted = Account(kube, name, Path(folder, "kubeconfig"))
             token = kube("create", "token", name, "--duration=6h").strip()
-            made.kubeconfig.write_text(kube.config_as({"token": token}))
-            own = Kube(made.kubeconfig, space)
-            wait_until(lambda: own("get", "serviceaccounts", check=False) and made.requests(), "it to count")
-            yield made
+            counted.kubeconfig.write_text(kube.config_as({"token": token}))
+            client = Kube(counted.kubeconfig, namespace)
+            wait_until(
+                lambda: client("get", "serviceaccounts", check=False) and counted.requests(), "it to count"
+            )
+            yield counted
     finally:
         kube("delete", "flowschema", name)
 
 
 def cpu_milliseconds(*pids: int) -> float:
-    """From each process's own clock, since a tick of 10 ms is more than an idle minute takes."""
+    """Return the total CPU time that the processes have used.
+
+    This reads each process's CPU clock, because /proc counts in ticks of 10 ms, which is more than an idle
+    minute uses.
+    """
+    # The expression is Linux's clock ID for a process, as clock_getcpuclockid(3) returns it.
     return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids) * 1000
 
 
 def each_minute(*meters: Callable[[], float]) -> list[list[float]]:
-    """For each meter, by how much it rose in each of a few minutes."""
-    began, readings = time.monotonic(), []
+    """Return, for each meter, how much it rose in each of the next MINUTES minutes."""
+    began = time.monotonic()
+    readings = []
     for minute in range(MINUTES + 1):
         time.sleep(max(began + 60 * minute - time.monotonic(), 0))
         readings.append([meter() for meter in meters])
-    return [[after - before for before, after in pairwise(each)] for each in zip(*readings, strict=True)]
+    return [[after - before for before, after in pairwise(series)] for series in zip(*readings, strict=True)]

@@ -1,4 +1,4 @@
-"""What other jobs' log streams, and other people's pods, cost."""
+"""Measure the cost of other jobs' log streams, and of other people's pods in the namespace."""
 
 import time
 from collections.abc import Iterator
@@ -26,42 +26,47 @@ ROUNDS, PODS = 5, 200
 
 def figures() -> Iterator[Figure]:
     with stage.namespace() as kube:
-        yield _deleting(kube)
+        yield _measure_deletes(kube)
     with stage.namespace() as kube, waiting(Sweep(kube, 10).triggers, kube.kubeconfig) as waiters:
-        for name, make in {"plain pods and 800 events": make_noise, "pods of JobSets": _jobset_pod}.items():
+        for name, make in {
+            "plain pods and 800 events": make_noise,
+            "pods of JobSets": _create_jobset_pod,
+        }.items():
             readings = []
-            for turn in range(ROUNDS):
+            for repeat in range(ROUNDS):
                 before = waiters.cpu()
                 for number in range(PODS):
-                    make(kube, f"{name.split()[0]}-{turn}-{number}")
+                    make(kube, f"{name.split()[0]}-{repeat}-{number}")
                 readings.append(waiters.cpu() - before)
             yield Figure(f"CPU while other people make {PODS} {name}", "ms", readings)
 
 
-def _jobset_pod(kube: Kube, name: str) -> None:
+def _create_jobset_pod(kube: Kube, name: str) -> None:
     spec = pod_of(render(task("true", name=name))[-1]) | {"schedulerName": "nobody"}
-    about = {"name": name, "labels": {JOBSET_NAME_LABEL: name}}
-    kube.request("POST", "pods", body={"metadata": about, "spec": spec})
+    metadata = {"name": name, "labels": {JOBSET_NAME_LABEL: name}}
+    kube.request("POST", "pods", body={"metadata": metadata, "spec": spec})
 
 
-def _deleting(kube: Kube) -> Figure:
+def _measure_deletes(kube: Kube) -> Figure:
+    """Compare the time to delete a JobSet with and without many log streams open in the process."""
+
     async def delete(ref: JobRef) -> float:
         async with connect(CredentialSource(kube_config=config)) as cluster:
             began = time.perf_counter()
             await stop.delete(cluster, ref)
             return 1000 * (time.perf_counter() - began)
 
-    def deletes(stem: str) -> list[float]:
-        return [first.portal.call(delete, unmanaged(kube, f"{stem}-{n}")) for n in range(DELETES)]
+    def time_deletes(prefix: str) -> list[float]:
+        return [first.portal.call(delete, unmanaged(kube, f"{prefix}-{n}")) for n in range(DELETES)]
 
     config = kube.kubeconfig.read_text()
     job = stage.create(kube, render(task("while :; do echo more; sleep 1; done")))
     with followers(config) as start:
         first = start(job)
         first.wait_for_note("running")
-        alone = deletes("alone")
+        alone = time_deletes("alone")
         streams = [start(job, ranks={0}) for _ in range(STREAMS)]
-        wait_until(lambda: all(each.lines() for each in streams), "the streams to open")
-        beside = deletes("beside")
-        assert not any(each.notes("cannot be read") for each in streams), "Too few inotify instances?"
+        wait_until(lambda: all(stream.lines() for stream in streams), "the streams to open")
+        beside = time_deletes("beside")
+        assert not any(stream.notes("cannot be read") for stream in streams), "Too few inotify instances?"
     return Figure(f"A delete beside {STREAMS} open log streams", "ms", beside, "With none", alone)

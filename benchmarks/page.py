@@ -1,4 +1,4 @@
-"""The Konduktor page with 1,000 jobs, in a real API server."""
+"""Measure the Konduktor page with 1,000 jobs, in a real Airflow API server."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from sandbox.waiting import wait_until
 from tests.support.jobs import pod_of
 from tests.support.kube import Kube
 
-JOBS, LOOKS = 1000, 25
+JOBS, PAGE_LOADS = 1000, 25
 
 
 def figures() -> Iterator[Figure]:
@@ -29,7 +29,7 @@ def figures() -> Iterator[Figure]:
         }
         with stage.airflow(kube, settings) as server:
 
-            def look(path: str) -> float:
+            def time_page_load(path: str) -> float:
                 began = time.perf_counter()
                 server.client.get(path).raise_for_status()
                 return 1000 * (time.perf_counter() - began)
@@ -38,21 +38,21 @@ def figures() -> Iterator[Figure]:
             wait_until(lambda: f"<b>{JOBS}</b>" in server.client.get("/konduktor/").text, "the whole list")
             yield Figure("1,000 jobs: the first look", "s", [time.perf_counter() - began])
             before = account.requests()
-            ours = [look("/konduktor/") for _ in range(LOOKS)]
-            asked = account.requests() - before
+            ours = [time_page_load("/konduktor/") for _ in range(PAGE_LOADS)]
+            requests = account.requests() - before
             yield Figure("1,000 jobs: each later look", "ms", ours)
-            yield Figure(f"1,000 jobs: requests to the cluster in {LOOKS} looks", "", [asked])
+            yield Figure(f"1,000 jobs: requests to the cluster in {PAGE_LOADS} looks", "", [requests])
         sweep.remove()
 
 
 def _add_pod(kube: Kube, jobset: dict) -> None:
-    about = jobset["metadata"]
+    jobset_metadata = jobset["metadata"]
     labels = {
-        JOBSET_NAME_LABEL: about["name"],
-        JOBSET + "jobset-uid": about["uid"],
+        JOBSET_NAME_LABEL: jobset_metadata["name"],
+        JOBSET + "jobset-uid": jobset_metadata["uid"],
         JOBSET + "replicatedjob-name": "workers",
     }
-    metadata = {"name": about["name"], "labels": labels, "annotations": {POD_INDEX: "0"}}
+    metadata = {"name": jobset_metadata["name"], "labels": labels, "annotations": {POD_INDEX: "0"}}
     kube.request(
         "POST", "pods", body={"metadata": metadata, "spec": pod_of(jobset) | {"schedulerName": "nobody"}}
     )

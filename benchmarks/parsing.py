@@ -1,4 +1,4 @@
-"""The CPU that it takes to import an operator and build it, above that for importing `airflow.sdk`."""
+"""Measure the CPU time to import and construct an operator, once `airflow.sdk` is imported."""
 
 import subprocess
 import sys
@@ -29,13 +29,13 @@ PEER = {
 
 
 def figures() -> Iterator[Figure]:
-    # The first turn writes the bytecode.
-    _, *turns = [(_milliseconds(OURS), _milliseconds(PEER)) for _ in range(RUNS + 1)]
-    ours, peer = zip(*turns, strict=True)
+    # The first run is discarded, because it writes the bytecode.
+    _, *pairs = [(_import_milliseconds(OURS), _import_milliseconds(PEER)) for _ in range(RUNS + 1)]
+    ours, peer = zip(*pairs, strict=True)
     name = "CPU to import the operator and build it"
     yield Figure(name, "ms", ours, "`KubernetesPodOperator`", peer, goal=1 / 20)
 
 
-def _milliseconds(side: dict[str, str]) -> float:
-    output = subprocess.check_output([sys.executable, "-c", SCRIPT.format(**side)], text=True)
+def _import_milliseconds(operator: dict[str, str]) -> float:
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT.format(**operator)], text=True)
     return float(output.split()[-1])

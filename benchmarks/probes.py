@@ -8,11 +8,11 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-NAP_SECONDS = 0.01
+SLEEP_SECONDS = 0.01
 
 
 class Idle(BaseTrigger):
-    """What Airflow spends on any wait."""
+    """A trigger that never fires, which shows what Airflow itself spends on each trigger."""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.Idle", {}
@@ -22,7 +22,10 @@ class Idle(BaseTrigger):
 
 
 class Stalls(BaseTrigger):
-    """Each second, writes the time, and the longest that the event loop has kept it waiting, in ms."""
+    """A trigger that records how long the event loop is blocked.
+
+    Each second, it appends a line to `path` with the time and that second's longest stall in milliseconds.
+    """
 
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -36,7 +39,7 @@ class Stalls(BaseTrigger):
             while True:
                 longest, began = 0.0, time.time()
                 while (before := time.time()) < began + 1:
-                    await asyncio.sleep(NAP_SECONDS)
-                    longest = max(longest, time.time() - before - NAP_SECONDS)
+                    await asyncio.sleep(SLEEP_SECONDS)
+                    longest = max(longest, time.time() - before - SLEEP_SECONDS)
                 print(began, 1000 * longest, file=file)
         yield

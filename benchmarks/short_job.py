@@ -1,4 +1,4 @@
-"""A task that runs a job of 3 s, from its start to its end."""
+"""Measure the duration of a task whose job runs for 3 s."""
 
 import base64
 import tempfile
@@ -21,12 +21,13 @@ def figures() -> Iterator[Figure]:
     times = defaultdict(list)
     with stage.namespace() as kube, stage.airflow(kube) as airflow, tempfile.TemporaryDirectory() as keys:
         server = _write_keys(kube, Path(keys))
-        # They take turns, and the first turn only warms Airflow up.
-        for turn in range(RUNS + 1):
+        # The DAGs alternate, and the first run of each only warms Airflow up.
+        for repeat in range(RUNS + 1):
             for dag_id in ("bare", "ours_worker", "job_worker", "ours_deferred", "job_deferred"):
                 bare = {"server": server, "keys": keys, "objects": _objects(kube)} if dag_id == "bare" else {}
                 _, seconds = stage.run(airflow, kube, dag_id, run=RUN, **bare)
-                times[dag_id] += [seconds] if turn else []
+                if repeat > 0:
+                    times[dag_id].append(seconds)
     name, operator = "A job of 3 s, on a worker", "`KubernetesJobOperator`"
     yield Figure(name, "s", times["ours_worker"], "A bare create and watch", times["bare"], goal=1.15)
     yield Figure(name, "s", times["ours_worker"], operator, times["job_worker"], goal=1)
@@ -40,7 +41,7 @@ def _objects(kube: Kube) -> list[dict]:
 
 
 def _write_keys(kube: Kube, folder: Path) -> str:
-    """Returns the server's address."""
+    """Write the kubeconfig's certificates and key to `folder`, and return the API server's URL."""
     cluster, user = (kube.config()[f"{part}s"][0][part] for part in ("cluster", "user"))
     for name, data in {
         "ca.crt": cluster["certificate-authority-data"],

@@ -1,4 +1,4 @@
-"""Many jobs that no controller manages. They have no pods, and end when their status is patched."""
+"""Create many jobs that no controller manages, so they have no pods and end when their status is patched."""
 
 import random
 import time
@@ -21,44 +21,53 @@ from tests.support.kube import Kube
 
 Trigger = tuple[str, dict[str, Any]]
 RUN_ID = "scheduled__2026-01-01T00:00:00+00:00"
-FINISHED = 100
-# Two of the peer's intervals, so that a job ends at any moment of one.
+JOBS_TO_FINISH = 100
+# This spans two of the peer's poll intervals, so that jobs end at every point of an interval.
 FINISHING_SECONDS = 20
 
 
 class Sweep:
-    """JobSets as a mapped `KonduktorLaunchOperator` makes them. `triggers` are as it would defer to them."""
+    """Creates JobSets as a mapped `KonduktorLaunchOperator` would.
+
+    `triggers` holds the serialized triggers that the operator would defer to.
+    """
 
     kind = "jobsets"
 
     def __init__(self, kube: Kube, count: int) -> None:
         self.kube = kube
         with ThreadPoolExecutor(4) as pool:
-            self._made = list(pool.map(self._create, range(count)))
-        self.triggers = [self._trigger(each["name"], each["uid"]) for each in self._made]
+            self._jobs = list(pool.map(self._create, range(count)))
+        self.triggers = [self._trigger(job["name"], job["uid"]) for job in self._jobs]
 
     def finish_some(self, fired: Callable[[], dict[int, float]]) -> dict[str, list[float]]:
-        """`fired` gives the time of each event so far, by index. Returns the milliseconds until each.
+        """Complete a random sample of the jobs, and return the milliseconds until each one's trigger fired.
 
-        `delay` is from the answer to the request that completed the job, and `whole` from its sending.
+        `fired` returns the time of each event so far, by job index. In the result, "delay" is measured from
+        the response to the request that completed the job, and "whole" from the sending of that request.
         """
         times = {}
-        for index in random.sample(range(len(self._made)), FINISHED):
-            time.sleep(FINISHING_SECONDS / FINISHED)
+        for index in random.sample(range(len(self._jobs)), JOBS_TO_FINISH):
+            time.sleep(FINISHING_SECONDS / JOBS_TO_FINISH)
             sent = time.time()
-            self._finish(self._made[index]["name"])
+            self._finish(self._jobs[index]["name"])
             times[index] = {"whole": sent, "delay": time.time()}
-        events = wait_until(lambda: (found := fired()).keys() == times.keys() and found, "the events", 900, 5)
+
+        def all_events() -> dict[int, float] | None:
+            events = fired()
+            return events if events.keys() == times.keys() else None
+
+        events = wait_until(all_events, "the events", seconds=900, every=5)
         return {
             key: [1000 * (at - times[index][key]) for index, at in events.items()]
             for key in ("delay", "whole")
         }
 
     def remove(self) -> None:
-        """One by one, since the server gives a request only a minute."""
+        """Delete the jobs one by one, since deleting the collection would exceed the one-minute timeout."""
         remove = partial(self.kube.request, "DELETE", self.kind, propagationPolicy="Background")
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(remove, (each["name"] for each in self._made)))
+            list(pool.map(remove, (job["name"] for job in self._jobs)))
 
     def _create(self, index: int) -> dict[str, Any]:
         return self.kube.request("POST", self.kind, body=self._manifest(index)).json()["metadata"]
@@ -81,7 +90,7 @@ class Sweep:
 
 
 class PeerSweep(Sweep):
-    """Jobs, and the triggers of `KubernetesJobOperator`."""
+    """Creates batch Jobs, with the triggers that `KubernetesJobOperator` would defer to."""
 
     kind = "jobs"
 
@@ -93,9 +102,9 @@ class PeerSweep(Sweep):
     def _trigger(self, name: str, uid: str) -> Trigger:
         from airflow.providers.cncf.kubernetes.triggers.job import KubernetesJobTrigger
 
-        space = self.kube.namespace
+        namespace = self.kube.namespace
         return KubernetesJobTrigger(
-            name, space, [], space, "base", kubernetes_conn_id="kubernetes_default"
+            name, namespace, [], namespace, "base", kubernetes_conn_id="kubernetes_default"
         ).serialize()
 
     def _finish(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""1,000 deferred tasks in a real triggerer."""
+"""Measure the cost of 1,000 deferred tasks in a real triggerer."""
 
 import re
 import time
@@ -14,53 +14,58 @@ from benchmarks.sweeps import PeerSweep, Sweep
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import Airflow
 
-# Our waits that have seen their job, and have stored that.
-LOOKED = "select count(*) from xcom where value ->> 'attempt' is not null"
+# This counts the triggers of ours that have seen their job, and have saved their progress to XCom.
+COUNT_STARTED = "select count(*) from xcom where value ->> 'attempt' is not null"
 
 
 def figures() -> Iterator[Figure]:
-    nothing, ours, peer = (_measure(kind) for kind in (None, Sweep, PeerSweep))
+    baseline, ours, peer = (_measure(sweep_class) for sweep_class in (None, Sweep, PeerSweep))
     name = "1,000 in a triggerer"
     yield Figure(f"{name}: completion to event", "ms", ours["delay"], PEER, peer["delay"], goal=1 / 100)
     yield Figure("The same, from the sending of the request", "ms", ours["whole"], PEER, peer["whole"])
     yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], PEER, peer["cpu"], goal=1 / 20)
     idle = "1,000 triggers that do nothing"
-    yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], idle, nothing["cpu"])
+    yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], idle, baseline["cpu"])
     yield Figure(f"{name}: requests in an idle minute", "", ours["requests"], PEER, peer["requests"])
     yield Figure(f"{name}: until all have stored their place", "s", ours["start"])
 
 
-def _measure(kind: type[Sweep] | None) -> dict[str, list[float]]:
-    found = {}
+def _measure(sweep_class: type[Sweep] | None) -> dict[str, list[float]]:
+    """Return the samples of each metric for a sweep's triggers, or for idle triggers if given None."""
+    samples = {}
     with (
         stage.namespace() as kube,
         meters.account(kube) as account,
         stage.airflow(kube, stage.connections(account.kubeconfig)) as airflow,
     ):
-        sweep = kind and kind(kube, FEW)
+        sweep = sweep_class(kube, FEW) if sweep_class else None
         defer(airflow, kube, sweep.triggers if sweep else [Idle().serialize()] * FEW)
         began = time.monotonic()
-        wait_until(lambda: _started(airflow, kind), "the triggers to start", 1800, every=1)
-        found["start"] = [time.monotonic() - began]
-        pids = [each.pid for each in airflow.triggerers[0].processes()]
-        found["cpu"], found["requests"] = meters.each_minute(
+        wait_until(lambda: _started(airflow, sweep_class), "the triggers to start", 1800, every=1)
+        samples["start"] = [time.monotonic() - began]
+        pids = [process.pid for process in airflow.triggerers[0].processes()]
+        samples["cpu"], samples["requests"] = meters.each_minute(
             lambda: meters.cpu_milliseconds(*pids), account.requests
         )
         if sweep:
-            found |= sweep.finish_some(lambda: _fired(airflow))
+            samples |= sweep.finish_some(lambda: _fired(airflow))
             sweep.remove()
-    return found
+    return samples
 
 
-def _started(airflow: Airflow, kind: type[Sweep] | None) -> bool:
-    if kind is Sweep:
-        return airflow.database(LOOKED) == [(FEW,)]
-    sign = b"is incomplete" if kind else b"starting"
-    return sum(sign in file.read_bytes() for file in (airflow.home / "logs").rglob("*.trigger.*")) == FEW
+def _started(airflow: Airflow, sweep_class: type[Sweep] | None) -> bool:
+    """Return whether every trigger has started to wait."""
+    if sweep_class is Sweep:
+        return airflow.database(COUNT_STARTED) == [(FEW,)]
+    marker = b"is incomplete" if sweep_class else b"starting"
+    return sum(marker in file.read_bytes() for file in (airflow.home / "logs").rglob("*.trigger.*")) == FEW
 
 
 def _fired(airflow: Airflow) -> dict[int, float]:
-    """By index. Airflow notes an event in the task's log or, if it has closed that by then, in its own."""
+    """Return the time at which each trigger fired, by map index.
+
+    Airflow logs an event in the task's log, or in the triggerer's if it has already closed the task's.
+    """
     files = [airflow.triggerers[0].output, *(airflow.home / "logs").rglob("*.trigger.*")]
     lines = (line for file in files for line in file.read_text().splitlines() if "Trigger fired" in line)
     return {

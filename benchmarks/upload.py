@@ -1,4 +1,4 @@
-"""Launch a job with a workdir of 1 GiB twice, on the sandbox. Each launch has a process of its own."""
+"""Measure two launches of a job with a workdir of 1 GiB, each in its own process."""
 
 import json
 import logging
@@ -19,13 +19,17 @@ from sandbox.buckets import BUCKET, Buckets
 from sandbox.layout import PROJECT, Layout
 
 RESULT = "The result:"
-# The pod is not what is measured.
-HELD = {"kubernetes": {"jobset_config": {"spec": {"suspend": True}}}}
+# The JobSet is suspended, because only the upload is measured.
+SUSPENDED = {"kubernetes": {"jobset_config": {"spec": {"suspend": True}}}}
 
 
 @dataclass
 class Launch:
-    """`extra_megabytes` is the peak over what the process had with the provider imported, but not boto3."""
+    """The measurements of one launch.
+
+    `extra_megabytes` is the peak memory above what the process used with the provider imported, but not yet
+    boto3. `writes` counts PUT requests.
+    """
 
     seconds: float
     extra_megabytes: float
@@ -39,11 +43,13 @@ def _megabytes(field: str) -> float:
 
 
 def launch(workdir: str) -> None:
+    """Launch a job with `workdir`, and print the measurements as JSON for the parent process."""
     from airflow_provider_konduktor import KonduktorHook
 
-    hook, log, writes = KonduktorHook("konduktor_bucket"), [], []
+    hook = KonduktorHook("konduktor_bucket")
+    log, writes = [], []
 
-    class Log(logging.Handler):
+    class Recorder(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.name.startswith("urllib3"):
                 writes.extend(re.findall('"PUT ', record.getMessage()))
@@ -52,11 +58,11 @@ def launch(workdir: str) -> None:
 
     hook._log = logging.getLogger("launch")
     for logger in (hook._log, logging.getLogger("urllib3.connectionpool")):
-        logger.handlers, logger.propagate = [Log()], False
+        logger.handlers, logger.propagate = [Recorder()], False
         logger.setLevel(logging.DEBUG)
     before, began = _megabytes("VmRSS"), time.perf_counter()
     job = hook.launch(
-        {"run": "true", "workdir": workdir, "resources": {"image_id": "busybox:1.37"}, "config": HELD}
+        {"run": "true", "workdir": workdir, "resources": {"image_id": "busybox:1.37"}, "config": SUSPENDED}
     )
     print(RESULT, json.dumps([time.perf_counter() - began, _megabytes("VmHWM") - before, len(writes), log]))
     hook.delete(job.name)
@@ -65,14 +71,20 @@ def launch(workdir: str) -> None:
 def measure(
     buckets: Buckets, bucket: str, kubeconfig: Path, namespace: str, stored: Callable[[], object] = dict
 ) -> list[Launch]:
+    """Launch the same workdir twice, and return the measurements of both launches.
+
+    `stored` is called after each launch, to record what the bucket holds.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        (workdir := Path(folder, "workdir")).mkdir()
+        workdir = Path(folder, "workdir")
+        workdir.mkdir()
         for name, mebibytes in [("weights", 768), *((f"shard-{index}", 1) for index in range(256))]:
             with (workdir / name).open("wb") as file:
                 file.writelines(os.urandom(1 << 20) for _ in range(mebibytes))
         cluster = {"kube_config_path": str(kubeconfig), "namespace": namespace, "bucket": bucket}
-        own = airflow_home.with_a_bucket(buckets, cluster) | airflow_home.offline(kubeconfig)
-        env, launches = airflow_home.environment(own | {"AIRFLOW_HOME": folder}), []
+        variables = airflow_home.with_a_bucket(buckets, cluster) | airflow_home.offline(kubeconfig)
+        env = airflow_home.environment(variables | {"AIRFLOW_HOME": folder})
+        launches = []
         for _ in range(2):
             output = subprocess.check_output(
                 [sys.executable, "-m", "benchmarks.upload", workdir], env=env, cwd=PROJECT, text=True
@@ -91,7 +103,7 @@ def figures() -> Iterator[Figure]:
     first, second = launches
     measures = {"seconds": ("time", "s"), "extra_megabytes": ("extra memory", "MB"), "writes": ("writes", "")}
     for key, (name, unit) in measures.items():
-        ours, peer = ([getattr(each, key)] for each in (second, first))
+        ours, peer = ([getattr(result, key)] for result in (second, first))
         yield Figure(f"Launching a workdir of 1 GiB again: {name}", unit, ours, "Its first launch", peer)
 
 

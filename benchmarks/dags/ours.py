@@ -1,4 +1,7 @@
-"""Each side has a file of its own, so that no task pays for another's imports."""
+"""These DAGs run this provider's operator, on a worker and deferred.
+
+Each side of a comparison has its own file, so that no task pays for the other side's imports.
+"""
 
 from airflow.sdk import DAG
 

@@ -1,4 +1,4 @@
-"""The Kubernetes provider's operators, with their defaults."""
+"""These DAGs run the Kubernetes provider's operators with their defaults, as baselines."""
 
 from airflow.providers.cncf.kubernetes.operators.job import KubernetesJobOperator
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
@@ -14,7 +14,7 @@ COMMON = {
 
 for mode, deferrable in (("worker", False), ("deferred", True)):
     with DAG(f"job_{mode}"):
-        # By default it looks for the pod three times with no pause, and may fail before one is made.
+        # By default the operator lists pods three times with no pause, and may fail before the pod exists.
         KubernetesJobOperator(
             wait_until_job_complete=True, discover_pods_retry_number=100, deferrable=deferrable, **COMMON
         )

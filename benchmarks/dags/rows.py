@@ -1,4 +1,4 @@
-"""Tasks that never get a worker. The benchmarks defer them in the database."""
+"""This DAG's task never runs on a worker: the benchmarks defer it by writing to the database."""
 
 from airflow.sdk import DAG, BaseOperator
 
