@@ -1,4 +1,4 @@
-"""Run a JobSet manifest of one's own: a driver that adds up what its workers send."""
+"""Run your own JobSet manifest: a driver that adds up what its workers send."""
 
 from airflow.sdk import DAG
 

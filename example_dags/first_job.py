@@ -1,4 +1,4 @@
-"""The smallest DAG: one pod that counts, and hands back how far it got."""
+"""Run the smallest job: one pod that counts, and returns the number of steps as its result."""
 
 from airflow.sdk import DAG, Param
 

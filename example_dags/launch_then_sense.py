@@ -15,6 +15,7 @@ with DAG("launch_then_sense", params={"samples": 2000}):
         print(f"{name} has been submitted.")
 
     wait = JobSetSensor(task_id="wait", log_ranks=[0], deferrable=True, **job)
-    # A sensor stops nothing. As a teardown, this runs however the wait ends, and does not hide its failure.
+    # A sensor never stops a job, so a separate task deletes it. As a teardown, that task runs whether the
+    # sensor succeeds or fails, and a failed sensor still fails the DAG run.
     delete = JobSetDeleteOperator(task_id="delete", **job).as_teardown(setups=launch)
     announce(job["name"]) >> wait >> delete

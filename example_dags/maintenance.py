@@ -13,8 +13,8 @@ with DAG(
     max_active_runs=1,
     params={"kernel_log_file": Param(None, type=["null", "string"], description="Read this, and not dmesg.")},
 ):
-    # None waits for another, so a bucket that is down does not leave a faulty node in use.
+    # The tasks are independent, so a failed check (of the bucket, say) does not leave a faulty node in use.
     KonduktorCheckOperator(task_id="check", require=["may-run-probes", "may-change-nodes"])
     GpuLabelOperator(task_id="label")
-    # To lift the taints too, add a test that works the GPUs hard, and its test_image.
+    # To also remove taints from nodes that recover, add a GPU stress test and its test_image.
     NodeHealthOperator(task_id="health", kernel_log_file="{{ params.kernel_log_file or '' }}", taint=True)

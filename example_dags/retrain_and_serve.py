@@ -1,4 +1,4 @@
-"""Retrain each week, serve the new model only if it beats the one that serves, and ask it a question.
+"""Retrain each week, serve the new model only if it beats the current one, and send it a request.
 
 It needs the connection konduktor_bucket, with a bucket and a storage_conn_id. `make up` makes one.
 """

@@ -1,7 +1,7 @@
 """Retrain whenever an ingest job completes, whoever launched it.
 
 Unpause retrain_on_new_data. Its watcher starts when Airflow next parses this file, within a minute or so.
-Then run ingest, which stands for another team's job.
+Then run ingest, which simulates another team's job.
 """
 
 from airflow.sdk import DAG, Asset, AssetWatcher, get_current_context, task
@@ -18,7 +18,7 @@ with DAG("retrain_on_new_data", schedule=points, max_active_runs=1, params={"sam
     def new_data() -> list[dict]:
         return [{"SAMPLES": job["result"]["rows"]} for job in finished_jobs(get_current_context())]
 
-    # Each model's result and output_uri go into an event of its asset, for the DAGs that follow that.
+    # Each model's result and output_uri go into an event of its asset, for downstream DAGs to read.
     KonduktorLaunchOperator.partial(task_id="train", spec="tasks/train_line.yaml", outlets=[model]).expand(
         envs=new_data()
     )

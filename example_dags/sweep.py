@@ -19,7 +19,7 @@ with DAG("sweep", params={"samples": 2000, "rates": [0.00001, 0.1, 10000]}):
         max_active_tis_per_dagrun=2,
     ).expand(envs=rates)
 
-    # A run that failed returned nothing, so map_index says which rate each result is for.
+    # Failed tasks are missing from `jobs`, so map_index says which rate each result is for.
     @task(trigger_rule="all_done")
     def best(jobs: list[dict] | None, rates: list[dict]) -> dict:
         if not jobs:

@@ -18,7 +18,7 @@ with DAG("train_from_a_bucket", params=PARAMS, default_args={"konduktor_conn_id"
 
     @task
     def prepare(params: dict) -> str:
-        """Points in a square, each marked 1 if it lies above a line."""
+        """Upload random points in a square, each labelled 1 if it lies above a line."""
         from airflow_provider_konduktor import KonduktorStorageHook
 
         draw = random.Random(0).uniform

@@ -1,4 +1,7 @@
-"""Measure NCCL's all-reduce across nodes of eight H100s. It has been validated, and not run on such nodes."""
+"""Measure NCCL's all-reduce across nodes of eight H100s.
+
+The Kubernetes API server accepts this DAG's objects, but the DAG has not been run on such nodes.
+"""
 
 from datetime import timedelta
 

@@ -1,5 +1,6 @@
-"""Serve a language model with vLLM. It has been validated, and not run on a GPU.
+"""Serve a language model with vLLM.
 
+The Kubernetes API server accepts this DAG's objects, but the DAG has not been run on a GPU.
 It needs the Airflow variable hf_token, with a token for Hugging Face.
 """
 

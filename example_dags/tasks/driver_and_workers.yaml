@@ -42,7 +42,7 @@ spec:
                 - name: worker
                   image: python:3.12-slim
                   env:
-                    # Each run's JobSet has a name of its own, and the operator puts that in here.
+                    # Each run's JobSet gets a unique name, which the operator substitutes for "pi" here.
                     - {name: DRIVER, value: pi-driver-0-0.pi}
                   command: [python, -uc]
                   args:

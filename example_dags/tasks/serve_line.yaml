@@ -14,7 +14,7 @@ serving:
   min_replicas: 2
   ports: 8000
   probe: /health
-  smoke:                        # a pod gets no traffic until it has answered this rightly
+  smoke:                        # a pod gets no traffic until it has answered this request correctly
     path: /predict?x=-1&y=1
     expect: '"above": true'
 

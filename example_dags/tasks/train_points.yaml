@@ -7,7 +7,7 @@ file_mounts:
 resources:
   image_id: python:3.12-slim
   job_config:
-    checkpoint_seconds: 2    # minutes, for a real model
+    checkpoint_seconds: 2    # for a real model, use several minutes
 
 envs:
   DATA:

@@ -14,5 +14,5 @@ resources:
 envs:
   NCCL_DEBUG: WARN
 
-# One process for each GPU, on every node.
+# torchrun starts one process for each GPU, on every node.
 run: torchrun measure.py

@@ -18,13 +18,13 @@ for x, y, above in points(int(os.environ["SAMPLES"]), seed=1) * 10:
     step = rate * (above - 1 / (1 + math.exp(-(a * x + b * y + c))))
     a, b, c = a + step * x, b + step * y, c + step
 
-# The same in every run, or one run's score would say nothing of another's.
+# Every run uses the same test points, so that the scores of different runs can be compared.
 held_out = points(1000, seed=0)
 accuracy = sum((a * x + b * y + c > 0) == above for x, y, above in held_out) / len(held_out)
 print(f"The model places {accuracy:.1%} of the held-out points correctly.")
 
 output = Path(os.environ["KONDUKTOR_OUTPUT_DIR"])
-# With no bucket, nothing would keep the model, and the task would fail for that.
+# Without a bucket the model cannot be uploaded, and writing it would fail the task.
 if "KONDUKTOR_OUTPUT_URI" in os.environ:
     (output / "model.json").write_text(json.dumps([a, b, c]))
 (output / "result.json").write_text(json.dumps({"accuracy": accuracy}))

@@ -15,7 +15,7 @@ dist.init_process_group("nccl", device_id=device)
 size = dist.get_world_size()
 
 data = torch.ones(2**28, device=device)
-dist.all_reduce(data)  # The first one also makes the connections.
+dist.all_reduce(data)  # The first all-reduce also opens the connections, so it is not timed.
 assert bool((data == size).all()), "The sum is wrong."
 
 data.zero_()
@@ -27,7 +27,7 @@ torch.cuda.synchronize()
 seconds = (time.perf_counter() - began) / ROUNDS
 
 if dist.get_rank() == 0:
-    # What each link carries, which can be compared between jobs of different sizes.
+    # Bus bandwidth is the rate on each link, so it can be compared between jobs of different sizes.
     bandwidth = data.nbytes / seconds * 2 * (size - 1) / size / 1e9
     print(f"GPUs: {size}. Bus bandwidth: {bandwidth:.1f} GB/s.")
     result = {"gpus": size, "bus_gigabytes_per_second": bandwidth}
