@@ -76,7 +76,7 @@ def _prepare(layout: Layout, tags: tuple[str, ...]) -> dict[str, str]:
 
 
 def _check_support() -> None:
-    if reason := support.why_not():
+    if reason := support.unsupported_reason():
         raise SandboxError(f"The sandbox cannot run here: {reason}.\n{OTHER_CLUSTER_HINT}")
 
 

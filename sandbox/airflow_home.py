@@ -12,7 +12,7 @@ from sandbox.cache import progress, run
 
 BIN = Path(sys.executable).parent
 # With the default timeouts, Airflow would give up on a triggerer or a worker when the machine is busy.
-PATIENT = {
+LONG_TIMEOUTS = {
     "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "600",
     "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
 }

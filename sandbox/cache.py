@@ -62,7 +62,7 @@ def cached(name: str, recipe: object, what: str, build: Callable[[Path], None]) 
     return folder
 
 
-def side_by_side(steps: Sequence[Callable[[], object]]) -> None:
+def run_in_parallel(steps: Sequence[Callable[[], object]]) -> None:
     """Run `steps` in parallel threads, and raise the first error in their order.
 
     Ctrl-C ends only the commands that are already running. So after an interrupt or an error, `run` refuses

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from sandbox import SandboxError, busybox, controllers, images, keeper, programs
-from sandbox.cache import progress, side_by_side
+from sandbox.cache import progress, run_in_parallel
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 
@@ -30,7 +30,7 @@ ADDONS = {
 def install(tags: Sequence[str], *other_steps: Callable[[], object]) -> None:
     """Install the missing programs and images in parallel, together with `other_steps`."""
     steps = [controllers.jobset, programs.kubernetes, programs.runtime, busybox.program, *other_steps]
-    side_by_side([*steps, *(partial(images.archive, tag) for tag in tags)])
+    run_in_parallel([*steps, *(partial(images.archive, tag) for tag in tags)])
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def add(layout: Layout, *addons: str) -> None:
 
     Once added, Kueue manages only the JobSets that name a queue.
     """
-    side_by_side([ADDONS[addon] for addon in addons])
+    run_in_parallel([ADDONS[addon] for addon in addons])
     for addon in addons:
         layout.request_file(addon).touch()
 

@@ -8,7 +8,7 @@ import subprocess
 NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-def why_not() -> str | None:
+def unsupported_reason() -> str | None:
     """Return the reason why the sandbox cannot run here, or None if it can."""
     if platform.system() != "Linux":
         return f"it needs Linux, and this is {platform.system()}"

@@ -71,7 +71,7 @@ def serve(layout: Layout, port: int) -> None:
             "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "30",
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"postgresql+psycopg2://{database.address}",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": "sandbox-ui",
-            **airflow_home.PATIENT,
+            **airflow_home.LONG_TIMEOUTS,
         }
         airflow_home.migrate(env)
         services = [Service(home, command[0], env, *command) for command in COMMANDS]

@@ -35,7 +35,7 @@ def sandbox(pytestconfig):
     from tests.support.kube import Kube
     from tests.support.parallel import images_for
 
-    assert support.why_not() is None
+    assert support.unsupported_reason() is None
     with lifecycle.running(Layout(), images_for(pytestconfig)):
         yield Kube(Layout().kubeconfig)
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from sandbox import SandboxError, busybox, images, programs
-from sandbox.cache import run, side_by_side
+from sandbox.cache import run, run_in_parallel
 from sandbox.waiting import wait_until
 
 
@@ -55,6 +55,6 @@ def test_after_ctrl_c_no_step_starts_another_command():
             endings.append(str(error))
 
     with pytest.raises(KeyboardInterrupt):
-        side_by_side([interrupted, many_commands])
+        run_in_parallel([interrupted, many_commands])
     assert endings == ["The install is stopping."]
     assert run("echo", "again") == "again\n"

@@ -63,7 +63,7 @@ def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "AIRFLOW__KONDUKTOR__INSTALLATION_ID": home.name,
             "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
-            **airflow_home.PATIENT,  # Tests cause their own faults.
+            **airflow_home.LONG_TIMEOUTS,  # Tests cause their own faults.
         }
         own |= airflow_home.with_a_bucket(Buckets.of(Layout()), {"kube_config_path": str(kubeconfig)})
         own.update(settings)
