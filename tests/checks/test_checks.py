@@ -91,6 +91,7 @@ def test_a_bucket_that_cannot_be_written_and_a_bad_configuration_fail(check, s3,
     assert 'Did you mean "kubernetes"?' in check(config={"kubernets": {}}).report["configuration"]["detail"]
 
 
+@pytest.mark.slow
 def test_the_log_store_is_tried_through_the_proxy(check, victoria, kube, launch):
     job = launch("echo hello")
     victoria.wait_for(job.pod_name(0), "hello")
@@ -139,6 +140,7 @@ def test_a_part_that_is_missing_or_too_old_fails(check, proxy, which, answer, na
     assert (found["status"], words in f"{found['detail']} {found['remedy']}") == ("failed", True)
 
 
+@pytest.mark.slow
 def test_a_controller_that_is_down_fails(nodes):
     """The API server is told to look for this namespace's webhook where nothing listens."""
     nodes.account.grant(nodes.kube.namespace, "jobs")

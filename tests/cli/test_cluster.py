@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from sandbox.postgres import reserved_port
 from tests.support.proxy import kubeconfig_for
 
 
+@pytest.mark.slow
 def test_with_no_connection_it_uses_the_kubeconfig_and_says_so(cli, kube):
     cli.env["KUBECONFIG"] = str(kube.account.kubeconfig)
     done = cli("gpus")
@@ -18,6 +21,7 @@ def test_with_no_connection_it_uses_the_kubeconfig_and_says_so(cli, kube):
     assert ["may-run-jobs", "failed"] in [row[:2] for row in cli("check", "-n", "kube-public", code=1).rows]
 
 
+@pytest.mark.slow
 def test_it_finds_a_connection_in_airflows_database(cli, kube, airflow):
     extra = json.dumps({"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace})
     airflow.api(
@@ -41,6 +45,7 @@ def test_a_cluster_or_a_database_that_does_not_answer_is_an_error_and_no_reason_
     assert done.err.startswith(f"Error: No answer from the API server at http://127.0.0.1:{port}")
 
 
+@pytest.mark.slow
 def test_servers_are_listed_and_deleted(cli, kube, site):
     cli.connect(kube)
     served = site.deploy("one")

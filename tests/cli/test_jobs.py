@@ -3,12 +3,15 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.jobs import HOLD, Pods, task
 
 # As in a terminal. Tests that a shell started in the background inherit an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.mark.slow
 def test_a_job_from_its_launch_until_its_log_is_all_that_is_left(cli, kube, victoria):
     cli.connect(kube, log_store="victorialogs")
     cli.write("a.yaml", task(f"echo $WORD from $RANK; {HOLD}", name="train", num_nodes=2))
@@ -40,6 +43,7 @@ def test_a_job_from_its_launch_until_its_log_is_all_that_is_left(cli, kube, vict
     assert json.loads(first) == {"rank": 0, "line": "hello from 0"}
 
 
+@pytest.mark.slow
 def test_a_launch_follows_its_job_and_exits_as_that_does(cli, kube):
     cli.connect(kube)
     run = 'echo working; echo \'{"score": 1}\' > "$KONDUKTOR_OUTPUT_DIR/result.json"; exit {{ params.code }}'

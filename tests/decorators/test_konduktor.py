@@ -1,6 +1,10 @@
 """@task.konduktor, under a real Airflow."""
 
+import pytest
+
 from tests.support.airflow_server import DAGS
+
+pytestmark = pytest.mark.slow
 
 
 def test_values_go_in_and_come_back_and_failures_say_why(airflow, kube):

@@ -4,10 +4,14 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from sandbox import airflow_home
 from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
 from tests.support.jobs import Pods, pod_config
+
+pytestmark = pytest.mark.slow
 
 # Takes the place of the trainer's pause, so that nothing depends on the machine's speed. The first attempt
 # waits after its first checkpoint, and then stands still in the middle of another.

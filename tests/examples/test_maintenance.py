@@ -1,5 +1,7 @@
 """example_dags/maintenance.py, before and after a node's fault."""
 
+import pytest
+
 from airflow_provider_konduktor import KonduktorHook
 from sandbox import airflow_home
 from sandbox.layout import PROJECT
@@ -7,6 +9,8 @@ from sandbox.waiting import wait_until
 from tests.support.examples import dags_test
 from tests.support.jobs import task
 from tests.support.nodes import OFF_THE_BUS, REAL, XID_13, XID_79
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_labels_a_node_keeps_jobs_off_it_after_xid_79_and_not_for_xid_13(nodes, tmp_path):

@@ -4,6 +4,8 @@ import pytest
 
 from sandbox.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def ui(make_ui, kube):

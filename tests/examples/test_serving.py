@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from sandbox import airflow_home
 from sandbox.layout import PROJECT
 from tests.support.examples import dags_test
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_serves_a_new_model_only_if_that_is_better_and_gets_a_right_prediction(site, kube, s3, tmp_path):

@@ -42,6 +42,7 @@ def test_get_conn_is_an_official_client(hook, kube):
     assert CoreV1Api(hook.get_conn()).read_namespaced_secret("ours", kube.namespace).data == {"a": "MQ=="}
 
 
+@pytest.mark.slow
 def test_a_kubernetes_connection_works_and_its_context_gives_the_namespace(kube, connection):
     config = kube.config()
     config["contexts"][0]["context"]["namespace"] = kube.namespace
@@ -97,6 +98,7 @@ def test_the_role_for_jobs_is_enough_by_itself(kube, connection, token, queue, t
     assert "answered 403" not in str(hook.log.mock_calls)
 
 
+@pytest.mark.slow
 def test_serving_needs_no_cluster_wide_right(kube, connection):
     token = Account(kube, "airflow", "jobs", "serving").token
     site = Site(kube, as_user(kube, connection, {"token": token}).konduktor_conn_id)

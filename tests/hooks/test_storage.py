@@ -16,6 +16,7 @@ LATER = "2099-01-01T00:00:00Z"
 POLICIES = ("connection", "copy", "service_account")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3", "gcs"])
 def test_files_and_folders_go_up_and_come_down(s3, gcs, store, connection, tmp_path):
     place = {"s3": s3, "gcs": gcs}[store]
@@ -45,6 +46,7 @@ def test_files_and_folders_go_up_and_come_down(s3, gcs, store, connection, tmp_p
         hook.download(f"{place.url}/se", folder)
 
 
+@pytest.mark.slow
 def test_an_object_cannot_name_its_way_out_of_the_folder(gcs, connection, tmp_path):
     gcs.put("set/../../escaped", b"x")
     with pytest.raises(StorageError, match="would land outside"):
@@ -225,6 +227,7 @@ def test_the_workers_keys_travel_with_the_workers_endpoint(s3, monkeypatch):
     assert KonduktorStorageHook()._buckets.cloud("s3").pod_access("copy").endpoint == url
 
 
+@pytest.mark.slow
 def test_keys_from_a_pod_config_are_not_mixed_with_ours(launcher, s3, kube):
     kube("create", "secret", "generic", "own", "--from-literal=AWS_ACCESS_KEY_ID=theirs")
     given = (

@@ -19,6 +19,7 @@ def test_a_trainer_behind_tee_that_runs_out_of_memory_fails_the_job(launch):
     assert "ran out of memory (limit 100Mi)" in failure.summary
 
 
+@pytest.mark.slow
 def test_a_manifests_container_that_is_oom_killed_and_exits_0_fails_the_task_and_a_retry_runs_it_again(
     hook, kube
 ):
@@ -51,6 +52,7 @@ def test_a_manifests_pod_that_is_evicted_and_exits_0_fails_the_task(hook, kube, 
     assert (outcome.job.state, outcome.failure.kind) == ("Failed", "JobDisrupted")
 
 
+@pytest.mark.slow
 def test_a_hidden_failure_uses_max_restarts_and_uploads_nothing(launcher, s3):
     run = "echo a > $KONDUKTOR_OUTPUT_DIR/model\npython -c 'exit(3)' | tee log\necho done"
     job = launcher(s3)(run, image_id=PYTHON, job_config={"max_restarts": 1})
@@ -60,6 +62,7 @@ def test_a_hidden_failure_uses_max_restarts_and_uploads_nothing(launcher, s3):
     assert failure.last_lines[1].startswith("konduktor: line 2 of run: python ended with exit code 3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_under_airflow_a_hidden_failure_and_unsaved_outputs_fail_the_task(proxied, kube, mode):
     hidden = proxied.start(f"once_{mode}", kube, run="sh -c 'exit 3' | tee log\necho done").task()
@@ -81,6 +84,7 @@ def test_outputs_with_no_bucket_fail_the_job_by_name_and_with_no_restart(launch,
     assert job.attempt() == 0
 
 
+@pytest.mark.slow
 def test_a_long_job_with_no_bucket_fails_at_its_first_output(launch):
     failure = launch(f"[ $RANK = 0 ] || {{ {WRITES}; }}; sleep 9999", num_nodes=2).failure(OutputsNotSaved)
     assert (failure.rank, failure.last_lines[-1].rpartition(": ")[2]) == (1, "logs/.run, model.pt")
@@ -95,6 +99,7 @@ def test_a_script_that_names_an_output_is_refused_before_anything_is_made(hook, 
     assert kube.names("jobsets,secrets") == []
 
 
+@pytest.mark.slow
 def test_files_that_are_discarded_kept_elsewhere_or_only_on_the_way_to_the_result_fail_nothing(launch):
     kept = pod_config(
         volumes=[{"name": "own", "emptyDir": {}}],

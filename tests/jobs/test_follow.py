@@ -79,6 +79,7 @@ def test_a_restart_is_told_with_its_cause_and_each_attempt_is_streamed(launch, s
     assert "All ranks start again, as attempt 2." in story
 
 
+@pytest.mark.slow
 def test_an_image_that_cannot_be_had_is_told_once_and_ends_at_startup_timeout(launch, start):
     follower = start(launch("true", image_id="sandbox.invalid/missing:1").ref, timeouts=Timeouts(startup=20))
     failure = follower.outcome().failure

@@ -20,6 +20,7 @@ QUICK = {"RCLONE_RETRIES": 1, "RCLONE_LOW_LEVEL_RETRIES": 1}
 UNTIL_CUT = "while nc -w 1 {} 8333 </dev/null; do echo waiting; sleep 0.2; done"
 
 
+@pytest.mark.slow
 def test_a_pod_that_starts_in_an_outage_waits_for_the_bucket(launcher, s3, outage, kube):
     s3.put("data/a", b"from the bucket\n")
     placed = launcher(s3, bucket=None)("cat /data/a", file_mounts={"/data": f"{s3.url}/data"})
@@ -71,6 +72,7 @@ def test_an_upload_that_waits_for_the_bucket_is_no_stall(launcher, s3, outage, s
     assert (outcome.failure, s3.texts(outcome.job.output_uri)) == (None, {"model": "model\n"})
 
 
+@pytest.mark.slow
 def test_a_large_result_outlasts_the_rotation_of_a_full_log(launch):
     run = "yes " + "x" * 999 + " | head -n 11000; printf '\"%020000d\"' 1 > $KONDUKTOR_OUTPUT_DIR/result.json"
     job = launch(run)
@@ -78,6 +80,7 @@ def test_a_large_result_outlasts_the_rotation_of_a_full_log(launch):
     assert "x" * 999 not in job.log(0), "The kubelet did not rotate the log."
 
 
+@pytest.mark.slow
 def test_a_result_arrives_although_injected_containers_cut_the_termination_message(hook, kube):
     objects = render(task("printf '\"%01900d\"' 1 > $KONDUKTOR_OUTPUT_DIR/result.json"))
     for each in objects:

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from airflow_provider_konduktor import JobDisrupted
 from airflow_provider_konduktor._core.manifests.identity import RECORD_ANNOTATION, STALL_ANNOTATION
 from airflow_provider_konduktor._core.monitor.reminder import Reminder
@@ -21,6 +23,7 @@ def probes(proxy):
     return [path for _, path in proxy.requests if "limitBytes" in path]
 
 
+@pytest.mark.slow
 def test_a_job_stalls_only_once_every_rank_is_silent_and_then_shows_their_last_lines(launch, proxy, start):
     job = launch(
         f"[ $RANK = 0 ] || {TALK}; echo last of $RANK; sleep 999",
@@ -49,6 +52,7 @@ def test_a_job_whose_log_cannot_be_read_is_not_taken_for_silent(launch, proxy, s
     assert follower.outcome().failure is None
 
 
+@pytest.mark.slow
 def test_a_progress_bar_that_ends_no_line_is_not_silence(launch, kube, proxy, start):
     run = "until [ -e /konduktor/output/go ]; do printf '\\r%9000s' 50%; sleep 0.2; done"
     job = launch(run, job_config={"stall_seconds": 5})
@@ -60,6 +64,7 @@ def test_a_progress_bar_that_ends_no_line_is_not_silence(launch, kube, proxy, st
     assert follower.outcome().failure is None
 
 
+@pytest.mark.slow
 def test_silence_is_told_now_and_then_and_ends_nothing(launch, start, monkeypatch):
     monkeypatch.setattr(timings, "first_silence_reminder", 2)
     job = launch(f"echo hi; {HOLD}")
@@ -78,6 +83,7 @@ def test_reminders_double_up_to_an_hour_and_a_late_start_repeats_none():
     assert due == [1200, 2400, 4800, 8400, 12000]
 
 
+@pytest.mark.slow
 def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, kube, start):
     job = launch(
         'sleep 15; [ "$RESTART_ATTEMPT" = 0 ] && exit 1; sleep 999',
@@ -98,6 +104,7 @@ def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, 
     assert outcome.job.run_seconds >= 40
 
 
+@pytest.mark.slow
 def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(launch, kube, start):
     limits = {"limits": [{"type": "Container", "default": {"ephemeral-storage": "1Mi"}}]}
     kube.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits})
@@ -136,6 +143,7 @@ def test_a_disruption_that_is_charged_all_the_same_is_job_disrupted(launch, kube
     assert (failure.kind, failure.rank, job.status()["restarts"]) == ("JobDisrupted", 0, 0)
 
 
+@pytest.mark.slow
 def test_pods_that_are_disrupted_before_they_start_do_not_restart_without_end(launch, kube, start):
     job = launch("true", accelerators="H100:9", job_config={"max_disruptions": 0})
     follower = start(job.ref)
@@ -169,6 +177,7 @@ def test_a_suspension_that_kubernetes_counts_as_a_restart_is_not_told_as_a_failu
     assert follower.notes("failed") == []
 
 
+@pytest.mark.slow
 def test_an_eviction_in_a_queue_of_completions_costs_no_restart_and_every_index_runs(launch, kube):
     job = launch(
         f'[ "$RESTART_ATTEMPT$RANK" != 01 ] || {{ echo running; {HOLD}; }}', job_config={"completions": 3}

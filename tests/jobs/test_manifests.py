@@ -104,6 +104,7 @@ def test_a_failure_that_its_job_got_over_is_not_blamed(hook, kube, start):
     assert (failure.rank, failure.exit_code, failure.last_lines) == (2, 7, ["the cause"])
 
 
+@pytest.mark.slow
 def test_a_rank_that_only_waits_for_its_sidecar_says_so_and_has_not_stalled(launch, start):
     script = "trap 'sleep 6; echo still here' TERM; while :; do sleep 1; done"
     slow = pod_config(containers=[{"name": "slow", "image": "busybox:1.37", "command": ["sh", "-c", script]}])

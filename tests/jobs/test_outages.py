@@ -136,6 +136,7 @@ def test_a_cut_watch_goes_on_without_a_word_or_a_new_list(kube, proxy, start):
     assert [path for _, path in proxy.requests if "/jobsets" in path and "watch" not in path] == []
 
 
+@pytest.mark.slow
 def test_a_watch_that_goes_silent_is_replaced(kube, proxy, start, monkeypatch):
     monkeypatch.setattr(timings, "watch_timeout", 8)
     follower = start(unmanaged(kube, "job"))
@@ -228,6 +229,7 @@ def accept_only(proxy, valid):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["plugin", "file"])
 def test_tokens_that_expire_during_a_job_are_renewed_for_watches_logs_and_the_delete(
     launch, kube, proxy, start, through, tmp_path, source

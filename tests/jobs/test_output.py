@@ -110,6 +110,7 @@ def numbers_only(event):
     )
 
 
+@pytest.mark.slow
 def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come_once(launch, start):
     part = 32 * 1024
     job = launch(
@@ -133,6 +134,7 @@ def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come
     assert peak < 48 << 20
 
 
+@pytest.mark.slow
 def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_be_missing(launch, start):
     # A rotation can fall inside a line. Here it must, since only the last line takes the log past 10 MiB.
     unended = r"head -c 2200000 /dev/zero | tr '\0' ."
@@ -168,6 +170,7 @@ def test_a_new_follower_repeats_no_line_and_no_note(launch, start):
     assert (second.lines(), second.notes()) == (["4"], [])
 
 
+@pytest.mark.slow
 def test_each_of_three_attempts_shows_its_output_and_the_failed_ranks_last_lines(launch, start):
     run = f"n=$RESTART_ATTEMPT; echo attempt $n; [ $RANK = 0 ] && sleep 999; {HOLD}; echo cause $n; exit 3"
     job = launch(run, num_nodes=2, job_config={"max_restarts": 2})
@@ -184,6 +187,7 @@ def test_each_of_three_attempts_shows_its_output_and_the_failed_ranks_last_lines
         assert told.endswith(f"\n    cause {attempt}")
 
 
+@pytest.mark.slow
 def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
     job = launch(
         f'echo attempt $RESTART_ATTEMPT; {HOLD}; [ "$RESTART_ATTEMPT" = 1 ]', job_config={"max_restarts": 1}
@@ -233,6 +237,7 @@ def test_a_pod_that_goes_during_an_outage_leaves_its_cause_and_a_stated_gap(laun
     follower.wait_for_note("Attempt 1 failed: rank 0 on node sandbox ended with exit code 3")
 
 
+@pytest.mark.slow
 def test_an_old_pod_that_runs_beside_its_successor_is_told_apart(kube, start):
     manifest = driver_and_workers(
         "theirs", f"trap '' TERM; echo $HOSTNAME started; {HOLD}; echo saved", "sleep 999"
@@ -249,6 +254,7 @@ def test_an_old_pod_that_runs_beside_its_successor_is_told_apart(kube, start):
     assert "saved" not in follower.lines()
 
 
+@pytest.mark.slow
 def test_a_container_that_restarts_in_its_pod_has_each_of_its_logs_once(kube, proxy, start):
     run = (
         f"[ -e /kept/ran ] || {{ touch /kept/ran; echo one; {HOLD}; echo two; exit 1; }}; echo three; {HOLD}"

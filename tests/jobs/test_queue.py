@@ -50,6 +50,7 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     assert follower.notes().count(f"It waits in the queue {queue.name}.") == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_other(
     launch, queue, blocker, start
 ):
@@ -68,6 +69,7 @@ def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_othe
     assert (larger.notes("has not admitted"), twin.notes("no reason")) == ([], [])
 
 
+@pytest.mark.slow
 def test_queue_timeout_counts_the_wait_and_startup_timeout_does_not(launch, queue, blocker, start):
     failure = (
         start(launch("true", **queue.keys()).ref, timeouts=Timeouts(queue=8, startup=0.1)).outcome().failure
@@ -95,6 +97,7 @@ def test_a_preempted_job_saves_waits_and_runs_again_at_no_cost_to_max_restarts(l
     assert [line for line in follower.lines() if line != "Terminated"] == ["running", "saved", "running"]
 
 
+@pytest.mark.slow
 def test_a_job_that_is_preempted_before_it_starts_goes_back_to_waiting(launch, kube, queue, start):
     job = launch("true", image_id="sandbox.invalid/missing:1", **queue.keys())
     follower = start(job.ref, timeouts=Timeouts(startup=600))
@@ -109,6 +112,7 @@ def test_a_job_that_is_preempted_before_it_starts_goes_back_to_waiting(launch, k
     assert job.status().get("restartsCountTowardsMax", 0) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
@@ -147,11 +151,13 @@ def test_a_request_is_hopeless_only_if_no_flavor_could_ever_take_it(reasons, hop
     assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).can_never_fit is hopeless
 
 
+@pytest.mark.slow
 def test_a_priority_class_that_does_not_exist_is_suspected(launch, queue, start):
     follower = start(launch("true", **queue.keys(**{"kueue.x-k8s.io/priority-class": "misspelt"})).ref)
     assert "Check that its priority class exists" in follower.wait_for_note("Kueue has made no Workload")
 
 
+@pytest.mark.slow
 def test_kueue_enforces_the_time_limit_over_all_attempts_and_the_wait_ends(launch, queue, start):
     job = launch("sleep 2; exit 1", job_config={"max_restarts": 100}, **queue.keys(maxRunDurationSeconds=20))
     outcome = start(job.ref).outcome()
@@ -159,6 +165,7 @@ def test_kueue_enforces_the_time_limit_over_all_attempts_and_the_wait_ends(launc
     assert "longer than its limit of 20 s" in outcome.failure.summary
 
 
+@pytest.mark.slow
 def test_a_rejected_admission_check_ends_the_wait(launch, kube, queue, start):
     check = {
         "apiVersion": "kueue.x-k8s.io/v1beta2",
@@ -212,6 +219,7 @@ def test_a_job_that_is_suspended_while_it_waits_is_passed_over(launch, hook, que
     assert (later.wait().state, hook.get_job(job.name).state) == ("Completed", "Suspended")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "told"), [(403, "Workloads cannot be read"), (404, "The cluster has no Kueue")]
 )
@@ -225,6 +233,7 @@ def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, star
     assert len(follower.notes(told)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [403, 503])
 def test_workloads_that_cannot_be_read_afresh_do_not_hide_a_timeout(
     launch, queue, blocker, proxy, start, code

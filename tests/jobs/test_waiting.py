@@ -38,12 +38,14 @@ def test_a_quota_that_refuses_pods_is_told_once_and_the_job_goes_on_when_it_lift
     assert len(follower.notes("exceeded quota")) == 1
 
 
+@pytest.mark.slow
 def test_a_quota_that_admits_only_some_ranks_ends_at_startup_timeout(launch, kube, start):
     quota(kube, "pods=1")
     failure = start(launch("true", num_nodes=2).ref, timeouts=Timeouts(startup=10)).outcome().failure
     assert (failure.kind, "exceeded quota: team" in failure.summary) == ("StartupError", True)
 
 
+@pytest.mark.slow
 def test_a_quota_that_refuses_a_restart_ends_at_queue_timeout(launch, kube, start):
     job = launch("echo running; sleep 999")
     job.wait_for_line("running", 0)
@@ -186,6 +188,7 @@ def test_events_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(
     assert follower.outcome().failure is None
 
 
+@pytest.mark.slow
 def test_a_pod_that_is_stuck_in_a_restart_is_named_and_the_wait_is_bounded(launch, kube, start, monkeypatch):
     monkeypatch.setattr(timings, "terminating_stuck_after", 1)
     job = launch("sleep 999", job_config={"grace_seconds": 1})

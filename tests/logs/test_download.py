@@ -18,6 +18,7 @@ def texts(logs):
     return {name: Path(logs.location, name).read_text().splitlines() for name in logs.files}
 
 
+@pytest.mark.slow
 def test_the_log_of_a_deleted_jobset_comes_back_whole(victoria, launcher, kube, s3):
     run = """seq 12000 | sed "s/^/$RANK /"; echo '{"loss": 0.25}'; printf 'bad \\377 byte\\n'; echo end"""
     job = launcher(s3, **STORED)(run, name="train", num_nodes=2)
@@ -44,6 +45,7 @@ def test_the_log_of_a_deleted_jobset_comes_back_whole(victoria, launcher, kube, 
     assert job.hook.logs(job.name, rank=1, tail=1) == ["end"]
 
 
+@pytest.mark.slow
 def test_the_store_gives_what_the_pods_lack_and_secrets_stay_hidden(victoria, launcher, kube, tmp_path):
     run = f'echo "attempt $RESTART_ATTEMPT $KEY"; {HOLD}; [ $RESTART_ATTEMPT = 1 ]'
     job = launcher(**STORED)(run, job_config={"max_restarts": 1}, secrets={"KEY": "canary-value"})
@@ -62,6 +64,7 @@ def test_the_store_gives_what_the_pods_lack_and_secrets_stay_hidden(victoria, la
     assert [job.hook.logs(job.name, tail=count) for count in (None, 1, 2)] == [whole, whole[-1:], whole[-2:]]
 
 
+@pytest.mark.slow
 def test_a_deleted_jobs_secrets_stay_hidden_and_the_cluster_keeps_no_value(
     victoria, launcher, kube, s3, tmp_path
 ):
@@ -82,6 +85,7 @@ def test_a_deleted_jobs_secrets_stay_hidden_and_the_cluster_keeps_no_value(
     assert [each for each in ("canary", s3.buckets.secrets["writer"][:6]) if each in kept] == []
 
 
+@pytest.mark.slow
 def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
     victoria, launcher, kube, monkeypatch
 ):
@@ -101,6 +105,7 @@ def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
     assert [job.hook.logs(job.name) for job in jobs] == [["***", "end"]] * 3
 
 
+@pytest.mark.slow
 def test_a_second_download_leaves_the_first(launcher, s3, tmp_path):
     job = launcher(s3)(f"echo one; {HOLD}; echo two")
     job.wait_for_line("one", 0)

@@ -50,6 +50,7 @@ def planted(request, victoria, kube, connection, tmp_path):
     return Planted(request.getfixturevalue(request.param), kube, connection, tmp_path)
 
 
+@pytest.mark.slow
 def test_each_line_comes_once_across_pages_even_where_many_share_an_instant(planted, monkeypatch):
     monkeypatch.setattr(VictoriaLogs, "page_size", 1000)
     numbered, burst = [f"line {number}" for number in range(3500)], ["the same"] * 2200
@@ -63,6 +64,7 @@ def test_each_line_comes_once_across_pages_even_where_many_share_an_instant(plan
     assert planted.hook.logs(JOB, tail=2) == numbered[-2:]
 
 
+@pytest.mark.slow
 def test_attempts_follow_one_another_and_nothing_of_another_job_gets_in(planted):
     odd = ['quote " backslash \\ tab \t', "snowman ☃ \u2028"]
     planted.store.put(
@@ -84,6 +86,7 @@ def test_attempts_follow_one_another_and_nothing_of_another_job_gets_in(planted)
     }
 
 
+@pytest.mark.slow
 def test_a_task_files_name_means_the_job_that_started_last(planted, launch):
     planted.store.put(
         planted.entries(
@@ -110,6 +113,7 @@ def test_a_task_files_name_means_the_job_that_started_last(planted, launch):
     assert planted.files(kept.name) == {"rank-0.log": ["kept"]}
 
 
+@pytest.mark.slow
 def test_a_name_or_a_value_is_never_part_of_the_query(planted):
     planted.put(f"{JOB}-workers-0-0-aaaaa", ["private"])
     for name in (".*", "t.ain-0123456789", f'x" OR "{JOB}', f"x|{JOB}", "x\\", "x`}", "(", "a\nb"):

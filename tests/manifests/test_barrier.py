@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, task
 
@@ -22,6 +24,7 @@ def test_no_rank_runs_before_the_slowest_setup_ends(launch):
     assert all(float(job.log(rank)[-1]) >= setup_ended for rank in range(3))
 
 
+@pytest.mark.slow
 def test_no_rank_runs_before_rank_0_has_set_up(launch):
     job = launch("echo ran", setup=f'if [ "$RANK" = 0 ]; then {HOLD}; fi', num_nodes=2)
     wait_until(lambda: joined(job) == ["1"], "rank 1 to wait at the barrier")
@@ -44,6 +47,7 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
     assert job.log(1) == [f"nc: bad address '{name}-workers-0-0.{name}'"]
 
 
+@pytest.mark.slow
 def test_the_barriers_name_exists_before_any_pod_can_ask_for_it(launch, kube):
     # A slice has ports only while its pod runs.
     job = launch(HOLD, num_nodes=2)
@@ -57,6 +61,7 @@ def test_the_barriers_name_exists_before_any_pod_can_ask_for_it(launch, kube):
     assert service["metadata"]["creationTimestamp"] <= kube.get("jobsets")[0]["metadata"]["creationTimestamp"]
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_at_once_strands_no_rank(launch):
     jobs = [launch("true", num_nodes=4) for _ in range(3)]
     assert [(summary.state, summary.restarts) for summary in (job.wait() for job in jobs)] == [
@@ -99,6 +104,7 @@ def test_a_rank_that_never_arrives_fails_the_job_after_setup_seconds(launch):
     ]
 
 
+@pytest.mark.slow
 def test_a_job_resumed_beside_its_old_pods_meets_again_at_its_new_addresses(launch, kube):
     job = launch("trap 'sleep 2; exit 0' TERM; echo running; while :; do sleep 0.1; done", num_nodes=2)
     for rank in range(2):

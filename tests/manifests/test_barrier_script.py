@@ -66,6 +66,7 @@ def test_256_ranks_meet_and_none_runs_early(tmp_path, order):
         assert json.loads((home / "report").read_text())["exit"] == 0
 
 
+@pytest.mark.slow
 def test_a_rank_that_cannot_reach_rank_0_for_a_minute_names_networkpolicy(tmp_path):
     """It gives up just after the minute. Rank 0 is never started."""
     homes = run_ranks(tmp_path, 2, [1], "true", setup_seconds=62)

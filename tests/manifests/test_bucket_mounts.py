@@ -51,6 +51,7 @@ def test_the_sidecars_mount_shows_the_bucket_and_its_last_write_arrives_before_t
     assert len(s3.names("live")) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_bucket", [False, True])
 def test_a_workdir_is_not_written_to_a_mount_in_it_and_a_logger_holds_nothing_up(
     launcher, s3, tmp_path, in_a_bucket

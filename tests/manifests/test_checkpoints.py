@@ -23,6 +23,7 @@ def wait_for_saves(job, count):
     wait_until(lambda: job.log(0).count(SAVED) >= count, f"{count} saves")
 
 
+@pytest.mark.slow
 def test_only_a_folder_at_rest_is_saved_and_the_log_says_when_none_is(launcher, s3, kube):
     run = f"""{SHOW}
         mkdir step-1; echo whole > 'step-1/a b'; ln -s 'step-1/a b' last; {HOLD}
@@ -57,6 +58,7 @@ ANSWERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "expected"), ANSWERS.values(), ids=ANSWERS)
 def test_the_save_after_sigterm_counts_only_if_it_is_whole(launcher, s3, kube, answer, expected):
     """The first stop leaves "old", and no periodic save comes in the test's time."""
@@ -105,6 +107,7 @@ def test_shards_are_restored_to_every_rank_and_only_as_one_set(launcher, s3, kub
         assert restored(job, rank) == [f"own:{rank}", "step-2-of-0:2", "step-2-of-1:2"]
 
 
+@pytest.mark.slow
 def test_a_ranks_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_comes_back(launcher, s3, kube):
     """The others hold a copy of each file that rank 2 later replaces."""
     run = f"""
@@ -152,6 +155,7 @@ def test_rank_0_saves_when_another_rank_is_evicted_and_that_one_is_named(launche
     assert "rank 1 on node sandbox was disrupted" in str(log.mock_calls)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):
     job = launcher(s3)(f"{SHOW}echo 1 > a; echo 2 > b; sleep 600", job_config={"checkpoint_seconds": 1})
     wait_until(
@@ -185,6 +189,7 @@ def test_the_stored_layout_opens(launcher, s3):
     assert found == ["model:whole", "shard:whole"]
 
 
+@pytest.mark.slow
 def test_a_listing_that_fails_removes_no_checkpoint(launcher, s3):
     """The third listing is that of the first round. The last full one names the data of an earlier one."""
     setup = f"""
@@ -202,6 +207,7 @@ def test_a_listing_that_fails_removes_no_checkpoint(launcher, s3):
     assert [*s3.texts(f"{s3.url}/checkpoints/{job.name}/konduktor/data").values()].count("whole") == 2
 
 
+@pytest.mark.slow
 def test_a_shard_from_before_a_stop_is_not_restored_with_one_from_after_it(launcher, s3, kube):
     run = f"""{SHOW}
         [ $RANK = 0 ] || trap 'echo 2 > shard-1; exit' TERM
@@ -219,6 +225,7 @@ def test_a_shard_from_before_a_stop_is_not_restored_with_one_from_after_it(launc
     assert restored(job) == ["shard-0:1", "shard-1:1"]
 
 
+@pytest.mark.slow
 def test_saves_go_on_after_a_peers_run_has_ended(launcher, s3, kube):
     run = f"""
         [ $RANK = 0 ] || exit 0

@@ -49,6 +49,7 @@ def test_local_files_land_anywhere_for_any_user_and_beside_the_images_own(launch
     ]
 
 
+@pytest.mark.slow
 def test_a_folder_is_added_to_what_the_image_has_there(launch, tmp_path):
     (tmp_path / "mine").write_text("mine")
     job = launch(
@@ -74,6 +75,7 @@ def large_folder(root):
     return hashlib.sha256(weights + b"odd" * len(ODD)).hexdigest()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3", "gcs"])
 def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher, tmp_path, store, s3, gcs):
     place = {"s3": s3, "gcs": gcs}[store]
@@ -107,6 +109,7 @@ def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher
     assert place.texts(uri) == {"model": "model\n"}
 
 
+@pytest.mark.slow
 def test_a_source_that_is_missing_or_tampered_with_fails_the_job_by_name(launcher, s3, tmp_path, kube):
     launch = launcher(s3)
     missing = launch("echo ran", file_mounts={"/data": f"{s3.url}/nothing"})
@@ -124,6 +127,7 @@ def test_a_source_that_is_missing_or_tampered_with_fails_the_job_by_name(launche
     assert f"{part} is missing or has been changed" in str(failure)
 
 
+@pytest.mark.slow
 def test_a_pod_with_no_credentials_reads_a_public_bucket_and_no_other(launcher, s3, connection):
     public = S3Place(s3.buckets, "public")
     public.put("rows", b"open to all")

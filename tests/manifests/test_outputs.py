@@ -45,6 +45,7 @@ def written_by(ranks):
     return sorted(files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "ranks"),
     [({"num_nodes": 4}, 4), ({"num_nodes": 3, "job_config": {"completions": 5}}, 5)],
@@ -61,6 +62,7 @@ def test_pods_that_upload_at_once_lose_no_file_and_store_none_twice(launcher, s3
     assert len(s3.names("outputs")) == len(stored)
 
 
+@pytest.mark.slow
 def test_large_files_of_one_size_odd_names_and_a_ranks_own_folder_are_kept_apart(launcher, s3):
     run = """
         cd $KONDUKTOR_OUTPUT_DIR; { yes | head -c 6000000; echo $RANK; } > large; echo $RANK > '# a
@@ -75,6 +77,7 @@ b'
     }
 
 
+@pytest.mark.slow
 def test_a_queue_that_restarts_has_only_the_last_attempts_files(launcher, s3):
     run = """
         echo "attempt $RESTART_ATTEMPT" > $KONDUKTOR_OUTPUT_DIR/from-$RANK
@@ -89,6 +92,7 @@ def test_discarded_outputs_are_not_uploaded(launcher, s3):
     assert s3.texts(done.output_uri) == {}
 
 
+@pytest.mark.slow
 def test_a_restart_leaves_nothing_of_the_attempt_before(launcher, s3):
     run = """
         [ $RANK = 0 ] || exit 0
@@ -108,6 +112,7 @@ def test_a_job_that_cannot_write_its_outputs_fails_before_it_runs(launcher, s3, 
     assert not {"ran", "set up"} & set(failure.last_lines)
 
 
+@pytest.mark.slow
 def test_a_failed_upload_fails_the_job(launcher, s3):
     run = f"echo model > $KONDUKTOR_OUTPUT_DIR/model; chmod 0 $KONDUKTOR_OUTPUT_DIR/model; echo ready; {HOLD}"
     job = launcher(s3)(run, image_id="sandbox.invalid/busybox-nonroot:1", envs={"RCLONE_RETRIES": 1})
@@ -118,6 +123,7 @@ def test_a_failed_upload_fails_the_job(launcher, s3):
     assert "model" in str(failure)
 
 
+@pytest.mark.slow
 def test_a_result_that_is_too_large_says_where_the_outputs_are(launcher, s3):
     job = launcher(s3)("printf '\"%060000d\"' 1 > $KONDUKTOR_OUTPUT_DIR/result.json")
     uri = f"{s3.url}/outputs/{job.name}"
@@ -125,6 +131,7 @@ def test_a_result_that_is_too_large_says_where_the_outputs_are(launcher, s3):
     assert len(json.loads(s3.texts(uri)["result.json"])) == 60_000
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("sandbox")
 def test_rclone_takes_a_store_whose_etags_are_no_checksums(tmp_path):
     """As a bucket that KMS encrypts has them."""

@@ -161,6 +161,7 @@ def test_it_ends_with_its_success_policy_though_parallelism_is_above_completions
     assert (summary.state, summary.num_nodes, summary.result) == ("Completed", 2, None)
 
 
+@pytest.mark.slow
 def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
     manifest = driver_and_workers("theirs", "sleep 999", "sleep 999")
     del manifest["spec"]["replicatedJobs"][1]
@@ -173,6 +174,7 @@ def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
     )
 
 
+@pytest.mark.slow
 def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monkeypatch):
     monkeypatch.setattr(timings, "first_silence_reminder", 6)
     manifest = driver_and_workers("theirs", HOLD, "true", successPolicy={"operator": "All"})

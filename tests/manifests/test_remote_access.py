@@ -19,6 +19,7 @@ def with_ssh(**spec):
     return {"image_id": images.OPENSSH, "config": SSH | pod_config(**spec)["config"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", [0, 4321])
 def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, tmp_path, user):
     run = """
@@ -51,6 +52,7 @@ def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, 
     ]
 
 
+@pytest.mark.slow
 def test_a_person_gets_in_by_the_documented_commands_and_only_with_the_key(launch, kube, tmp_path):
     job = launch(f"echo ready; {HOLD}", envs={"MINE": "yes"}, **with_ssh())
     job.wait_for_line("ready", 0)

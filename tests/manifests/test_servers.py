@@ -158,6 +158,7 @@ def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
     assert (error.reason, "401" in error.last_lines[-1]) == ("SmokeFailed", True), error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
 def test_a_wrong_path_or_address_is_named(site, smoke):
     lost = site.task("v", serving={"probe": "/healthz"} | smoke)
@@ -167,6 +168,7 @@ def test_a_wrong_path_or_address_is_named(site, smoke):
     assert "told to stop" in str(waiting.exception(60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
 def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch):
     monkeypatch.setattr(timings, "first_rollout_reminder", 1)
@@ -177,6 +179,7 @@ def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch)
     assert "told to stop" in str(waiting.exception(60))
 
 
+@pytest.mark.slow
 def test_a_container_that_restarts_sets_up_as_it_did_at_first(site, s3, connection, tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
     (tmp_path / "model").write_text("weights")
@@ -227,6 +230,7 @@ def test_a_workdir_is_never_emptied_where_data_is_mounted_in_it(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_smoke_headers_credential_is_in_the_secret_and_still_arrives(site):
     keys = {"image_id": "python:3.12-slim", "envs": {"ECHO": ECHO}}
     headers = {"Authorization": "Bearer {{ 'canary' ~ '$(1)-' }}$VERSION.x", "Content-Type": "text/plain"}

@@ -88,6 +88,7 @@ time.sleep(999)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [
@@ -107,6 +108,7 @@ def test_a_trainer_gets_one_sigterm_and_its_workers_and_its_pipe_outlive_the_sav
     assert kube("logs", pod).splitlines() == ["running", "saving", "worker alive: True"]
 
 
+@pytest.mark.slow
 def test_free_restarts_are_capped(launch, kube):
     job = launch("echo running; sleep 999", job_config={"max_disruptions": 1})
     for attempt in range(2):
@@ -127,6 +129,7 @@ def test_exit_code_7_on_rank_1_fails_the_job_and_names_both(launch):
     assert job.status()["restarts"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 1])
 def test_the_rank_that_failed_first_is_named_and_not_the_one_that_died_of_it(launch, first):
     # Like a collective: the connection drops when the first rank ends, and its peer then crashes.
@@ -172,6 +175,7 @@ def test_running_out_of_memory_is_named(launch):
     assert "ran out of memory (limit 32Mi)" in failure.summary
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_the_job_with_no_restart(launch):
     job = launch("sleep 999", labels={"maxRunDurationSeconds": 5}, job_config={"max_restarts": 3})
     assert "longer than its limit of 5 s" in job.failure(JobTimeout).summary

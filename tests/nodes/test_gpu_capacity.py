@@ -2,8 +2,12 @@
 
 from dataclasses import astuple
 
+import pytest
+
 from airflow_provider_konduktor import KonduktorHook
 from tests.support.nodes import FAULTY, GPU
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_counts_what_pods_of_every_namespace_hold_and_what_no_job_can_have(nodes):

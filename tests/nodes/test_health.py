@@ -29,6 +29,7 @@ def kernel_lines(store, said, stream=KERNEL):
     store.put([(time.time_ns(), line, stream | {store.names[3]: node}) for node, line in said])
 
 
+@pytest.mark.slow
 def test_it_only_reports_unless_asked_and_a_flood_hides_no_fault(nodes, visit):
     nodes.add("down")
     nodes.say(XID_48, "Linux version 6.8.0-45-generic", XID_79, *[XID_13] * 30_000, "usb 1-1: new device")
@@ -46,6 +47,7 @@ def test_it_only_reports_unless_asked_and_a_flood_hides_no_fault(nodes, visit):
     nodes.wait_until_tidy()
 
 
+@pytest.mark.slow
 def test_with_no_file_it_reads_dmesg(nodes, monkeypatch):
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__HELPER_IMAGE", images.CUDA)
     assert nodes.run(NodeHealthOperator, count=["Xid 31"]).found == {
@@ -53,6 +55,7 @@ def test_with_no_file_it_reads_dmesg(nodes, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_a_taint_is_lifted_only_by_a_clean_test_with_every_gpu_and_old_lines_do_not_bring_it_back(
     nodes, visit, proxy_to_nodes
 ):
@@ -78,6 +81,7 @@ def test_a_taint_is_lifted_only_by_a_clean_test_with_every_gpu_and_old_lines_do_
     nodes.wait_until_tidy()
 
 
+@pytest.mark.slow
 def test_a_test_that_brings_the_fault_out_again_lifts_nothing(nodes, loki, proxy_to_nodes):
     def visit():
         fields = loki.fields | {"kube_config_secret": proxy_to_nodes.config}
@@ -92,6 +96,7 @@ def test_a_test_that_brings_the_fault_out_again_lifts_nothing(nodes, loki, proxy
     assert (nodes.tainted(), nodes.record()["cause"][:6]) == ([REAL], "Xid 48")
 
 
+@pytest.mark.slow
 def test_a_person_may_lift_our_taint_and_we_never_lift_theirs(nodes, loki):
     def visit():
         return nodes.run(
@@ -107,6 +112,7 @@ def test_a_person_may_lift_our_taint_and_we_never_lift_theirs(nodes, loki):
     assert nodes.get()["spec"]["taints"] == [FAULTY]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["victoria", "loki"])
 def test_it_never_taints_more_than_its_share_and_believes_only_the_kernels_stream(nodes, request, kind):
     store = request.getfixturevalue(kind)
@@ -124,6 +130,7 @@ def test_it_never_taints_more_than_its_share_and_believes_only_the_kernels_strea
         assert nodes.tainted() == ["gpu-1", "gpu-2", "theirs"]
 
 
+@pytest.mark.slow
 def test_a_taint_that_another_run_adds_meanwhile_is_kept_and_counted(nodes, loki, proxy_to_nodes):
     other, meddled = {"key": "example.com/other", "effect": "NoSchedule"}, []
 
@@ -146,6 +153,7 @@ def test_a_taint_that_another_run_adds_meanwhile_is_kept_and_counted(nodes, loki
     assert run.report["tainted"] == [REAL]
 
 
+@pytest.mark.slow
 def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
     def visit():
         return nodes.run(
@@ -173,6 +181,7 @@ def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
     assert run.report["still_tainted"]["ip-1.ec2.internal"] == "It offers no whole GPU to test."
 
 
+@pytest.mark.slow
 def test_a_node_that_goes_while_it_is_read_is_skipped(nodes, proxy_to_nodes):
     def remove(request):
         if request.method == "POST":
@@ -185,6 +194,7 @@ def test_a_node_that_goes_while_it_is_read_is_skipped(nodes, proxy_to_nodes):
     assert (run.error, run.found) == (None, {"skipped": ["leaving"]})
 
 
+@pytest.mark.slow
 def test_a_taint_that_a_person_lifts_during_a_test_does_not_come_back_past_the_share(
     nodes, loki, proxy_to_nodes
 ):
@@ -202,6 +212,7 @@ def test_a_taint_that_a_person_lifts_during_a_test_does_not_come_back_past_the_s
     assert nodes.tainted() == []
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_be_read_is_never_taken_for_a_clean_one(nodes, visit, loki):
     run = visit(kernel_log_file="/no/such.log")
     assert (list(run.found), "/no/such.log is not a file" in run.error) == (["unread"], True)

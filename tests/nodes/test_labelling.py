@@ -52,6 +52,7 @@ def test_an_error_is_no_gpus_name(line):
     assert not ANSWER.fullmatch(line)
 
 
+@pytest.mark.slow
 def test_it_labels_only_bare_gpu_nodes_with_unprivileged_pods_and_cleans_up(nodes):
     nodes.kube("label", "namespace", nodes.kube.namespace, "pod-security.kubernetes.io/enforce=restricted")
     nodes.kube("taint", "node", REAL, f"{GPU}=present:NoSchedule")
@@ -67,6 +68,7 @@ def test_it_labels_only_bare_gpu_nodes_with_unprivileged_pods_and_cleans_up(node
     assert nodes.run(GpuLabelOperator).found == {"skipped": {"down": "it is not ready."}}
 
 
+@pytest.mark.slow
 def test_it_can_return_at_once_and_the_next_run_labels_with_the_clusters_own_label(nodes):
     own = {"config": {"kubernetes": {"accelerator_label": "example.com/gpu"}}}
     nodes.hold_gpus(8)
@@ -83,6 +85,7 @@ def test_it_can_return_at_once_and_the_next_run_labels_with_the_clusters_own_lab
     nodes.wait_until_tidy()
 
 
+@pytest.mark.slow
 def test_a_job_that_is_refused_or_whose_answer_is_lost_is_reported_at_once(nodes):
     nodes.hold_gpus(8)
     nodes.run(GpuLabelOperator, wait_for_completion=False)
@@ -95,6 +98,7 @@ def test_a_job_that_is_refused_or_whose_answer_is_lost_is_reported_at_once(nodes
     assert "its Job was refused" in nodes.run(GpuLabelOperator).report["failed"][REAL]
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
     assert (
         "exit code 127: /bin/sh: nvidia-smi: not found"
@@ -115,6 +119,7 @@ def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
     nodes.wait_until_tidy()
 
 
+@pytest.mark.slow
 def test_a_job_takes_nvidias_runtime_class_and_goes_on_sigterm(nodes):
     nodes.hold_gpus(8)
     nodes.kube.create(

@@ -1,5 +1,7 @@
 """One job, wherever its worker is killed."""
 
+import pytest
+
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
 
@@ -15,6 +17,7 @@ POINTS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_once(proxied, sandbox):
     proxy, points = proxied.proxy, {}
 
@@ -59,6 +62,7 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
     sandbox.each_in_its_own(scenario, POINTS)
 
 
+@pytest.mark.slow
 def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(proxied, kube):
     task = proxied.start(
         "twice_worker", kube, run=f'echo started; [ "$RESTART_ATTEMPT" = 1 ] || {HOLD}', nodes=2
@@ -88,6 +92,7 @@ def test_a_new_job_waits_for_the_pods_of_one_whose_jobset_has_already_gone(proxi
     assert task.wait(attempt=2) == "success"
 
 
+@pytest.mark.slow
 def test_a_job_that_waited_in_a_queue_is_adopted_and_one_that_timed_out_there_never_starts(
     breakable, kube, queue
 ):

@@ -1,5 +1,7 @@
 """A Clear that finds the task running leaves its `next_method`, so Airflow resumes the next try."""
 
+import pytest
+
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods, driver_and_workers
 from tests.support.servers import HELD
@@ -13,6 +15,7 @@ def clear_as_it_defers(task):
     task.run.airflow.database(CLEAR_AS_IT_DEFERS, task.record()["id"])
 
 
+@pytest.mark.slow
 def test_a_clear_while_the_task_resumes_runs_the_job_again_with_all_of_its_time(proxied, kube):
     proxy = proxied.proxy
     proxy.hold = lambda request: request.method == "DELETE" and "/jobsets/" in request.path and "before"
@@ -33,6 +36,7 @@ def test_a_clear_while_the_task_resumes_runs_the_job_again_with_all_of_its_time(
     assert task.output(attempt=2) == ["[rank 0] try 2"]
 
 
+@pytest.mark.slow
 def test_a_clear_as_the_task_defers_runs_the_job_again(proxied, kube):
     run = f"echo try $AIRFLOW_CTX_TRY_NUMBER; [ $AIRFLOW_CTX_TRY_NUMBER = 2 ] || {{ {HOLD}; }}"
     task = proxied.start("once_deferred", kube, run=run).task()
@@ -42,6 +46,7 @@ def test_a_clear_as_the_task_defers_runs_the_job_again(proxied, kube):
     kube.wait_until_empty()
 
 
+@pytest.mark.slow
 def test_a_clear_as_the_task_defers_rolls_out_again(proxied, site):
     task = proxied.start("serve_deferred", site.kube, version="new", run=HELD).task("serve")
     clear_as_it_defers(task)

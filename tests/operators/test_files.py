@@ -1,6 +1,10 @@
 """Manifests, pipelines and configuration under a real scheduler."""
 
+import pytest
+
 from tests.support.jobs import HOLD, Pods
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_manifest_with_no_labels_is_adopted_and_stopped_as_a_task_file_is(airflow, sandbox):

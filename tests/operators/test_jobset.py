@@ -6,6 +6,7 @@ from airflow_provider_konduktor import ClusterError, JobSetDeleteOperator, SpecE
 from tests.support.jobs import HOLD
 
 
+@pytest.mark.slow
 def test_a_job_is_suspended_resumed_and_deleted(airflow, kube, launch):
     job = launch(f"echo running; {HOLD}", num_nodes=2)
 

@@ -46,6 +46,7 @@ def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
     kube.wait_until_empty()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_exit_code_7_on_rank_1_fails_the_task_and_names_both(airflow, kube, mode):
     run = "[ $RANK = 1 ] || sleep 999; echo the cause; exit 7"
@@ -76,6 +77,7 @@ def test_a_job_that_gets_no_node_says_why_and_is_stopped_at_queue_timeout(airflo
     kube.wait_until_empty()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("conf", "message"),
     [
@@ -107,6 +109,7 @@ def test_a_retry_adopts_the_running_jobset(airflow, kube):
     assert task.xcoms()["uid"] == jobset["metadata"]["uid"]
 
 
+@pytest.mark.slow
 def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow, kube):
     airflow.metrics.forget()
     task = airflow.start(
@@ -121,6 +124,7 @@ def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow
     assert airflow.metrics.endings("retrying") == ["Completed", "Completed", "Failed"]
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_with_no_worker_is_reported_by_the_retry(airflow, kube):
     airflow.metrics.forget()
     task = airflow.start(
@@ -152,6 +156,7 @@ def test_execution_timeout_interrupts_a_wait_on_the_worker(airflow, kube):
     assert task.error().startswith("AirflowTaskTimeout")
 
 
+@pytest.mark.slow
 def test_a_kubeconfig_in_the_connection_stays_out_of_the_trigger_and_the_log(airflow, kube):
     extra = {"kube_config_secret": json.dumps(kube.config())}
     body = {"connection_id": "made_by_a_test", "conn_type": "konduktor", "extra": json.dumps(extra)}
@@ -167,6 +172,7 @@ def test_a_kubeconfig_in_the_connection_stays_out_of_the_trigger_and_the_log(air
     assert kube.get("jobsets")[0]["spec"]["ttlSecondsAfterFinished"] == 7 * 24 * 3600
 
 
+@pytest.mark.slow
 def test_what_the_author_wrote_is_rendered_and_what_an_xcom_holds_is_not(airflow, kube):
     run = airflow.start("templated", kube)
     assert run.wait() == "success"
@@ -184,6 +190,7 @@ def test_what_the_author_wrote_is_rendered_and_what_an_xcom_holds_is_not(airflow
     assert len({each["name"] for each in xcoms.values()}) == len(expected)
 
 
+@pytest.mark.slow
 def test_a_task_with_the_longest_ids_runs_and_its_jobset_names_them_in_full(airflow, kube):
     dag_id, task_id, run_id = "9" + "D." * 120, "_" + "Té." * 60 + "-" * 4, "manual__2026:+" + "r" * 230
     task = airflow.start(dag_id, kube, run_id).task(task_id)

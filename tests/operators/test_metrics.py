@@ -1,7 +1,11 @@
 """What a launch tells StatsD and its outlets."""
 
+import pytest
+
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
+
+pytestmark = pytest.mark.slow
 
 STATES = {
     "completes": "Completed",

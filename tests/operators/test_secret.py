@@ -180,6 +180,7 @@ def test_a_registrys_login_from_any_source_is_a_pull_secret_and_never_reaches_th
     assert [len(each) for each in owned] == [1] * 2 * len(sources)
 
 
+@pytest.mark.slow
 def test_a_manifest_gets_secret_envs_and_a_login_and_no_secret_is_ever_listed(
     kube, proxy, connection, monkeypatch
 ):
@@ -221,6 +222,7 @@ def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, connection
     assert kube.names("secrets,services") == []
 
 
+@pytest.mark.slow
 def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch, kube, monkeypatch):
     monkeypatch.setenv("AIRFLOW_VAR_OLD", "canary-old")
     monkeypatch.setenv("AIRFLOW_VAR_NEW", "canary-new")
@@ -238,6 +240,7 @@ def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch,
     assert (str(log.mock_calls).count("***") >= 2, "canary" in str(log.mock_calls)) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_secret_that_a_pod_config_or_a_manifest_uses_is_hidden(hook, kube, launch):
     for name in ("one", "all"):
         kube.request(

@@ -68,6 +68,7 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
     each_site(scenario, cases)
 
 
+@pytest.mark.slow
 def test_a_rollback_is_in_the_log_though_sigkill_comes_right_after_it_and_the_next_run_tidies(proxied, site):
     site.deploy("good")
     pods, secrets = site.pod_names(), site.kube.names("secrets")
@@ -114,6 +115,7 @@ def test_a_worker_killed_at_any_write_leaves_one_rollout_and_nothing_loose(proxi
     each_site(scenario, points)
 
 
+@pytest.mark.slow
 def test_deferred_runs_take_turns_across_a_triggerers_death(breakable, site):
     first = start(breakable, "serve_deferred", site, "first")
     first.wait_for_line("[replica 0] loading")
@@ -141,6 +143,7 @@ def test_deferred_runs_take_turns_across_a_triggerers_death(breakable, site):
     site.wait_for_answer("first")
 
 
+@pytest.mark.slow
 def test_a_sensor_waits_for_the_rollout_and_a_teardown_removes_the_server(airflow, site):
     run = start(airflow, "serve_for_a_while", site).run
     run.task("sense").wait_for("deferred")

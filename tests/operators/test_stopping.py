@@ -51,6 +51,7 @@ def test_a_clear_stops_the_job_without_waiting_for_the_next_try_and_that_try_run
     sandbox.each_in_its_own(scenario, MODES)
 
 
+@pytest.mark.slow
 def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(proxied, sandbox):
     def scenario(kube, mode):
         task = running(proxied, f"once_{mode}", kube, run=f"trap '' TERM; {ENDLESS}", nodes=2)

@@ -7,6 +7,8 @@ import yaml
 
 from sandbox.layout import PROJECT
 
+pytestmark = pytest.mark.slow
+
 
 def demo(*arguments, **env):
     done = subprocess.run(

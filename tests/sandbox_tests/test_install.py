@@ -7,6 +7,8 @@ from sandbox import SandboxError, busybox, images, programs
 from sandbox.cache import run, run_in_parallel
 from sandbox.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.usefixtures("sandbox")
 def test_an_install_shares_no_file_with_another():

@@ -16,6 +16,8 @@ from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
 from tests.support.kube import Kube
 
+pytestmark = pytest.mark.slow
+
 OWNER = """
 import pathlib, signal, sys
 from sandbox import images, layout, lifecycle

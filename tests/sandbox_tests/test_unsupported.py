@@ -8,6 +8,8 @@ import pytest
 
 from sandbox.layout import PROJECT
 
+pytestmark = pytest.mark.slow
+
 AS_A_USER = "import os, platform; os.geteuid = lambda: 1000; platform.system = lambda: 'Linux'"
 ON_A_MAC = "import platform; platform.system = lambda: 'Darwin'"
 

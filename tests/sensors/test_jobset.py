@@ -10,6 +10,7 @@ WAITING = {"poke": "running", "reschedule": "up_for_reschedule", "deferred": "de
 WORKER = "echo worker $JOB_COMPLETION_INDEX; sleep 999"
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_jobset_to_appear_and_follows_its_driver_and_workers(airflow, kube, mode):
     task = airflow.start(f"sense_{mode}", kube).task("sense")
     task.wait_for_line(f"There is no JobSet {kube.namespace}/theirs yet")
@@ -40,6 +41,7 @@ def test_a_failed_worker_fails_the_sensor_or_skips_a_soft_one(airflow, kube, mod
     assert task.xcoms()["failure"]["last_lines"] == ["the cause"]
 
 
+@pytest.mark.slow
 def test_its_timeout_fails_the_sensor_and_leaves_the_jobset(airflow, kube, mode):
     kube.create(driver_and_workers("theirs", "sleep 999", "sleep 999"))
     task = airflow.start(f"sense_briefly_{mode}", kube).task("sense")
@@ -48,6 +50,7 @@ def test_its_timeout_fails_the_sensor_and_leaves_the_jobset(airflow, kube, mode)
     assert "deletionTimestamp" not in kube.get("jobsets")[0]["metadata"]
 
 
+@pytest.mark.slow
 def test_it_does_not_wait_for_a_jobset_that_has_ended(airflow, kube, mode):
     kube.create(driver_and_workers("theirs", "echo driver", "true"))
     kube("wait", "jobset/theirs", "--for=condition=Completed", "--timeout=120s")

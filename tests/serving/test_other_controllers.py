@@ -52,6 +52,7 @@ def test_a_manifest_is_served_with_its_service_and_rolled_back(site, monkeypatch
     assert "Requests may fail" in moving.wait_for_line("The Service other does not fit the new pods' port")
 
 
+@pytest.mark.slow
 def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
     site.kube.create(service())
     with pytest.raises(SpecError, match="A Service named web exists, and is not this server's"):
@@ -121,6 +122,7 @@ def test_another_airflow_is_refused_and_cleanup_leaves_a_server_alone(site, monk
         site.deploy("two")
 
 
+@pytest.mark.slow
 def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
     assert site.deploy("one", serving=SCALED, keys=SMALL)["replicas"] == 1
     [hpa] = site.kube.get("horizontalpodautoscalers")
@@ -141,6 +143,7 @@ def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
     assert site.deploy("two", keys=SMALL)["replicas"] == 1
 
 
+@pytest.mark.slow
 def test_a_fixed_count_holds_although_the_last_autoscaler_moved_it(site):
     site.deploy("one", serving=SCALED, keys=SMALL)
     waiting = (task := site.task("two", HELD, keys=SMALL)).start()
@@ -156,6 +159,7 @@ def test_a_fixed_count_holds_although_the_last_autoscaler_moved_it(site):
     assert (waiting.result()["replicas"], site.deployment()["spec"]["replicas"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_an_object_that_someone_makes_during_a_rollout_is_not_taken_over(site):
     site.deploy("one", keys=SMALL)
     waiting = (task := site.task("two", HELD, SCALED, SMALL)).start()
@@ -169,6 +173,7 @@ def test_an_object_that_someone_makes_during_a_rollout_is_not_taken_over(site):
     site.wait_for_answer("one")
 
 
+@pytest.mark.slow
 def test_a_deploy_waits_for_a_service_that_is_still_being_deleted(site):
     site.deploy("one")
     site.kube.patch("service", "web", {"metadata": {"finalizers": ["test.invalid/balancer"]}})
@@ -179,6 +184,7 @@ def test_a_deploy_waits_for_a_service_that_is_still_being_deleted(site):
     site.wait_for_answer("two", waiting.result(120)["endpoint"])
 
 
+@pytest.mark.slow
 def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
     # Only the port is vLLM's. The CRD is a stand-in that takes any spec, and no controller reads it.
     run = f"true || vllm serve model; mkdir -p /tmp/www; touch /tmp/www/health; {SERVE}"
@@ -222,6 +228,7 @@ def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
     site.deploy("one", run, keys=SMALL)
 
 
+@pytest.mark.slow
 def test_it_waits_for_the_address_of_a_load_balancer_and_finds_that_of_a_node_port(site):
     endpoint = site.deploy("one", serving={"service_type": "NodePort"})["endpoint"]
     assert endpoint.endswith(f":{site.kube.get('services')[0]['spec']['ports'][0]['nodePort']}")
@@ -252,6 +259,7 @@ def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
         site.sense()
 
 
+@pytest.mark.slow
 def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
     def task(version, run=SERVE, rollout="surge"):
         return site.task(version, run, {"rollout": rollout}, queue.keys())

@@ -48,6 +48,7 @@ def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
     assert site.hook.get_deployment("web").metadata == {"accuracy": 0.9}
 
 
+@pytest.mark.slow
 def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_path, monkeypatch):
     site.kube("create", "secret", "generic", "shared", "--from-literal=SHARED=first-shared")
     site.kube("create", "serviceaccount", "reader")
@@ -100,6 +101,7 @@ def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_pat
     assert site.hook.get_deployment("web") is None
 
 
+@pytest.mark.slow
 def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secrets(
     site, tmp_path, monkeypatch
 ):
@@ -136,6 +138,7 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
     assert len(site.kube.names("secrets")) == 4
 
 
+@pytest.mark.slow
 def test_each_way_to_fail_is_named_and_leaves_the_good_pod_alone(site, monkeypatch):
     monkeypatch.setattr(timings, "container_wait_timeout", 1)
     site.deploy("good")
@@ -210,6 +213,7 @@ def test_runs_take_turns_and_none_brings_back_a_worse_model(site):
     site.wait_for_answer("best")
 
 
+@pytest.mark.slow
 def test_of_runs_that_find_no_deployment_at_once_the_best_is_left_serving(site):
     tasks = [site.task(f"model {n}", metadata={"accuracy": n}, **BETTER) for n in range(4)]
     errors = [each.exception(240) for each in [task.start() for task in tasks]]
@@ -219,6 +223,7 @@ def test_of_runs_that_find_no_deployment_at_once_the_best_is_left_serving(site):
     assert len(site.kube.names("secrets")) == 2
 
 
+@pytest.mark.slow
 def test_an_edit_by_hand_during_a_rollout_is_not_undone(site):
     site.deploy("one", metadata={"accuracy": 0.5})
     task = site.task("two", keys={"cpus": TOO_MANY_CPUS}, metadata={"accuracy": 0.9})
@@ -233,6 +238,7 @@ def test_an_edit_by_hand_during_a_rollout_is_not_undone(site):
         site.deploy("three", metadata={"accuracy": 0.7}, **BETTER)
 
 
+@pytest.mark.slow
 def test_a_rollout_whose_deployment_is_deleted_says_so(site):
     waiting = (task := site.task("one", keys={"cpus": TOO_MANY_CPUS})).start()
     task.wait_for_line("has no node")
@@ -242,6 +248,7 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
     assert "failed, a waiting run may have removed it and logged the cause" in error.summary
 
 
+@pytest.mark.slow
 def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
         nodes = [NodeInfo({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
@@ -259,6 +266,7 @@ def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
     assert "NVIDIA-H100-SECOND" in deploy("two", "NVIDIA-H100-SECOND")
 
 
+@pytest.mark.slow
 def test_what_a_probe_prints_is_shown_without_secrets(site):
     probe = {"exec": {"command": ["sh", "-c", 'echo "no login with $KEY"; exit 1']}, "tcpSocket": None}
     keys = pod_config(containers=[{"startupProbe": probe}]) | {"secrets": {"KEY": "a-secret-key"}}
@@ -267,6 +275,7 @@ def test_what_a_probe_prints_is_shown_without_secrets(site):
     assert "a-secret-key" not in json.dumps([task.log, task.xcoms, site.deployment()])
 
 
+@pytest.mark.slow
 def test_a_rollback_from_half_way_spares_the_secrets_of_pods_that_still_serve(site):
     serving = {"min_replicas": 2}
     site.deploy("one", serving=serving)
@@ -295,6 +304,7 @@ def test_a_rollback_from_half_way_spares_the_secrets_of_pods_that_still_serve(si
     assert set(site.kube.names("secrets")) == good
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_lost_at_any_write_changes_nothing(site, proxy, connection):
     conn_id = connection(kube_config_secret=proxy.config, namespace=site.kube.namespace)
     count = itertools.count()

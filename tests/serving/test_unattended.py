@@ -10,6 +10,7 @@ from sandbox.waiting import wait_until
 from tests.support.servers import BETTER, CRASH, HELD, TOO_MANY_CPUS
 
 
+@pytest.mark.slow
 def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next_run(site):
     assert not site.sense(mode="reschedule").is_done
     begun = site.deploy("one", metadata={"n": 1}, wait_for_completion=False)
@@ -25,6 +26,7 @@ def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next
     assert len(site.kube.names("secrets")) == 2
 
 
+@pytest.mark.slow
 def test_one_that_came_to_serve_is_kept_although_its_pod_is_loading_again(site):
     site.deploy("best", HELD, metadata={"accuracy": 0.9}, wait_for_completion=False, startup_timeout=1)
     site.release()
@@ -38,12 +40,14 @@ def test_one_that_came_to_serve_is_kept_although_its_pod_is_loading_again(site):
     site.wait_for_answer("best")
 
 
+@pytest.mark.slow
 def test_a_first_version_that_never_served_is_not_taken_for_one_that_did(site):
     site.deploy("one", keys={"cpus": TOO_MANY_CPUS}, wait_for_completion=False, startup_timeout=1)
     (task := site.task("two")).run()
     assert "so its Deployment is removed" in task.wait_for_line("That rollout has ended")
 
 
+@pytest.mark.slow
 def test_a_clear_does_not_take_down_what_came_to_serve(site):
     (task := site.task("one", wait_for_completion=False)).run()
     wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")

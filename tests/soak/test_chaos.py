@@ -1,4 +1,8 @@
+import pytest
+
 from sandbox.waiting import wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_fault_never_takes_a_new_triggerer_for_the_dead_one_of_the_same_name(breakable):

@@ -79,6 +79,7 @@ def tally(task):
     return Tally.of_tries([task.entries(n + 1) for n in range(task.record()["try_number"])], LINES)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900 + JOBS * 30)
 def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_unannounced(breakable, kube):
     over, began, tasks, lock = threading.Event(), time.monotonic(), [], threading.Lock()

@@ -111,6 +111,7 @@ def test_the_jobs_git_key_is_given_to_ssh_in_a_private_file(origin, tmp_path, mo
     assert (tmp_path / "seen").read_text() == "600\nthe\nkey\n"
 
 
+@pytest.mark.slow
 def test_every_rank_and_every_restart_has_the_commit_of_the_launch(origin, server, launcher, monkeypatch):
     monkeypatch.setenv("AIRFLOW_VAR_GIT", "canary")
     at_launch = git(origin, "rev-parse", "HEAD")

@@ -128,6 +128,7 @@ hook.download(hook.upload("{tmp_path}/in", "{s3.url}"), "{tmp_path}/out")
     assert sorted(int(each.read_text()) for each in (tmp_path / "out").iterdir()) == list(range(100))
 
 
+@pytest.mark.slow
 def test_a_gibibyte_uploads_in_little_memory_and_a_second_launch_uploads_nothing(s3, kube):
     first, second = upload.measure(
         s3.buckets, s3.url, kube.account.kubeconfig, kube.namespace, lambda: s3.versions("uploads")

@@ -43,6 +43,7 @@ def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
     assert job.log(0) == ["1100000"]
 
 
+@pytest.mark.slow
 def test_a_server_needs_nothing_under_uploads(kube, s3, connection, workdir):
     own = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace}
     site = Site(kube, connection(bucket=s3.url, storage_conn_id=connection(**s3.connection), **own))

@@ -18,7 +18,7 @@ def images_for(config):
 
 
 def pytest_xdist_auto_num_workers():
-    return 0 if support.why_not() else 4
+    return 0 if support.unsupported_reason() else 4
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -17,7 +17,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.sandbox)
     yield  # After -m and -k have chosen.
     needy = [item for item in items if item.get_closest_marker("sandbox")]
-    if needy and (reason := support.why_not()):
+    if needy and (reason := support.unsupported_reason()):
         files = Counter(item.nodeid.partition("::")[0] for item in needy)
         config.stash[LEFT_OUT] = [
             f"Left out {len(needy)} tests, because the sandbox cannot run here: {reason}.",

@@ -171,6 +171,7 @@ def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
         JobSetFinishedTrigger(**arguments)
 
 
+@pytest.mark.slow
 def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
     airflow, rows, reported = breakable, breakable.database, "where key like 'konduktor.finished%%'"
 

@@ -52,6 +52,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
         assert tally.repeated_under_notice == 0
 
 
+@pytest.mark.slow
 def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earlier_lines(breakable, kube):
     task = breakable.start("once_deferred", kube, run=COUNTER).task()
     task.wait_for_line("[rank 0] line 1")
@@ -73,6 +74,7 @@ def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earl
     assert (tally.lost, tally.repeated) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, kube):
     task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}; seq 3000").task()
     task.wait_for_line("[rank 0] started")
@@ -81,6 +83,7 @@ def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, 
     assert task.output() == [f"[rank 0] {line}" for line in ("started", *range(1, 3001))]
 
 
+@pytest.mark.slow
 def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(breakable, kube):
     task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}").task()
     task.wait_for_line("[rank 0] started")
@@ -92,6 +95,7 @@ def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(brea
     kube.wait_until_empty()
 
 
+@pytest.mark.slow
 def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_deadlines_passed(
     breakable, kube
 ):
@@ -112,6 +116,7 @@ def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_de
     assert bad.xcoms()["failure"]["exit_code"] == 7
 
 
+@pytest.mark.slow
 def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log_are_gone(breakable, kube):
     noise = r"printf 'a\306b\n1%%\r2%%\n'; head -c 2000000 /dev/zero | tr '\0' x; echo"
     result = "echo '{\"score\": 1}' > $KONDUKTOR_OUTPUT_DIR/result.json"
@@ -148,6 +153,7 @@ def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(bre
     sandbox.each_in_its_own(scenario, cases)
 
 
+@pytest.mark.slow
 def test_a_triggerer_that_crashes_as_it_stops_a_stalled_job_leaves_the_cause_to_its_successor(
     breakable, kube
 ):

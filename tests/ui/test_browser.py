@@ -3,11 +3,14 @@
 import re
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from sandbox.layout import Layout
 from tests.support.browser import chromium
 from tests.support.jobs import Pods
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=//example.invalid/x onerror=\"document.title='run'\"></pre></main><script>x</script>"
 

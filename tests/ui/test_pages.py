@@ -111,6 +111,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
     admin.wait_for("Log of rank 1 I am rank 1", "task", **ids)
 
 
+@pytest.mark.slow
 def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs_stay_theirs(proxied, kube):
     admin, ours = Viewer(proxied), proxied.home.name
     for number in range(101):
@@ -199,6 +200,7 @@ def test_a_secret_in_a_log_is_hidden_and_a_waiting_job_says_why(airflow, kube, l
         Viewer(airflow).wait_for("Pending Rank 0 has no node: 0/1 nodes are available", "", q=greedy.name)
 
 
+@pytest.mark.slow
 def test_a_server_shows_on_its_page_and_its_tasks_tab(airflow, site):
     task = airflow.start("serve_worker", site.kube, run=SERVE, version="<new>").task("serve")
     assert task.wait() == "success"

@@ -1,5 +1,7 @@
 """The word that a page has for each state of a job or a server."""
 
+import pytest
+
 from airflow_provider_konduktor._core.serving.lookup import describe_servers
 from airflow_provider_konduktor.ui import cluster_reader
 from airflow_provider_konduktor.ui.jobs import Job
@@ -14,6 +16,7 @@ def seen(hook, question):
     return cluster_reader.query_all([place], question)[0].get(place)
 
 
+@pytest.mark.slow
 def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(hook, launch, queue):
     def shown(job):
         snapshot = seen(hook, lambda line, namespace, _: line.namespace_cache(namespace).snapshot())
@@ -29,6 +32,7 @@ def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(h
     wait_for(second, "Suspended")
 
 
+@pytest.mark.slow
 def test_a_server_through_its_life(site):
     def wait_for(status, last_failure=None):
         def shown():
