@@ -146,7 +146,7 @@ def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_
     job.shell(0, "touch /konduktor/output/fill")
     wait_until(lambda: len(log_files(job)) > 1, "a rotation")
     job.shell(0, "sleep 6; touch /konduktor/output/go")
-    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"bookmark": position}, {}))
+    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"position": position}, {}))
     for follower, words in (
         (resumed, "was rotated while it was not being read"),
         (late, "If the node has rotated"),
