@@ -52,7 +52,7 @@ from airflow_provider_konduktor._airflow import api_server, command_line
 
 command_line.use_the_database()
 init_auth_manager()
-viewer = api_server.AirflowUser(SimpleAuthManagerUser("someone", "viewer"))
+viewer = api_server.AirflowUser(SimpleAuthManagerUser(username="someone", role="viewer"))
 ids = {"dag_id": "contract_tries", "run_id": sys.argv[1], "task_id": "tries", "map_index": -1}
 print(json.dumps({
     "host": BaseHook.get_connection("contract").host,
