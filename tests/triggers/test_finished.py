@@ -127,7 +127,7 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
         name = match.jobset["metadata"]["name"]
         return match.jobset, Outcome(JobSummary(name, "", "", "Failed" if name == "d" else "Completed"))
 
-    monkeypatch.setattr(finished, "_end_of", at_once)
+    monkeypatch.setattr(finished, "_wait_for_end", at_once)
     for name in "abcd":
         kube.request("POST", "jobsets", body=driver_and_workers(name, "true", "true", suspend=True))
     assert asyncio.run(scenario()) == [["a", "b"], ["c"]]
