@@ -16,6 +16,7 @@ from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Job, task
+from tests.support.proxy import status
 from tests.support.servers import CRASH, Site
 
 
@@ -204,6 +205,29 @@ def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy
     assert {item["metadata"]["ownerReferences"][0]["uid"] for item in kube.get("secrets,services")} == {
         ref.uid
     }
+
+
+@pytest.mark.parametrize("read", ["answered", "unanswered"])
+def test_a_job_keeps_its_secrets_though_the_repeat_of_its_create_is_refused(
+    kube, connection, proxy, monkeypatch, read
+):
+    def creates_jobset(request):
+        return request.method == "POST" and request.path.endswith("/jobsets")
+
+    def after_the_first_create(request):
+        if not any(method == "POST" and path.endswith("/jobsets") for method, path in proxy.succeeded):
+            return None
+        if creates_jobset(request):
+            return status(403, "exceeded quota: team")
+        return status(503) if read == "unanswered" and "/jobsets/" in request.path else None
+
+    proxy.lose_reply, proxy.answer = creates_jobset, after_the_first_create
+    monkeypatch.setattr(timings, "api_retry_timeout", 5)
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+    with pytest.raises(ClusterError, match="exceeded quota"):
+        hook.launch(task("true"))
+    [name] = kube.names("jobsets")
+    assert kube.names("secrets") == [f"{name}-scripts"]
 
 
 def test_an_object_that_is_not_ours_is_never_touched(hook, kube, monkeypatch):

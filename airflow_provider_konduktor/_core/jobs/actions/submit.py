@@ -31,7 +31,7 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
         if not jobset:
             raise _name_conflict(manifest)
     except KonduktorError as error:
-        if not (isinstance(error, ApiError) and error.retryable):
+        if not _is_unanswered(error):
             await _clean_up_unless_created(client, ref, owner)
         raise
     await dependents.set_owner_of_dependents(client, jobset, first_try)
@@ -59,16 +59,23 @@ async def _create_pending_marker(client: Client, dependent: Object, job: JobRef)
 
 
 async def _clean_up_unless_created(client: Client, ref: JobRef, owner: str) -> None:
-    """Delete the job's dependents after a failed submit, unless the JobSet exists after all.
+    """Delete the job's dependents after a failed submit, unless the JobSet may exist after all.
 
     A quota can refuse the repeat of a request that succeeded but whose reply was lost. Errors are ignored
     here, so that the caller reports the original one.
     """
-    with suppress(ClusterError):
-        if await find_owned(client, ref, owner):
-            return
-    with suppress(ClusterError):
-        await dependents.delete_unowned_dependents(client, ref, owner)
+    try:
+        may_exist = bool(await find_owned(client, ref, owner))
+    except ClusterError as error:
+        may_exist = _is_unanswered(error)
+    if not may_exist:
+        with suppress(ClusterError):
+            await dependents.delete_unowned_dependents(client, ref, owner)
+
+
+def _is_unanswered(error: KonduktorError) -> bool:
+    """Return whether a request failed in a way that leaves open if the JobSet exists."""
+    return isinstance(error, ApiError) and error.retryable
 
 
 async def _create(client: Client, item: Object) -> Object | None:
