@@ -19,7 +19,7 @@ from tests.support.docs import PAGE_FILES, PAGES, blocks, is_test, pages_with
 
 JOB = "run: a\nresources: {image_id: a}\n"
 FILES = {
-    **dict.fromkeys(("train", "evaluate", "hello"), JOB),
+    **dict.fromkeys(("train", "evaluate", "hello", "ask"), JOB),
     "pipeline": f"{JOB}---\n{JOB}",
     "serve": f"{JOB}name: a\nserving: {{min_replicas: 1}}\n",
 }
@@ -29,9 +29,8 @@ FILES = {
 def folder(tmp_path, monkeypatch):
     """Change to a folder that has the files which the docs' examples name."""
     monkeypatch.chdir(tmp_path)
-    for name in ("tasks", "src", "digits"):
+    for name in ("tasks", "src", "digits", "points"):
         (tmp_path / name).mkdir()
-    (tmp_path / "settings.json").touch()
     for name, text in FILES.items():
         (tmp_path / f"tasks/{name}.yaml").write_text(text)
     return tmp_path
@@ -42,7 +41,9 @@ def test_no_page_is_hidden_by_another_with_the_same_name():
 
 
 def test_no_block_is_in_a_language_that_goes_unchecked():
-    languages = {each for page in PAGES.values() for each in re.findall(r"^```(\w+)", page.read_text(), re.M)}
+    languages = {
+        each for page in PAGES.values() for each in re.findall(r"^ *```(\w+)", page.read_text(), re.M)
+    }
     # `text` is only for sample output, and `mermaid` is for diagrams.
     assert languages - {"text", "mermaid"} == {"python", "yaml", "json", "sh", "dockerfile"}
 

@@ -10,7 +10,7 @@ from airflow_provider_konduktor import KonduktorLaunchOperator, SpecError
 from airflow_provider_konduktor.testing import render_dag
 from sandbox import airflow_home
 from sandbox.layout import PROJECT
-from tests.support.docs import blocks, is_test, write_hello
+from tests.support.docs import blocks, is_test, save_files
 
 SPEC = """
 run: a
@@ -99,7 +99,7 @@ def test_render_dag_reports_every_tasks_problem():
 
 
 def test_the_manuals_tests_pass_and_so_do_some_for_the_examples(tmp_path):
-    write_hello(dags := tmp_path / "dags")
+    save_files("getting-started", dags := tmp_path / "dags")
     shutil.copytree(PROJECT / "example_dags/tasks", dags / "tasks", dirs_exist_ok=True)
     for name in ("sweep", "launch_then_sense", "retrain_and_serve", "train_a_function"):
         shutil.copy(PROJECT / f"example_dags/{name}.py", dags)

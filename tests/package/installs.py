@@ -11,7 +11,7 @@ import pytest
 from sandbox import airflow_home, conda
 from sandbox.cache import run
 from sandbox.layout import PROJECT
-from tests.support.docs import write_hello
+from tests.support.docs import save_files
 
 UV = airflow_home.BIN / "uv"
 PYTHONS = ("3.11", "3.13")
@@ -64,7 +64,7 @@ def test_a_clean_install_runs_a_job(python, versions, source, sources, kube, tmp
         assert done.returncode == 0, done.stdout[-8000:]
         return done.stdout
 
-    write_hello(dags := tmp_path / "dags")
+    save_files("getting-started", dags := tmp_path / "dags")
     (dags / "hello.py").write_text((dags / "hello.py").read_text() + FUNCTION)
     own = airflow_home.variables(
         tmp_path / "home",

@@ -1,6 +1,7 @@
 """Helpers that find the pages of the docs and the code blocks in them."""
 
 import re
+import textwrap
 
 from sandbox.layout import PROJECT
 
@@ -10,7 +11,8 @@ PAGES = {each.stem: each for each in PAGE_FILES} | {"benchmarks": PROJECT / "ben
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.S | re.M)
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```", PAGES[page].read_text(), re.S | re.M)
+    return list(map(textwrap.dedent, found))
 
 
 def pages_with(language):
@@ -22,8 +24,9 @@ def is_test(code):
     return bool(re.search(r"^def test_", code, re.M))
 
 
-def write_hello(folder):
-    """Write the tutorial's DAG and its task file to a folder."""
-    (folder / "tasks").mkdir(parents=True)
-    (folder / "tasks/hello.yaml").write_text(blocks("getting-started", "yaml")[0])
-    (folder / "hello.py").write_text(blocks("getting-started", "python")[0])
+def save_files(page, folder):
+    """Write each block whose first line is a comment that names a file, as a reader of the page would."""
+    for text in blocks(page, "(?:yaml|python)"):
+        if name := re.match(r"# (\S+\.(?:yaml|py))\n", text):
+            (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name[1]).write_text(text)
