@@ -14,7 +14,7 @@ from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
-# The log has to do without these details if an optional watch is forbidden.
+# What the log cannot say if the watch of this kind is forbidden.
 NEEDED_TO_EXPLAIN = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
     "Event": "every cause of a wait",
@@ -51,7 +51,7 @@ class JobReporter(Reporter):
         self.attempt = max(self.attempt or 0, state.restarts)
 
     def report_state(self, state: JobState, now: float, unreadable: Mapping[str, Exception]) -> float:
-        """Report what is new, and return the time at which there may be more to say with no change."""
+        """Report what is new, and return when the next reminder or timed wait reason is due."""
         facts = _unreadable_facts(state, unreadable)
         if state.workload and state.workload.is_admitted:
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
