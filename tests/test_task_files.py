@@ -25,9 +25,10 @@ RECIPES = {
     f"recipe {number}": TRAINING + text
     for number, text in enumerate(each for each in blocks("scheduling", "yaml") if each.startswith("config:"))
 }
-# The serving guide opens with a server and its training job. Its later blocks are keys to add to the server.
-SERVER = blocks("serving", "yaml")[0]
-SERVER_ADDITIONS = [yaml.safe_load(each) for each in blocks("serving", "yaml")[2:]]
+SERVING_GUIDE = blocks("serving", "yaml")
+[SERVER] = (each for each in SERVING_GUIDE if each.startswith("# tasks/serve.yaml"))
+# A block that names no file has keys to add to that server.
+SERVER_ADDITIONS = [yaml.safe_load(each) for each in SERVING_GUIDE if not each.startswith("# tasks/")]
 
 
 @pytest.mark.parametrize("text", (FILES | RECIPES).values(), ids=FILES | RECIPES)

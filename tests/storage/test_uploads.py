@@ -20,7 +20,7 @@ def workdir(tmp_path, monkeypatch):
     return str(tmp_path)
 
 
-@pytest.mark.parametrize("cloud", ["s3", "gcs"])
+@pytest.mark.parametrize("cloud", ["s3", pytest.param("gcs", marks=pytest.mark.slow)])
 def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
     request, launcher, connection, workdir, cloud, monkeypatch
 ):
