@@ -1,3 +1,5 @@
+"""Provides the `cli` fixture, which runs `airflow konduktor` commands."""
+
 import json
 import os
 import subprocess
@@ -24,7 +26,7 @@ class Done:
 
 
 class Cli:
-    """`airflow konduktor` as a real process, with no database."""
+    """Runs `airflow konduktor` as a real process, with no database."""
 
     def __init__(self, folder):
         self.folder = folder

@@ -1,4 +1,4 @@
-"""check, gpus and serve, and which cluster a command uses."""
+"""Tests the commands check, gpus and serve, and which cluster a command uses."""
 
 import json
 
@@ -33,7 +33,7 @@ def test_it_finds_a_connection_in_airflows_database(cli, kube, airflow):
     assert server["detail"].endswith(f"for the namespace {kube.namespace}.")
 
 
-def test_a_cluster_or_a_database_that_does_not_answer_is_an_error_and_no_reason_to_fall_back(cli):
+def test_an_unreachable_cluster_or_database_is_an_error_and_causes_no_fallback(cli):
     with reserved_port() as port:
         cli.write("config", kubeconfig_for(port))
         cli.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = (

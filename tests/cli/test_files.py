@@ -1,4 +1,4 @@
-"""render and validate, and the flags that change a file."""
+"""Tests the commands render and validate, and the flags that override a task file."""
 
 import subprocess
 import sys
@@ -61,13 +61,13 @@ def test_validate_reports_each_file_with_its_lines(cli):
     cli.write("pipeline.yaml", f"name: steps\n---{TASK}---{TASK}num_nodes: 0\n")
     cli.write("unknown.yaml", TASK + "num_nodes: {{ params.nodes }}")
     good = [str(PROJECT / "example_dags/tasks" / name) for name in ("train_digits.yaml", "train_line.yaml")]
-    verdicts = cli(
+    reports = cli(
         "validate", *good, "pipeline.yaml", "unknown.yaml", "absent.yaml", "-o", "json", code=2
     ).json
-    assert [each["valid"] for each in verdicts] == [True, True, False, False, False]
-    assert verdicts[2]["errors"][0].startswith("pipeline.yaml:10: num_nodes")
-    assert verdicts[3]["errors"][-1].endswith("Give it with --var.")
-    assert "cannot read the task file" in verdicts[4]["errors"][0]
+    assert [each["valid"] for each in reports] == [True, True, False, False, False]
+    assert reports[2]["errors"][0].startswith("pipeline.yaml:10: num_nodes")
+    assert reports[3]["errors"][-1].endswith("Give it with --var.")
+    assert "cannot read the task file" in reports[4]["errors"][0]
     assert cli("validate", "unknown.yaml", "--var", "params.nodes=2").out.startswith(
         "unknown.yaml is valid.\n  Warning:"
     )
@@ -83,7 +83,7 @@ def test_validate_reports_each_file_with_its_lines(cli):
         (["--workdir", ""], "--workdir cannot be empty"),
     ],
 )
-def test_a_wrong_flag_is_named(flags, message, tmp_path, monkeypatch):
+def test_the_error_names_an_invalid_flag(flags, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".env").write_text("A=1\n\nnot a pair\n")
     parser, [launch] = ArgumentParser(), [each for each in commands()[0].subcommands if each.name == "launch"]

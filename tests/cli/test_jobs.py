@@ -1,4 +1,4 @@
-"""launch, status, logs, stop, start and down."""
+"""Tests the commands launch, status, logs, stop, start and down."""
 
 import json
 import signal
@@ -7,12 +7,13 @@ import pytest
 
 from tests.support.jobs import HOLD, Pods, task
 
-# As in a terminal. Tests that a shell started in the background inherit an ignored SIGINT.
+# Tests that a shell started in the background inherit an ignored SIGINT, and would pass that on to the
+# commands. This makes Ctrl-C work as it does in a terminal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.mark.slow
-def test_a_job_from_its_launch_until_its_log_is_all_that_is_left(cli, kube, victoria):
+def test_a_job_is_launched_suspended_resumed_and_deleted_and_its_log_stays_readable(cli, kube, victoria):
     cli.connect(kube, log_store="victorialogs")
     cli.write("a.yaml", task(f"echo $WORD from $RANK; {HOLD}", name="train", num_nodes=2))
     name = cli("launch", "a.yaml", "--env", "WORD=hello", "--detach-run").out.strip()
@@ -44,7 +45,7 @@ def test_a_job_from_its_launch_until_its_log_is_all_that_is_left(cli, kube, vict
 
 
 @pytest.mark.slow
-def test_a_launch_follows_its_job_and_exits_as_that_does(cli, kube):
+def test_launch_follows_its_job_and_its_exit_code_reflects_the_outcome(cli, kube):
     cli.connect(kube)
     run = 'echo working; echo \'{"score": 1}\' > "$KONDUKTOR_OUTPUT_DIR/result.json"; exit {{ params.code }}'
     cli.write("a.yaml", task(run))
@@ -66,7 +67,7 @@ def test_a_launch_follows_its_job_and_exits_as_that_does(cli, kube):
     assert len([each for each in kube.get("jobsets") if "deletionTimestamp" not in each["metadata"]]) == 2
 
 
-def test_ctrl_c_leaves_the_job_and_says_how_to_end_it(cli, kube, launch):
+def test_ctrl_c_leaves_the_job_running_and_says_how_to_delete_it(cli, kube, launch):
     cli.connect(kube)
     job = launch(f"echo running; {HOLD}")
     with cli.start("logs", job.name, "--follow") as process:
@@ -78,7 +79,7 @@ def test_ctrl_c_leaves_the_job_and_says_how_to_end_it(cli, kube, launch):
     assert job.hook.get_job(job.name).state == "Running"
 
 
-def test_launch_fails_for_a_trainer_that_a_later_line_hides_and_runs_no_value(cli, kube):
+def test_launch_detects_a_failure_that_later_commands_hide_and_quotes_template_values(cli, kube):
     cli.connect(kube)
     cli.write("a.yaml", task("echo {{ params.x }}\nsh -c 'exit 3' | tee log\necho done"))
     done = cli("launch", "a.yaml", "--var", "params.x=a; echo INJ", code=1)

@@ -1,4 +1,4 @@
-"""example_dags/train_from_a_bucket.py, with an eviction that finds its checkpoint half written."""
+"""Tests example_dags/train_from_a_bucket.py, with an eviction while a checkpoint is half written."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from tests.support.jobs import Pods, pod_config
 
 pytestmark = pytest.mark.slow
 
-# Takes the place of the trainer's pause, so that nothing depends on the machine's speed. The first attempt
-# waits after its first checkpoint, and then stands still in the middle of another.
+# This replaces the trainer's time.sleep, so that nothing depends on the machine's speed. The first attempt
+# waits after its first checkpoint, and then hangs while it writes another.
 PAUSE = """
 import os, time
 
@@ -42,7 +42,7 @@ POD = {
 }
 
 
-def test_it_resumes_from_its_last_whole_checkpoint_and_hands_on_its_model(kube, s3, tmp_path):
+def test_it_resumes_from_its_last_complete_checkpoint_and_passes_its_model_downstream(kube, s3, tmp_path):
     kube("create", "configmap", "pause", f"--from-literal=sitecustomize.py={PAUSE}")
     cluster = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace} | pod_config(
         **POD

@@ -1,4 +1,4 @@
-"""The first examples of the guides, saved and run as their pages say."""
+"""Tests the first examples of the guides, by saving and running them as their pages say."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""example_dags/maintenance.py, before and after a node's fault."""
+"""Tests example_dags/maintenance.py, before and after a node's GPU fault."""
 
 import pytest
 
@@ -13,7 +13,7 @@ from tests.support.nodes import OFF_THE_BUS, REAL, XID_13, XID_79
 pytestmark = pytest.mark.slow
 
 
-def test_it_labels_a_node_keeps_jobs_off_it_after_xid_79_and_not_for_xid_13(nodes, tmp_path):
+def test_it_labels_a_node_and_taints_it_for_xid_79_but_not_for_xid_13(nodes, tmp_path):
     kube = nodes.kube
     nodes.account.grant(kube.namespace, "jobs")
     cluster = {"kube_config_path": str(nodes.account.kubeconfig), "namespace": kube.namespace}
@@ -25,7 +25,7 @@ def test_it_labels_a_node_keeps_jobs_off_it_after_xid_79_and_not_for_xid_13(node
             own, "maintenance", f"2026-01-01T0{number}:00", kernel_log_file=str(nodes.kernel_log)
         )
 
-    for number in range(3):  # So that one node is no more than a quarter.
+    for number in range(3):  # With four nodes, one taint stays within the limit of a quarter.
         nodes.add(f"down-{number}")
     nodes.say(XID_13, XID_79, XID_13)
     log = hour(1)
@@ -36,11 +36,11 @@ def test_it_labels_a_node_keeps_jobs_off_it_after_xid_79_and_not_for_xid_13(node
     hook = KonduktorHook(nodes.conn_id())
     job = hook.launch(task("true", accelerators="H100:8", cpus="10m+", memory="1Mi+"))
 
-    def verdict():
+    def pod_conditions():
         pods = kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={job.name}")
         return pods and pods[0]["status"].get("conditions")
 
-    [scheduled] = wait_until(verdict, "the scheduler's verdict")
+    [scheduled] = wait_until(pod_conditions, "the scheduler's verdict")
     assert (scheduled["reason"], "4 node(s) had untolerated taint" in scheduled["message"]) == (
         "Unschedulable",
         True,

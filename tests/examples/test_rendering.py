@@ -1,4 +1,7 @@
-"""Every example renders. That is all that those for GPUs get, with the API server's opinion."""
+"""Tests that every example renders.
+
+The GPU examples are never run, so their only other check is that the API server accepts their objects.
+"""
 
 import runpy
 
@@ -29,7 +32,7 @@ def test_it_renders_with_no_warning(name, rendered):
     assert [warning for each in tasks.values() for warning in each.warnings] == []
 
 
-def test_the_api_server_takes_the_gpu_examples(kube, rendered):
+def test_the_api_server_accepts_the_gpu_examples(kube, rendered):
     [job], [server] = (rendered(f"gpu/{name}.py").values() for name in ("all_reduce", "serve_vllm"))
     assert (job.num_nodes, job.gpus, job.envs["PET_NPROC_PER_NODE"]) == (2, 16, "8")
     assert (server.gpus, server.envs["MODEL"], server.warnings) == (1, "Qwen/Qwen2.5-7B-Instruct", [])

@@ -1,4 +1,4 @@
-"""Examples, under the Airflow of `make ui`."""
+"""Tests the example DAGs under the scheduler that `make ui` starts."""
 
 import pytest
 
@@ -39,7 +39,7 @@ def test_sweep_runs_two_at_a_time_and_picks_the_best_despite_a_failure(ui, kube)
     assert len({event["object"]["metadata"]["name"] for event in history}) == 3
 
 
-def test_launch_then_sense_leaves_nothing(ui, kube):
+def test_launch_then_sense_leaves_no_objects_behind(ui, kube):
     run = ui.run("launch_then_sense", kube)
     assert (run.wait(), run.task("delete").wait()) == ("success", "success")
     wait = run.task("wait")

@@ -1,4 +1,4 @@
-"""example_dags/retrain_and_serve.py, for three weeks."""
+"""Tests example_dags/retrain_and_serve.py over three weekly runs."""
 
 import json
 
@@ -11,7 +11,9 @@ from tests.support.examples import dags_test
 pytestmark = pytest.mark.slow
 
 
-def test_it_serves_a_new_model_only_if_that_is_better_and_gets_a_right_prediction(site, kube, s3, tmp_path):
+def test_it_serves_a_new_model_only_if_it_is_better_and_the_server_predicts_correctly(
+    site, kube, s3, tmp_path
+):
     cluster = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace}
     own = airflow_home.variables(tmp_path, PROJECT / "example_dags", {}) | airflow_home.with_a_bucket(
         s3.buckets, cluster
@@ -30,6 +32,6 @@ def test_it_serves_a_new_model_only_if_that_is_better_and_gets_a_right_predictio
     log, unchanged = week("18", 3)
     assert f"line is left as it is: accuracy is {weak.metadata['accuracy']} against" in log
     assert unchanged == strong
-    url = f"{strong.endpoint}/predict?x=0&y=0.2"  # Just under the line.
+    url = f"{strong.endpoint}/predict?x=0&y=0.2"  # This point is just under the line.
     ask = f"import urllib.request as web; print(web.urlopen('{url}').read().decode())"
     assert json.loads(kube("exec", "deployment/line", "--", "python", "-c", ask)) == {"above": False}

@@ -1,3 +1,5 @@
+"""Tests how a connection becomes settings and a client, and the errors for a wrong connection."""
+
 import asyncio
 import json
 
@@ -36,7 +38,7 @@ def test_a_linked_kubernetes_connection_gives_the_credentials_and_ours_the_rest(
 
 
 @loaders
-def test_a_kubernetes_connection_works_with_its_old_field_names_and_with_text_for_switches(load, connection):
+def test_a_kubernetes_connection_works_with_legacy_field_names_and_booleans_as_strings(load, connection):
     extra = {"extra__kubernetes__kube_config_path": "/k", "in_cluster": "False", "disable_verify_ssl": "True"}
     assert load(connection("kubernetes", **extra)) == Settings(
         CredentialSource(kube_config_path="/k", verify_tls=False)
@@ -44,7 +46,7 @@ def test_a_kubernetes_connection_works_with_its_old_field_names_and_with_text_fo
 
 
 @loaders
-def test_a_missing_connection_never_falls_back_and_shows_how_to_make_it(load):
+def test_a_missing_connection_never_falls_back_and_the_error_shows_how_to_add_it(load):
     with pytest.raises(ClusterError, match="airflow connections add konduktor_default --conn-type konduktor"):
         load("konduktor_default")
 
@@ -75,7 +77,7 @@ def test_a_connection_that_could_lead_to_the_wrong_cluster_is_refused(connection
     assert message in str(caught.value)
 
 
-def test_get_conn_is_private_to_its_connection(connection):
+def test_get_conn_shares_no_configuration_between_connections(connection):
     from kubernetes.client import Configuration
 
     servers = ["https://127.0.0.1:1", "https://127.0.0.1:2"]

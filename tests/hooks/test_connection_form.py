@@ -1,4 +1,4 @@
-"""The connection type, as a real Airflow shows it."""
+"""Tests the connection type as a real Airflow shows it."""
 
 import json
 

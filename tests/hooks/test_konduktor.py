@@ -1,4 +1,4 @@
-"""KonduktorHook, against the sandbox."""
+"""Tests KonduktorHook against the sandbox cluster."""
 
 import base64
 import itertools
@@ -20,7 +20,7 @@ from tests.support.proxy import status
 from tests.support.servers import CRASH, Site
 
 
-def test_the_verbs_launch_look_at_and_delete_a_job(hook, launch, kube):
+def test_the_hook_launches_inspects_and_deletes_a_job(hook, launch, kube):
     job = launch("seq 3; sleep 999", num_nodes=2, labels={"team": "a"})
     wait_until(lambda: hook.get_job(job.name).state == "Running", "the job to run")
     job.wait_for_line("3", 1)
@@ -70,7 +70,7 @@ def test_the_connections_defaults_reach_the_job(kube, connection):
 
 @pytest.fixture
 def token(kube):
-    """A service account's, with the Role for jobs and no other."""
+    """Return the token of a service account that has only the Role for jobs."""
     return Account(kube, "airflow", "jobs").token
 
 
@@ -100,7 +100,7 @@ def test_the_role_for_jobs_is_enough_by_itself(kube, connection, token, queue, t
 
 
 @pytest.mark.slow
-def test_serving_needs_no_cluster_wide_right(kube, connection):
+def test_serving_needs_no_cluster_wide_permission(kube, connection):
     token = Account(kube, "airflow", "jobs", "serving").token
     site = Site(kube, as_user(kube, connection, {"token": token}).konduktor_conn_id)
     scaled = {"min_replicas": 1, "max_replicas": 2, "service_type": "LoadBalancer"}
@@ -123,14 +123,17 @@ def test_a_refused_job_names_the_permission_and_leaves_nothing(kube, connection,
 
 
 def plugin(runs, token):
-    """A kubeconfig's user. Each run adds an x to the file `runs`. `token` is shell, and may look at that."""
+    """Return a kubeconfig user with an exec plugin that appends an x to the file `runs` each time it runs.
+
+    `token` is shell code, so it can depend on that file.
+    """
     version = "client.authentication.k8s.io/v1"
     answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "%s"}})
     script = f"printf '{answer}' {token}; printf x >> {runs}"
     return {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script]}}
 
 
-def test_the_plugin_runs_once_for_all_of_a_hooks_verbs(kube, connection, token, tmp_path, monkeypatch):
+def test_the_exec_plugin_runs_once_for_all_of_a_hooks_methods(kube, connection, token, tmp_path, monkeypatch):
     monkeypatch.setattr(timings, "token_check_interval", 0)
     hook = as_user(kube, connection, plugin(runs := tmp_path / "runs", token))
     job = Job(hook, kube, hook.launch(task("echo hello")))
@@ -140,7 +143,7 @@ def test_the_plugin_runs_once_for_all_of_a_hooks_verbs(kube, connection, token, 
     assert runs.read_text() == "x"
 
 
-def test_a_rejected_token_makes_the_plugin_run_once_more_for_all_waiters(kube, token, start, tmp_path):
+def test_a_rejected_token_reruns_the_exec_plugin_once_for_all_monitors(kube, token, start, tmp_path):
     runs = tmp_path / "runs"
     config = kube.config_as(plugin(runs, f"$([ -e {runs} ] && echo {token} || echo expired)"))
     refs = [unmanaged(kube, f"job-{number}") for number in range(10)]
@@ -151,7 +154,7 @@ def test_a_rejected_token_makes_the_plugin_run_once_more_for_all_waiters(kube, t
     assert runs.read_text() == "xx"
 
 
-def test_a_connection_gets_nothing_from_anothers_watch_of_the_same_namespace(kube, token, start):
+def test_connections_with_different_credentials_do_not_share_an_informer(kube, token, start):
     kube("create", "serviceaccount", "stranger")
     ref = unmanaged(kube, "job")
     allowed = start(ref, kube.config_as({"token": token}))
@@ -183,7 +186,7 @@ def test_in_a_pod_its_service_account_is_used(kube, connection, token, tmp_path,
     assert text.splitlines()[0].endswith(f"{kube.namespace}:airflow, for the namespace {kube.namespace}.")
 
 
-def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused_at_once(kube, connection):
+def test_an_api_server_with_an_untrusted_certificate_is_refused_at_once(kube, connection):
     config = kube.config()
     del config["clusters"][0]["cluster"]["certificate-authority-data"]
     with pytest.raises(ClusterError, match=r"Cannot use the API server at .*certificate verify failed"):
@@ -208,7 +211,7 @@ def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy
 
 
 @pytest.mark.parametrize("read", ["answered", "unanswered"])
-def test_a_job_keeps_its_secrets_though_the_repeat_of_its_create_is_refused(
+def test_a_job_keeps_its_secrets_when_its_retried_create_is_refused(
     kube, connection, proxy, monkeypatch, read
 ):
     def creates_jobset(request):
@@ -240,7 +243,7 @@ def test_an_object_that_is_not_ours_is_never_touched(hook, kube, monkeypatch):
 
 
 def test_a_cluster_without_jobset_says_to_install_it(kube, connection, monkeypatch):
-    # As admin, since the Role does not cover the group that stands for the missing one.
+    # This connects as admin, because the Role does not cover the made-up API group below.
     hook = KonduktorHook(connection(kube_config_path=str(kube.kubeconfig), namespace=kube.namespace))
     monkeypatch.setitem(
         sys.modules["airflow_provider_konduktor._core.kube.client"].API_PATHS,

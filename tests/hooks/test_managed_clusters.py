@@ -1,4 +1,7 @@
-"""EKS and GKE. Each cloud's API is a stand-in that follows its docs, before the real API server."""
+"""Tests connections to EKS and GKE.
+
+Each cloud's API is a fake that follows its documentation. The API server behind the endpoint is real.
+"""
 
 import asyncio
 import base64
@@ -25,7 +28,7 @@ from tests.support.web import answering
 
 @pytest.fixture
 def front(sandbox, tmp_path):
-    """The cluster's endpoint, with an authority of its own."""
+    """Yield a proxy that acts as the cluster's endpoint, with its own certificate authority."""
     certificates.write_certificates(tmp_path, ["127.0.0.1"])
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
@@ -39,7 +42,7 @@ def unpadded(text):
 
 
 def is_signed(token, cluster, secret):
-    """Signature Version 4, as STS checks it once the cluster has added its own name."""
+    """Check the token's Signature Version 4, as STS does once the cluster has added its name as a header."""
     url = urlsplit(unpadded(token.removeprefix("k8s-aws-v1.")).decode())
     query = dict(parse_qsl(url.query))
     signature, scope = query.pop("X-Amz-Signature"), query["X-Amz-Credential"].partition("/")[2]
@@ -102,7 +105,7 @@ def test_eks_is_found_by_name_or_arn_and_each_token_is_signed_afresh(front, kube
             in hook("gone", region_name="eu-west-1").test_connection()[1]
         )
         conn_id = by_name.konduktor_conn_id
-        # So all of a triggerer's waiters share one client.
+        # The credential sources must be equal, so that all triggers in a triggerer share one client.
         assert {asyncio.run(aload_settings(conn_id)).access} == {load_settings(conn_id).access}
 
 

@@ -1,4 +1,4 @@
-"""KonduktorStorageHook, and which credentials a pod gets."""
+"""Tests KonduktorStorageHook, and which credentials a pod gets."""
 
 import hashlib
 import json
@@ -18,36 +18,36 @@ POLICIES = ("connection", "copy", "service_account")
 
 @pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3", "gcs"])
-def test_files_and_folders_go_up_and_come_down(s3, gcs, store, connection, tmp_path):
-    place = {"s3": s3, "gcs": gcs}[store]
-    hook = KonduktorStorageHook(connection(**place.connection))
+def test_files_and_folders_are_uploaded_and_downloaded(s3, gcs, store, connection, tmp_path):
+    bucket = {"s3": s3, "gcs": gcs}[store]
+    hook = KonduktorStorageHook(connection(**bucket.connection))
     (tmp_path / "in/deep").mkdir(parents=True)
     (tmp_path / "in/deep/é #?").write_text("odd")
     (tmp_path / "in/large").write_text("x" * 20_000_000)
     (tmp_path / "outside").write_text("outside")
     (tmp_path / "in/link").symlink_to("../outside")
     hook._log = log = Mock()
-    assert hook.upload(tmp_path / "in", f"{place.url}/set/") == f"{place.url}/set"
+    assert hook.upload(tmp_path / "in", f"{bucket.url}/set/") == f"{bucket.url}/set"
     assert log.warning.call_args.args[1] == str(tmp_path / "in/link")
-    assert hook.upload(tmp_path / "outside", f"{place.url}/set-2/") == f"{place.url}/set-2/outside"
-    assert place.names() == ["set-2/outside", "set/deep/é #?", "set/large"]
+    assert hook.upload(tmp_path / "outside", f"{bucket.url}/set-2/") == f"{bucket.url}/set-2/outside"
+    assert bucket.names() == ["set-2/outside", "set/deep/é #?", "set/large"]
 
-    folder = hook.download(f"{place.url}/set", tmp_path / "out")
+    folder = hook.download(f"{bucket.url}/set", tmp_path / "out")
     files = {
         str(each.relative_to(folder)): len(each.read_text()) for each in folder.rglob("*") if each.is_file()
     }
     assert files == {"deep/é #?": 3, "large": 20_000_000}
-    assert hook.download(f"{place.url}/set-2/outside", folder).read_text() == "outside"
-    assert hook.download(f"{place.url}/set-2/outside", f"{tmp_path}/new/") == tmp_path / "new/outside"
+    assert hook.download(f"{bucket.url}/set-2/outside", folder).read_text() == "outside"
+    assert hook.download(f"{bucket.url}/set-2/outside", f"{tmp_path}/new/") == tmp_path / "new/outside"
     (tmp_path / "empty").mkdir()
     with pytest.raises(StorageError, match="has no file to upload"):
-        hook.upload(tmp_path / "empty", place.url)
-    with pytest.raises(StorageError, match=f"There is no object at {place.url}/se, and none under it."):
-        hook.download(f"{place.url}/se", folder)
+        hook.upload(tmp_path / "empty", bucket.url)
+    with pytest.raises(StorageError, match=f"There is no object at {bucket.url}/se, and none under it."):
+        hook.download(f"{bucket.url}/se", folder)
 
 
 @pytest.mark.slow
-def test_an_object_cannot_name_its_way_out_of_the_folder(gcs, connection, tmp_path):
+def test_a_download_refuses_an_object_name_that_leads_outside_the_folder(gcs, connection, tmp_path):
     gcs.put("set/../../escaped", b"x")
     with pytest.raises(StorageError, match="would land outside"):
         KonduktorStorageHook(connection(**gcs.connection)).download(f"{gcs.url}/set", tmp_path / "a/b")
@@ -67,7 +67,7 @@ def test_the_store_checks_the_keys_and_a_refusal_names_the_connection(s3, connec
         assert "canary" not in str(caught.value)
 
 
-def test_a_wrong_connection_or_url_is_never_taken_for_the_default(connection):
+def test_a_wrong_connection_or_url_never_falls_back_to_the_default(connection):
     with pytest.raises(StorageError, match="Airflow has no connection named none"):
         KonduktorStorageHook("none").identity()
     with pytest.raises(
@@ -106,7 +106,10 @@ def aws_answers(request, body):
 
 
 def aws_cases(folder, url):
-    """By kind: the connection, the environment, and whether each policy copies the keys."""
+    """Return a case for each kind of AWS identity.
+
+    A case has the kind, the connection's fields, the environment, and the policies that copy the keys.
+    """
     for name, more in (("lasting", {}), ("expiring", {"SessionToken": "t", "Expiration": LATER})):
         (folder / name).write_text(
             json.dumps({"Version": 1, "AccessKeyId": "K", "SecretAccessKey": "s"} | more)
@@ -148,7 +151,7 @@ sso_role_name = r
     ]
 
 
-def test_each_kind_of_aws_identity_is_named_and_only_lasting_keys_are_copied(
+def test_each_kind_of_aws_identity_is_named_and_only_long_lived_keys_are_copied(
     connection, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
@@ -165,7 +168,7 @@ def test_each_kind_of_aws_identity_is_named_and_only_lasting_keys_are_copied(
                 )
 
 
-def test_each_kind_of_google_identity_is_named_and_only_lasting_keys_are_copied(
+def test_each_kind_of_google_identity_is_named_and_only_long_lived_keys_are_copied(
     connection, tmp_path, monkeypatch
 ):
     key = service_account_key("http://127.0.0.1:1/token")
@@ -208,16 +211,16 @@ def test_the_workers_keys_reach_a_pod_only_with_copy_and_only_a_job_that_uses_a_
     run = "printf %s $AWS_SECRET_ACCESS_KEY | sha256sum"
     copied = launcher(s3, storage_conn_id=keyless, pod_credentials="copy")(run)
     by_default = launcher(s3, storage_conn_id=keyless)(run)
-    unconcerned = launcher(s3, bucket=None)(run)
+    without_bucket = launcher(s3, bucket=None)(run)
     copied.wait()
     assert copied.log(0) == [f"{hashlib.sha256(secret.encode()).hexdigest()}  -"]
     assert "this pod cannot write to" in str(by_default.failure())
     assert [name for name in kube.names("secrets") if name.endswith("-secrets")] == [f"{copied.name}-secrets"]
-    [plain] = kube.get("jobsets", f"--field-selector=metadata.name={unconcerned.name}")
+    [plain] = kube.get("jobsets", f"--field-selector=metadata.name={without_bucket.name}")
     assert "initContainers" not in pod_of(plain)
 
 
-def test_the_workers_keys_travel_with_the_workers_endpoint(s3, monkeypatch):
+def test_the_workers_endpoint_and_region_are_copied_with_its_keys(s3, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "writer")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.buckets.secrets["writer"])
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")

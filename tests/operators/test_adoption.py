@@ -1,11 +1,11 @@
-"""One job, wherever its worker is killed."""
+"""Tests that a task has only one job, whenever its worker is killed."""
 
 import pytest
 
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
 
-# The request at which the worker dies, and whether the API server has acted on it by then.
+# Each point names the request at which the worker dies, and whether the API server has acted on it by then.
 POINTS = [
     ("POST", "secrets", "before"),
     ("POST", "services", "after"),
@@ -48,7 +48,7 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
             task.kill_worker()
             if point[0] != "DELETE":
                 task.wait_for_line("All 2 ranks are running.", attempt=2)
-                # The dead worker's request lands only now.
+                # The dead worker's request is released only now, after the retry has its job running.
                 proxy.release(request)
                 assert all(item["metadata"]["ownerReferences"] for item in kube.get("secrets,services"))
                 for rank in range(2):
@@ -63,7 +63,7 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
 
 
 @pytest.mark.slow
-def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(proxied, kube):
+def test_a_retry_recreates_missing_dependents_so_that_the_job_can_restart(proxied, kube):
     task = proxied.start(
         "twice_worker", kube, run=f'echo started; [ "$RESTART_ATTEMPT" = 1 ] || {HOLD}', nodes=2
     ).task()
@@ -78,7 +78,7 @@ def test_a_retry_makes_again_what_its_job_has_lost_so_that_it_can_restart(proxie
     kube.wait_until_empty()
 
 
-def test_a_new_job_waits_for_the_pods_of_one_whose_jobset_has_already_gone(proxied, kube):
+def test_a_new_job_waits_until_the_pods_of_a_deleted_jobset_are_gone(proxied, kube):
     task = proxied.start("twice_worker", kube, run=f"trap '' TERM; echo started; {HOLD}").task()
     task.wait_for_line("[rank 0] started")
     [name], old = kube.names("jobsets"), Pods(kube).pod_name(0)

@@ -1,4 +1,4 @@
-"""What the operator does with no cluster."""
+"""Tests what KonduktorLaunchOperator does with no cluster: argument checks, DAG parsing and dry runs."""
 
 import re
 import subprocess
@@ -49,7 +49,7 @@ def test_dry_run_works_with_no_dag_and_no_connection(capsys):
     assert "# Shown without the connection's defaults." in capsys.readouterr().out
 
 
-def test_dry_run_takes_a_default_and_asks_for_what_it_cannot_compute_with(capsys):
+def test_dry_run_uses_a_templates_default_and_asks_for_run_time_values_it_must_compute_with(capsys):
     def dry_run(nodes):
         spec = f"run: a\nresources: {{image_id: a}}\nnum_nodes: {{{{ {nodes} }}}}\n"
         KonduktorLaunchOperator(task_id="t", spec=spec).dry_run()
@@ -106,7 +106,7 @@ print([name for name in set(sys.modules) - before if name.startswith(heavy)])
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"
 
 
-def test_a_trigger_is_stored_as_it_always_has_been():
+def test_the_triggers_serialized_form_does_not_change():
     stored = (
         "airflow_provider_konduktor.triggers.jobset.JobSetTrigger",
         {

@@ -1,4 +1,7 @@
-"""A Clear that finds the task running leaves its `next_method`, so Airflow resumes the next try."""
+"""Tests a Clear that comes while a task defers or resumes.
+
+Such a Clear finds the task running and leaves its `next_method` set, so Airflow resumes the next try.
+"""
 
 import pytest
 
@@ -6,7 +9,8 @@ from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods, driver_and_workers
 from tests.support.servers import HELD
 
-# What the scheduler leaves of a Clear that read the task just before it deferred. No test can time that.
+# No test can time a Clear that reads the task just before it defers. So this writes the state that the
+# scheduler leaves after such a Clear.
 CLEAR_AS_IT_DEFERS = "update task_instance set state = null, max_tries = try_number + max_tries where id = %s"
 
 
@@ -16,7 +20,7 @@ def clear_as_it_defers(task):
 
 
 @pytest.mark.slow
-def test_a_clear_while_the_task_resumes_runs_the_job_again_with_all_of_its_time(proxied, kube):
+def test_a_clear_while_the_task_resumes_reruns_the_job_with_its_full_execution_timeout(proxied, kube):
     proxy = proxied.proxy
     proxy.hold = lambda request: request.method == "DELETE" and "/jobsets/" in request.path and "before"
     run = f"echo try $AIRFLOW_CTX_TRY_NUMBER; [ $AIRFLOW_CTX_TRY_NUMBER = 1 ] || {{ {HOLD}; }}"
@@ -28,8 +32,8 @@ def test_a_clear_while_the_task_resumes_runs_the_job_again_with_all_of_its_time(
     task.clear()
     proxy.release(deletion)
     assert task.wait_for("deferred", "success", attempt=2) == "deferred"
-    has_its_day = "select trigger_timeout > now() + interval '23 hours' from task_instance where id = %s"
-    assert proxied.database(has_its_day, task.record()["id"]) == [(True,)]
+    has_full_timeout = "select trigger_timeout > now() + interval '23 hours' from task_instance where id = %s"
+    assert proxied.database(has_full_timeout, task.record()["id"]) == [(True,)]
     task.wait_for_line("[rank 0] try 2", attempt=2)
     Pods(kube).release(0)
     assert task.wait(attempt=2) == "success"

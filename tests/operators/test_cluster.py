@@ -1,4 +1,4 @@
-"""KonduktorCleanupOperator, after an Airflow that could not stop its jobs itself."""
+"""Tests KonduktorCleanupOperator on jobs that Airflow could not stop itself."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def live(kube):
     }
 
 
-def test_it_clears_away_what_ended_tasks_left_and_nothing_else(breakable, kube, launch):
+def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(breakable, kube, launch):
     for triggerer in breakable.triggerers:
         breakable.crash(triggerer)
     mapped = breakable.start("mapped_once", kube, run=HOLD)
@@ -52,10 +52,10 @@ def test_it_clears_away_what_ended_tasks_left_and_nothing_else(breakable, kube, 
     wait_until(lambda: proxy.held, "the create", 300)
     crashed.kill_worker()
     assert crashed.wait() == "failed"
-    [loose] = [
+    [unowned] = [
         item["metadata"] for item in kube.get("secrets") if not item["metadata"].get("ownerReferences")
     ]
-    assert loose["annotations"][PREFIX + "run-id"] == crashed.run.run_id
+    assert unowned["annotations"][PREFIX + "run-id"] == crashed.run.run_id
 
     before, orphans = live(kube), {job_of(marked), job_of(deleted)}
     for dag_id, left in (("cleanup_dry", before), ("cleanup", before - orphans)):
@@ -64,10 +64,10 @@ def test_it_clears_away_what_ended_tasks_left_and_nothing_else(breakable, kube, 
         done = cleanup.xcoms()
         assert (set(done["stopped"]), done["removed"]) == (
             orphans,
-            [f"Secret {loose['name']}", f"Service {loose['name'].replace('-scripts', '-pending')}"],
+            [f"Secret {unowned['name']}", f"Service {unowned['name'].replace('-scripts', '-pending')}"],
         )
         assert live(kube) == left
-        assert (loose["name"] in kube.names("secrets")) == (dag_id == "cleanup_dry")
+        assert (unowned["name"] in kube.names("secrets")) == (dag_id == "cleanup_dry")
     assert left == others | {job_of(task) for task in (waiting, elsewhere, detached)}
     cause = f"its task mapped_once.train[0] of the run {mapped.run_id} has the state failed"
     assert f"Stopped {job_of(marked)}, because {cause}." in cleanup.log()

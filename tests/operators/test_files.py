@@ -1,4 +1,4 @@
-"""Manifests, pipelines and configuration under a real scheduler."""
+"""Tests manifests, pipelines and configuration under a real scheduler."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def test_a_manifest_with_no_labels_is_adopted_and_stopped_as_a_task_file_is(airf
     sandbox.each_in_its_own(scenario, ["deferred", "worker"])
 
 
-def test_a_pipeline_a_literal_file_and_provision_timeout(airflow, kube):
+def test_a_pipeline_and_a_literal_file_run_and_provision_timeout_is_enforced(airflow, kube):
     text = "$(RANK) $$ {{ 7 }}: 'a.yaml"
     run = airflow.start("pipeline", kube, text=text)
     waiting = airflow.start(

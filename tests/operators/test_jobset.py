@@ -1,4 +1,7 @@
-"""The operators that suspend, resume and delete a JobSet. tests/jobs/test_queue.py has them under Kueue."""
+"""Tests the operators that suspend, resume and delete a JobSet.
+
+tests/jobs/test_queue.py tests them under Kueue.
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""KonduktorLaunchOperator under a real scheduler and triggerer."""
+"""Tests KonduktorLaunchOperator under a real scheduler and triggerer."""
 
 import base64
 import json
@@ -173,7 +173,7 @@ def test_a_kubeconfig_in_the_connection_stays_out_of_the_trigger_and_the_log(air
 
 
 @pytest.mark.slow
-def test_what_the_author_wrote_is_rendered_and_what_an_xcom_holds_is_not(airflow, kube):
+def test_templates_in_the_dag_are_rendered_and_values_from_xcom_are_not(airflow, kube):
     run = airflow.start("templated", kube)
     assert run.wait() == "success"
     expected = {

@@ -1,4 +1,4 @@
-"""What Airflow is told to mask, and what it then stores as a task's rendered fields."""
+"""Tests which values Airflow is asked to mask, and what it then stores as a task's rendered fields."""
 
 import json
 import uuid
@@ -68,7 +68,7 @@ def test_the_job_still_gets_what_the_rendered_fields_hide(capsys):
     assert "-registry" in capsys.readouterr().out
 
 
-def test_a_typed_secret_of_several_lines_is_hidden_in_yaml_text():
+def test_a_literal_multiline_secret_in_yaml_text_is_masked():
     lines = [f"canary{uuid.uuid4().hex}" for _ in range(3)]
     text = "run: a\nsecrets:\n  KEY: |\n" + "".join(f"    {line}\n" for line in lines)
     operator = KonduktorLaunchOperator(task_id="t", dag=DAG("d"), spec=text)
@@ -76,7 +76,7 @@ def test_a_typed_secret_of_several_lines_is_hidden_in_yaml_text():
     assert "canary" not in json.dumps(_serialize_rendered_fields(operator))
 
 
-def test_airflow_gets_no_more_patterns_for_a_secret_of_many_lines():
+def test_the_number_of_mask_patterns_does_not_grow_with_a_secrets_lines():
     def added(lines):
         before = len(_secrets_masker().patterns)
         mask_value("\n".join(uuid.uuid4().hex for _ in range(lines)))

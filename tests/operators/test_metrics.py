@@ -1,4 +1,4 @@
-"""What a launch tells StatsD and its outlets."""
+"""Tests the metrics that a launch sends to StatsD, and the events that it sends to its outlets."""
 
 import pytest
 
@@ -18,7 +18,7 @@ STATES = {
 def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the_outlets(airflow, sandbox):
     def scenario(kube, name):
         ending = "exit 7" if name == "fails" else "echo '{\"score\": 1}' > $KONDUKTOR_OUTPUT_DIR/result.json"
-        # It must last, since the cluster's clock counts whole seconds.
+        # The job sleeps so that its duration is not 0, since the cluster's timestamps are in whole seconds.
         task = airflow.start(
             f"metered_{name}", kube, run=f"sleep 2; echo up; {HOLD}; {ending}", gpus="H100:1"
         ).task()
@@ -46,7 +46,7 @@ def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the
     sandbox.each_in_its_own(scenario, list(STATES))
 
 
-def test_a_job_that_the_try_after_a_clear_stops_is_reported(airflow, kube):
+def test_a_job_that_is_stopped_by_the_next_try_after_a_clear_is_reported(airflow, kube):
     airflow.metrics.forget()
     task = airflow.start("detached", kube, run="sleep 999").task()
     assert task.wait() == "success"

@@ -1,4 +1,4 @@
-"""KonduktorSecretOperator, and the jobs that name its Secrets."""
+"""Tests KonduktorSecretOperator, and the jobs that use its Secrets."""
 
 import base64
 import json
@@ -62,7 +62,9 @@ def test_many_writers_of_one_new_secret_lose_no_key(write, kube, monkeypatch):
     }
 
 
-def test_a_job_gets_the_three_kinds_that_it_names_and_no_other(write, launch, kube, tmp_path, connection):
+def test_a_job_gets_the_three_kinds_of_secret_that_it_names_and_no_other(
+    write, launch, kube, tmp_path, connection
+):
     (tmp_path / "keys/deep").mkdir(parents=True)
     for name, text in (("token", "from a file\n"), ("keys/deep/a b", "zipped\n"), ("key", "git\r\nkey")):
         (tmp_path / name).write_bytes(text.encode())
@@ -107,7 +109,9 @@ def test_a_job_gets_the_three_kinds_that_it_names_and_no_other(write, launch, ku
         ),
     ],
 )
-def test_what_is_wrong_is_named_and_nothing_is_changed(write, kube, tmp_path, name, data, kind, message):
+def test_an_invalid_write_names_its_cause_and_changes_nothing(
+    write, kube, tmp_path, name, data, kind, message
+):
     (tmp_path / "token").write_text("text")
     (tmp_path / "large").write_bytes(bytes(2**20 + 1))
     kube.request("POST", "secrets", body={"metadata": {"name": "theirs"}})
@@ -223,7 +227,7 @@ def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, connection
 
 
 @pytest.mark.slow
-def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch, kube, monkeypatch):
+def test_a_secret_that_changes_between_two_pods_is_masked_in_both(write, launch, kube, monkeypatch):
     monkeypatch.setenv("AIRFLOW_VAR_OLD", "canary-old")
     monkeypatch.setenv("AIRFLOW_VAR_NEW", "canary-new")
     write("shared", {"TOKEN": "variable:old"})
@@ -241,7 +245,7 @@ def test_a_secret_that_changes_between_two_pods_is_hidden_in_both(write, launch,
 
 
 @pytest.mark.slow
-def test_a_secret_that_a_pod_config_or_a_manifest_uses_is_hidden(hook, kube, launch):
+def test_a_secret_that_a_pod_config_or_a_manifest_uses_is_masked(hook, kube, launch):
     for name in ("one", "all"):
         kube.request(
             "POST", "secrets", body={"metadata": {"name": name}, "stringData": {"B": f"canary-{name}"}}
@@ -257,7 +261,7 @@ def test_a_secret_that_a_pod_config_or_a_manifest_uses_is_hidden(hook, kube, lau
         assert hook.logs(name) == ["*** ***"]
 
 
-def test_a_secrets_ordinary_word_spoils_neither_a_results_keys_nor_its_frames(launch):
+def test_masking_a_common_word_corrupts_neither_longer_result_keys_nor_result_frames(launch):
     run = """printf '%3000s{"train_loss": 1, "train": "a train"}' "" > $KONDUKTOR_OUTPUT_DIR/result.json"""
     job = launch(run, secrets={"A": "train", "B": "konduktor"})
     assert job.wait().result == {"train_loss": 1, "***": "a ***"}
@@ -278,7 +282,7 @@ def test_a_login_renames_only_a_task_files_image_and_goes_to_one_registry():
         images(manifest, login)
 
 
-def test_a_secret_that_only_an_unfinished_try_needed_goes_with_the_job(hook, kube):
+def test_a_secret_left_by_an_unfinished_try_is_deleted_with_the_job(hook, kube):
     first, second = (render(task("true", secrets=each)) for each in ({"A": "value"}, {}))
     for item in (*first, *second):
         item["metadata"]["namespace"] = kube.namespace
@@ -301,7 +305,7 @@ def test_a_dry_run_checks_the_data_and_fetches_nothing():
 
 
 @pytest.mark.parametrize("where", ["text", "dict", "overrides", "envs"])
-def test_a_typed_secret_is_hidden_even_if_a_template_fails(where):
+def test_a_literal_secret_is_masked_even_if_a_template_fails(where):
     value, broken = f"only-typed-in-{where}", "{{ no_such_name }}"
     arguments = {
         "text": {"spec": f'secrets: {{A: {value}}}\nrun: "{broken}"\n'},

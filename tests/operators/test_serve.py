@@ -1,4 +1,4 @@
-"""Serving under a real scheduler, with workers and triggerers that die and people who end tasks."""
+"""Tests serving under a real scheduler, while workers and triggerers die and users end tasks."""
 
 import pytest
 
@@ -37,11 +37,11 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
         if how != "late":
             task.wait_for_line("[replica 0] loading")
             task.mark("failed") if how == "marked" else task.clear()
-        told = f"The rollout of web was ended, because {reasons[how]}."
-        # After a Clear, the trigger and the next try race to do it.
+        message = f"The rollout of web was ended, because {reasons[how]}."
+        # After a Clear, the trigger and the next try race to roll back, so either log may have the line.
         [line] = wait_until(
-            lambda: [each for each in (*task.log(1), *task.log(2)) if each.startswith(told)],
-            told,
+            lambda: [each for each in (*task.log(1), *task.log(2)) if each.startswith(message)],
+            message,
             240,
             every=0.5,
         )
@@ -69,7 +69,7 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
 
 
 @pytest.mark.slow
-def test_a_rollback_is_in_the_log_though_sigkill_comes_right_after_it_and_the_next_run_tidies(proxied, site):
+def test_a_rollback_is_logged_though_sigkill_follows_it_and_the_next_run_cleans_up(proxied, site):
     site.deploy("good")
     pods, secrets = site.pod_names(), site.kube.names("secrets")
     task = start(proxied, "serve_worker", site)
@@ -83,8 +83,8 @@ def test_a_rollback_is_in_the_log_though_sigkill_comes_right_after_it_and_the_ne
     assert (site.pod_names(), len(site.kube.names("secrets"))) == (pods, len(secrets))
 
 
-def test_a_worker_killed_at_any_write_leaves_one_rollout_and_nothing_loose(proxied, each_site):
-    # The claim, a Secret, the rollout itself, and its verdict.
+def test_a_worker_killed_at_any_write_leaves_one_rollout_and_no_orphans(proxied, each_site):
+    # These writes are the placeholder Deployment, a Secret, the rollout's start, and its result.
     points, targets, counts = (
         [("deployments", 1), ("secrets", 2), ("deployments", 2), ("deployments", 4)],
         {},
@@ -116,7 +116,7 @@ def test_a_worker_killed_at_any_write_leaves_one_rollout_and_nothing_loose(proxi
 
 
 @pytest.mark.slow
-def test_deferred_runs_take_turns_across_a_triggerers_death(breakable, site):
+def test_deferred_runs_roll_out_one_at_a_time_across_a_triggerer_crash(breakable, site):
     first = start(breakable, "serve_deferred", site, "first")
     first.wait_for_line("[replica 0] loading")
     first.wait_for("deferred")

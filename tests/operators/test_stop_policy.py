@@ -1,4 +1,4 @@
-"""What a worker that got SIGTERM makes of an Airflow that is slow to tell the task's state."""
+"""Tests whether a worker stops its job when Airflow is slow to answer or a retry policy is set."""
 
 import threading
 from types import SimpleNamespace
@@ -23,7 +23,7 @@ from airflow_provider_konduktor._runtime.worker import stop_policy
         ("up_for_retry", None),
     ],
 )
-def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, state, reason):
+def test_a_try_with_a_retry_left_waits_for_airflows_late_answer(monkeypatch, state, reason):
     overdue = threading.Event()
 
     def evaluate(**about):
@@ -35,7 +35,7 @@ def test_a_late_answer_counts_where_silence_would_leave_the_job(monkeypatch, sta
     assert stop_policy.reason_to_stop(Interrupted(), context(1, SimpleNamespace(evaluate=evaluate))) == reason
 
 
-def test_the_last_try_stops_its_job_with_no_answer(monkeypatch):
+def test_the_last_try_stops_its_job_if_airflow_does_not_answer(monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(timings, "task_state_timeout", 0)
     monkeypatch.setattr(task_state, "read_state", lambda *ids: over.wait() and "failed")
@@ -51,7 +51,7 @@ def context(retries, policy=None):
     return {"ti": ti, "task": SimpleNamespace(retry_policy=policy)}
 
 
-def test_airflow_gets_the_decision_that_the_job_was_left_by(monkeypatch):
+def test_the_retry_policy_is_evaluated_once_and_airflow_gets_the_same_decision(monkeypatch):
     class Changeable(RetryPolicy):
         def __init__(self):
             self.answers = [RetryDecision.retry(), RetryDecision.fail()]

@@ -1,4 +1,4 @@
-"""Whatever ends a task stops its job, unless another try will adopt it."""
+"""Tests that whatever ends a task also stops its job, unless another try will adopt the job."""
 
 import pytest
 
@@ -98,7 +98,7 @@ def test_execution_timeout_stops_the_job_though_a_retry_is_left_and_the_triggere
     sandbox.each_in_its_own(scenario, MODES)
 
 
-def test_only_the_last_failed_try_stops_a_job_that_cannot_be_followed(proxied, sandbox):
+def test_only_the_last_failed_try_stops_a_job_that_cannot_be_watched(proxied, sandbox):
     refusal = 'User "airflow" cannot watch resource "pods"'
     proxied.proxy.answer = lambda request: status(403, refusal) if is_watch(request) else None
 
@@ -117,7 +117,7 @@ def test_only_the_last_failed_try_stops_a_job_that_cannot_be_followed(proxied, s
     sandbox.each_in_its_own(scenario, ["twice_deferred", "twice_worker", "picky_worker"])
 
 
-def test_sigterm_leaves_the_job_to_a_retry_if_there_is_one_and_each_end_of_that_cleans_up(proxied, sandbox):
+def test_sigterm_leaves_the_job_only_to_a_retry_which_deletes_it_unless_the_job_fails(proxied, sandbox):
     def scenario(kube, case):
         run = f"{ENDLESS}; exit {7 if case == 'job fails' else 0}"
         task = running(proxied, "once_worker" if case == "no retry" else "twice_worker", kube, run=run)

@@ -1,4 +1,4 @@
-"""Checkpoints and secrets under a real scheduler."""
+"""Tests checkpoints and secrets under a real scheduler."""
 
 import base64
 import hashlib
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 pytestmark = pytest.mark.usefixtures("s3")
 
 
-def test_the_work_goes_on_across_retries_and_clears_until_the_task_has_succeeded(airflow, sandbox):
+def test_a_job_resumes_from_its_checkpoint_across_retries_and_clears_until_it_succeeds(airflow, sandbox):
     def seen(task, attempt):
         [line] = [each.split(" ", 2)[2] for each in task.output(attempt) if " has [" in each]
         name, uri, _, found = line.split()
@@ -40,7 +40,7 @@ def test_the_work_goes_on_across_retries_and_clears_until_the_task_has_succeeded
 
 
 def test_a_marked_secret_appears_nowhere_but_in_its_secret(airflow, sandbox, s3):
-    """The job prints every one, and puts one in its result."""
+    """The job prints every secret and puts one in its result, so that each has a chance to leak."""
     for key in ("plain", "shared"):
         airflow.api("POST", "/variables", {"key": key, "value": f"canary-{key}"})
     extra = json.dumps({"note": "canary-connection"})

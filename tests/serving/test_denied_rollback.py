@@ -1,4 +1,4 @@
-"""A rollback that the cluster refuses."""
+"""Tests a rollback that the cluster refuses."""
 
 import asyncio
 
@@ -12,7 +12,9 @@ from tests.support.proxy import status
 from tests.support.servers import CRASH, Site
 
 
-def test_it_is_the_same_error_on_a_worker_and_deferred_and_gives_the_rollouts_cause(kube, proxy, connection):
+def test_a_denied_rollback_raises_the_same_error_in_both_modes_with_the_rollouts_cause(
+    kube, proxy, connection
+):
     site = Site(kube, connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     site.deploy("good")
     task = site.task("bad", CRASH, retries=1, wait_for_completion=False)

@@ -1,4 +1,4 @@
-"""What is read from a Deployment's objects, with no cluster."""
+"""Tests what the provider concludes from a Deployment's objects. These tests need no cluster."""
 
 import pytest
 
@@ -13,14 +13,14 @@ from tests.support.servers import manifest, service
 
 
 @pytest.mark.parametrize(("min_ready", "due"), [(0, 1060), (300, 1360)])
-def test_the_time_that_a_pod_must_stay_ready_is_not_taken_from_startup_timeout(min_ready, due):
+def test_min_ready_seconds_does_not_count_against_startup_timeout(min_ready, due):
     rollout, deployment = Rollout(id="a", terms=RolloutPolicy(timeout=60), started_at=1000), manifest("one")
     deployment["metadata"] |= {"generation": 1, "annotations": RolloutHistory(new=rollout).annotation}
     deployment["spec"]["minReadySeconds"] = min_ready
     assert Diagnosis(DeploymentState(deployment), []).next_fault(rollout, FirstSeen(), 1001).at == due
 
 
-def test_pods_that_were_ready_in_time_do_not_fail_for_a_slow_controller():
+def test_a_slow_controller_does_not_fail_a_rollout_whose_pods_were_ready_in_time():
     rollout, deployment = Rollout(id="a", terms=RolloutPolicy(timeout=1), started_at=1000), manifest("one")
     deployment["metadata"] |= {"generation": 2, "annotations": RolloutHistory(new=rollout).annotation}
     replica_set = {"metadata": {"uid": "set"}, "spec": deployment["spec"]}
@@ -34,7 +34,7 @@ def test_pods_that_were_ready_in_time_do_not_fail_for_a_slow_controller():
 
 
 def routed(before, after, old_port=8000, new_app="web"):
-    """The warnings, where the new pods' port "http" is 9000."""
+    """Return what each Service warning is about, "port" or "labels", if the new pods' port "http" is 9000."""
     old, new = (
         manifest("v", app, port)["spec"]["template"] for app, port in (("web", old_port), (new_app, 9000))
     )
@@ -45,11 +45,11 @@ def routed(before, after, old_port=8000, new_app="web"):
     return [each.partition(",")[0].rpartition(" ")[2] for each in service_check.check(live, wanted, old, new)]
 
 
-def test_a_service_that_would_miss_the_new_pods_for_a_while_is_warned_of():
+def test_a_service_that_would_miss_the_new_pods_during_the_rollout_gets_a_warning():
     assert routed("http", "http") == routed(9000, "http", old_port=9000) == []
     assert routed(8000, "http") == routed(8000, 9000) == ["port"]
     assert routed("http", "http", new_app="other") == ["labels"]
-    assert routed(9999, "http") == []  # It mends a mistake.
+    assert routed(9999, "http") == []  # The old targetPort was wrong, and the change fixes it.
 
 
 def test_a_service_that_would_leave_a_working_port_for_an_unknown_one_is_refused():
@@ -66,7 +66,9 @@ def test_a_service_that_would_leave_a_working_port_for_an_unknown_one_is_refused
         ("web-new", True, "00:20:00", True),
     ],
 )
-def test_only_this_rollouts_completion_counts(completed, same_template, at, has_served):
+def test_has_served_counts_only_the_completion_of_the_current_rollout(
+    completed, same_template, at, has_served
+):
     deployment = manifest("one")
     rollout = Rollout(id="a", started_at=1000, replaces=template_digest(deployment) if same_template else "x")
     deployment["metadata"] |= {"generation": 1, "annotations": RolloutHistory(new=rollout).annotation}
@@ -81,7 +83,7 @@ def test_only_this_rollouts_completion_counts(completed, same_template, at, has_
     assert DeploymentState(deployment, [replica_set]).has_served == has_served
 
 
-def test_what_a_hook_printed_is_not_shown():
+def test_the_output_of_a_failed_post_start_hook_is_not_shown():
     waiting = {"reason": "PostStartHookError", "message": "a-secret-key"}
     pod = {"status": {"containerStatuses": [{"state": {"waiting": waiting}}]}}
     assert container_waits(Replica(pod)) == [

@@ -1,4 +1,4 @@
-"""A server among other people's objects: manifests, takeovers, autoscalers and load balancers."""
+"""Tests a server among objects that others manage: manifests, takeovers, autoscalers and load balancers."""
 
 import json
 
@@ -53,19 +53,19 @@ def test_a_manifest_is_served_with_its_service_and_rolled_back(site, monkeypatch
 
 
 @pytest.mark.slow
-def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
+def test_a_takeover_needs_take_over_and_can_be_rolled_back(site):
     site.kube.create(service())
     with pytest.raises(SpecError, match="A Service named web exists, and is not this server's"):
         site.deploy("ours")
     uid = site.kube("create", "configmap", "app", "--output=jsonpath={.metadata.uid}")
-    about = {
+    metadata = {
         "name": "web",
         "finalizers": ["test.invalid/keep"],
         "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "app", "uid": uid}],
     }
-    site.kube("apply", "--filename=-", stdin=json.dumps(manifest("theirs") | {"metadata": about}))
+    site.kube("apply", "--filename=-", stdin=json.dumps(manifest("theirs") | {"metadata": metadata}))
 
-    def ties():
+    def ownership():
         live = site.kube.request("GET", "deployments", "web").json()["metadata"]
         managers = {each["manager"] for each in live["managedFields"]}
         return live["finalizers"], live["ownerReferences"], live["annotations"].get(LAST_APPLIED), managers
@@ -84,21 +84,21 @@ def test_nothing_is_taken_over_unasked_and_a_takeover_can_be_rolled_back(site):
             attempt()
     assert site.versions() == versions
 
-    before = ties()
+    before = ownership()
     other = manifest("ours", "other") | {"metadata": {"name": "web"}}
     with pytest.raises(SpecError, match="field is immutable"):
         Task(site.conn_id, yaml.safe_dump(other), take_over=True).run()
-    assert ties() == before
+    assert ownership() == before
     assert site.task("ours", CRASH, take_over=True).failure().rolled_back
     wait_until(lambda: site.pod_names() == theirs, "the rollback")
-    assert ties() == before
+    assert ownership() == before
     assert site.versions()["services", "web"] == versions["services", "web"]
     with pytest.raises(SpecError, match="was not made by this provider"):
         site.deploy("ours")
 
     endpoint = site.deploy("ours", take_over=True)["endpoint"]
     site.wait_for_answer("ours", endpoint)
-    assert ties()[:3] == (*before[:2], None)
+    assert ownership()[:3] == (*before[:2], None)
     site.kube.patch("deployment", "web", {"metadata": {"finalizers": None}})
     assert [each["name"] for each in site.deployment()["spec"]["template"]["spec"]["containers"]] == [
         "konduktor-container"
@@ -123,7 +123,7 @@ def test_another_airflow_is_refused_and_cleanup_leaves_a_server_alone(site, monk
 
 
 @pytest.mark.slow
-def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
+def test_a_redeploy_and_its_rollback_keep_the_autoscalers_replica_count(site):
     assert site.deploy("one", serving=SCALED, keys=SMALL)["replicas"] == 1
     [hpa] = site.kube.get("horizontalpodautoscalers")
     assert (hpa["metadata"]["name"], hpa["spec"]["minReplicas"], hpa["spec"]["maxReplicas"]) == (
@@ -131,7 +131,7 @@ def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
         1,
         3,
     )
-    # The sandbox has no metrics. The real controller still raises the count to a minimum.
+    # The sandbox has no metrics, but the real HPA controller still scales up to minReplicas.
     site.kube.patch("hpa", "web-hpa", {"spec": {"minReplicas": 2}})
     wait_until(lambda: site.deployment()["spec"]["replicas"] == 2, "the autoscaler")
     with site.kube.history("deployments") as changes:
@@ -144,11 +144,11 @@ def test_a_redeploy_and_its_rollback_keep_the_autoscalers_count(site):
 
 
 @pytest.mark.slow
-def test_a_fixed_count_holds_although_the_last_autoscaler_moved_it(site):
+def test_a_fixed_replica_count_is_restored_after_the_previous_autoscaler_changed_it(site):
     site.deploy("one", serving=SCALED, keys=SMALL)
     waiting = (task := site.task("two", HELD, keys=SMALL)).start()
     task.wait_for_line("[replica 0] loading")
-    site.kube("scale", "deployment/web", "--replicas=2")  # As it would under load.
+    site.kube("scale", "deployment/web", "--replicas=2")  # The autoscaler would do this under load.
 
     def is_done():
         for name in site.pod_names():
@@ -186,7 +186,7 @@ def test_a_deploy_waits_for_a_service_that_is_still_being_deleted(site):
 
 @pytest.mark.slow
 def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
-    # Only the port is vLLM's. The CRD is a stand-in that takes any spec, and no controller reads it.
+    # The server only shares vLLM's port. The CRD is a stand-in that accepts any spec and has no controller.
     run = f"true || vllm serve model; mkdir -p /tmp/www; touch /tmp/www/health; {SERVE}"
     without = site.task("one", run, SCALED, SMALL)
     without.run()
@@ -224,7 +224,7 @@ def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
     )
     assert (site.kube.names("horizontalpodautoscalers"), site.pod_names()) == ([], pods)
     assert site.pods()[0]["metadata"]["labels"]["model.aibrix.ai/name"] == "web"
-    # With its CRD gone, there is nothing left of it to delete.
+    # The PodAutoscaler was deleted with its CRD, so this deploy has nothing to delete.
     site.deploy("one", run, keys=SMALL)
 
 
@@ -245,7 +245,7 @@ def test_it_waits_for_the_address_of_a_load_balancer_and_finds_that_of_a_node_po
     assert site.deploy("one")["endpoint"].endswith(".svc:8000")
 
 
-def test_the_sensor_does_not_take_old_pods_for_new_ones(site):
+def test_the_sensor_does_not_count_old_pods_as_new_ones(site):
     site.kube.create(manifest("one"))
     assert site.sense().is_done
     never_ready = manifest("two", port=1)
@@ -267,7 +267,7 @@ def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
     first = task("one").run()
     pods, versions = site.pod_names(), site.versions()
     assert len(site.kube.get("workloads")) == 1
-    # Kueue's webhook has added to the template, which is neither a change nor an edit by hand.
+    # Kueue's webhook has added to the template. That must not count as a change or as a manual edit.
     assert (task("one").run(), site.versions(), site.pod_names()) == (first, versions, pods)
 
     held = task("two")
@@ -279,7 +279,7 @@ def test_kueue_admits_the_pods_of_a_server_that_names_a_queue(site, queue):
     assert task("three", CRASH).failure().rolled_back
     wait_until(lambda: site.pod_names() == good, "the rollback")
 
-    # Kueue lets no Deployment with ready pods leave its queue.
+    # Kueue does not let a Deployment with ready pods leave its queue.
     with pytest.raises(SpecError, match="queue-name"):
         site.deploy("four")
     site.wait_for_answer("two")

@@ -1,4 +1,4 @@
-"""A server's life on the real cluster: deploy, change, fail, and go."""
+"""Tests deploying, changing, rolling back and deleting a server on a real cluster."""
 
 import itertools
 import json
@@ -30,7 +30,7 @@ def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
     with site.client(first["endpoint"]) as answers:
         assert site.deploy("good 2", serving=serving, metadata={"accuracy": 0.9})["revision"] == 2
         good = site.pod_names()
-        # It would pass its probe, and the Service would move to another port.
+        # This version would pass its probe, and would move the Service to another port.
         wrong = site.task(
             "bad", SERVE.replace("8000", "9000"), serving | {"ports": 9000}, metadata={"accuracy": 1}
         )
@@ -49,7 +49,7 @@ def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
 
 
 @pytest.mark.slow
-def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_path, monkeypatch):
+def test_only_a_change_starts_a_rollout_and_unused_objects_are_deleted(site, tmp_path, monkeypatch):
     site.kube("create", "secret", "generic", "shared", "--from-literal=SHARED=first-shared")
     site.kube("create", "serviceaccount", "reader")
     (tmp_path / "model").write_text("one \U0001f600")
@@ -102,11 +102,11 @@ def test_only_a_change_rolls_out_and_what_is_no_longer_needed_goes(site, tmp_pat
 
 
 @pytest.mark.slow
-def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secrets(
+def test_replace_needs_no_spare_gpu_and_a_rollback_restores_the_old_files_and_secrets(
     site, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
-    # A port of the node stands for the one GPU.
+    # Only one pod can hold a hostPort, so it stands in for the node's only GPU.
     keys = {"workdir": str(tmp_path)} | pod_config(
         containers=[{"ports": [{"containerPort": 1, "hostPort": 28471}]}]
     )
@@ -128,7 +128,7 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
     wait_until(lambda: site.pod_names() == [first], "the rollback")
 
     assert task("two", "replace", metadata={"model": 2}).run()["metadata"] == {"model": 2}
-    # The way back needs no spare GPU either, though this version asks for one.
+    # A rollback to this version must need no spare GPU either, although its own strategy is surge.
     task("two", "surge", metadata={"model": 2}).run()
     error = task("broken", "replace", metadata={"model": 3}).failure()
     assert error.last_lines == ["key ***"]
@@ -139,7 +139,7 @@ def test_with_no_spare_gpu_it_replaces_and_a_rollback_has_its_own_files_and_secr
 
 
 @pytest.mark.slow
-def test_each_way_to_fail_is_named_and_leaves_the_good_pod_alone(site, monkeypatch):
+def test_each_kind_of_failure_has_its_reason_and_leaves_the_good_pod_running(site, monkeypatch):
     monkeypatch.setattr(timings, "container_wait_timeout", 1)
     site.deploy("good")
     pods, secrets = site.pod_names(), site.kube.names("secrets")
@@ -180,13 +180,13 @@ def test_a_first_version_that_fails_is_removed_unless_rollback_is_off(site):
     good = site.pod_names()
     assert not site.task("bad", **never, rollback=False, metadata={"accuracy": 1}).failure().rolled_back
     assert len(site.pod_names()) == 2
-    # It must beat what serves, and goes back to that, not to what was left.
+    # The comparison and the rollback both use the version that serves, not the failed one that was left.
     assert site.task("bad too", **never, metadata={"accuracy": 0.6}, **BETTER).failure().rolled_back
     wait_until(lambda: site.pod_names() == good, "the rollback")
     assert site.hook.get_deployment("web").metadata == {"accuracy": 0.5}
 
 
-def test_runs_take_turns_and_none_brings_back_a_worse_model(site):
+def test_concurrent_runs_roll_out_one_at_a_time_and_none_deploys_a_worse_model(site):
     old = site.task("old", metadata={"accuracy": 0.7}, **BETTER, retries=1)
     old.run()
     best = site.task("best", HELD, metadata={"accuracy": 0.95}, **BETTER)
@@ -205,7 +205,7 @@ def test_runs_take_turns_and_none_brings_back_a_worse_model(site):
     assert isinstance(crashing.exception(120), RolloutFailed)
     assert "accuracy is 0.9 against 0.95" in str(better.exception(120))
 
-    # A retry, whose worker had died after the rollout, reports it. A Clear compares afresh.
+    # If the worker died after the rollout, the retry reports that rollout. After a Clear, it compares again.
     assert old.run()["metadata"] == {"accuracy": 0.7}
     old.ti.max_tries += 1
     with pytest.raises(AirflowSkipException, match=r"web is left as it is: accuracy is 0\.7 against 0\.95"):
@@ -214,7 +214,7 @@ def test_runs_take_turns_and_none_brings_back_a_worse_model(site):
 
 
 @pytest.mark.slow
-def test_of_runs_that_find_no_deployment_at_once_the_best_is_left_serving(site):
+def test_the_best_of_several_concurrent_first_deploys_is_left_serving(site):
     tasks = [site.task(f"model {n}", metadata={"accuracy": n}, **BETTER) for n in range(4)]
     errors = [each.exception(240) for each in [task.start() for task in tasks]]
     assert errors[-1] is None
@@ -249,11 +249,11 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 
 
 @pytest.mark.slow
-def test_a_change_among_the_nodes_restarts_no_gpu_pod(site, monkeypatch):
+def test_a_change_in_the_clusters_nodes_restarts_no_gpu_pod(site, monkeypatch):
     def deploy(version, *products):
         nodes = [NodeInfo({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
         monkeypatch.setattr(build, "read_inventory", AsyncMock(return_value=Inventory(nodes)))
-        # A count of none needs no such node.
+        # The Deployment is scaled to 0, so these nodes need not exist.
         serving = {"autoscaler": "external"}
         site.deploy(version, serving=serving, keys={"accelerators": "H100:1"})
         return json.dumps(site.deployment()["spec"]["template"])
@@ -276,7 +276,7 @@ def test_what_a_probe_prints_is_shown_without_secrets(site):
 
 
 @pytest.mark.slow
-def test_a_rollback_from_half_way_spares_the_secrets_of_pods_that_still_serve(site):
+def test_a_rollback_in_mid_rollout_keeps_the_secrets_of_pods_that_still_serve(site):
     serving = {"min_replicas": 2}
     site.deploy("one", serving=serving)
     good = set(site.kube.names("secrets"))
@@ -291,7 +291,7 @@ def test_a_rollback_from_half_way_spares_the_secrets_of_pods_that_still_serve(si
     allow("3")
     waiting = (task := site.task("two", HELD, serving)).start()
     task.wait_for_line("[replica 0] loading")
-    allow("1")  # Neither version can get another pod, so the new one must go on.
+    allow("1")  # Neither version can get another pod, so the new pod has to keep serving.
     site.release()
     task.wait_for_line("Its pods cannot be created")
     task.operator.on_kill()
@@ -317,7 +317,7 @@ def test_a_reply_that_is_lost_at_any_write_changes_nothing(site, proxy, connecti
     assert len(site.kube.names("secrets")) == 2
 
 
-def test_what_the_cluster_refuses_changes_nothing(site):
+def test_a_spec_that_the_cluster_rejects_creates_nothing(site):
     with pytest.raises(SpecError, match="does not accept the Service web"):
         site.deploy(
             "one",

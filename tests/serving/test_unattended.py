@@ -1,4 +1,4 @@
-"""Rollouts that no task follows to their end."""
+"""Tests rollouts that no task follows to their end."""
 
 import pytest
 from airflow.sdk.exceptions import AirflowSkipException
@@ -11,7 +11,7 @@ from tests.support.servers import BETTER, CRASH, HELD, TOO_MANY_CPUS
 
 
 @pytest.mark.slow
-def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next_run(site):
+def test_a_rollout_that_is_not_waited_for_can_be_sensed_and_the_next_run_finishes_it(site):
     assert not site.sense(mode="reschedule").is_done
     begun = site.deploy("one", metadata={"n": 1}, wait_for_completion=False)
     assert (begun["endpoint"], begun["metadata"]) == (f"http://web.{site.kube.namespace}.svc:8000", {"n": 1})
@@ -27,7 +27,7 @@ def test_a_rollout_that_is_not_waited_for_is_sensed_and_then_settled_by_the_next
 
 
 @pytest.mark.slow
-def test_one_that_came_to_serve_is_kept_although_its_pod_is_loading_again(site):
+def test_a_version_that_has_served_is_promoted_although_its_pod_is_loading_again(site):
     site.deploy("best", HELD, metadata={"accuracy": 0.9}, wait_for_completion=False, startup_timeout=1)
     site.release()
     wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")
@@ -41,14 +41,14 @@ def test_one_that_came_to_serve_is_kept_although_its_pod_is_loading_again(site):
 
 
 @pytest.mark.slow
-def test_a_first_version_that_never_served_is_not_taken_for_one_that_did(site):
+def test_a_first_version_that_never_served_is_removed_by_the_next_run(site):
     site.deploy("one", keys={"cpus": TOO_MANY_CPUS}, wait_for_completion=False, startup_timeout=1)
     (task := site.task("two")).run()
     assert "so its Deployment is removed" in task.wait_for_line("That rollout has ended")
 
 
 @pytest.mark.slow
-def test_a_clear_does_not_take_down_what_came_to_serve(site):
+def test_a_clear_does_not_roll_back_a_version_that_is_already_serving(site):
     (task := site.task("one", wait_for_completion=False)).run()
     wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")
     pods = site.pod_names()
@@ -60,7 +60,7 @@ def test_a_clear_does_not_take_down_what_came_to_serve(site):
 
 @pytest.fixture
 def cut_off(monkeypatch):
-    """Runs a try that ends at a function as a killed worker's would, with nothing undone."""
+    """Return a function that runs a try and aborts it at a given function, with no cleanup, like SIGKILL."""
 
     def fail(*arguments, **keywords):
         raise ClusterError("cut off")
@@ -75,17 +75,17 @@ def cut_off(monkeypatch):
     return run
 
 
-def test_a_retry_finishes_what_a_try_that_was_cut_off_left(site, cut_off):
+def test_a_retry_finishes_the_work_of_an_interrupted_try(site, cut_off):
     arguments = {"serving": {"min_replicas": 1, "max_replicas": 2}, "keys": {"cpus": "10m+"}, "retries": 1}
     detached = site.task("one", **arguments, wait_for_completion=False)
     cut_off(detached, finish, "converge_early")
     detached.run()
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
-    beaten = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    cut_off(beaten, start._RolloutStart, "_last_good")
+    worse = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
+    cut_off(worse, start._RolloutStart, "_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):
-        beaten.run()
+        worse.run()
     assert len(site.kube.names("secrets")) == 2

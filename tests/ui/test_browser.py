@@ -1,4 +1,7 @@
-"""Headless Chromium against `make ui`. Its screenshots are left in .sandbox/screenshots."""
+"""Tests the pages in headless Chromium, against the Airflow that `make ui` starts.
+
+Screenshots are saved in .sandbox/screenshots.
+"""
 
 import re
 
@@ -45,16 +48,16 @@ def trigger(page, ui, dag_id, steps):
     page.wait_for_url(re.compile("/runs/"))
 
 
-def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube):
-    def shoot(name):
+def test_a_user_adds_a_connection_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube):
+    def screenshot(name):
         page.screenshot(path=Layout().home / "screenshots" / f"{name}.png")
 
     make_ui.disconnect()
     with chromium() as page:
         log_in(page, make_ui)
-        requested, complaints, frame = [], [], page.frame_locator("iframe")
+        requested, console_errors, frame = [], [], page.frame_locator("iframe")
         page.on("request", lambda request: request.frame.parent_frame and requested.append(request.url))
-        page.on("console", lambda said: said.type == "error" and complaints.append(said))
+        page.on("console", lambda said: said.type == "error" and console_errors.append(said))
         grafana = "https://grafana.invalid/d/1?var-job={name}"
         where = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace}
         make_connection(page, make_ui, grafana_url=grafana, **where)
@@ -65,7 +68,7 @@ def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube)
         frame.get_by_label("Filter").press("Enter")
         row = frame.locator("#jobs tr", has_text=kube.namespace)
         expect(row).to_contain_text("Running")
-        shoot("jobs")
+        screenshot("jobs")
         [name] = kube.names("jobsets")
         row.get_by_role("link", name=name).click()
         expect(frame.locator("#log")).to_contain_text("Step 1 of 3000")
@@ -74,7 +77,7 @@ def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube)
         expect(frame.locator("#events")).to_contain_text("Started container")
         expect(frame.locator("img, main script")).to_have_count(0)
         expect(frame.locator("html")).not_to_have_class("dark")
-        page.evaluate("localStorage.setItem('theme', 'dark')")  # As Airflow's own switch does.
+        page.evaluate("localStorage.setItem('theme', 'dark')")  # Airflow's own theme switch does this.
         expect(frame.locator("html")).to_have_class("dark")
 
         frame.get_by_role("link", name="first_job.count").click()
@@ -82,19 +85,19 @@ def test_a_person_connects_runs_a_dag_watches_its_job_and_ends_it(make_ui, kube)
         expect(page.get_by_role("link", name="Grafana")).to_have_attribute("href", grafana.format(name=name))
         page.goto(make_ui.url + page.locator("a[href*='konduktor-job?']").get_attribute("href"))
         expect(frame.locator("h2")).to_have_text(f"{name} Running")
-        shoot("tab")
+        screenshot("tab")
 
         page.get_by_role("button", name="Mark Task Instance as").click()
         page.get_by_role("menuitem", name="Failed").click()
         page.get_by_role("button", name="Confirm").click()
         expect(frame.locator("main")).to_contain_text(f"{name} is gone")
-        shoot("gone")
+        screenshot("gone")
     kube.wait_until_empty()
-    assert [said.text for said in complaints if "/konduktor/" in said.location["url"]] == []
+    assert [said.text for said in console_errors if "/konduktor/" in said.location["url"]] == []
     assert {url.partition("/konduktor/")[0] for url in requested} == {make_ui.url}
 
 
-def test_with_no_login_every_route_gives_nothing(make_ui):
+def test_every_route_rejects_a_request_with_no_valid_login(make_ui):
     from airflow_provider_konduktor.ui.app import app
 
     query = {"name": "a", "dag_id": "first_job", "run_id": "b", "task_id": "count"}

@@ -1,4 +1,4 @@
-"""The pages, from a real API server."""
+"""Tests the pages as a real Airflow API server serves them."""
 
 import html
 import json
@@ -17,7 +17,7 @@ from tests.support.servers import SERVE
 
 
 class Viewer:
-    """An admin, or with `may` a user of the tests' auth manager who has those rights."""
+    """Requests pages as an admin, or as a user of the tests' auth manager with the permissions in `may`."""
 
     def __init__(self, airflow, may=None):
         self._client = airflow.client
@@ -42,7 +42,7 @@ class Viewer:
 
 @contextmanager
 def stored_connection(airflow, kube, conn_id=None, **extra):
-    """With the role that is shipped for the pages."""
+    """Store a connection in Airflow. By default, its account has the Role that is shipped for the pages."""
     extra = {
         "kube_config_path": str(Account(kube, "pages", "ui").kubeconfig),
         "namespace": kube.namespace,
@@ -59,18 +59,18 @@ def ids_of(task):
 
 
 def plant(kube, name, installation, **origin):
-    """A JobSet that no controller runs."""
+    """Create a JobSet that no controller runs."""
     jobset = render(task("true"))[-1]
     notes = {PREFIX + key.replace("_", "-"): value for key, value in origin.items()}
     jobset["metadata"] = {"name": name, "labels": {INSTALLATION_LABEL: installation}, "annotations": notes}
     pod_of(jobset)["containers"][0]["resources"] = {
         "limits": {"nvidia.com/gpu": "500m"}
-    }  # No pod could have.
+    }  # No real pod could have a fraction of a GPU.
     jobset["spec"]["managedBy"] = "test.invalid/nobody"
     kube.request("POST", "jobsets", body=jobset)
 
 
-def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rights_allow(airflow, kube):
+def test_a_task_on_a_worker_links_to_its_job_and_each_user_sees_what_they_are_permitted(airflow, kube):
     run = f"echo I am rank $RANK; [ $RANK = 0 ] || {{ {HOLD}; exit 7; }}; sleep 999"
     task = airflow.start("launch_worker", kube, run=run, nodes=2).task()
     task.wait_for_line("[rank 0] I am rank 0")
@@ -79,7 +79,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
     tab = f"/dags/launch_worker/runs/{quote(ids['run_id'])}/tasks/train/plugin/konduktor-job"
     query = f"kind=JobSet&name={name}&namespace={kube.namespace}&conn_id=konduktor_default"
     assert task.links() == {"Konduktor": f"{tab}?{query}", "Grafana": None}
-    # No connection names this namespace, so the page has it from the task.
+    # No connection names this namespace, so the page finds it through the task's link.
     listed = admin.wait_for(f"{name} {kube.namespace} Running 2 0 ", "", q=kube.namespace)
     assert "0 launch_worker.train manual__" in listed
     admin.wait_for("Log of rank 1 I am rank 1", "job", rank=1, **job)
@@ -112,7 +112,7 @@ def test_a_task_on_a_worker_links_to_its_job_and_each_person_sees_what_their_rig
 
 
 @pytest.mark.slow
-def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs_stay_theirs(proxied, kube):
+def test_a_long_list_is_filtered_and_paged_from_one_watch_and_hides_other_users_jobs(proxied, kube):
     admin, ours = Viewer(proxied), proxied.home.name
     for number in range(101):
         plant(
@@ -127,7 +127,7 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
     plant(kube, "markup", ours, dag_id="<b>", task_id='"><i>', run_id="<script>")
     plant(kube, "elsewhere", "another-airflow", dag_id="sweep", task_id="train", run_id="r")
     through_proxy = {"kube_config_path": None, "kube_config_secret": proxied.proxy.config}
-    with stored_connection(proxied, kube, **through_proxy) as place:
+    with stored_connection(proxied, kube, **through_proxy) as target:
         first = admin.wait_for("All 103 Pending 103", "", q=kube.namespace)
         before = len(proxied.proxy.requests)
         last = admin.text("", q=kube.namespace, page=99)
@@ -139,8 +139,8 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
         assert [path for path in asked if "watch=true" not in path] == []
 
         assert '/dags/sweep/runs/r/tasks/train/mapped/7"' in admin.get("", q="many-007").text
-        admin.wait_for("markup Pending", "job", name="markup", **place)
-        for page in (admin.get("", q=f"markup {kube.namespace}"), admin.get("job", name="markup", **place)):
+        admin.wait_for("markup Pending", "job", name="markup", **target)
+        for page in (admin.get("", q=f"markup {kube.namespace}"), admin.get("job", name="markup", **target)):
             assert "&lt;b&gt;" in page.text
             assert not re.search("<b>[^0-9]|<i>|<script>", page.text)
             assert page.headers["Content-Security-Policy"].startswith(
@@ -150,9 +150,9 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
 
         sweeper = Viewer(proxied, "sweep,logs")
         assert "All 101 " in sweeper.text("", q=kube.namespace)
-        assert "not yours" in sweeper.text("job", name="elsewhere", **place)
-        assert "Task None" in admin.text("job", name="elsewhere", **place)
-        # A place that nothing has named is not looked at.
+        assert "not yours" in sweeper.text("job", name="elsewhere", **target)
+        assert "Task None" in admin.text("job", name="elsewhere", **target)
+        # The pages do not read a target that no connection or task has named.
         assert "not yours" in admin.text("job", name="markup", conn_id="proxied", namespace=kube.namespace)
 
         proxied.proxy.refuse = lambda request: kube.namespace in request.path
@@ -163,7 +163,7 @@ def test_a_long_list_is_filtered_and_paged_from_one_watch_and_other_peoples_jobs
         assert "503" not in sweeper.wait_for("A cluster cannot be read", "", q="no such job")
 
 
-def test_a_cluster_that_refuses_is_named_and_is_read_once_it_allows(airflow, kube):
+def test_a_cluster_that_answers_403_is_named_and_is_read_once_the_role_is_granted(airflow, kube):
     account = Account(kube, "newcomer")
     plant(kube, "late", "any")
     with stored_connection(airflow, kube, kube_config_path=str(account.kubeconfig)):
@@ -176,27 +176,27 @@ def test_with_ui_connections_no_other_connection_is_used(second_airflow, kube, s
     admin = Viewer(second_airflow)
     with (
         sandbox.fresh_namespace() as other,
-        stored_connection(second_airflow, other) as place,
+        stored_connection(second_airflow, other) as target,
         stored_connection(second_airflow, kube, "chosen"),
     ):
         plant(kube, "shown", "any")
         plant(other, "unseen", "any")
         assert other.namespace not in admin.wait_for(f"shown {kube.namespace} Pending", "")
-        assert "not yours" in admin.text("job", name="unseen", **place)
+        assert "not yours" in admin.text("job", name="unseen", **target)
 
 
-def test_a_connection_that_makes_no_sense_is_named_and_breaks_no_page(airflow, kube):
+def test_an_invalid_connection_is_named_and_breaks_no_page(airflow, kube):
     with stored_connection(airflow, kube, image_pull_auth=True):
         for path in ("", "servers", "gpus"):
             Viewer(airflow).wait_for(f"{kube.namespace}: 'bool' object", path, q="nothing")
 
 
-def test_a_secret_in_a_log_is_hidden_and_a_waiting_job_says_why(airflow, kube, launch, hook):
+def test_a_secret_in_a_log_is_masked_and_a_waiting_job_shows_its_wait_reason(airflow, kube, launch, hook):
     kube("create", "secret", "generic", "theirs", "--from-literal=key=a-long-canary")
     leaky = hook.launch(task('echo "it is $KEY"; sleep 999'), secret_envs={"KEY": "secret:theirs/key"})
     greedy = launch("true", cpus="4000+")
-    with stored_connection(airflow, kube) as place:
-        assert "canary" not in Viewer(airflow).wait_for("it is ***", "job", name=leaky.name, **place)
+    with stored_connection(airflow, kube) as target:
+        assert "canary" not in Viewer(airflow).wait_for("it is ***", "job", name=leaky.name, **target)
         Viewer(airflow).wait_for("Pending Rank 0 has no node: 0/1 nodes are available", "", q=greedy.name)
 
 
@@ -210,7 +210,7 @@ def test_a_server_shows_on_its_page_and_its_tasks_tab(airflow, site):
         assert text.endswith(f"http://web.{site.kube.namespace}.svc:8000 version: <new> serve_worker")
     assert site.kube.namespace not in Viewer(airflow, "other").get("servers").text
     with stored_connection(airflow, site.kube):
-        Viewer(airflow).wait_for(site.kube.namespace, "gpus")  # Once it is among the places.
+        Viewer(airflow).wait_for(site.kube.namespace, "gpus")  # Wait until the connection is a target.
         assert f"{site.kube.namespace}: " not in Viewer(airflow).wait_for(
             shown, "servers", q=site.kube.namespace
         )

@@ -1,4 +1,4 @@
-"""The word that a page has for each state of a job or a server."""
+"""Tests the status that the pages show for each state of a job or a server."""
 
 import pytest
 
@@ -12,12 +12,12 @@ from tests.support.servers import CRASH, HELD
 
 
 def seen(hook, question):
-    place = Target(hook.konduktor_conn_id)
-    return cluster_reader.query_all([place], question)[0].get(place)
+    target = Target(hook.konduktor_conn_id)
+    return cluster_reader.query_all([target], question)[0].get(target)
 
 
 @pytest.mark.slow
-def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(hook, launch, queue):
+def test_a_job_shows_as_queued_while_it_waits_for_quota_and_as_suspended_after_a_suspend(hook, launch, queue):
     def shown(job):
         snapshot = seen(hook, lambda line, namespace, _: line.namespace_cache(namespace).snapshot())
         is_listed = snapshot and job.name in snapshot.jobsets
@@ -33,7 +33,7 @@ def test_a_job_behind_another_is_queued_and_one_that_is_held_back_is_suspended(h
 
 
 @pytest.mark.slow
-def test_a_server_through_its_life(site):
+def test_a_server_shows_each_status_from_its_first_rollout_to_its_deletion(site):
     def wait_for(status, last_failure=None):
         def shown():
             found = seen(site.hook, lambda line, namespace, _: describe_servers(line.cluster, namespace))

@@ -1,4 +1,4 @@
-"""The setting that says where the pages may look."""
+"""Tests `[konduktor] ui_connections`, which sets the connections and namespaces that the pages may read."""
 
 import pytest
 
