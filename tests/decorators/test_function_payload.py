@@ -1,4 +1,4 @@
-"""What the decorator sends, given to the pod's own script by a Python that has no packages."""
+"""Tests for the files that the decorator sends, run by the pod's script in a Python with no packages."""
 
 import datetime
 import enum
@@ -31,7 +31,7 @@ def files_of(function, *args, decorator=None, context=None, **kwargs):
 
 @pytest.fixture
 def call(tmp_path):
-    """Returns the text of result.json, or None, and all that was printed."""
+    """Return a runner that gives the text of result.json (or None) and all that the function printed."""
 
     def call(function, *args, rank="0", code=0, **kwargs):
         (job := tmp_path / "job").mkdir()
@@ -92,7 +92,7 @@ def test_the_function_is_sent_as_it_was_written(call, tmp_path):
     ]
 
 
-def test_defaults_go_as_values_and_annotations_inside_it_are_real(call):
+def test_defaults_are_sent_as_values_and_annotations_in_the_body_still_resolve(call):
     def top(rate: pendulum.Duration = RATE, *, more: Path = Decimal("1.10")):
         import typing
         from fractions import Fraction
@@ -105,7 +105,7 @@ def test_defaults_go_as_values_and_annotations_inside_it_are_real(call):
     assert json.loads(call(top)[0]) == [0.1, "1.10", "Fraction"]
 
 
-def test_only_rank_0_hands_back_its_value(call):
+def test_only_rank_0_writes_its_return_value(call):
     def one():
         import os
 
@@ -195,20 +195,20 @@ def test_what_cannot_work_in_a_pod_is_refused_before_one_is_made(function, kwarg
         files_of(function, **kwargs)
 
 
-def test_a_task_files_own_run_may_start_the_function_or_be_taken_away():
+def test_a_task_files_own_run_may_start_the_function_or_be_removed_by_an_override():
     own = SPEC | {"run": 'accelerate launch "$KONDUKTOR_FUNCTION"'}
     assert files_of(takes, decorator={"spec": own})["run.sh"] == own["run"]
     other = {"spec": SPEC | {"run": "python train.py"}, "overrides": {"run": None}, "torchrun": True}
     assert files_of(takes, decorator=other)["run.sh"] == 'exec torchrun "$KONDUKTOR_FUNCTION"'
 
 
-def test_an_image_with_no_python_is_told_so():
+def test_an_image_with_no_python_fails_with_a_clear_message():
     done = subprocess.run(
         ["/bin/sh", "-c", files_of(takes)["run.sh"]], env={"PATH": "/none"}, capture_output=True
     )
     assert (done.returncode, b"the image has no Python 3" in done.stdout) == (127, True)
 
 
-def test_it_must_wait():
+def test_wait_for_completion_cannot_be_false():
     with pytest.raises(ValueError, match="wait_for_completion cannot be false"):
         files_of(takes, decorator={"wait_for_completion": False})

@@ -1,4 +1,4 @@
-"""@task.konduktor, under a real Airflow."""
+"""Tests for @task.konduktor under a real Airflow."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.support.airflow_server import DAGS
 pytestmark = pytest.mark.slow
 
 
-def test_values_go_in_and_come_back_and_failures_say_why(airflow, kube):
+def test_arguments_and_return_values_arrive_and_failures_give_their_cause(airflow, kube):
     run = airflow.start("functions", kube)
     gather, unsendable, divide = map(run.task, ("gather", "unsendable", "divide"))
     assert gather.wait() == "success"

@@ -1,4 +1,4 @@
-"""Seeded: whatever text a user gives reaches the pod as it was."""
+"""Tests that any text a user gives reaches the pod unchanged. The texts are random, with fixed seeds."""
 
 import base64
 import json
@@ -43,9 +43,9 @@ PIECES = [
         ".sh",
     ),
 ]
-# Each way in which a value can be written into a file.
+# These are the ways in which a value can be written in a task file.
 FORMS = ["{{ v[%d] }}", '"{{ v[%d] }}"', "'{{ v[%d] }}'", "|-\n    {{ v[%d] }}", ">-\n    {{ v[%d] }}"]
-# What each variable holds, with no tool that might alter it.
+# This prints the variables and arguments as JSON, so that no shell tool can alter them.
 DUMP = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"
 
 
@@ -83,9 +83,9 @@ def test_every_way_to_give_a_text_makes_the_same_objects(seed):
     assert render(task("a"), overrides="{{ spec }}", context={"spec": spec}) == expected
 
 
-def test_in_a_real_pod_of_a_task_file(hook, kube):
+def test_any_text_in_a_task_file_reaches_a_real_pod_unchanged(hook, kube):
     values = texts("task", 300)
-    # What follows `exit` is never run, and is compared as the pod finds it.
+    # The random text after `exit` never runs. The pod prints its copy of the script for comparison.
     script = f"python -c '{DUMP}' \"$(base64 -w0 /konduktor/job/run.sh)\"; exit\n" + "".join(values)
     env = "".join(f"        - {{name: C{index}, value: '{{{{ v[{index}] }}}}'}}\n" for index in range(300))
     file = (
@@ -103,7 +103,7 @@ def test_in_a_real_pod_of_a_task_file(hook, kube):
     assert base64.b64decode(copy).decode() == script
 
 
-def test_in_a_real_pod_of_a_manifest_whose_own_references_still_expand(hook, kube):
+def test_any_text_in_a_manifest_reaches_a_real_pod_and_its_own_references_still_expand(hook, kube):
     values, manifest = texts("manifest", 300), driver_and_workers("theirs", "", "")
     del manifest["spec"]["replicatedJobs"][1]
     expressions = [f"{{{{ v[{index}] }}}}" for index in range(300)]

@@ -1,4 +1,4 @@
-"""The barrier, in real pods."""
+"""Tests for the barrier, in real pods."""
 
 import json
 
@@ -35,10 +35,10 @@ def test_no_rank_runs_before_rank_0_has_set_up(launch):
 
 
 def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
-    """DNS may remember for 30 s that a pod's name was missing. Here it stays missing for good."""
+    """The pods never get DNS names here, because a real DNS may cache a missing name for 30 s."""
     monkeypatch.setattr("airflow_provider_konduktor.hooks.konduktor.new_token", lambda: "fixed")
     name = "job-a4c9737956"
-    # JobSet leaves a Service of its name as it is, and this one gives the pods no names.
+    # The JobSet controller keeps an existing Service of the same name, and this one selects none of its pods.
     kube("create", "service", "clusterip", name, "--clusterip=None")
     lookup = f"nc -w 2 {name}-workers-0-0.{name} 1 2>&1 || true"
     job = Job(hook, kube, hook.launch(task(lookup, num_nodes=2)))
@@ -48,8 +48,8 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_barriers_name_exists_before_any_pod_can_ask_for_it(launch, kube):
-    # A slice has ports only while its pod runs.
+def test_the_barriers_service_exists_before_any_pod_can_resolve_it(launch, kube):
+    # The job is held, because an EndpointSlice has ports only while its pod runs.
     job = launch(HOLD, num_nodes=2)
     selector = f"--selector=kubernetes.io/service-name={job.name}-barrier"
     [slice_] = wait_until(
@@ -62,7 +62,7 @@ def test_the_barriers_name_exists_before_any_pod_can_ask_for_it(launch, kube):
 
 
 @pytest.mark.slow
-def test_a_run_that_ends_at_once_strands_no_rank(launch):
+def test_a_run_that_ends_at_once_leaves_no_rank_waiting_at_the_barrier(launch):
     jobs = [launch("true", num_nodes=4) for _ in range(3)]
     assert [(summary.state, summary.restarts) for summary in (job.wait() for job in jobs)] == [
         ("Completed", 0)
@@ -105,7 +105,7 @@ def test_a_rank_that_never_arrives_fails_the_job_after_setup_seconds(launch):
 
 
 @pytest.mark.slow
-def test_a_job_resumed_beside_its_old_pods_meets_again_at_its_new_addresses(launch, kube):
+def test_a_job_resumed_while_its_old_pods_terminate_passes_the_barrier_with_new_addresses(launch, kube):
     job = launch("trap 'sleep 2; exit 0' TERM; echo running; while :; do sleep 0.1; done", num_nodes=2)
     for rank in range(2):
         job.wait_for_line("running", rank)
@@ -114,7 +114,7 @@ def test_a_job_resumed_beside_its_old_pods_meets_again_at_its_new_addresses(laun
     second_run = json.dumps({"stringData": {"run.checked.sh": 'echo "$NODE_HOST_IPS"'}})
     kube("patch", "secret", f"{job.name}-scripts", f"--patch={second_run}")
     kube("patch", "jobset", job.name, "--type=merge", '--patch={"spec": {"suspend": false}}')
-    # Kubernetes may count the stopped pods as failed. That is a restart, but a free one.
+    # Kubernetes may count the stopped pods as failed. That restart does not count towards max_restarts.
     attempt = job.wait().restarts
     assert job.status().get("restartsCountTowardsMax", 0) == 0
     assert job.log(1, attempt) == [",".join(job.pod(rank, attempt)["status"]["podIP"] for rank in range(2))]
@@ -124,7 +124,7 @@ def live_pods(kube):
     return {pod["metadata"]["name"] for pod in kube.get("pods") if "deletionTimestamp" not in pod["metadata"]}
 
 
-def test_more_completions_than_nodes_make_a_queue_with_no_barrier(launch, kube):
+def test_more_completions_than_nodes_make_a_work_queue_with_no_barrier(launch, kube):
     job = launch('echo "$RANK $PET_NNODES $PET_NODE_RANK"', num_nodes=2, job_config={"completions": 3})
     job.wait()
     assert [job.log(rank) for rank in range(3)] == [["0 1 0"], ["1 1 0"], ["2 1 0"]]

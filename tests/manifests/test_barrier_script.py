@@ -1,4 +1,7 @@
-"""The pod's scripts as local processes, in a network of their own, for more ranks than the node can hold."""
+"""Tests for the barrier's scripts, run as local processes in their own network namespace.
+
+This allows more ranks than the sandbox's node can hold as pods.
+"""
 
 import json
 import subprocess
@@ -55,20 +58,20 @@ def run_ranks(folder, size, order, run, setup="", setup_seconds=300):
 
 
 @pytest.mark.parametrize("order", [range(256), range(255, -1, -1)], ids=["rank 0 first", "rank 0 last"])
-def test_256_ranks_meet_and_none_runs_early(tmp_path, order):
+def test_256_ranks_pass_the_barrier_and_none_runs_early(tmp_path, order):
     run = 'set -- ../*/set-up; echo "$# $NODE_HOST_IPS"'
     homes = run_ranks(tmp_path, 256, order, run, setup=": > set-up")
     addresses = ",".join(f"127.0.{rank // 200}.{rank % 200 + 1}" for rank in range(256))
     for home in homes:
         assert (home / "code").read_text() == "0\n"
-        # A busy machine may make a rank say that it is still waiting.
+        # Only the last line is compared, because on a busy machine a rank may log that it is still waiting.
         assert (home / "log").read_text().splitlines()[-1] == f"256 {addresses}"
         assert json.loads((home / "report").read_text())["exit"] == 0
 
 
 @pytest.mark.slow
 def test_a_rank_that_cannot_reach_rank_0_for_a_minute_names_networkpolicy(tmp_path):
-    """It gives up just after the minute. Rank 0 is never started."""
+    """Rank 0 is never started, and setup_seconds makes rank 1 give up just after the minute."""
     homes = run_ranks(tmp_path, 2, [1], "true", setup_seconds=62)
     assert (homes[1] / "log").read_text().splitlines() == [
         "konduktor: no answer in 60 s from rank 0 at 127.0.0.1, TCP port 29490. "
@@ -78,7 +81,7 @@ def test_a_rank_that_cannot_reach_rank_0_for_a_minute_names_networkpolicy(tmp_pa
     assert (homes[1] / "code").read_text() == "1\n"
 
 
-# As a service mesh's proxy does for a pod that has gone, it accepts each call and closes it.
+# The listener accepts each connection and closes it, as a service mesh's proxy does for a pod that has gone.
 BEHIND_A_MESH = """
 ip link set lo up
 nc -ll -p 29490 -e true &

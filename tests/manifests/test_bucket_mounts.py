@@ -1,4 +1,4 @@
-"""`mode: MOUNT`."""
+"""Tests for buckets in `file_mounts` that have `mode: MOUNT`."""
 
 import pytest
 import yaml
@@ -10,7 +10,7 @@ from tests.support.jobs import HOLD, job_of, pod_of, task
 SIDECAR = {"kubernetes": {"privileged_mounts": True}}
 
 
-def test_with_no_way_to_mount_it_is_refused_and_copy_is_named():
+def test_a_bucket_that_cannot_be_mounted_is_refused_and_the_error_suggests_copy():
     with pytest.raises(SpecError, match=r"file_mounts./data is a mount of s3://sets/a.*set mode: COPY"):
         render(task("true", file_mounts={"/data": {"source": "s3://sets/a"}}))
 
@@ -53,7 +53,7 @@ def test_the_sidecars_mount_shows_the_bucket_and_its_last_write_arrives_before_t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("in_a_bucket", [False, True])
-def test_a_workdir_is_not_written_to_a_mount_in_it_and_a_logger_holds_nothing_up(
+def test_a_workdir_is_not_written_to_a_mount_in_it_and_a_background_logger_does_not_block_the_end(
     launcher, s3, tmp_path, in_a_bucket
 ):
     for name in ("a [1]/set", "b/a [1]/set"):
@@ -93,7 +93,7 @@ kubernetes:
 """
 
 
-def test_a_volume_that_the_configuration_names_comes_before_the_sidecar(kube):
+def test_a_volume_that_the_configuration_names_is_preferred_to_the_sidecar(kube):
     mounts = {
         "/a": {"name": "models", "store": "gcs"},
         "/b": {"source": "gs://models/x/y", "mode": "MOUNT_CACHED"},

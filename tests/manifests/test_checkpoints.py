@@ -1,4 +1,4 @@
-"""A stopped rank comes back to a whole checkpoint, or to none."""
+"""Tests that a stopped rank restores a complete checkpoint or none, and never a partial one."""
 
 import re
 import subprocess
@@ -24,7 +24,7 @@ def wait_for_saves(job, count):
 
 
 @pytest.mark.slow
-def test_only_a_folder_at_rest_is_saved_and_the_log_says_when_none_is(launcher, s3, kube):
+def test_only_a_folder_that_has_stopped_changing_is_saved_and_the_log_warns_otherwise(launcher, s3, kube):
     run = f"""{SHOW}
         mkdir step-1; echo whole > 'step-1/a b'; ln -s 'step-1/a b' last; {HOLD}
         rm -r step-1 last; exec 3> model; echo half >&3; echo writing; sleep 600
@@ -40,9 +40,9 @@ def test_only_a_folder_at_rest_is_saved_and_the_log_says_when_none_is(launcher, 
     kube.evict(job.pod_name(0))
     assert job.wait().restarts == 1
     assert restored(job) == ["last:whole", "step-1/a b:whole"]
-    [said] = [line for line in job.log(0, attempt=1) if line.startswith("konduktor:")]
-    assert said.startswith("konduktor: resuming from the checkpoint of 20")
-    assert said.endswith(f" UTC in {s3.url}/checkpoints/{job.name}")
+    [message] = [line for line in job.log(0, attempt=1) if line.startswith("konduktor:")]
+    assert message.startswith("konduktor: resuming from the checkpoint of 20")
+    assert message.endswith(f" UTC in {s3.url}/checkpoints/{job.name}")
 
 
 ANSWERS = {
@@ -60,8 +60,8 @@ ANSWERS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("answer", "expected"), ANSWERS.values(), ids=ANSWERS)
-def test_the_save_after_sigterm_counts_only_if_it_is_whole(launcher, s3, kube, answer, expected):
-    """The first stop leaves "old", and no periodic save comes in the test's time."""
+def test_the_save_after_sigterm_counts_only_if_it_is_complete(launcher, s3, kube, answer, expected):
+    """The first eviction saves "old". The period is so long that no periodic save happens during the test."""
     run = f"""
         cd $KONDUKTOR_CHECKPOINT_DIR
         case $RESTART_ATTEMPT in
@@ -108,8 +108,10 @@ def test_shards_are_restored_to_every_rank_and_only_as_one_set(launcher, s3, kub
 
 
 @pytest.mark.slow
-def test_a_ranks_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_comes_back(launcher, s3, kube):
-    """The others hold a copy of each file that rank 2 later replaces."""
+def test_the_last_save_of_a_rank_that_fails_after_a_peers_eviction_is_restored_without_stale_copies(
+    launcher, s3, kube
+):
+    """After the first restart, ranks 0 and 1 hold a restored copy of each file that rank 2 then replaces."""
     run = f"""
         cd $KONDUKTOR_CHECKPOINT_DIR
         [ $RESTART_ATTEMPT != 2 ] || {{ grep -H . *; exit; }}
@@ -126,15 +128,15 @@ def test_a_ranks_last_save_counts_when_it_dies_of_a_peers_eviction_and_no_copy_c
         for name in names[:2]:
             wait_until(lambda: "stopping" in kube.log(name), "ranks 0 and 1 to get SIGTERM")  # noqa: B023
         kube("exec", names[2], "--", "touch", "/konduktor/output/go", check=False)
-        mark = re.compile(f"rounds/0*{attempt + 1}-9999999998-[^/]*/2_")
-        wait_until(lambda: mark.search(str(s3.names())), "rank 2's last save")  # noqa: B023
+        marker = re.compile(f"rounds/0*{attempt + 1}-9999999998-[^/]*/2_")
+        wait_until(lambda: marker.search(str(s3.names())), "rank 2's last save")  # noqa: B023
         for name in names[:2]:
             kube("exec", name, "--", "touch", "/konduktor/output/go", check=False)
     assert job.wait().restarts == 2
     assert job.log(1, attempt=2)[-2:] == ["model:1", "step-1:1"]
 
 
-def test_rank_0_saves_when_another_rank_is_evicted_and_that_one_is_named(launcher, s3, kube):
+def test_rank_0_saves_when_another_rank_is_evicted_and_the_log_names_the_evicted_rank(launcher, s3, kube):
     run = f"""{SHOW}
         [ $RANK != 0 ] || trap 'echo saved > model; exit 0' TERM
         [ $RANK = 0 ] || trap '{HOLD}; exit' TERM
@@ -168,7 +170,7 @@ def test_a_checkpoint_that_has_lost_a_file_is_not_restored(launcher, s3, kube):
     assert "files are missing from" in str(failure)
 
 
-# What an upgrade finds in the bucket. The later round lacks one rank's mark.
+# This writes the stored layout, which later versions must still read. The later round lacks rank 1's marker.
 STORED = """
     put() { printf "$2" | rclone -q rcat $KONDUKTOR_CHECKPOINT_URI/konduktor/$1; }
     old=000001-0000000600-aaaa new=000001-0000001200-aaaa
@@ -178,7 +180,7 @@ STORED = """
 """
 
 
-def test_the_stored_layout_opens(launcher, s3):
+def test_a_checkpoint_in_the_stored_layout_is_restored(launcher, s3):
     job = launcher(s3)(
         "cd $KONDUKTOR_CHECKPOINT_DIR; grep -H . *", setup=STORED, job_config={"checkpoint_seconds": 600}
     )
@@ -191,7 +193,10 @@ def test_the_stored_layout_opens(launcher, s3):
 
 @pytest.mark.slow
 def test_a_listing_that_fails_removes_no_checkpoint(launcher, s3):
-    """The third listing is that of the first round. The last full one names the data of an earlier one."""
+    """A wrapper around rclone fails the third listing of the rounds, which is the first periodic save's.
+
+    The last complete round refers to the data of an earlier round, so pruning must keep that data.
+    """
     setup = f"""
         [ $RANK = 0 ] || exit 0
         {STORED}
@@ -240,7 +245,7 @@ def test_saves_go_on_after_a_peers_run_has_ended(launcher, s3, kube):
 
 
 @pytest.mark.parametrize(("unsaved", "at"), [(0, 615), (1200, 615), (1201, 630), (3600, 720), (10**6, 1080)])
-def test_tries_thin_out_while_no_save_counts(unsaved, at):
+def test_saves_are_tried_less_often_while_none_completes(unsaved, at):
     script = PROJECT / "airflow_provider_konduktor/_core/manifests/scripts/checkpoint.sh"
     command = ["bash", script, "eval", f"schedule_round 601 {unsaved}; echo $period_start $round_at"]
     env = {"_KONDUKTOR_CHECKPOINT_SECONDS": "600", "PATH": "/usr/bin:/bin"}

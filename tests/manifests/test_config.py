@@ -1,4 +1,4 @@
-"""What the keys of a task file and the layers of its configuration make of the objects."""
+"""Tests for how a task file's keys and the layers of its configuration shape the rendered objects."""
 
 import json
 
@@ -44,7 +44,7 @@ def jobset_of(plan):
     return plan.render(plan.identity("token", "default")).objects[-1]
 
 
-def test_what_konduktor_crashes_on_works():
+def test_a_task_file_that_crashes_konduktors_launcher_is_rendered():
     jobset = render(FILES / "konduktor.yaml")[-1]
     [main] = pod_of(jobset)["containers"]
     assert main["resources"]["limits"] == {"memory": "8704Mi", "nvidia.com/gpu": "8"}
@@ -139,7 +139,7 @@ def test_each_layer_wins_over_those_before_it(config_file, planned):
     assert [found[name] for name in names] == names
 
 
-def test_the_connections_fields_stand_between_the_file_and_the_task(config_file, planned):
+def test_the_connections_fields_win_over_the_config_file_and_lose_to_the_task(config_file, planned):
     def chosen(spec, **extra):
         jobset = jobset_of(planned({"run": "a"} | spec, **extra))
         assert QUEUE not in job_of(jobset)["template"]["metadata"]["labels"]
@@ -158,7 +158,7 @@ def test_the_connections_fields_stand_between_the_file_and_the_task(config_file,
     ] == [(name, name) for name in ("file", "connection", "config", "own")]
 
 
-def test_the_first_config_that_there_is_counts(config_file, planned, tmp_path, monkeypatch):
+def test_only_the_first_config_that_is_found_is_used(config_file, planned, tmp_path, monkeypatch):
     def timeout(**extra):
         return planned(task("a"), **extra).layers.queue_timeout
 
@@ -178,7 +178,7 @@ def test_the_first_config_that_there_is_counts(config_file, planned, tmp_path, m
         timeout()
 
 
-def test_problems_of_the_config_and_of_the_task_come_together(planned):
+def test_problems_of_the_config_and_of_the_task_are_reported_together(planned):
     with pytest.raises(SpecError) as caught:
         planned(task("a", cpus=0), config="logs: {backend: hub}\nkubernetes:\n  pod_confg: {}\n")
     first, second = str(caught.value).splitlines()
@@ -256,13 +256,13 @@ def test_a_gpu_job_gets_no_default_above_a_limit_from_pod_config():
     assert pod["initContainers"][0]["resources"] == {"requests": {"cpu": "4"}, "limits": {"memory": "1Gi"}}
 
 
-def test_a_request_of_the_tasks_does_away_with_a_lower_limit_and_keeps_a_higher():
+def test_a_tasks_request_removes_a_lower_limit_and_keeps_a_higher_one():
     limited = pod_config(containers=[{"resources": {"limits": {"memory": "8Gi", "cpu": 16}}}])
     [main] = pod_of(render(task("a", memory="32+", cpus="8+", **limited))[-1])["containers"]
     assert main["resources"] == {"requests": {"memory": "32Gi", "cpu": "8"}, "limits": {"cpu": "16"}}
 
 
-def test_a_later_layer_can_take_away_what_an_earlier_one_set(config_file):
+def test_a_later_layer_can_remove_what_an_earlier_one_set(config_file):
     volume = {"name": "data", "hostPath": {"path": "/a"}}
     config_file(
         remote_identity="shared", pod_config={"spec": {"volumes": [volume], "tolerations": [{"key": "a"}]}}
@@ -295,16 +295,16 @@ def test_a_time_limit_in_any_spelling_replaces_an_earlier_layers(config_file):
     assert (limits(config=on_pods(7)), limits(config=on_pods(None))) == (({7}, 7), (set(), None))
 
 
-def test_a_mount_of_no_volume_is_refused():
+def test_a_mount_of_a_missing_volume_is_refused():
     with pytest.raises(SpecError, match="mounts the volume shared-memory at /dev/shm in konduktor-container"):
         render(task("a", **pod_config(volumes=[{"name": "shared-memory", "$patch": "delete"}])))
 
 
-def test_a_job_with_sidecars_an_account_and_volumes_runs_and_ends(launch, kube):
+def test_a_job_with_sidecars_a_service_account_and_volumes_runs_and_ends(launch, kube):
     kube("create", "serviceaccount", "trainer")
     sized = {"accessModes": ["ReadWriteOnce"], "storageClassName": kube.namespace}
     for name in ("old", "new"):
-        # Inside the sandbox's own /run.
+        # This hostPath is in the sandbox's own /run, and not in the machine's.
         disk = {
             "capacity": {"storage": "1Gi"},
             "hostPath": {"path": f"/run/{kube.namespace}-{name}", "type": "DirectoryOrCreate"},
@@ -328,7 +328,7 @@ def test_a_job_with_sidecars_an_account_and_volumes_runs_and_ends(launch, kube):
                 "volumeMounts": output,
             }
         ],
-        # So many that Kubernetes cuts a termination message short of our usual 2 KiB.
+        # With this many containers, Kubernetes truncates a termination message to less than our usual 2 KiB.
         containers=[{"name": f"side-{n}", "image": "busybox:1.37", "command": forever} for n in range(5)],
     )
     keys["config"]["kubernetes"]["remote_identity"] = "trainer"

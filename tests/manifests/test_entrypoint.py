@@ -1,4 +1,7 @@
-"""The entrypoint of a one-node job, run as local processes. test_pod.py has one real pod for each feature."""
+"""Tests for the entrypoint of a one-node job, run as local processes.
+
+test_pod.py tests each feature in one real pod.
+"""
 
 import json
 
@@ -42,7 +45,7 @@ def test_a_result_that_cannot_be_used_is_an_error_with_its_cause(tmp_path, text,
 
 
 @pytest.mark.parametrize("code", [213, 214])
-def test_a_users_own_reserved_code_is_reported_and_does_not_become_the_containers(tmp_path, code):
+def test_a_reserved_exit_code_from_run_is_reported_but_is_not_the_containers_exit_code(tmp_path, code):
     ended = run_locally(tmp_path, task(f"exit {code}"))
     assert ended.report["exit"] == code
     assert ended.code not in (0, 213, GIVE_UP_CODE)

@@ -1,4 +1,4 @@
-"""`workdir` and `file_mounts`, as a pod finds them."""
+"""Tests for how `workdir` and `file_mounts` arrive in a pod."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ ODD = ["a b", "-rf", "é\n*", "$(x)", "x" * 200, os.fsdecode(b"\xff")]
 DESCRIBE = "find . -mindepth 1 | wc -l; stat -c '%a %u %F %n' go.sh private empty out; cat ./*/* | sha256sum"
 
 
-def test_local_files_land_anywhere_for_any_user_and_beside_the_images_own(launch, tmp_path):
+def test_local_files_arrive_at_any_path_for_a_non_root_user_and_keep_the_images_files(launch, tmp_path):
     (tmp_path / "code/conf").mkdir(parents=True)
     (tmp_path / "code/conf/a.yaml").write_text("of the workdir\n")
     (tmp_path / "data").mkdir()
@@ -77,7 +77,9 @@ def large_folder(root):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3", "gcs"])
-def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher, tmp_path, store, s3, gcs):
+def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_are_uploaded(
+    launcher, tmp_path, store, s3, gcs
+):
     place = {"s3": s3, "gcs": gcs}[store]
     digest = large_folder(tmp_path)
     for name in ("set/a", "set/deep/b c", "set-2/not", "one.txt"):
@@ -91,7 +93,7 @@ def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher
         {DESCRIBE}; find /data /tmp/copy -type f | sort; cat /one
         rclone -q cat {place.url}/set/a; echo model > $KONDUKTOR_OUTPUT_DIR/model
     """
-    # Google's stand-in and its tokens are on the node's loopback.
+    # The fake GCS and its token endpoint listen on the node's loopback, so the pod needs the host network.
     on_the_node = pod_config(hostNetwork=True) if store == "gcs" else {}
     job = launcher(place)(run, workdir=str(tmp_path), file_mounts=mounts, image_id=NONROOT, **on_the_node)
     uri = job.wait().output_uri
@@ -110,7 +112,7 @@ def test_a_large_workdir_and_a_buckets_objects_arrive_and_outputs_leave(launcher
 
 
 @pytest.mark.slow
-def test_a_source_that_is_missing_or_tampered_with_fails_the_job_by_name(launcher, s3, tmp_path, kube):
+def test_a_source_that_is_missing_or_tampered_with_fails_the_job_and_is_named(launcher, s3, tmp_path, kube):
     launch = launcher(s3)
     missing = launch("echo ran", file_mounts={"/data": f"{s3.url}/nothing"})
     no_bucket = launch("echo ran", workdir="s3://no-such-bucket/code")
@@ -137,8 +139,8 @@ def test_a_pod_with_no_credentials_reads_a_public_bucket_and_no_other(launcher, 
     reads, refused = (launch(run, workdir=place.url) for place in (public, s3))
     assert reads.wait().output_uri is None
     assert reads.log(0)[-2:] == ["open to all", "[]"]
-    assert f"cannot read {s3.url}, for /konduktor/workdir" in (said := str(refused.failure()))
-    assert said.partition("for /konduktor/workdir:")[2].strip()
+    assert f"cannot read {s3.url}, for /konduktor/workdir" in (message := str(refused.failure()))
+    assert message.partition("for /konduktor/workdir:")[2].strip()
 
 
 def test_a_pod_with_everything_but_a_privileged_mount_is_admitted_as_restricted(launcher, s3, kube, tmp_path):

@@ -38,11 +38,11 @@ from airflow_provider_konduktor._core.manifests.placement.gpu_names import is_na
         ("T4-SHARED", "Tesla-T4-SHARED", "Tesla-T4"),
     ],
 )
-def test_a_name_fits_its_own_gpu_in_any_spelling_and_no_other(wanted, right, wrong):
+def test_a_name_matches_its_own_gpu_in_any_spelling_and_no_other(wanted, right, wrong):
     assert [label for label in f"{right} {wrong}".split() if is_named(wanted, label)] == right.split()
 
 
-def test_no_guess_for_one_model_is_ever_a_guess_for_another():
+def test_no_two_gpu_models_share_a_guessed_label_value():
     models = [name for name in NAMES if "-" not in name]
     for each in FORMATS:
         guesses = [value for name in models for value in each.guesses(name)]

@@ -9,7 +9,7 @@ from tests.support.jobs import task
 LONGEST = {"dag-id": "D." * 125, "task-id": "_9" + "é.T" * 82 + "--", "run-id": "manual__:+" * 25}
 
 
-def test_names_and_labels_are_those_of_jobs_that_are_already_running():
+def test_names_and_labels_stay_compatible_with_jobs_that_are_already_running():
     identity = Identity(
         job_name("Train", "token"), "ns", "token", {"run-id": "manual__2026-01-01T00:00:00+00:00"}
     )
@@ -49,7 +49,7 @@ def longest(kube, **keys):
 
 
 @pytest.mark.parametrize("keys", [{"num_nodes": 1024}, {"job_config": {"completions": 100_000}}])
-def test_the_real_webhook_takes_the_largest_ids_with_the_most_pods(kube, keys):
+def test_the_real_webhook_accepts_the_longest_ids_with_the_most_pods(kube, keys):
     assert {len(text) for text in LONGEST.values()} == {250}
     objects = longest(kube, **keys)
     created = [kube.create(item, "--dry-run=server") for item in objects]
@@ -59,6 +59,6 @@ def test_the_real_webhook_takes_the_largest_ids_with_the_most_pods(kube, keys):
         kube.create(objects[-1], "--dry-run=server")
 
 
-def test_a_job_with_the_largest_ids_runs(kube, hook):
+def test_a_job_with_the_longest_ids_runs(kube, hook):
     *_, jobset = [kube.create(item) for item in longest(kube, num_nodes=2)]
     assert hook.wait(jobset["metadata"]["name"], timeout=120).state == "Completed"

@@ -1,4 +1,4 @@
-"""The objects that `render` makes."""
+"""Tests for the objects that `render` builds for a job."""
 
 import json
 

@@ -10,7 +10,7 @@ from tests.support.jobs import HOLD, pod_of, task
 from tests.support.web import serving
 
 
-def test_every_ranks_files_go_to_one_place_and_none_is_lost_to_a_namesake(launcher, s3):
+def test_every_ranks_files_go_to_one_folder_and_files_with_the_same_name_are_all_kept(launcher, s3):
     run = """
         cd $KONDUKTOR_OUTPUT_DIR; mkdir shards; echo $RANK > "shards/$RANK é"; echo same > same
         echo $RANK > log
@@ -37,7 +37,7 @@ SAME_NAMES = """
 
 
 def written_by(ranks):
-    """Each file of SAME_NAMES, as its name and its text."""
+    """Return the name and text of each file that SAME_NAMES writes on these ranks."""
     files = {("same.txt", "same\n")}
     for rank in ranks:
         files |= {("all.txt", f"all from {rank}\n"), (f"own-{rank}", f"{rank}\n")}
@@ -78,7 +78,7 @@ b'
 
 
 @pytest.mark.slow
-def test_a_queue_that_restarts_has_only_the_last_attempts_files(launcher, s3):
+def test_a_work_queue_that_restarts_has_only_the_last_attempts_files(launcher, s3):
     run = """
         echo "attempt $RESTART_ATTEMPT" > $KONDUKTOR_OUTPUT_DIR/from-$RANK
         [ "$RANK $RESTART_ATTEMPT" != "2 0" ]
@@ -133,8 +133,8 @@ def test_a_result_that_is_too_large_says_where_the_outputs_are(launcher, s3):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("sandbox")
-def test_rclone_takes_a_store_whose_etags_are_no_checksums(tmp_path):
-    """As a bucket that KMS encrypts has them."""
+def test_rclone_uploads_to_a_store_whose_etags_are_not_checksums(tmp_path):
+    """The fake store returns an ETag that is not the file's MD5, as a bucket encrypted with KMS does."""
 
     class Store(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -148,7 +148,7 @@ def test_rclone_takes_a_store_whose_etags_are_no_checksums(tmp_path):
 
     [main] = pod_of(render(task("a", config={"jobs": {"bucket": "s3://b"}}))[-1])["containers"]
     env = {each["name"]: each["value"] for each in main["env"] if each["name"].startswith("RCLONE_")}
-    env["RCLONE_CONFIG_S3_USE_UNSIGNED_PAYLOAD"] = "true"  # As it is over HTTPS.
+    env["RCLONE_CONFIG_S3_USE_UNSIGNED_PAYLOAD"] = "true"  # This is what rclone does over HTTPS.
     (tmp_path / "model").write_text("model")
     rclone = conda.programs("rclone", "rclone==1.73.3") / "bin/rclone"
     with serving(Store) as url:

@@ -1,4 +1,4 @@
-"""A team's own JobSet manifest as the spec."""
+"""Tests for a user's own JobSet manifest as the spec."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from tests.support.jobs import HOLD, Job, Pods, driver_and_workers, job_of, pod_
 EXPORTED = PROJECT / "tests/task_files/manifest.yaml"
 
 
-def test_it_gets_our_name_labels_and_envs_and_is_otherwise_as_it_was():
+def test_a_manifest_gets_our_name_labels_and_envs_and_is_otherwise_unchanged():
     manifest = driver_and_workers("theirs", "echo $(A) $$ > a.sh", "true", failurePolicy={"maxRestarts": 3})
     manifest["metadata"] |= {"labels": {"team": "a"}, "namespace": "ml"}
     [jobset] = render(manifest, envs={"A": "$(B)"})
@@ -26,7 +26,7 @@ def test_it_gets_our_name_labels_and_envs_and_is_otherwise_as_it_was():
     assert jobset["spec"] == manifest["spec"]
 
 
-def test_what_would_break_under_a_new_name_or_lose_the_outcome_is_put_right(caplog):
+def test_fields_that_would_break_under_a_new_name_or_lose_the_outcome_are_corrected(caplog):
     [jobset] = render(EXPORTED, overrides={"envs": {"EPOCHS": 9}})
     metadata, [main] = jobset["metadata"], pod_of(jobset)["containers"]
     name = metadata["name"]
@@ -98,7 +98,7 @@ def test_a_bad_manifest_gets_its_line_and_a_remedy(old, new, message):
     assert str(caught.value).startswith(f"spec:{message}")
 
 
-def test_text_that_is_no_host_name_stays_and_any_other_use_of_the_old_name_gets_a_warning(caplog):
+def test_only_host_names_are_rewritten_and_other_uses_of_the_old_name_get_a_warning(caplog):
     manifest = driver_and_workers("train", "torchrun --master_addr=train-driver-0-0", "true")
     values = ["/data/per-workers-shard.train.jsonl", "train-workers-0-{0..3}.train,train-driver-0-0.train"]
     pod_of(manifest, 1)["containers"][0]["env"] = [{"name": "A", "value": value} for value in values]
@@ -113,7 +113,7 @@ def test_text_that_is_no_host_name_stays_and_any_other_use_of_the_old_name_gets_
     ]
 
 
-def test_configuration_that_a_manifest_does_not_get_is_named(tmp_path, monkeypatch, caplog):
+def test_configuration_that_does_not_apply_to_a_manifest_gets_a_warning(tmp_path, monkeypatch, caplog):
     (tmp_path / "c.yaml").write_text(
         "kubernetes:\n  remote_identity: a\n  custom_metadata: {labels: {a: b}}\n"
     )
@@ -145,7 +145,7 @@ def test_the_examples_workers_find_their_driver(hook, start):
     assert follower.lines("rank 2")[0].startswith("worker 1 has 1.57")
 
 
-def test_its_own_failure_policy_holds_and_the_failing_rank_is_named(hook, kube):
+def test_a_manifests_failure_policy_applies_and_the_failing_rank_is_named(hook, kube):
     fails = '[ "$JOB_COMPLETION_INDEX" = 1 ] || sleep 999; echo the cause; exit 7'
     manifest = driver_and_workers("theirs", "sleep 999", fails, failurePolicy={"maxRestarts": 1})
     job = Job(hook, kube, hook.launch(manifest))
@@ -154,7 +154,7 @@ def test_its_own_failure_policy_holds_and_the_failing_rank_is_named(hook, kube):
     assert f"rank 2 (pod {job.name}-workers-0-1-" in failure.summary
 
 
-def test_it_ends_with_its_success_policy_though_parallelism_is_above_completions(hook):
+def test_a_manifests_success_policy_ends_the_job_though_parallelism_is_above_completions(hook):
     manifest = driver_and_workers("theirs", "sleep 999", "true", successPolicy={"operator": "Any"})
     job_of(manifest, 1)["completions"] = 1
     summary = hook.wait(hook.launch(manifest).name, timeout=180)
@@ -162,7 +162,7 @@ def test_it_ends_with_its_success_policy_though_parallelism_is_above_completions
 
 
 @pytest.mark.slow
-def test_a_jobs_own_deadline_is_told_as_a_timeout(hook, start):
+def test_a_jobs_own_deadline_is_reported_as_a_timeout(hook, start):
     manifest = driver_and_workers("theirs", "sleep 999", "sleep 999")
     del manifest["spec"]["replicatedJobs"][1]
     job_of(manifest)["activeDeadlineSeconds"] = 15
@@ -193,7 +193,7 @@ def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monk
     assert outcome.job.run_seconds + outcome.job.queued_seconds >= later[0] - first + 5
 
 
-def test_it_waits_in_the_connections_queue(kube, connection, queue, start):
+def test_a_manifest_waits_in_the_connections_queue(kube, connection, queue, start):
     manifest = driver_and_workers("theirs", "true", "true")
     pod_of(manifest)["containers"][0]["resources"] = {"requests": {"cpu": "10m"}}
     hook = KonduktorHook(

@@ -1,4 +1,4 @@
-"""The real scheduler and the real Kueue choose among Node objects that no kubelet stands behind."""
+"""Tests for GPU placement, in which the real scheduler and Kueue choose among Nodes that have no kubelet."""
 
 import uuid
 from unittest.mock import Mock
@@ -14,16 +14,17 @@ from tests.support.queues import API
 
 GKE, GFD, SKY = "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product", "skypilot.co/accelerator"
 KARPENTER, QUEUE = "karpenter.k8s.aws/instance-gpu-name", "kueue.x-k8s.io/queue-name"
-# The control plane soon finds that such a node does not answer.
+# The pods need these tolerations, because the control plane soon taints a node that has no kubelet.
 SILENT = [
     {"key": f"node.kubernetes.io/{state}", "operator": "Exists"} for state in ("not-ready", "unreachable")
 ]
 
 
 class Cluster:
-    """Its nodes have names and a taint of their own, since pods may outlast `clear`.
+    """Creates one test's nodes, queues and jobs.
 
-    The Job controller may replace a pod before it hears that the Job has gone, and no kubelet ends that one.
+    Pods may outlast `clear`: the Job controller may replace a pod before it sees that the Job was deleted,
+    and no kubelet ends that pod. So each test's nodes have their own names and their own taint.
     """
 
     def __init__(self, kube, connection):
@@ -39,7 +40,7 @@ class Cluster:
         self._made.append(f"{path}/{name}")
 
     def node(self, name, labels, resource="nvidia.com/gpu", count=8):
-        # A larger node scores higher, so the wrong ones are larger.
+        # The scheduler prefers a larger node, so the wrong nodes are larger and cannot be avoided by luck.
         offer = {
             "cpu": "999" if "wrong" in name else "99",
             "memory": "999Gi",
@@ -60,7 +61,7 @@ class Cluster:
         )
 
     def queue(self, flavors):
-        """Kueue tries the flavors in order."""
+        """Create a queue whose flavors Kueue tries in order, and return the label that puts a job in it."""
         name, quotas = (
             uuid.uuid4().hex[:8],
             [{"name": each, "nominalQuota": "1T"} for each in ("cpu", "memory", "nvidia.com/gpu")],
@@ -95,7 +96,7 @@ class Cluster:
         return " ".join(call.args[1] for call in self._log.warning.call_args_list)
 
     def verdict(self, ref):
-        """The node, "" once the scheduler has found none, or None before that."""
+        """Return the name of the job's node, "" if the scheduler found none, or None if it has not tried."""
         for pod in self.kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={ref.name}"):
             if pod["status"].get("conditions"):
                 return pod["spec"].get("nodeName", "").removesuffix(f".{self._mark}")
@@ -110,7 +111,7 @@ class Cluster:
 
     def clear(self):
         self.kube.request("DELETE", "jobsets")
-        # A new cluster's garbage collector takes up to 30 s to learn of JobSets.
+        # A new cluster's garbage collector takes up to 30 s to discover JobSets, so do not wait for it.
         for kind in ("jobs", "workloads"):
             self.kube.request("DELETE", kind, propagationPolicy="Background")
         self.kube.request("DELETE", "pods", gracePeriodSeconds=0)
@@ -124,7 +125,10 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def with_kueue(control_plane):
-    """`blind` has the Role for jobs, `nodes` may list nodes too, and `reader` flavors as well."""
+    """Return a control plane with Kueue and three accounts.
+
+    `blind` has only the Role for jobs. `nodes` may also list nodes, and `reader` may list nodes and flavors.
+    """
     lifecycle.add(control_plane.layout, "kueue")
     more = {"blind": (), "nodes": ("cluster-nodes",), "reader": ("cluster-placement",)}
     control_plane.tokens = {
@@ -135,7 +139,7 @@ def with_kueue(control_plane):
 
 @pytest.fixture
 def cluster(with_kueue, connection):
-    """It has one node whose 8 GPUs have no label."""
+    """Yield a cluster that has one node, whose 8 GPUs have no label."""
     cluster = Cluster(with_kueue, connection)
     cluster.node("unlabelled", {})
     yield cluster
@@ -166,13 +170,13 @@ def test_a_job_lands_on_its_gpu_under_each_label_whether_or_not_nodes_can_be_lis
     assert f"1 node with 16 {wrong}" in cluster.warnings
     assert "1 node with 8 unlabelled nvidia.com/gpu" in cluster.warnings
     assert all(map(cluster.waits, early))
-    # As when a pool scales up from zero.
+    # The right node appears only now, as it does when a pool scales up from zero.
     cluster.node("right", {key: right}, resource, 24)
     assert [cluster.node_of(ref) for ref in (*early, cluster.launch(wanted))] == ["right"] * 3
     assert cluster.warnings == ""
 
 
-def test_a_name_that_we_have_not_heard_of_takes_its_label_and_its_resource_from_the_nodes(cluster):
+def test_an_unknown_gpu_name_takes_its_label_and_its_resource_from_the_nodes(cluster):
     cluster.node("right", {"amd.com/gpu.product-name": "AMD_Radeon_PRO_W7900"}, "amd.com/gpu")
     cluster.node("custom", {"example.com/gpu": "Big_Q7"})
     assert cluster.node_of(cluster.launch("w7900")) == "right"
@@ -190,7 +194,7 @@ def test_the_first_alternative_that_is_free_is_taken(cluster):
     assert cluster.waits(cluster.launch(["B200:8", "H100:8", "A100:8"]))
 
 
-def test_karpenters_two_sizes_of_a100_are_told_apart(cluster):
+def test_karpenters_two_sizes_of_a100_are_distinguished(cluster):
     for name, size in (("wrong", "40960"), ("right", "81920")):
         cluster.node(name, {KARPENTER: "a100", "karpenter.k8s.aws/instance-gpu-memory": size})
     assert [cluster.node_of(cluster.launch("A100-80GB", account)) for account in ("blind", "reader")] == [
@@ -211,7 +215,7 @@ def test_a_tpu_job_lands_on_a_single_host_of_its_generation(cluster):
     assert cluster.node_of(ref) == "right"
 
 
-def test_the_pods_own_affinity_still_holds(cluster):
+def test_the_pods_own_affinity_still_applies(cluster):
     for name, zone, gpu in (("wrong-zone", "a", "h100"), ("wrong-gpu", "b", "l4"), ("right", "b", "h100")):
         cluster.node(name, {"zone": zone, SKY: gpu})
     terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "bc"]
@@ -221,7 +225,7 @@ def test_the_pods_own_affinity_still_holds(cluster):
     assert cluster.node_of(cluster.launch("H100", pod={"affinity": affinity})) == "right"
 
 
-def test_where_no_node_names_its_gpu_the_job_runs_with_a_warning_and_none_turns_the_choice_off(cluster):
+def test_a_job_runs_on_unlabelled_gpus_with_a_warning_or_with_accelerator_label_none(cluster):
     assert cluster.node_of(cluster.launch("H100")) == "unlabelled"
     assert cluster.warnings.startswith(
         "No node has a label that names its GPU. The job may get another GPU than H100:1."
@@ -250,7 +254,7 @@ def test_where_no_node_names_its_gpu_the_job_runs_with_a_warning_and_none_turns_
     ],
     ids=["by a known label", "by their nodes' labels", "by what they are called"],
 )
-def test_kueue_passes_over_the_flavor_of_another_gpu(cluster, on_nodes, in_flavors, accounts):
+def test_kueue_skips_the_flavor_of_another_gpu(cluster, on_nodes, in_flavors, accounts):
     for index, name in enumerate(("wrong", "right")):
         cluster.node(name, {key: values[index] for key, values in on_nodes.items()})
     queue = cluster.queue(
@@ -263,7 +267,7 @@ def test_kueue_passes_over_the_flavor_of_another_gpu(cluster, on_nodes, in_flavo
     assert [cluster.node_of(ref) for ref in refs] == ["right"] * len(refs)
 
 
-def test_a_flavor_whose_gpu_cannot_be_told_is_left_to_choose(cluster):
+def test_a_flavor_whose_gpu_is_unknown_chooses_the_node_with_a_warning(cluster):
     cluster.node("pooled", {"pool": "a"})
     queue = cluster.queue({"only": {"pool": "a"}})
     for account in ("reader", "nodes", "blind"):
@@ -281,7 +285,7 @@ def test_a_flavor_whose_pool_has_scaled_to_zero_is_chosen_and_waited_for(cluster
 
 
 @pytest.mark.parametrize("flavors", [("l4", "h100"), ("old", "h100")])
-def test_with_a_pool_at_zero_a_flavor_is_known_by_its_name(cluster, flavors):
+def test_a_flavor_whose_pool_has_no_nodes_is_matched_by_its_name(cluster, flavors):
     cluster.node("wrong", {GKE: "nvidia-l4", "pool": "a"})
     queue = cluster.queue({name: {"pool": pool} for name, pool in zip(flavors, "ab", strict=True)})
     assert cluster.waits(ref := cluster.launch("H100", labels=queue))
@@ -300,7 +304,7 @@ def test_a_job_in_no_queue_is_not_kept_from_a_flavors_nodes(cluster):
     assert cluster.node_of(ref) == "right"
 
 
-def test_a_label_that_says_less_does_not_rule_out_the_right_node(cluster):
+def test_a_less_specific_label_does_not_rule_out_the_right_node(cluster):
     cluster.node("right", {GKE: "nvidia-h100-mega-80gb", GFD: "NVIDIA-H100-80GB-HBM3"}, count=24)
     cluster.node("wrong", {GKE: "nvidia-h100-80gb", GFD: "NVIDIA-H100-80GB-HBM3"})
     queue = cluster.queue({"first": {GKE: "nvidia-h100-80gb"}, "second": {GKE: "nvidia-h100-mega-80gb"}})
@@ -318,7 +322,9 @@ def test_a_label_that_says_less_does_not_rule_out_the_right_node(cluster):
         ("H100-SXM", {SKY: "h100"}, {GFD: "NVIDIA-H100-PCIe"}, {GFD: "NVIDIA-H100-80GB-HBM3"}),
     ],
 )
-def test_a_label_that_says_more_rules_out_a_slice_or_another_form(cluster, wanted, both, wrong, right):
+def test_a_more_specific_label_rules_out_a_mig_slice_or_another_form_factor(
+    cluster, wanted, both, wrong, right
+):
     cluster.node("wrong", both | wrong)
     assert cluster.waits(ref := cluster.launch(wanted))
     cluster.node("right", both | right)

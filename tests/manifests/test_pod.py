@@ -1,4 +1,4 @@
-"""What user code finds in a real pod."""
+"""Tests for the environment that user code gets in a real pod."""
 
 import base64
 import json

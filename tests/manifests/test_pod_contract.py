@@ -1,4 +1,4 @@
-"""Python, the pod's scripts and the page that describes their contract must agree."""
+"""Tests that the Python code, the pod's scripts and docs/development/pod-contract.md agree."""
 
 import re
 

@@ -34,7 +34,8 @@ def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, 
         mpirun --allow-run-as-root --bind-to none --stdin none -n 2 sh -c "$ON_EACH" 2>&1 |
             grep -v 'Warning: setpgid' | sort
     """
-    # Open MPI's daemon would have 16 threads that fork, and could then miss the end of so short a process.
+    # Open MPI's daemon can miss a short process's end if it forks on its 16 threads, so each rank counts
+    # the daemon's threads.
     on_each = '[ $(ls /proc/$PPID/task | wc -l) -lt 16 ] && echo "mpi $OMPI_COMM_WORLD_RANK on $RANK"'
     security = {"runAsUser": user}
     job = launch(
@@ -53,7 +54,7 @@ def test_rank_0_runs_commands_and_mpi_on_a_rank_whose_own_run_has_ended(launch, 
 
 
 @pytest.mark.slow
-def test_a_person_gets_in_by_the_documented_commands_and_only_with_the_key(launch, kube, tmp_path):
+def test_a_user_logs_in_with_the_documented_commands_and_only_with_the_key(launch, kube, tmp_path):
     job = launch(f"echo ready; {HOLD}", envs={"MINE": "yes"}, **with_ssh())
     job.wait_for_line("ready", 0)
     script = re.search(
@@ -83,7 +84,7 @@ def test_a_person_gets_in_by_the_documented_commands_and_only_with_the_key(launc
     )
 
 
-def test_whichever_secret_a_repair_makes_anew_the_keys_still_pair():
+def test_the_key_pairs_still_match_whichever_secret_a_repair_recreates():
     def secrets():
         return [each for each in render(task("true", config=SSH)) if each["kind"] == "Secret"]
 
@@ -95,7 +96,7 @@ def test_whichever_secret_a_repair_makes_anew_the_keys_still_pair():
             assert private.public_key() == load_ssh_public_key(files[f"{name}.pub"])
 
 
-def test_an_image_without_sshd_is_told_so(launch):
+def test_an_image_without_sshd_fails_with_a_clear_message(launch):
     failure = launch("echo ran", config=SSH).failure()
     assert "while starting SSH" in failure.summary
     assert failure.last_lines[0].startswith(

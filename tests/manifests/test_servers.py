@@ -1,4 +1,4 @@
-"""A server's objects, and what its pod does."""
+"""Tests for a server's objects, and for what its pod does."""
 
 import json
 
@@ -66,7 +66,7 @@ def test_the_probes_can_be_tuned_or_replaced():
         (f"# {MODULE}\nexec vllm serve m --port=81", None, None),
     ],
 )
-def test_vllm_is_known_however_it_is_started(run, port, script):
+def test_vllm_is_detected_however_it_is_started(run, port, script):
     found = objects(run, {"ports": port})
     assert found["Secret"]["stringData"]["run.sh"] == (script or run)
     assert container(found)["readinessProbe"]["httpGet"]["path"] == "/health"
@@ -74,7 +74,7 @@ def test_vllm_is_known_however_it_is_started(run, port, script):
         assert each["metadata"]["labels"]["model.aibrix.ai/port"] == str(port or 81)
 
 
-def test_what_only_looks_like_vllm_is_not_and_a_wrong_port_is_told(caplog):
+def test_a_similar_command_is_not_taken_for_vllm_and_a_wrong_port_is_reported(caplog):
     assert "aibrix" not in json.dumps(
         objects("# vllm serve\npip install vllm server; my-vllm serve")["Deployment"]
     )
@@ -103,12 +103,12 @@ def test_the_real_api_server_accepts_each_autoscaler(sandbox, caplog, serving, k
     assert [warning in each for each in caplog.messages if "scale on" in each] == [True] * bool(warning)
 
 
-def test_an_external_autoscaler_gets_the_count_to_itself():
+def test_with_an_external_autoscaler_no_replica_count_or_hpa_is_rendered():
     found = objects(serving={"min_replicas": 2, "autoscaler": "external"})
     assert ("HorizontalPodAutoscaler" in found, "replicas" in found["Deployment"]["spec"]) == (False, False)
 
 
-def test_it_joins_only_a_queue_that_its_own_file_names(connection, capsys):
+def test_a_server_joins_only_a_queue_that_its_own_file_names(connection, capsys):
     inherited = {
         "kubernetes": {
             "kueue": {"local_queue_name": "jobs"},
@@ -141,7 +141,7 @@ http.server.HTTPServer(("", 8000), Echo).serve_forever()
 """
 
 
-def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
+def test_a_smoke_request_is_retried_after_a_503_and_carries_a_body_and_a_secret(site):
     keys = {"image_id": "python:3.12-slim", "secrets": {"KEY": "the-api-key"}, "envs": {"ECHO": ECHO}}
     smoke = {
         "path": "/v1",
@@ -160,7 +160,7 @@ def test_a_smoke_request_waits_out_a_503_and_carries_a_body_and_a_secret(site):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
-def test_a_wrong_path_or_address_is_named(site, smoke):
+def test_a_wrong_probe_path_is_reported_with_its_status_code(site, smoke):
     lost = site.task("v", serving={"probe": "/healthz"} | smoke)
     waiting = lost.start()
     assert "is not ready" in lost.wait_for_line("statuscode: 404")
@@ -170,7 +170,7 @@ def test_a_wrong_path_or_address_is_named(site, smoke):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("smoke", [{}, {"smoke": {"path": "/"}}], ids=["probe", "smoke"])
-def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch):
+def test_a_server_on_localhost_gets_a_hint_about_where_to_listen(site, smoke, monkeypatch):
     monkeypatch.setattr(timings, "first_rollout_reminder", 1)
     local = site.task("v", SERVE.replace("8000", "127.0.0.1:8000"), smoke)
     waiting = local.start()
@@ -180,7 +180,9 @@ def test_a_server_on_localhost_is_told_where_to_listen(site, smoke, monkeypatch)
 
 
 @pytest.mark.slow
-def test_a_container_that_restarts_sets_up_as_it_did_at_first(site, s3, connection, tmp_path, monkeypatch):
+def test_a_restarted_container_fetches_its_files_and_runs_setup_again(
+    site, s3, connection, tmp_path, monkeypatch
+):
     monkeypatch.setenv("AIRFLOW__KONDUKTOR__ALLOWED_PATHS", str(tmp_path))
     (tmp_path / "model").write_text("weights")
     (tmp_path / "model").chmod(0o444)

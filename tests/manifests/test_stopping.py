@@ -1,4 +1,4 @@
-"""What SIGTERM, an eviction and a failure do to real pods."""
+"""Tests for what SIGTERM, an eviction and a failure do to real pods."""
 
 import pytest
 
@@ -19,7 +19,9 @@ def assert_one_free_restart(job, size):
 @pytest.mark.parametrize(
     ("size", "rank", "how"), [(2, 1, "evict"), (2, 0, "evict"), (3, 1, "delete"), (1, 0, "evict")]
 )
-def test_a_disrupted_rank_that_exits_0_is_no_success_and_all_ranks_restart(launch, kube, size, rank, how):
+def test_a_disrupted_rank_that_exits_0_does_not_count_as_a_success_and_all_ranks_restart(
+    launch, kube, size, rank, how
+):
     job = launch(POLITE, num_nodes=size)
     for each in range(size):
         job.wait_for_line("running", each)
@@ -31,7 +33,9 @@ def test_a_disrupted_rank_that_exits_0_is_no_success_and_all_ranks_restart(launc
 
 
 @pytest.mark.parametrize("evicted", [0, 1])
-def test_a_peer_that_crashes_while_an_evicted_rank_saves_costs_no_restart(launch, kube, evicted):
+def test_a_peer_that_crashes_while_an_evicted_rank_saves_does_not_count_towards_max_restarts(
+    launch, kube, evicted
+):
     peer = 1 - evicted
     job = launch(
         f"{FIRST_ATTEMPT_ONLY}; trap 'echo saving' TERM; echo running; {HOLD}; [ $RANK = {evicted} ]",
@@ -63,7 +67,7 @@ def test_sigterm_reaches_a_grandchild_and_the_pod_waits_for_it(launch, kube, sta
     with kube.pinned(pod):
         kube.evict(pod)
         wait_until(lambda: "saving" in kube("logs", pod), "SIGTERM to arrive")
-        # Only a container that still runs can answer.
+        # This shows that the pod waits, because exec works only in a running container.
         assert kube("exec", pod, "--", "echo", "alive") == "alive\n"
         kube("exec", pod, "--", "touch", "/konduktor/output/go", check=False)
         path = "--output=jsonpath={.status.containerStatuses[0].state.terminated.exitCode}"
@@ -109,7 +113,7 @@ def test_a_trainer_gets_one_sigterm_and_its_workers_and_its_pipe_outlive_the_sav
 
 
 @pytest.mark.slow
-def test_free_restarts_are_capped(launch, kube):
+def test_restarts_after_disruptions_are_limited_by_max_disruptions(launch, kube):
     job = launch("echo running; sleep 999", job_config={"max_disruptions": 1})
     for attempt in range(2):
         job.wait_for_line("running", 0, attempt)
@@ -131,8 +135,8 @@ def test_exit_code_7_on_rank_1_fails_the_job_and_names_both(launch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 1])
-def test_the_rank_that_failed_first_is_named_and_not_the_one_that_died_of_it(launch, first):
-    # Like a collective: the connection drops when the first rank ends, and its peer then crashes.
+def test_the_rank_that_failed_first_is_named_and_not_the_peer_that_failed_because_of_it(launch, first):
+    # As in a collective operation, the connection drops when the first rank ends, and its peer then crashes.
     script = f"""
         if [ "$RANK" = {first} ]; then
             nc -ll -p 5000 -e true &
@@ -151,7 +155,7 @@ def test_the_rank_that_failed_first_is_named_and_not_the_one_that_died_of_it(lau
     assert (failure.rank, failure.exit_code) == (first, 7)
 
 
-def test_a_users_own_reserved_code_is_an_ordinary_failure(launch):
+def test_a_reserved_exit_code_from_run_is_an_ordinary_failure(launch):
     job = launch("exit 213")
     assert job.failure().exit_code == 213
     assert job.status()["restarts"] == 0
@@ -170,7 +174,7 @@ def test_max_restarts_restarts_every_rank_after_a_failure(launch):
     assert [job.log(rank, attempt=1) for rank in range(2)] == [["again"], ["again"]]
 
 
-def test_running_out_of_memory_is_named(launch):
+def test_running_out_of_memory_is_reported_with_the_limit(launch):
     failure = launch("tail /dev/zero", memory="32Mi").failure(OOMKilled)
     assert "ran out of memory (limit 32Mi)" in failure.summary
 

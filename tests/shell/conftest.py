@@ -13,7 +13,7 @@ def shell(request):
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a spec as local processes, in a folder of its own."""
+    """Return a function that runs a spec as local processes, in a new folder each time."""
     count = itertools.count()
     return lambda spec, *shell, **arguments: run_locally(
         tmp_path / str(next(count)), spec, *shell, **arguments

@@ -1,4 +1,4 @@
-"""Which failures of a script's commands fail the job, in bash, dash and BusyBox's ash."""
+"""Tests for which failed commands of a script fail the job, in bash, dash and BusyBox's ash."""
 
 import subprocess
 
@@ -152,7 +152,7 @@ def test_a_trainer_in_an_exported_function_fails_the_job(run, call):
 
 
 def unchanged(script, shell, home):
-    """What the script prints when the shell runs it as it was written."""
+    """Return the lines that the script prints when the shell runs it without the added checks."""
     (home / "plain").mkdir()
     env = {"PATH": f"{home / '0/bin'}:/usr/bin:/bin"}
     done = subprocess.run(
@@ -167,14 +167,14 @@ def unchanged(script, shell, home):
 
 
 @pytest.mark.parametrize("case", WORKING)
-def test_a_working_script_does_what_it_did(run, shell, case, tmp_path):
+def test_a_working_script_behaves_as_it_does_without_the_checks(run, shell, case, tmp_path):
     script = f"exec 2>/dev/null\n{WORKING[case]}"
     ended = run(literal(task(script)), shell)
     assert (ended.code, ended.own_lines) == (0, unchanged(script, shell, tmp_path)), ended.lines
 
 
 @pytest.mark.parametrize("case", WORKING_IN_BASH)
-def test_a_working_bash_script_does_what_it_did(run, case, tmp_path):
+def test_a_working_bash_script_behaves_as_it_does_without_the_checks(run, case, tmp_path):
     ended = run(literal(task(script := WORKING_IN_BASH[case])))
     assert (ended.code, ended.own_lines) == (0, unchanged(script, ["/bin/bash"], tmp_path)), ended.lines
 
@@ -216,12 +216,12 @@ def test_in_setup_only_the_last_pipeline_fails_the_job(run, shell):
     assert (ended.code, ended.report["step"], ended.own_lines) == (3, "setup", [])
 
 
-def test_a_failure_before_a_syntax_error_counts_and_the_rest_is_warned_of(run, caplog):
+def test_a_failure_before_a_syntax_error_counts_and_the_unparsed_rest_gets_a_warning(run, caplog):
     assert run(task(f"{FAIL}\nexit 0\nif then")).code == 3
     assert "run cannot be parsed from its line 3 on" in caplog.text
 
 
-def test_a_script_too_long_to_travel_twice_is_still_checked(run):
+def test_a_script_too_long_to_fit_twice_in_its_secret_is_still_checked(run):
     assert run(task(f"{FAIL}\necho done\n#{'x' * 900_000}")).code == 3
 
 

@@ -1,4 +1,4 @@
-"""A template's value reaches a command as data, or is refused."""
+"""Tests that a template's value reaches a command as data, or is refused."""
 
 import json
 import random
@@ -20,7 +20,7 @@ PIECES = [
     "a",
     "$$",
 ]
-# Each prints the value, and then a NUL.
+# Each of these scripts prints the value, and then a NUL.
 PLACES = [
     "printf '%s\\0' {{ x }}",
     "printf '%s\\0' '{{ x }}'",
@@ -49,7 +49,7 @@ def output(text, shell=("/bin/bash",)):
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_any_value_arrives_as_it_is(shell, place):
+def test_any_value_arrives_unchanged(shell, place):
     chance = random.Random(place)
     values = [";" + "".join(chance.choices(PIECES, k=chance.randrange(8))) for _ in range(40)]
     run = "\n".join(place.replace("{{ x }}", f"{{{{ v[{index}] }}}}") for index in range(len(values)))
@@ -91,7 +91,7 @@ def test_the_job_prints_the_value_and_does_not_run_it(run, shell):
         ("{{ \"echo '\" | shell_code }}{{ x }}'", "'; echo INJ", "'; echo INJ\n"),
     ],
 )
-def test_what_authors_mean_keeps_working(run, value, printed):
+def test_intended_uses_of_a_value_still_work(run, value, printed):
     assert output(script(run, x=value)) == printed
 
 

@@ -1,4 +1,4 @@
-"""`workdir`, `file_mounts` and `secrets`, as they are read."""
+"""Tests for how `workdir`, `file_mounts` and `secrets` are read."""
 
 import pytest
 
@@ -10,7 +10,7 @@ BASE = "run: a\nresources: {image_id: a}\nenvs: {B: sets, V: 1.10, LOOP: $B}\n"
 MOUNTING = Defaults(config={"kubernetes": {"privileged_mounts": True}, "jobs": {"bucket": "gs://ours"}})
 
 
-def test_every_form_gives_its_source_and_its_place(loaded):
+def test_every_form_of_a_mount_gives_its_source_and_its_target(loaded):
     text = """\
 workdir: {url: "https://user:token@example.com/$B.git", ref: 1.10}
 file_mounts:
@@ -82,8 +82,12 @@ file_mounts:
     ],
 )
 def test_a_mistake_has_its_line_and_never_quotes_a_secret(error, addition, message):
-    said = error(BASE + addition)
-    assert (said.startswith("task.yaml:4: "), message in said, "canary" in said) == (True, True, False), said
+    error_text = error(BASE + addition)
+    assert (error_text.startswith("task.yaml:4: "), message in error_text, "canary" in error_text) == (
+        True,
+        True,
+        False,
+    ), error_text
 
 
 def test_checkpoints_need_a_bucket(error, loaded):
@@ -104,8 +108,11 @@ def test_secret_envs_fill_what_the_file_leaves_empty_and_take_only_references(lo
         ("name", "key.txt"),
     ]
     for value in ("hf_canary", "connection:canary", "secret:canary", "file:canary", None):
-        said = error(text, secret_envs={"A": value})
-        assert (said.startswith("secret_envs.A must say where the value is kept"), "canary" in said) == (
+        error_text = error(text, secret_envs={"A": value})
+        assert (
+            error_text.startswith("secret_envs.A must say where the value is kept"),
+            "canary" in error_text,
+        ) == (
             True,
             False,
         )
@@ -131,7 +138,7 @@ def test_a_login_may_name_the_images_registry(image, server, user, pulled, secre
     assert "SKYPILOT_DOCKER" not in str(pod)
 
 
-def test_half_a_login_is_refused():
+def test_a_registry_login_without_a_password_is_refused():
     with pytest.raises(SecretError, match="needs both SKYPILOT_DOCKER_USERNAME and SKYPILOT_DOCKER_PASSWORD"):
         render(task("true", envs={"SKYPILOT_DOCKER_USERNAME": "u"}))
 

@@ -1,4 +1,4 @@
-"""Konduktor's and SkyPilot's keys: each is honoured, warned about once, or refused with a remedy."""
+"""Tests that each Konduktor or SkyPilot key is honoured, gets one warning, or is refused with a remedy."""
 
 import pytest
 
@@ -51,7 +51,7 @@ def test_a_key_that_has_no_meaning_here_gets_one_warning(loaded, addition, warni
     assert found.startswith(f"task.yaml:{warning}")
 
 
-def test_a_key_that_asks_for_nothing_gets_no_word(loaded):
+def test_a_key_that_asks_for_nothing_gets_no_warning(loaded):
     quiet = """  cloud: Kubernetes
   infra: k8s
   use_spot: false

@@ -1,4 +1,4 @@
-"""Input over a limit is refused, under a cap on memory and, for a template, on processor time."""
+"""Tests that input over a limit is refused within a cap on memory and, for a template, on CPU time."""
 
 import gc
 import os
@@ -21,7 +21,10 @@ CAP_SECONDS, CAP_BYTES = 1, 200_000_000
 
 @pytest.fixture(scope="module")
 def refusals():
-    """By case, how it ended. The caps need a process of their own, with no other test's threads."""
+    """Return how each case ended, by its name.
+
+    The cases run in a separate process, because the caps must not apply to other tests' threads.
+    """
     command = [sys.executable, "-m", "tests.spec.test_limits"]
     lines = subprocess.run(command, cwd=PROJECT, stdout=subprocess.PIPE, text=True, check=True).stdout
     return dict(line.split("\t") for line in lines.splitlines())
@@ -74,7 +77,7 @@ def refuse_under_caps(spec, is_a_template):
 
 if __name__ == "__main__":
     render(task("{{ 'a' }}"))
-    gc.freeze()  # A child's first collection would copy all of Airflow's memory.
+    gc.freeze()  # Otherwise a child's first garbage collection would copy all of Airflow's memory.
     for name, (make, _) in CASES.items():
         if not os.fork():
             print(name, refuse_under_caps(make(), name in EXPRESSIONS), sep="\t", flush=True)

@@ -131,7 +131,7 @@ def test_duplicate_keys_are_listed_with_the_other_problems(error):
     ]
 
 
-def test_a_flood_of_problems_and_a_long_value_are_cut_short(error):
+def test_too_many_problems_and_a_long_value_are_truncated(error):
     lines = error(BASE + f"  cpus: {'x' * 9999}\n" + "".join(f"key{n}: 1\n" for n in range(999))).splitlines()
     assert (len(lines), lines[-1], len(lines[0])) == (51, "There are more.", 605)
     assert lines[0].endswith("or 4+ for no limit.")
@@ -148,7 +148,7 @@ def test_a_flood_of_problems_and_a_long_value_are_cut_short(error):
         ("run: echo loss: 1\n", 'Quote a value that holds ": "'),
     ],
 )
-def test_what_made_a_file_no_yaml_is_named(error, content, hint):
+def test_invalid_yaml_gets_a_hint_about_its_cause(error, content, hint):
     assert hint in error(content)
 
 
@@ -160,7 +160,7 @@ def test_a_missing_file_names_the_path_that_was_tried(tmp_path):
 def test_anchors_and_merge_keys_work(load):
     task = load(BASE + "  labels: &shared {A: one, B: two}\nenvs:\n  B: mine\n  <<: *shared\n")
     assert task.envs == {"A": "one", "B": "mine"}
-    # As PyYAML reads them.
+    # Several merges have the same precedence as in PyYAML.
     assert load(BASE + "envs:\n  <<: [{A: 1}, {A: 2, B: 2}]\n  <<: {B: 3}\n").envs == {"A": "1", "B": "3"}
 
 
@@ -196,7 +196,7 @@ CLEAN = "name: café\nrun: |\n  echo one\n  echo two\nresources:\n  image_id: a\
         "empty values",
     ],
 )
-def test_a_file_as_an_editor_saves_it_gives_the_clean_result(load, saved):
+def test_encodings_line_endings_and_other_editor_differences_do_not_change_the_result(load, saved):
     assert dict(load(saved), config=None) == dict(load(CLEAN), config=None)
 
 

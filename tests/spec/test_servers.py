@@ -1,4 +1,4 @@
-"""What a server's file may say, and what it is told."""
+"""Tests for what a server's spec may contain, and for the errors and warnings that it gets."""
 
 import pytest
 import yaml
@@ -49,7 +49,7 @@ def test_a_name_is_required_and_never_changed(error):
     )
 
 
-def test_each_operator_sends_the_others_spec_to_it():
+def test_each_operator_refuses_the_other_operators_spec():
     for spec in (server(), manifest("one")):
         with pytest.raises(SpecError, match=r"describes a server\. Pass it to KonduktorServeOperator"):
             KonduktorLaunchOperator(task_id="t", spec=spec).dry_run()
@@ -135,7 +135,7 @@ def test_a_mistake_in_a_manifest_is_refused(error, change, message):
     ("new", "is_better"),
     [((0.9, 5), True), ((0.8, 4), True), (("0.81", "5"), True), ((0.8, 5), False), ((0.99, 6), False)],
 )
-def test_better_is_better_in_one_figure_and_worse_in_none(new, is_better):
+def test_a_version_is_better_if_one_score_is_better_and_none_is_worse(new, is_better):
     goals = {"accuracy": "higher", "loss": "lower"}
     assert compare(dict(zip(goals, new, strict=True)), {"accuracy": 0.8, "loss": 5}, goals)[0] is is_better
     assert compare(dict(zip(goals, new, strict=True)), {}, goals)[0]
@@ -169,7 +169,7 @@ def test_a_goal_is_checked_as_the_dag_is_parsed():
             )
 
 
-def test_a_score_that_is_dropped_or_cannot_be_compared_is_warned_of():
+def test_a_score_that_is_dropped_or_cannot_be_compared_gets_a_warning():
     goals = {"accuracy": "higher"}
     assert not [*comparison_warnings({"accuracy": 1}, {"accuracy": 0.8, "note": "text"}, goals)]
     assert "metadata lacks accuracy" in next(comparison_warnings({}, {"accuracy": 0.8}, {}))
@@ -177,7 +177,7 @@ def test_a_score_that_is_dropped_or_cannot_be_compared_is_warned_of():
     assert compare({"accuracy": 0.1}, {}, goals) == (True, "")
 
 
-def test_a_service_that_leads_to_an_unknown_port_is_warned_of(caplog):
+def test_a_service_that_targets_an_unknown_port_gets_a_warning(caplog):
     for port, warned in ((8000, False), (9000, True)):
         render(yaml.safe_dump_all([manifest("one", port=port), service()]))
         assert ("targetPort leads to a port that no container lists" in caplog.text) == warned

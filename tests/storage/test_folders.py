@@ -1,4 +1,4 @@
-"""Ignore files, with git itself as the judge."""
+"""Tests for ignore files, whose rules must leave out the same files as they do in git."""
 
 import os
 import random
@@ -26,7 +26,7 @@ def sent(root):
     return sorted(str(path.relative_to(root)) for path in Folder(root).walk() if not path.is_dir())
 
 
-def test_random_rules_at_three_levels_leave_what_git_does(tmp_path):
+def test_random_rules_at_three_levels_keep_the_same_files_as_git(tmp_path):
     folders = ["", "a/", "b/", "a/a/", "a/b/", "b/a.x/", "a/a/b/"]
     paths = [folder + name for folder in folders for name in NAMES if f"{folder}{name}/" not in folders]
     make(tmp_path, dict.fromkeys(paths, ""))
@@ -47,7 +47,7 @@ def test_random_rules_at_three_levels_leave_what_git_does(tmp_path):
         assert set(sent(tmp_path)) ^ set(map(os.fsdecode, kept)) == set(), rules
 
 
-def test_the_repositorys_rules_reach_a_folder_in_it_but_spare_what_git_tracks(tmp_path):
+def test_the_repositorys_rules_apply_to_a_subfolder_but_not_to_tracked_files(tmp_path):
     files = {f"code/{name}": "" for name in ("train.py", "a.log", "kept.log", "out/old", "out/tracked")}
     make(tmp_path, files | {".gitignore": "*.log\nout/\ncode/\n"})
     git(tmp_path, "init")
@@ -56,19 +56,19 @@ def test_the_repositorys_rules_reach_a_folder_in_it_but_spare_what_git_tracks(tm
 
 
 @pytest.mark.parametrize("own", [".konduktorignore", ".skyignore"])
-def test_a_tools_own_file_takes_the_place_of_gits(tmp_path, own):
+def test_konduktorignore_or_skyignore_replaces_gitignore(tmp_path, own):
     rules = {own: "\ufeff.*\r\n*.bin\r\n!small.bin\r\n", ".gitignore": "data\n", f"sub/{own}": "note\n"}
     make(tmp_path, rules | dict.fromkeys(("data", "big.bin", "small.bin", "sub/note", "note"), ""))
     assert sent(tmp_path) == ["data", "note", "small.bin"]
 
 
-def test_a_tools_own_file_may_be_a_link(tmp_path):
+def test_skyignore_may_be_a_symlink(tmp_path):
     make(tmp_path, {".gitignore": ".*\n", ".env": "", "a": ""})
     (tmp_path / ".skyignore").symlink_to(".gitignore")
     assert sent(tmp_path) == ["a"]
 
 
-def test_a_submodule_has_its_own_rules_and_a_checkout_may_be_anothers(tmp_path, monkeypatch):
+def test_a_submodule_has_its_own_rules_and_a_checkout_may_belong_to_another_user(tmp_path, monkeypatch):
     rules = {".gitignore": "*.json\nlib/\n", "sub/.gitignore": "*.log\n"}
     make(tmp_path, rules | dict.fromkeys(("a.json", "b.json", "sub/c.json", "sub/lib/d", "sub/e.log"), ""))
     for folder in (tmp_path / "sub", tmp_path):

@@ -1,4 +1,4 @@
-"""A git workdir."""
+"""Tests for a workdir that is a git repository."""
 
 import base64
 import os
@@ -45,7 +45,7 @@ def origin(tmp_path):
 
 @pytest.fixture
 def server(origin):
-    """git's own HTTP server, behind a token."""
+    """Serve the repository with `git http-backend`, require a token, and yield the URL."""
 
     class Git(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -79,7 +79,7 @@ def cloned(tmp_path, url, ref=None, **login):
     return found, (folder / "version").read_text().strip()
 
 
-def test_a_ref_is_a_branch_a_tag_or_a_commit_by_any_length_of_its_name(origin, server, tmp_path):
+def test_a_ref_is_a_branch_a_tag_or_a_full_or_short_commit_hash(origin, server, tmp_path):
     first, second = git(origin, "rev-parse", "HEAD~", "HEAD").split()
     found = [
         cloned(tmp_path, server, ref, token="canary\n") for ref in (None, "main", "1.10", first, first[:8])
@@ -149,7 +149,7 @@ def test_a_repair_has_the_jobs_own_commit_and_writes_to_no_mount(origin, tmp_pat
 
 @pytest.fixture
 def ssh_server(sandbox, origin, tmp_path, monkeypatch):
-    """The real sshd, which the real ssh starts for one call. Returns the key to log in with, and its own."""
+    """Make ssh start a real sshd for each connection. Return the login key and the host's public key."""
     user, host = _key_pair(), _key_pair()
     for name, text in (("host", host[0]), ("authorized", user[1])):
         (tmp_path / name).touch(0o600)
@@ -157,7 +157,7 @@ def ssh_server(sandbox, origin, tmp_path, monkeypatch):
     *loader, ssh, _, _ = images.ssh_client()
     settings = f"-o HostKey={tmp_path}/host -o AuthorizedKeysFile={tmp_path}/authorized -o StrictModes=no"
     sshd = shlex.join([*loader, ssh.replace("bin/ssh", "sbin/sshd")])
-    # sshd wants a user and a folder of its own, which it gets in a mount namespace.
+    # sshd needs its own user and /run/sshd, so it runs in a mount namespace that has both.
     (tmp_path / "passwd").write_text(images.ROOT + images.SSH_USERS)
     (tmp_path / "sshd.sh").write_text(f"""
         mount -t tmpfs none /run; mkdir /run/sshd; mount --bind {tmp_path}/passwd /etc/passwd

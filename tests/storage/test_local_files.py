@@ -36,7 +36,7 @@ def pack(tmp_path):
     return pack
 
 
-def test_it_is_relative_to_the_task_file_and_leaves_git_and_pycache_behind(pack, tmp_path):
+def test_a_workdir_is_relative_to_the_task_file_and_excludes_git_and_pycache(pack, tmp_path):
     for name in ("a/b.py", "a/__pycache__/b.pyc", ".git/config"):
         (tmp_path / "tasks/code" / name).parent.mkdir(parents=True)
         (tmp_path / "tasks/code" / name).touch()
@@ -92,7 +92,7 @@ def test_a_change_to_the_code_or_to_dates_leaves_a_large_files_parts_as_they_wer
     assert [old == new for old, new in zip(before, after, strict=True)] == [False, True, True]
 
 
-def test_a_file_that_changes_size_as_it_is_read_is_not_sent_cut(tmp_path):
+def test_a_file_that_changes_size_as_it_is_read_is_an_error(tmp_path):
     (tmp_path / "log").write_bytes(bytes(20 << 20))
     parts = LocalSource(tmp_path).parts()
     next(parts)
@@ -101,7 +101,7 @@ def test_a_file_that_changes_size_as_it_is_read_is_not_sent_cut(tmp_path):
         list(parts)
 
 
-def test_transfers_overlap_show_progress_and_stop_when_told(monkeypatch):
+def test_transfers_run_concurrently_log_progress_and_can_be_interrupted(monkeypatch):
     monkeypatch.setattr(timings, "transfer_progress_interval", 0)
     together, log = threading.Barrier(store.MAX_CONCURRENCY, timeout=60), Mock()
     store.Transfers(log).run("Sending", 8 << 20, [lambda: together.wait() * 0 + (1 << 20)] * 8)
@@ -112,7 +112,7 @@ def test_transfers_overlap_show_progress_and_stop_when_told(monkeypatch):
     never.set()
 
 
-def test_many_files_travel_both_ways_under_a_low_limit_on_open_files(s3, connection, tmp_path):
+def test_many_files_upload_and_download_under_a_low_limit_on_open_files(s3, connection, tmp_path):
     (tmp_path / "in").mkdir()
     for index in range(100):
         (tmp_path / "in" / str(index)).write_text(str(index))

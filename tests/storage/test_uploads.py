@@ -1,4 +1,4 @@
-"""A lifecycle rule on uploads/ removes nothing that a job or a server needs."""
+"""Tests that a lifecycle rule on uploads/ removes nothing that a job or a server needs."""
 
 import os
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ def workdir(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("cloud", ["s3", pytest.param("gcs", marks=pytest.mark.slow)])
-def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
+def test_a_reused_part_gets_a_new_timestamp_unless_it_is_recent(
     request, launcher, connection, workdir, cloud, monkeypatch
 ):
     place = request.getfixturevalue(cloud)
@@ -31,12 +31,12 @@ def test_a_part_that_is_used_again_is_made_new_unless_it_is_recent(
     url = BucketUrl.parse(f"{place.url}/uploads/{part}")
     store = KonduktorStorageHook(connection(**place.connection))._buckets.store(url.scheme)
     first = store.written_at(url)
-    # S3 gives whole seconds.
+    # S3's timestamps have whole seconds, so a renewal shows only after one has passed.
     wait_until(lambda: datetime.now(UTC) - first > timedelta(seconds=1), "the part to age")
     launch("true", workdir=workdir, cpus="4000+")
     assert store.written_at(url) == first
     monkeypatch.setattr(local_files, "RENEW_AFTER", timedelta(seconds=1))
-    # Google's stand-in is on the node's loopback.
+    # The fake GCS listens on the node's loopback, so the pod needs the host network.
     job = launch("wc -c < large", workdir=workdir, **pod_config(hostNetwork=cloud == "gcs"))
     assert store.written_at(url) > first
     job.wait()
