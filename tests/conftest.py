@@ -1,3 +1,5 @@
+"""Provides the shared fixtures: clusters, connections, buckets, log stores and Airflow servers."""
+
 import json
 import os
 import shutil
@@ -12,7 +14,7 @@ from sandbox import airflow_home, images, lifecycle, support
 from sandbox.buckets import Buckets
 from sandbox.layout import PROJECT, Layout
 
-# Before Airflow is imported: no test may see a person's settings, connections or cluster.
+# No test may see the developer's settings, connections or cluster, so this runs before Airflow is imported.
 HOME = tempfile.TemporaryDirectory(prefix="konduktor-tests-")
 for name in [
     name
@@ -42,7 +44,10 @@ def sandbox(pytestconfig):
 
 @contextmanager
 def _another_cluster(folder, tags):
-    """Nodes and flavors belong to no namespace, so in the shared sandbox they would steer other jobs."""
+    """Run a separate cluster, and yield its `Kube`.
+
+    Nodes and flavors belong to no namespace, so in the shared sandbox they would affect other tests' jobs.
+    """
     from tests.support.kube import Kube
 
     layout = Layout(folder)
@@ -56,14 +61,17 @@ def _another_cluster(folder, tags):
 
 @pytest.fixture(scope="session")
 def control_plane(sandbox, tmp_path_factory):
-    """An API server, a scheduler and the controllers, with no kubelet. Tests add Node objects."""
+    """Yield a cluster with an API server, a scheduler and the controllers, but no kubelet.
+
+    Tests add their own Node objects.
+    """
     with _another_cluster(tmp_path_factory.mktemp("control-plane"), []) as kube:
         yield kube
 
 
 @pytest.fixture(scope="session")
 def own_sandbox(sandbox, tmp_path_factory):
-    """A second cluster, whose real node a test may label and taint."""
+    """Yield a second cluster, whose real node a test may label and taint."""
     tags = [images.PAUSE, images.CUDA, "busybox:1.37", "busybox:1.37-musl"]
     with _another_cluster(tmp_path_factory.mktemp("own"), tags) as kube:
         yield kube
@@ -98,14 +106,14 @@ def loki():
 
 @pytest.fixture
 def kube(sandbox, request):
-    """The sandbox, in a namespace of the test's own."""
+    """Yield a client of the sandbox, in a new namespace for this test."""
     with sandbox.fresh_namespace(collected="victoria" in request.fixturenames) as kube:
         yield kube
 
 
 @pytest.fixture
 def connection(monkeypatch):
-    """Makes a connection with the given extra, and returns its id."""
+    """Return a function that creates a connection with the given extra, and returns its id."""
 
     def make(conn_type="konduktor", login=None, password=None, extra=None, **fields):
         conn_id = f"c{uuid.uuid4().hex}"
@@ -130,7 +138,7 @@ def hook(kube, connection):
 
 @pytest.fixture
 def launch(hook, kube):
-    """Launches `run` on BusyBox, with keywords for the other keys."""
+    """Return a function that launches `run` on BusyBox. Its keywords are the task file's other keys."""
     from tests.support.jobs import Job, task
 
     return lambda run, **keys: Job(hook, kube, hook.launch(task(run, **keys)))
@@ -153,7 +161,7 @@ def s3(sandbox):
 
 @pytest.fixture
 def outage(s3, kube):
-    """The same bucket, which pods reach through an address that a test can turn off."""
+    """Make pods reach the `s3` bucket through an address that the test can turn off."""
     from tests.support.buckets import Outage
 
     return Outage(s3, kube)
@@ -171,7 +179,10 @@ def gcs(sandbox, monkeypatch):
 
 @pytest.fixture
 def launcher(kube, connection):
-    """Makes a `launch` whose connection has the bucket `place`, if one is given, and these fields."""
+    """Return a factory of `launch` functions, whose connection has the given fields.
+
+    If `place` is given, the connection also has that bucket.
+    """
     from airflow_provider_konduktor import KonduktorHook
     from tests.support.jobs import Job, task
 
@@ -226,14 +237,14 @@ def second_airflow(sandbox, tmp_path_factory):
 
 @pytest.fixture
 def proxied(airflow):
-    """The usual Airflow, with a proxy that a test may set to fail."""
+    """Yield the usual Airflow, and afterwards remove any faults that the test has set on its proxy."""
     yield airflow
     airflow.proxy.reset()
 
 
 @pytest.fixture
 def breakable(second_airflow):
-    """An Airflow with two triggerers, which a test may stop, and a proxy, which it may set to fail."""
+    """Yield an Airflow with two triggerers that a test may stop, and a proxy that it may set to fail."""
     for triggerer in second_airflow.triggerers:
         triggerer.start()
     yield second_airflow
@@ -257,7 +268,7 @@ def queue(kueue, kube):
 
 @pytest.fixture
 def start(proxy):
-    """Follows jobs through the proxy and on one event loop, as a triggerer does."""
+    """Yield a function that monitors jobs through the proxy, all on one event loop as in a triggerer."""
     from tests.support.following import followers
 
     with followers(proxy.config) as start:

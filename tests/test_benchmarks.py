@@ -1,4 +1,7 @@
-"""`make bench` takes long, so these keep its parts from rotting, and hold its figures that are counts."""
+"""Tests the parts of `make bench`, which is slow and so is rarely run.
+
+The tests also enforce the benchmarks' goals that are counts rather than timings.
+"""
 
 import pkgutil
 import subprocess
@@ -56,5 +59,5 @@ def test_a_row_has_the_median_the_spread_and_whether_the_goal_holds(figure, row)
 
 
 @pytest.mark.parametrize(("found", "count"), [([1, 2, 3], 0), ([1, 2, 1, 2, 3], 2), ([1, 1, 3], 2), ([3], 2)])
-def test_a_repeated_line_makes_up_for_no_lost_one(found, count):
+def test_a_repeated_line_does_not_cancel_out_a_lost_line(found, count):
     assert log_lines.lost_or_repeated(found, 3) == count

@@ -49,7 +49,7 @@ def test_no_block_is_in_a_language_that_goes_unchecked():
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_makes_tasks_that_render(page, folder, monkeypatch):
+def test_python_blocks_define_tasks_that_render(page, folder, monkeypatch):
     dags, enter = [], sdk.DAG.__enter__
     monkeypatch.setattr(sdk.DAG, "__enter__", lambda dag: dags.append(dag) or enter(dag))
     names = {name: getattr(provider, name) for name in provider.__all__}
@@ -71,7 +71,7 @@ def test_python_makes_tasks_that_render(page, folder, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages_with("yaml"))
-def test_yaml_renders(page, folder, connection):
+def test_yaml_blocks_render(page, folder, connection):
     context = {"var": {"value": {"wandb": "a"}}, "dag_run": {"conf": {"data": "a"}}}
     for text in blocks(page, "yaml"):
         rest = {
@@ -95,7 +95,7 @@ def test_yaml_renders(page, folder, connection):
 
 
 @pytest.mark.parametrize("page", pages_with("json"))
-def test_json_is_a_connections_extra(page, connection):
+def test_json_blocks_are_valid_connection_extras(page, connection):
     for text in blocks(page, "json"):
         assert load_settings(connection(extra=json.loads(text))).layers()
 
@@ -125,7 +125,7 @@ def test_the_dockerfile_names_this_version():
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
+def test_relative_links_point_to_existing_files_and_headings(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", PAGES[page].read_text()):
         name, _, anchor = target.partition("#")
         file = PAGES[page].parent / name if name else PAGES[page]

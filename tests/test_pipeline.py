@@ -1,4 +1,4 @@
-"""What konduktor_pipeline makes of a file as a DAG is parsed."""
+"""Tests the tasks that konduktor_pipeline creates from a file when a DAG is parsed."""
 
 import pytest
 from airflow.sdk import DAG, literal
@@ -86,11 +86,11 @@ def test_parsing_again_makes_no_new_version_of_the_dag(spec):
     ],
     ids=lambda text: text[:15],
 )
-def test_a_file_that_makes_no_chain_is_refused(spec, message):
+def test_a_file_that_cannot_become_a_sequence_of_tasks_is_refused(spec, message):
     with pytest.raises(SpecError, match=message):
         dag_of(spec)
 
 
-def test_its_tasks_must_wait():
+def test_a_pipeline_refuses_tasks_that_do_not_wait_for_completion():
     with pytest.raises(ValueError, match="must wait for their jobs"):
         dag_of(FILE, wait_for_completion=False)

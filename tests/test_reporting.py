@@ -1,4 +1,4 @@
-"""How a job's lines become records of the task's log."""
+"""Tests how a job's lines become records of the task's log."""
 
 from unittest.mock import Mock
 
@@ -21,7 +21,7 @@ def test_only_a_burst_shares_a_record_and_each_line_keeps_its_rank(count, expect
     assert "\n".join(found) == "\n".join(f"[rank 3] {number}%s" for number in range(count))
 
 
-def test_a_fold_inside_a_burst_has_records_of_its_own():
+def test_log_group_markers_inside_a_burst_have_their_own_records():
     lines = ["a", "::group::one", "::group::two", *[""] * BURST_LINES, "::endgroup::"]
     empty = "\n".join(["[rank 3] "] * BURST_LINES)
     assert records(lines) == ["[rank 3] a", "::group::one", "::group::two", empty, "::endgroup::"]

@@ -1,4 +1,7 @@
-"""What an upgrade finds in Airflow and in the cluster. Add to these, and never change them."""
+"""Tests that the provider can read what earlier releases stored in Airflow and in the cluster.
+
+An upgrade finds these formats, so add to the stored values here and never change them.
+"""
 
 import asyncio
 import base64
@@ -34,22 +37,22 @@ from tests.support.servers import server
 OURS = "airflow-provider-konduktor/"
 
 
-def test_a_ticket_and_its_outcome_open_with_keys_missing_or_unknown():
+def test_a_submission_record_and_its_outcome_load_with_missing_or_unknown_keys():
     outcome = {"name": "a", "namespace": "ml", "uid": "u", "state": "Completed", "failure": None, "later": 1}
     stored = {"token": "t", "name": "a", "namespace": "ml", "max_tries": 2, "outcome": outcome, "later": 1}
-    ticket = SubmissionRecord.load({"task_state_store": {"konduktor.job": stored}})
-    assert (ticket.ref, ticket.max_tries) == (JobRef("a", "ml"), 2)
-    assert ticket.queue_timeout is None
+    record = SubmissionRecord.load({"task_state_store": {"konduktor.job": stored}})
+    assert (record.ref, record.max_tries) == (JobRef("a", "ml"), 2)
+    assert record.queue_timeout is None
     assert (
         SubmissionRecord.load(
             {"task_state_store": {"konduktor.job": stored | {"queue_timeout": 9}}}
         ).queue_timeout
         == 9
     )
-    assert Outcome.from_json(ticket.outcome).job.ref == JobRef("a", "ml", "u")
+    assert Outcome.from_json(record.outcome).job.ref == JobRef("a", "ml", "u")
 
 
-def test_a_bookmark_opens():
+def test_a_log_position_loads_and_is_saved_in_the_same_format():
     stored = {"uid": "u", "attempt": 1, "said": ["running 1"], "cursors": {"0/p/c/0": ["stamp", 2, False]}}
     assert LogPosition.from_json(stored) == LogPosition(
         Progress("u", 1, ("running 1",)), {"0/p/c/0": Cursor("stamp", 2)}
@@ -57,7 +60,7 @@ def test_a_bookmark_opens():
     assert LogPosition.from_json(stored).to_json() == stored
 
 
-def test_a_record_opens_and_a_damaged_one_counts_as_none():
+def test_a_run_history_loads_and_a_damaged_one_counts_as_empty():
     def opened(text):
         return RunHistory.of({"metadata": {"annotations": {OURS + "record": text}}})
 
@@ -76,7 +79,7 @@ def test_a_jobs_limits_and_its_installation_are_on_its_objects():
     assert (labels[OURS + "installation"], labels[OURS + "detached"]) == ("prod", "true")
 
 
-def test_a_ticket_names_the_work_that_its_job_goes_on_with():
+def test_a_submission_record_loads_with_or_without_a_checkpoint_lineage():
     stored = {"token": "t", "name": "b", "namespace": "ml", "max_tries": 2}
     assert SubmissionRecord.load({"task_state_store": {"konduktor.job": stored}}).lineage is None
     assert (
@@ -85,7 +88,7 @@ def test_a_ticket_names_the_work_that_its_job_goes_on_with():
     )
 
 
-def test_a_jobs_places_in_the_bucket_and_its_secrets_are_on_its_objects():
+def test_a_jobs_bucket_uris_and_its_secrets_are_on_its_objects():
     spec = task("true") | {"secrets": {"TOKEN": "value"}, "config": {"jobs": {"bucket": "s3://b/k"}}}
     *dependents, jobset = render(spec)
     name = jobset["metadata"]["name"]
@@ -97,7 +100,7 @@ def test_a_jobs_places_in_the_bucket_and_its_secrets_are_on_its_objects():
     assert json.loads(pod["metadata"]["annotations"][OURS + "hidden"]) == {f"{name}-secrets": ["TOKEN"]}
 
 
-def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
+def test_a_rollout_history_and_its_rollback_data_load_with_missing_or_unknown_keys():
     stored = {
         "good": {"id": "a", "metadata": {"accuracy": 0.9}, "objects": [["Service", "web"]]},
         "new": {
@@ -113,16 +116,16 @@ def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
     deployment = {
         "metadata": {"name": "web", "namespace": "ml", "annotations": {OURS + "rollout": json.dumps(stored)}}
     }
-    record = RolloutHistory.of(deployment)
-    assert (record.in_progress.terms.timeout, record.result_of("a").revision, record.objects) == (
+    history = RolloutHistory.of(deployment)
+    assert (history.in_progress.terms.timeout, history.result_of("a").revision, history.objects) == (
         60,
         2,
         {("Service", "web")},
     )
     del stored["new"]["later"]
-    assert json.loads(record.annotation[OURS + "rollout"]) == stored
+    assert json.loads(history.annotation[OURS + "rollout"]) == stored
 
-    packet = {
+    rollback_data = {
         "stems": {"digest": "web-b"},
         "others": [],
         "before": None,
@@ -130,13 +133,13 @@ def test_a_servers_record_and_its_packet_open_with_keys_missing_or_unknown():
         "placements": {"digest": None},
         "managers": [],
     }
-    packed = base64.b64encode(zlib.compress(json.dumps(packet | {"later": 1}).encode()))
+    packed = base64.b64encode(zlib.compress(json.dumps(rollback_data | {"later": 1}).encode()))
     client = Mock(find=AsyncMock(return_value={"data": {"packet.json.z": packed}}))
-    assert asdict(asyncio.run(read_rollback_data(client, deployment, record.new))) == packet
+    assert asdict(asyncio.run(read_rollback_data(client, deployment, history.new))) == rollback_data
     client.find.assert_awaited_once_with("Secret", "ml", "web-b-rollout")
 
 
-def test_a_servers_names_its_selector_and_its_trigger_stay():
+def test_a_servers_names_selector_and_serialized_trigger_do_not_change():
     *dependents, deployment = render(server(serving={"min_replicas": 1, "max_replicas": 2}))
     stem = deployment["spec"]["template"]["metadata"]["annotations"][OURS + "secrets"]
     assert [each["metadata"]["name"] for each in dependents] == [f"{stem}-scripts", "web", "web-hpa"]
@@ -155,7 +158,7 @@ def test_a_servers_names_its_selector_and_its_trigger_stay():
     assert DeploymentTrigger(**stored).serialize() == (path, stored)
 
 
-def test_a_nodes_taint_and_its_job_are_still_ours():
+def test_a_stored_taint_is_recognized_and_a_node_probe_keeps_its_name():
     stamp = "2026-01-01T00:00:00Z"
     record = {"line": "12b73ec6", "cause": "Xid 79", "tainted_at": stamp, "gpus": 8, "later": 1}
     taint = {"key": "trainy.konduktor.ai/faulty", "value": "true", "effect": "NoSchedule", "timeAdded": stamp}
@@ -175,7 +178,7 @@ def test_a_tasks_link_still_says_where_its_job_is():
     assert LinkTarget.in_link("") is LinkTarget.in_link("s3://xcoms/reference") is None
 
 
-def test_a_watcher_finds_its_marks():
+def test_an_asset_watcher_loads_the_jobs_that_it_has_reported():
     stored = {
         "name": "a-*",
         "namespace": "ml",

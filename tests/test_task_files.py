@@ -1,4 +1,4 @@
-"""Files of each kind, and the docs' own, before the real API server and the JSON Schema."""
+"""Checks task files of each kind, and those in the docs, against the real API server and the JSON Schema."""
 
 import json
 import re
@@ -32,10 +32,10 @@ SERVER_ADDITIONS = [yaml.safe_load(each) for each in SERVING_GUIDE if not each.s
 
 
 @pytest.mark.parametrize("text", (FILES | RECIPES).values(), ids=FILES | RECIPES)
-def test_the_real_api_server_takes_every_object_down_to_the_pods(sandbox, text):
+def test_the_real_api_server_accepts_every_object_down_to_the_pods(sandbox, text):
     *dependents, jobset = render(text)
     made = [*dependents, jobset]
-    # JobSet's webhook does not look inside its templates.
+    # JobSet's webhook does not validate the templates, so each is also submitted as a Job and a Pod.
     for entry in jobset["spec"]["replicatedJobs"]:
         job = entry["template"]["spec"]
         pod = job["template"]["spec"]
@@ -74,7 +74,7 @@ def test_only_the_recipes_with_a_device_and_ipc_lock_get_no_warning_about_the_ne
     assert "IPC_LOCK" not in json.dumps(render(TRAINING))
 
 
-def test_our_list_of_jobsets_fields_is_the_real_controllers(sandbox):
+def test_our_table_of_jobset_fields_matches_the_real_crd(sandbox):
     [crd] = sandbox.get("crd", "--field-selector=metadata.name=jobsets.jobset.x-k8s.io")
 
     def compare(kind, schema):
@@ -106,7 +106,7 @@ def validator():
     return jsonschema.Draft202012Validator(schema)
 
 
-def test_the_schema_takes_the_task_files(validator):
+def test_the_schema_accepts_the_task_files(validator):
     texts = [text for text in (FILES | RECIPES).values() if "kind: JobSet" not in text]
     assert [error.message for text in texts for error in validator.iter_errors(yaml.safe_load(text))] == []
     assert len(texts) > 5
@@ -130,12 +130,12 @@ def test_the_schema_and_the_reader_both_refuse_a_mistake(validator, addition):
 
 
 @pytest.mark.parametrize("addition", SERVER_ADDITIONS)
-def test_the_schema_takes_the_servers_in_the_docs(validator, addition):
+def test_the_schema_accepts_the_servers_in_the_docs(validator, addition):
     assert validator.is_valid(yaml.safe_load(SERVER) | addition)
 
 
 @pytest.mark.parametrize("addition", SERVER_ADDITIONS)
-def test_the_real_api_server_takes_the_servers_in_the_docs(sandbox, addition):
+def test_the_real_api_server_accepts_the_servers_in_the_docs(sandbox, addition):
     assert all(map(sandbox.accepts, render(SERVER, overrides=addition)))
 
 

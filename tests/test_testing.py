@@ -1,4 +1,4 @@
-"""render_dag and fake_cluster, as a user's own tests call them."""
+"""Tests render_dag and fake_cluster by calling them as a user's own tests would."""
 
 import shutil
 import subprocess
@@ -74,7 +74,7 @@ def test_render_dag_renders_each_instance_of_a_mapped_task():
     )
 
 
-def test_render_dag_takes_the_xcoms_that_no_placeholder_can_stand_for():
+def test_render_dag_accepts_values_for_xcoms_that_a_placeholder_cannot_replace():
     with DAG("d", params={"nodes": 1, "image": "a"}) as dag:
         plan = task(lambda: None, task_id="plan")()
         KonduktorLaunchOperator(task_id="a", spec=SPEC, overrides={"num_nodes": plan["nodes"]})
@@ -98,7 +98,7 @@ def test_render_dag_reports_every_tasks_problem():
     assert c.startswith("c: The argument '{{ params.typo }}' cannot be rendered")
 
 
-def test_the_manuals_tests_pass_and_so_do_some_for_the_examples(tmp_path):
+def test_the_tests_in_the_guide_and_tests_of_the_example_dags_pass(tmp_path):
     save_files("getting-started", dags := tmp_path / "dags")
     shutil.copytree(PROJECT / "example_dags/tasks", dags / "tasks", dirs_exist_ok=True)
     for name in ("sweep", "launch_then_sense", "retrain_and_serve", "train_a_function"):

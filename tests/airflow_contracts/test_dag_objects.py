@@ -1,4 +1,4 @@
-"""What `_airflow` assumes about the objects of a DAG file, checked against the installed Task SDK."""
+"""Tests what `_airflow` assumes about the objects of a DAG file, against the installed Task SDK."""
 
 from unittest.mock import Mock
 
@@ -40,7 +40,7 @@ def test_airflow_leaves_our_fields_to_us_and_renders_the_others(mapped):
     assert context["task"].theirs == "2"
 
 
-def test_literals_xcoms_and_params_have_the_types_that_we_look_for():
+def test_literals_xcoms_and_params_have_the_types_that_we_expect():
     with DAG("dag") as dag:
         output = BaseOperator(task_id="first").output
     assert isinstance(literal("a"), LiteralValue)

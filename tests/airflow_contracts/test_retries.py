@@ -1,4 +1,4 @@
-"""Our prediction of a retry, compared with the decision of the installed Airflow's task runner."""
+"""Compares our prediction of a retry with the decision of the installed Airflow's task runner."""
 
 from datetime import UTC, datetime
 from unittest.mock import Mock

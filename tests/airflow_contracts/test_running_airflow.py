@@ -1,4 +1,4 @@
-"""What `_airflow` assumes about workers, the triggerer and the database, checked in a real Airflow."""
+"""Tests what `_airflow` assumes about workers, the triggerer and the database, in a real Airflow."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ import sys
 from tests.support.airflow_server import DAGS
 
 
-def test_what_a_worker_and_a_trigger_find(airflow, kube):
+def test_a_worker_and_a_trigger_can_read_xcoms_task_states_and_assets(airflow, kube):
     run = airflow.start("contracts", kube)
     assert run.wait() == "success"
     facts = run.task("facts").xcoms()["return_value"]
@@ -41,7 +41,7 @@ def test_a_clear_changes_max_tries_and_a_retry_does_not(airflow, kube):
     assert len(set(ids)) == 3
 
 
-def test_what_a_command_and_a_page_find_in_the_database(airflow, kube):
+def test_a_command_and_a_page_can_read_connections_xcoms_and_permissions(airflow, kube):
     script = """
 import json, sys
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What `_airflow` assumes about a triggerer, checked against the installed Airflow's own classes."""
+"""Tests what `_airflow` assumes about a triggerer, against the installed Airflow's own classes."""
 
 import asyncio
 import socket
@@ -28,7 +28,7 @@ from airflow_provider_konduktor._airflow.assets import AcknowledgedTrigger
 from tests.support.supervisor import task_instance
 
 
-def test_the_supervisor_reads_as_much_log_in_one_iteration_as_we_count_on():
+def test_the_supervisor_reads_as_many_log_bytes_per_iteration_as_we_assume():
     def lines():
         while True:
             yield
@@ -81,7 +81,7 @@ def test_a_trigger_that_comes_back_to_a_triggerer_has_its_log_file_erased(tmp_pa
 
 
 class Waiting(BaseTrigger):
-    """Records what `cancellation` makes of its end."""
+    """This trigger waits until it is cancelled, and records how `cancellation` classifies that."""
 
     seen: ClassVar[dict] = {}
 
@@ -111,7 +111,7 @@ async def create(kind, **fields):
 
 
 @pytest.mark.parametrize(("hours_left", "timed_out"), [(None, False), (1, False), (-1, True)])
-def test_a_trigger_that_is_taken_away_can_tell_that_from_a_shutdown_and_a_timeout(hours_left, timed_out):
+def test_a_cancelled_trigger_sees_no_shutdown_and_knows_whether_it_timed_out(hours_left, timed_out):
     async def scenario():
         Waiting.seen = {"started": asyncio.Event()}
         limit = hours_left and datetime.now(UTC) + timedelta(hours=hours_left)
@@ -128,7 +128,7 @@ def test_a_trigger_that_is_taken_away_can_tell_that_from_a_shutdown_and_a_timeou
 
 def test_a_triggerer_that_shuts_down_cancels_its_triggers_with_no_message(monkeypatch):
     class Stopping(TriggerRunner):
-        """The real `run` and `arun`, with no supervisor process."""
+        """This runner has the real `run` and `arun`, but no supervisor process."""
 
         async def init_comms(self):
             self.comms_decoder = Mock(_reader_task=asyncio.ensure_future(asyncio.Future()))

@@ -1,4 +1,4 @@
-"""A DAG that JobSets start, once a test has unpaused it, and some that report their cost."""
+"""Defines DAGs that report their jobs' cost, and one that finished JobSets start once it is unpaused."""
 
 from airflow.sdk import DAG, Asset, AssetWatcher, get_current_context, task
 

@@ -1,4 +1,4 @@
-"""Tasks that report what the adapter to Airflow finds in a real worker and a real triggerer."""
+"""Defines tasks that report what `_airflow` reads in a real worker and a real triggerer."""
 
 from datetime import timedelta
 

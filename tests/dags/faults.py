@@ -1,4 +1,4 @@
-"""DAGs for the tests that break things. They reach the cluster through the proxy."""
+"""Defines the DAGs for tests that inject faults. They reach the cluster through the proxy."""
 
 from datetime import timedelta
 
@@ -25,7 +25,7 @@ def never_retry(error):
 
 KINDS = {
     "once": {},
-    # Tests pause this one, to hold back its next step.
+    # Tests pause this DAG, so that Airflow does not give its task to a worker.
     "pausable": {},
     "twice": {"retries": 1},
     "limited": {"retries": 1, "retry_delay": timedelta(days=1), "execution_timeout": timedelta(seconds=45)},

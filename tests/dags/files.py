@@ -1,4 +1,4 @@
-"""DAGs for the files that people bring: manifests, pipelines and literal text."""
+"""Defines DAGs for the files that users already have: manifests, pipelines and literal text."""
 
 from datetime import timedelta
 

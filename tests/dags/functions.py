@@ -1,9 +1,9 @@
-"""DAGs of @task.konduktor."""
+"""Defines a DAG whose tasks use @task.konduktor."""
 
 from airflow.sdk import DAG, task
 
 PYTHON = {"resources": {"image_id": "python:3.12-slim"}}
-# A mapped task must get these too.
+# These are passed as default_args, which a mapped task must also receive.
 WHERE = {"namespace": "{{ dag_run.conf.namespace }}", "deferrable": False}
 
 with DAG("functions", default_args=WHERE):

@@ -1,4 +1,4 @@
-"""DAGs that the tests run under a real scheduler. A run's conf gives the namespace and the job."""
+"""Defines DAGs that launch and sense jobs in a real Airflow. A run's conf gives the namespace and the job."""
 
 from datetime import timedelta
 
@@ -43,7 +43,7 @@ with DAG("launch_then_sense"):
 
 for mode, options in {
     "poke": {"poke_interval": 3600},
-    # Any sooner, and Airflow may take the last poke's exit for this one's, and fail the task.
+    # With a shorter interval, Airflow may mistake the previous poke's exit for this one's, and fail the task.
     "reschedule": {"mode": "reschedule", "poke_interval": 10},
     "deferred": {"deferrable": True},
 }.items():

@@ -1,4 +1,7 @@
-"""Ids as long as a worker can run: each names a folder of logs, and a folder's name holds 255 bytes."""
+"""Defines a DAG and a task with the longest ids that a worker can run.
+
+Each id names a folder of logs, and a folder's name can have at most 255 bytes.
+"""
 
 from airflow.sdk import DAG
 

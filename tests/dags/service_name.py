@@ -1,4 +1,4 @@
-"""A triggerer's host name, by which tests tell which one has a task."""
+"""Gives each triggerer its service's name as its host name, so that tests can see which one has a task."""
 
 import os
 

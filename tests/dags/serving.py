@@ -1,4 +1,7 @@
-"""DAGs that serve, through the proxy. A run's conf gives the namespace, the version and the command."""
+"""Defines DAGs that deploy servers through the proxy.
+
+A run's conf gives the namespace, the version and the command.
+"""
 
 from datetime import timedelta
 
@@ -11,7 +14,7 @@ SERVER = {
     "task_id": "serve",
     "spec": "tasks/server.yaml",
     "metadata": {"version": "{{ dag_run.conf.version }}"},
-    # The tests deploy a first version themselves, as another DAG.
+    # The tests deploy a first version themselves, under another DAG's id.
     "take_over": True,
     **WHERE,
 }

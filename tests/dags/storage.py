@@ -1,4 +1,4 @@
-"""DAGs for buckets and secrets."""
+"""Defines the DAGs for tests of buckets and secrets."""
 
 from datetime import timedelta
 

@@ -1,4 +1,7 @@
-"""`make package`: clean installs from the network, each of which runs a job. Too slow for `make test`."""
+"""Installs the package from the network into clean environments, and runs a job from each.
+
+`make package` runs these tests, because they are too slow for `make test`.
+"""
 
 import json
 import re
@@ -28,7 +31,7 @@ FUNCTION = """
 
     double(greet.output["result.score"])
 """
-# The parts that a job does not load.
+# This script loads the parts of the package that running a job does not.
 THE_REST = """
 from airflow import plugins_manager
 from fastapi import Request
@@ -46,7 +49,7 @@ assert all(getattr(provider, name) for name in provider.__all__)
 
 @pytest.fixture(scope="session")
 def sources(tmp_path_factory):
-    """The git URL has what is committed."""
+    """Return the wheel's path and the git URL. The git URL installs only what is committed."""
     folder = tmp_path_factory.mktemp("dist")
     run(UV, "build", "--out-dir", folder, PROJECT)
     return {"wheel": str(next(folder.glob("*.whl"))), "git": f"git+file://{PROJECT}"}
@@ -77,7 +80,7 @@ def test_a_clean_install_runs_a_job(python, versions, source, sources, kube, tmp
     within(
         UV, "venv", "--python", conda.programs(f"python-{python}", f"python={python}") / "bin/python", "env"
     )
-    # Named, so that each of our own dependencies is as low as Airflow allows.
+    # Our dependencies are listed explicitly, so that each gets the lowest version that Airflow allows.
     needs = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
     pins = [f"{name}=={version}" for name, version in LOWEST.items()]
     lowest = ["--resolution=lowest-direct", *pins, *needs] if versions == "lowest" else []

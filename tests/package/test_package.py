@@ -1,4 +1,4 @@
-"""What Airflow and a reader of the README find."""
+"""Tests the package's metadata, its public names, its wheel, and the examples that a new user starts from."""
 
 import re
 import runpy
@@ -60,7 +60,7 @@ def test_the_sandbox_has_a_stand_in_for_each_image_that_an_example_names():
     assert named <= set(images.RECIPES)
 
 
-def test_a_dry_run_takes_a_source_that_only_a_run_knows(capsys):
+def test_a_dry_run_accepts_a_file_source_that_is_known_only_at_run_time(capsys):
     dag = runpy.run_path(str(PROJECT / "example_dags/train_from_a_bucket.py"))["train"].get_dag()
     dag.get_task("evaluate").dry_run()
     assert "# Shown without /model, whose source depends on the run." in capsys.readouterr().out

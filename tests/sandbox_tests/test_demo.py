@@ -1,3 +1,5 @@
+"""Tests `make demo`, on the sandbox and on the cluster of a given context."""
+
 import os
 import re
 import subprocess

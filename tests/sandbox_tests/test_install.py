@@ -1,3 +1,5 @@
+"""Tests that the steps which install the sandbox's programs can run in parallel and be interrupted."""
+
 import subprocess
 from contextlib import ExitStack
 
@@ -12,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.usefixtures("sandbox")
 def test_an_install_shares_no_file_with_another():
-    """Installs run side by side, and a new link to a file fails the tar that is reading it."""
+    """Installs run in parallel, and a new hard link to a file makes a tar that is reading it fail."""
     files = [path for path in (programs.kubernetes() / "bin").iterdir() if not path.is_symlink()]
     assert {path.stat().st_nlink for path in files} == {1}
 
@@ -29,7 +31,7 @@ def test_an_install_shares_no_file_with_another():
 def test_a_program_runs_though_another_step_started_a_command_as_it_was_copied(
     install, tmp_path, monkeypatch
 ):
-    """A new process holds all our files until its exec, and Linux runs none that is open for writing."""
+    """A child process inherits our open files until its exec, and Linux runs no file open for writing."""
     plain_open = open
 
     def open_as_a_command_starts(*arguments, **options):
@@ -45,7 +47,7 @@ def test_a_program_runs_though_another_step_started_a_command_as_it_was_copied(
 
 
 def test_after_ctrl_c_no_step_starts_another_command():
-    endings = []
+    errors = []
 
     def interrupted():
         raise KeyboardInterrupt
@@ -54,9 +56,9 @@ def test_after_ctrl_c_no_step_starts_another_command():
         try:
             wait_until(lambda: run("true"), "a refusal")
         except SandboxError as error:
-            endings.append(str(error))
+            errors.append(str(error))
 
     with pytest.raises(KeyboardInterrupt):
         run_in_parallel([interrupted, many_commands])
-    assert endings == ["The install is stopping."]
+    assert errors == ["The install is stopping."]
     assert run("echo", "again") == "again\n"

@@ -1,4 +1,7 @@
-"""A second checkout's sandbox, started and ended beside the one that the other tests use."""
+"""Tests how a sandbox starts, stops and is isolated.
+
+Tests that stop a sandbox start that of a second checkout, beside the one that the other tests use.
+"""
 
 import shutil
 import signal
@@ -57,13 +60,13 @@ def keeper_with_a_pod(layout, owner):
     kube("run", "sleeper", "--image=busybox:1.37", "--", "sleep", "12345")
     kube("wait", "pod/sleeper", "--for=condition=Ready", "--timeout=120s")
     keeper = psutil.Process(int(layout.lock.read_text()))
-    family = [keeper, *keeper.children(recursive=True)]
-    assert {"kubelet", "sleep"} <= {name for process in family if (name := name_of(process))}
-    return keeper, family
+    processes = [keeper, *keeper.children(recursive=True)]
+    assert {"kubelet", "sleep"} <= {name for process in processes if (name := name_of(process))}
+    return keeper, processes
 
 
 def name_of(process):
-    """None once it has ended."""
+    """Return the name of the process, or None if it has ended."""
     try:
         return process.name() if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else None
     except psutil.NoSuchProcess:
@@ -75,40 +78,40 @@ def cgroups_left(layout):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "a crash"])
-def test_it_leaves_nothing_behind_and_does_not_disturb_another_checkouts(layout, sandbox, ending):
+def test_a_sandbox_leaves_nothing_behind_and_does_not_disturb_another_sandbox(layout, sandbox, ending):
     before = host()
     with start(layout) as owner:
-        _, family = keeper_with_a_pod(layout, owner)
+        _, processes = keeper_with_a_pod(layout, owner)
         assert host() == before
         assert "sleeper" not in sandbox.names("pods")
         owner.send_signal(ending)
-        wait_until(lambda: not any(map(name_of, family)), "every process to end")
+        wait_until(lambda: not any(map(name_of, processes)), "every process to end")
     assert (host(), cgroups_left(layout), layout.run.exists()) == (before, [], False)
     assert sandbox.names("nodes") == ["sandbox"]
 
 
-def test_after_its_keeper_is_killed_nothing_runs_and_the_next_start_and_down_clear_up(layout):
+def test_killing_the_keeper_ends_every_process_and_the_next_start_and_down_clean_up(layout):
     with start(layout, "keep") as owner:
-        keeper, family = keeper_with_a_pod(layout, owner)
+        keeper, processes = keeper_with_a_pod(layout, owner)
     assert name_of(keeper), "a kept sandbox outlives the command that started it"
     keeper.kill()
-    wait_until(lambda: not any(map(name_of, family)), "every process to end")
+    wait_until(lambda: not any(map(name_of, processes)), "every process to end")
     with start(layout, "keep") as owner:
-        _, family = keeper_with_a_pod(layout, owner)
+        _, processes = keeper_with_a_pod(layout, owner)
     lifecycle.down(layout)
-    wait_until(lambda: not any(map(name_of, family)), "every process to end")
+    wait_until(lambda: not any(map(name_of, processes)), "every process to end")
     assert cgroups_left(layout) == []
 
 
-def test_it_has_no_route_out_and_listens_to_the_host_on_loopback_alone(sandbox):
+def test_the_sandbox_has_no_route_out_and_listens_only_on_the_hosts_loopback(sandbox):
     keeper = psutil.Process(int(Layout().lock.read_text()))
-    family = keeper.children(recursive=True)
-    node = next(process for process in family if name_of(process) == "kubelet")
+    children = keeper.children(recursive=True)
+    node = next(process for process in children if name_of(process) == "kubelet")
     routes = [line.split() for line in Path(f"/proc/{node.pid}/net/route").read_text().splitlines()[1:]]
     assert routes
-    # No default route and no gateway, and each route leads to one of the node's own bridges.
+    # There must be no default route and no gateway, and each route must lead to one of the node's bridges.
     assert all(row[0] in ("node0", "cni0") and int(row[1], 16) and not int(row[2], 16) for row in routes)
-    ours = {process.pid for process in (keeper, *family)}
+    ours = {process.pid for process in (keeper, *children)}
     listening = {
         each.laddr for each in psutil.net_connections() if each.pid in ours and each.status == "LISTEN"
     }
@@ -118,11 +121,11 @@ def test_it_has_no_route_out_and_listens_to_the_host_on_loopback_alone(sandbox):
     assert listening == {("127.0.0.1", port) for port in ports}
 
 
-def test_its_node_offers_8_gpus(sandbox):
+def test_the_sandbox_node_offers_8_gpus(sandbox):
     assert sandbox.get("nodes")[0]["status"]["allocatable"]["nvidia.com/gpu"] == "8"
 
 
-def test_its_s3_reaches_the_master_without_the_redirect_that_can_leave_it_spinning(s3):
+def test_the_s3_gateway_reaches_its_master_without_the_redirect_that_can_cause_a_busy_loop(s3):
     log = (Layout().logs / "s3.log").read_text()
     assert ".s3 masterClient gRPC stream established" in log
     assert "redirected to leader" not in log

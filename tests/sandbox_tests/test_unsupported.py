@@ -1,4 +1,4 @@
-"""What the commands do where the sandbox cannot run."""
+"""Tests what the demo and pytest do on a machine where the sandbox cannot run."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Break an Airflow's workers, its triggerers and its way to the API server, in a seeded order."""
+"""Injects faults into Airflow's workers, triggerers and connection to Kubernetes, in a seeded order."""
 
 import signal
 from collections import Counter
@@ -8,7 +8,7 @@ import psutil
 
 from tests.support.proxy import status
 
-# One round of faults. A triggerer is slow to start, so those are fewer.
+# This is how often each fault occurs in one round. A triggerer is slow to start, so its faults are rarer.
 DECK = {
     "kill_worker": 5,
     "terminate_worker": 2,
@@ -21,13 +21,13 @@ DECK = {
     "throttle": 1,
 }
 PAUSE_SECONDS = (1, 4)
-# Airflow waits 30 s before it gives a triggerer's work to another. This is still longer than our lease.
+# Airflow waits 30 s before it reassigns a triggerer's work. This is shorter, but still outlasts our lease.
 FREEZE_SECONDS = 16
 TAKEOVER_SECONDS = 8
 
 
 class Chaos:
-    """`made` counts the faults that found something to break."""
+    """Injects faults until `over` is set. `made` counts the faults that found something to break."""
 
     def __init__(self, airflow, random, over):
         self.made = Counter()
@@ -42,9 +42,9 @@ class Chaos:
 
     def run(self):
         while True:
-            deck = list(Counter(DECK).elements())
-            self._random.shuffle(deck)
-            for fault in deck:
+            faults = list(Counter(DECK).elements())
+            self._random.shuffle(faults)
+            for fault in faults:
                 if self._over.wait(self._random.uniform(*PAUSE_SECONDS)):
                     return
                 if getattr(self, fault)() is not False:

@@ -1,3 +1,5 @@
+"""Tests the helper with which the soak test finds a triggerer to break."""
+
 import pytest
 
 from sandbox.waiting import wait_until
@@ -5,7 +7,7 @@ from sandbox.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 
-def test_a_fault_never_takes_a_new_triggerer_for_the_dead_one_of_the_same_name(breakable):
+def test_a_restarted_triggerer_is_not_mistaken_for_the_dead_one_of_the_same_name(breakable):
     triggerer = breakable.triggerers[0]
     newest = "select max(id) from job where hostname = %s"
 

@@ -1,4 +1,8 @@
-"""Jobs under random faults. `make soak` runs 200 of them, and docs/guides/retries.md gives the method."""
+"""Runs jobs under random faults.
+
+`make soak` runs 200 of them. docs/development/contributing.md describes the method, and
+docs/guides/retries.md has the results.
+"""
 
 import itertools
 import os
@@ -19,7 +23,7 @@ SEED = int(os.environ.get("SOAK_SEED", 1))
 AT_ONCE = min(JOBS, 10)
 LINES = 150
 PRINT = f"for n in $(seq {LINES}); do echo line $n; sleep 0.1; done"
-# How the job ends, and what its task must report.
+# Each entry has the script that ends the job, and the kind of failure that its task must report.
 ENDINGS = {
     "completes": ('echo "{\\"job\\": \\"$KONDUKTOR_JOB_NAME\\"}" > $KONDUKTOR_OUTPUT_DIR/result.json', None),
     "fails": ('[ "$RANK" = 0 ] || sleep 999; exit 7', "JobFailed"),
@@ -28,7 +32,7 @@ ENDINGS = {
 
 
 def plans(chance):
-    """Each six jobs have every mode and ending."""
+    """Yield each job's number, mode, ending and node count. Every six jobs cover each mode and ending."""
     for number, (mode, ending) in enumerate(
         itertools.cycle(itertools.product(("deferred", "worker"), ENDINGS))
     ):
@@ -36,31 +40,34 @@ def plans(chance):
 
 
 def duplicates(history, endings):
-    """A task may start another job only after the last has failed, or has hung and gone."""
+    """Return the number of duplicate JobSets in `history`.
+
+    A task may start another job only after its previous one has failed, or has hung and been deleted.
+    """
     count, latest = 0, defaultdict(dict)
     for event in history:
         jobset = event["object"]
         run_id, uid = jobset["metadata"]["annotations"][PREFIX + "run-id"], jobset["metadata"]["uid"]
         if uid not in latest[run_id]:
-            excuse = {"fails": "Failed", "hangs": "DELETED"}.get(endings[run_id])
-            count += any(excuse not in ends for ends in latest[run_id].values())
+            allowed_end = {"fails": "Failed", "hangs": "DELETED"}.get(endings[run_id])
+            count += any(allowed_end not in ends for ends in latest[run_id].values())
         latest[run_id][uid] = {event["type"], jobset.get("status", {}).get("terminalState") or "live"}
     return count
 
 
 def orphans(kube):
-    """What runs on, or would stay for ever, now that every task has ended."""
+    """Return the names of the objects that still run or would never be deleted, once all tasks have ended."""
     jobsets = [
         item["metadata"]["name"]
         for item in kube.get("jobsets")
         if not (item.get("status", {}).get("terminalState") or "deletionTimestamp" in item["metadata"])
     ]
-    loose = [
+    unowned = [
         item["metadata"]["name"]
         for item in kube.get("secrets,services")
         if not item["metadata"].get("ownerReferences")
     ]
-    return jobsets + loose
+    return jobsets + unowned
 
 
 def is_right(task, ending):

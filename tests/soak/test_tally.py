@@ -1,3 +1,5 @@
+"""Tests how the soak test counts lost and repeated log lines."""
+
 import pytest
 
 from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
@@ -42,5 +44,5 @@ def entries(*items):
         (entries((0, 1), (1, 2), (2, 1), (50, 2), (50, HELD_UP_NOTICE), (51, 3)), Tally(3, 0, 0, 1, 1)),
     ],
 )
-def test_the_tally_finds_each_fault_of_a_log(log, expected):
+def test_lost_and_repeated_lines_are_counted_with_and_without_a_notice(log, expected):
     assert Tally.of(log, last=3) == expected

@@ -1,4 +1,4 @@
-"""Service accounts with the roles that the provider ships. The provider is tested as one of these."""
+"""Creates service accounts with the roles that the provider ships. Tests run the provider as one of them."""
 
 import functools
 import tempfile

@@ -1,4 +1,4 @@
-"""A real Airflow on loopback: API server, DAG processor, scheduler and triggerers."""
+"""Runs a real Airflow on loopback, with an API server, a DAG processor, a scheduler and triggerers."""
 
 import json
 import os
@@ -26,7 +26,7 @@ ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
 class Triggerer(Service):
-    """One that is `apart` shares no folder of logs or temporary files with the workers."""
+    """Runs a triggerer. With `apart`, it shares no folder of logs or temporary files with the workers."""
 
     def __init__(self, home, name, variables, apart):
         variables = variables | {
@@ -45,7 +45,7 @@ class Triggerer(Service):
 
 @contextmanager
 def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=()):
-    """Its connection `proxied` goes through its own proxy."""
+    """Start an Airflow and yield it. Its connection `proxied` reaches the cluster through its own proxy."""
     with ExitStack() as stack:
         port, database_port = (stack.enter_context(reserved_port()) for _ in range(2))
         database = stack.enter_context(running_postgres(home, database_port))
@@ -84,7 +84,7 @@ def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=
             with suppress(httpx.TransportError):
                 return client.get("/auth/token").json()["access_token"]
 
-        # The server closes an idle connection after 5 s, which a request must not race.
+        # The server closes an idle connection after 5 s, and a request that reused it could race with that.
         client.headers["Connection"] = "close"
         client.headers["Authorization"] = "Bearer " + wait_until(
             token, "Airflow's API server", 400, every=0.5
@@ -107,20 +107,27 @@ class Airflow:
 
     @property
     def environment(self):
-        """Return the variables of its own processes, for a command that uses the same database."""
+        """Return the environment of Airflow's processes, for a command that uses the same database."""
         return airflow_home.environment(self.scheduler.variables)
 
     def workers(self, ti_id=""):
-        """The processes that run tasks, found among those that the tests started."""
+        """Return the processes that run tasks. Only processes that the tests started are searched."""
         return [process for process in self.scheduler.processes() if _runs(process, ti_id)]
 
     def runs_job(self, triggerer, job_id):
-        """A dead one's job keeps its triggers for a while, and one that is still starting ignores SIGTERM."""
+        """Return whether the triggerer's current process is the one that runs this Airflow job.
+
+        A dead triggerer's job keeps its triggers for a while, and a triggerer that is still starting ignores
+        SIGTERM.
+        """
         own = "select 1 from job where id = %s and hostname = %s and start_date > %s"
         return triggerer.is_up and bool(self.database(own, job_id, triggerer.name, triggerer.started_at))
 
     def wait_for_triggerers(self):
-        """For a test whose clock runs from its start. A triggerer can take a minute to come up."""
+        """Wait until every triggerer is running.
+
+        A triggerer can take a minute to start, which matters to a test whose time limit runs from its start.
+        """
 
         def all_up():
             jobs = self.database("select id from job")
@@ -133,7 +140,7 @@ class Airflow:
         return [each for each in self.triggerers if any(self.runs_job(each, job_id) for (job_id,) in jobs)]
 
     def give_up_on(self, triggerer):
-        """Skip the wait for the heartbeat of a dead or frozen one to grow old."""
+        """Age the heartbeat of a dead or frozen triggerer, so that a test need not wait for it to expire."""
         old = "update job set latest_heartbeat = now() - interval '1 hour' where hostname = %s"
         self.database(old, triggerer.name)
 
@@ -142,7 +149,10 @@ class Airflow:
         self.give_up_on(triggerer)
 
     def freeze(self, triggerer):
-        """Not inside a transaction, whose locks would keep the other triggerer from taking over."""
+        """Pause the triggerer with SIGSTOP while it has no open transaction.
+
+        A transaction's locks would keep the other triggerer from taking over.
+        """
 
         def frozen():
             triggerer.signal_all(signal.SIGSTOP)
@@ -168,7 +178,10 @@ class Airflow:
 
     @contextmanager
     def watching(self, dag_id):
-        """Airflow starts and stops a DAG's watchers only as it parses its file."""
+        """Unpause a DAG for the duration of the block, so that its asset watchers run.
+
+        Airflow starts and stops a DAG's watchers only when it parses the file, so this also requests a parse.
+        """
 
         def switch(paused):
             self.set_paused(dag_id, paused)
@@ -184,7 +197,8 @@ class Airflow:
         self.dag(dag_id)
         run_id = run_id or f"manual__2026-01-01T00:00:00+00:00_{uuid.uuid4().hex[:8]}"
         body = {"dag_run_id": run_id, "logical_date": None, "conf": {"namespace": kube.namespace, **conf}}
-        # Two at once can break SQLAlchemy's first look at the TaskInstance class, and the server answers 500.
+        # Two requests at once can break SQLAlchemy's first inspection of the TaskInstance class, and the
+        # server then answers 500.
         with self._starting:
             self.api("POST", f"/dags/{dag_id}/dagRuns", body)
         return Run(self, dag_id, run_id)
@@ -204,7 +218,7 @@ class Run:
 
     @contextmanager
     def paused(self):
-        """No task of its DAG is given to a worker."""
+        """Pause the DAG for the duration of the block, so that none of its tasks is given to a worker."""
         self.airflow.set_paused(self.dag_id, True)
         try:
             yield
@@ -249,7 +263,7 @@ class Task:
 
     def xcoms(self):
         entries = self._api("GET", f"{self._path}/xcomEntries", map_index=self._map_index)["xcom_entries"]
-        # As stored. With deserialize=true, the API would parse a string of digits into a number.
+        # Values are read as stored. With deserialize=true, the API would parse digits into a number.
         options = {"map_index": self._map_index}
         return {
             entry["key"]: self._api("GET", f"{self._path}/xcomEntries/{entry['key']}", **options)["value"]
@@ -258,7 +272,7 @@ class Task:
         }
 
     def outlet_events(self):
-        """The extra of each."""
+        """Return the `extra` of each asset event that the task has emitted."""
         source = {"source_dag_id": self.run.dag_id, "source_run_id": self.run.run_id}
         events = self._api("GET", "/assets/events", **source, source_task_id=self._task_id)["asset_events"]
         return [event["extra"] for event in events]
@@ -267,9 +281,10 @@ class Task:
         return self._api("GET", f"{self._path}/links", map_index=self._map_index)["extra_links"]
 
     def entries(self, attempt=1, source="*"):
-        """The time and text of each message in the worker's file ("") and the triggerers' (".trigger.*").
+        """Return the time and the text of each message in a try's log.
 
-        Each line of a burst counts as a message.
+        `source` selects the worker's file (""), the triggerers' files (".trigger.*") or both. When a record
+        holds a burst of lines, each line counts as a message.
         """
         lines = [line for file in self.files(attempt, source) for line in file.read_bytes().splitlines(True)]
         return [
@@ -294,7 +309,7 @@ class Task:
         return [line for line in self.log(attempt, source) if line.startswith("[rank ")]
 
     def triggerer(self, other_than=None):
-        """The one that runs its trigger now, once one does."""
+        """Wait until a triggerer runs the task's trigger, and return that triggerer."""
         airflow = self.run.airflow
         others = [each for each in airflow.triggerers if each is not other_than]
 
@@ -318,7 +333,10 @@ class Task:
             raise
 
     def wait_for_a_trigger_to_end(self):
-        """Airflow says so in the task's log or, if it has closed that by then, in the triggerer's own."""
+        """Wait until Airflow logs that a trigger of this run has completed.
+
+        It logs that in the task's log or, if it has closed that log by then, in the triggerer's own.
+        """
 
         def said():
             outputs = (each.output.read_text(errors="replace") for each in self.run.airflow.triggerers)
@@ -353,7 +371,7 @@ class Task:
 
     @contextmanager
     def killed_after(self, kube, method):
-        """Its worker dies in the request that follows its next successful write by that method."""
+        """Kill the worker during the request that follows its next successful write with `method`."""
         proxy, worker = self.run.airflow.proxy, self.worker()
         before = len(proxy.succeeded)
 

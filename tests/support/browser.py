@@ -1,4 +1,4 @@
-"""Debian's Chromium, headless, unpacked beside the sandbox's programs. It can resolve no name."""
+"""Runs Debian's Chromium, headless and with no DNS. It is unpacked beside the sandbox's programs."""
 
 import os
 from contextlib import contextmanager

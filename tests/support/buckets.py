@@ -1,4 +1,4 @@
-"""A place of the test's own in each of the sandbox's stores, seen without our own code."""
+"""Gives a test its own prefix in the sandbox's S3 or GCS bucket, and accesses it without the provider."""
 
 import functools
 import json
@@ -53,7 +53,7 @@ class S3Place:
 
 
 class Outage:
-    """Pods reach `s3` through a Service of the test's own. While that has no endpoint, calls are refused."""
+    """Routes pods to `s3` through the test's own Service, which refuses calls while it has no endpoint."""
 
     def __init__(self, s3, kube):
         self._kube = kube

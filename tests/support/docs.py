@@ -1,4 +1,4 @@
-"""Helpers that find the pages of the docs and the code blocks in them."""
+"""Finds the pages of the docs and the code blocks in them."""
 
 import re
 import textwrap

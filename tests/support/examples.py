@@ -1,4 +1,4 @@
-"""Run an example DAG as a person would."""
+"""Runs an example DAG as a user would."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from sandbox import airflow_home
 
 
 def dags_test(variables, dag_id, date, **conf):
-    """Its log, once it has succeeded."""
+    """Run `airflow dags test`, assert that it succeeds, and return its output."""
     command = [airflow_home.BIN / "airflow", "dags", "test", dag_id, date, "--conf", json.dumps(conf)]
     env = airflow_home.environment(variables)
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

@@ -1,4 +1,7 @@
-"""A failed test's report says what its namespace held before the teardown, and how its tasks' logs ended."""
+"""Adds to a failed test's report the objects in its namespace and the last lines of its tasks' logs.
+
+Both are read before the teardown.
+"""
 
 import json
 
@@ -28,14 +31,14 @@ def pytest_runtest_makereport(item, call):
 def ends_of_logs(home, since):
     written = sorted((file.stat().st_mtime, file) for file in home.glob("*logs/dag_id=*/**/attempt=*"))
     for file in [file for at, file in written if at >= since][-LAST_LOGS:]:
-        whole = [line for line in file.read_bytes().splitlines(True) if line.endswith(b"\n")]
-        entries = map(json.loads, whole[-LAST_LINES:])
+        complete = [line for line in file.read_bytes().splitlines(True) if line.endswith(b"\n")]
+        entries = map(json.loads, complete[-LAST_LINES:])
         lines = (f"{entry['timestamp'][11:23]} {entry['event'][:200]}" for entry in entries)
         yield str(file.relative_to(home)), "\n".join(lines)
 
 
 def describe(kube):
-    # Each kind by itself: there may be no Kueue, and then kubectl would print none of them.
+    # Each kind gets its own command. If Kueue is not installed, one command for all would print nothing.
     template = f'--output=jsonpath={{range .items[*]}}{FIELDS}{{"\\n"}}{{end}}'
     objects = [kube("get", kind, template, "--request-timeout=10s", check=False) for kind in KINDS]
     events = kube("events", "--no-headers", "--request-timeout=10s", check=False).splitlines()

@@ -1,4 +1,4 @@
-"""Run the engine as a triggerer does, and keep its events."""
+"""Runs job monitors as a triggerer does, and records their events."""
 
 from contextlib import aclosing, contextmanager
 
@@ -65,7 +65,7 @@ class Follower:
         return self.events[-1]
 
     def leave(self):
-        """Stop following. Returns the bookmark as a later follower would get it."""
+        """Stop the monitor, and return the log position as a later monitor would load it."""
         self.future.cancel()
         return LogPosition.from_json(self.portal.call(self.position.to_json))
 
@@ -89,7 +89,7 @@ def followers(default_config):
 
 
 def unmanaged(kube, name):
-    """The controller leaves it alone, so it has no pods and the test can finish it."""
+    """Create a JobSet that the controller ignores, so that it has no pods and the test can finish it."""
     jobset = driver_and_workers(name, "true", "true", managedBy=NOBODY)
     return JobRef.of(kube.request("POST", "jobsets", body=jobset).json())
 

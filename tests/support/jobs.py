@@ -1,11 +1,11 @@
-"""Task files and JobSets for tests, and a handle on a job that runs."""
+"""Provides task files and JobSets for tests, and a handle on a running job."""
 
 import pytest
 
 from airflow_provider_konduktor import JobFailed
 from sandbox.waiting import wait_until
 
-# Holds a rank until the test calls `release`.
+# This script blocks a rank until the test calls `release`.
 HOLD = "until [ -e /konduktor/output/go ]; do sleep 0.25; done"
 RESOURCES = ("cpus", "memory", "accelerators", "image_id", "labels", "job_config", "job_recovery")
 
@@ -16,7 +16,7 @@ def task(run, **keys):
 
 
 def pod_config(**spec):
-    """The keys of a task that give its pods this spec."""
+    """Return the keys of a task file that give its pods this spec."""
     return {"config": {"kubernetes": {"pod_config": {"spec": spec}}}}
 
 
@@ -29,7 +29,7 @@ def pod_of(jobset, index=0):
 
 
 def driver_and_workers(name, driver, workers, **spec):
-    """A JobSet that is not ours. It succeeds when its driver does."""
+    """Return a JobSet manifest as a user would write it. It succeeds when its driver does."""
 
     def replicated(name, script, replicas, pods):
         container = {"name": "main", "image": "busybox:1.37", "command": ["sh", "-c", script]}
@@ -50,7 +50,7 @@ def driver_and_workers(name, driver, workers, **spec):
 
 
 class Pods:
-    """The pods of one replicated job in the test's namespace."""
+    """Gives access to the pods of one replicated job in the test's namespace."""
 
     def __init__(self, kube, replicated_job="workers"):
         self.kube = kube
@@ -106,5 +106,9 @@ class Job(Pods):
         return self.kube.get("jobsets", f"--field-selector=metadata.name={self.name}")[0].get("status", {})
 
     def attempt(self):
-        """Whether a suspension counts as a restart depends on a race in Kubernetes's Job controller."""
+        """Return the number of the current attempt.
+
+        A test cannot always predict it, because a race in Kubernetes's Job controller decides whether a
+        suspension counts as a restart.
+        """
         return self.status().get("restarts", 0)

@@ -1,4 +1,4 @@
-"""The sandbox as kubectl and plain HTTP see it, so that no test checks our client with itself."""
+"""Accesses the sandbox with kubectl and plain HTTP, so that no test checks our client with itself."""
 
 import base64
 import functools
@@ -17,7 +17,7 @@ from sandbox import programs
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 
-# What tests poll for. kubectl takes a tenth of a second of the processor for each call.
+# Tests poll for these kinds, so they are read over HTTP. Each call of kubectl costs 0.1 s of CPU time.
 ROOTS = {
     "jobsets": "/apis/jobset.x-k8s.io/v1alpha2",
     "jobs": "/apis/batch/v1",
@@ -44,12 +44,15 @@ def _client(config):
 
 @functools.cache
 def _airflows_account(kubeconfig, _config):
-    """The sandbox's node has no GPU label, which a job learns only from the list of nodes."""
+    """Return the service account that the provider uses in tests.
+
+    It may list nodes, because a job has no other way to learn that the sandbox's node has no GPU label.
+    """
     return Account(Kube(kubeconfig), "airflow", "jobs", "cluster-placement")
 
 
 class Kube:
-    """It acts as the cluster's admin. The provider gets `account`, which has only the shipped roles."""
+    """Acts as the cluster's admin. The provider gets `account`, which has only the shipped roles."""
 
     def __init__(self, kubeconfig, namespace="default"):
         self.kubeconfig = kubeconfig
@@ -97,7 +100,7 @@ class Kube:
         )
 
     def post(self, path, item, may_exist=False, **params):
-        """As `create`, at a tenth of the cost."""
+        """Create an object over HTTP, at a tenth of the cost of `create`."""
         response = _client(self.kubeconfig.read_text()).post(path, json=item, params=params)
         assert response.is_success or (may_exist and response.status_code == 409), response.text
         return response.json()
@@ -116,7 +119,7 @@ class Kube:
         _client(self.kubeconfig.read_text()).delete(path).raise_for_status()
 
     def accepts(self, item):
-        """Whether the API server would, field by field. It creates nothing."""
+        """Check in a dry run that the API server accepts every field of the object. Nothing is created."""
         kind = f"{item['kind'].lower()}s"
         item = item | {"metadata": item["metadata"] | {"namespace": self.namespace}}
         return (
@@ -132,7 +135,7 @@ class Kube:
         return yaml.safe_load(self.kubeconfig.read_text())
 
     def config_as(self, user):
-        """The text of a kubeconfig with that `user` entry."""
+        """Return the text of a kubeconfig with the given `user` entry."""
         config = self.config()
         config["users"][0]["user"] = user
         return json.dumps(config)
@@ -141,7 +144,10 @@ class Kube:
         wait_until(lambda: not self.names("jobsets,pods,secrets,services"), "the job's objects to go")
 
     def each_in_its_own(self, scenario, cases):
-        """Run `scenario(kube, case)` for all cases at once, since Airflow's own delays are most of each."""
+        """Run `scenario(kube, case)` for all cases at once, each in its own namespace.
+
+        They run in parallel because each spends most of its time on Airflow's own delays.
+        """
 
         def run(case):
             with self.fresh_namespace() as kube:
@@ -159,7 +165,7 @@ class Kube:
 
     @contextmanager
     def history(self, kind):
-        """A list that, after the block, holds every change to the objects of that kind."""
+        """Yield a list that, after the block, holds every watch event for the objects of that kind."""
         events = []
         watch = ("get", kind, "--watch", "--output-watch-events", "--output=json")
         with tempfile.TemporaryFile("w+") as file:
@@ -176,7 +182,7 @@ class Kube:
 
     @contextmanager
     def pinned(self, pod):
-        """A finalizer keeps the pod, and so its last status, after its containers have ended."""
+        """Add a finalizer, so that the pod and its last status remain after its containers have ended."""
         pin = [{"op": "add", "path": "/metadata/finalizers/-", "value": "test.invalid/pin"}]
         self("patch", "pod", pod, "--type=json", f"--patch={json.dumps(pin)}")
         try:
@@ -186,9 +192,13 @@ class Kube:
 
     @contextmanager
     def fresh_namespace(self, collected=False):
-        """It is emptied of jobs, and stays: to delete it costs the API server more than most tests do."""
+        """Yield a `Kube` for a new namespace, and delete its jobs, servers and pods afterwards.
+
+        The namespace itself stays, because deleting it costs the API server more than most tests do.
+        """
         kube = Kube(self.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
-        labels = {} if collected else {"logs": "none"}  # For the log store's collector.
+        # The log store's collector skips a namespace with this label.
+        labels = {} if collected else {"logs": "none"}
         self.post("/api/v1/namespaces", {"metadata": {"name": kube.namespace, "labels": labels}})
         self.account.grant(kube.namespace, "jobs", "serving")
         wait_until(lambda: kube.names("serviceaccounts"), "the namespace's service account")

@@ -1,4 +1,4 @@
-"""A rank's scripts as local processes, for what needs a real shell and no cluster."""
+"""Runs a rank's scripts as local processes, for tests that need a real shell but no cluster."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def run_locally(home, spec, shell=("/bin/bash",), **arguments):
         (home / "job" / name).write_text(text)
     if shell[1:]:
         install(home / "bin", "bash", *shell)
-    else:  # The entrypoint knows a shell's process by its file.
+    else:  # The entrypoint recognizes a shell's process by its executable, so this must be a link.
         (home / "bin/bash").symlink_to(shell[0])
     for name in ("python", "torchrun"):
         install(home / "bin", name, sys.executable, "-I", "-u")
@@ -68,6 +68,6 @@ def run_locally(home, spec, shell=("/bin/bash",), **arguments):
         try:
             code = process.wait()
         finally:
-            with suppress(ProcessLookupError):  # As the end of a container does.
+            with suppress(ProcessLookupError):  # A container's end also kills all its processes.
                 os.killpg(process.pid, signal.SIGKILL)
     return Ended(code, (home / "log").read_text().split("\n")[:-1], (home / "report").read_text())

@@ -1,4 +1,4 @@
-"""The sandbox's VictoriaLogs, and a server that answers as Loki's HTTP API is documented to."""
+"""Provides a client of the sandbox's VictoriaLogs, and a fake server with Loki's documented HTTP API."""
 
 import json
 import random
@@ -22,7 +22,10 @@ QUERY = re.compile(rf"\{{(?P<selector>{MATCHER}(?:, {MATCHER})*)\}}(?P<stages>(?
 
 
 class Victoria:
-    """`fields` are for a connection that reaches it directly, in a tenant of the test's own."""
+    """Writes and counts lines in VictoriaLogs.
+
+    `fields` configure a connection that reaches the store directly, in a tenant of the test's own.
+    """
 
     names = ("k8s.namespace.name", "k8s.pod.name", "k8s.container.name", "k8s.node.name")
 
@@ -37,7 +40,7 @@ class Victoria:
         }
 
     def put(self, entries):
-        """Each is its time in nanoseconds, its text and its fields."""
+        """Insert entries and wait until they are stored. Each is a time in ns, a text and its fields."""
         rows = [json.dumps({"_time": _stamp(time), "_msg": text, **fields}) for time, text, fields in entries]
         self._post("/insert/jsonline", self._headers, content="\n".join(rows))
         self._put += len(rows)
@@ -49,7 +52,7 @@ class Victoria:
         )
 
     def wait_for(self, pod, line):
-        """Until the collector has brought it."""
+        """Wait until the collector has delivered the pod's line to the store."""
         query = f'kubernetes.pod_name:="{pod}" _msg:="{line}"'
         wait_until(lambda: self.count(query), f"the store to get {line} from {pod}")
 
@@ -64,7 +67,10 @@ def _stamp(time):
 
 
 class Loki:
-    """With Loki's default limits. `indexed` are the labels that a selector sees, and the rest is metadata."""
+    """Answers queries as Loki does with its default limits.
+
+    A selector sees only the labels in `indexed`. The other fields are metadata.
+    """
 
     names = ("k8s_namespace_name", "k8s_pod_name", "k8s_container_name", "k8s_node_name")
     indexed = ("namespace", "k8s_namespace_name", "job")

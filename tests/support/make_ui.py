@@ -1,4 +1,4 @@
-"""`make ui`, as a person starts it."""
+"""Runs `make ui` as a user would."""
 
 import json
 import re
@@ -26,7 +26,7 @@ class MakeUi(Airflow):
         self.client.delete("/api/v2/connections/konduktor_default")
 
     def connect(self, kube):
-        """Examples then run in the test's namespace, under the shipped roles."""
+        """Set the default connection, so that examples run in the test's namespace with the shipped roles."""
         extra = json.dumps({"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace})
         self.disconnect()
         self.api(

@@ -1,4 +1,4 @@
-"""A StatsD server on loopback, for the provider's metrics alone."""
+"""Provides a StatsD server on loopback that receives only the provider's metrics."""
 
 import socket
 from contextlib import contextmanager, suppress
@@ -17,7 +17,7 @@ class Metrics:
         }
 
     def forget(self):
-        """Also makes room, since the socket drops what it cannot hold."""
+        """Discard the metrics so far. This also drains the socket, which drops datagrams when it is full."""
         self.of("")
         self._heard.clear()
 
@@ -25,7 +25,7 @@ class Metrics:
         return [state for state, name, _ in self.of(dag_id) if name == "ended"]
 
     def of(self, dag_id):
-        """The state, name and value of each, sorted."""
+        """Return the state, name and value of each of the DAG's metrics, sorted."""
         with suppress(BlockingIOError):
             while True:
                 self._heard.append(self._listener.recv(4096, socket.MSG_DONTWAIT).decode())

@@ -1,10 +1,10 @@
-"""What other people do in a namespace."""
+"""Simulates the activity of other users in a namespace."""
 
 NOISE = [("Normal", "Pulled"), *(("Warning", each) for each in ("BackOff", "Unhealthy", "FailedScheduling"))]
 
 
 def make_noise(kube, name):
-    """A pod that is no JobSet's, and the events that such pods most often cause."""
+    """Create a pod that belongs to no JobSet, and the Events that such pods most often cause."""
     spec = {"schedulerName": "nobody", "containers": [{"name": "main", "image": "busybox:1.37"}]}
     kube.request("POST", "pods", body={"metadata": {"name": name}, "spec": spec})
     about = {"involvedObject": {"kind": "Pod", "name": name, "namespace": kube.namespace}}

@@ -1,4 +1,4 @@
-"""The second sandbox's one real node, Node objects beside it, and the operators that look after them."""
+"""Manages the second sandbox's real node and fake Node objects, and runs the node operators on them."""
 
 import json
 import uuid
@@ -11,7 +11,7 @@ from tests.support.accounts import Account
 REAL, GPU = "sandbox", "nvidia.com/gpu"
 FAULTY = {"key": "trainy.konduktor.ai/faulty", "value": "true", "effect": "NoSchedule"}
 HEALTH = "airflow-provider-konduktor/health"
-# As the driver words them.
+# These lines are worded as NVIDIA's driver words them.
 XID_13 = "NVRM: Xid (PCI:0000:cb:00): 13, pid=7312, name=python, Graphics SM Warp Exception on (GPC 7, TPC 7)"
 XID_48 = "NVRM: Xid (PCI:0000:1a:00): 48, pid='<unknown>', name=<unknown>, An uncorrectable double bit error"
 XID_79 = "NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
@@ -19,7 +19,7 @@ OFF_THE_BUS = "Xid 79 on 0000:3b:00 (the GPU fell off the bus)"
 
 
 class Run:
-    """An operator's `execute`. `report` is what it returned, or else its XComs."""
+    """Calls an operator's `execute`. `report` is what it returned or, after a `ClusterError`, its XComs."""
 
     def __init__(self, operator):
         self.error, ti, log = None, Mock(), Mock()
@@ -32,7 +32,7 @@ class Run:
 
     @property
     def found(self):
-        """The parts of the report that are not empty."""
+        """Return the parts of the report that are not empty."""
         return {key: value for key, value in self.report.items() if value}
 
 
@@ -53,14 +53,14 @@ class Nodes:
         return Run(kind(task_id="task", konduktor_conn_id=self.conn_id(**dict(fields)), **arguments))
 
     def say(self, *lines):
-        """The real node's kernel does."""
+        """Append lines to the kernel log of the real node."""
         with self.kernel_log.open("a") as log:
             log.writelines(
                 f"Dec 30 00:00:00 sandbox kernel: [{uuid.uuid4().int % 10**9}.5] {x}\n" for x in lines
             )
 
     def add(self, name, gpus=8, labels=None, ready=False, **spec):
-        """No kubelet stands behind it."""
+        """Create a Node object that has no kubelet."""
         offer = {GPU: str(gpus), "pods": "99", "cpu": "99", "memory": "999Gi"}
         status = {
             "capacity": offer,

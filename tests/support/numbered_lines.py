@@ -1,4 +1,4 @@
-"""Judge the logs of a job that prints "line 1", "line 2" and so on."""
+"""Counts the lost and repeated lines in the logs of a job that prints "line 1", "line 2" and so on."""
 
 import re
 from dataclasses import astuple, dataclass
@@ -23,31 +23,42 @@ class Tally:
 
     @classmethod
     def of_tries(cls, tries, last):
-        """The last try's log must be whole, or, if it only reports, that of the last to follow the job."""
+        """Return the sum of the counts for all of a task's tries.
+
+        The last try's log must be complete. If that try only reported an earlier outcome, then the log of the
+        last try that followed the job must be complete.
+        """
 
         def says(entries, *starts):
             return any(message.startswith(starts) for _, message in entries)
 
-        whole = tries[-1]
-        if says(whole, "An earlier try saw"):
-            *_, whole = (each for each in tries if says(each, "Created JobSet", "Adopting JobSet"))
-        return sum((cls.of(each, last if each is whole else None) for each in tries), cls())
+        complete = tries[-1]
+        if says(complete, "An earlier try saw"):
+            *_, complete = (each for each in tries if says(each, "Created JobSet", "Adopting JobSet"))
+        return sum((cls.of(each, last if each is complete else None) for each in tries), cls())
 
     @classmethod
     def of(cls, entries, last=None):
-        """`entries` are (seconds, message). With no `last`, the try was cut off and its log may end anywhere.
+        """Return the counts for the log of one try.
 
-        A notice covers a repeat of what was printed in the 10 s up to the last line before it. A line that
-        comes out of order counts as lost and as repeated. The notice of an erased file follows its gap.
-        That of a triggerer which was held up covers the repeats within 10 s of it.
+        `entries` are (seconds, message). With no `last`, the try was interrupted and its log may end
+        anywhere. A line that comes out of order counts both as lost and as repeated.
+
+        `REPEAT_NOTICE` covers a repeat of what was printed in the 10 s up to the last line before it.
+        `ERASED_NOTICE` comes after the gap that it covers. `HELD_UP_NOTICE` covers the repeats within 10 s of
+        it.
         """
-        tally, printed_at, highest, latest = cls(), {}, 0, 0
-        gap_told, may_repeat = False, set()
+        counts, printed_at, highest, latest = cls(), {}, 0, 0
+        gap_announced, may_repeat = False, set()
         held_up = [seconds for seconds, message in entries if message == HELD_UP_NOTICE]
         for seconds, message in [*entries, *([(0, f"[rank 0] line {last + 1}")] if last else [])]:
-            gap_told |= bool(GAP_NOTICE.search(message))
+            gap_announced |= bool(GAP_NOTICE.search(message))
             if message == ERASED_NOTICE:
-                tally.lost_under_notice, tally.lost, gap_told = tally.lost_under_notice + tally.lost, 0, True
+                counts.lost_under_notice, counts.lost, gap_announced = (
+                    counts.lost_under_notice + counts.lost,
+                    0,
+                    True,
+                )
             if message == REPEAT_NOTICE:
                 may_repeat |= {
                     number for number, at in printed_at.items() if at >= latest - MAY_REPEAT_SECONDS
@@ -56,16 +67,16 @@ class Tally:
                 continue
             number = int(found[1])
             if number > highest:
-                tally.lost_under_notice += (number - highest - 1) * gap_told
-                tally.lost += (number - highest - 1) * (not gap_told)
-                highest, gap_told = number, False
+                counts.lost_under_notice += (number - highest - 1) * gap_announced
+                counts.lost += (number - highest - 1) * (not gap_announced)
+                highest, gap_announced = number, False
             elif number in may_repeat:
                 may_repeat.remove(number)
-                tally.repeated_under_notice += 1
+                counts.repeated_under_notice += 1
             elif any(abs(seconds - at) <= MAY_REPEAT_SECONDS for at in held_up):
-                tally.repeated_under_notice += 1
+                counts.repeated_under_notice += 1
             else:
-                tally.repeated += 1
+                counts.repeated += 1
             printed_at[number] = latest = seconds
-        tally.lines = last or highest
-        return tally
+        counts.lines = last or highest
+        return counts

@@ -1,4 +1,7 @@
-"""Input that is over a limit, each in the form that costs most to refuse, with the limit's words."""
+"""Provides inputs that exceed a limit, each with a part of the error message that it must cause.
+
+Each input has the form that is the most expensive to refuse.
+"""
 
 BASE = "run: echo hi\nresources: {image_id: a}\n"
 
@@ -33,7 +36,7 @@ def _jinja(source):
 
 LOOP = "{% set ns = namespace(a=FIRST) %}{% for _ in range(999) %}{% set ns.a = NEXT %}{% endfor %}"
 TEXT, NUMBERS = "{% set a = 'x ' * 400000 %}", "{% set a = range(99999) | list %}"
-# Each would take minutes or gigabytes.
+# Without a limit, each of these would take minutes or gigabytes to render.
 EXPRESSIONS = {
     "a tower of powers": "{{ 9**(9**9) }}",
     "squares of a number": LOOP.replace("FIRST", "9").replace("NEXT", "ns.a * ns.a"),

@@ -1,4 +1,4 @@
-"""Most tests mostly wait, so `make test` runs several at once, on one sandbox."""
+"""Lets `make test` run several tests at once on one sandbox, since most tests spend their time waiting."""
 
 from contextlib import ExitStack
 
@@ -23,7 +23,10 @@ def pytest_xdist_auto_num_workers():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
-    """Here, or the first process to finish would stop the sandbox under the others."""
+    """Start the sandbox in xdist's controller process.
+
+    If a worker started it, the first worker to finish would stop it while the others still use it.
+    """
     if session.config.getoption("numprocesses") and not hasattr(session.config, "workerinput"):
         stack = ExitStack()
         session.config.add_cleanup(stack.close)
@@ -31,20 +34,26 @@ def pytest_sessionstart(session):
 
 
 def pytest_itemcollected(item):
-    # These share a checkout's files.
+    # The sandbox's own tests share a checkout's files, so they must run in one process.
     alone = "sandbox_tests" if item.path.parent.name == "sandbox_tests" else None
     if group := next((name for name in COSTLY if name in item.fixturenames), alone):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_modifyitems(items):
-    """From cold, these take minutes to build, and the longest groups must not stand still for that."""
+    """Move the tests that need Kueue, GCS or VictoriaLogs to the end.
+
+    With a cold cache these take minutes to build, and the longest groups must not wait for that.
+    """
     items.sort(key=lambda item: not {"kueue", "gcs", "victoria"}.isdisjoint(item.fixturenames))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item, nextitem):
-    """A process runs a group without a break. After that, what it started would only take CPU."""
+    """Shut down an Airflow or a cluster after the last test of its group.
+
+    A process runs a group's tests one after another. After that, the group's servers would only use CPU.
+    """
     if hasattr(item.config, "workerinput") and nextitem:
         for name in ("second_airflow", "airflow", "make_ui", "own_sandbox", "control_plane"):
             if name in item.funcargs and name not in nextitem.fixturenames:

@@ -1,4 +1,4 @@
-"""A proxy on loopback before the real API server. It records requests, and makes faults."""
+"""Provides a proxy on loopback in front of the real API server, which records requests and injects faults."""
 
 import asyncio
 import functools
@@ -14,13 +14,13 @@ from airflow_provider_konduktor._core.kube.credentials import Credentials, Crede
 
 
 class Proxy:
-    """Each rule takes a request.
+    """Forwards requests to the API server. Each attribute below is a function that takes a request.
 
     Attributes:
         refuse: Whether to answer 503.
         answer: A response to give in the server's place, or None.
-        lose_reply: Whether to pass it on, and then answer 504.
-        hold: Whether to keep it, "before" or "after" the server has acted on it, until `release`.
+        lose_reply: Whether to forward the request, and then answer 504.
+        hold: Whether to hold the request until `release`, "before" or "after" the server has acted on it.
         limit: After how many bytes of the answer to break the connection, or None.
     """
 
@@ -42,7 +42,7 @@ class Proxy:
         self._portal.call(lambda: [each.transport.abort() for each in self._open(which) if each.transport])
 
     def close(self, which):
-        """End open responses early, as if that were all."""
+        """End open responses early but cleanly, as if the server had no more to send."""
         self._portal.call(lambda: [self._closing[id(each)]() for each in self._open(which)])
 
     def mute(self, which=lambda request: True):
@@ -50,14 +50,14 @@ class Proxy:
         self._muted |= set(map(id, self._open(which)))
 
     def release(self, request):
-        """It reaches the server even if its sender has died."""
+        """Let a held request continue. It reaches the server even if its sender has died."""
         self._portal.call(self._releases[id(request)].set)
 
     def _open(self, which):
         return [request for request in list(self.open.values()) if which(request)]
 
     def watches(self):
-        """Those that the server has answered."""
+        """Return the resource of each open watch that the server has answered."""
         return [each.path.rpartition("/")[2] for each in self._open(is_watch) if id(each) in self._closing]
 
     async def start(self, tls):
@@ -93,7 +93,7 @@ class Proxy:
                 if self.lose_reply(request):
                     return web.Response(status=504)
                 return await self._relay(request, answer)
-        except ConnectionResetError:  # It was cut, or its sender was killed.
+        except ConnectionResetError:  # The connection was cut, or the sender was killed.
             return web.Response(status=502)
         finally:
             del self.open[id(request)]
@@ -143,7 +143,7 @@ class Proxy:
 
 
 def kubeconfig_for(port):
-    """For a plain HTTP server on loopback."""
+    """Return the text of a kubeconfig for a plain HTTP server on loopback."""
     return json.dumps(
         {
             "current-context": "proxy",
@@ -154,7 +154,7 @@ def kubeconfig_for(port):
 
 
 def status(code, message="", **headers):
-    """As the API server gives one."""
+    """Return a response with a Status object, as the API server would send it."""
     return web.json_response(
         {"kind": "Status", "code": code, "message": message}, status=code, headers=headers
     )

@@ -1,4 +1,4 @@
-"""A Kueue queue of a test's own."""
+"""Creates a Kueue queue for one test."""
 
 from contextlib import contextmanager
 
@@ -6,7 +6,7 @@ from airflow_provider_konduktor._core.kube.objects import condition
 from sandbox.waiting import wait_until
 
 API = "kueue.x-k8s.io/v1beta2"
-# What a job must ask for to fill the queue.
+# A job that requests this much CPU uses the queue's whole quota.
 WHOLE_QUEUE = "10m+"
 
 
@@ -16,7 +16,7 @@ class Queue:
         self.name = kube.namespace
 
     def keys(self, urgent=False, **labels):
-        """For a task that fills the queue."""
+        """Return the keys of a task file whose job uses the queue's whole quota."""
         priority = {"kueue.x-k8s.io/priority-class": self.name} if urgent else {}
         return {"cpus": WHOLE_QUEUE, "labels": {"kueue.x-k8s.io/queue-name": self.name} | priority | labels}
 

@@ -1,4 +1,4 @@
-"""Objects recorded from the real cluster, for tests of pure functions.
+"""Provides objects recorded from the real cluster, for tests of pure functions.
 
 A fixture that uses `recorded` runs its tests twice. `make unit` reads the file in tests/recordings.
 `make test-full` also runs them on fresh objects, which shows that the file still matches the cluster. With

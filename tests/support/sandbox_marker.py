@@ -1,4 +1,8 @@
-"""Marks the tests that need the sandbox. Where it cannot run, says what was left out, and fails under CI."""
+"""Marks the tests that need the sandbox.
+
+Where the sandbox cannot run, this plugin deselects those tests and reports them. Under CI it also fails the
+run.
+"""
 
 import os
 from collections import Counter
@@ -15,16 +19,16 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.sandbox)
-    yield  # After -m and -k have chosen.
-    needy = [item for item in items if item.get_closest_marker("sandbox")]
-    if needy and (reason := support.unsupported_reason()):
-        files = Counter(item.nodeid.partition("::")[0] for item in needy)
+    yield  # The rest runs after -m and -k have selected the tests.
+    sandbox_tests = [item for item in items if item.get_closest_marker("sandbox")]
+    if sandbox_tests and (reason := support.unsupported_reason()):
+        files = Counter(item.nodeid.partition("::")[0] for item in sandbox_tests)
         config.stash[LEFT_OUT] = [
-            f"Left out {len(needy)} tests, because the sandbox cannot run here: {reason}.",
+            f"Left out {len(sandbox_tests)} tests, because the sandbox cannot run here: {reason}.",
             *(f"  {file}: {count}" for file, count in files.items()),
         ]
-        config.hook.pytest_deselected(items=needy)
-        items[:] = [item for item in items if item not in needy]
+        config.hook.pytest_deselected(items=sandbox_tests)
+        items[:] = [item for item in items if item not in sandbox_tests]
 
 
 def pytest_sessionfinish(session):

@@ -1,4 +1,4 @@
-"""Servers for tests, and the operator on a worker of the test's own."""
+"""Provides specs of servers, and runs the serve operator in the test's process as a worker would."""
 
 import threading
 import uuid
@@ -22,7 +22,7 @@ from tests.support.jobs import HOLD, task
 SERVE = 'mkdir -p /tmp/www; echo "$VERSION" >/tmp/www/index.html; exec busybox httpd -f -p 8000 -h /tmp/www'
 CRASH = "echo 'no such model'; exit 3"
 HELD = f"echo loading; {HOLD}; {SERVE}"
-# A pod that asks for it finds no node.
+# A pod that requests this many CPUs fits on no node.
 TOO_MANY_CPUS = "4000+"
 BETTER = {"only_if_better": {"accuracy": "higher"}}
 
@@ -32,7 +32,7 @@ def server(run=SERVE, serving=None, **keys):
 
 
 def manifest(version, name="web", port=8000):
-    """A Deployment as a team would write it."""
+    """Return a Deployment manifest as a user would write it."""
     container = {
         "name": "theirs",
         "image": "busybox:1.37",
@@ -59,7 +59,7 @@ class Store(dict):
 
 
 class Task:
-    """One task instance. Each call of `run` is a try."""
+    """Simulates one task instance. Each call of `run` is a try."""
 
     def __init__(self, conn_id, spec, dag_id="retrain", retries=0, **arguments):
         self.arguments = {"spec": spec, "konduktor_conn_id": conn_id, "deferrable": False} | arguments
@@ -104,7 +104,7 @@ class Task:
 
 
 class Site:
-    """The test's namespace, with a connection to it."""
+    """Deploys and inspects servers in the test's namespace, through a connection to it."""
 
     def __init__(self, kube, conn_id):
         self.kube = kube
@@ -134,7 +134,7 @@ class Site:
         return sorted(each["metadata"]["name"] for each in self.pods())
 
     def versions(self):
-        """Of each object, so that any write shows."""
+        """Return the generation or the resourceVersion of each object, so that a test can detect a write."""
         kinds = ("deployments", "secrets", "services", "horizontalpodautoscalers")
         found = ((kind, each["metadata"]) for kind in kinds for each in self.kube.get(kind))
         return {
@@ -145,7 +145,7 @@ class Site:
         return self.kube("exec", pod, "--", "sh", "-c", script, check=False).strip()
 
     def release(self):
-        """Let the pod that is HELD go on."""
+        """Let the pod that is blocked in the `HELD` script continue."""
 
         def held():
             running = (each for each in self.pods() if each["status"]["phase"] == "Running")
@@ -169,7 +169,7 @@ class Site:
         KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=self.conn_id).execute({})
 
     def wait_for_answer(self, text, url="http://127.0.0.1:8000"):
-        """From each pod that is not on its way out."""
+        """Wait until a request to `url` returns `text` in every pod that is not being deleted."""
 
         def answers():
             return {self.shell(name, f"busybox wget -qO- {url}") for name in self.pod_names()}
@@ -178,7 +178,7 @@ class Site:
 
     @contextmanager
     def client(self, url):
-        """A list that, after the block, holds the answer to each request that a pod sent meanwhile."""
+        """Yield a list that, after the block, holds the answer to each request that a client pod sent."""
         loop = f"while :; do busybox timeout 30 busybox wget -qO- {url} || echo FAILED; sleep 0.05; done"
         container = {
             "name": "main",

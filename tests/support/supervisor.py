@@ -1,4 +1,4 @@
-"""Stands in for the process that answers a task's or a trigger's requests to Airflow."""
+"""Provides a fake of the supervisor, the process that answers a task's or a trigger's requests to Airflow."""
 
 import asyncio
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ def task_instance(try_id="try", map_index=-1):
 
 
 class FakeSupervisor:
-    """Keeps XComs by key and map index. A request for which `fails` is true raises."""
+    """Keeps XComs by key and map index, and raises an error on any request for which `fails` is true."""
 
     state = "scheduled"
 

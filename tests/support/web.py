@@ -1,4 +1,4 @@
-"""Small servers on loopback that stand in for a cloud's."""
+"""Provides small HTTP servers on loopback that stand in for a cloud's services."""
 
 import json
 import threading
@@ -17,7 +17,7 @@ def serving(handler):
 
 
 def answering(answer):
-    """`answer(request, body)` gives a status, and text or what becomes JSON."""
+    """Serve each request with `answer(request, body)`, which returns a status and text or a JSON value."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -1,4 +1,4 @@
-"""The trigger of the DAG `contracts`. A triggerer does not import from the DAGs folder."""
+"""Provides the trigger of the DAG `contracts`, because a triggerer does not import from the DAGs folder."""
 
 import asyncio
 

@@ -1,9 +1,12 @@
-"""Airflow's simple auth manager has no rights for single DAGs. This adds users whose token lists theirs."""
+"""Provides an auth manager with users whose token lists their permissions.
+
+Airflow's simple auth manager has no permissions for single DAGs.
+"""
 
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
 
-# Then, separated by commas: DAG ids, and "logs" or "gpus".
+# In a token, this prefix is followed by a comma-separated list of DAG ids, "logs" and "gpus".
 PREFIX = "may:"
 
 
