@@ -1,4 +1,4 @@
-"""KonduktorCheckOperator: each thing that can be wrong, and that its remedy works."""
+"""Tests that KonduktorCheckOperator finds each thing that can be wrong, and that its remedy works."""
 
 import os
 import subprocess
@@ -38,7 +38,7 @@ def follow_remedy(kube, remedy):
     subprocess.run(["sh", "-c", remedy.partition("As an admin: ")[2]], env=env, check=True)
 
 
-def test_a_cluster_that_is_fit_passes_and_nothing_is_left_in_it(check, kube, s3, connection, loki):
+def test_a_working_cluster_passes_and_nothing_is_left_in_it(check, kube, s3, connection, loki):
     run = check(bucket=s3.url, storage_conn_id=connection(**s3.connection), **loki.fields)
     assert (run.error, sorted(run.report)) == (None, sorted(NAMES))
     assert having(run, "off") == ["may-change-nodes", "may-count-free-gpus", "may-run-probes", "queue"]
@@ -50,7 +50,7 @@ def test_a_cluster_that_is_fit_passes_and_nothing_is_left_in_it(check, kube, s3,
     )
 
 
-def test_each_missing_right_is_named_and_the_remedy_grants_it(check, sandbox, kube):
+def test_each_missing_permission_is_named_and_the_remedy_grants_it(check, sandbox, kube):
     with sandbox.fresh_namespace() as home:
         account = Account(home, "new")
         kube("delete", "role", "airflow-konduktor-jobs")
@@ -134,7 +134,7 @@ def is_trial(request):
         ),
     ],
 )
-def test_a_part_that_is_missing_or_too_old_fails(check, proxy, which, answer, name, words):
+def test_a_cluster_component_that_is_missing_or_too_old_fails(check, proxy, which, answer, name, words):
     proxy.answer = lambda request: answer() if which(request) else None
     found = check(kube_config_secret=proxy.config, queue="q").report[name]
     assert (found["status"], words in f"{found['detail']} {found['remedy']}") == ("failed", True)
@@ -142,7 +142,7 @@ def test_a_part_that_is_missing_or_too_old_fails(check, proxy, which, answer, na
 
 @pytest.mark.slow
 def test_a_controller_that_is_down_fails(nodes):
-    """The API server is told to look for this namespace's webhook where nothing listens."""
+    """A copy of the JobSet webhook, for this namespace only, points at a port where nothing listens."""
     nodes.account.grant(nodes.kube.namespace, "jobs")
     [real] = [
         each
@@ -160,7 +160,7 @@ def test_a_controller_that_is_down_fails(nodes):
     assert error.endswith("kubectl -n jobset-system describe pods")
 
 
-def test_with_no_server_nothing_else_is_tried(connection):
+def test_with_no_api_server_no_other_check_runs(connection):
     with reserved_port() as port:
         conn_id = connection(kube_config_secret=kubeconfig_for(port))
         run = Run(KonduktorCheckOperator(task_id="check", konduktor_conn_id=conn_id))

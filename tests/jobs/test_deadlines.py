@@ -1,4 +1,4 @@
-"""Deadlines, as a function of objects recorded from the real cluster and then aged or taken away."""
+"""Tests deadlines and diagnoses on objects that were recorded from a real cluster and then edited."""
 
 import copy
 import time
@@ -20,7 +20,7 @@ NEXT_DAY = "2100-01-01T00:00:00Z"
 
 @pytest.fixture(params=SOURCES)
 def running(request):
-    """A JobSet whose rank 1 has finished while rank 0 goes on, and those two pods."""
+    """Return a JobSet and its two pods, of which rank 0 still runs and rank 1 has finished."""
     return recorded(request, "one_rank_finished", record, "launch", "kube")
 
 
@@ -55,11 +55,11 @@ def test_a_job_whose_finished_pods_were_collected_has_no_deadline(running):
     assert (state(jobset, first).phase, next_deadline(state(jobset, first))) == ("Running", None)
     del jobset["status"]
     assert next_deadline(state(jobset, first)) is None
-    # The third pod of a queue waits for a node, and the first two have gone.
+    # The third pod of a work queue waits for a node, and the first two are gone.
     assert next_deadline(state(jobset, unplaced(second, index=2))) is None
 
 
-def test_each_clock_counts_from_its_own_attempt(running):
+def test_each_timeout_counts_from_its_own_attempt(running):
     jobset, first, second = running
     created = parse_time(jobset["metadata"]["creationTimestamp"])
     assert next_deadline(state(jobset, unplaced(first))).at == created + 100
@@ -70,34 +70,37 @@ def test_each_clock_counts_from_its_own_attempt(running):
     assert next_deadline(state(jobset, unplaced(first, attempt=1))).at == parse_time(NEXT_DAY) + 100
 
 
-def test_a_rank_whose_node_died_is_the_cause_and_not_the_peer_that_crashed_of_it(running):
+def test_a_rank_whose_node_died_is_blamed_instead_of_the_peer_that_then_crashed(running):
     jobset, lost, peer = running
     peer["status"]["phase"] = "Failed"
     peer["status"]["containerStatuses"][0]["state"]["terminated"] |= {"exitCode": 1, "message": ""}
     assert diagnose(state(jobset, lost, peer), 0, {}).rank == 1
-    # All that the node controller does to the pods of a node that has stopped reporting.
+    # This is the only change that the node controller makes to the pods of a node that stops reporting.
     condition(lost, "Ready")["status"] = "False"
     failure = diagnose(state(jobset, lost, peer), 0, {})
     assert (failure.kind, failure.rank) == ("JobDisrupted", 0)
     assert "its node stopped answering" in failure.summary
 
 
-def test_a_deleted_pod_was_told_to_stop_though_the_kubelet_dates_its_deletion_anew(running):
+def test_a_deleted_pod_counts_as_disrupted_though_the_kubelet_resets_its_deletion_timestamp(running):
     jobset, pod, _ = running
 
     def deleted(stamp, grace):
         dates = {"deletionTimestamp": f"2100-01-01T00:00:{stamp}Z", "deletionGracePeriodSeconds": grace}
         return copy.deepcopy(pod) | {"metadata": pod["metadata"] | dates}
 
-    told, last = deleted(30, grace=30), deleted(31, grace=0)
+    terminating, last = deleted(30, grace=30), deleted(31, grace=0)
     last["status"]["phase"] = "Failed"
     killed = {"exitCode": 137, "finishedAt": "2100-01-01T00:00:30Z"}
     last["status"]["containerStatuses"][0]["state"] = {"terminated": killed}
-    assert diagnose(state(jobset, merge_update(merge_update(told, last), last)), 0, {}).kind == "JobDisrupted"
+    assert (
+        diagnose(state(jobset, merge_update(merge_update(terminating, last), last)), 0, {}).kind
+        == "JobDisrupted"
+    )
     assert diagnose(state(jobset, merge_update(pod, last)), 0, {}).kind == "JobFailed"
 
 
-def test_a_queue_of_pods_that_is_resumed_waits_for_a_node_afresh(running):
+def test_queue_timeout_starts_again_when_a_work_queue_is_resumed(running):
     jobset, _, done = running
     del jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0]["env"]
     jobset["status"] = {

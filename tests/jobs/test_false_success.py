@@ -1,4 +1,4 @@
-"""A job whose work failed or would be lost is not a success: on a worker, deferred, and from the hook."""
+"""Tests that a job whose work failed or would be lost fails on a worker, deferred, and from the hook."""
 
 import pytest
 
@@ -10,11 +10,11 @@ MODES = ["deferred", "worker"]
 PYTHON = "python:3.12-slim"
 GREEDY = "python -c \"x = bytearray(b'a') * (400 << 20)\""
 SMALL = {"image_id": PYTHON, "cpus": "0.05+", "memory": "100Mi"}
-# A name that only the pod can know.
+# The script changes directory first, so only the pod can tell which outputs it writes.
 WRITES = "cd $KONDUKTOR_OUTPUT_DIR; mkdir logs; echo a > model.pt; echo b > logs/.run; echo 1 > result.json"
 
 
-def test_a_trainer_behind_tee_that_runs_out_of_memory_fails_the_job(launch):
+def test_a_trainer_piped_to_tee_that_runs_out_of_memory_fails_the_job(launch):
     failure = launch(f"{GREEDY} | tee train.log\necho finished", **SMALL).failure(OOMKilled)
     assert "ran out of memory (limit 100Mi)" in failure.summary
 
@@ -73,7 +73,7 @@ def test_under_airflow_a_hidden_failure_and_unsaved_outputs_fail_the_task(proxie
 
 
 @pytest.mark.parametrize("image", ["busybox:1.37", "sandbox.invalid/sh-only:1"])
-def test_outputs_with_no_bucket_fail_the_job_by_name_and_with_no_restart(launch, image):
+def test_outputs_with_no_bucket_are_named_and_fail_the_job_with_no_restart(launch, image):
     run = "cd $KONDUKTOR_OUTPUT_DIR; echo a > model.pt; echo b > .run; echo 1 > result.json; : > empty"
     job = launch(run, image_id=image, job_config={"max_restarts": 3})
     failure = job.failure(OutputsNotSaved)
@@ -100,7 +100,7 @@ def test_a_script_that_names_an_output_is_refused_before_anything_is_made(hook, 
 
 
 @pytest.mark.slow
-def test_files_that_are_discarded_kept_elsewhere_or_only_on_the_way_to_the_result_fail_nothing(launch):
+def test_files_that_are_discarded_kept_on_a_volume_or_renamed_to_the_result_do_not_fail_the_job(launch):
     kept = pod_config(
         volumes=[{"name": "own", "emptyDir": {}}],
         containers=[{"volumeMounts": [{"name": "own", "mountPath": "/konduktor/output"}]}],

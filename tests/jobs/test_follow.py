@@ -1,4 +1,4 @@
-"""The engine, against the real API server behind a proxy that counts requests and makes faults."""
+"""Tests the job monitor against a real API server, behind a proxy that counts requests and injects faults."""
 
 import pytest
 
@@ -66,7 +66,7 @@ def test_a_large_result_whose_log_cannot_be_read_now_is_left_for_another_try(
     assert start(job.ref).outcome().job.result == " " * 3000
 
 
-def test_a_restart_is_told_with_its_cause_and_each_attempt_is_streamed(launch, start):
+def test_a_restart_is_reported_with_its_cause_and_each_attempt_is_streamed(launch, start):
     run = f'echo attempt $RESTART_ATTEMPT; [ "$RESTART_ATTEMPT" = 1 ] || {{ {HOLD}; exit 5; }}'
     job = launch(run, job_config={"max_restarts": 1})
     follower = start(job.ref, ranks={0})
@@ -74,13 +74,13 @@ def test_a_restart_is_told_with_its_cause_and_each_attempt_is_streamed(launch, s
     job.release(0)
     assert follower.outcome().job.restarts == 1
     assert follower.lines() == ["attempt 0", "attempt 1"]
-    story = "\n".join(follower.notes())
-    assert "Attempt 1 failed: rank 0 on node sandbox ended with exit code 5" in story
-    assert "All ranks start again, as attempt 2." in story
+    notes = "\n".join(follower.notes())
+    assert "Attempt 1 failed: rank 0 on node sandbox ended with exit code 5" in notes
+    assert "All ranks start again, as attempt 2." in notes
 
 
 @pytest.mark.slow
-def test_an_image_that_cannot_be_had_is_told_once_and_ends_at_startup_timeout(launch, start):
+def test_an_image_that_cannot_be_pulled_is_reported_once_and_fails_at_startup_timeout(launch, start):
     follower = start(launch("true", image_id="sandbox.invalid/missing:1").ref, timeouts=Timeouts(startup=20))
     failure = follower.outcome().failure
     assert (failure.kind, "sandbox.invalid/missing:1" in failure.summary) == ("StartupError", True)
@@ -92,7 +92,7 @@ def test_an_image_name_that_can_never_work_fails_without_waiting(launch, start):
     assert "can never start. Rank 0 cannot start: InvalidImageName" in follower.outcome().failure.summary
 
 
-def test_deadlines_that_passed_while_nobody_looked_do_not_fail_a_finished_job(launch, start):
+def test_deadlines_that_passed_while_no_monitor_ran_do_not_fail_a_finished_job(launch, start):
     job = launch("sleep 2")
     job.wait()
     assert start(job.ref, timeouts=Timeouts(queue=0.001, startup=0.001)).outcome().failure is None
@@ -110,7 +110,7 @@ def test_an_init_container_that_fails_is_streamed_and_named(kube, start):
     assert failure.last_lines == follower.lines("rank 0 fetch") == ["no data"]
 
 
-def test_the_wait_ends_with_the_jobset_though_a_worker_goes_on_talking(kube, start):
+def test_the_wait_ends_with_the_jobset_though_a_worker_keeps_printing(kube, start):
     manifest = driver_and_workers("theirs", HOLD, "while :; do echo more; sleep 0.01; done & wait")
     workers = manifest["spec"]["replicatedJobs"][1]["template"]["spec"]
     workers["template"]["spec"]["terminationGracePeriodSeconds"] = 3600

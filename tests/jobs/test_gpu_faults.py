@@ -1,4 +1,4 @@
-"""Whom NVIDIA's lines blame, and what a job's diagnosis says of them."""
+"""Tests how NVIDIA's kernel lines are classified, and how a job's diagnosis reports them."""
 
 import pytest
 
@@ -48,7 +48,7 @@ PEERMEM = (
         (PEERMEM, "nvidia-peermem", "hardware"),
     ],
 )
-def test_a_kernel_line_is_judged_by_the_catalogue(line, name, blame):
+def test_a_kernel_line_is_classified_by_nvidias_xid_catalogue(line, name, blame):
     assert (fault_in(line).name, fault_in(line).blame) == (name, blame)
 
 
@@ -61,7 +61,7 @@ def test_a_kernel_line_is_judged_by_the_catalogue(line, name, blame):
         SXID + "24007, Severity 1 Engine instance 12 Sub-engine instance 00",
     ],
 )
-def test_another_line_is_no_fault(line):
+def test_an_unrelated_kernel_line_is_not_a_fault(line):
     assert fault_in(line) is None
 
 

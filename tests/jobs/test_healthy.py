@@ -1,4 +1,4 @@
-"""A healthy job is not failed for a fault of the bucket, of the API server or of the log."""
+"""Tests that a healthy job does not fail because of a fault in the bucket, the API server or the log."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from tests.support.jobs import Job, pod_of, task
 from tests.support.servers import Site
 
 WAITING = "konduktor: the bucket cannot be reached. Trying again in 1 s"
-# So that rclone's own tries end soon.
+# These variables make rclone's own retries end quickly.
 QUICK = {"RCLONE_RETRIES": 1, "RCLONE_LOW_LEVEL_RETRIES": 1}
 UNTIL_CUT = "while nc -w 1 {} 8333 </dev/null; do echo waiting; sleep 0.2; done"
 
@@ -50,14 +50,14 @@ def test_a_mount_waits_for_the_bucket(launcher, s3, outage, kube):
 
 
 @pytest.mark.slow
-def test_an_outage_that_lasts_is_named_and_no_right_is_blamed(launcher, s3, outage):
+def test_a_long_bucket_outage_is_reported_as_an_outage_and_not_as_a_missing_permission(launcher, s3, outage):
     failure = launcher(s3)("true", job_config={"setup_seconds": 1}).failure()
     assert failure.last_lines[-1].endswith("could not be reached for 1 s (job_config.setup_seconds)")
     assert "that right" not in str(failure)
 
 
 @pytest.mark.slow
-def test_an_upload_that_waits_for_the_bucket_is_no_stall(launcher, s3, outage, start):
+def test_an_upload_that_waits_for_the_bucket_does_not_count_as_a_stall(launcher, s3, outage, start):
     outage.end()
     address = re.search(r"//(.*):", outage.url)[1]
     run = f"echo model > $KONDUKTOR_OUTPUT_DIR/model; echo ready; {UNTIL_CUT.format(address)}"
@@ -65,7 +65,7 @@ def test_an_upload_that_waits_for_the_bucket_is_no_stall(launcher, s3, outage, s
     job.wait_for_line("ready", 0)
     outage.begin()
     follower = start(job.ref, ranks=(0,))
-    # That pause is twice the limit, and rclone says nothing in it.
+    # A pause of 16 s is twice stall_seconds, and rclone prints nothing during it.
     follower.wait_for_line(WAITING.replace("1 s", "16 s"))
     outage.end()
     outcome = follower.outcome()
@@ -73,7 +73,7 @@ def test_an_upload_that_waits_for_the_bucket_is_no_stall(launcher, s3, outage, s
 
 
 @pytest.mark.slow
-def test_a_large_result_outlasts_the_rotation_of_a_full_log(launch):
+def test_a_large_result_survives_the_rotation_of_a_full_log(launch):
     run = "yes " + "x" * 999 + " | head -n 11000; printf '\"%020000d\"' 1 > $KONDUKTOR_OUTPUT_DIR/result.json"
     job = launch(run)
     assert job.wait().result == f"{1:020000}"
@@ -93,7 +93,7 @@ def test_a_result_arrives_although_injected_containers_cut_the_termination_messa
 
 
 def quota_conflict():
-    """As the API server answers when admission loses its race to update a ResourceQuota."""
+    """Return the API server's response when admission loses a race to update a ResourceQuota."""
     message = 'Operation cannot be fulfilled on resourcequotas "q": the object has been modified'
     details = {"name": "q", "kind": "resourcequotas"}
     body = {"kind": "Status", "reason": "Conflict", "message": message, "details": details, "code": 409}

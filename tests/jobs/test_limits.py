@@ -1,4 +1,4 @@
-"""What the engine ends that the cluster would not: silence, the total time, and endless restarts."""
+"""Tests the limits that the monitor enforces and the cluster does not: stalls, total time and restarts."""
 
 import json
 
@@ -42,7 +42,7 @@ def test_a_job_stalls_only_once_every_rank_is_silent_and_then_shows_their_last_l
     }
 
 
-def test_a_job_whose_log_cannot_be_read_is_not_taken_for_silent(launch, proxy, start, monkeypatch):
+def test_a_job_whose_log_cannot_be_read_does_not_count_as_stalled(launch, proxy, start, monkeypatch):
     monkeypatch.setattr(timings, "silence_check_interval", 1)
     proxy.refuse = is_log
     job = launch(HOLD, job_config={"stall_seconds": 1})
@@ -53,19 +53,19 @@ def test_a_job_whose_log_cannot_be_read_is_not_taken_for_silent(launch, proxy, s
 
 
 @pytest.mark.slow
-def test_a_progress_bar_that_ends_no_line_is_not_silence(launch, kube, proxy, start):
+def test_a_progress_bar_with_no_line_feed_does_not_count_as_a_stall(launch, kube, proxy, start):
     run = "until [ -e /konduktor/output/go ]; do printf '\\r%9000s' 50%; sleep 0.2; done"
     job = launch(run, job_config={"stall_seconds": 5})
     follower = start(job.ref, ranks={0})
     follower.wait_for(lambda: len(probes(proxy)) > 1, "two looks")
-    # The bar stops when the job ends, which a busy kubelet may take over 5 s to report.
+    # The bar stops when the job ends, and a busy kubelet may take over 5 s to report that end.
     kube.patch("jobset", job.ref.name, {"metadata": {"annotations": {STALL_ANNOTATION: None}}})
     job.release(0)
     assert follower.outcome().failure is None
 
 
 @pytest.mark.slow
-def test_silence_is_told_now_and_then_and_ends_nothing(launch, start, monkeypatch):
+def test_silence_is_reported_repeatedly_and_does_not_fail_the_job(launch, start, monkeypatch):
     monkeypatch.setattr(timings, "first_silence_reminder", 2)
     job = launch(f"echo hi; {HOLD}")
     follower = start(job.ref, ranks={0})
@@ -84,7 +84,7 @@ def test_reminders_double_up_to_an_hour_and_a_late_start_repeats_none():
 
 
 @pytest.mark.slow
-def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, kube, start):
+def test_the_time_limit_counts_all_attempts_though_the_monitor_changes(launch, kube, start):
     job = launch(
         'sleep 15; [ "$RESTART_ATTEMPT" = 0 ] && exit 1; sleep 999',
         labels={"maxRunDurationSeconds": 40},
@@ -108,7 +108,7 @@ def test_the_time_limit_counts_all_attempts_though_the_follower_changes(launch, 
 def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(launch, kube, start):
     limits = {"limits": [{"type": "Container", "default": {"ephemeral-storage": "1Mi"}}]}
     kube.create({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits})
-    # The kubelet gives such a pod only a moment to stop, so the restart is not always a free one.
+    # The kubelet gives such a pod only a moment to stop, so the restart may count towards max_restarts.
     job = launch(
         "head -c 5000000 /dev/zero > $KONDUKTOR_OUTPUT_DIR/big; sleep 999",
         job_config={"max_restarts": 9, "discard_outputs": True},
@@ -134,7 +134,7 @@ def test_a_save_that_overruns_its_grace_period_is_killed_and_costs_no_restart(la
     assert (job.wait().restarts, job.status().get("restartsCountTowardsMax", 0)) == (1, 0)
 
 
-def test_a_disruption_that_is_charged_all_the_same_is_job_disrupted(launch, kube, start):
+def test_a_disruption_that_counts_towards_max_restarts_fails_as_job_disrupted(launch, kube, start):
     job = launch('trap "" TERM; echo running; sleep 999')
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("running")
@@ -160,14 +160,14 @@ def test_a_gang_that_is_resumed_without_a_finished_rank_fails_at_once(launch, ho
     pod = job.pod_name(0)
     wait_until(lambda: kube.get("jobs")[0]["status"].get("succeeded"), "rank 1 to finish")
     kube.patch("jobset", job.name, {"spec": {"suspend": True}})
-    # It goes unseen by the Job controller, which might otherwise restart all ranks.
+    # A forced delete hides the pod's end from the Job controller, which might otherwise restart all ranks.
     kube("wait", f"pod/{pod}", "--for=jsonpath={.metadata.deletionTimestamp}", "--timeout=120s")
     kube("delete", "pod", pod, "--force")
     hook.resume(job.name)
     assert "suspended after rank 1 had finished" in job.failure(JobDisrupted).summary
 
 
-def test_a_suspension_that_kubernetes_counts_as_a_restart_is_not_told_as_a_failure(launch, kube, start):
+def test_a_suspension_that_kubernetes_counts_as_a_restart_is_not_reported_as_a_failure(launch, kube, start):
     job = launch("echo running; sleep 999")
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("running")
@@ -178,7 +178,7 @@ def test_a_suspension_that_kubernetes_counts_as_a_restart_is_not_told_as_a_failu
 
 
 @pytest.mark.slow
-def test_an_eviction_in_a_queue_of_completions_costs_no_restart_and_every_index_runs(launch, kube):
+def test_an_eviction_in_a_work_queue_costs_no_restart_and_every_index_runs(launch, kube):
     job = launch(
         f'[ "$RESTART_ATTEMPT$RANK" != 01 ] || {{ echo running; {HOLD}; }}', job_config={"completions": 3}
     )

@@ -1,4 +1,4 @@
-"""A manifest's Jobs replace pods and start in stages, and none of that is a reason to stop a healthy job."""
+"""Tests that a healthy manifest is not stopped because its Jobs replace pods or start in stages."""
 
 import copy
 import time
@@ -27,7 +27,7 @@ def recording(sandbox):
 
 @pytest.fixture
 def recorded(recording):
-    """A real JobSet with no status, its driver's pod and its two workers'."""
+    """Return a real JobSet that has no status, its driver's pod and its two workers' pods."""
     return copy.deepcopy(recording)
 
 
@@ -54,13 +54,13 @@ def in_stages(jobset):
     jobset["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Complete"}]
 
 
-def test_a_replacement_gets_timeouts_of_its_own(recorded):
+def test_a_replacement_pod_gets_timeouts_of_its_own(recorded):
     jobset, driver, first, second = recorded
     assert deadline(state(jobset, driver, first, later(second))) == ("StartupError", parse_time(LATER) + 1000)
     assert deadline(state(jobset, later(second))) == ("QueueTimeout", parse_time(LATER) + 100)
 
 
-def test_a_pod_that_failed_before_a_suspension_does_not_date_the_run_after_it(recorded):
+def test_a_pod_that_failed_before_a_suspension_does_not_set_the_next_runs_start_time(recorded):
     jobset, driver, *_ = recorded
     driver["status"]["phase"] = "Failed"
     jobset["status"] = {"conditions": [{"type": "Suspended", "status": "False", "lastTransitionTime": LATER}]}
@@ -91,7 +91,7 @@ def test_the_time_limit_is_for_all_stages_together(recorded):
     assert deadline(found) == ("JobTimeout", pytest.approx(found.scheduled_at + 5000, abs=1e-2, rel=0))
 
 
-def test_a_failure_that_its_job_got_over_is_not_blamed(hook, kube, start):
+def test_a_failure_that_its_job_recovered_from_is_not_blamed(hook, kube, start):
     once = "[ -e /state/tried ] && exec sleep 999; touch /state/tried; exit 3"
     manifest = driver_and_workers("theirs", once, f"{HOLD}; echo the cause; exit 7")
     job_of(manifest)["backoffLimit"] = 6

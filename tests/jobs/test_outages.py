@@ -1,4 +1,4 @@
-"""The engine and the hook, while the way to the real API server fails."""
+"""Tests the monitor and the hook while their connection to a real API server fails."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ TALKER = f"echo one; {HOLD}; echo two"
 
 @pytest.fixture
 def through(kube, connection, proxy):
-    """A hook that goes through the proxy, as a given user."""
+    """Return a function that makes a hook which connects through the proxy as a given kubeconfig user."""
 
     def through(user=None):
         config = json.loads(proxy.config)
@@ -41,8 +41,8 @@ def through(kube, connection, proxy):
     return through
 
 
-def test_a_request_outlasts_five_minutes_of_outage_but_not_for_ever(monkeypatch):
-    """On a clock that the waits move on."""
+def test_a_request_is_retried_through_five_minutes_of_outage_but_not_forever(monkeypatch):
+    """The clock is fake and each sleep advances it, so the test takes no real time."""
     clock = [0.0]
     monkeypatch.setattr("tenacity.time.monotonic", lambda: clock[0])
 
@@ -125,7 +125,7 @@ def test_a_watch_that_has_expired_is_listed_again_quietly(kube, proxy, start, fo
     assert follower.notes("touch") == []
 
 
-def test_a_cut_watch_goes_on_without_a_word_or_a_new_list(kube, proxy, start):
+def test_a_cut_watch_resumes_without_a_note_or_a_new_list(kube, proxy, start):
     follower = start(unmanaged(kube, "job"))
     wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
     proxy.requests.clear()
@@ -156,7 +156,7 @@ def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, s
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
-def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
+def test_the_cause_of_a_failure_is_reported_though_the_pod_watch_lags(
     kube, proxy, start, monkeypatch, restarts
 ):
     monkeypatch.setattr(timings, "pod_watch_lag", 600)
@@ -176,12 +176,12 @@ def test_the_cause_of_a_failure_is_told_though_the_watch_of_pods_lags(
     kube("delete", "pod", Pods(kube, "driver").pod_name(0))
     wait_until(jobset_has_moved_on, "the JobSet to restart or fail")
     proxy.cut(of_pods)
-    told = follower.wait_for_note("Attempt 1 failed") if restarts else follower.outcome().failure.summary
-    assert re.search(r"failed: rank 0 \(pod .*\) on node sandbox was told to stop", told)
+    message = follower.wait_for_note("Attempt 1 failed") if restarts else follower.outcome().failure.summary
+    assert re.search(r"failed: rank 0 \(pod .*\) on node sandbox was told to stop", message)
 
 
-def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
-    """Or a job that began to run during an outage would be stopped for not starting, and its log ended."""
+def test_a_watch_that_replays_old_versions_does_not_undo_a_fresh_read(kube):
+    """A job that started during an outage would otherwise be stopped for not starting, and its log ended."""
     suspended = kube.create(driver_and_workers("theirs", "sleep 999", "sleep 999", suspend=True))
     kube.patch("jobset", "theirs", {"spec": {"suspend": False}})
     pod = Pods(kube, "driver").pod(0)
@@ -198,7 +198,8 @@ def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
             assert not view.state().jobset["spec"]["suspend"]
             [driver] = (rank for rank in view.state().ranks if rank.number == 0)
             assert driver.phase == "Running"
-            # Once the watch has caught up it is believed, as it must be after a restore from a backup.
+            # Once the watch has caught up, older versions are accepted, as they must be after a backup is
+            # restored.
             view.on_object("Pod", driver.item, gone=False)
             view.on_object("Pod", pending, gone=False)
             assert [rank.phase for rank in view.state().ranks if rank.number == 0] == ["Pending"]
@@ -206,7 +207,7 @@ def test_a_watch_that_replays_old_news_does_not_undo_a_fresh_answer(kube):
     asyncio.run(replay())
 
 
-def test_an_outage_is_told_once_and_so_is_its_end_and_no_line_is_lost(launch, proxy, start):
+def test_an_outage_and_its_end_are_each_reported_once_and_no_line_is_lost(launch, proxy, start):
     job = launch(f"{TALKER}; sleep 999")
     follower = start(job.ref, ranks={0})
     follower.wait_for_line("one")
@@ -284,7 +285,7 @@ def test_a_token_that_is_not_renewed_in_time_ends_the_wait(kube, proxy, start, m
         follower.outcome()
 
 
-def test_logs_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(launch, proxy, start):
+def test_forbidden_logs_are_reported_and_the_job_is_still_followed(launch, proxy, start):
     refusal = 'User "x" cannot get resource "pods/log"'
     proxy.answer = lambda request: status(403, refusal) if is_log(request) else None
     follower = start(launch("echo hi").ref, ranks={0})
@@ -294,7 +295,7 @@ def test_logs_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(la
     assert "Add that permission" in note
 
 
-def test_a_permission_that_is_lost_for_a_moment_is_named_and_ends_no_wait(kube, proxy, start):
+def test_a_permission_that_is_lost_for_a_moment_is_named_and_does_not_end_the_wait(kube, proxy, start):
     follower = start(unmanaged(kube, "job"))
     wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
     proxy.answer = lambda request: status(403, 'User "x" cannot watch resource "jobsets"')

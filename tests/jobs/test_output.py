@@ -1,4 +1,4 @@
-"""Real containers' logs: each line once and in order, and a note for each gap."""
+"""Tests that real containers' log lines arrive once and in order, and that each gap gets a note."""
 
 import itertools
 import tracemalloc
@@ -29,14 +29,14 @@ def gaps(follower):
 
 
 def log_files(job):
-    """The node's files of rank 0's log: the present one, and any that were rotated."""
+    """Return the node's files of rank 0's log: the current one, and any that were rotated."""
     metadata = job.pod(0)["metadata"]
     pod = "_".join(metadata[key] for key in ("namespace", "name", "uid"))
     return list((Layout().run / "log" / "pods" / pod / "konduktor-container").iterdir())
 
 
 def rotation_is_due(job):
-    with suppress(FileNotFoundError):  # In the middle of one.
+    with suppress(FileNotFoundError):  # The file is missing during a rotation.
         return log_files(job)[0].with_name("0.log").stat().st_size >= 10 << 20
     return True
 
@@ -98,7 +98,7 @@ def test_bad_bytes_progress_bars_and_a_huge_line_do_no_harm(launch, start):
 
 
 def fill(first, last):
-    """Lines of 1 KiB, each with its number."""
+    """Return a command that prints numbered lines of 1 KiB each."""
     return f'seq {first} {last} | sed "s/$/ $(printf %1016s x)/"'
 
 
@@ -111,21 +111,21 @@ def numbers_only(event):
 
 
 @pytest.mark.slow
-def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come_once(launch, start):
+def test_128_mib_across_rotations_and_a_new_monitor_take_little_memory_and_come_once(launch, start):
     part = 32 * 1024
     job = launch(
         "; ".join(f"{step(n)}; {fill(n * part, (n + 1) * part - 1)}" for n in range(4)) + f"; {HOLD}"
     )
-    how = {"ranks": {0}, "keep": numbers_only}
-    followers = [start(job.ref, **how)]
+    options = {"ranks": {0}, "keep": numbers_only}
+    followers = [start(job.ref, **options)]
     tracemalloc.start()
     try:
         for number in range(4):
             job.shell(0, f"touch /konduktor/output/{number}")
             followers[-1].wait_for_line((number + 1) * part - 1)
             if number == 1:
-                followers.append(start(job.ref, position=followers[0].leave(), **how))
-            # One that came in the middle of the part may have left too little for another.
+                followers.append(start(job.ref, position=followers[0].leave(), **options))
+            # A rotation in the middle of the part may have left too little in the log to cause another.
             wait_until(lambda: not rotation_is_due(job), "a rotation", every=1)
         _, peak = tracemalloc.get_traced_memory()
     finally:
@@ -135,7 +135,7 @@ def test_128_mib_across_rotations_and_a_new_follower_take_little_memory_and_come
 
 
 @pytest.mark.slow
-def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_be_missing(launch, start):
+def test_rotated_lines_come_once_if_followed_and_are_otherwise_reported_as_missing(launch, start):
     # A rotation can fall inside a line. Here it must, since only the last line takes the log past 10 MiB.
     unended = r"head -c 2200000 /dev/zero | tr '\0' ."
     job = launch(f"echo 0; {step('fill')}; {fill(1, 8000)}; {unended}; {HOLD}; echo end; echo last")
@@ -146,7 +146,7 @@ def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_
     job.shell(0, "touch /konduktor/output/fill")
     wait_until(lambda: len(log_files(job)) > 1, "a rotation")
     job.shell(0, "sleep 6; touch /konduktor/output/go")
-    resumed, late = (start(job.ref, ranks={0}, **how) for how in ({"position": position}, {}))
+    resumed, late = (start(job.ref, ranks={0}, **options) for options in ({"position": position}, {}))
     for follower, words in (
         (resumed, "was rotated while it was not being read"),
         (late, "If the node has rotated"),
@@ -158,7 +158,7 @@ def test_lines_that_are_rotated_away_come_once_if_followed_and_else_are_said_to_
     assert [line[:4].rstrip() for line in live.lines()][8000:] == ["8000", "....", "last"]
 
 
-def test_a_new_follower_repeats_no_line_and_no_note(launch, start):
+def test_a_new_monitor_repeats_no_line_and_no_note(launch, start):
     job = launch(f"seq 3; {HOLD}; echo 4")
     first = start(job.ref, ranks={0})
     first.wait_for_line("3")
@@ -181,14 +181,14 @@ def test_each_of_three_attempts_shows_its_output_and_the_failed_ranks_last_lines
     assert follower.outcome().failure.last_lines == ["attempt 2", "cause 2"]
     assert follower.lines() == ["attempt 0", "attempt 1", "attempt 2"]
     for attempt in range(2):
-        [told] = follower.notes(
+        [note] = follower.notes(
             f"Attempt {attempt + 1} failed: rank 1 on node sandbox ended with exit code 3"
         )
-        assert told.endswith(f"\n    cause {attempt}")
+        assert note.endswith(f"\n    cause {attempt}")
 
 
 @pytest.mark.slow
-def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
+def test_a_restart_while_no_monitor_ran_is_reported_as_a_gap(launch, start):
     job = launch(
         f'echo attempt $RESTART_ATTEMPT; {HOLD}; [ "$RESTART_ATTEMPT" = 1 ]', job_config={"max_restarts": 1}
     )
@@ -207,21 +207,21 @@ def test_a_restart_that_nobody_saw_is_told_as_a_gap(launch, start):
     assert late.notes("This is attempt 2. Earlier logs were deleted with their pods.")
 
 
-def test_a_single_look_ends_though_the_pod_of_its_bookmark_has_gone_and_nothing_else_happens(
-    launch, kube, start
-):
+def test_a_single_poke_of_an_idle_job_ends_though_the_pod_in_its_log_position_is_gone(launch, kube, start):
     job = launch("echo started; sleep 999")
     first = start(job.ref, ranks={0})
     first.wait_for_line("started")
     position = first.leave()
     kube.patch("jobset", job.name, {"spec": {"suspend": True}})
     wait_until(lambda: not kube.get("pods"), "its pod to go")
-    look = start(job.ref, ranks={0}, position=position, seconds=0)
-    look.wait_for(look.future.done, "the look to end")
-    assert look.notes("A pod of rank 0 was deleted while unwatched")
+    poke = start(job.ref, ranks={0}, position=position, seconds=0)
+    poke.wait_for(poke.future.done, "the look to end")
+    assert poke.notes("A pod of rank 0 was deleted while unwatched")
 
 
-def test_a_pod_that_goes_during_an_outage_leaves_its_cause_and_a_stated_gap(launch, proxy, start):
+def test_a_pod_that_is_deleted_during_an_outage_has_its_failure_and_its_log_gap_reported(
+    launch, proxy, start
+):
     run = f"echo attempt $RESTART_ATTEMPT; {HOLD}; echo unseen; exit 3"
     job = launch(run, job_config={"max_restarts": 1})
     follower = start(job.ref, ranks={0})
@@ -238,7 +238,7 @@ def test_a_pod_that_goes_during_an_outage_leaves_its_cause_and_a_stated_gap(laun
 
 
 @pytest.mark.slow
-def test_an_old_pod_that_runs_beside_its_successor_is_told_apart(kube, start):
+def test_an_old_pod_that_runs_beside_its_replacement_gets_its_own_log_label(kube, start):
     manifest = driver_and_workers(
         "theirs", f"trap '' TERM; echo $HOSTNAME started; {HOLD}; echo saved", "sleep 999"
     )
@@ -287,6 +287,6 @@ def test_a_stream_that_goes_silent_while_the_job_runs_is_replaced(launch, proxy,
 
 
 def test_the_node_keeps_the_last_line_of_a_container_that_exits_in_a_burst(launch, kube):
-    """An older containerd does not, and every test of a log's end then fails now and then."""
+    """An older containerd loses that line, which makes every test of a log's end flaky."""
     launch("yes '' | head -n 100000; echo end", num_nodes=2).wait()
     assert [kube("logs", pod, "--tail=1").strip() for pod in kube.names("pods")] == ["end", "end"]

@@ -1,4 +1,4 @@
-"""Jobs under the real Kueue."""
+"""Tests jobs that a real Kueue queues, admits and preempts."""
 
 import time
 
@@ -34,7 +34,7 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     )
     wait_until(lambda: time.time() > created + 1, "the next second")
     job = launch("true", **queue.keys())
-    # Startup is not counted while it waits.
+    # The startup timeout does not count the time in the queue.
     follower = start(job.ref, timeouts=Timeouts(startup=600))
     follower.wait_for_note("Kueue has not admitted it: ")
     assert follower.wait_for_note("ahead").endswith(f"1 job is ahead of it in the queue {queue.name}.")
@@ -46,15 +46,15 @@ def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     assert (outcome.failure, outcome.job.queued_seconds >= 2) == (None, True)
     assert "insufficient unused quota for cpu" in follower.notes("has not admitted")[0]
     assert len(follower.notes(f"Kueue has admitted it from the queue {queue.name}.")) == 1
-    # A reminder that falls due before there is a Workload quotes the sentence.
+    # A reminder that is due before the Workload exists quotes this sentence, so only exact matches count.
     assert follower.notes().count(f"It waits in the queue {queue.name}.") == 1
 
 
 @pytest.mark.slow
-def test_a_job_that_kueue_passes_over_gets_the_reason_of_its_twin_and_of_no_other(
+def test_a_job_that_kueue_skips_gets_the_reason_only_of_a_job_with_the_same_request(
     launch, queue, blocker, start
 ):
-    # Here Kueue looks at the first job alone.
+    # With StrictFIFO, Kueue considers only the first job in the queue.
     queue.change({"queueingStrategy": "StrictFIFO"})
     first = launch("true", **queue.keys())
     start(first.ref).wait_for_note("Kueue has not admitted it: ")
@@ -145,14 +145,14 @@ BUSY = "insufficient unused quota for {} in flavor {}, 4 more needed"
         (["flavor a doesn't match node affinity", BUSY.format("cpu", "b")], False),
     ],
 )
-def test_a_request_is_hopeless_only_if_no_flavor_could_ever_take_it(reasons, hopeless):
+def test_a_request_can_never_fit_only_if_no_flavor_could_ever_take_it(reasons, hopeless):
     message = "couldn't assign flavors to pod set workers: " + ", ".join(reasons)
     waiting = {"type": "QuotaReserved", "status": "False", "message": message}
     assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).can_never_fit is hopeless
 
 
 @pytest.mark.slow
-def test_a_priority_class_that_does_not_exist_is_suspected(launch, queue, start):
+def test_a_missing_workload_is_reported_with_a_hint_about_the_priority_class(launch, queue, start):
     follower = start(launch("true", **queue.keys(**{"kueue.x-k8s.io/priority-class": "misspelt"})).ref)
     assert "Check that its priority class exists" in follower.wait_for_note("Kueue has made no Workload")
 
@@ -211,7 +211,7 @@ def test_a_suspended_job_gives_back_its_quota_and_stays_down_until_it_is_resumed
     assert (follower.outcome().failure, follower.notes("failed")) == (None, [])
 
 
-def test_a_job_that_is_suspended_while_it_waits_is_passed_over(launch, hook, queue, blocker):
+def test_a_job_that_is_suspended_while_it_waits_is_not_admitted(launch, hook, queue, blocker):
     job = launch("true", **queue.keys())
     hook.suspend(job.name)
     later = launch("true", **queue.keys())
@@ -223,7 +223,7 @@ def test_a_job_that_is_suspended_while_it_waits_is_passed_over(launch, hook, que
 @pytest.mark.parametrize(
     ("code", "told"), [(403, "Workloads cannot be read"), (404, "The cluster has no Kueue")]
 )
-def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, start, code, told):
+def test_workloads_that_cannot_be_read_do_not_fail_the_job(launch, queue, proxy, start, code, told):
     proxy.answer = lambda request: status(code, "no") if "/apis/kueue" in request.path else None
     job = launch(HOLD, **queue.keys())
     follower = start(job.ref)
@@ -235,16 +235,14 @@ def test_workloads_that_cannot_be_read_are_no_failure(launch, queue, proxy, star
 
 @pytest.mark.slow
 @pytest.mark.parametrize("code", [403, 503])
-def test_workloads_that_cannot_be_read_afresh_do_not_hide_a_timeout(
-    launch, queue, blocker, proxy, start, code
-):
+def test_a_failed_fresh_read_of_workloads_does_not_hide_a_timeout(launch, queue, blocker, proxy, start, code):
     job = launch("true", **queue.keys())
     proxy.answer = lambda request: status(code) if job.ref.uid in request.query_string else None
     assert start(job.ref, timeouts=Timeouts(queue=1)).outcome().failure.kind == "QueueTimeout"
     assert any(job.ref.uid in path for _, path in proxy.requests)
 
 
-def test_a_job_that_has_waited_long_outlasts_a_queue_that_is_briefly_gone(launch, kube, queue):
+def test_a_job_that_has_waited_long_survives_a_queue_that_is_briefly_missing(launch, kube, queue):
     job = launch("true", labels={"kueue.x-k8s.io/queue-name": "gone"})
     workload = wait_until(
         lambda: (found := queue.workload(job.ref)) and Workload(found).refusal and found, "Kueue's answer"

@@ -1,4 +1,4 @@
-"""States of a queued job that last only a moment, made from the objects of a job that Kueue admitted."""
+"""Tests short-lived states of a queued job, by editing the objects of a job that Kueue admitted."""
 
 import copy
 
@@ -17,7 +17,7 @@ from tests.support.recordings import SOURCES, recorded
 
 @pytest.fixture(params=SOURCES)
 def admitted(request):
-    """A JobSet, its Workload and its pod."""
+    """Return a JobSet that Kueue has admitted, its Workload and its pod."""
     return recorded(request, "admitted_by_kueue", record, "launch", "kube", "queue")
 
 
@@ -27,8 +27,8 @@ def record(launch, kube, queue):
     return kube.get("jobsets")[0], queue.workload(job.ref), pod
 
 
-def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(admitted):
-    """The objects are changed to the two states that Kueue has been seen to stick in."""
+def test_a_job_that_kueue_leaves_suspended_still_has_a_queue_timeout(admitted):
+    """The objects are edited into the two states in which Kueue has been seen to get stuck."""
     jobset, workload, _ = admitted
     workload["metadata"]["creationTimestamp"] = jobset["metadata"]["creationTimestamp"]
     created = parse_time(jobset["metadata"]["creationTimestamp"])
@@ -48,8 +48,8 @@ def test_a_job_that_kueue_leaves_suspended_still_meets_its_deadline(admitted):
     assert "Kueue evicted it (PodsReadyTimeout)" in deadline(evicted).failure.summary
 
 
-def test_an_admitted_job_is_never_said_to_wait_in_the_queue(admitted):
-    """The objects are changed to the moment between the admission and the resume."""
+def test_an_admitted_job_is_never_reported_as_waiting_in_the_queue(admitted):
+    """The objects are edited to show the moment between the admission and the resume."""
     jobset, workload, _ = admitted
     jobset["spec"]["suspend"], jobset["status"] = True, {}
     state = JobState(jobset, (), workloads=[workload])
@@ -66,7 +66,7 @@ def test_an_admitted_job_is_never_said_to_wait_in_the_queue(admitted):
     assert summary.endswith(f"(100 s). {cause}")
 
 
-def test_a_preemption_that_is_heard_of_before_its_workload_is_no_queue_timeout(admitted):
+def test_a_preemption_that_is_seen_before_its_workload_changes_restarts_the_queue_timeout(admitted):
     jobset, workload, pod = admitted
     next_day = "2100-01-01T00:00:00Z"
     jobset["spec"]["suspend"] = True

@@ -11,7 +11,7 @@ def inline(text):
     return TerminationMessage.parse('{"exit":0,"step":"run","how":"ended","first":"","value":' + text + "}")
 
 
-def test_nan_and_infinities_become_none_and_that_is_said():
+def test_nan_and_infinities_become_none_with_a_note():
     assert read_result(inline('{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1.5}'), []) == (
         {"a": None, "b": None, "c": None, "d": 1.5},
         {"result.json holds NaN or an infinity, which arrives as None."},
@@ -54,7 +54,7 @@ def test_frames_are_found_among_other_lines_and_a_lost_one_is_noticed():
 
 
 @pytest.mark.parametrize("message", ["", "Traceback", "[1]", '{"exit": 1}', "7"])
-def test_someone_elses_termination_message_is_not_a_report(message):
+def test_another_programs_termination_message_is_ignored(message):
     assert TerminationMessage.parse(message) is None
 
 
@@ -68,7 +68,7 @@ def test_a_whole_copy_is_found_beside_one_that_a_rotation_cut():
     assert read_result(report, framed(data)[20:] + framed(data))[0] == "x" * 3000
 
 
-def test_a_termination_message_that_was_cut_gives_way_to_the_log():
+def test_the_result_is_read_from_the_log_if_the_termination_message_was_cut():
     data = b"1" * 18
     head = f'{{"exit":0,"step":"run","how":"ended","sha256":"{hashlib.sha256(data).hexdigest()}","value":'
     assert read_result(TerminationMessage.parse(head + "1" * 9), framed(data))[0] == int(data)

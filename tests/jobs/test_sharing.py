@@ -1,4 +1,4 @@
-"""What waiters on one event loop share, and what they must not. Costs are counted, never timed."""
+"""Tests what monitors on one event loop share and what they must not. Costs are counted, never timed."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ from tests.support.proxy import is_log
 
 @pytest.fixture
 def received(monkeypatch):
-    """Every object that the server sends to a watch."""
+    """Return a list that collects every object that the API server sends to an informer."""
     items, compact = [], informer.Informer._compact
 
     def noting(self, item):
@@ -41,7 +41,7 @@ def names(items):
     return {item["metadata"]["name"] for item in items}
 
 
-def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
+def test_monitors_share_one_watch_make_no_requests_while_they_wait_and_end_it_when_done(
     kube, proxy, start, monkeypatch
 ):
     monkeypatch.setattr(timings, "watch_timeout", 600)
@@ -54,12 +54,12 @@ def test_waiters_share_one_watch_make_no_requests_while_they_wait_and_end_it_whe
         assert sorted(proxy.watches()) == ["events", "jobsets", "pods"]
         complete(kube, ref.name)
         assert follower.outcome().job.state == "Completed"
-    # A list and a watch of each kind, and one last look at each job's pods.
+    # Each of the three kinds takes a list and a watch, and each job's pods are read once more at its end.
     assert len(proxy.requests) == 6 + len(refs)
     wait_until(lambda: not proxy.watches(), "the watches to end")
 
 
-def test_a_late_waiter_sees_the_present_state(kube, start):
+def test_a_monitor_that_starts_late_sees_the_current_state(kube, start):
     waiting, done = unmanaged(kube, "waiting"), unmanaged(kube, "done")
     first = start(waiting)
     wait_until(lambda: first.of(Progress), "the watch to start")
@@ -67,29 +67,29 @@ def test_a_late_waiter_sees_the_present_state(kube, start):
     assert start(done).outcome().failure is None
 
 
-def test_a_waiter_that_takes_no_more_events_holds_up_no_other(launch, kube, proxy, start):
+def test_a_monitor_whose_events_are_not_consumed_blocks_no_other(launch, kube, proxy, start):
     async def stop_listening():
         async with (
             connect(CredentialSource(kube_config=proxy.config)) as cluster,
-            aclosing(JobMonitor(cluster, talker.ref, JobMonitorOptions({0})).events()) as events,
+            aclosing(JobMonitor(cluster, noisy.ref, JobMonitorOptions({0})).events()) as events,
         ):
             while not (isinstance(event := await anext(events), Output) and event.lines):
                 pass
-            heard.append(event)
+            first_output.append(event)
             await asyncio.Future()
 
-    talker, heard = launch(f"seq 100000; echo done; {HOLD}"), []
+    noisy, first_output = launch(f"seq 100000; echo done; {HOLD}"), []
     other = start(unmanaged(kube, "other"))
     slow = other.portal.start_task_soon(stop_listening)
-    talker.wait_for_line("done", 0)
-    wait_until(lambda: heard, "the slow one's first lines")
+    noisy.wait_for_line("done", 0)
+    wait_until(lambda: first_output, "the slow one's first lines")
     complete(kube, "other")
     assert other.outcome().failure is None
     assert proxy.watches().count("jobsets") == 1
     assert slow.cancel()
 
 
-def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, monkeypatch):
+def test_a_monitor_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, monkeypatch):
     def seen(self, kind, item, gone):
         if armed and self.ref.name == "failing":
             raise ZeroDivisionError
@@ -107,15 +107,15 @@ def test_a_waiter_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start, 
     assert other.outcome().failure is None
 
 
-def test_300_open_log_streams_leave_a_delete_its_connection(launch, kube, proxy, start):
+def test_300_open_log_streams_do_not_block_a_delete(launch, kube, proxy, start):
     async def delete():
         async with connect(CredentialSource(kube_config=proxy.config)) as cluster:
             assert cluster.users == 301
-            await stop.delete(cluster, doomed)
+            await stop.delete(cluster, to_delete)
 
-    # Before the kubelet, which may have only 128 inotify instances.
+    # The proxy holds the streams before they reach the kubelet, which may have only 128 inotify instances.
     proxy.hold = lambda request: is_log(request) and "before"
-    job, doomed = launch(HOLD), unmanaged(kube, "doomed")
+    job, to_delete = launch(HOLD), unmanaged(kube, "doomed")
     job.pod(0)
     followers = [start(job.ref, ranks={0}) for _ in range(300)]
     wait_until(lambda: len(proxy.held) == 300, "the streams to open")
@@ -124,7 +124,7 @@ def test_300_open_log_streams_leave_a_delete_its_connection(launch, kube, proxy,
     wait_until(lambda: kube.names("jobsets") == [job.name], "the other JobSet to go")
 
 
-def test_the_server_keeps_other_peoples_pods_and_events_to_itself(kube, proxy, start, received):
+def test_the_api_server_filters_out_unrelated_pods_and_events(kube, proxy, start, received):
     make_noise(kube, "before")
     follower = start(unmanaged(kube, "ours"))
     wait_until(lambda: len(proxy.watches()) == 3, "the watches to start")
@@ -146,7 +146,7 @@ def test_a_worker_is_sent_no_other_jobset_nor_its_pods(launch, received):
     assert others <= names(item for item in received if "involvedObject" in item)
 
 
-def test_the_jobs_of_a_sweep_are_kept_as_little_more_than_one(launch, kube, start, received):
+def test_the_jobs_of_a_sweep_take_little_more_memory_than_one(launch, kube, start, received):
     def parts(value):
         inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         return {id(value)}.union(*map(parts, inner))
@@ -176,13 +176,13 @@ def test_sharing_parts_changes_neither_object(new, model):
     assert json.dumps([informer.reuse_equal_parts(new, model), model], sort_keys=True) == before
 
 
-def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(monkeypatch):
+def test_a_queue_is_sorted_once_for_all_its_monitors_and_again_after_a_change(monkeypatch):
     def workload(number, priority=0):
         about = {"uid": str(number), "labels": {JOB_UID_LABEL: str(number)}}
         about["creationTimestamp"] = f"2026-01-01T00:{number // 60:02}:{number % 60:02}Z"
         return {"metadata": about, "spec": {"queueName": "main", "priority": priority}}
 
-    def places():
+    def positions():
         return [shared.derive(QueuePositions).ahead_of(Workload(item)) for item in items]
 
     shared, items = (
@@ -192,7 +192,7 @@ def test_a_queue_is_sorted_once_for_all_its_waiters_and_again_after_a_change(mon
     for item in reversed(items):
         shared._publish(item, gone=False)
     monkeypatch.setattr(queue_module, "parse_time", counted := Mock(wraps=queue_module.parse_time))
-    assert places() == list(range(1000))
+    assert positions() == list(range(1000))
     assert counted.call_count < 15 * 1000
     shared._publish(workload(1000, priority=1), gone=False)
-    assert places() == list(range(1, 1001))
+    assert positions() == list(range(1, 1001))

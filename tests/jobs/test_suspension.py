@@ -1,4 +1,4 @@
-"""When a suspension counts as done. tests/jobs/test_queue.py has it under Kueue."""
+"""Tests when a suspension counts as done. tests/jobs/test_queue.py tests suspension under Kueue."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,14 +18,14 @@ def test_a_job_with_no_pods_yet_is_suspended_only_once_its_controller_says_so(
         call = pool.submit(hook.suspend, name)
         wait_until(lambda: call.done() or len(proxy.requests) > 10, "it to ask again and again")
         returned_early = call.done()
-        said = {"type": "Suspended", "status": "True", "reason": "SuspendedJobs", "message": ""}
-        status = {"conditions": [said | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+        suspended = {"type": "Suspended", "status": "True", "reason": "SuspendedJobs", "message": ""}
+        status = {"conditions": [suspended | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
         kube.patch("jobset", name, {"status": status}, "--subresource=status")
         call.result()
     assert not returned_early
 
 
-def test_a_controller_that_never_says_so_does_not_fail_the_suspension(hook, kube, monkeypatch):
+def test_a_controller_that_never_confirms_does_not_fail_the_suspension(hook, kube, monkeypatch):
     monkeypatch.setattr(timings, "suspend_confirm_timeout", 0.5)
     hook.suspend(unmanaged(kube, "silent").name)
     assert hook.get_job("silent").state == "Suspended"

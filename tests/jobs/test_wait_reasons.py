@@ -1,4 +1,4 @@
-"""What Warning events and container statuses say of a wait, with no cluster."""
+"""Tests the wait reasons that come from Warning Events and pod statuses, with no cluster."""
 
 import pytest
 
@@ -67,14 +67,14 @@ NO_NODE = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are 
         ),
     ],
 )
-def test_what_a_pods_status_says(status, code, message, permanent):
+def test_a_pods_status_gives_its_wait_reason(status, code, message, permanent):
     [reason] = wait_reasons(job_state(**status))
     assert reason.code is code
     assert reason.message == f"Rank 0 {message}"
     assert reason.permanent is permanent
 
 
-def test_a_normal_start_is_no_reason():
+def test_a_normal_start_gives_no_wait_reason():
     assert wait_reasons(job_state(**waiting("ContainerCreating", ""))) == []
 
 
@@ -93,7 +93,7 @@ def test_a_pod_in_terminating_becomes_a_reason_only_some_time_after_its_grace_pe
     assert reason.starts_at == parse_time(THEN) + timings.terminating_stuck_after
 
 
-def test_an_event_needs_no_reason():
+def test_an_event_with_no_reason_field_is_accepted():
     assert list(reasons(event("odd")).values()) == ["Rank 0 cannot start: Warning: odd"]
     deployment = manifest("v")
     assert list(Diagnosis(DeploymentState(deployment), [event("odd")]).wait_reasons()) == []
@@ -103,12 +103,12 @@ def mount(name):
     return event(f'MountVolume.SetUp failed for volume "a": secret "{name}" not found', reason="FailedMount")
 
 
-def test_causes_that_differ_in_a_names_digit_are_each_told():
+def test_causes_that_differ_in_a_names_digit_are_each_reported():
     assert reasons(mount("shard-1")).keys() != reasons(mount("shard-2")).keys()
     assert len(reasons(mount("shard-1"), mount("shard-2"))) == 2
 
 
-def test_a_second_missing_secret_is_told():
+def test_a_second_missing_secret_is_reported():
     def missing(name):
         waiting = {"reason": "CreateContainerConfigError", "message": f'secret "{name}" not found'}
         return reasons(containerStatuses=[{"name": "main", "state": {"waiting": waiting}}]).keys()
@@ -120,7 +120,7 @@ def test_a_second_missing_secret_is_told():
     "message",
     ["0/{0} nodes are available: {0} Insufficient cpu.", "exceeded quota: q, used: requests.cpu={0}00m"],
 )
-def test_a_cause_whose_counts_change_is_told_once(message):
+def test_a_cause_whose_counts_change_is_reported_once(message):
     assert (
         reasons(event(message.format(3), reason="A")).keys()
         == reasons(event(message.format(12), reason="A")).keys()

@@ -1,4 +1,4 @@
-"""What is said of a job that cannot start, and which causes end the wait."""
+"""Tests what is reported about a job that cannot start, and which causes end the wait."""
 
 import json
 import uuid
@@ -28,7 +28,7 @@ def quota(kube, *limits):
     wait_until(lambda: kube.get("quota")[0]["status"].get("used"), "the quota to apply")
 
 
-def test_a_quota_that_refuses_pods_is_told_once_and_the_job_goes_on_when_it_lifts(launch, kube, start):
+def test_a_quota_that_refuses_pods_is_reported_once_and_the_job_runs_once_it_is_deleted(launch, kube, start):
     quota(kube, "pods=0")
     follower = start(launch("true").ref)
     follower.wait_for_note("Its pods cannot be created: pods is forbidden: exceeded quota: team")
@@ -87,7 +87,7 @@ def test_a_missing_object_is_named_and_the_job_starts_once_it_exists(kube, start
     assert len(follower.notes(told)) == 1
 
 
-def test_a_pull_that_fails_for_a_while_is_no_failure(kube, start):
+def test_a_pull_that_fails_for_a_while_does_not_fail_the_job(kube, start):
     manifest = manifest_with()
     manifest["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0][
         "image"
@@ -117,7 +117,7 @@ def test_a_pod_that_the_namespace_will_never_admit_fails_at_once(launch, kube, s
 
 @pytest.fixture
 def echoing_policy(kube):
-    """Refuses the given resource in the test's namespace, and quotes the canary's variable in doing so."""
+    """Yield a function that makes the test's namespace refuse a resource, quoting its variable KEY."""
     name = f"echo-{uuid.uuid4().hex[:8]}"
     common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
 
@@ -165,20 +165,20 @@ def test_a_refusal_of_its_pods_quotes_no_variable(launch, start, echoing_policy)
     assert CANARY not in str(follower.events)
 
 
-def test_a_failed_jobs_story_quotes_no_variable(launch, start):
+def test_a_failed_jobs_events_quote_no_variable(launch, start):
     follower = start(launch("exit 1", envs={"KEY": CANARY}).ref, ranks={0})
     assert follower.outcome().failure.exit_code == 1
     assert CANARY not in str(follower.events)
 
 
-def test_a_long_wait_is_told_again_with_its_length_and_cause(launch, start, monkeypatch):
+def test_a_long_wait_is_reported_again_with_its_length_and_cause(launch, start, monkeypatch):
     monkeypatch.setattr(timings, "first_wait_reminder", 2)
     follower = start(launch("true", accelerators="H100:9").ref)
     assert "Insufficient nvidia.com/gpu" in follower.wait_for_note("Still waiting after ", count=2)
     assert len([note for note in follower.notes() if note.startswith("Rank 0 has no node")]) == 1
 
 
-def test_events_that_are_forbidden_are_said_to_be_and_the_job_is_still_followed(kube, proxy, start):
+def test_forbidden_events_are_reported_and_the_job_is_still_followed(kube, proxy, start):
     proxy.answer = lambda request: (
         status(403, "no events for you") if request.path.endswith("/events") else None
     )

@@ -1,4 +1,4 @@
-"""A cancellation that is lost leaves a log being read for ever, and its task waiting for that."""
+"""Tests that no cancellation is lost, since a log would then be read forever while its task waits."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ WORK = {
 
 
 @pytest.mark.parametrize("work", WORK)
-def test_it_ends_at_whichever_turn_of_the_loop_it_is_cancelled(work):
+def test_a_request_watch_or_log_read_ends_at_whichever_loop_iteration_it_is_cancelled(work):
     answered = []
 
     async def never_send_the_body(reader, writer):
@@ -44,7 +44,8 @@ def test_it_ends_at_whichever_turn_of_the_loop_it_is_cancelled(work):
                 CredentialSource(kube_config=kubeconfig_for(server.sockets[0].getsockname()[1]))
             ) as cluster,
         ):
-            await cluster.default_namespace()  # The login runs in a thread, where turns do not count.
+            # Load the credentials first, since their thread takes any number of loop iterations.
+            await cluster.default_namespace()
             return [turns for turns in range(TURNS) if await survives(cluster, turns)]
 
     assert asyncio.run(turns_survived()) == []

@@ -6,7 +6,9 @@ from airflow_provider_konduktor._core.kube import credentials
 from airflow_provider_konduktor._core.timings import timings
 
 
-def test_a_source_that_hangs_runs_once_for_all_who_wait_and_not_on_the_threads_that_fire_events(monkeypatch):
+def test_a_credential_source_that_hangs_runs_once_for_all_callers_and_not_on_the_default_executor(
+    monkeypatch,
+):
     def hang():
         runs.release()
         never.wait()

@@ -19,7 +19,7 @@ def line(second, nanos, text):
     return f"2026-01-01T00:00:{second:02}.{nanos:09}Z {text}".encode()
 
 
-# Equal timestamps, and one that is out of order, as lines of stdout and stderr can be.
+# Two timestamps are equal and one is out of order, as can happen with lines of stdout and stderr.
 LOG = [line(1, 5, "a"), line(2, 1, "b"), line(2, 1, "b"), line(2, 9, "c"), line(2, 3, "d"), line(3, 0, "e")]
 
 
@@ -61,7 +61,7 @@ def test_bad_utf8_and_a_nul_do_no_harm():
     assert Resumer(Cursor()).new_lines([line(1, 0, "") + b"\xc6 \0"]) == ["\ufffd \ufffd"]
 
 
-def test_what_has_no_timestamp_is_not_the_jobs_and_is_a_complaint_only_if_it_comes_last():
+def test_a_line_with_no_timestamp_is_dropped_and_is_a_kubelet_error_only_if_it_comes_last():
     resumer = Resumer(Cursor())
     assert resumer.new_lines([b"the end of a long line from before sinceTime", line(1, 0, "a")]) == ["a"]
     assert resumer.kubelet_error is None
@@ -88,7 +88,7 @@ def test_a_huge_line_is_cut_and_marked_and_the_next_is_whole():
 
 
 def read(lines, cursor=Cursor(), follow=False):  # noqa: B008
-    """The batches of a log that is all in one chunk, and for each the turns of the loop until then."""
+    """Read a log that comes in one chunk, and return each batch with the count of loop iterations so far."""
 
     async def stream(*_):
         yield b"\n".join(lines) + b"\n"
@@ -105,7 +105,7 @@ def read(lines, cursor=Cursor(), follow=False):  # noqa: B008
     return asyncio.run(scenario())
 
 
-def test_a_flood_comes_in_bounded_batches_with_a_turn_of_the_loop_after_each():
+def test_a_large_log_comes_in_bounded_batches_and_yields_to_the_event_loop_after_each():
     texts = [str(number) * (number % 40) for number in range(10_000)]
     batches, turns = zip(*read([line(1, at, text) for at, text in enumerate(texts)]), strict=True)
     assert [text for batch in batches for text in batch.lines] == texts
@@ -113,13 +113,13 @@ def test_a_flood_comes_in_bounded_batches_with_a_turn_of_the_loop_after_each():
     assert 10 < len(set(turns)) == len(batches) < 30
 
 
-def test_a_batch_of_folds_makes_few_records():
+def test_a_batch_holds_few_group_markers():
     batches = read([line(1, at, "::group::step") for at in range(1000)])
     assert sum(len(batch.lines) for batch, _ in batches) == 1000
     assert max(len(batch.lines) for batch, _ in batches) <= 25
 
 
-def test_only_a_plain_read_shows_that_the_cursors_own_line_is_not_to_come():
+def test_only_a_read_without_follow_proves_that_the_cursors_own_line_is_missing():
     log, cursor = [line(2, 1, "a")], Cursor(line(2, 9, "").decode().strip(), 2)
     assert [batch.lines for batch, _ in read(log, cursor) if batch.log_starts_at] == [["a"]]
     with pytest.raises(ApiError, match="ended early"):

@@ -1,4 +1,4 @@
-"""Many watches that start together, as on the first look at a page with many namespaces."""
+"""Tests many watches that start together, as on the first load of a page with many namespaces."""
 
 import asyncio
 from contextlib import ExitStack
@@ -32,7 +32,7 @@ class SlowToAnswer(Cluster):
         await asyncio.Future()
 
 
-def test_few_wait_for_the_servers_answer_at_once_and_all_are_opened():
+def test_few_watches_wait_for_the_api_server_at_once_and_all_are_opened():
     async def most_unanswered():
         cluster = SlowToAnswer()
         with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A real job's logs, through the real collector, the real VictoriaLogs and the API server's proxy."""
+"""Tests downloading a real job's logs through a real collector, VictoriaLogs and the API server's proxy."""
 
 import base64
 from pathlib import Path
@@ -54,7 +54,7 @@ def test_the_store_gives_what_the_pods_lack_and_secrets_stay_hidden(victoria, la
     victoria.wait_for(pod := job.pod_name(0, 1), "attempt 1 canary-value")
     job.shell(0, "echo kept > /proc/1/fd/1", 1)
     victoria.wait_for(pod, "kept")
-    # As a rotation leaves it.
+    # Keep only the last line in the node's log file, as a rotation would.
     [file] = Layout().run.glob(f"log/pods/{kube.namespace}_{pod}_*/konduktor-container/0.log")
     (rotated := file.with_name("new")).write_text(file.read_text().splitlines(keepends=True)[-1])
     rotated.replace(file)
@@ -86,7 +86,7 @@ def test_a_deleted_jobs_secrets_stay_hidden_and_the_cluster_keeps_no_value(
 
 
 @pytest.mark.slow
-def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
+def test_fingerprints_overflow_into_a_second_secret_and_a_known_value_adds_none(
     victoria, launcher, kube, monkeypatch
 ):
     monkeypatch.setattr("airflow_provider_konduktor._core.logstore.fingerprints.FULL_CHARACTERS", 1)
@@ -106,7 +106,7 @@ def test_fingerprints_go_on_in_a_second_secret_and_a_known_value_adds_none(
 
 
 @pytest.mark.slow
-def test_a_second_download_leaves_the_first(launcher, s3, tmp_path):
+def test_a_second_download_does_not_overwrite_the_first(launcher, s3, tmp_path):
     job = launcher(s3)(f"echo one; {HOLD}; echo two")
     job.wait_for_line("one", 0)
     firsts = [job.hook.download_logs(job.name, place) for place in (tmp_path, None)]
@@ -121,7 +121,7 @@ def test_a_second_download_leaves_the_first(launcher, s3, tmp_path):
     ]
 
 
-def test_with_no_store_it_reads_the_pods_and_says_what_it_cannot(launch, hook, tmp_path):
+def test_with_no_store_logs_come_from_the_pods_and_each_error_names_its_cause(launch, hook, tmp_path):
     job = launch("echo; echo rank $RANK", num_nodes=2)
     job.wait()
     assert texts(hook.download_logs("job", tmp_path)) == {

@@ -1,4 +1,4 @@
-"""Paging, escaping and finding a job, on lines planted in VictoriaLogs and in a stand-in for Loki."""
+"""Tests paging, escaping and finding a job, on lines written to VictoriaLogs and to a fake Loki."""
 
 import time
 from datetime import datetime
@@ -51,7 +51,7 @@ def planted(request, victoria, kube, connection, tmp_path):
 
 
 @pytest.mark.slow
-def test_each_line_comes_once_across_pages_even_where_many_share_an_instant(planted, monkeypatch):
+def test_each_line_comes_once_across_pages_even_where_many_share_a_timestamp(planted, monkeypatch):
     monkeypatch.setattr(VictoriaLogs, "page_size", 1000)
     numbered, burst = [f"line {number}" for number in range(3500)], ["the same"] * 2200
     planted.store.put(
@@ -131,7 +131,7 @@ def test_a_name_or_a_value_is_never_part_of_the_query(planted):
         )
 
 
-def test_a_store_that_falters_is_asked_again_and_one_that_refuses_says_why(in_loki):
+def test_a_stores_transient_error_is_retried_and_its_refusal_is_explained(in_loki):
     def failure(**fields):
         with pytest.raises(ClusterError) as caught:
             KonduktorHook(in_loki.conn_id(**fields)).download_logs(JOB, in_loki.folder)
@@ -154,7 +154,7 @@ def test_a_store_that_falters_is_asked_again_and_one_that_refuses_says_why(in_lo
         KonduktorHook(in_loki.conn_id(log_store_fields='pod=a"}')).logs(JOB)
 
 
-def test_a_jobset_that_is_there_says_which_pod_a_rank_is_and_outlives_a_store_that_is_down(in_loki, kube):
+def test_an_existing_jobset_maps_ranks_to_pods_and_its_logs_are_read_though_the_store_fails(in_loki, kube):
     kube.create(driver_and_workers("theirs", "echo driving; sleep 999", "echo working; sleep 999"))
     Pods(kube).wait_for_line("working", 1)
     began = datetime.fromisoformat(kube.get("jobsets")[0]["metadata"]["creationTimestamp"]).timestamp()
@@ -166,7 +166,7 @@ def test_a_jobset_that_is_there_says_which_pod_a_rank_is_and_outlives_a_store_th
     assert KonduktorHook(in_loki.conn_id(log_store_tenant="wrong")).logs("theirs", rank=2) == ["working"]
 
 
-def test_the_operator_lets_the_store_take_in_the_last_lines(in_loki, monkeypatch):
+def test_the_operator_waits_for_the_store_to_ingest_the_last_lines(in_loki, monkeypatch):
     pod, clock = f"{JOB}-workers-0-0-aaaaa", Mock()
     in_loki.put(pod, ["early"])
     clock.sleep = lambda seconds: in_loki.put(pod, [f"{seconds} s late"], ago=0)

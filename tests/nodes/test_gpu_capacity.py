@@ -1,4 +1,4 @@
-"""GPUs by type, free and total."""
+"""Tests the count of free and total GPUs of each type."""
 
 from dataclasses import astuple
 
@@ -10,7 +10,7 @@ from tests.support.nodes import FAULTY, GPU
 pytestmark = pytest.mark.slow
 
 
-def test_it_counts_what_pods_of_every_namespace_hold_and_what_no_job_can_have(nodes):
+def test_the_count_includes_gpus_used_in_every_namespace_and_gpus_on_unavailable_nodes(nodes):
     hook, l4 = KonduktorHook(nodes.conn_id()), {"cloud.google.com/gke-accelerator": "nvidia-l4"}
     nodes.add("down", 4, l4)
     nodes.add("cordoned", 2, l4, ready=True, unschedulable=True)

@@ -1,4 +1,4 @@
-"""NodeHealthOperator. The kernel's lines come from a file or a store."""
+"""Tests NodeHealthOperator, with kernel lines from a file, dmesg or a log store."""
 
 import json
 import time
@@ -30,7 +30,7 @@ def kernel_lines(store, said, stream=KERNEL):
 
 
 @pytest.mark.slow
-def test_it_only_reports_unless_asked_and_a_flood_hides_no_fault(nodes, visit):
+def test_it_taints_only_if_asked_and_many_application_errors_hide_no_fault(nodes, visit):
     nodes.add("down")
     nodes.say(XID_48, "Linux version 6.8.0-45-generic", XID_79, *[XID_13] * 30_000, "usb 1-1: new device")
     before, run = nodes.get(), visit(taint=False)
@@ -82,7 +82,7 @@ def test_a_taint_is_lifted_only_by_a_clean_test_with_every_gpu_and_old_lines_do_
 
 
 @pytest.mark.slow
-def test_a_test_that_brings_the_fault_out_again_lifts_nothing(nodes, loki, proxy_to_nodes):
+def test_a_node_test_that_triggers_a_fault_again_leaves_the_taint(nodes, loki, proxy_to_nodes):
     def visit():
         fields = loki.fields | {"kube_config_secret": proxy_to_nodes.config}
         return nodes.run(
@@ -114,7 +114,7 @@ def test_a_person_may_lift_our_taint_and_we_never_lift_theirs(nodes, loki):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["victoria", "loki"])
-def test_it_never_taints_more_than_its_share_and_believes_only_the_kernels_stream(nodes, request, kind):
+def test_it_never_taints_more_than_max_share_and_reads_only_the_kernels_stream(nodes, request, kind):
     store = request.getfixturevalue(kind)
     for number in range(6):
         nodes.add(f"gpu-{number}", gpus=0 if number == 1 else 8)
@@ -154,7 +154,7 @@ def test_a_taint_that_another_run_adds_meanwhile_is_kept_and_counted(nodes, loki
 
 
 @pytest.mark.slow
-def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
+def test_a_stores_lines_are_matched_to_the_current_nodes_and_count_once(nodes, loki):
     def visit():
         return nodes.run(
             NodeHealthOperator, loki.fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
@@ -166,8 +166,8 @@ def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
         "/api/v1/nodes",
         {"metadata": {"name": "sliced"}, "status": {"capacity": {"nvidia.com/mig-1g.10gb": "7"}}},
     )
-    said = [(name, f"[ 91.5] {XID_79}") for name in ("ip-1", "sliced.example.com", "ip-1.elsewhere")]
-    kernel_lines(loki, said)
+    lines = [(name, f"[ 91.5] {XID_79}") for name in ("ip-1", "sliced.example.com", "ip-1.elsewhere")]
+    kernel_lines(loki, lines)
     loki.put([(time.time_ns() - 7200 * 10**9, XID_79, KERNEL | {loki.names[3]: "replaced"})])
     run = visit()
     assert (run.report["tainted"], run.report["healthy"]) == (
@@ -175,14 +175,14 @@ def test_a_stores_lines_are_matched_to_todays_nodes_and_count_once(nodes, loki):
         ["replaced", REAL],
     )
     assert "nodes that are not checked: ip-1.elsewhere." in run.log
-    kernel_lines(loki, said)  # As a collector that restarts does.
+    kernel_lines(loki, lines)  # A collector that restarts sends the same lines again.
     run = visit()
     assert run.report["faulty"] == {}
     assert run.report["still_tainted"]["ip-1.ec2.internal"] == "It offers no whole GPU to test."
 
 
 @pytest.mark.slow
-def test_a_node_that_goes_while_it_is_read_is_skipped(nodes, proxy_to_nodes):
+def test_a_node_that_is_deleted_while_it_is_read_is_skipped(nodes, proxy_to_nodes):
     def remove(request):
         if request.method == "POST":
             nodes.kube("delete", "node", "leaving", "--ignore-not-found")
@@ -195,7 +195,7 @@ def test_a_node_that_goes_while_it_is_read_is_skipped(nodes, proxy_to_nodes):
 
 
 @pytest.mark.slow
-def test_a_taint_that_a_person_lifts_during_a_test_does_not_come_back_past_the_share(
+def test_a_taint_that_a_person_lifts_during_a_test_is_not_restored_beyond_max_share(
     nodes, loki, proxy_to_nodes
 ):
     def meddle(request):

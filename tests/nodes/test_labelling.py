@@ -1,4 +1,4 @@
-"""GpuLabelOperator. The image's nvidia-smi is a stand-in."""
+"""Tests GpuLabelOperator, with an image whose nvidia-smi is fake."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,7 +38,7 @@ def test_the_labels_name_that_gpu_and_no_other(line, short, others):
     assert not any(is_named(other, product) for other in others)
 
 
-def test_each_known_product_gets_labels_that_a_job_would_guess():
+def test_each_known_product_gets_a_short_label_that_matches_its_product_label():
     for product in PRODUCTS:
         labels = labels_for(product.replace("-", " "), "[N/A]", FORMATS)
         assert labels["nvidia.com/gpu.product"] == product
@@ -48,12 +48,12 @@ def test_each_known_product_gets_labels_that_a_job_would_guess():
 @pytest.mark.parametrize(
     "line", ["No devices were found", "[Unknown Error], [N/A], [N/A]", "NVIDIA-SMI has failed"]
 )
-def test_an_error_is_no_gpus_name(line):
+def test_an_error_from_nvidia_smi_is_not_parsed_as_a_gpu_name(line):
     assert not ANSWER.fullmatch(line)
 
 
 @pytest.mark.slow
-def test_it_labels_only_bare_gpu_nodes_with_unprivileged_pods_and_cleans_up(nodes):
+def test_it_labels_only_unlabelled_gpu_nodes_with_unprivileged_pods_and_cleans_up(nodes):
     nodes.kube("label", "namespace", nodes.kube.namespace, "pod-security.kubernetes.io/enforce=restricted")
     nodes.kube("taint", "node", REAL, f"{GPU}=present:NoSchedule")
     nodes.add("known", labels={"nebius.com/gpu-name": "L40S"}, ready=True)
@@ -86,7 +86,7 @@ def test_it_can_return_at_once_and_the_next_run_labels_with_the_clusters_own_lab
 
 
 @pytest.mark.slow
-def test_a_job_that_is_refused_or_whose_answer_is_lost_is_reported_at_once(nodes):
+def test_a_node_probe_that_is_refused_or_whose_answer_is_lost_is_reported_at_once(nodes):
     nodes.hold_gpus(8)
     nodes.run(GpuLabelOperator, wait_for_completion=False)
     nodes.kube.request("DELETE", "pods", "holder", gracePeriodSeconds=0)
@@ -120,7 +120,7 @@ def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
 
 
 @pytest.mark.slow
-def test_a_job_takes_nvidias_runtime_class_and_goes_on_sigterm(nodes):
+def test_a_node_probe_uses_nvidias_runtime_class_and_is_deleted_on_sigterm(nodes):
     nodes.hold_gpus(8)
     nodes.kube.create(
         {

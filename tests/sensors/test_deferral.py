@@ -1,4 +1,4 @@
-"""What JobSetSensor asks of Airflow when it defers, and how a sensor ends after that."""
+"""Tests the timeout with which JobSetSensor defers, and how a sensor ends after it has resumed."""
 
 from unittest.mock import Mock
 
@@ -15,7 +15,7 @@ def context_of(sensor):
 
 
 @pytest.mark.parametrize(("timeout", "deferral"), [(3, 10), (60, 60)])
-def test_a_short_timeout_does_not_resume_it_before_airflow_can_take_that(hook, timeout, deferral):
+def test_a_short_timeout_is_raised_to_the_minimum_deferral(hook, timeout, deferral):
     where = {"name": "theirs", "konduktor_conn_id": hook.konduktor_conn_id}
     ti = Mock(dag_id="dag", run_id="run", task_id="sense", map_index=-1)
     context = {"ti": ti, "task_state_store": Store()}

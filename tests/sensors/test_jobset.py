@@ -1,4 +1,4 @@
-"""JobSetSensor under a real scheduler and triggerer, on a JobSet that is not ours."""
+"""Tests JobSetSensor under a real scheduler and triggerer, on a JobSet that the provider did not create."""
 
 import pytest
 

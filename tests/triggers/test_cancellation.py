@@ -1,4 +1,4 @@
-"""Airflow says why it cancels a trigger in the cancellation's message, which must get back to it."""
+"""Tests that a trigger preserves the message in which Airflow says why it cancelled the trigger."""
 
 import asyncio
 from unittest.mock import Mock
@@ -36,7 +36,7 @@ async def time_out(cancel):
 
 
 @pytest.mark.parametrize("mishap", [displace, time_out])
-def test_the_reason_survives_in_whichever_turn_of_the_loop_it_comes(hook, launch, monkeypatch, mishap):
+def test_the_cancel_message_survives_in_whichever_loop_iteration_it_comes(hook, launch, monkeypatch, mishap):
     ref = launch(f"echo started; {HOLD}").ref
 
     async def cancelled(turns):
@@ -59,14 +59,14 @@ def test_the_reason_survives_in_whichever_turn_of_the_loop_it_comes(hook, launch
     assert [asyncio.run(cancelled(turns)) for turns in range(12)] == [(REASON,)] * 12
 
 
-def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_the_trigger():
+def test_a_shutdown_that_cancels_an_open_request_first_is_not_mistaken_for_losing_the_trigger():
     async def scenario():
-        question = asyncio.Future()
+        request = asyncio.Future()
 
         async def ask():
-            question.get_loop().call_soon(question.cancel, "Reader loop exited")
+            request.get_loop().call_soon(request.cancel, "Reader loop exited")
             try:
-                await question
+                await request
             finally:
                 cancel_after(12, task, reason=None)
 
@@ -75,5 +75,5 @@ def test_a_shutdown_that_cancels_an_open_question_first_is_not_taken_for_losing_
             await preserving_cancel_message(ask())
         return cancellation.value.args, task.cancelling()
 
-    # Had the trigger's own cancellation not come yet, it would interrupt the last save.
+    # If the trigger's own cancellation had not come yet, it would interrupt the last save.
     assert asyncio.run(scenario()) == ((), 1)

@@ -1,4 +1,4 @@
-"""Which deferred tasks are taken for cleared, where Airflow gives two tasks' states one key."""
+"""Tests which deferred tasks count as cleared when Airflow returns two tasks' states under one key."""
 
 import asyncio
 from types import SimpleNamespace
@@ -11,7 +11,11 @@ from tests.support.supervisor import FakeSupervisor
 
 
 def cleared(monkeypatch, rows, waiting):
-    """`rows` are task instances, as a run, a task, a map index and a state. Airflow's last row wins a key."""
+    """Poll once, and return whether each task in `waiting` counts as cleared.
+
+    Each of `rows` is a task instance: a run, a task, a map index and a state. As in Airflow, the last row
+    wins if two have the same key.
+    """
 
     async def ask(question):
         states = {}

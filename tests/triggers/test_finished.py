@@ -1,4 +1,4 @@
-"""JobSetFinishedTrigger: by itself on the real cluster, and then in triggerers that die."""
+"""Tests JobSetFinishedTrigger by itself on a real cluster, and then in triggerers that die."""
 
 import asyncio
 import json
@@ -41,7 +41,7 @@ def with_store(trigger, *stores):
 
 @contextmanager
 def running(trigger):
-    """Yields a function that gives its next event."""
+    """Run the trigger, and yield a function that returns its next event."""
     events = queue.Queue()
 
     async def run():
@@ -60,7 +60,7 @@ def running(trigger):
     assert events.empty()
 
 
-def test_it_tells_of_each_matching_end_once_and_of_nothing_older(hook, kube, launch):
+def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_first_start(hook, kube, launch):
     ours, store, second = {"labels": {"team": "a"}, "name": "ingest"}, Store(), Store()
     old = launch("true", **ours)
     old.wait()
@@ -100,7 +100,7 @@ def test_it_tells_of_each_matching_end_once_and_of_nothing_older(hook, kube, lau
         )
 
 
-def test_a_jobset_that_is_deleted_as_it_ends_is_told_as_it_ended(hook, kube):
+def test_a_jobset_that_is_deleted_as_it_ends_is_reported_with_its_final_state(hook, kube):
     trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed", "Deleted"])
     with running(with_store(trigger, store := Store())) as next_event:
         wait_until(lambda: store, "its first look")
@@ -114,7 +114,9 @@ def test_a_jobset_that_is_deleted_as_it_ends_is_told_as_it_ended(hook, kube):
         assert (event["name"], event["state"]) == ("dropped", "Deleted")
 
 
-def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(hook, kube, monkeypatch):
+def test_the_last_event_of_a_burst_comes_alone_even_if_the_next_jobset_is_filtered_out(
+    hook, kube, monkeypatch
+):
     async def scenario():
         trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed"])
         with_store(trigger, store := Store())
@@ -133,7 +135,7 @@ def test_the_last_of_a_burst_comes_alone_even_if_what_follows_it_does_not_count(
     assert asyncio.run(scenario()) == [["a", "b"], ["c"]]
 
 
-def test_a_refusal_while_a_job_runs_does_not_cost_its_result(kube, launch, proxy, connection, monkeypatch):
+def test_a_403_while_a_job_runs_does_not_lose_its_result(kube, launch, proxy, connection, monkeypatch):
     monkeypatch.setattr(timings, "finished_retry_interval", 0.1)
     job, refused = launch(f"{HOLD}; {RESULT}"), []
 
@@ -172,10 +174,10 @@ def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
 
 
 @pytest.mark.slow
-def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
+def test_a_dag_receives_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
     airflow, rows, reported = breakable, breakable.database, "where key like 'konduktor.finished%%'"
 
-    def told():
+    def reported_uids():
         return [
             json.loads(value)["told"] for (value,) in rows(f"select value from asset_state_store {reported}")
         ]
@@ -188,8 +190,8 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
         hook.wait(job.name, timeout=180)
         return job
 
-    def heard(count):
-        """Once every event has had its run."""
+    def received_names(count):
+        """Wait until `count` events have had their DAG runs, and return the names that those runs got."""
         left = "select 1 from asset_dag_run_queue where target_dag_id = 'watching' union "
         left += "select 1 from dag_run where dag_id = 'watching' and state != 'success'"
         wait_until(lambda: len(events()) >= count and not rows(left), "the runs", 300, 0.5)
@@ -203,20 +205,20 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
     airflow.api("POST", "/pools", {"name": "watching", "slots": 0})
     airflow.wait_for_triggerers()
     with airflow.watching("watching"):
-        wait_until(told, "the watcher's first look", 300, every=0.5)
+        wait_until(reported_uids, "the watcher's first look", 300, every=0.5)
         # The first run cannot end, so the other two events wait together.
         first = end("a")
         wait_until(
             lambda: rows("select 1 from dag_run where dag_id = 'watching' and state = 'running'"), "a run"
         )
         second, third = end("b"), end("c")
-        wait_until(lambda: len(told()[0]) == 3, "its record")
+        wait_until(lambda: len(reported_uids()[0]) == 3, "its record")
         airflow.api("PATCH", "/pools/watching", {"pool": "watching", "slots": 1, "include_deferred": False})
-        assert heard(3) == [first.name, second.name, third.name]
+        assert received_names(3) == [first.name, second.name, third.name]
         [(job_id,)] = rows("select triggerer_id from trigger where classpath like '%%Finished%%'")
         [holder] = [each for each in airflow.triggerers if airflow.runs_job(each, job_id)]
         holder.kill()
-        # As if it had died between the third's event and its record.
+        # Make it look as if the triggerer died after the third job's event, and before it recorded that job.
         rows(
             f"update asset_state_store set value = %s {reported}",
             json.dumps({"told": [first.uid[-12:], second.uid[-12:]]}),
@@ -224,8 +226,8 @@ def test_a_dag_hears_of_each_jobset_once_across_a_triggerers_death(breakable, ku
         fourth = end("d")
         hook.delete(end("unseen").name)
         airflow.give_up_on(holder)
-        assert heard(5) == [first.name, second.name, third.name, fourth.name]
-        wait_until(lambda: len(told()[0]) == 4, "its record")
+        assert received_names(5) == [first.name, second.name, third.name, fourth.name]
+        wait_until(lambda: len(reported_uids()[0]) == 4, "its record")
         assert len(events()) == 5
     wait_until(
         lambda: not rows("select 1 from trigger where classpath like '%%Finished%%'"),

@@ -1,4 +1,4 @@
-"""A deferred job while its triggerers stop, crash and stall. They share no folder with the workers."""
+"""Tests a deferred job while its triggerers stop, crash and stall. They share no folder with the workers."""
 
 import asyncio
 import json
@@ -26,14 +26,14 @@ COUNTER = (
 @pytest.mark.parametrize("fault", ["stops", "crashes", "stalls"])
 def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
     task = breakable.start("once_deferred", kube, run=COUNTER).task()
-    # More than may repeat.
+    # This is more lines than a successor may repeat.
     task.wait_for_line("[rank 0] line 150")
     [job], first = [jobset["metadata"] for jobset in kube.get("jobsets")], task.triggerer()
     {"stops": Triggerer.stop, "crashes": breakable.crash, "stalls": breakable.freeze}[fault](first)
     breakable.give_up_on(first)
     printed = len(task.output())
     task.triggerer(other_than=first)
-    # So many that a stalled one has more to catch up on than may repeat.
+    # Wait for so many lines that a stalled triggerer's backlog is more than it may repeat.
     wait_until(lambda: len(task.output()) > printed + 300, "the other triggerer to go on", 240, every=1)
     if fault == "stalls":
         first.signal_all(signal.SIGCONT)
@@ -42,14 +42,14 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
         task.wait_for_a_trigger_to_end()
     Pods(kube).release(0)
     assert (task.wait(), task.xcoms()["uid"]) == ("success", job["uid"])
-    tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
-    assert (tally.lost, tally.lost_under_notice, tally.repeated) == (0, 0, 0)
-    assert tally.repeated_under_notice < 300, "No notice excuses a stalled triggerer's whole backlog"
+    counts = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    assert (counts.lost, counts.lost_under_notice, counts.repeated) == (0, 0, 0)
+    assert counts.repeated_under_notice < 300, "No notice excuses a stalled triggerer's whole backlog"
     assert task.log().count(REPEAT_NOTICE) == (fault != "stops")
     assert ERASED_NOTICE not in task.log()
     assert len([line for line in task.log() if line == "Its one rank is running."]) == 1
     if fault == "stops":
-        assert tally.repeated_under_notice == 0
+        assert counts.repeated_under_notice == 0
 
 
 @pytest.mark.slow
@@ -58,7 +58,7 @@ def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earl
     task.wait_for_line("[rank 0] line 1")
     breakable.freeze(first := task.triggerer())
     breakable.give_up_on(first)
-    # A real stall outlasts the bookmark's lease, and so do 200 lines.
+    # A real stall outlasts the lease on the log position, and so does the time that 200 lines take.
     later = f"[rank 0] line {len(Pods(kube).log(0)) + 200}"
     second = task.triggerer(other_than=first)
     task.wait_for_line(later)
@@ -70,8 +70,8 @@ def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earl
     assert task.wait() == "success"
     starts = [line for line in task.log() if line.startswith("trigger ") and line.endswith(" starting")]
     assert len(starts) == 2, "Airflow has kept all three, so the notice is no longer true"
-    tally = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
-    assert (tally.lost, tally.repeated) == (0, 0)
+    counts = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    assert (counts.lost, counts.repeated) == (0, 0)
 
 
 @pytest.mark.slow
@@ -165,18 +165,20 @@ def test_a_triggerer_that_crashes_as_it_stops_a_stalled_job_leaves_the_cause_to_
     assert (task.wait(), task.xcoms()["failure"]["kind"]) == ("failed", "JobStalled")
 
 
-def test_a_trigger_that_owns_its_job_outlasts_a_connection_that_cannot_be_used(kube, monkeypatch, tmp_path):
+def test_a_trigger_that_owns_its_job_waits_for_an_unusable_connection_to_be_repaired(
+    kube, monkeypatch, tmp_path
+):
     monkeypatch.setattr(timings, "connection_retry_interval", 0)
     ref, config = unmanaged(kube, "job"), tmp_path / "kubeconfig"
     complete(kube, "job")
     monkeypatch.setenv("AIRFLOW_CONN_LATE", json.dumps({"conn_type": "http"}))
-    mended = json.dumps({"conn_type": "konduktor", "extra": {"kube_config_path": str(config)}})
+    repaired = json.dumps({"conn_type": "konduktor", "extra": {"kube_config_path": str(config)}})
 
     def event(owns_job):
         trigger = JobSetTrigger(ref.name, ref.namespace, "late", uid=ref.uid, owns_job=owns_job)
-        # The connection is mended, and then its kubeconfig, as the trigger complains of each.
+        # When the trigger logs each problem, the test repairs it: first the connection, then its kubeconfig.
         trigger._log = Mock(
-            warning=lambda *_: monkeypatch.setenv("AIRFLOW_CONN_LATE", mended),
+            warning=lambda *_: monkeypatch.setenv("AIRFLOW_CONN_LATE", repaired),
             info=lambda *_: config.exists() or shutil.copy(kube.account.kubeconfig, config),
         )
 

@@ -1,4 +1,4 @@
-"""Two triggerers and one XCom, in orders that real ones seldom meet."""
+"""Tests two triggerers that share one log position, in orders of events that are rare in practice."""
 
 import asyncio
 from contextlib import suppress
@@ -48,7 +48,9 @@ async def showing(count, log=None):
     return saved
 
 
-def test_a_triggerer_that_was_displaced_and_then_shuts_down_leaves_its_successors_place(xcom, clock):
+def test_a_triggerer_that_lost_its_lease_and_then_shuts_down_does_not_overwrite_its_successors_position(
+    xcom, clock
+):
     async def scenario():
         stalled = await showing(1)
         clock.now += 30

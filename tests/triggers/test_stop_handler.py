@@ -1,4 +1,4 @@
-"""Whether a trigger that Airflow takes away stops its job, at moments that real triggerers seldom meet."""
+"""Tests whether a trigger that Airflow cancels stops its job, at moments that are rare in practice."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -24,7 +24,7 @@ LINE = Output("rank 0", ["line"], "log", Cursor("stamp", 1))
 
 @pytest.fixture
 def supervisor(monkeypatch):
-    """Airflow, after a worker has deferred. No cluster is asked."""
+    """Return a fake supervisor in the state after a worker has deferred. No cluster is contacted."""
 
     @asynccontextmanager
     async def connect(_):
@@ -43,7 +43,7 @@ def reason(request):
 
 
 def new_trigger(follow=None):
-    """`follow` takes the place of following the job. `stops` gets the reason of each stop."""
+    """Return a trigger that runs `follow` instead of following its job, and adds stop reasons to `stops`."""
 
     async def stop(_cluster, _namespace, reason):
         trigger.stops.append(reason)
@@ -63,7 +63,7 @@ def start(trigger):
 
 
 async def take_away(trigger, running, reason):
-    """Return the reasons for which the trigger then stops its job."""
+    """Cancel the trigger as Airflow does, and return the reasons for which it then stops its job."""
     trigger.timeout_after = datetime(2000, 1, 1, tzinfo=UTC) if reason == TIMED_OUT else None
     running.cancel("taken away")
     with suppress(asyncio.CancelledError):
@@ -110,7 +110,7 @@ def test_a_trigger_that_has_yet_to_claim_its_position_acts_on_a_clear(supervisor
     assert asyncio.run(stops_after_a_clear(monkeypatch)) == [CLEARED]
 
 
-def test_the_job_is_stopped_although_the_log_position_cannot_be_kept(supervisor, reason):
+def test_the_job_is_stopped_although_the_log_position_cannot_be_saved(supervisor, reason):
     async def scenario():
         return await take_away(*await following(), reason)
 
@@ -188,7 +188,7 @@ def test_a_triggerer_that_wakes_writes_nothing_for_a_wait_that_is_over(
         await meanwhile()
         before = dict(supervisor.xcoms)
         saved._confirmed_at -= 60
-        # Airflow cancels the trigger in the time that it is given for that.
+        # Airflow cancels the trigger during the pause that the trigger makes for that purpose.
         monkeypatch.setattr(asyncio, "sleep", cancelled_if_long)
         monkeypatch.setattr(timings, "reassignment_pause", 3)
         steps = {

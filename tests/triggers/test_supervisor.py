@@ -1,4 +1,4 @@
-"""What many triggers ask of a triggerer's supervisor, which does one small thing in each turn."""
+"""Tests the load that many triggers put on the supervisor, which does little in each loop iteration."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from tests.support.following import complete, unmanaged
 
 
 class Supervisor:
-    """It has a real socket for logs. A write that would block a triggerer's loop raises here."""
+    """Fakes the supervisor, with a real socket for logs. A write that would block the event loop raises."""
 
     def __init__(self, io, other_end):
         self.io, self._other_end = io, other_end
@@ -86,26 +86,28 @@ async def show(saved, log, event):
 
 
 @pytest.mark.parametrize("restarted", [False, True], ids=["new", "after a restart"])
-def test_a_thousand_that_start_leave_the_supervisor_free_for_others(fake, monkeypatch, restarted):
+def test_a_thousand_triggers_that_start_leave_the_supervisor_free_for_other_requests(
+    fake, monkeypatch, restarted
+):
     async def scenario():
         for _ in range(1 + restarted):
             await asyncio.gather(*map(claimed, range(1000)))
 
     monkeypatch.setattr(timings, "reassignment_pause", 0)
     asyncio.run(scenario())
-    # One that finds a predecessor reads again, once Airflow has had time to cancel it.
+    # A trigger that finds a previous holder reads again, once Airflow has had time to cancel it.
     assert fake.asked == {"GetXCom": 1000 + 2000 * restarted, "SetXCom": 1000 + 1000 * restarted}
     assert fake.most_open <= 2
 
 
-@pytest.mark.sandbox  # For Linux, which tells how full a socket is.
-def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, monkeypatch):
+@pytest.mark.sandbox  # This needs Linux, which reports how full a socket is.
+def test_triggers_that_wait_for_their_lines_to_be_written_then_save_one_at_a_time(fake, monkeypatch):
     async def scenario():
-        bookmarks = await asyncio.gather(*map(claimed, range(30)))
-        for saved in bookmarks:
+        positions = await asyncio.gather(*map(claimed, range(30)))
+        for saved in positions:
             fake.info("%s", "running")
             saved.shown(Progress("uid", 0, ("running",)))
-        await asyncio.gather(*(saved._saver for saved in bookmarks))
+        await asyncio.gather(*(saved._saver for saved in positions))
 
     monkeypatch.setattr(timings, "position_save_interval", 0)
     asyncio.run(scenario())
@@ -114,10 +116,10 @@ def test_those_that_wait_for_their_lines_to_be_written_then_save_in_turn(fake, m
 
 
 @pytest.mark.parametrize("meanwhile", [{"holder": "successor"}, None], ids=["taken over", "over"])
-def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claims(
+def test_a_trigger_that_stalls_in_the_request_queue_lets_airflow_cancel_it_before_it_claims(
     fake, monkeypatch, meanwhile
 ):
-    async def settle(seconds):
+    async def fake_sleep(seconds):
         if not seconds:
             return
         pauses.append(seconds)
@@ -127,14 +129,14 @@ def test_one_that_stalls_in_line_gives_airflow_time_to_cancel_it_before_it_claim
 
     asyncio.run(claimed(0))
     pauses = []
-    monkeypatch.setattr(saved_position.asyncio, "sleep", settle)
+    monkeypatch.setattr(saved_position.asyncio, "sleep", fake_sleep)
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(SavedPosition(ti(0), "job", Mock()).claim(saved_by_worker=True))
     assert fake.asked["SetXCom"] == 1
 
 
 @pytest.mark.parametrize("event", [Progress("uid", 0, ()), Output("rank 0", [], "log", Cursor(done=True))])
-def test_what_prints_nothing_waits_for_nobody(fake, event):
+def test_an_event_that_prints_nothing_takes_no_lock_and_makes_no_request(fake, event):
     async def scenario():
         saved = await claimed(0)
         saved._confirmed_at -= 3600
@@ -146,7 +148,7 @@ def test_what_prints_nothing_waits_for_nobody(fake, event):
     assert not fake.asked
 
 
-def test_a_reminder_asks_nothing(fake):
+def test_a_reminder_makes_no_request(fake):
     async def scenario():
         saved = await claimed(0)
         saved._confirmed_at -= 3600
@@ -160,7 +162,7 @@ def test_a_reminder_asks_nothing(fake):
 @pytest.mark.parametrize(("count", "length"), [(BURST_LINES - 1, 1300), (1500, 10)], ids=["singly", "joined"])
 @pytest.mark.sandbox
 @pytest.mark.parametrize("late", [False, True], ids=["soon", "after their leases"])
-def test_triggers_that_all_flood_never_fill_the_socket(fake, monkeypatch, count, length, late):
+def test_triggers_that_all_print_heavily_never_fill_the_socket(fake, monkeypatch, count, length, late):
     monkeypatch.setattr(SavedPosition, "_lease_is_over", late)
 
     async def flood(index):
