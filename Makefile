@@ -20,10 +20,10 @@ demo: $(INSTALLED) ## Train on two nodes. With CONTEXT=<kube context>, on that c
 ui: $(INSTALLED) ## Run the sandbox and an Airflow with the example DAGs on 127.0.0.1:8080, or PORT=, until Ctrl-C.
 	@exec $(BIN)/python -m sandbox ui --port "$(PORT)"
 
-test: lint ## Run lint and every test but the slow ones, as CI does.
+test: lint ## Run lint and the tests that are not marked slow, as CI does.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 -m "not slow"
 
-test-full: lint ## Run lint and every test.
+test-full: lint ## Run lint and the tests, including the slow ones.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15
 
 unit: lint ## Run lint and the tests that need no cluster and no root.
