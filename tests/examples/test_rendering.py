@@ -12,20 +12,22 @@ from airflow.sdk.definitions._internal.contextmanager import DagContext
 from airflow_provider_konduktor.testing import render_dag
 from sandbox.layout import PROJECT
 
+EXAMPLES = PROJECT / "example_dags"
+
 
 @pytest.fixture
 def rendered(monkeypatch):
     def rendered(name):
         made = []
         monkeypatch.setattr(DAG, "__enter__", lambda dag: made.append(dag) or DagContext.push(dag) or dag)
-        runpy.run_path(str(PROJECT / "example_dags" / name))
+        runpy.run_path(str(EXAMPLES / name))
         return {task: each for dag in made for task, each in render_dag(dag).items()}
 
     monkeypatch.setenv("AIRFLOW_CONN_KONDUKTOR_BUCKET", "konduktor://?bucket=s3://models")
     return rendered
 
 
-@pytest.mark.parametrize("name", sorted(each.name for each in (PROJECT / "example_dags").glob("*.py")))
+@pytest.mark.parametrize("name", [*sorted(each.name for each in EXAMPLES.glob("*.py")), "gpu/all_reduce.py"])
 def test_it_renders_with_no_warning(name, rendered):
     tasks = rendered(name)
     assert bool(tasks) == (name != "maintenance.py")

@@ -122,7 +122,7 @@ def test_a_watch_that_has_expired_is_listed_again_quietly(kube, proxy, start, fo
     proxy.cut()
     complete(kube, "job")
     assert follower.outcome().failure is None
-    assert follower.notes("touch") == []
+    assert follower.notes("Lost the connection") == []
 
 
 def test_a_cut_watch_resumes_without_a_note_or_a_new_list(kube, proxy, start):
@@ -132,7 +132,7 @@ def test_a_cut_watch_resumes_without_a_note_or_a_new_list(kube, proxy, start):
     proxy.cut()
     complete(kube, "job")
     assert follower.outcome().failure is None
-    assert follower.notes("touch") == []
+    assert follower.notes("Lost the connection") == []
     assert [path for _, path in proxy.requests if "/jobsets" in path and "watch" not in path] == []
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from airflow_provider_konduktor import KonduktorHook
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, task
 
@@ -48,9 +49,12 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_barriers_service_exists_before_any_pod_can_resolve_it(launch, kube):
+def test_the_barriers_service_exists_before_any_pod_can_resolve_it(connection, kube, proxy):
+    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     # The job is held, because an EndpointSlice has ports only while its pod runs.
-    job = launch(HOLD, num_nodes=2)
+    job = hook.launch(task(HOLD, num_nodes=2))
+    created = [path.rpartition("/")[2] for method, path in proxy.succeeded if method == "POST"]
+    assert created[-1] == "jobsets"
     selector = f"--selector=kubernetes.io/service-name={job.name}-barrier"
     [slice_] = wait_until(
         lambda: [each for each in kube.get("endpointslices", selector) if each["endpoints"]], "an endpoint"
@@ -58,7 +62,6 @@ def test_the_barriers_service_exists_before_any_pod_can_resolve_it(launch, kube)
     [service] = kube.get("services", f"--field-selector=metadata.name={job.name}-barrier")
     assert service["spec"]["clusterIP"] != "None"
     assert slice_["ports"][0]["port"] == 29490
-    assert service["metadata"]["creationTimestamp"] <= kube.get("jobsets")[0]["metadata"]["creationTimestamp"]
 
 
 @pytest.mark.slow

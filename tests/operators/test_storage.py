@@ -8,8 +8,6 @@ import pytest
 
 from tests.support.jobs import Pods
 
-pytestmark = pytest.mark.slow
-
 pytestmark = pytest.mark.usefixtures("s3")
 
 

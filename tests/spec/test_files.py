@@ -76,9 +76,9 @@ file_mounts:
         ("secrets: [TOKEN=canary]", "secrets[0] is neither the name of a Secret nor NAME: value."),
         ("secrets: {TOKEN=canary: }", "secrets has a key that is not a variable name."),
         ("secrets: {TOKEN: [canary]}", "secrets.TOKEN must be text."),
-        ("secrets: {TOKEN: *canary}", ""),
-        ("secrets: {TOKEN: !canary }", ""),
-        ("secrets: {TOKEN: 'canary}", ""),
+        ("secrets: {TOKEN: *canary}", "Quote a value that starts with *."),
+        ("secrets: {TOKEN: !canary }", "a YAML tag is not supported here."),
+        ("secrets: {TOKEN: 'canary}", "not valid YAML: while scanning a quoted scalar"),
     ],
 )
 def test_a_mistake_has_its_line_and_never_quotes_a_secret(error, addition, message):
