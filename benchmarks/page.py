@@ -36,12 +36,12 @@ def figures() -> Iterator[Figure]:
 
             began = time.perf_counter()
             wait_until(lambda: f"<b>{JOBS}</b>" in server.client.get("/konduktor/").text, "the whole list")
-            yield Figure("1,000 jobs: the first look", "s", [time.perf_counter() - began])
+            yield Figure("1,000 jobs: the first page load", "s", [time.perf_counter() - began])
             before = account.requests()
             ours = [time_page_load("/konduktor/") for _ in range(PAGE_LOADS)]
             requests = account.requests() - before
-            yield Figure("1,000 jobs: each later look", "ms", ours)
-            yield Figure(f"1,000 jobs: requests to the cluster in {PAGE_LOADS} looks", "", [requests])
+            yield Figure("1,000 jobs: each later page load", "ms", ours)
+            yield Figure(f"1,000 jobs: requests to the cluster in {PAGE_LOADS} page loads", "", [requests])
         sweep.remove()
 
 

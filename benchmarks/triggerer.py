@@ -27,7 +27,7 @@ def figures() -> Iterator[Figure]:
     idle = "1,000 triggers that do nothing"
     yield Figure(f"{name}: CPU in an idle minute", "ms", ours["cpu"], idle, baseline["cpu"])
     yield Figure(f"{name}: requests in an idle minute", "", ours["requests"], PEER, peer["requests"])
-    yield Figure(f"{name}: until all have stored their place", "s", ours["start"])
+    yield Figure(f"{name}: until all have saved their log position", "s", ours["start"])
 
 
 def _measure(sweep_class: type[Sweep] | None) -> dict[str, list[float]]:

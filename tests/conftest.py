@@ -70,7 +70,7 @@ def control_plane(sandbox, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def own_sandbox(sandbox, tmp_path_factory):
+def second_cluster(sandbox, tmp_path_factory):
     """Yield a second cluster, whose real node a test may label and taint."""
     tags = [images.PAUSE, images.CUDA, "busybox:1.37", "busybox:1.37-musl"]
     with _another_cluster(tmp_path_factory.mktemp("own"), tags) as kube:
@@ -78,10 +78,10 @@ def own_sandbox(sandbox, tmp_path_factory):
 
 
 @pytest.fixture
-def nodes(own_sandbox, connection, tmp_path):
+def nodes(second_cluster, connection, tmp_path):
     from tests.support.nodes import Nodes
 
-    with own_sandbox.fresh_namespace() as kube:
+    with second_cluster.fresh_namespace() as kube:
         nodes = Nodes(kube, connection, tmp_path)
         yield nodes
         nodes.restore()
@@ -153,10 +153,10 @@ def site(hook, kube):
 
 @pytest.fixture
 def s3(sandbox):
-    from tests.support.buckets import S3Place
+    from tests.support.buckets import S3Prefix
 
     lifecycle.add(Layout(), "s3")
-    return S3Place(Buckets.of(Layout()))
+    return S3Prefix(Buckets.of(Layout()))
 
 
 @pytest.fixture
@@ -169,10 +169,10 @@ def outage(s3, kube):
 
 @pytest.fixture
 def gcs(sandbox, monkeypatch):
-    from tests.support.buckets import GcsPlace
+    from tests.support.buckets import GcsPrefix
 
     lifecycle.add(Layout(), "gcs")
-    place = GcsPlace(Buckets.of(Layout()))
+    place = GcsPrefix(Buckets.of(Layout()))
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", place.endpoint)
     return place
 
@@ -206,7 +206,7 @@ def _airflow(sandbox, tmp_path_factory, ui_connections="", **options):
 
     with listening() as metrics:
         settings = metrics.settings | {
-            "AIRFLOW__CORE__AUTH_MANAGER": "picky_auth.PickyAuthManager",
+            "AIRFLOW__CORE__AUTH_MANAGER": "per_dag_auth.PerDagAuthManager",
             "AIRFLOW__KONDUKTOR__UI_CONNECTIONS": ui_connections,
         }
         home = tmp_path_factory.mktemp("airflow")
@@ -243,7 +243,7 @@ def proxied(airflow):
 
 
 @pytest.fixture
-def breakable(second_airflow):
+def fault_airflow(second_airflow):
     """Yield an Airflow with two triggerers that a test may stop, and a proxy that it may set to fail."""
     for triggerer in second_airflow.triggerers:
         triggerer.start()

@@ -27,7 +27,7 @@ def test_it_labels_a_node_and_taints_it_for_xid_79_but_not_for_xid_13(nodes, tmp
 
     for number in range(3):  # With four nodes, one taint stays within the limit of a quarter.
         nodes.add(f"down-{number}")
-    nodes.say(XID_13, XID_79, XID_13)
+    nodes.write_kernel_log(XID_13, XID_79, XID_13)
     log = hour(1)
     assert nodes.new_labels()["skypilot.co/accelerator"] == "h100-80gb"
     assert (nodes.tainted(), nodes.record()["cause"]) == ([REAL], OFF_THE_BUS)
@@ -40,15 +40,15 @@ def test_it_labels_a_node_and_taints_it_for_xid_79_but_not_for_xid_13(nodes, tmp
         pods = kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={job.name}")
         return pods and pods[0]["status"].get("conditions")
 
-    [scheduled] = wait_until(pod_conditions, "the scheduler's verdict")
+    [scheduled] = wait_until(pod_conditions, "the scheduler's decision")
     assert (scheduled["reason"], "4 node(s) had untolerated taint" in scheduled["message"]) == (
         "Unschedulable",
         True,
     )
 
     kube("taint", "node", REAL, "trainy.konduktor.ai/faulty-")
-    nodes.say(XID_13)
+    nodes.write_kernel_log(XID_13)
     assert f"{REAL} has errors that only need the application to start again" in hour(2)
     assert nodes.tainted() == []
     assert hook.wait(job.name, timeout=180).state == "Completed"
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()

@@ -63,7 +63,7 @@ def test_retrain_on_new_data(ui, kube):
     with ui.watching("retrain_on_new_data"):
         [asset] = ui.api("GET", "/assets", name_pattern="points")["assets"]
         store = f"/assets/{asset['id']}/state-store"
-        wait_until(lambda: ui.api("GET", store)["total_entries"], "the watcher's first look", 300, every=0.5)
+        wait_until(lambda: ui.api("GET", store)["total_entries"], "the watcher's first list", 300, every=0.5)
         ingest = ui.run("ingest", kube).task("ingest")
         [model] = wait_until(lambda: events("line-model"), "the model", 300, every=1)
     assert [each["extra"]["payload"]["uid"] for each in events("points")] == [ingest.xcoms()["uid"]]

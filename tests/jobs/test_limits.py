@@ -57,7 +57,7 @@ def test_a_progress_bar_with_no_line_feed_does_not_count_as_a_stall(launch, kube
     run = "until [ -e /konduktor/output/go ]; do printf '\\r%9000s' 50%; sleep 0.2; done"
     job = launch(run, job_config={"stall_seconds": 5})
     follower = start(job.ref, ranks={0})
-    follower.wait_for(lambda: len(probes(proxy)) > 1, "two looks")
+    follower.wait_for(lambda: len(probes(proxy)) > 1, "two checks for a stall")
     # The bar stops when the job ends, and a busy kubelet may take over 5 s to report that end.
     kube.patch("jobset", job.ref.name, {"metadata": {"annotations": {STALL_ANNOTATION: None}}})
     job.release(0)
@@ -93,7 +93,7 @@ def test_the_time_limit_counts_all_attempts_though_the_monitor_changes(launch, k
     first = start(job.ref, owns=True)
     wait_until(lambda: record(kube).get("run_seconds", 0) >= 15, "the first attempt to be recorded")
     job.pod(0, attempt=1)
-    first.leave()
+    first.stop()
     outcome = start(job.ref, owns=True).outcome()
     assert (outcome.failure.kind, "longer than its limit of 40 s" in outcome.failure.summary) == (
         "JobTimeout",
@@ -119,7 +119,7 @@ def test_a_job_that_is_evicted_twice_for_its_use_of_the_disk_fails_and_says_so(l
         in first.wait_for_note("Attempt 1")
     )
     wait_until(lambda: record(kube).get("disk_evictions"), "the eviction to be recorded")
-    first.leave()
+    first.stop()
     outcome = start(job.ref, owns=True).outcome()
     assert outcome.failure.kind == "JobFailed"
     assert "evicted twice for its use of the disk" in outcome.failure.summary

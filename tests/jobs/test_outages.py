@@ -150,7 +150,7 @@ def test_a_silent_watch_does_not_time_out_a_job_that_has_moved_on(kube, proxy, s
     monkeypatch.setattr(timings, "watch_timeout", 600)
     proxy.hold = lambda request: is_watch(request) and "before"
     follower = start(unmanaged(kube, "job"), timeouts=Timeouts(queue=15))
-    wait_until(lambda: follower.of(Progress), "the first look")
+    wait_until(lambda: follower.of(Progress), "the first reconcile")
     complete(kube, "job")
     assert follower.outcome().failure is None
 

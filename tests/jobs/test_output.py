@@ -53,7 +53,7 @@ def test_connections_that_break_inside_lines_and_characters_lose_and_repeat_noth
     assert next(sizes) is None
 
 
-@pytest.mark.parametrize("fault", ["a clean end", "one 401", "a complaint of the kubelet's"])
+@pytest.mark.parametrize("fault", ["a clean end", "one 401", "an error from the kubelet"])
 def test_later_lines_still_arrive_after(launch, proxy, start, fault, monkeypatch):
     monkeypatch.setattr(timings, "log_reopen_after", 3600)
     job = launch(f"echo one; {HOLD}; echo two; sleep 999")
@@ -124,7 +124,7 @@ def test_128_mib_across_rotations_and_a_new_monitor_take_little_memory_and_come_
             job.shell(0, f"touch /konduktor/output/{number}")
             followers[-1].wait_for_line((number + 1) * part - 1)
             if number == 1:
-                followers.append(start(job.ref, position=followers[0].leave(), **options))
+                followers.append(start(job.ref, position=followers[0].stop(), **options))
             # A rotation in the middle of the part may have left too little in the log to cause another.
             wait_until(lambda: not rotation_is_due(job), "a rotation", every=1)
         _, peak = tracemalloc.get_traced_memory()
@@ -142,7 +142,7 @@ def test_rotated_lines_come_once_if_followed_and_are_otherwise_reported_as_missi
     first, live = (start(job.ref, ranks={0}) for _ in range(2))
     for follower in (first, live):
         follower.wait_for_line("0")
-    position = first.leave()
+    position = first.stop()
     job.shell(0, "touch /konduktor/output/fill")
     wait_until(lambda: len(log_files(job)) > 1, "a rotation")
     job.shell(0, "sleep 6; touch /konduktor/output/go")
@@ -163,8 +163,8 @@ def test_a_new_monitor_repeats_no_line_and_no_note(launch, start):
     first = start(job.ref, ranks={0})
     first.wait_for_line("3")
     first.wait_for(lambda: first.position.progress.reported == ("running 0",), "the note that it runs")
-    second = start(job.ref, ranks={0}, position=first.leave())
-    second.wait_for(lambda: second.events, "a first look")
+    second = start(job.ref, ranks={0}, position=first.stop())
+    second.wait_for(lambda: second.events, "the first reconcile")
     job.release(0)
     assert second.outcome().last_lines == {"rank 0": ["1", "2", "3", "4"]}
     assert (second.lines(), second.notes()) == (["4"], [])
@@ -194,7 +194,7 @@ def test_a_restart_while_no_monitor_ran_is_reported_as_a_gap(launch, start):
     )
     first = start(job.ref, ranks={0})
     first.wait_for_line("attempt 0")
-    position = first.leave()
+    position = first.stop()
     job.release(0)
     job.release(0, attempt=1)
     resumed, late = start(job.ref, ranks={0}, position=position), start(job.ref, ranks={0})
@@ -211,11 +211,11 @@ def test_a_single_poke_of_an_idle_job_ends_though_the_pod_in_its_log_position_is
     job = launch("echo started; sleep 999")
     first = start(job.ref, ranks={0})
     first.wait_for_line("started")
-    position = first.leave()
+    position = first.stop()
     kube.patch("jobset", job.name, {"spec": {"suspend": True}})
     wait_until(lambda: not kube.get("pods"), "its pod to go")
     poke = start(job.ref, ranks={0}, position=position, seconds=0)
-    poke.wait_for(poke.future.done, "the look to end")
+    poke.wait_for(poke.future.done, "the single reconcile to end")
     assert poke.notes("A pod of rank 0 was deleted while unwatched")
 
 

@@ -136,7 +136,7 @@ BUSY = "insufficient unused quota for {} in flavor {}, 4 more needed"
 
 
 @pytest.mark.parametrize(
-    ("reasons", "hopeless"),
+    ("reasons", "can_never_fit"),
     [
         ([TOO_LARGE.format("cpu", "a"), TOO_LARGE.format("cpu", "b")], True),
         ([TOO_LARGE.format("cpu", "a"), BUSY.format("memory", "a")], True),
@@ -145,10 +145,10 @@ BUSY = "insufficient unused quota for {} in flavor {}, 4 more needed"
         (["flavor a doesn't match node affinity", BUSY.format("cpu", "b")], False),
     ],
 )
-def test_a_request_can_never_fit_only_if_no_flavor_could_ever_take_it(reasons, hopeless):
+def test_a_request_can_never_fit_only_if_no_flavor_could_ever_take_it(reasons, can_never_fit):
     message = "couldn't assign flavors to pod set workers: " + ", ".join(reasons)
     waiting = {"type": "QuotaReserved", "status": "False", "message": message}
-    assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).can_never_fit is hopeless
+    assert Workload({"spec": {}, "status": {"conditions": [waiting]}}).can_never_fit is can_never_fit
 
 
 @pytest.mark.slow
@@ -221,16 +221,16 @@ def test_a_job_that_is_suspended_while_it_waits_is_not_admitted(launch, hook, qu
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("code", "told"), [(403, "Workloads cannot be read"), (404, "The cluster has no Kueue")]
+    ("code", "expected_note"), [(403, "Workloads cannot be read"), (404, "The cluster has no Kueue")]
 )
-def test_workloads_that_cannot_be_read_do_not_fail_the_job(launch, queue, proxy, start, code, told):
+def test_workloads_that_cannot_be_read_do_not_fail_the_job(launch, queue, proxy, start, code, expected_note):
     proxy.answer = lambda request: status(code, "no") if "/apis/kueue" in request.path else None
     job = launch(HOLD, **queue.keys())
     follower = start(job.ref)
-    follower.wait_for_note(told)
+    follower.wait_for_note(expected_note)
     job.release(0)
     assert follower.outcome().failure is None
-    assert len(follower.notes(told)) == 1
+    assert len(follower.notes(expected_note)) == 1
 
 
 @pytest.mark.slow

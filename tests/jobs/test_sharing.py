@@ -98,7 +98,9 @@ def test_a_monitor_that_fails_on_an_object_ends_no_wait_but_its_own(kube, start,
     usual, armed = JobCache.on_object, []
     monkeypatch.setattr(JobCache, "on_object", seen)
     failing, other = (start(unmanaged(kube, name)) for name in ("failing", "other"))
-    wait_until(lambda: all(each.position.progress.attempt == 0 for each in (failing, other)), "both to look")
+    wait_until(
+        lambda: all(each.position.progress.attempt == 0 for each in (failing, other)), "both to reconcile"
+    )
     armed.append(True)
     complete(kube, "failing")
     with pytest.raises(ZeroDivisionError):

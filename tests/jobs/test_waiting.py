@@ -58,7 +58,7 @@ def test_a_quota_that_refuses_a_restart_ends_at_queue_timeout(launch, kube, star
 
 
 @pytest.mark.parametrize(
-    ("pod", "told", "remedy"),
+    ("pod", "expected_note", "remedy"),
     [
         ({"serviceAccountName": "late"}, 'serviceaccount "late" not found', ("serviceaccount", "late")),
         (
@@ -79,12 +79,12 @@ def test_a_quota_that_refuses_a_restart_ends_at_queue_timeout(launch, kube, star
     ],
     ids=["service account", "Secret"],
 )
-def test_a_missing_object_is_named_and_the_job_starts_once_it_exists(kube, start, pod, told, remedy):
+def test_a_missing_object_is_named_and_the_job_starts_once_it_exists(kube, start, pod, expected_note, remedy):
     follower = start(JobRef.of(kube.create(manifest_with(**pod))))
-    follower.wait_for_note(told)
+    follower.wait_for_note(expected_note)
     kube("create", *remedy)
     assert follower.outcome().failure is None
-    assert len(follower.notes(told)) == 1
+    assert len(follower.notes(expected_note)) == 1
 
 
 def test_a_pull_that_fails_for_a_while_does_not_fail_the_job(kube, start):

@@ -47,14 +47,14 @@ def test_only_a_folder_that_has_stopped_changing_is_saved_and_the_log_warns_othe
 
 ANSWERS = {
     "it saves": ("trap 'echo new > model; exit 143' TERM", "model:new"),
-    "it was at rest, and does not answer": ("echo new > model", "model:new"),
+    "it has already saved, and ignores SIGTERM": ("echo new > model", "model:new"),
     "it is killed after the grace period": ("trap 'echo half > model; sleep 600' TERM", "model:old"),
     "its writer is killed": (
         "trap 'timeout -s KILL 2 sh -c \"exec > model; echo half; exec sleep 9\"; exit 1' TERM",
         "model:old",
     ),
     "its save fails": ("trap 'echo half > model; exit 1' TERM", "model:old"),
-    "it never rests": ("(while echo half >> model; do sleep 0.05; done) &", "model:old"),
+    "it never stops writing": ("(while echo half >> model; do sleep 0.05; done) &", "model:old"),
 }
 
 

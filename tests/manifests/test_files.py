@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support.buckets import S3Place
+from tests.support.buckets import S3Prefix
 from tests.support.jobs import HOLD, pod_config
 
 NONROOT = "sandbox.invalid/busybox-nonroot:1"
@@ -131,7 +131,7 @@ def test_a_source_that_is_missing_or_tampered_with_fails_the_job_and_is_named(la
 
 @pytest.mark.slow
 def test_a_pod_with_no_credentials_reads_a_public_bucket_and_no_other(launcher, s3, connection):
-    public = S3Place(s3.buckets, "public")
+    public = S3Prefix(s3.buckets, "public")
     public.put("rows", b"open to all")
     s3.put("rows", b"private")
     launch = launcher(storage_conn_id=connection(**s3.connection), pod_credentials="service_account")

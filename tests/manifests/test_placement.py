@@ -95,7 +95,7 @@ class Cluster:
     def warnings(self):
         return " ".join(call.args[1] for call in self._log.warning.call_args_list)
 
-    def verdict(self, ref):
+    def scheduled_node(self, ref):
         """Return the name of the job's node, "" if the scheduler found none, or None if it has not tried."""
         for pod in self.kube.get("pods", f"--selector=jobset.sigs.k8s.io/jobset-name={ref.name}"):
             if pod["status"].get("conditions"):
@@ -103,11 +103,11 @@ class Cluster:
         return None
 
     def node_of(self, ref):
-        return wait_until(lambda: self.verdict(ref), f"{ref.name} to get a node", 60)
+        return wait_until(lambda: self.scheduled_node(ref), f"{ref.name} to get a node", 60)
 
     def waits(self, ref):
-        wait_until(lambda: self.verdict(ref) is not None, "the scheduler's verdict")
-        return self.verdict(ref) == ""
+        wait_until(lambda: self.scheduled_node(ref) is not None, "the scheduler's decision")
+        return self.scheduled_node(ref) == ""
 
     def clear(self):
         self.kube.request("DELETE", "jobsets")

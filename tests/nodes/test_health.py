@@ -14,7 +14,7 @@ KERNEL = {"job": "kernel"}
 
 
 @pytest.fixture
-def visit(nodes):
+def check_health(nodes):
     acting = {"kernel_log_file": str(nodes.kernel_log), "taint": True, "max_share": 1}
     return lambda fields=(), **arguments: nodes.run(NodeHealthOperator, fields, **acting | arguments)
 
@@ -25,15 +25,17 @@ def proxy_to_nodes(nodes):
         yield proxy
 
 
-def kernel_lines(store, said, stream=KERNEL):
-    store.put([(time.time_ns(), line, stream | {store.names[3]: node}) for node, line in said])
+def kernel_lines(store, node_lines, stream=KERNEL):
+    store.put([(time.time_ns(), line, stream | {store.names[3]: node}) for node, line in node_lines])
 
 
 @pytest.mark.slow
-def test_it_taints_only_if_asked_and_many_application_errors_hide_no_fault(nodes, visit):
+def test_it_taints_only_if_asked_and_many_application_errors_hide_no_fault(nodes, check_health):
     nodes.add("down")
-    nodes.say(XID_48, "Linux version 6.8.0-45-generic", XID_79, *[XID_13] * 30_000, "usb 1-1: new device")
-    before, run = nodes.get(), visit(taint=False)
+    nodes.write_kernel_log(
+        XID_48, "Linux version 6.8.0-45-generic", XID_79, *[XID_13] * 30_000, "usb 1-1: new device"
+    )
+    before, run = nodes.get(), check_health(taint=False)
     assert (run.error, run.found) == (None, {"faulty": {REAL: [OFF_THE_BUS]}, "skipped": ["down"]})
     assert (
         f"{REAL} has errors that only need the application to start again: Xid 13 on 0000:cb:00." in run.log
@@ -42,9 +44,9 @@ def test_it_taints_only_if_asked_and_many_application_errors_hide_no_fault(nodes
         before["spec"],
         before["metadata"]["annotations"],
     )
-    assert visit(ignore=["Xid 79"]).found == {"healthy": [REAL], "skipped": ["down"]}
+    assert check_health(ignore=["Xid 79"]).found == {"healthy": [REAL], "skipped": ["down"]}
     assert nodes.tainted() == []
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
 
 
 @pytest.mark.slow
@@ -57,58 +59,58 @@ def test_with_no_file_it_reads_dmesg(nodes, monkeypatch):
 
 @pytest.mark.slow
 def test_a_taint_is_lifted_only_by_a_clean_test_with_every_gpu_and_old_lines_do_not_bring_it_back(
-    nodes, visit, proxy_to_nodes
+    nodes, check_health, proxy_to_nodes
 ):
     theirs = {"key": "example.com/pool", "effect": "NoSchedule"}
     nodes.kube.patch("node", REAL, {"spec": {"taints": [theirs]}})
-    nodes.say(XID_79)
-    assert visit(test="true").found == {"faulty": {REAL: [OFF_THE_BUS]}, "tainted": [REAL]}
+    nodes.write_kernel_log(XID_79)
+    assert check_health(test="true").found == {"faulty": {REAL: [OFF_THE_BUS]}, "tainted": [REAL]}
     assert (nodes.tainted(), nodes.record()["cause"]) == ([REAL], OFF_THE_BUS)
-    assert visit(test='x=$(echo slow); echo "$x $(($$ > 0))"; exit 3').found == {
+    assert check_health(test='x=$(echo slow); echo "$x $(($$ > 0))"; exit 3').found == {
         "still_tainted": {REAL: "Its test did not pass: it ended with exit code 3: slow 1"}
     }
-    nodes.say(XID_48)
-    assert visit(test="true").report["still_tainted"] == {REAL: "It has a new fault."}
+    nodes.write_kernel_log(XID_48)
+    assert check_health(test="true").report["still_tainted"] == {REAL: "It has a new fault."}
     jobs = []
     proxy_to_nodes.answer = lambda request: jobs.extend(nodes.kube.get("jobs") * (request.method == "DELETE"))
-    assert visit({"kube_config_secret": proxy_to_nodes.config}, test="nvidia-smi -L").found == {
+    assert check_health({"kube_config_secret": proxy_to_nodes.config}, test="nvidia-smi -L").found == {
         "lifted": [REAL]
     }
     pods = [each["spec"]["template"]["spec"] for each in jobs]
     assert {each["containers"][0]["resources"]["limits"].get(GPU) for each in pods} == {None, "8"}
     assert nodes.get()["spec"]["taints"] == [theirs]
-    assert visit().found == {"healthy": [REAL]}
-    nodes.wait_until_tidy()
+    assert check_health().found == {"healthy": [REAL]}
+    nodes.wait_until_probes_deleted()
 
 
 @pytest.mark.slow
 def test_a_node_test_that_triggers_a_fault_again_leaves_the_taint(nodes, loki, proxy_to_nodes):
-    def visit():
+    def check_health():
         fields = loki.fields | {"kube_config_secret": proxy_to_nodes.config}
         return nodes.run(
             NodeHealthOperator, fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
         )
 
     kernel_lines(loki, [(REAL, XID_79)])
-    assert visit().report["tainted"] == [REAL]
+    assert check_health().report["tainted"] == [REAL]
     proxy_to_nodes.answer = lambda request: kernel_lines(loki, [(REAL, XID_48)] * (request.method == "POST"))
-    assert visit().report["still_tainted"][REAL].startswith("Its test triggered Xid 48")
+    assert check_health().report["still_tainted"][REAL].startswith("Its test triggered Xid 48")
     assert (nodes.tainted(), nodes.record()["cause"][:6]) == ([REAL], "Xid 48")
 
 
 @pytest.mark.slow
 def test_a_person_may_lift_our_taint_and_we_never_lift_theirs(nodes, loki):
-    def visit():
+    def check_health():
         return nodes.run(
             NodeHealthOperator, loki.fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
         ).found
 
     kernel_lines(loki, [(REAL, XID_79)])
-    assert visit()["tainted"] == [REAL]
+    assert check_health()["tainted"] == [REAL]
     nodes.kube.patch("node", REAL, {"spec": {"taints": None}})
-    assert visit() == {"healthy": [REAL]}
+    assert check_health() == {"healthy": [REAL]}
     nodes.kube.patch("node", REAL, {"spec": {"taints": [FAULTY]}})
-    assert visit() == {"still_tainted": {REAL: "Its taint is someone else's."}}
+    assert check_health() == {"still_tainted": {REAL: "Its taint is someone else's."}}
     assert nodes.get()["spec"]["taints"] == [FAULTY]
 
 
@@ -155,7 +157,7 @@ def test_a_taint_that_another_run_adds_meanwhile_is_kept_and_counted(nodes, loki
 
 @pytest.mark.slow
 def test_a_stores_lines_are_matched_to_the_current_nodes_and_count_once(nodes, loki):
-    def visit():
+    def check_health():
         return nodes.run(
             NodeHealthOperator, loki.fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
         )
@@ -169,14 +171,14 @@ def test_a_stores_lines_are_matched_to_the_current_nodes_and_count_once(nodes, l
     lines = [(name, f"[ 91.5] {XID_79}") for name in ("ip-1", "sliced.example.com", "ip-1.elsewhere")]
     kernel_lines(loki, lines)
     loki.put([(time.time_ns() - 7200 * 10**9, XID_79, KERNEL | {loki.names[3]: "replaced"})])
-    run = visit()
+    run = check_health()
     assert (run.report["tainted"], run.report["healthy"]) == (
         ["ip-1.ec2.internal", "sliced"],
         ["replaced", REAL],
     )
     assert "nodes that are not checked: ip-1.elsewhere." in run.log
     kernel_lines(loki, lines)  # A collector that restarts sends the same lines again.
-    run = visit()
+    run = check_health()
     assert run.report["faulty"] == {}
     assert run.report["still_tainted"]["ip-1.ec2.internal"] == "It offers no whole GPU to test."
 
@@ -213,21 +215,23 @@ def test_a_taint_that_a_person_lifts_during_a_test_is_not_restored_beyond_max_sh
 
 
 @pytest.mark.slow
-def test_a_log_that_cannot_be_read_is_never_taken_for_a_clean_one(nodes, visit, loki):
-    run = visit(kernel_log_file="/no/such.log")
+def test_a_log_that_cannot_be_read_is_never_taken_for_a_clean_one(nodes, check_health, loki):
+    run = check_health(kernel_log_file="/no/such.log")
     assert (list(run.found), "/no/such.log is not a file" in run.error) == (["unread"], True)
     nodes.kube("label", "namespace", nodes.kube.namespace, "pod-security.kubernetes.io/enforce=baseline")
-    assert "Use a namespace whose Pod Security level allows that." in visit().error
-    nodes.wait_until_tidy()
+    assert "Use a namespace whose Pod Security level allows that." in check_health().error
+    nodes.wait_until_probes_deleted()
     from_store = {"kernel_log_file": None, "kernel_log_stream": KERNEL}
-    assert f"has no line with {json.dumps(KERNEL)}" in visit(loki.fields, **from_store).error.replace(
+    assert f"has no line with {json.dumps(KERNEL)}" in check_health(loki.fields, **from_store).error.replace(
         "'", '"'
     )
     loki.put([(time.time_ns(), XID_79, KERNEL | {"host": REAL})])
-    assert "log_store_fields. Their fields are host, job." in visit(loki.fields, **from_store).error
-    assert visit(loki.fields | {"log_store_fields": "node=host"}, **from_store).report["tainted"] == [REAL]
+    assert "log_store_fields. Their fields are host, job." in check_health(loki.fields, **from_store).error
+    assert check_health(loki.fields | {"log_store_fields": "node=host"}, **from_store).report["tainted"] == [
+        REAL
+    ]
     with pytest.raises(SpecError, match="needs a connection with a log_store"):
-        visit(**from_store)
+        check_health(**from_store)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_it_labels_only_unlabelled_gpu_nodes_with_unprivileged_pods_and_cleans_u
     nodes.add("down")
     assert nodes.run(GpuLabelOperator, node_selector="pool=none").found == {}
     run = nodes.run(GpuLabelOperator)
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
     assert run.found == {"labelled": {REAL: H100}, "skipped": {"down": "it is not ready."}}
     assert f"{REAL} has {H100}, and is labelled skypilot.co/accelerator=h100-80gb," in run.log
     assert nodes.new_labels() == LABELS
@@ -82,7 +82,7 @@ def test_it_can_return_at_once_and_the_next_run_labels_with_the_clusters_own_lab
     )
     assert nodes.run(GpuLabelOperator, own, wait_for_completion=False).found == {"labelled": {REAL: H100}}
     assert nodes.new_labels() == {"example.com/gpu": "h100-80gb"}
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
 
 
 @pytest.mark.slow
@@ -104,11 +104,11 @@ def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
         "exit code 127: /bin/sh: nvidia-smi: not found"
         in nodes.run(GpuLabelOperator, image="busybox:1.37").error
     )
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
     assert (
         "its pod cannot start: InvalidImageName" in nodes.run(GpuLabelOperator, image="NO:SUCH:image").error
     )
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
     nodes.hold_gpus(8)
     nodes.run(GpuLabelOperator, wait_for_completion=False)
     wait_until(lambda: nodes.kube.get("events", "--field-selector=reason=FailedScheduling"), "the scheduler")
@@ -116,7 +116,7 @@ def test_a_node_that_cannot_be_read_fails_the_task_with_the_cause(nodes):
     assert f"Insufficient {GPU}" in run.report["failed"][REAL]
     assert run.error.startswith(f"Not labelled: {REAL}: it did not end in ")
     assert nodes.new_labels() == {}
-    nodes.wait_until_tidy()
+    nodes.wait_until_probes_deleted()
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_a_worker_that_is_killed_at_any_request_still_makes_one_job_that_runs_on
         assert task.xcoms()["result.try"] == (1 if POINTS.index(point) >= 3 else 2)
 
     proxy.hold = hold
-    sandbox.each_in_its_own(scenario, POINTS)
+    sandbox.run_in_namespaces(scenario, POINTS)
 
 
 @pytest.mark.slow
@@ -94,12 +94,12 @@ def test_a_new_job_waits_until_the_pods_of_a_deleted_jobset_are_gone(proxied, ku
 
 @pytest.mark.slow
 def test_a_job_that_waited_in_a_queue_is_adopted_and_one_that_timed_out_there_never_starts(
-    breakable, kube, queue
+    fault_airflow, kube, queue
 ):
     conf = {"run": f"echo started; {HOLD}", "queue": queue.name}
-    task = breakable.start("twice_worker", kube, **conf).task()
+    task = fault_airflow.start("twice_worker", kube, **conf).task()
     task.wait_for_line("[rank 0] started")
-    late = [breakable.start(f"queued_{mode}", kube, **conf).task() for mode in ("deferred", "worker")]
+    late = [fault_airflow.start(f"queued_{mode}", kube, **conf).task() for mode in ("deferred", "worker")]
     task.kill_worker()
     task.wait_for_line("Adopting JobSet", attempt=2)
     for each in late:

@@ -26,13 +26,13 @@ def live(kube):
     }
 
 
-def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(breakable, kube, launch):
-    for triggerer in breakable.triggerers:
-        breakable.crash(triggerer)
-    mapped = breakable.start("mapped_once", kube, run=HOLD)
+def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(fault_airflow, kube, launch):
+    for triggerer in fault_airflow.triggerers:
+        fault_airflow.crash(triggerer)
+    mapped = fault_airflow.start("mapped_once", kube, run=HOLD)
     marked, waiting = (mapped.task(map_index=index) for index in range(2))
     deleted, elsewhere, detached = (
-        breakable.start(dag_id, kube, run=HOLD).task()
+        fault_airflow.start(dag_id, kube, run=HOLD).task()
         for dag_id in ("once_deferred", "once_deferred", "detached")
     )
     for task in (marked, waiting, deleted, elsewhere):
@@ -46,9 +46,9 @@ def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(breakable, kube,
     others = {launch(HOLD).name, kube.create(driver_and_workers("theirs", HOLD, HOLD))["metadata"]["name"]}
 
     # A worker on its last try dies between the Secret and the JobSet.
-    proxy = breakable.proxy
+    proxy = fault_airflow.proxy
     proxy.hold = lambda request: request.method == "POST" and request.path.endswith("/jobsets") and "before"
-    crashed = breakable.start("once_worker", kube, run=HOLD).task()
+    crashed = fault_airflow.start("once_worker", kube, run=HOLD).task()
     wait_until(lambda: proxy.held, "the create", 300)
     crashed.kill_worker()
     assert crashed.wait() == "failed"
@@ -59,7 +59,7 @@ def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(breakable, kube,
 
     before, orphans = live(kube), {job_of(marked), job_of(deleted)}
     for dag_id, left in (("cleanup_dry", before), ("cleanup", before - orphans)):
-        cleanup = breakable.start(dag_id, kube).task("cleanup")
+        cleanup = fault_airflow.start(dag_id, kube).task("cleanup")
         assert cleanup.wait() == "success"
         done = cleanup.xcoms()
         assert (set(done["stopped"]), done["removed"]) == (
@@ -76,6 +76,6 @@ def test_it_deletes_the_orphans_of_ended_tasks_and_nothing_else(breakable, kube,
 
     waiting.mark("success")
     proxy.answer = lambda request: status(403, "no") if request.path.endswith("/services") else None
-    cleanup = breakable.start("cleanup", kube).task("cleanup")
+    cleanup = fault_airflow.start("cleanup", kube).task("cleanup")
     assert (cleanup.wait(), cleanup.xcoms()["stopped"]) == ("success", [job_of(waiting)])
     cleanup.wait_for_line("Services cannot be listed")

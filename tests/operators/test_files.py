@@ -24,7 +24,7 @@ def test_a_manifest_with_no_labels_is_adopted_and_stopped_as_a_task_file_is(airf
             assert task.xcoms()["uid"] == jobset["metadata"]["uid"]
         kube.wait_until_empty()
 
-    sandbox.each_in_its_own(scenario, ["deferred", "worker"])
+    sandbox.run_in_namespaces(scenario, ["deferred", "worker"])
 
 
 def test_a_pipeline_and_a_literal_file_run_and_provision_timeout_is_enforced(airflow, kube):

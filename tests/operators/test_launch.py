@@ -111,7 +111,7 @@ def test_a_retry_adopts_the_running_jobset(airflow, kube):
 
 @pytest.mark.slow
 def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow, kube):
-    airflow.metrics.forget()
+    airflow.metrics.clear()
     task = airflow.start(
         "retrying", kube, run="echo try $AIRFLOW_CTX_TRY_NUMBER; [ $AIRFLOW_CTX_TRY_NUMBER != 1 ]"
     ).task()
@@ -126,7 +126,7 @@ def test_a_retry_after_a_failed_job_starts_a_new_one_and_so_does_a_clear(airflow
 
 @pytest.mark.slow
 def test_a_job_that_fails_with_no_worker_is_reported_by_the_retry(airflow, kube):
-    airflow.metrics.forget()
+    airflow.metrics.clear()
     task = airflow.start(
         "retrying", kube, run=f"[ $AIRFLOW_CTX_TRY_NUMBER = 2 ] && exit; echo up; {HOLD}; exit 7"
     ).task()

@@ -42,12 +42,12 @@ def test_each_job_is_reported_once_however_it_ends_and_only_a_result_reaches_the
                 "It outlasts the deferral"
             )
 
-    airflow.metrics.forget()
-    sandbox.each_in_its_own(scenario, list(STATES))
+    airflow.metrics.clear()
+    sandbox.run_in_namespaces(scenario, list(STATES))
 
 
 def test_a_job_that_is_stopped_by_the_next_try_after_a_clear_is_reported(airflow, kube):
-    airflow.metrics.forget()
+    airflow.metrics.clear()
     task = airflow.start("detached", kube, run="sleep 999").task()
     assert task.wait() == "success"
     task.clear()

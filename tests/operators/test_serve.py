@@ -13,7 +13,7 @@ def each_site(sandbox, connection):
             conn_id = connection(kube_config_path=str(kube.account.kubeconfig), namespace=kube.namespace)
             scenario(Site(kube, conn_id), case)
 
-        sandbox.each_in_its_own(in_a_site, cases)
+        sandbox.run_in_namespaces(in_a_site, cases)
 
     return run
 
@@ -116,13 +116,13 @@ def test_a_worker_killed_at_any_write_leaves_one_rollout_and_no_orphans(proxied,
 
 
 @pytest.mark.slow
-def test_deferred_runs_roll_out_one_at_a_time_across_a_triggerer_crash(breakable, site):
-    first = start(breakable, "serve_deferred", site, "first")
+def test_deferred_runs_roll_out_one_at_a_time_across_a_triggerer_crash(fault_airflow, site):
+    first = start(fault_airflow, "serve_deferred", site, "first")
     first.wait_for_line("[replica 0] loading")
     first.wait_for("deferred")
-    second = start(breakable, "serve_deferred", site, "second", CRASH)
+    second = start(fault_airflow, "serve_deferred", site, "second", CRASH)
     second.wait_for("deferred")
-    breakable.crash(lost := first.triggerer())
+    fault_airflow.crash(lost := first.triggerer())
     first.triggerer(other_than=lost)
     site.release()
     assert first.wait() == "success"

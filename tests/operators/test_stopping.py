@@ -17,9 +17,9 @@ def running(airflow, dag_id, kube, run=ENDLESS, **conf):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_ending_a_task_by_hand_stops_its_job(breakable, sandbox, mode):
+def test_ending_a_task_by_hand_stops_its_job(fault_airflow, sandbox, mode):
     def scenario(kube, case):
-        task = running(breakable, f"twice_{mode}", kube)
+        task = running(fault_airflow, f"twice_{mode}", kube)
         [name] = kube.names("jobsets")
         if case == "run failed":
             task.run.mark("failed")
@@ -30,14 +30,14 @@ def test_ending_a_task_by_hand_stops_its_job(breakable, sandbox, mode):
         kube.wait_until_empty()
         assert (task.record()["state"], task.record()["try_number"]) == (state, 1)
 
-    sandbox.each_in_its_own(scenario, ["failed", "success", "run failed"])
+    sandbox.run_in_namespaces(scenario, ["failed", "success", "run failed"])
 
 
 def test_a_clear_stops_the_job_without_waiting_for_the_next_try_and_that_try_runs_it_again(
-    breakable, sandbox
+    fault_airflow, sandbox
 ):
     def scenario(kube, mode):
-        task = running(breakable, f"pausable_{mode}", kube)
+        task = running(fault_airflow, f"pausable_{mode}", kube)
         [old] = kube.names("jobsets")
         with task.run.paused():
             task.clear()
@@ -48,7 +48,7 @@ def test_a_clear_stops_the_job_without_waiting_for_the_next_try_and_that_try_run
         Pods(kube).release(0)
         assert task.wait(attempt=2) == "success"
 
-    sandbox.each_in_its_own(scenario, MODES)
+    sandbox.run_in_namespaces(scenario, MODES)
 
 
 @pytest.mark.slow
@@ -59,7 +59,7 @@ def test_a_stop_prints_the_last_lines_of_the_ranks_that_were_not_streamed(proxie
         task.mark("failed")
         assert task.wait_for_line("The last lines of") == "The last lines of rank 1:\n    started 1"
 
-    sandbox.each_in_its_own(scenario, MODES)
+    sandbox.run_in_namespaces(scenario, MODES)
 
 
 def test_a_stop_is_in_the_log_though_sigkill_comes_right_after_the_delete(proxied, kube):
@@ -83,10 +83,10 @@ def test_a_task_that_is_ended_while_it_creates_its_job_leaves_nothing(proxied, k
 
 
 def test_execution_timeout_stops_the_job_though_a_retry_is_left_and_the_triggerer_restarts(
-    breakable, sandbox
+    fault_airflow, sandbox
 ):
     def scenario(kube, mode):
-        task = running(breakable, f"limited_{mode}", kube)
+        task = running(fault_airflow, f"limited_{mode}", kube)
         [name] = kube.names("jobsets")
         if mode == "deferred":
             task.triggerer().stop()
@@ -95,7 +95,7 @@ def test_execution_timeout_stops_the_job_though_a_retry_is_left_and_the_triggere
         assert f"Stopped {name}, because execution_timeout has passed." in task.log()
         kube.wait_until_empty()
 
-    sandbox.each_in_its_own(scenario, MODES)
+    sandbox.run_in_namespaces(scenario, MODES)
 
 
 def test_only_the_last_failed_try_stops_a_job_that_cannot_be_watched(proxied, sandbox):
@@ -114,7 +114,7 @@ def test_only_the_last_failed_try_stops_a_job_that_cannot_be_watched(proxied, sa
             assert f"Adopting JobSet {kube.namespace}/{name}, from an earlier try." in task.log(2)
         kube.wait_until_empty()
 
-    sandbox.each_in_its_own(scenario, ["twice_deferred", "twice_worker", "picky_worker"])
+    sandbox.run_in_namespaces(scenario, ["twice_deferred", "twice_worker", "picky_worker"])
 
 
 def test_sigterm_leaves_the_job_only_to_a_retry_which_deletes_it_unless_the_job_fails(proxied, sandbox):
@@ -136,7 +136,7 @@ def test_sigterm_leaves_the_job_only_to_a_retry_which_deletes_it_unless_the_job_
         else:
             kube.wait_until_empty()
 
-    sandbox.each_in_its_own(scenario, ["no retry", "job completes", "job fails", "marked failed"])
+    sandbox.run_in_namespaces(scenario, ["no retry", "job completes", "job fails", "marked failed"])
 
 
 def test_ending_a_sensor_leaves_the_jobset(proxied, sandbox):
@@ -148,7 +148,7 @@ def test_ending_a_sensor_leaves_the_jobset(proxied, sandbox):
         task.wait_for_a_trigger_to_end() if mode == "deferred" else task.wait_for_line("Interrupted")
         assert "deletionTimestamp" not in kube.get("jobsets")[0]["metadata"]
 
-    sandbox.each_in_its_own(scenario, MODES)
+    sandbox.run_in_namespaces(scenario, MODES)
 
 
 def test_a_stalled_job_shows_its_ranks_last_lines_is_stopped_and_may_be_retried(proxied, sandbox):
@@ -161,4 +161,4 @@ def test_a_stalled_job_shows_its_ranks_last_lines_is_stopped_and_may_be_retried(
         assert shown == [f"The last lines of rank {rank}:\n    last of {rank}" for rank in range(2)]
         kube.wait_until_empty()
 
-    sandbox.each_in_its_own(scenario, MODES)
+    sandbox.run_in_namespaces(scenario, MODES)

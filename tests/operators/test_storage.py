@@ -34,7 +34,7 @@ def test_a_job_resumes_from_its_checkpoint_across_retries_and_clears_until_it_su
         assert seen(task, 4) == (xcoms["name"], "[]")
         assert xcoms["output_uri"] == f"s3://sandbox/konduktor/outputs/{xcoms['name']}"
 
-    sandbox.each_in_its_own(scenario, [True, False])
+    sandbox.run_in_namespaces(scenario, [True, False])
 
 
 def test_a_marked_secret_appears_nowhere_but_in_its_secret(airflow, sandbox, s3):
@@ -86,7 +86,7 @@ def test_a_marked_secret_appears_nowhere_but_in_its_secret(airflow, sandbox, s3)
         assert_clean(json.dumps([each["metadata"] for each in kube.get("secrets")], indent=0))
 
     cases = [("deferred", "succeeds"), ("deferred", "fails"), ("deferred", "is stopped"), ("worker", "fails")]
-    sandbox.each_in_its_own(scenario, cases)
+    sandbox.run_in_namespaces(scenario, cases)
     assert_clean(tables())
     for file in (*airflow.home.glob("*.out"), *airflow.home.glob("logs/**/*.log*")):
         assert_clean(file.read_text(errors="replace"))

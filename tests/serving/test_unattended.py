@@ -59,7 +59,7 @@ def test_a_clear_does_not_roll_back_a_version_that_is_already_serving(site):
 
 
 @pytest.fixture
-def cut_off(monkeypatch):
+def abort_try(monkeypatch):
     """Return a function that runs a try and aborts it at a given function, with no cleanup, like SIGKILL."""
 
     def fail(*arguments, **keywords):
@@ -75,15 +75,15 @@ def cut_off(monkeypatch):
     return run
 
 
-def test_a_retry_finishes_the_work_of_an_interrupted_try(site, cut_off):
+def test_a_retry_finishes_the_work_of_an_interrupted_try(site, abort_try):
     arguments = {"serving": {"min_replicas": 1, "max_replicas": 2}, "keys": {"cpus": "10m+"}, "retries": 1}
     detached = site.task("one", **arguments, wait_for_completion=False)
-    cut_off(detached, finish, "converge_early")
+    abort_try(detached, finish, "converge_early")
     detached.run()
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
     worse = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    cut_off(worse, start._RolloutStart, "_last_good")
+    abort_try(worse, start._RolloutStart, "_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):

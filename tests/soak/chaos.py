@@ -9,7 +9,7 @@ import psutil
 from tests.support.proxy import status
 
 # This is how often each fault occurs in one round. A triggerer is slow to start, so its faults are rarer.
-DECK = {
+FAULTS_PER_ROUND = {
     "kill_worker": 5,
     "terminate_worker": 2,
     "kill_triggerer": 1,
@@ -38,11 +38,11 @@ class Chaos:
 
     @property
     def has_made_each(self):
-        return self.made.keys() == DECK.keys()
+        return self.made.keys() == FAULTS_PER_ROUND.keys()
 
     def run(self):
         while True:
-            faults = list(Counter(DECK).elements())
+            faults = list(Counter(FAULTS_PER_ROUND).elements())
             self._random.shuffle(faults)
             for fault in faults:
                 if self._over.wait(self._random.uniform(*PAUSE_SECONDS)):
@@ -70,7 +70,7 @@ class Chaos:
         def freeze(triggerer):
             self._airflow.freeze(triggerer)
             self._over.wait(FREEZE_SECONDS)
-            self._airflow.give_up_on(triggerer)
+            self._airflow.expire_heartbeat(triggerer)
             self._over.wait(TAKEOVER_SECONDS)
             triggerer.signal_all(signal.SIGCONT)
 

@@ -16,7 +16,7 @@ import pytest
 
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from tests.soak.chaos import Chaos
-from tests.support.numbered_lines import Tally
+from tests.support.numbered_lines import LineCounts
 
 JOBS = int(os.environ.get("SOAK_JOBS", 6))
 SEED = int(os.environ.get("SOAK_SEED", 1))
@@ -82,15 +82,17 @@ def is_right(task, ending):
     )
 
 
-def tally(task):
-    return Tally.of_tries([task.entries(n + 1) for n in range(task.record()["try_number"])], LINES)
+def count_lines(task):
+    return LineCounts.of_tries([task.entries(n + 1) for n in range(task.record()["try_number"])], LINES)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900 + JOBS * 30)
-def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_unannounced(breakable, kube):
+def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_unannounced(
+    fault_airflow, kube
+):
     over, began, tasks, lock = threading.Event(), time.monotonic(), [], threading.Lock()
-    chaos, upcoming = Chaos(breakable, random.Random(SEED), over), plans(random.Random(SEED))
+    chaos, upcoming = Chaos(fault_airflow, random.Random(SEED), over), plans(random.Random(SEED))
 
     def run_jobs(_):
         while True:
@@ -103,7 +105,7 @@ def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_un
                 "nodes": nodes,
                 "stall": 20 if ending == "hangs" else None,
             }
-            tasks.append((task := breakable.start(f"soaked_{mode}", kube, **conf).task(), ending))
+            tasks.append((task := fault_airflow.start(f"soaked_{mode}", kube, **conf).task(), ending))
             task.wait(seconds=800)
 
     with kube.history("jobsets") as history, ThreadPoolExecutor(AT_ONCE + 1) as pool:
@@ -114,8 +116,8 @@ def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_un
             over.set()
         breaking.result()
     took = time.monotonic() - began
-    logs = {task.run.run_id: tally(task) for task, _ in tasks}
-    total = sum(logs.values(), Tally())
+    logs = {task.run.run_id: count_lines(task) for task, _ in tasks}
+    total = sum(logs.values(), LineCounts())
     found = {
         "duplicates": duplicates(history, {task.run.run_id: ending for task, ending in tasks}),
         "orphans": orphans(kube),

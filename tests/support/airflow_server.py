@@ -26,17 +26,17 @@ ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
 class Triggerer(Service):
-    """Runs a triggerer. With `apart`, it shares no folder of logs or temporary files with the workers."""
+    """Runs a triggerer. With `separate_folders`, it shares no logs or temporary files with the workers."""
 
-    def __init__(self, home, name, variables, apart):
+    def __init__(self, home, name, variables, separate_folders):
         variables = variables | {
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "service_name.get",
             "PYTHONPATH": os.pathsep.join(
                 filter(None, (str(DAGS), (os.environ | variables).get("PYTHONPATH")))
             ),
         }
-        self.logs = home / (f"{name}-logs" if apart else "logs")
-        if apart:
+        self.logs = home / (f"{name}-logs" if separate_folders else "logs")
+        if separate_folders:
             (home / f"{name}-tmp").mkdir()
             own = {"AIRFLOW__LOGGING__BASE_LOG_FOLDER": str(self.logs), "TMPDIR": str(home / f"{name}-tmp")}
             variables = variables | own
@@ -139,14 +139,14 @@ class Airflow:
         jobs = self.database("select distinct triggerer_id from trigger")
         return [each for each in self.triggerers if any(self.runs_job(each, job_id) for (job_id,) in jobs)]
 
-    def give_up_on(self, triggerer):
+    def expire_heartbeat(self, triggerer):
         """Age the heartbeat of a dead or frozen triggerer, so that a test need not wait for it to expire."""
         old = "update job set latest_heartbeat = now() - interval '1 hour' where hostname = %s"
         self.database(old, triggerer.name)
 
     def crash(self, triggerer):
         triggerer.kill()
-        self.give_up_on(triggerer)
+        self.expire_heartbeat(triggerer)
 
     def freeze(self, triggerer):
         """Pause the triggerer with SIGSTOP while it has no open transaction.
@@ -338,12 +338,12 @@ class Task:
         It logs that in the task's log or, if it has closed that log by then, in the triggerer's own.
         """
 
-        def said():
+        def has_logged_it():
             outputs = (each.output.read_text(errors="replace") for each in self.run.airflow.triggerers)
             own = [line for output in outputs for line in output.splitlines() if self.run.run_id in line]
             return any("trigger completed" in line for line in (*own, *self.log()))
 
-        wait_until(said, "a trigger to end", 240, every=0.5)
+        wait_until(has_logged_it, "a trigger to end", 240, every=0.5)
 
     def error(self, attempt=1):
         self.wait_for_line("Task failed with exception", attempt)

@@ -10,7 +10,7 @@ from sandbox.cache import cached
 
 PACKAGES = ("chromium", "fonts-inter-variable", "fonts-dejavu-core")
 OFFLINE = ("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic")
-PATIENCE_MS = 180_000
+TIMEOUT_MS = 180_000
 
 
 def _install(root):
@@ -28,7 +28,7 @@ def chromium():
         "LD_LIBRARY_PATH": f"{libraries}:{libraries}/pulseaudio",
         "FONTCONFIG_FILE": str(root / "fonts.conf"),
     }
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=root / "usr/lib/chromium/chromium",
@@ -36,6 +36,6 @@ def chromium():
             env=os.environ | variables,
         )
         page = browser.new_page(viewport={"width": 1400, "height": 800}, reduced_motion="reduce")
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         yield page
         browser.close()

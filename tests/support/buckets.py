@@ -11,7 +11,7 @@ from sandbox.buckets import BUCKET, S3_PORT
 from sandbox.isolation import NODE_ADDRESS
 
 
-class S3Place:
+class S3Prefix:
     def __init__(self, buckets, bucket=BUCKET):
         import boto3
 
@@ -78,7 +78,7 @@ class Outage:
         return f"/apis/discovery.k8s.io/v1/namespaces/{self._kube.namespace}/endpointslices"
 
 
-class GcsPlace(S3Place):
+class GcsPrefix(S3Prefix):
     def __init__(self, buckets):
         self.endpoint = f"http://127.0.0.1:{buckets.gcs_port}"
         key = service_account_key(f"http://127.0.0.1:{buckets.token_port}/token")

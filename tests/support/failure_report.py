@@ -21,7 +21,9 @@ LAST_LOGS, LAST_LINES = 10, 8
 def pytest_runtest_makereport(item, call):
     report = yield
     if call.when == "call" and report.failed:
-        if kube := next(filter(None, map(item.funcargs.get, ("kube", "own_sandbox", "control_plane"))), None):
+        if kube := next(
+            filter(None, map(item.funcargs.get, ("kube", "second_cluster", "control_plane"))), None
+        ):
             report.sections.append((f"The namespace {kube.namespace}", describe(kube)))
         for airflow in filter(None, map(item.funcargs.get, AIRFLOWS)):
             report.sections.extend(ends_of_logs(airflow.home, call.start))

@@ -22,10 +22,10 @@ class Follower:
         self.future = None
         self._keep = keep
 
-    async def run(self, config, ref, how):
+    async def run(self, config, ref, options):
         async with (
             connect(CredentialSource(kube_config=config)) as cluster,
-            aclosing(JobMonitor(cluster, ref, how).events()) as events,
+            aclosing(JobMonitor(cluster, ref, options).events()) as events,
         ):
             async for event in events:
                 self.events.append(self._keep(event))
@@ -50,7 +50,7 @@ class Follower:
         try:
             return wait_until(found, what, 180)
         except Exception as error:
-            error.add_note(f"It said: {self.notes()}")
+            error.add_note(f"Its notes: {self.notes()}")
             raise
 
     def wait_for_note(self, part, count=1):
@@ -64,7 +64,7 @@ class Follower:
         self.future.result()
         return self.events[-1]
 
-    def leave(self):
+    def stop(self):
         """Stop the monitor, and return the log position as a later monitor would load it."""
         self.future.cancel()
         return LogPosition.from_json(self.portal.call(self.position.to_json))
@@ -74,10 +74,10 @@ class Follower:
 def followers(default_config):
     started = []
 
-    def start(ref, config=default_config, keep=lambda event: event, **how):
+    def start(ref, config=default_config, keep=lambda event: event, **options):
         started.append(follower := Follower(keep))
         follower.portal = portal
-        follower.future = portal.start_task_soon(follower.run, config, ref, JobMonitorOptions(**how))
+        follower.future = portal.start_task_soon(follower.run, config, ref, JobMonitorOptions(**options))
         return follower
 
     with start_blocking_portal() as portal:

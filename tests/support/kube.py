@@ -143,7 +143,7 @@ class Kube:
     def wait_until_empty(self):
         wait_until(lambda: not self.names("jobsets,pods,secrets,services"), "the job's objects to go")
 
-    def each_in_its_own(self, scenario, cases):
+    def run_in_namespaces(self, scenario, cases):
         """Run `scenario(kube, case)` for all cases at once, each in its own namespace.
 
         They run in parallel because each spends most of its time on Airflow's own delays.

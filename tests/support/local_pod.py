@@ -16,7 +16,7 @@ from tests.support.jobs import pod_of
 
 
 @dataclass
-class Ended:
+class LocalResult:
     code: int
     lines: list[str]
     message: str
@@ -70,4 +70,4 @@ def run_locally(home, spec, shell=("/bin/bash",), **arguments):
         finally:
             with suppress(ProcessLookupError):  # A container's end also kills all its processes.
                 os.killpg(process.pid, signal.SIGKILL)
-    return Ended(code, (home / "log").read_text().split("\n")[:-1], (home / "report").read_text())
+    return LocalResult(code, (home / "log").read_text().split("\n")[:-1], (home / "report").read_text())

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 class Metrics:
     def __init__(self, listener):
-        self._listener, self._heard = listener, []
+        self._listener, self._received = listener, []
         self.settings = {
             "AIRFLOW__METRICS__STATSD_ON": "true",
             "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.1",
@@ -16,10 +16,10 @@ class Metrics:
             "AIRFLOW__METRICS__STAT_NAME_HANDLER": "stat_names.shortened",
         }
 
-    def forget(self):
+    def clear(self):
         """Discard the metrics so far. This also drains the socket, which drops datagrams when it is full."""
         self.of("")
-        self._heard.clear()
+        self._received.clear()
 
     def endings(self, dag_id):
         return [state for state, name, _ in self.of(dag_id) if name == "ended"]
@@ -28,9 +28,9 @@ class Metrics:
         """Return the state, name and value of each of the DAG's metrics, sorted."""
         with suppress(BlockingIOError):
             while True:
-                self._heard.append(self._listener.recv(4096, socket.MSG_DONTWAIT).decode())
+                self._received.append(self._listener.recv(4096, socket.MSG_DONTWAIT).decode())
         found = []
-        for line in self._heard:
+        for line in self._received:
             head, _, value = line.partition("|")[0].rpartition(":")
             name, *pairs = head.split(",")
             if (tags := dict(pair.split("=") for pair in pairs)).get("dag_id") == dag_id:

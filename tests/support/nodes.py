@@ -52,7 +52,7 @@ class Nodes:
     def run(self, kind, fields=(), **arguments):
         return Run(kind(task_id="task", konduktor_conn_id=self.conn_id(**dict(fields)), **arguments))
 
-    def say(self, *lines):
+    def write_kernel_log(self, *lines):
         """Append lines to the kernel log of the real node."""
         with self.kernel_log.open("a") as log:
             log.writelines(
@@ -93,7 +93,7 @@ class Nodes:
         spec = {"nodeName": node, "containers": [container], "terminationGracePeriodSeconds": 1}
         self.kube.request("POST", "pods", body={"metadata": {"name": name}, "spec": spec})
 
-    def wait_until_tidy(self):
+    def wait_until_probes_deleted(self):
         def probes():
             return self.kube.get("jobs,pods", "--selector=airflow-provider-konduktor/probe")
 

@@ -11,7 +11,7 @@ MAY_REPEAT_SECONDS = 10
 
 
 @dataclass
-class Tally:
+class LineCounts:
     lines: int = 0
     lost: int = 0
     lost_under_notice: int = 0
@@ -19,7 +19,7 @@ class Tally:
     repeated_under_notice: int = 0
 
     def __add__(self, other):
-        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return LineCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @classmethod
     def of_tries(cls, tries, last):

@@ -61,7 +61,7 @@ class Proxy:
         return [each.path.rpartition("/")[2] for each in self._open(is_watch) if id(each) in self._closing]
 
     async def start(self, tls):
-        self._login, self._proof = await Credentials(
+        self._login, self._auth_headers = await Credentials(
             CredentialSource(kube_config_path=str(self._kubeconfig))
         ).get()
         self._session = aiohttp.ClientSession(
@@ -101,7 +101,7 @@ class Proxy:
             self._muted.discard(id(request))
 
     async def _send(self, request, body, hold):
-        headers = self._proof | {
+        headers = self._auth_headers | {
             "Content-Type": request.headers.get("Content-Type", "application/json"),
             "Accept": request.headers.get("Accept", "*/*"),
         }

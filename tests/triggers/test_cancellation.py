@@ -21,7 +21,7 @@ def cancel_after(turns, task, reason=REASON):
         task.cancel(reason)
 
 
-async def displace(cancel):
+async def lose_lease(cancel):
     cancel()
     raise LeaseLost
 
@@ -35,14 +35,16 @@ async def time_out(cancel):
         await asyncio.Future()
 
 
-@pytest.mark.parametrize("mishap", [displace, time_out])
-def test_the_cancel_message_survives_in_whichever_loop_iteration_it_comes(hook, launch, monkeypatch, mishap):
+@pytest.mark.parametrize("interruption", [lose_lease, time_out])
+def test_the_cancel_message_survives_in_whichever_loop_iteration_it_comes(
+    hook, launch, monkeypatch, interruption
+):
     ref = launch(f"echo started; {HOLD}").ref
 
     async def cancelled(turns):
         async def before_showing(self, event):
             if isinstance(event, Output):
-                await mishap(lambda: cancel_after(turns, task))
+                await interruption(lambda: cancel_after(turns, task))
 
         async def as_airflow_does():
             try:

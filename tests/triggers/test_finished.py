@@ -25,7 +25,7 @@ class Store(dict):
     set = dict.__setitem__
 
     @property
-    def told(self):
+    def reported(self):
         return next((set(each["told"]) for each in list(self.values())), None)
 
 
@@ -70,7 +70,7 @@ def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_fir
         return with_store(matching, store, second)
 
     with running(trigger()) as next_event:
-        wait_until(lambda: store.told, "its first look")
+        wait_until(lambda: store.reported, "its first list")
         others = [
             launch("true", **ours | change) for change in ({"name": "other"}, {"labels": {"team": "b"}})
         ]
@@ -86,7 +86,7 @@ def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_fir
         event = next_event()
         assert (event["uid"], event["state"], event["result"]) == (stalled.ref.uid, "Completed", {"rows": 5})
         assert (event["labels"]["team"], event["failure"]) == ("a", None)
-        wait_until(lambda: len(second.told) == 2, "its record")
+        wait_until(lambda: len(second.reported) == 2, "its record")
     failed = launch("echo private; exit 7", **ours)
     failed.failure()
     hook.delete(old.name)
@@ -95,7 +95,7 @@ def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_fir
         assert (event["name"], event["state"], event["failure"]["exit_code"]) == (failed.name, "Failed", 7)
         assert "private" not in json.dumps(event)
         wait_until(
-            lambda: store.told == {job.ref.uid[-12:] for job in (stalled, failed)},
+            lambda: store.reported == {job.ref.uid[-12:] for job in (stalled, failed)},
             "the deleted to be forgotten",
         )
 
@@ -103,7 +103,7 @@ def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_fir
 def test_a_jobset_that_is_deleted_as_it_ends_is_reported_with_its_final_state(hook, kube):
     trigger = JobSetFinishedTrigger(konduktor_conn_id=hook.konduktor_conn_id, states=["Completed", "Deleted"])
     with running(with_store(trigger, store := Store())) as next_event:
-        wait_until(lambda: store, "its first look")
+        wait_until(lambda: store, "its first list")
         kube.request(
             "POST", "jobsets", body=driver_and_workers("brief", "true", "true", ttlSecondsAfterFinished=0)
         )
@@ -160,9 +160,9 @@ def test_a_connection_that_is_missing_is_waited_for(hook, monkeypatch):
     trigger, errors = JobSetFinishedTrigger(konduktor_conn_id="later"), []
     trigger._log = SimpleNamespace(error=lambda text, *values: errors.append(text % values))
     with running(with_store(trigger, store := Store())):
-        assert "Airflow has no connection named later" in wait_until(lambda: errors, "its complaint")[0]
+        assert "Airflow has no connection named later" in wait_until(lambda: errors, "its error message")[0]
         monkeypatch.setenv("AIRFLOW_CONN_LATER", hook.get_connection(hook.konduktor_conn_id).as_json())
-        wait_until(lambda: store, "its first look")
+        wait_until(lambda: store, "its first list")
 
 
 @pytest.mark.parametrize(
@@ -174,8 +174,8 @@ def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments):
 
 
 @pytest.mark.slow
-def test_a_dag_receives_each_jobset_once_across_a_triggerers_death(breakable, kube, hook):
-    airflow, rows, reported = breakable, breakable.database, "where key like 'konduktor.finished%%'"
+def test_a_dag_receives_each_jobset_once_across_a_triggerers_death(fault_airflow, kube, hook):
+    airflow, rows, reported = fault_airflow, fault_airflow.database, "where key like 'konduktor.finished%%'"
 
     def reported_uids():
         return [
@@ -205,7 +205,7 @@ def test_a_dag_receives_each_jobset_once_across_a_triggerers_death(breakable, ku
     airflow.api("POST", "/pools", {"name": "watching", "slots": 0})
     airflow.wait_for_triggerers()
     with airflow.watching("watching"):
-        wait_until(reported_uids, "the watcher's first look", 300, every=0.5)
+        wait_until(reported_uids, "the watcher's first list", 300, every=0.5)
         # The first run cannot end, so the other two events wait together.
         first = end("a")
         wait_until(
@@ -225,7 +225,7 @@ def test_a_dag_receives_each_jobset_once_across_a_triggerers_death(breakable, ku
         )
         fourth = end("d")
         hook.delete(end("unseen").name)
-        airflow.give_up_on(holder)
+        airflow.expire_heartbeat(holder)
         assert received_names(5) == [first.name, second.name, third.name, fourth.name]
         wait_until(lambda: len(reported_uids()[0]) == 4, "its record")
         assert len(events()) == 5

@@ -16,7 +16,7 @@ from sandbox.waiting import wait_until
 from tests.support.airflow_server import Triggerer
 from tests.support.following import complete, unmanaged
 from tests.support.jobs import HOLD, Pods
-from tests.support.numbered_lines import Tally
+from tests.support.numbered_lines import LineCounts
 
 COUNTER = (
     "n=0; until [ -e /konduktor/output/go ]; do n=$((n + 1)); echo line $n; sleep 0.1; done; echo end $n"
@@ -24,13 +24,13 @@ COUNTER = (
 
 
 @pytest.mark.parametrize("fault", ["stops", "crashes", "stalls"])
-def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
-    task = breakable.start("once_deferred", kube, run=COUNTER).task()
+def test_the_job_and_its_log_survive_a_triggerer_that(fault_airflow, kube, fault):
+    task = fault_airflow.start("once_deferred", kube, run=COUNTER).task()
     # This is more lines than a successor may repeat.
     task.wait_for_line("[rank 0] line 150")
     [job], first = [jobset["metadata"] for jobset in kube.get("jobsets")], task.triggerer()
-    {"stops": Triggerer.stop, "crashes": breakable.crash, "stalls": breakable.freeze}[fault](first)
-    breakable.give_up_on(first)
+    {"stops": Triggerer.stop, "crashes": fault_airflow.crash, "stalls": fault_airflow.freeze}[fault](first)
+    fault_airflow.expire_heartbeat(first)
     printed = len(task.output())
     task.triggerer(other_than=first)
     # Wait for so many lines that a stalled triggerer's backlog is more than it may repeat.
@@ -42,7 +42,7 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
         task.wait_for_a_trigger_to_end()
     Pods(kube).release(0)
     assert (task.wait(), task.xcoms()["uid"]) == ("success", job["uid"])
-    counts = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    counts = LineCounts.of(task.entries(), int(task.output()[-1].split()[-1]))
     assert (counts.lost, counts.lost_under_notice, counts.repeated) == (0, 0, 0)
     assert counts.repeated_under_notice < 300, "No notice excuses a stalled triggerer's whole backlog"
     assert task.log().count(REPEAT_NOTICE) == (fault != "stops")
@@ -53,30 +53,32 @@ def test_the_job_and_its_log_survive_a_triggerer_that(breakable, kube, fault):
 
 
 @pytest.mark.slow
-def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earlier_lines(breakable, kube):
-    task = breakable.start("once_deferred", kube, run=COUNTER).task()
+def test_a_triggerer_that_gets_a_task_back_says_that_airflow_has_erased_its_earlier_lines(
+    fault_airflow, kube
+):
+    task = fault_airflow.start("once_deferred", kube, run=COUNTER).task()
     task.wait_for_line("[rank 0] line 1")
-    breakable.freeze(first := task.triggerer())
-    breakable.give_up_on(first)
+    fault_airflow.freeze(first := task.triggerer())
+    fault_airflow.expire_heartbeat(first)
     # A real stall outlasts the lease on the log position, and so does the time that 200 lines take.
     later = f"[rank 0] line {len(Pods(kube).log(0)) + 200}"
     second = task.triggerer(other_than=first)
     task.wait_for_line(later)
     first.signal_all(signal.SIGCONT)
     task.wait_for_a_trigger_to_end()
-    breakable.crash(second)
+    fault_airflow.crash(second)
     task.wait_for_line(ERASED_NOTICE)
     Pods(kube).release(0)
     assert task.wait() == "success"
     starts = [line for line in task.log() if line.startswith("trigger ") and line.endswith(" starting")]
     assert len(starts) == 2, "Airflow has kept all three, so the notice is no longer true"
-    counts = Tally.of(task.entries(), int(task.output()[-1].split()[-1]))
+    counts = LineCounts.of(task.entries(), int(task.output()[-1].split()[-1]))
     assert (counts.lost, counts.repeated) == (0, 0)
 
 
 @pytest.mark.slow
-def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, kube):
-    task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}; seq 3000").task()
+def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(fault_airflow, kube):
+    task = fault_airflow.start("once_deferred", kube, run=f"echo started; {HOLD}; seq 3000").task()
     task.wait_for_line("[rank 0] started")
     Pods(kube).release(0)
     assert task.wait() == "success"
@@ -84,26 +86,26 @@ def test_a_burst_of_lines_as_the_job_ends_reaches_the_task_log_whole(breakable, 
 
 
 @pytest.mark.slow
-def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(breakable, kube):
-    task = breakable.start("once_deferred", kube, run=f"echo started; {HOLD}").task()
+def test_a_task_that_is_ended_during_an_outage_has_its_job_stopped_after_it(fault_airflow, kube):
+    task = fault_airflow.start("once_deferred", kube, run=f"echo started; {HOLD}").task()
     task.wait_for_line("[rank 0] started")
-    breakable.proxy.refuse = lambda request: True
+    fault_airflow.proxy.refuse = lambda request: True
     task.mark("failed")
     task.wait_for_line("Trying again")
     task.wait_for_a_trigger_to_end()
-    breakable.proxy.reset()
+    fault_airflow.proxy.reset()
     kube.wait_until_empty()
 
 
 @pytest.mark.slow
 def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_deadlines_passed(
-    breakable, kube
+    fault_airflow, kube
 ):
-    for triggerer in breakable.triggerers:
-        breakable.crash(triggerer)
+    for triggerer in fault_airflow.triggerers:
+        fault_airflow.crash(triggerer)
     cases = [("prompt", 0), ("prompt", 7), ("limited", 0)]
     good, bad, late = (
-        breakable.start(f"{kind}_deferred", kube, run=f"echo last; exit {code}").task()
+        fault_airflow.start(f"{kind}_deferred", kube, run=f"echo last; exit {code}").task()
         for kind, code in cases
     )
     # Its execution_timeout is longer than the others' timeouts, and the scheduler resumes it.
@@ -111,16 +113,18 @@ def test_jobs_that_end_while_no_triggerer_runs_get_their_own_outcome_whatever_de
     assert "The last lines of rank 0:\n    last" in late.log()
     assert [task.record()["state"] for task in (good, bad)] == ["deferred"] * 2
     assert good.xcoms()[XCOM_KEY]["holder"] is None, "The worker opens the wait"
-    breakable.triggerers[0].start()
+    fault_airflow.triggerers[0].start()
     assert (good.wait(), bad.wait()) == ("success", "failed")
     assert bad.xcoms()["failure"]["exit_code"] == 7
 
 
 @pytest.mark.slow
-def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log_are_gone(breakable, kube):
+def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log_are_gone(
+    fault_airflow, kube
+):
     noise = r"printf 'a\306b\n1%%\r2%%\n'; head -c 2000000 /dev/zero | tr '\0' x; echo"
     result = "echo '{\"score\": 1}' > $KONDUKTOR_OUTPUT_DIR/result.json"
-    task = breakable.start("pausable_deferred", kube, run=f"{noise}; echo last; {HOLD}; {result}").task()
+    task = fault_airflow.start("pausable_deferred", kube, run=f"{noise}; echo last; {HOLD}; {result}").task()
     task.wait_for_line("[rank 0] last")
     [name], triggerer = kube.names("jobsets"), task.triggerer()
     with task.run.paused():
@@ -135,10 +139,10 @@ def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log
     task.wait_for_line(f"{name} completed in ")
 
 
-def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(breakable, sandbox):
+def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(fault_airflow, sandbox):
     def scenario(kube, case):
         dag_id, conf, error = case
-        task = breakable.start(dag_id, kube, run="echo started; sleep 999", **conf).task()
+        task = fault_airflow.start(dag_id, kube, run="echo started; sleep 999", **conf).task()
         task.wait_for("deferred")
         with task.run.paused():
             task.wait_for_line("Stopped ")
@@ -149,19 +153,19 @@ def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(bre
         ("pausable_deferred", {"stall": 10}, "JobStalled"),
         ("limited_deferred", {}, "AirflowTaskTimeout"),
     ]
-    breakable.wait_for_triggerers()
-    sandbox.each_in_its_own(scenario, cases)
+    fault_airflow.wait_for_triggerers()
+    sandbox.run_in_namespaces(scenario, cases)
 
 
 @pytest.mark.slow
 def test_a_triggerer_that_crashes_as_it_stops_a_stalled_job_leaves_the_cause_to_its_successor(
-    breakable, kube
+    fault_airflow, kube
 ):
-    proxy = breakable.proxy
+    proxy = fault_airflow.proxy
     proxy.hold = lambda request: request.method == "DELETE" and not proxy.held and "after"
-    task = breakable.start("once_deferred", kube, run="echo last; sleep 999", stall=5).task()
+    task = fault_airflow.start("once_deferred", kube, run="echo last; sleep 999", stall=5).task()
     wait_until(lambda: proxy.held, "the delete", 300)
-    breakable.crash(task.triggerer())
+    fault_airflow.crash(task.triggerer())
     assert (task.wait(), task.xcoms()["failure"]["kind"]) == ("failed", "JobStalled")
 
 

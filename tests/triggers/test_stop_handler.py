@@ -62,7 +62,7 @@ def start(trigger):
     return asyncio.ensure_future(anext(trigger.run()))
 
 
-async def take_away(trigger, running, reason):
+async def cancel_trigger(trigger, running, reason):
     """Cancel the trigger as Airflow does, and return the reasons for which it then stops its job."""
     trigger.timeout_after = datetime(2000, 1, 1, tzinfo=UTC) if reason == TIMED_OUT else None
     running.cancel("taken away")
@@ -90,7 +90,7 @@ def test_a_trigger_that_has_yet_to_claim_its_position_stops_the_job(supervisor, 
         before = dict(supervisor.xcoms)
         running = start(trigger := new_trigger())
         await supervisor.asked.wait()
-        assert await take_away(trigger, running, reason) == [reason]
+        assert await cancel_trigger(trigger, running, reason) == [reason]
         assert supervisor.xcoms == before
 
     asyncio.run(scenario())
@@ -112,7 +112,7 @@ def test_a_trigger_that_has_yet_to_claim_its_position_acts_on_a_clear(supervisor
 
 def test_the_job_is_stopped_although_the_log_position_cannot_be_saved(supervisor, reason):
     async def scenario():
-        return await take_away(*await following(), reason)
+        return await cancel_trigger(*await following(), reason)
 
     del supervisor.xcoms[XCOM_KEY, -1]
     supervisor.fails = lambda message: getattr(message, "key", None) == XCOM_KEY
@@ -142,7 +142,7 @@ def test_a_trigger_says_so_if_it_cannot_learn_whether_to_stop_the_job(supervisor
     async def scenario():
         trigger, running = await following()
         supervisor.fails = lambda message: type(message).__name__ == unanswered
-        assert await take_away(trigger, running, CLEARED) == []
+        assert await cancel_trigger(trigger, running, CLEARED) == []
         return trigger.log.error.call_args.args
 
     text, *values = asyncio.run(scenario())
@@ -171,7 +171,7 @@ def test_a_triggerer_that_stalled_leaves_a_job_that_is_for_the_next_try(supervis
     async def scenario():
         trigger, running = await following()
         await meanwhile()
-        return await take_away(trigger, running, reason)
+        return await cancel_trigger(trigger, running, reason)
 
     assert asyncio.run(scenario()) == []
 

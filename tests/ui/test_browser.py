@@ -57,7 +57,7 @@ def test_a_user_adds_a_connection_runs_a_dag_watches_its_job_and_ends_it(make_ui
         log_in(page, make_ui)
         requested, console_errors, frame = [], [], page.frame_locator("iframe")
         page.on("request", lambda request: request.frame.parent_frame and requested.append(request.url))
-        page.on("console", lambda said: said.type == "error" and console_errors.append(said))
+        page.on("console", lambda message: message.type == "error" and console_errors.append(message))
         grafana = "https://grafana.invalid/d/1?var-job={name}"
         where = {"kube_config_path": str(kube.account.kubeconfig), "namespace": kube.namespace}
         make_connection(page, make_ui, grafana_url=grafana, **where)
@@ -93,7 +93,7 @@ def test_a_user_adds_a_connection_runs_a_dag_watches_its_job_and_ends_it(make_ui
         expect(frame.locator("main")).to_contain_text(f"{name} is gone")
         screenshot("gone")
     kube.wait_until_empty()
-    assert [said.text for said in console_errors if "/konduktor/" in said.location["url"]] == []
+    assert [message.text for message in console_errors if "/konduktor/" in message.location["url"]] == []
     assert {url.partition("/konduktor/")[0] for url in requested} == {make_ui.url}
 
 

@@ -10,7 +10,7 @@ from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
 PREFIX = "may:"
 
 
-class PickyAuthManager(SimpleAuthManager):
+class PerDagAuthManager(SimpleAuthManager):
     async def get_user_from_token(self, token):
         if token.startswith(PREFIX):
             return SimpleAuthManagerUser(username=token, role=None)
