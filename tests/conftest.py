@@ -281,3 +281,11 @@ def proxy(sandbox):
 
     with running_proxy(sandbox.account.kubeconfig) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def proxied_hook(kube, connection, proxy):
+    """Return a hook that reaches the test's namespace through `proxy`."""
+    from airflow_provider_konduktor import KonduktorHook
+
+    return KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))

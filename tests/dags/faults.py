@@ -29,7 +29,7 @@ KINDS = {
     "pausable": {},
     "twice": {"retries": 1},
     "limited": {"retries": 1, "retry_delay": timedelta(days=1), "execution_timeout": timedelta(seconds=45)},
-    "picky": {"retries": 1, "retry_policy": never_retry(ClusterError)},
+    "no_retry_on_cluster_error": {"retries": 1, "retry_policy": never_retry(ClusterError)},
     "queued": {"queue_timeout": 15},
     "prompt": {"startup_timeout": 30, "queue_timeout": 30},
     "soaked": {"retries": 100, "retry_policy": never_retry(JobFailed)},

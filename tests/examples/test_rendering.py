@@ -36,6 +36,7 @@ def test_the_api_server_accepts_the_gpu_examples(kube, rendered):
     [job], [server] = (rendered(f"gpu/{name}.py").values() for name in ("all_reduce", "serve_vllm"))
     assert (job.num_nodes, job.gpus, job.envs["PET_NPROC_PER_NODE"]) == (2, 16, "8")
     # The name of a fast network device depends on the cluster, so the example asks for none.
-    assert ["asks for no InfiniBand or EFA device" in warning for warning in job.warnings] == [True]
+    [warning] = job.warnings
+    assert "asks for no InfiniBand or EFA device" in warning
     assert (server.gpus, server.envs["MODEL"], server.warnings) == (1, "Qwen/Qwen2.5-7B-Instruct", [])
     assert [kube.accepts(each) for each in (*job.objects, *server.objects)] == [True] * 8

@@ -193,18 +193,17 @@ def test_an_api_server_with_an_untrusted_certificate_is_refused_at_once(kube, co
         KonduktorHook(connection(kube_config_secret=json.dumps(config))).list_jobs()
 
 
-def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy):
+def test_a_lost_reply_to_each_create_still_makes_one_job(kube, proxied_hook, proxy):
     lose = itertools.cycle([True, False])
 
     def first_of_each(request):
         return request.method == "POST" and next(lose)
 
     proxy.lose_reply = first_of_each
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
-    ref = hook.launch(task("true", num_nodes=2))
+    ref = proxied_hook.launch(task("true", num_nodes=2))
     assert [method for method, _ in proxy.requests].count("POST") == 8
     assert kube.names("jobsets") == [ref.name]
-    assert hook.wait(ref.name, timeout=120).state == "Completed"
+    assert proxied_hook.wait(ref.name, timeout=120).state == "Completed"
     assert {item["metadata"]["ownerReferences"][0]["uid"] for item in kube.get("secrets,services")} == {
         ref.uid
     }
@@ -212,7 +211,7 @@ def test_a_lost_reply_to_each_create_still_makes_one_job(kube, connection, proxy
 
 @pytest.mark.parametrize("read", ["answered", "unanswered"])
 def test_a_job_keeps_its_secrets_when_its_retried_create_is_refused(
-    kube, connection, proxy, monkeypatch, read
+    kube, proxied_hook, proxy, monkeypatch, read
 ):
     def creates_jobset(request):
         return request.method == "POST" and request.path.endswith("/jobsets")
@@ -226,9 +225,8 @@ def test_a_job_keeps_its_secrets_when_its_retried_create_is_refused(
 
     proxy.lose_reply, proxy.answer = creates_jobset, after_the_first_create
     monkeypatch.setattr(timings, "api_retry_timeout", 5)
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     with pytest.raises(ClusterError, match="exceeded quota"):
-        hook.launch(task("true"))
+        proxied_hook.launch(task("true"))
     [name] = kube.names("jobsets")
     assert kube.names("secrets") == [f"{name}-scripts"]
 

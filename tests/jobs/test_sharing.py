@@ -117,7 +117,7 @@ def test_300_open_log_streams_do_not_block_a_delete(launch, kube, proxy, start):
 
     # The proxy holds the streams before they reach the kubelet, which may have only 128 inotify instances.
     proxy.hold = lambda request: is_log(request) and "before"
-    job, to_delete = launch(HOLD), unmanaged(kube, "doomed")
+    job, to_delete = launch(HOLD), unmanaged(kube, "to-delete")
     job.pod(0)
     followers = [start(job.ref, ranks={0}) for _ in range(300)]
     wait_until(lambda: len(proxy.held) == 300, "the streams to open")

@@ -2,20 +2,18 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from airflow_provider_konduktor import KonduktorHook
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.following import unmanaged
 
 
 def test_a_job_with_no_pods_yet_is_suspended_only_once_its_controller_says_so(
-    kube, connection, proxy, monkeypatch
+    kube, proxied_hook, proxy, monkeypatch
 ):
     monkeypatch.setattr(timings, "suspend_confirm_timeout", 300)
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
     name = unmanaged(kube, "slow").name
     with ThreadPoolExecutor() as pool:
-        call = pool.submit(hook.suspend, name)
+        call = pool.submit(proxied_hook.suspend, name)
         wait_until(lambda: call.done() or len(proxy.requests) > 10, "it to ask again and again")
         returned_early = call.done()
         suspended = {"type": "Suspended", "status": "True", "reason": "SuspendedJobs", "message": ""}

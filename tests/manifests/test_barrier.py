@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from airflow_provider_konduktor import KonduktorHook
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Job, task
 
@@ -49,10 +48,9 @@ def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_barriers_service_exists_before_any_pod_can_resolve_it(connection, kube, proxy):
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+def test_the_barriers_service_exists_before_any_pod_can_resolve_it(proxied_hook, kube, proxy):
     # The job is held, because an EndpointSlice has ports only while its pod runs.
-    job = hook.launch(task(HOLD, num_nodes=2))
+    job = proxied_hook.launch(task(HOLD, num_nodes=2))
     created = [path.rpartition("/")[2] for method, path in proxy.succeeded if method == "POST"]
     assert created[-1] == "jobsets"
     selector = f"--selector=kubernetes.io/service-name={job.name}-barrier"

@@ -25,6 +25,13 @@ def proxy_to_nodes(nodes):
         yield proxy
 
 
+def check_from_store(nodes, fields):
+    """Run the operator on the kernel lines in the connection's log store, with a node test that passes."""
+    return nodes.run(
+        NodeHealthOperator, fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
+    )
+
+
 def kernel_lines(store, node_lines, stream=KERNEL):
     store.put([(time.time_ns(), line, stream | {store.names[3]: node}) for node, line in node_lines])
 
@@ -85,32 +92,24 @@ def test_a_taint_is_lifted_only_by_a_clean_test_with_every_gpu_and_old_lines_do_
 
 @pytest.mark.slow
 def test_a_node_test_that_triggers_a_fault_again_leaves_the_taint(nodes, loki, proxy_to_nodes):
-    def check_health():
-        fields = loki.fields | {"kube_config_secret": proxy_to_nodes.config}
-        return nodes.run(
-            NodeHealthOperator, fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
-        )
-
+    fields = loki.fields | {"kube_config_secret": proxy_to_nodes.config}
     kernel_lines(loki, [(REAL, XID_79)])
-    assert check_health().report["tainted"] == [REAL]
+    assert check_from_store(nodes, fields).report["tainted"] == [REAL]
     proxy_to_nodes.answer = lambda request: kernel_lines(loki, [(REAL, XID_48)] * (request.method == "POST"))
-    assert check_health().report["still_tainted"][REAL].startswith("Its test triggered Xid 48")
+    run = check_from_store(nodes, fields)
+    assert run.report["still_tainted"][REAL].startswith("Its test triggered Xid 48")
     assert (nodes.tainted(), nodes.record()["cause"][:6]) == ([REAL], "Xid 48")
 
 
 @pytest.mark.slow
 def test_a_person_may_lift_our_taint_and_we_never_lift_theirs(nodes, loki):
-    def check_health():
-        return nodes.run(
-            NodeHealthOperator, loki.fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
-        ).found
-
     kernel_lines(loki, [(REAL, XID_79)])
-    assert check_health()["tainted"] == [REAL]
+    assert check_from_store(nodes, loki.fields).found["tainted"] == [REAL]
     nodes.kube.patch("node", REAL, {"spec": {"taints": None}})
-    assert check_health() == {"healthy": [REAL]}
+    assert check_from_store(nodes, loki.fields).found == {"healthy": [REAL]}
     nodes.kube.patch("node", REAL, {"spec": {"taints": [FAULTY]}})
-    assert check_health() == {"still_tainted": {REAL: "Its taint is someone else's."}}
+    run = check_from_store(nodes, loki.fields)
+    assert run.found == {"still_tainted": {REAL: "Its taint is someone else's."}}
     assert nodes.get()["spec"]["taints"] == [FAULTY]
 
 
@@ -157,11 +156,6 @@ def test_a_taint_that_another_run_adds_meanwhile_is_kept_and_counted(nodes, loki
 
 @pytest.mark.slow
 def test_a_stores_lines_are_matched_to_the_current_nodes_and_count_once(nodes, loki):
-    def check_health():
-        return nodes.run(
-            NodeHealthOperator, loki.fields, kernel_log_stream=KERNEL, taint=True, max_share=1, test="true"
-        )
-
     nodes.add("ip-1.ec2.internal", gpus=0)
     nodes.add("replaced")
     nodes.kube.post(
@@ -171,14 +165,14 @@ def test_a_stores_lines_are_matched_to_the_current_nodes_and_count_once(nodes, l
     lines = [(name, f"[ 91.5] {XID_79}") for name in ("ip-1", "sliced.example.com", "ip-1.elsewhere")]
     kernel_lines(loki, lines)
     loki.put([(time.time_ns() - 7200 * 10**9, XID_79, KERNEL | {loki.names[3]: "replaced"})])
-    run = check_health()
+    run = check_from_store(nodes, loki.fields)
     assert (run.report["tainted"], run.report["healthy"]) == (
         ["ip-1.ec2.internal", "sliced"],
         ["replaced", REAL],
     )
     assert "nodes that are not checked: ip-1.elsewhere." in run.log
     kernel_lines(loki, lines)  # A collector that restarts sends the same lines again.
-    run = check_health()
+    run = check_from_store(nodes, loki.fields)
     assert run.report["faulty"] == {}
     assert run.report["still_tainted"]["ip-1.ec2.internal"] == "It offers no whole GPU to test."
 
@@ -227,9 +221,8 @@ def test_a_log_that_cannot_be_read_is_never_taken_for_a_clean_one(nodes, check_h
     )
     loki.put([(time.time_ns(), XID_79, KERNEL | {"host": REAL})])
     assert "log_store_fields. Their fields are host, job." in check_health(loki.fields, **from_store).error
-    assert check_health(loki.fields | {"log_store_fields": "node=host"}, **from_store).report["tainted"] == [
-        REAL
-    ]
+    run = check_health(loki.fields | {"log_store_fields": "node=host"}, **from_store)
+    assert run.report["tainted"] == [REAL]
     with pytest.raises(SpecError, match="needs a connection with a log_store"):
         check_health(**from_store)
 

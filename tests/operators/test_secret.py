@@ -12,7 +12,6 @@ from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_provider_konduktor import (
     ClusterError,
-    KonduktorHook,
     KonduktorLaunchOperator,
     KonduktorSecretOperator,
     SecretError,
@@ -186,26 +185,24 @@ def test_a_registrys_login_from_any_source_is_a_pull_secret_and_never_reaches_th
 
 @pytest.mark.slow
 def test_a_manifest_gets_secret_envs_and_a_login_and_no_secret_is_ever_listed(
-    kube, proxy, connection, monkeypatch
+    kube, proxy, proxied_hook, monkeypatch
 ):
     monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "canary-token")
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
-    hook._log = Mock()
+    proxied_hook._log = Mock()
     secret_envs = {"TOKEN": "variable:token", "SKYPILOT_DOCKER_PASSWORD": "variable:token"}
     manifest = driver_and_workers("theirs", 'echo "$TOKEN ${#TOKEN} [$SKYPILOT_DOCKER_PASSWORD]"', HOLD)
-    job = Job(
-        hook, kube, hook.launch(manifest, envs={"SKYPILOT_DOCKER_USERNAME": "u"}, secret_envs=secret_envs)
-    )
+    ref = proxied_hook.launch(manifest, envs={"SKYPILOT_DOCKER_USERNAME": "u"}, secret_envs=secret_envs)
+    job = Job(proxied_hook, kube, ref)
     job.wait()
-    assert hook.logs(job.name) == ["*** 12 []"]
+    assert proxied_hook.logs(job.name) == ["*** 12 []"]
     assert pod_of(kube.get("jobsets")[0], 1)["imagePullSecrets"] == [{"name": f"{job.name}-registry"}]
 
     proxy.answer = lambda request: (
         status(403, "it cannot get resource secrets") if "/secrets/" in request.path else None
     )
     with pytest.raises(ClusterError, match="Add that permission to Airflow's Role"):
-        hook.logs(job.name)
-    hook.delete(job.name)
+        proxied_hook.logs(job.name)
+    proxied_hook.delete(job.name)
     kube.wait_until_empty()
     assert not [
         path
@@ -214,15 +211,14 @@ def test_a_manifest_gets_secret_envs_and_a_login_and_no_secret_is_ever_listed(
     ]
 
 
-def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, connection):
-    hook = KonduktorHook(connection(kube_config_secret=proxy.config, namespace=kube.namespace))
+def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, proxy, proxied_hook):
     quoted = f"denied: canary-token {base64.b64encode(b'canary-token').decode()}"
     secrets = iter([None, status(403, quoted)])
     proxy.answer = lambda request: (
         next(secrets) if (request.method, request.path[-8:]) == ("POST", "/secrets") else None
     )
     with pytest.raises(ClusterError, match=r"denied: \*\*\* \*\*\*$"):
-        hook.launch(task("true", secrets={"TOKEN": "canary-token"}))
+        proxied_hook.launch(task("true", secrets={"TOKEN": "canary-token"}))
     assert kube.names("secrets,services") == []
 
 

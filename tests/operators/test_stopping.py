@@ -114,7 +114,9 @@ def test_only_the_last_failed_try_stops_a_job_that_cannot_be_watched(proxied, sa
             assert f"Adopting JobSet {kube.namespace}/{name}, from an earlier try." in task.log(2)
         kube.wait_until_empty()
 
-    sandbox.run_in_namespaces(scenario, ["twice_deferred", "twice_worker", "picky_worker"])
+    sandbox.run_in_namespaces(
+        scenario, ["twice_deferred", "twice_worker", "no_retry_on_cluster_error_worker"]
+    )
 
 
 def test_sigterm_leaves_the_job_only_to_a_retry_which_deletes_it_unless_the_job_fails(proxied, sandbox):

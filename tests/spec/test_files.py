@@ -83,11 +83,9 @@ file_mounts:
 )
 def test_a_mistake_has_its_line_and_never_quotes_a_secret(error, addition, message):
     error_text = error(BASE + addition)
-    assert (error_text.startswith("task.yaml:4: "), message in error_text, "canary" in error_text) == (
-        True,
-        True,
-        False,
-    ), error_text
+    assert error_text.startswith("task.yaml:4: ")
+    assert message in error_text
+    assert "canary" not in error_text
 
 
 def test_checkpoints_need_a_bucket(error, loaded):
@@ -109,13 +107,8 @@ def test_secret_envs_fill_what_the_file_leaves_empty_and_take_only_references(lo
     ]
     for value in ("hf_canary", "connection:canary", "secret:canary", "file:canary", None):
         error_text = error(text, secret_envs={"A": value})
-        assert (
-            error_text.startswith("secret_envs.A must say where the value is kept"),
-            "canary" in error_text,
-        ) == (
-            True,
-            False,
-        )
+        assert error_text.startswith("secret_envs.A must say where the value is kept")
+        assert "canary" not in error_text
 
 
 @pytest.mark.parametrize(

@@ -54,11 +54,9 @@ class LineCounts:
         for seconds, message in [*entries, *([(0, f"[rank 0] line {last + 1}")] if last else [])]:
             gap_announced |= bool(GAP_NOTICE.search(message))
             if message == ERASED_NOTICE:
-                counts.lost_under_notice, counts.lost, gap_announced = (
-                    counts.lost_under_notice + counts.lost,
-                    0,
-                    True,
-                )
+                counts.lost_under_notice += counts.lost
+                counts.lost = 0
+                gap_announced = True
             if message == REPEAT_NOTICE:
                 may_repeat |= {
                     number for number, at in printed_at.items() if at >= latest - MAY_REPEAT_SECONDS
