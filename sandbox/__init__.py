@@ -1,8 +1,8 @@
-"""The sandbox is a real one-node Kubernetes cluster for the demo and the tests.
+"""The sandbox is a real Kubernetes cluster for the demo and the tests.
 
 `lifecycle` installs the programs and starts `keeper`, which supervises the cluster from the host. `keeper`
-runs `node` in new Linux namespaces, and `node` starts the Kubernetes components. See
-docs/development/contributing.md.
+runs `node` in new Linux namespaces, and `node` starts the control plane and the first node. `workers` adds
+more nodes, each of which runs `worker_node` in namespaces of its own. See docs/development/contributing.md.
 """
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
-from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support, ui
+from sandbox import SandboxError, airflow_home, conda, images, lifecycle, programs, support, ui, workers
 from sandbox.buckets import Buckets
 from sandbox.cache import log
 from sandbox.layout import PROJECT, Layout
@@ -46,13 +46,13 @@ def down(layout: Layout) -> int:
 
 
 def demo(layout: Layout, context: str) -> int:
-    """Run the demo DAG on the kubeconfig context `context`, or on the sandbox if that is empty."""
+    """Run the demo DAG on the kubeconfig context `context`, or else on the sandbox with a second node."""
     if context:
         env = _airflow_env(layout, {"cluster_context": context})
         airflow_home.migrate(env)
         return _run_demo(env)
     env = _prepare(layout, DEMO_IMAGES)
-    with lifecycle.running(layout, DEMO_IMAGES):
+    with lifecycle.running(layout, DEMO_IMAGES), workers.added(layout, DEMO_IMAGES):
         return _run_demo(env)
 
 

@@ -59,9 +59,9 @@ def encoded(file: Path) -> str:
     return base64.b64encode(file.read_bytes()).decode()
 
 
-def write_kubeconfig(path: Path, certificates: Path, port: int) -> None:
+def write_kubeconfig(path: Path, certificates: Path, port: int, address: str = "127.0.0.1") -> None:
     cluster = {
-        "server": f"https://127.0.0.1:{port}",
+        "server": f"https://{address}:{port}",
         "certificate-authority-data": encoded(certificates / "ca.crt"),
     }
     user = {

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sandbox import controllers, images, programs
-from sandbox.isolation import NODE_ADDRESS, NODE_NAME, POD_RANGE, SERVICE_RANGE
+from sandbox.isolation import NODE_ADDRESS, SERVICE_RANGE, Host
 from sandbox.layout import Layout
 
 API_PORT = 6443
@@ -21,8 +21,9 @@ def health_port(webhook_port: int) -> int:
 class Components:
     """Each method writes one program's configuration and returns its command line."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, host: Host) -> None:
+        self.host = host
+        self.node_grace = layout.settings.node_grace_seconds
         self.run = layout.run
         self.kubeconfig = f"--kubeconfig={self.run}/kubeconfig"
 
@@ -58,6 +59,7 @@ class Components:
         ]
 
     def controller_manager(self) -> list[str]:
+        sooner = [f"--node-monitor-grace-period={self.node_grace}s", "--node-monitor-period=1s"]
         return [
             "kube-controller-manager",
             self.kubeconfig,
@@ -66,18 +68,19 @@ class Components:
             f"--root-ca-file={self.run}/ca.crt",
             f"--service-account-private-key-file={self.run}/tls.key",
             f"--flex-volume-plugin-dir={self.run}/volume-plugins",
+            *(sooner if self.node_grace else ()),
         ]
 
     def scheduler(self) -> list[str]:
         return ["kube-scheduler", self.kubeconfig, "--leader-elect=false", "--secure-port=0"]
 
     def containerd(self) -> list[str]:
-        addresses = {"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]}
+        addresses = {"type": "host-local", "subnet": self.host.pod_range, "routes": [{"dst": "0.0.0.0/0"}]}
         bridge = {"type": "bridge", "isGateway": True, "hairpinMode": True, "ipam": addresses}
         self._write("cni/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]})
         config = f"""
             version = 2
-            root = "{self.layout.node}/containerd"
+            root = "{self.host.disk}/containerd"
             disabled_plugins = ["io.containerd.internal.v1.opt"]
             [plugins."io.containerd.grpc.v1.cri"]
             sandbox_image = "{images.PAUSE}"
@@ -86,7 +89,7 @@ class Components:
             disable_apparmor = true
             [plugins."io.containerd.grpc.v1.cri".cni]
             bin_dir = "{programs.kubernetes()}/lib/cni"
-            conf_dir = "{self.run}/cni"
+            conf_dir = "{self.host.run}/cni"
         """
         return ["containerd", f"--config={self._write('containerd.toml', config)}"]
 
@@ -102,10 +105,10 @@ class Components:
             "clusterDomain": "cluster.local",
             "resolvConf": "",
             "cgroupDriver": "cgroupfs",
-            "cgroupRoot": f"/{self.layout.name}",
+            "cgroupRoot": f"/{self.host.cgroup}",
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
-            "volumePluginDir": f"{self.run}/volume-plugins",
+            "volumePluginDir": f"{self.host.run}/volume-plugins",
             # Never garbage-collect images: there is no registry to pull them from again, and the disk's
             # usage is the host's.
             "imageGCHighThresholdPercent": 100,
@@ -113,18 +116,20 @@ class Components:
             # This lets the kubelet start without CAP_SYS_RESOURCE.
             "featureGates": {"KubeletInUserNamespace": True},
         }
+        if self.node_grace:  # The kubelet renews its lease four times in this period.
+            config["nodeLeaseDurationSeconds"] = self.node_grace
         return [
             "kubelet",
             self.kubeconfig,
             f"--config={self._write('kubelet.json', config)}",
-            f"--node-ip={NODE_ADDRESS}",
+            f"--node-ip={self.host.address}",
         ]
 
     def proxy(self) -> list[str]:
         return [
             "kube-proxy",
             self.kubeconfig,
-            f"--hostname-override={NODE_NAME}",
+            f"--hostname-override={self.host.name}",
             # This routes replies through the node, even where the bridge does not call iptables.
             "--masquerade-all",
             # Zero leaves the host's own settings alone.
@@ -181,7 +186,7 @@ class Components:
         }
 
     def _write(self, name: str, content: object) -> Path:
-        path = self.run / name
+        path = self.host.run / name
         path.parent.mkdir(exist_ok=True)
         path.write_text(content if isinstance(content, str) else json.dumps(content))
         return path

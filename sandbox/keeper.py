@@ -30,7 +30,7 @@ def clean_up(layout: Layout) -> None:
     layout.kubeconfig.unlink(missing_ok=True)
 
 
-def main(checkout: str, lock_fd: str, lifetime: str, *tags: str) -> None:
+def main(checkout: str, lock_fd: str, lifetime: str) -> None:
     """Run the node until it exits or SIGTERM arrives.
 
     If `lifetime` is "tied", the node also stops when stdin closes, which happens when the parent process
@@ -58,7 +58,7 @@ def main(checkout: str, lock_fd: str, lifetime: str, *tags: str) -> None:
             socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2 + buckets.LISTENERS)
         ]
         fds = [listener.fileno() for listener in listeners]
-        node = [sys.executable, "-m", "sandbox.node", checkout, ",".join(map(str, fds)), *tags]
+        node = [sys.executable, "-m", "sandbox.node", checkout, ",".join(map(str, fds))]
         subprocess.run(["unshare", *NAMESPACES, *node], stdin=read_fd, pass_fds=fds)
     finally:
         clean_up(layout)

@@ -1,8 +1,10 @@
 """The paths of the sandbox's files."""
 
 import hashlib
+import json
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
@@ -14,6 +16,18 @@ def cache_dir() -> Path:
         return Path(override).resolve()
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(base).resolve() / "airflow-provider-konduktor"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a sandbox was started with.
+
+    Attributes:
+        node_grace_seconds: How long Kubernetes lets a node be silent. None is its default of 50 s.
+    """
+
+    images: Sequence[str]
+    node_grace_seconds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,13 @@ class Layout:
     def lock(self) -> Path:
         """Return the file that holds the keeper's process ID, and is locked while the keeper runs."""
         return self.node / "keeper.lock"
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**json.loads((self.node / "settings.json").read_text()))
+
+    def save_settings(self, settings: Settings) -> None:
+        (self.node / "settings.json").write_text(json.dumps(asdict(settings)))
 
     @property
     def run(self) -> Path:

@@ -14,7 +14,7 @@ from typing import IO
 
 from sandbox import SandboxError, busybox, controllers, images, keeper, programs
 from sandbox.cache import progress, run_in_parallel
-from sandbox.layout import PROJECT, Layout
+from sandbox.layout import PROJECT, Layout, Settings
 from sandbox.waiting import wait_until
 
 ALL_IMAGES = tuple(images.RECIPES)
@@ -34,7 +34,9 @@ def install(tags: Sequence[str], *other_steps: Callable[[], object]) -> None:
 
 
 @contextmanager
-def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = False) -> Iterator[None]:
+def running(
+    layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = False, node_grace: int | None = None
+) -> Iterator[None]:
     """Make sure that a sandbox is running for the duration of the block.
 
     The sandbox stays up afterwards if it was already running, or if `keep` is set.
@@ -42,7 +44,7 @@ def running(layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = Fa
     install(tags)
     _remove_abandoned_nodes(layout)
     with _locked(layout) as lock:
-        process = _start_keeper(layout, lock, tags, keep) if lock else None
+        process = _start_keeper(layout, lock, Settings(tags, node_grace), keep) if lock else None
     if process is None:
         wait_until(layout.ready.exists, "the sandbox that another command is starting", seconds=600)
         yield
@@ -106,10 +108,11 @@ def _locked(layout: Layout) -> Iterator[IO[str] | None]:
             yield lock
 
 
-def _start_keeper(layout: Layout, lock: IO[str], tags: Sequence[str], keep: bool) -> subprocess.Popen[bytes]:
+def _start_keeper(layout: Layout, lock: IO[str], settings: Settings, keep: bool) -> subprocess.Popen[bytes]:
+    layout.save_settings(settings)
     layout.ready.unlink(missing_ok=True)
     layout.logs.mkdir(parents=True, exist_ok=True)
-    arguments = [str(layout.checkout), str(lock.fileno()), "kept" if keep else "tied", *tags]
+    arguments = [str(layout.checkout), str(lock.fileno()), "kept" if keep else "tied"]
     with (layout.logs / "sandbox.log").open("w") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "sandbox.keeper", *arguments],

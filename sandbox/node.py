@@ -7,7 +7,6 @@ running.
 import json
 import os
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -18,13 +17,13 @@ from typing import Any
 
 import yaml
 
-from sandbox import buckets, busybox, certificates, controllers, images, isolation, log_store, programs, relay
-from sandbox.cache import log, progress, run
-from sandbox.components import API_PORT, CONTAINERD_SOCKET, JOBSET_PORT, KUEUE_PORT, Components, health_port
+from sandbox import buckets, certificates, controllers, isolation, log_store, relay
+from sandbox.cache import run
+from sandbox.components import API_PORT, JOBSET_PORT, KUEUE_PORT, health_port
 from sandbox.layout import Layout
+from sandbox.machine import Machine
 from sandbox.waiting import wait_until
 
-GPUS = 8
 KUEUE_GROUPS = ("kueue.x-k8s.io", "jobset.x-k8s.io")
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # A controller's webhooks see an object of a built-in kind only if the object has all of these labels.
@@ -34,34 +33,16 @@ WEBHOOK_LABELS = {
 }
 
 
-class Node:
-    """Starts the cluster's programs as child processes, and exits if any of them does."""
+class Node(Machine):
+    """The sandbox's first node, which also runs the control plane and the add-ons."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.components = Components(layout)
-        self.children: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
-        runtime = programs.runtime() / "usr"
-        libraries = runtime / "lib" / "x86_64-linux-gnu"
-        path = [programs.kubernetes() / "bin", controllers.jobset(), runtime / "bin", runtime / "sbin"]
-        self.env = {
-            "PATH": os.pathsep.join([*map(str, path), "/usr/sbin:/usr/bin:/sbin:/bin"]),
-            "LD_LIBRARY_PATH": str(libraries),
-            "XTABLES_LIBDIR": str(libraries / "xtables"),
-            "KUBECONFIG": str(layout.run / "kubeconfig"),
-            "HOME": str(layout.run),
-            "GOGC": "300",  # On two cores, time is scarcer than memory.
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_GCE_CHECK": "true",
-        }
+        super().__init__(layout, isolation.first_node(layout))
 
-    def boot(self, tags: list[str]) -> None:
-        """Start the cluster, and load the images `tags` into it.
-
-        With no images, only the control plane starts, so no pod runs.
-        """
+    def boot(self) -> None:
+        """Start the cluster. With no images, only the control plane starts, so no pod runs."""
         components = self.components
-        if not tags:
+        if not self.layout.settings.images:
             self.start(components.etcd(), components.api_server())
             self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
             self.start(components.controller_manager(), components.scheduler())
@@ -70,7 +51,7 @@ class Node:
             return
         self.start(components.etcd(), components.containerd(), components.api_server())
         with ThreadPoolExecutor() as pool:
-            loading = pool.submit(self.load_images, tags)
+            loading = pool.submit(self.load_images, self.layout.settings.images)
             self.wait_for("the API server", "kubectl", "get", "--raw=/readyz")
             self.start(components.controller_manager(), components.scheduler())
             self.start(components.kubelet(), components.dns())
@@ -79,48 +60,6 @@ class Node:
             self.wait_for_url("CoreDNS", "http://127.0.0.1:8181/ready")
             self.wait_for("the controller manager", "kubectl", "get", "serviceaccount", "default")
             loading.result()
-
-    def start(self, *commands: list[str], name: str = "") -> None:
-        """Start each command in the background, with a log named after `name` or after its program."""
-        for command in commands:
-            with (self.layout.logs / f"{name or command[0]}.log").open("w") as output:
-                child = subprocess.Popen(
-                    command, env=self.env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-                )
-            self.children[child.pid] = name or command[0], child
-
-    def wait_for(self, what: str, *command: str | Path, stdin: str = "") -> None:
-        """Run `command` until it succeeds, and exit if one of the cluster's programs ends meanwhile."""
-
-        def succeeds() -> bool:
-            for name, child in list(self.children.values()):
-                if child.poll() is not None:
-                    self.fail(name)
-            result = subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True)
-            return result.returncode == 0
-
-        wait_until(succeeds, what, every=0.2)
-
-    def wait_for_url(self, what: str, url: str) -> None:
-        self.wait_for(what, busybox.program(), "wget", "-qO-", url)
-
-    def fail(self, name: str) -> None:
-        """Show the end of the log of the program `name`, and exit."""
-        path = self.layout.logs / f"{name}.log"
-        log(f"{name} has ended. The end of {path}:\n{path.read_text(errors='replace')[-2000:]}")
-        os._exit(1)
-
-    def load_images(self, tags: list[str]) -> None:
-        ctr = ("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io")
-        self.wait_for("containerd", *ctr, "version")
-        for tag in tags:
-            archive = images.archive(tag)
-            # The marker is in containerd's folder, so that it is deleted whenever the images are.
-            loaded = self.layout.node / "containerd" / f"loaded-{archive.parent.name}"
-            if not loaded.exists():
-                with progress(f"Loading the image {tag}"):
-                    run(*ctr, "images", "import", archive, env=self.env)
-                loaded.touch()
 
     def install_controller(self, name: str, folder: Path, command: list[str], port: int) -> None:
         """Create a controller's CRDs, start it, and register its webhooks."""
@@ -194,17 +133,6 @@ class Node:
         self.wait_for("its pod", "kubectl", "apply", "--validate=false", "-f-", stdin=log_store.manifests())
         self.wait_for("its Service", "kubectl", "get", f"--raw={log_store.PROXY_PATH}/health")
 
-    def prepare_node(self) -> None:
-        """Advertise fake GPUs on the node, start kube-proxy, and wait until both are ready."""
-        node = f"node/{isolation.NODE_NAME}"
-        gpus = {"nvidia.com/gpu": str(GPUS)}
-        # The kubelet would copy the capacity to `allocatable` itself, but only every 10 s.
-        patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
-        self.wait_for("the node", "kubectl", "patch", node, "--subresource=status", "-p", patch)
-        self.start(self.components.proxy())
-        self.wait_for("the node to be ready", "kubectl", "wait", node, "--for=condition=Ready")
-        self.wait_for_url("kube-proxy", "http://127.0.0.1:10256/healthz")
-
     def serve(self) -> None:
         """Reap orphans, as process 1 must, and start add-ons on request, until a cluster program exits."""
         addons = {
@@ -214,9 +142,7 @@ class Node:
             "logs": self.install_logs,
         }
         while True:
-            pid, _ = os.waitpid(-1, os.WNOHANG)
-            if pid in self.children:
-                self.fail(self.children[pid][0])
+            pid = self.reap(os.WNOHANG)
             for addon, install in addons.items():
                 if self.layout.request_file(addon).exists() and not self.layout.ready_file(addon).exists():
                     install()
@@ -230,23 +156,23 @@ def _exit_with_keeper() -> None:
     os._exit(0)
 
 
-def main(checkout: str, listener_fds: str, *tags: str) -> None:
+def main(checkout: str, listener_fds: str) -> None:
     threading.Thread(target=_exit_with_keeper, daemon=True).start()
     layout = Layout(Path(checkout))
     listener, log_listener, *bucket_listeners = (
         socket.socket(fileno=int(fd)) for fd in listener_fds.split(",")
     )
-    isolation.isolate_files(layout)
+    isolation.isolate_files(layout, isolation.first_node(layout))
     isolation.isolate_network()
     addresses = ["127.0.0.1", isolation.NODE_ADDRESS, isolation.API_SERVICE_ADDRESS]
     certificates.write_certificates(layout.run, addresses)
-    certificates.write_kubeconfig(layout.run / "kubeconfig", layout.run, API_PORT)
+    certificates.write_kubeconfig(layout.run / "kubeconfig", layout.run, API_PORT, isolation.NODE_ADDRESS)
     certificates.write_kubeconfig(layout.kubeconfig, layout.run, listener.getsockname()[1])
     relay.start(listener, API_PORT)
     buckets.open_ports(layout, bucket_listeners)
     log_store.open_port(layout, log_listener)
     node = Node(layout)
-    node.boot(list(tags))
+    node.boot()
     layout.ready.touch()
     node.serve()
 

@@ -3,9 +3,10 @@
 Each function installs its programs on first use, and returns their folder.
 """
 
+import os
 from pathlib import Path
 
-from sandbox import conda, debian
+from sandbox import conda, controllers, debian
 from sandbox.cache import cached
 
 KUBERNETES_VERSION = "1.34.3"
@@ -27,8 +28,8 @@ def seaweedfs() -> Path:
 
 
 def runtime() -> Path:
-    """Return a root folder with containerd and iptables, which conda-forge lacks."""
-    packages = ("iptables",)
+    """Return a root folder with containerd, iptables and iproute2, which conda-forge lacks."""
+    packages = ("iptables", "iproute2")
     # Debian 12's containerd, 1.6.20, can drop what a container prints just before it exits.
     newer = {"containerd": "trixie"}
 
@@ -39,3 +40,18 @@ def runtime() -> Path:
                 (root / "usr" / "sbin" / family).symlink_to("xtables-nft-multi")
 
     return cached("runtime", (packages, newer), "Installing containerd", build)
+
+
+def environment() -> dict[str, str]:
+    """Return the variables with which the cluster's programs run."""
+    root = runtime() / "usr"
+    libraries = root / "lib" / "x86_64-linux-gnu"
+    path = [kubernetes() / "bin", controllers.jobset(), root / "bin", root / "sbin"]
+    return {
+        "PATH": os.pathsep.join([*map(str, path), "/usr/sbin:/usr/bin:/sbin:/bin"]),
+        "LD_LIBRARY_PATH": str(libraries),
+        "XTABLES_LIBDIR": str(libraries / "xtables"),
+        "GOGC": "300",  # On two cores, time is scarcer than memory.
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+    }
