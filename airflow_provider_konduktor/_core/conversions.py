@@ -1,8 +1,13 @@
 """Small conversions that every part of the engine needs."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+T = TypeVar("T")
 
 
 def duration(seconds: float) -> str:
@@ -20,3 +25,15 @@ def known_keys(dataclass: Any, data: Mapping[str, Any]) -> dict[str, Any]:
     A newer version of the provider may have stored more, as when the triggerer is upgraded first.
     """
     return {field.name: data[field.name] for field in fields(dataclass) if field.name in data}
+
+
+def from_annotation(kind: type[T], item: Mapping[str, Any], name: str) -> T | None:
+    """Return the JSON in an object's annotation as `kind`, or None if it is missing or invalid."""
+    text = item["metadata"].get("annotations", {}).get(name)
+    try:
+        return _adapter(kind).validate_json(text) if text else None  # type: ignore[arg-type]
+    except ValidationError:
+        return None
+
+
+_adapter = functools.cache(TypeAdapter)

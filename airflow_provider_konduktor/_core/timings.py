@@ -85,6 +85,42 @@ class Timings:
     # Its pause before it reads a job again after an error.
     finished_retry_interval: float = 10
 
+    # --- Lost and bad nodes ---
+    # How long a kubelet may take to answer for one line of a log.
+    kubelet_probe_timeout: float = 3
+    # How often a suspected node's kubelet is asked while it answers, while it does not, and once it is lost.
+    kubelet_probe_interval: float = 5
+    silent_node_probe_pause: float = 0.5
+    lost_node_probe_interval: float = 15
+    # The node controller cannot mark a pod that is already unready, so its kubelet is asked this often.
+    unready_probe_interval: float = 20
+    # A pod that is told to stop has usually gone by then. One that has not may be on a lost node.
+    pod_stop_time: float = 3
+    # How long a kubelet must be silent if its pod is overdue to stop, or the other ranks cannot reach it.
+    suspect_node_silence: float = 10
+    # The same, if its pod is only unready. This is a little longer than the node controller waits.
+    unready_node_silence: float = 55
+    # Kubelets renew their leases every 10 s, so nodes that go silent together are marked over about that
+    # long.
+    node_marks_spread: float = 12
+    # How long a job is left alone while most nodes are silent. It outlasts the upgrade of a control plane.
+    widespread_silence_timeout: float = 600
+    # How long a pod may fail to start on its node before the job moves to another.
+    node_start_timeout: float = 120
+    # An attempt that is younger than this has done no work that moving it off a bad node would lose.
+    attempt_start: float = 30
+    # An autoscaler has said within this whether it adds a node for a pod.
+    scale_up_reaction: float = 15
+    # The pause before a job that has no spare node asks the scheduler again. It doubles up to the longest.
+    first_room_pause: float = 30
+    longest_room_pause: float = 120
+    # How long a job waits for a good node that is busy, before it may use a bad one again.
+    good_node_timeout: float = 600
+    # How long recovery relies on a list of the cluster's nodes or Events.
+    cluster_answer_lifetime: float = 10
+    # How often a monitor looks for the next JobSet of a job whose last one has been deleted.
+    successor_poll_interval: float = 1
+
     # --- Stopping a job ---
     # How long we wait for deleted pods beyond their grace period.
     pod_deletion_margin: float = 120

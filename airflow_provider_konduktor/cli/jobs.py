@@ -45,7 +45,8 @@ def launch(command: Command) -> int:
         return SUCCESS
     with command.session() as (session, _):
         # With --output json, standard output is kept for the outcome.
-        outcome = _follow(command, session, ref, console.info_lines if console.as_json else console.lines)
+        show = console.info_lines if console.as_json else console.lines
+        outcome = _follow(command, session, ref, show, recovers=True)
         if outcome.gave_up:
             session.call(stopping.delete, ref)
             console.info("Stopped %s, because %s.", ref.name, outcome.reason_to_stop)
@@ -142,7 +143,11 @@ def _check_log_flags(command: Command) -> None:
 
 
 def _follow(
-    command: Command, session: Session, ref: JobRef, show: Callable[[Iterable[str]], None]
+    command: Command,
+    session: Session,
+    ref: JobRef,
+    show: Callable[[Iterable[str]], None],
+    recovers: bool = False,
 ) -> Outcome:
     rank = command.args.rank or 0
 
@@ -156,9 +161,9 @@ def _follow(
     try:
         if state := session.call(lookup.get_state, ref):
             size = sum(group.replicas * group.pods_per_job for group in state.groups.values())
-            if rank >= size:
+            if rank >= size and not state.earlier_items:
                 command.console.warning("%s has no rank %s, since its last is %s.", ref.name, rank, size - 1)
-        outcome = session.follow(ref, JobMonitorOptions((rank,)), on_event)
+        outcome = session.follow(ref, JobMonitorOptions((rank,), recovers=recovers), on_event)
     except (KeyboardInterrupt, BrokenPipeError):
         args = command.args
         values = {"conn-id": args.conn_id, "kubeconfig": args.kubeconfig, "context": args.context}

@@ -135,14 +135,14 @@ class KonduktorHook(BaseHook):
     ) -> JobSummary:
         """Wait until the JobSet ends, and return its summary.
 
-        This method never stops the job, even after a timeout.
+        This method never stops the job, even after a timeout. It moves the job off a lost or a bad node.
 
         Raises:
             JobFailed: If the job failed.
             TimeoutError: If `timeout` passes first.
         """
         ranks = arguments.chosen_ranks(log_ranks)
-        options = JobMonitorOptions(ranks, seconds=arguments.check_seconds("timeout", timeout))
+        options = JobMonitorOptions(ranks, seconds=arguments.check_seconds("timeout", timeout), recovers=True)
         with self._connector.open(namespace) as (session, namespace):
             outcome = session.follow(JobRef(name, namespace, uid), options, event_logger(self.log))
         if outcome is None:

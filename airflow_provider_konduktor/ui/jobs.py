@@ -78,7 +78,7 @@ class Job:
         if by_prefix is None:
             return None
         own = by_prefix.get(state.ref.name, ())
-        found = [event for event in own if event["involvedObject"].get("uid") == state.ref.uid]
+        found = [event for event in own if event["involvedObject"].get("uid") == state.jobset_uid]
         # Another JobSet's name may begin with this one's, so look up the full name of each of its Jobs.
         workload = state.workload.item["metadata"]["name"] if state.workload else ""
         for name in filter(None, (*state.job_names, workload)):

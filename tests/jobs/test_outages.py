@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 
 from airflow_provider_konduktor import ClusterError, KonduktorHook
+from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
-from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube import errors
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pool import connect

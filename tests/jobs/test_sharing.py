@@ -8,9 +8,9 @@ from unittest.mock import Mock
 import pytest
 
 from airflow_provider_konduktor._core.jobs.actions import stop
+from airflow_provider_konduktor._core.jobs.cache import WORKLOADS, JobCache
 from airflow_provider_konduktor._core.jobs.status import kueue as queue_module
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, Workload
-from airflow_provider_konduktor._core.jobs.watch.cache import WORKLOADS, JobCache
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube import informer
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource

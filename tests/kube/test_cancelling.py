@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from airflow_provider_konduktor._core.jobs.watch.cache import PODS
+from airflow_provider_konduktor._core.jobs.cache import PODS
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor, LogSource, read_log
 from airflow_provider_konduktor._core.kube.pool import connect

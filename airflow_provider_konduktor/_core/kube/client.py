@@ -180,11 +180,27 @@ class Client:
         params |= {"dryRun": "All"} if dry_run else {}
         return await self.request("PATCH", path, item, params, headers=APPLY_PATCH)
 
-    async def delete(self, kind: str, namespace: str, name: str, uid: str | None, propagation: str) -> None:
-        """Delete an object, if it exists. With a `uid`, leave any other object of that name alone."""
-        options = {"preconditions": {"uid": uid}, "propagationPolicy": propagation}
+    async def delete(
+        self,
+        kind: str,
+        namespace: str,
+        name: str,
+        uid: str | None,
+        propagation: str,
+        version: str | None = None,
+    ) -> bool:
+        """Delete an object if it has this `uid` and resourceVersion, and return whether it did.
+
+        Either may be None, to delete any.
+        """
+        options = {
+            "preconditions": {"uid": uid, "resourceVersion": version},
+            "propagationPolicy": propagation,
+        }
         with ignore_status(404, 409):
             await self.request("DELETE", await self.path(kind, namespace, name), options)
+            return True
+        return False
 
     async def stream(
         self, path: str, params: Mapping[str, Any], read_timeout: float, headers: Headers = None

@@ -134,17 +134,19 @@ def _add_outputs_and_checkpoints(
         "KONDUKTOR_OUTPUT_URI": outputs,
         "KONDUKTOR_CHECKPOINT_URI": checkpoints,
         "_KONDUKTOR_OUTPUTS": outputs,
+        "_KONDUKTOR_REPLACEMENTS": 0,
     }
-    if loaded.task.completions > loaded.task.num_nodes:
-        part.variables["_KONDUKTOR_QUEUE"] = "yes"
+    if loaded.task.is_work_queue:
+        part.scripts.append("item_outputs.sh")
     if seconds := loaded.task.resources.job_config.checkpoint_seconds:
-        part.scripts += ["checkpoint.sh", "folder.sh", "saves.sh"]
+        part.scripts += ["checkpoint.sh", "folder.sh", "saves.sh", "runs.sh"]
         part.notes.append(f"Its checkpoints go to {checkpoints}.")
         part.mount(conventions.CHECKPOINT_DIR, "konduktor-checkpoint", {"emptyDir": {}})
         part.variables |= {
             "KONDUKTOR_CHECKPOINT_DIR": conventions.CHECKPOINT_DIR,
             "_KONDUKTOR_CHECKPOINTS": checkpoints,
             "_KONDUKTOR_CHECKPOINT_SECONDS": seconds,
+            "_KONDUKTOR_SEQUENCE": identity.sequence,
             "_KONDUKTOR_RECIPE": _checkpoint_digests(loaded, inputs),
         }
 

@@ -30,6 +30,13 @@ JOBSET_NAME_LABEL = "jobset.sigs.k8s.io/jobset-name"
 ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 POD_INDEX = "batch.kubernetes.io/job-completion-index"
+# In a work queue, these count the earlier pods of a pod's item: those that failed, and those that were
+# disrupted.
+ITEM_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+ITEM_DISRUPTIONS = "batch.kubernetes.io/job-index-ignored-failure-count"
+FIRST_ATTEMPT = "_KONDUKTOR_FIRST_ATTEMPT"
+# A rank has this file while another rank does not answer it, and its readiness probe then fails.
+PEER_SILENT = f"{HOME}/state/peer_silent"
 
 
 def barrier_service(job: str) -> str:
@@ -60,6 +67,11 @@ def pending_service(job: str) -> str:
     return f"{job}-pending"
 
 
+def staging_secret(job: str) -> str:
+    """Return the name of the Secret that holds the job's next JobSet while the last one is being deleted."""
+    return f"{job}-replacement"
+
+
 def dependents(job: str) -> list[tuple[str, str]]:
     """Return the kind and name of each object that a job may have besides its JobSet."""
     secrets = (scripts_secret, files_secret, values_secret, registry_secret)
@@ -79,7 +91,7 @@ def pod_specs(item: Object) -> list[Object]:
 
 def variables(jobset: Object) -> list[tuple[str, str]]:
     """Return the name and value of each environment variable that the JobSet sets to a literal."""
-    return [(entry["name"], entry["value"]) for entry in _env_entries(jobset) if "value" in entry]
+    return [(entry["name"], entry["value"]) for entry in env_entries(jobset) if "value" in entry]
 
 
 def containers(pod: Object) -> list[Object]:
@@ -94,13 +106,13 @@ def gpus_of(pod: Object) -> int:
     return sum(int(each) for each in amounts if each.isdecimal())
 
 
-def _env_entries(jobset: Object) -> list[Object]:
+def env_entries(jobset: Object) -> list[Object]:
     return [entry for pod in pod_specs(jobset) for each in containers(pod) for entry in each.get("env", ())]
 
 
 def secret_keys(jobset: Object) -> set[tuple[str, str]]:
     """Return the Secret's name and the key of each secretKeyRef among the environment variables."""
-    sources = (entry.get("valueFrom", {}).get("secretKeyRef") for entry in _env_entries(jobset))
+    sources = (entry.get("valueFrom", {}).get("secretKeyRef") for entry in env_entries(jobset))
     return {(each.get("name"), each.get("key")) for each in sources if each}
 
 

@@ -18,6 +18,17 @@ DETACHED_LABEL = PREFIX + "detached"
 STALL_ANNOTATION = PREFIX + "stall-seconds"
 RECORD_ANNOTATION = PREFIX + "record"
 OUTPUT_ANNOTATION = PREFIX + "output-uri"
+# "false" lets the next attempt start beside a pod on a lost node. A user's own manifest may set this one.
+WAIT_FOR_LOST_ANNOTATION = PREFIX + "wait-for-lost-pods"
+AVOIDED_ANNOTATION = PREFIX + "avoided-nodes"
+NODE_FAILURES_ANNOTATION = PREFIX + "node-failures"
+REPLACEMENT_ANNOTATION = PREFIX + "replacement"
+PREDECESSORS_ANNOTATION = PREFIX + "predecessors"
+# On a JobSet that replaces another, and on its pods, this holds the UID of the job's first JobSet.
+JOB_UID_LABEL = PREFIX + "job-uid"
+# On the pods of such a JobSet, this holds how many JobSets came before it.
+REPLACEMENTS_LABEL = PREFIX + "replacements"
+ORIGIN_KEYS = {PREFIX + key for key in ("dag-id", "task-id", "run-id", "map-index")}
 # On a pod, this holds JSON with the keys of each Secret whose values are masked in its log.
 HIDDEN_ANNOTATION = PREFIX + "hidden"
 # On each object and pod of a server, this holds the Deployment's name.
@@ -82,6 +93,8 @@ class Identity:
         installation: The id of the Airflow installation that runs the task instance.
         detached: Whether the task ends without waiting for the job.
         continues: The `lineage` of the earlier job that this job resumes.
+        sequence: How many jobs the task instance has had before this one. Only the latest may save
+            checkpoints.
         server: A server's name. For a server, `name` is only the prefix of its Secrets' names.
     """
 
@@ -92,6 +105,7 @@ class Identity:
     installation: str | None = None
     detached: bool = False
     continues: str | None = None
+    sequence: int = 0
     server: str | None = None
 
     @property

@@ -37,6 +37,8 @@ def task_objects(
     placement = rendered.choose_placement(loaded, inventory, queued=QUEUE_LABEL in labels)
     access = (ssh_part(loaded, job), tailscale_part(loaded, job, installation))
     part, task_variables = objects.task_parts(loaded, identity, installation, inputs, access)
+    if task.gang_size > 1:
+        part.scripts += ["barrier.sh", "heartbeat.sh"]
     part.text_files["token"] = identity.barrier_token
     pod, notes = pod_spec(loaded, identity, installation, placement, part, task_variables)
     rendered.notes += notes + part.notes

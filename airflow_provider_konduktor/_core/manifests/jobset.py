@@ -3,7 +3,12 @@
 from airflow_provider_konduktor._core.manifests import conventions, metadata
 from airflow_provider_konduktor._core.manifests.buckets import output_uri
 from airflow_provider_konduktor._core.manifests.conventions import GIVE_UP_CODE, RESTART_CODE, Object
-from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION, Identity
+from airflow_provider_konduktor._core.manifests.identity import (
+    OUTPUT_ANNOTATION,
+    STALL_ANNOTATION,
+    WAIT_FOR_LOST_ANNOTATION,
+    Identity,
+)
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.volumes import claim_templates
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
@@ -28,6 +33,8 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
     meta = metadata.with_identity(metadata.for_jobset(layers, own), identity, identity.name)
     if stall := resources.job_config.stall_seconds:
         meta["annotations"][STALL_ANNOTATION] = str(stall)
+    if not resources.job_config.wait_for_lost_pods:
+        meta["annotations"][WAIT_FOR_LOST_ANNOTATION] = "false"
     if layers.bucket:
         meta["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
     defaults = {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}
@@ -39,8 +46,11 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
         "completionMode": "Indexed",
         "parallelism": task.num_nodes,
         "completions": task.completions,
-        "backoffLimit": 0,
-        "podFailurePolicy": _pod_failure_policy(free_codes),
+        **(
+            _retry_each_item(free_codes, loaded.max_restarts)
+            if task.is_work_queue
+            else _fail_together(free_codes)
+        ),
         "template": {"metadata": pod_metadata, "spec": pod},
     }
     spec: Object = {
@@ -50,24 +60,41 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
     if claims := claim_templates(task):
         spec["volumeClaimPolicies"] = [{"templates": claims}]
     ttl = layers.ttl(resources.autostop.idle_minutes * 60 if resources.autostop else 0)
-    overrides = {"ttlSecondsAfterFinished": ttl, "failurePolicy": {"maxRestarts": loaded.max_restarts}}
+    max_restarts = 0 if task.is_work_queue else loaded.max_restarts
+    overrides = {"ttlSecondsAfterFinished": ttl, "failurePolicy": {"maxRestarts": max_restarts}}
     spec = merged(spec, *layers.all("jobset_config", "spec"), overrides)
     if limit := meta["labels"].get(TIME_LIMIT_LABEL):
         spec["replicatedJobs"][0]["template"]["spec"]["activeDeadlineSeconds"] = int(limit)
     return {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "metadata": meta, "spec": spec}
 
 
-def _pod_failure_policy(free_codes: list[int]) -> Object:
-    """Return the Job's podFailurePolicy.
+def _fail_together(free_codes: list[int]) -> Object:
+    """Return the fields that make the Job fail with its first pod, so that the JobSet restarts all ranks.
 
     A JobSet rule can match only the Job's failure reason and message. Each rule here exists to put the exit
     code or the disruption into that message.
     """
-    values = sorted((*free_codes, GIVE_UP_CODE))
-    codes = {"containerName": conventions.CONTAINER, "operator": "In", "values": values}
-    disruption = {"type": "DisruptionTarget", "status": "True"}
-    rules: list[Object] = [{"onExitCodes": codes}, {"onPodConditions": [disruption]}]
-    return {"rules": [{"action": "FailJob", **rule} for rule in rules]}
+    rules = [_on_exit_codes("FailJob", *free_codes, GIVE_UP_CODE), _on_disruption("FailJob")]
+    return {"backoffLimit": 0, "podFailurePolicy": {"rules": rules}}
+
+
+def _retry_each_item(free_codes: list[int], max_restarts: int) -> Object:
+    """Return the fields that make a work queue's Job retry one item, and go on if it keeps failing."""
+    rules = [
+        _on_exit_codes("FailIndex", GIVE_UP_CODE),
+        _on_exit_codes("Ignore", *free_codes),
+        _on_disruption("Ignore"),
+    ]
+    return {"backoffLimitPerIndex": max_restarts, "podFailurePolicy": {"rules": rules}}
+
+
+def _on_exit_codes(action: str, *codes: int) -> Object:
+    matcher = {"containerName": conventions.CONTAINER, "operator": "In", "values": sorted(codes)}
+    return {"action": action, "onExitCodes": matcher}
+
+
+def _on_disruption(action: str) -> Object:
+    return {"action": action, "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
 
 
 def _failure_policy(free_codes: list[int]) -> Object:

@@ -25,7 +25,7 @@ from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.scripts import MAX_SCRIPT_BYTES
 from airflow_provider_konduktor._core.spec.tree import dig
 
-BASE_SCRIPTS = ("entrypoint.sh", "processes.sh", "report.sh", "barrier.sh", "extras.sh", "unsaved.sh")
+BASE_SCRIPTS = ("entrypoint.sh", "attempt.sh", "processes.sh", "report.sh", "extras.sh", "unsaved.sh")
 MAX_SECRET_BYTES = 1 << 20
 # Above 1.5 MiB the API server returns 500, which the client would retry for minutes.
 MAX_OBJECT_BYTES = 1 << 20

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from airflow_provider_konduktor._core.manifests import metadata
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.identity import WAIT_FOR_LOST_ANNOTATION, Identity
 from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
 from airflow_provider_konduktor._core.spec.load import LoadedJobSet
@@ -43,5 +43,8 @@ def own_jobset(loaded: LoadedJobSet, identity: Identity, secrets: Mapping[str, o
                 each["value"] = hosts.sub(rename_host, each["value"])
         if added:
             prepend_env(container, added)
+    wait_for_lost = meta["annotations"].get(WAIT_FOR_LOST_ANNOTATION)
     meta = metadata.with_identity(meta, identity, name)
+    if wait_for_lost:
+        meta["annotations"][WAIT_FOR_LOST_ANNOTATION] = wait_for_lost
     return {"apiVersion": JOBSET_API, "kind": "JobSet", "metadata": meta, "spec": spec}

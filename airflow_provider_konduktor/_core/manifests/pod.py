@@ -5,7 +5,13 @@ from collections.abc import Mapping
 
 from airflow_provider_konduktor._core.manifests import resources, variables, volumes
 from airflow_provider_konduktor._core.manifests.bucket_mounts import copy_credentials_to_sidecar
-from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, HOME, Object, containers
+from airflow_provider_konduktor._core.manifests.conventions import (
+    CONTAINER,
+    HOME,
+    PEER_SILENT,
+    Object,
+    containers,
+)
 from airflow_provider_konduktor._core.manifests.files import MOUNT_POINTS, add_mount_points
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
@@ -26,6 +32,13 @@ GRACE_SECONDS = 300
 # A SIGKILL would count as the job's own failure, so the entrypoint gets this long after the task's grace
 # period to end a slow save and exit by itself.
 EXIT_MARGIN_SECONDS = 10
+# Through this probe, the ranks tell the monitor that one of them has gone silent.
+PEERS_ANSWER = {
+    "exec": {"command": ["/bin/sh", "-c", f"test ! -e {PEER_SILENT}"]},
+    "periodSeconds": 2,
+    "timeoutSeconds": 10,
+    "failureThreshold": 1,
+}
 
 
 def pod_spec(
@@ -54,7 +67,7 @@ def pod_spec(
         placement.apply(pod)
     # Drop the provider's containers that this job has no use for, even if a pod_config patches them.
     unused = set(OUR_CONTAINERS) - {each["name"] for each in part.containers}
-    if part.scripts or task.gang_size > 1:
+    if part.scripts:
         unused.discard(HELPER)
     pod["initContainers"] = [each for each in pod["initContainers"] if each["name"] not in unused]
     copy_credentials_to_sidecar(pod)
@@ -67,6 +80,9 @@ def pod_spec(
     default_grace = max(pod[GRACE_PERIOD] - EXIT_MARGIN_SECONDS, pod[GRACE_PERIOD] // 2, 1)
     grace = task.resources.job_config.grace_seconds or default_grace
     main["env"] += variables.for_entrypoint(loaded, identity.name, grace, len(containers(pod)))
+    # Without checkpoints a restart loses everything, so such a job waits for Kubernetes's slower verdict.
+    if task.gang_size > 1 and task.resources.job_config.checkpoint_seconds:
+        main.setdefault("readinessProbe", PEERS_ANSWER)
     if loses_outputs(loaded, pod):
         main["env"] += variables.entries({NO_BUCKET: "yes"})
     return pod, notes

@@ -122,6 +122,14 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
         "_KONDUKTOR_REPORT": REPORT_PATH,
         "_KONDUKTOR_INLINE_BYTES": max(min(MESSAGE_BYTES // containers - REPORT_BYTES, MAX_INLINE_BYTES), 0),
     }
+    if not task.server:
+        variables[conventions.FIRST_ATTEMPT] = 0
+    if task.is_work_queue:
+        variables |= {
+            "_KONDUKTOR_ITEMS": f"0:{task.completions - 1}:0",
+            "_KONDUKTOR_ITEM_FAILURES": _field(f"metadata.annotations['{conventions.ITEM_FAILURES}']"),
+            "_KONDUKTOR_ITEM_DISRUPTIONS": _field(f"metadata.annotations['{conventions.ITEM_DISRUPTIONS}']"),
+        }
     if config.stall_seconds:
         variables["_KONDUKTOR_PROGRESS_SECONDS"] = min(config.stall_seconds / 4, 60)
     return entries(_for_replica(variables) if task.server else variables)

@@ -45,7 +45,9 @@ def _named_claims(task: Task) -> Iterator[tuple[str, str, Volume]]:
 
 def claim_mounts(task: Task) -> list[Object]:
     return [
-        {"name": name, "mountPath": path} | ({"subPath": volume.sub_path} if volume.sub_path else {})
+        {"name": name, "mountPath": path}
+        | ({"subPath": volume.sub_path} if volume.sub_path else {})
+        | ({"readOnly": True} if volume.read_only else {})
         for name, path, volume in _named_claims(task)
     ]
 

@@ -1,7 +1,7 @@
 """Stream the logs of chosen ranks into one bounded queue."""
 
 import asyncio
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.objects import parse_time
@@ -64,6 +64,14 @@ class LogStreams:
         reader.task.add_done_callback(lambda _: self._wake.set())
         self._readers[key] = reader
 
+    def abandon(self, is_lost: Callable[[Pod], bool]) -> None:
+        """Stop reading the logs of the pods on lost nodes. Their requests would never end."""
+        for key, reader in self._readers.items():
+            if is_lost(reader.pod) and not (reader.task.done() or reader.task.cancelling()):
+                reader.task.cancel()
+                text = f"The last lines of {reader.label} may be missing, since its node is lost."
+                self._losses += [Note(text), Output(reader.label, [], key, reader.cursor._replace(done=True))]
+
     def _report_lost_logs(self) -> None:
         """Report each log that an earlier monitor left unfinished, and whose pod no longer exists."""
         for key, cursor in self._cursors.items():
@@ -109,7 +117,8 @@ class LogStreams:
             return False
         done = [reader.task for reader in self._readers.values() if reader.task.done()]
         for task in done:
-            task.result()
+            if not task.cancelled():
+                task.result()
         return self._queue.empty() and not self._losses and len(done) == len(self._readers)
 
     async def _put(self, event: Output | Note) -> None:

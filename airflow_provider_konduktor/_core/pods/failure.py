@@ -45,10 +45,9 @@ class FailedPod(Generic[P]):
             return f"{target.get('reason')}: {target.get('message')}"
         if pod.get("status", {}).get("reason") == "Evicted":
             return f"Evicted: {pod['status'].get('message')}"
-        # Readiness gates aside, only the node controller marks a pod unready while its containers are ready.
-        ready, containers = condition(pod, "Ready"), condition(pod, "ContainersReady")
-        node_lost = (ready.get("status"), containers.get("status")) == ("False", "True")
-        return "its node stopped answering" if node_lost and not pod["spec"].get("readinessGates") else None
+        if self.pod.ended_with_node:
+            return "its node rebooted"
+        return "its node stopped answering" if self.pod.marked_lost_at else None
 
     @property
     def has_ended(self) -> bool:

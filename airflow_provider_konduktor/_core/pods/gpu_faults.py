@@ -113,15 +113,22 @@ def _classify_xid(code: int, rest: str) -> tuple[str, str]:
     return APPLICATION if code in APPLICATION_XIDS else OTHER, ""
 
 
+def _hardware_fault(line: str) -> GpuFault | str | None:
+    if (fault := fault_in(line)) and fault.blame == HARDWARE:
+        return fault
+    return next((text for pattern, text in CUDA_ERRORS.items() if re.search(pattern, line)), None)
+
+
+def has_hardware_fault(lines: Iterable[str]) -> bool:
+    return any(map(_hardware_fault, lines))
+
+
 def describe_faults(lines: Iterable[str]) -> str:
     """Return a sentence about the worst GPU fault in a job's log, or "" if the log shows none."""
     advice = ""
     for line in lines:
-        fault = fault_in(line)
-        cuda_error = next((text for pattern, text in CUDA_ERRORS.items() if re.search(pattern, line)), None)
-        hardware_fault = fault if fault and fault.blame == HARDWARE else cuda_error
-        if hardware_fault:
+        if hardware_fault := _hardware_fault(line):
             return f"Its log shows a GPU fault, so suspect the node: {hardware_fault}."
-        if fault and fault.blame == APPLICATION and not advice:
+        if (fault := fault_in(line)) and fault.blame == APPLICATION and not advice:
             advice = f"Its log shows {fault}, for which NVIDIA only asks that the job start again."
     return advice

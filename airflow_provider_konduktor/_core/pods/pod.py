@@ -84,6 +84,36 @@ class Pod:
         return max([self.placed_at or 0, *map(parse_time, filter(None, stamps))])
 
     @property
+    def unready_since(self) -> float | None:
+        """Return since when a pod that has a node has not been ready, or None."""
+        ready = condition(self.item, "Ready")
+        if ready.get("status") == "True":
+            return None
+        return parse_time(ready["lastTransitionTime"]) if ready.get("lastTransitionTime") else self.placed_at
+
+    @property
+    def marked_lost_at(self) -> float | None:
+        """Return when Kubernetes marked a pod that has not ended as being on a silent node, or None."""
+        if self.has_ended:
+            return None
+        # Readiness gates aside, only the node controller marks a pod unready while its containers are ready.
+        containers_ready = condition(self.item, "ContainersReady").get("status") == "True"
+        if containers_ready and self.unready_since and not self.item["spec"].get("readinessGates"):
+            return self.unready_since
+        target = condition(self.item, "DisruptionTarget")
+        is_tainted = (target.get("status"), target.get("reason")) == ("True", "DeletionByTaintManager")
+        return parse_time(target["lastTransitionTime"]) if is_tainted else None
+
+    @property
+    def ended_with_node(self) -> bool:
+        """Return whether the pod failed because its node rebooted, or was removed from the cluster."""
+        if condition(self.item, "DisruptionTarget").get("reason") == "DeletionByPodGC":
+            return self.phase == "Failed" and bool(self.node) and not self.main_terminated
+        # After a reboot, containerd gives this reason for each container that was running.
+        reasons = (status["state"].get("terminated", {}).get("reason") for status in self.own_containers)
+        return self.phase == "Failed" and "Unknown" in reasons
+
+    @property
     def disk_eviction(self) -> str | None:
         """Return the kubelet's message if it evicted the pod for its disk use, or None.
 

@@ -43,6 +43,7 @@ class WaitCode(Enum):
     CONTAINER_STILL_RUNNING = auto()
     POD_WARNING = auto()
     STUCK_TERMINATING = auto()
+    REPLACING = auto()
 
 
 @dataclass(frozen=True)

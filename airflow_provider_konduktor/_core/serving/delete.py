@@ -1,6 +1,7 @@
 """Delete a server and its dependents, and wait until its pods are gone."""
 
 from airflow_provider_konduktor._core.kube.pool import Cluster
+from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.serving import dependents
 from airflow_provider_konduktor._core.serving.cache import DeploymentCache, deployments_of
@@ -25,6 +26,9 @@ async def delete_server(cluster: Cluster, ref: RolloutRef) -> bool:
     pods, _ = await cluster.list("Pod", ref.namespace, HASH_LABEL)
     # Another run may deploy under the same name meanwhile, so the wait is for these pods only.
     if specs := {pod["metadata"]["uid"]: pod["spec"] for pod in pods if ref.name in deployments_of(pod)}:
-        cache, uids = DeploymentCache(cluster, ref), set(specs)
-        await wait_for_pods(cache, specs.values(), "deleted", lambda _: uids.isdisjoint(cache.pods_by_uid))
+
+        def remaining(cache: DeploymentCache) -> list[Object]:
+            return [pod for uid, pod in cache.pods_by_uid.items() if uid in specs]
+
+        await wait_for_pods(DeploymentCache(cluster, ref), specs.values(), "deleted", remaining)
     return live is not None

@@ -59,7 +59,7 @@ Disk = Annotated[Memory, PlainValidator(_disk), accepts("number", "string")]
 
 class JobConfig(Section):
     max_restarts: Restarts | None = Field(None, description="How many times a failure may restart all ranks.")
-    max_disruptions: Restarts = Field(20, description="How many more restarts evictions may cause.")
+    max_disruptions: Restarts = Field(20, description="How many more restarts disruptions may cause.")
     completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = Field(
         None, description="If above num_nodes, a queue of this many independent pods."
     )
@@ -68,6 +68,9 @@ class JobConfig(Section):
     stall_seconds: Seconds | None = Field(None, description="Stop the job after this long with no output.")
     checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
     discard_outputs: fields.Boolean = Field(False, description="Do not save the output folder.")
+    wait_for_lost_pods: fields.Boolean = Field(
+        True, description="With a writable volume, restart only once a lost node's pod has ended."
+    )
     resume: fields.Boolean = Field(True, description="Resume from the previous try's checkpoint.")
 
 

@@ -89,6 +89,10 @@ class Task(Section):
         return self.resources.job_config.completions or self.num_nodes
 
     @property
+    def is_work_queue(self) -> bool:
+        return self.completions > self.num_nodes
+
+    @property
     def gang_size(self) -> int:
         """Return how many pods work together.
 

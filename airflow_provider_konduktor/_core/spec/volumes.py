@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from airflow_provider_konduktor._core.spec.fields import Labels, Name, NonBlankText
+from airflow_provider_konduktor._core.spec.fields import Boolean, Labels, Name, NonBlankText
 from airflow_provider_konduktor._core.spec.resources import Disk
 from airflow_provider_konduktor._core.spec.sections import Section
 
@@ -31,6 +31,7 @@ class Volume(Section):
 
     name: Name | None = Field(None, description="A PersistentVolumeClaim in the job's namespace.")
     sub_path: NonBlankText | None = Field(None, description="A folder of the volume to mount, not its root.")
+    read_only: Boolean = Field(False, description="Mount it read-only.")
     size: Disk | None = Field(None, description="For a new claim, which is deleted with the JobSet.")
     type: Literal["k8s-pvc"] = "k8s-pvc"
     labels: Labels = {}

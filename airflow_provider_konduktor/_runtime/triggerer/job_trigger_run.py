@@ -42,7 +42,9 @@ class JobTriggerRun(TriggerRun[Outcome]):
         ranks = chosen_ranks(options.log_ranks)
         timeouts = Timeouts(options.queue_timeout, options.startup_timeout)
         ref = JobRef(options.name, namespace, options.uid)
-        monitor_options = JobMonitorOptions(ranks, timeouts, position=position, owns=options.owns)
+        monitor_options = JobMonitorOptions(
+            ranks, timeouts, position=position, owns=options.owns, recovers=True
+        )
         return JobMonitor(cluster, ref, monitor_options)
 
     def _outcome_of_error(self, error: KonduktorError) -> Outcome:
@@ -51,11 +53,11 @@ class JobTriggerRun(TriggerRun[Outcome]):
 
     async def _stop(self, cluster: Cluster, namespace: str, reason: str) -> dict[str, list[str]]:
         ref = JobRef(self._options.name, namespace, self._options.uid)
-        stopped = await stop.delete_unless_over(cluster, await lookup.find_jobset(cluster, ref))
+        stopped = await stop.delete_unless_over(cluster, ref, await lookup.find_jobset(cluster, ref))
         if not stopped:
             return {}
         self._log.info("Stopped %s, because %s.", ref.name, reason)
         if self._ti:
             emit_metrics(self._ti, await stop.read_usage(cluster, stopped), STOPPED)
         streamed = chosen_ranks(self._options.log_ranks)
-        return await lookup.unstreamed_last_lines(cluster, JobRef.of(stopped), streamed)
+        return await lookup.unstreamed_last_lines(cluster, stopped, streamed)

@@ -89,8 +89,11 @@ class JobRun(TaskRun):
         job, failure, record = outcome.job, outcome.failure, self._submission.record
         if job.state in (states.COMPLETED, states.FAILED, states.DELETED) and not self.outcome:
             emit_metrics(self._context["ti"], job, job.state)
-        if job.state == states.FAILED and record:
-            self._submission.save(replace(record, reported=True))
+        if record and (job.state == states.FAILED or outcome.node_failures):
+            failures = outcome.node_failures or record.node_failures
+            self._submission.save(
+                replace(record, reported=job.state == states.FAILED, node_failures=failures)
+            )
         if job.state == states.COMPLETED and record:
             self._submission.save(replace(record, outcome=Outcome(job, failure).to_json()))
         # UNKNOWN means that the wait itself failed, and the job may well be healthy.
@@ -132,9 +135,9 @@ class JobRun(TaskRun):
         if record.uid is None:
             self._delete_unowned(record)
         if stopped and streamed is not None:
-            ref, timeout = JobRef.of(stopped), timings.last_lines_after_stop
+            timeout = timings.last_lines_after_stop
             with suppress(KonduktorError, TimeoutError):
-                lines = self._session.call(lookup.unstreamed_last_lines, ref, streamed, seconds=timeout)
+                lines = self._session.call(lookup.unstreamed_last_lines, stopped, streamed, seconds=timeout)
                 log_last_lines(self._log, lines)
 
     def _delete_unowned(self, record: SubmissionRecord) -> None:

@@ -47,7 +47,8 @@ class Poke:
         task.link_to(session, options.kind, options.name, self.namespace)
 
     def follow_jobset(self, uid: str | None, log_ranks: LogRanks) -> Outcome | None:
-        options = JobMonitorOptions(chosen_ranks(log_ranks), seconds=self._seconds, position=self.position)
+        ranks = chosen_ranks(log_ranks)
+        options = JobMonitorOptions(ranks, seconds=self._seconds, position=self.position, recovers=True)
         return self._session.follow(JobRef(self._name, self.namespace, uid), options, self._on_event)
 
     def follow_deployment(self, once: bool = False) -> RolloutOutcome | None:

@@ -1,6 +1,6 @@
 """Record a task's job or rollout in the task state store, which outlives retries."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from airflow.sdk import NEVER_EXPIRE, Context  # type: ignore[attr-defined]
@@ -19,11 +19,13 @@ class SubmissionRecord:
 
     Attributes:
         max_tries: The task's `max_tries`, which Airflow changes on a Clear, but not on a retry.
-        uid: The JobSet's UID, once the JobSet is known to exist and to own its other objects.
+        uid: The job's UID, once its JobSet is known to exist and to own its other objects.
         outcome: The outcome of a job that has completed. It is saved before the JobSet is deleted.
         queue_timeout: The default for the operator's argument. A try that adopts the job reads no task file.
         lineage: The name under which the job's checkpoints are kept, if that is not its own name.
         reported: Whether the job's failure has been counted in the metrics.
+        sequence: How many jobs the task instance has had before this one.
+        node_failures: The failures of this job and of earlier ones that point at a node.
     """
 
     token: str
@@ -35,6 +37,8 @@ class SubmissionRecord:
     queue_timeout: float | None = None
     lineage: str | None = None
     reported: bool = False
+    sequence: int = 0
+    node_failures: list[dict[str, str]] = field(default_factory=list)
 
     @classmethod
     def load(cls, context: Context) -> "SubmissionRecord | None":

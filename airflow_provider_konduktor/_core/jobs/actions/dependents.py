@@ -30,7 +30,12 @@ async def set_owner_of_dependents(client: Client, jobset: Object, first_try: boo
     not use, so unless this is the `first_try`, those are adopted too.
     """
     ref = JobRef.of(jobset)
-    reference = {"apiVersion": conventions.JOBSET_API, "kind": "JobSet", "name": ref.name, "uid": ref.uid}
+    reference = {
+        "apiVersion": conventions.JOBSET_API,
+        "kind": "JobSet",
+        "name": ref.name,
+        "uid": jobset["metadata"]["uid"],
+    }
     set_owner = {"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}
     owner, needed = jobset["metadata"]["labels"][OWNER_LABEL], conventions.needed_dependents(jobset)
     to_adopt = [
@@ -41,14 +46,14 @@ async def set_owner_of_dependents(client: Client, jobset: Object, first_try: boo
         if not await patch_if_ours(client, kind, JobRef(name, ref.namespace), owner, set_owner):
             missing.add(name)
     if to_adopt:
-        await _delete_if_unowned(client, "Service", JobRef(pending_service(ref.name), ref.namespace), owner)
+        await delete_if_unowned(client, "Service", JobRef(pending_service(ref.name), ref.namespace), owner)
     return missing & needed
 
 
 async def delete_unowned_dependents(client: Client, job: JobRef, owner: str) -> None:
     """Delete those of a job's Secrets and Services that no JobSet owns."""
     for kind, name in (*conventions.dependents(job.name), ("Service", pending_service(job.name))):
-        await _delete_if_unowned(client, kind, JobRef(name, job.namespace), owner)
+        await delete_if_unowned(client, kind, JobRef(name, job.namespace), owner)
 
 
 async def find_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> Object | None:
@@ -57,6 +62,6 @@ async def find_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> Ob
     return item["metadata"] if item and not item["metadata"].get("ownerReferences") else None
 
 
-async def _delete_if_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> None:
+async def delete_if_unowned(client: Client, kind: str, ref: JobRef, owner: str) -> None:
     if metadata := await find_unowned(client, kind, ref, owner):
         await client.delete(kind, ref.namespace, ref.name, metadata["uid"], "Background")

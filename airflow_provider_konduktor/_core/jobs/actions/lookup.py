@@ -17,7 +17,7 @@ from airflow_provider_konduktor._core.pods.result import without_frames
 async def find_jobset(client: Client, ref: JobRef) -> Object | None:
     """Return the JobSet, or None if it does not exist or has another UID than `ref` asks for."""
     jobset = await client.find("JobSet", ref.namespace, ref.name)
-    return jobset if jobset and ref.uid in (None, jobset["metadata"]["uid"]) else None
+    return jobset if jobset and ref.matches(jobset) else None
 
 
 async def find_owned(client: Client, ref: JobRef, owner: str) -> Object | None:
@@ -27,7 +27,7 @@ async def find_owned(client: Client, ref: JobRef, owner: str) -> Object | None:
 
 
 async def list_pods(client: Client, ref: JobRef) -> list[Object]:
-    """Return the pods of the JobSet that has the UID of `ref`."""
+    """Return the pods of all the job's JobSets."""
     pods, _ = await client.list("Pod", ref.namespace, f"{JOBSET_NAME_LABEL}={ref.name}")
     return [pod for pod in pods if belongs_to(pod, ref.uid)]
 
@@ -59,9 +59,9 @@ async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) 
 
 
 async def unstreamed_last_lines(
-    client: Client, ref: JobRef, streamed: Container[int]
+    client: Client, jobset: Object, streamed: Container[int]
 ) -> dict[str, list[str]]:
     """Return the last lines of the ranks that were not streamed, for a job that is being stopped."""
-    state = await get_state(client, ref)
-    ranks = [rank for rank in state.ranks if rank.number not in streamed] if state else []
+    state = JobState(jobset, [(pod, False) for pod in await list_pods(client, JobRef.of(jobset))])
+    ranks = [rank for rank in state.ranks if rank.number not in streamed and not rank.marked_lost_at]
     return await last_lines_by_rank(client, lowest_ranks(ranks))

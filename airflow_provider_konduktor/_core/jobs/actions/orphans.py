@@ -10,7 +10,12 @@ from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests import identity
-from airflow_provider_konduktor._core.manifests.conventions import Object, dependents, pending_service
+from airflow_provider_konduktor._core.manifests.conventions import (
+    Object,
+    dependents,
+    pending_service,
+    staging_secret,
+)
 
 
 @dataclass
@@ -74,13 +79,15 @@ async def _unowned_secrets(cluster: Cluster, service: Object, owner: str) -> lis
     job = service["name"].rpartition("-")[0]
     if service["name"] != pending_service(job):
         return []
-    refs = [JobRef(name, service["namespace"]) for kind, name in dependents(job) if kind == "Secret"]
+    names = [*(name for kind, name in dependents(job) if kind == "Secret"), staging_secret(job)]
+    refs = [JobRef(name, service["namespace"]) for name in names]
     found = [await find_unowned(cluster, "Secret", ref, owner) for ref in refs]
     return [("Secret", metadata) for metadata in found if metadata]
 
 
 async def delete_orphans(cluster: Cluster, resources: JobResources) -> None:
     """Delete the job's JobSet unless it has ended, and delete its unowned objects."""
-    await stop.delete_unless_over(cluster, resources.jobset)
+    if resources.jobset:
+        await stop.delete_unless_over(cluster, JobRef.of(resources.jobset), resources.jobset)
     for kind, metadata in resources.unowned:
         await cluster.delete(kind, metadata["namespace"], metadata["name"], metadata["uid"], "Background")

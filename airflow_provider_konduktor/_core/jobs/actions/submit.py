@@ -24,10 +24,10 @@ async def submit(client: Client, objects: list[Object]) -> JobRef:
     *others, manifest = objects
     ref, owner = _ref_and_owner(manifest)
     try:
-        first_try = not others or await _create_pending_marker(client, others[0], ref)
+        first_try = not others or await create_pending_marker(client, others[0], ref)
         for item in others:
             await _create_dependent(client, item)
-        jobset = await _create(client, manifest) or await find_owned(client, ref, owner)
+        jobset = await create(client, manifest) or await find_owned(client, ref, owner)
         if not jobset:
             raise _name_conflict(manifest)
     except KonduktorError as error:
@@ -46,12 +46,13 @@ async def repair(client: Client, jobset: Object, objects: list[Object], missing:
     return await dependents.set_owner_of_dependents(client, jobset)
 
 
-async def _create_pending_marker(client: Client, dependent: Object, job: JobRef) -> bool:
+async def create_pending_marker(client: Client, dependent: Object, job: JobRef) -> bool:
     """Create the Service `<job>-pending` with a dependent's labels, and return whether it is new."""
-    metadata = dependent["metadata"] | {"name": pending_service(job.name)}
+    metadata = {key: dependent["metadata"].get(key, {}) for key in ("labels", "annotations")}
+    metadata |= {"name": pending_service(job.name), "namespace": job.namespace}
     marker = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
     try:
-        return bool(await _create(client, marker))
+        return bool(await create(client, marker))
     except ApiError as error:
         if error.status != 403:  # A quota or a policy against Services is no reason to refuse the job.
             raise
@@ -78,7 +79,7 @@ def _is_unanswered(error: KonduktorError) -> bool:
     return isinstance(error, ApiError) and error.retryable
 
 
-async def _create(client: Client, item: Object) -> Object | None:
+async def create(client: Client, item: Object) -> Object | None:
     """Create and return the object, or return None if its name is taken, as it is after a lost reply."""
     path = await client.path(item["kind"], item["metadata"]["namespace"])
     try:
@@ -92,7 +93,7 @@ async def _create(client: Client, item: Object) -> Object | None:
 
 
 async def _create_dependent(client: Client, item: Object) -> None:
-    if await _create(client, item):
+    if await create(client, item):
         return
     # An earlier try created the object. Its content is replaced, since the files may have changed.
     keys = (key for key in ("data", "stringData") if key in item)

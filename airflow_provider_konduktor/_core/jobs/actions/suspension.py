@@ -7,14 +7,14 @@ import asyncio
 from contextlib import suppress
 
 from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset
+from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, Workload, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.watch.cache import JobCache
 from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.kube.pool import Cluster
-from airflow_provider_konduktor._core.manifests.conventions import pod_specs
+from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs
 from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 
@@ -24,13 +24,13 @@ async def suspend(cluster: Cluster, ref: JobRef) -> str:
     state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to suspend."
-    workload = await _set_active(cluster, state, active=False)
+    workload = await set_active(cluster, state, active=False)
     # Until the controllers have seen the change, a job that has no pods may be about to get some.
     with suppress(TimeoutError):
         async with asyncio.timeout(timings.suspend_confirm_timeout):
             while not await _is_suspension_observed(cluster, state.ref, bool(workload)):  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
-    await wait_for_pods(JobCache(cluster, state.ref), pod_specs(state.jobset), "suspended", _has_stopped)
+    await wait_for_pods(JobCache(cluster, state.ref), pod_specs(state.jobset), "suspended", _still_running)
     return f"{ref.name} is suspended, and its pods have stopped."
 
 
@@ -39,7 +39,7 @@ async def resume(cluster: Cluster, ref: JobRef) -> str:
     state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to resume."
-    if workload := await _set_active(cluster, state, active=True):
+    if workload := await set_active(cluster, state, active=True):
         return f"{ref.name} is active in the queue {workload.queue}, and runs when Kueue admits it."
     return f"{ref.name} is resumed."
 
@@ -50,9 +50,9 @@ async def _read_state(cluster: Cluster, ref: JobRef) -> JobState:
     return JobState(jobset, ())
 
 
-async def _set_active(cluster: Cluster, state: JobState, active: bool) -> Workload | None:
+async def set_active(cluster: Cluster, state: JobState, active: bool) -> Workload | None:
     """Patch the job's Workload and return it, or patch the JobSet if there is no Workload."""
-    if workload := await _find_workload(cluster, state):
+    if workload := await find_workload(cluster, state):
         kind, item, spec = "Workload", workload.item, {"active": active}
     else:
         kind, item, spec = "JobSet", state.jobset, {"suspend": not active}
@@ -62,9 +62,9 @@ async def _set_active(cluster: Cluster, state: JobState, active: bool) -> Worklo
     return workload
 
 
-async def _find_workload(cluster: Cluster, state: JobState) -> Workload | None:
+async def find_workload(cluster: Cluster, state: JobState) -> Workload | None:
     async def read() -> Workload | None:
-        items, _ = await cluster.list("Workload", state.ref.namespace, f"{JOB_UID_LABEL}={state.ref.uid}")
+        items, _ = await cluster.list("Workload", state.ref.namespace, f"{JOB_UID_LABEL}={state.jobset_uid}")
         return Workload.latest(items)
 
     if not may_be_queued(state.jobset):
@@ -91,12 +91,13 @@ async def _is_suspension_observed(cluster: Cluster, ref: JobRef, queued: bool) -
         return True
     if condition(jobset, SUSPENDED).get("status") != "True":
         return False
-    workload = await _find_workload(cluster, state) if queued else None
+    workload = await find_workload(cluster, state) if queued else None
     return not (workload and workload.true_condition("QuotaReserved"))
 
 
-def _has_stopped(cache: JobCache) -> bool:
+def _still_running(cache: JobCache) -> list[Object] | None:
     state = cache.state()
     if state is None or state.is_over:
-        return True
-    return state.phase == SUSPENDED and all(rank.gone or rank.has_ended for rank in state.all_ranks)
+        return []
+    live = [rank.item for rank in state.all_ranks if not (rank.gone or rank.has_ended)]
+    return live if state.phase == SUSPENDED else None

@@ -18,6 +18,9 @@ from airflow_provider_konduktor._core.jobs.actions.lookup import list_pods
 from airflow_provider_konduktor._core.jobs.logs.search import FoundJob
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank, groups_of
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.work_queue import parse_items
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound, retrying
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
@@ -57,6 +60,10 @@ def file_of_rank(found: FoundJob, rank: int) -> str:
     """
     if not found.jobset:
         return _file_name(f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
+    if (earlier := Predecessors.of(found.jobset)) and earlier.queue:
+        items = [number for number, _ in parse_items(earlier.queue.items)]
+        rerun = f"{next(iter(groups_of(found.jobset)))}-0-{items.index(rank)}" if rank in items else ""
+        return _file_name(rerun or f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
     last = -1
     templates = pod_templates(found.jobset)
     for (name, group), template in zip(groups_of(found.jobset).items(), templates, strict=True):
@@ -127,7 +134,8 @@ class _Downloader:
 
     async def read_pods(self, jobset: Object) -> None:
         reads = []
-        for rank in map(Rank, await list_pods(self._client, JobRef.of(jobset))):
+        state = JobState(jobset, [(pod, False) for pod in await list_pods(self._client, JobRef.of(jobset))])
+        for rank in state.all_ranks:
             for status in rank.containers:
                 has_run = "waiting" not in status["state"] or status.get("lastState")
                 if has_run and (segment := self._new_segment(rank.name, status["name"])):
@@ -137,7 +145,7 @@ class _Downloader:
         finally:
             for task in reads:
                 task.cancel()
-        if not self._found.scheme and jobset.get("status", {}).get("restarts"):
+        if not self._found.scheme and (state.restarts or state.predecessors):
             self.warnings.append("The logs of the job's earlier attempts were deleted with their pods.")
 
     async def _read(self, source: LogSource, segment: _Segment) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import groups_of
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.kube.objects import parse_time
@@ -47,7 +48,7 @@ class FoundJob:
     def pod_pattern(self) -> str:
         """Return a regular expression for the job's pod names, which captures a part such as workers-0-3."""
         groups = ANY_WORDS if _is_generated(self.name) else ONE_WORD
-        if self.jobset:
+        if self.jobset and not Predecessors.of(self.jobset):
             groups = "|".join(groups_of(self.jobset))
         # Go's regular expressions refuse some of the escapes that re.escape writes.
         name = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", self.name)
@@ -77,7 +78,7 @@ async def find_job(client: Client, store: LogStore | None, ref: JobRef, since: f
 async def _find(client: Client, store: LogStore | None, ref: JobRef, since: float) -> FoundJob:
     span = Span.last(since)
     jobset = await client.find("JobSet", ref.namespace, ref.name)
-    if jobset and ref.uid in (None, jobset["metadata"]["uid"]):
+    if jobset and ref.matches(jobset):
         return await _from_jobset(store, jobset, span)
     # If a later JobSet has taken the name, its lines must be left out.
     before = span._replace(end=_created_at(jobset)) if jobset else span
@@ -143,4 +144,7 @@ def _is_generated(name: str) -> bool:
 
 
 def _created_at(jobset: Object) -> int:
-    return int(parse_time(jobset["metadata"]["creationTimestamp"])) * SECOND
+    earlier = Predecessors.of(jobset)
+    return (
+        int(earlier.launched_at if earlier else parse_time(jobset["metadata"]["creationTimestamp"])) * SECOND
+    )

@@ -7,7 +7,11 @@ seen, so a restart of Airflow can make them longer, but never triggers a deadlin
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from airflow_provider_konduktor._core.jobs.status.failure import timeout_failure
+from airflow_provider_konduktor._core.jobs.status.failure import (
+    describe_first_failure,
+    failed_ranks,
+    timeout_failure,
+)
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
@@ -17,6 +21,8 @@ from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode
 from airflow_provider_konduktor._core.timings import timings
 
 MAX_DISK_EVICTIONS = 2
+# A user's own JobSet has no max_disruptions. This is that key's default.
+MAX_LOST_NODES = 20
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,15 @@ class Deadline:
 def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: FirstSeen) -> Deadline | None:
     """Return the earliest deadline that applies to the job in this state. It may have passed."""
     deadlines = [*_kueue_deadlines(state, now, seen), *_restart_deadlines(state)]
-    # The Job controller limits each run, and Kueue their total. Without Kueue, the total is limited here.
+    # The Job controller limits each run, and Kueue their total. Kueue forgets the total when a JobSet is
+    # replaced.
     limit, has_several_runs = state.time_limit, state.run_history.run_seconds or state.has_stages
-    if limit and has_several_runs and state.scheduled_at is not None and not state.workload:
+    if (
+        limit
+        and has_several_runs
+        and state.scheduled_at is not None
+        and (state.predecessors or not state.workload)
+    ):
         deadlines.append(Deadline(now + limit - state.run_time(now), timeout_failure(state, limit)))
     deadlines += _startup_deadlines(state, timeouts, now, seen)
     return min(deadlines, key=lambda deadline: deadline.at, default=None)
@@ -79,6 +91,15 @@ def _restart_deadlines(state: JobState) -> Iterator[Deadline]:
     if last_attempt and state.restarts > int(last_attempt) + 1:
         text = f"{prefix} it has had {state.restarts} restarts, which is more than job_config allows."
         yield Deadline(0, Failure("JobDisrupted", text))
+    if not last_attempt and state.predecessors and state.predecessors.losses > MAX_LOST_NODES:
+        yield Deadline(
+            0, Failure("JobDisrupted", f"{prefix} it has lost a node more than {MAX_LOST_NODES} times.")
+        )
+    # The other items of a work queue would lose their outputs in the same way.
+    if any(rank.report and rank.report.step == "unsaved" for rank in state.failed_items):
+        failures = failed_ranks(state, state.restarts)
+        unsaved = next(each for each in failures if each.pod.report and each.pod.report.step == "unsaved")
+        yield Deadline(0, describe_first_failure(unsaved, prefix, {}))
     finished = state.succeeded_before_suspension
     if state.phase == PENDING and finished and conventions.has_barrier(state.jobset):
         text = f"{prefix} it was suspended after rank {finished[0].number} had finished."

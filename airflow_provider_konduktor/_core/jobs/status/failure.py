@@ -5,10 +5,12 @@ the first, so the failed pods are sorted by how likely each is to be the cause.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED, Failure
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.work_queue import describe_items
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, uses_entrypoint
 from airflow_provider_konduktor._core.pods import gpu_faults
 from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_failure
@@ -29,12 +31,14 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     message = state.terminal_message(attempt)
     # A termination message can name the rank that its pod saw fail first.
     blamed = {failed.pod.report.first.partition(" ")[2] for failed in failures if failed.pod.report}
+    failed_items = {rank.uid for rank in state.failed_items}
     # False sorts before True, so each term is false for the likelier cause.
     return sorted(
         failures,
         key=lambda failed: (
             f"first failed job: {failed.pod.item['metadata']['labels'].get(JOB_LABEL)})" not in message,
             state.was_replaced(failed.pod),
+            failed.pod.uid not in failed_items,
             failed.has_recovered,
             failed.terminated.get("reason") != OOM_KILLED,
             not failed.disruption,
@@ -69,11 +73,17 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     failures = failed_ranks(state, attempt)
     if message and (limit := _exceeded_time_limit(state, failures)):
         return timeout_failure(state, limit)
+    if message and state.is_work_queue and (failure := _queue_failure(state, failures, last_lines)):
+        return failure
     if not failures:
         cause = message or "the cause is unknown"
         return Failure("JobFailed", f"{prefix} {cause}. The pod that failed is gone, so its log is lost.")
-    kind, cause = describe_failure(failures[0])
-    rank = failures[0].pod
+    return describe_first_failure(failures[0], prefix, last_lines)
+
+
+def describe_first_failure(failed: FailedRank, prefix: str, last_lines: Mapping[str, list[str]]) -> Failure:
+    kind, cause = describe_failure(failed)
+    rank = failed.pod
     subject = f"rank {rank.number}"
     if rank.main_container != CONTAINER:
         subject += f" (pod {rank.name})"
@@ -82,7 +92,27 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     lines = last_lines.get(rank.uid, [])
     text = f"{prefix} {subject} {cause} {gpu_faults.describe_faults(lines)}"
     summary = " ".join(text.replace("\0", "").split())
-    return Failure(kind, summary, rank.number, rank.node, failures[0].exit_code, lines[-LAST_LINES:])
+    return Failure(kind, summary, rank.number, rank.node, failed.exit_code, lines[-LAST_LINES:])
+
+
+def first_failed_item(
+    state: JobState, failures: list[FailedRank], last_lines: Mapping[str, list[str]]
+) -> Failure | None:
+    """Return why the first item of a work queue that used up its restarts failed, in any of its JobSets."""
+    if state.earlier_items and state.earlier_items.failure:
+        return state.earlier_items.failure
+    uids = {rank.uid for rank in state.failed_items}
+    first = next((failed for failed in failures if failed.pod.uid in uids), None)
+    return describe_first_failure(first, "", last_lines) if first else None
+
+
+def _queue_failure(
+    state: JobState, failures: list[FailedRank], last_lines: Mapping[str, list[str]]
+) -> Failure | None:
+    if (first := first_failed_item(state, failures, last_lines)) is None:
+        return None
+    items = f"{describe_items(state.failed_item_numbers)} did not succeed, and the others have run"
+    return replace(first, summary=f"{state.ref.name} failed: {items}. First, {first.summary}")
 
 
 def timeout_failure(state: JobState, limit: int) -> Failure:

@@ -8,6 +8,7 @@ from airflow_provider_konduktor import exceptions
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.errors import error_class
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL
 
 COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
 FINAL_STATES = (COMPLETED, FAILED, DELETED)
@@ -15,7 +16,10 @@ FINAL_STATES = (COMPLETED, FAILED, DELETED)
 
 @dataclass(frozen=True)
 class JobRef:
-    """Identifies a JobSet. Without a `uid`, it means whichever JobSet has the name."""
+    """Identifies a job. Without a `uid`, it means whichever JobSet has the name.
+
+    The `uid` is that of the job's first JobSet, and stays the same when that JobSet is replaced.
+    """
 
     name: str
     namespace: str
@@ -24,7 +28,12 @@ class JobRef:
     @classmethod
     def of(cls, jobset: Object) -> "JobRef":
         metadata = jobset["metadata"]
-        return cls(metadata["name"], metadata["namespace"], metadata["uid"])
+        uid = metadata.get("labels", {}).get(JOB_UID_LABEL, metadata["uid"])
+        return cls(metadata["name"], metadata["namespace"], uid)
+
+    def matches(self, jobset: Object) -> bool:
+        """Return whether a JobSet that has this name is this job's."""
+        return self.uid in (None, jobset["metadata"]["uid"], self.of(jobset).uid)
 
 
 @dataclass(frozen=True)
@@ -77,11 +86,13 @@ class Outcome:
     Attributes:
         failure: None if the job completed.
         last_lines: The end of each rank's log, under a label such as "rank 0".
+        node_failures: The failures that point at a node, for the next try to avoid it.
     """
 
     job: JobSummary
     failure: Failure | None = None
     last_lines: dict[str, list[str]] = field(default_factory=dict)
+    node_failures: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def gave_up(self) -> bool:
@@ -101,10 +112,12 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         failure = self.failure and asdict(self.failure)
-        return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines}
+        nodes = {"node_failures": self.node_failures} if self.node_failures else {}
+        return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines} | nodes
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
         """Parse an outcome and drop unknown keys, since the triggerer may be upgraded before the workers."""
         failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
-        return cls(JobSummary(**known_keys(JobSummary, data)), failure, data.get("last_lines", {}))
+        job = JobSummary(**known_keys(JobSummary, data))
+        return cls(job, failure, data.get("last_lines", {}), data.get("node_failures", []))

@@ -4,13 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
+from airflow_provider_konduktor._core.jobs.status.work_queue import parse_items
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, Object
+from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, Pod, deletion_requested_at, has_ended
 
 JOBSET = "jobset.sigs.k8s.io/"
+JOBSET_UID_LABEL = JOBSET + "jobset-uid"
 
 
 def merge_update(known: Object, seen: Object) -> Object:
@@ -26,9 +31,13 @@ def merge_update(known: Object, seen: Object) -> Object:
     return seen
 
 
-def belongs_to(pod: Object, jobset_uid: str | None) -> bool:
-    """Return whether the pod is this JobSet's. An earlier JobSet of the same name may have left pods."""
-    return bool(pod["metadata"]["labels"].get(JOBSET + "jobset-uid") == jobset_uid)
+def belongs_to(pod: Object, job_uid: str | None) -> bool:
+    """Return whether the pod is of one of this job's JobSets.
+
+    An earlier job of that name may have left pods.
+    """
+    labels = pod["metadata"]["labels"]
+    return job_uid in (None, labels.get(JOBSET_UID_LABEL), labels.get(JOB_UID_LABEL))
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class ReplicatedJob:
         pods_at_once: How many pods its Jobs run in parallel, in total.
         depends_on: The replicated jobs that it waits for, each with the status Ready or Complete.
         time_limit: The `activeDeadlineSeconds` of its Jobs.
+        fails_with_any_pod: Whether its Jobs never run a failed pod again.
     """
 
     first_rank: int
@@ -48,6 +58,7 @@ class ReplicatedJob:
     pod_spec: Object
     depends_on: dict[str, str]
     time_limit: int | None
+    fails_with_any_pod: bool
 
 
 def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
@@ -63,15 +74,26 @@ def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
         depends_on = dict.fromkeys(groups if in_order else (), "Ready")
         depends_on |= {other["name"]: other["status"] for other in entry.get("dependsOn", ())}
         spec, limit = job["template"].get("spec", {}), job.get("activeDeadlineSeconds")
-        groups[entry["name"]] = ReplicatedJob(first_rank, replicas, pods, at_once, spec, depends_on, limit)
+        is_strict = job.get("backoffLimit") == 0
+        groups[entry["name"]] = ReplicatedJob(
+            first_rank, replicas, pods, at_once, spec, depends_on, limit, is_strict
+        )
         first_rank += replicas * pods
     return groups
 
 
+@dataclass(frozen=True)
 class Rank(Pod):
-    """A pod of a JobSet. Its `number` is its rank."""
+    """A pod of a JobSet. Its `number` is its rank, or in a work queue its item.
 
-    noun = "rank"
+    Attributes:
+        first_attempt: The number of its JobSet's first attempt.
+        first_item_attempt: How often its item ran in earlier JobSets.
+    """
+
+    first_attempt: int = 0
+    first_item_attempt: int = 0
+    noun: ClassVar[str] = "rank"
 
     @property
     def group(self) -> str:
@@ -79,7 +101,27 @@ class Rank(Pod):
 
     @property
     def attempt(self) -> int:
-        return int(self.item["metadata"]["labels"].get(ATTEMPT_LABEL, 0))
+        return self.first_attempt + int(self.item["metadata"]["labels"].get(ATTEMPT_LABEL, 0))
+
+    @property
+    def item_attempt(self) -> int:
+        """Return how often the pod's item ran before, which is 0 outside a work queue."""
+        disruptions = self.item["metadata"].get("annotations", {}).get(conventions.ITEM_DISRUPTIONS, 0)
+        return self.first_item_attempt + self.item_failures + int(disruptions)
+
+    @property
+    def item_failures(self) -> int:
+        return int(self.item["metadata"].get("annotations", {}).get(conventions.ITEM_FAILURES, 0))
+
+    @property
+    def peer_silent_since(self) -> float | None:
+        """Return since when the rank's readiness probe has said that another rank does not answer it."""
+        probes = (each.get("readinessProbe", {}) for each in self.item["spec"]["containers"])
+        has_probe = any(conventions.PEER_SILENT in str(probe) for probe in probes)
+        is_running = self.phase == "Running" and not (self.main_terminated or self.marked_lost_at)
+        since = self.unready_since if has_probe and is_running else None
+        # Every pod is unready for a moment after it starts.
+        return since if since and since > self.active_at else None
 
     @property
     def succeeded_despite_oom_kill(self) -> bool:
@@ -101,15 +143,39 @@ class Rank(Pod):
         return str(self.item["metadata"]["labels"][conventions.JOBSET_NAME_LABEL])
 
 
+def has_failed_for_good(rank: Rank, job: Object) -> bool:
+    """Return whether a work queue's Job, which has the spec `job`, will not run this pod's item again."""
+    if rank.phase != "Failed" or rank.ended_with_node:
+        return False
+    for rule in job["podFailurePolicy"]["rules"]:
+        if "onExitCodes" in rule:
+            matches = rank.main_terminated.get("exitCode") in rule["onExitCodes"]["values"]
+        else:
+            matches = condition(rank.item, "DisruptionTarget").get("status") == "True"
+        if matches:
+            return bool(rule["action"] == "FailIndex")
+    # The Job does not count a pod that it has deleted itself, as it does when it is suspended.
+    return bool(rank.item_failures >= job["backoffLimitPerIndex"]) and not (
+        rank.is_deleted and not rank.report
+    )
+
+
 def number_pods(
-    groups: dict[str, ReplicatedJob], pods: Iterable[tuple[Object, bool]], jobset_uid: str | None
+    groups: dict[str, ReplicatedJob],
+    pods: Iterable[tuple[Object, bool]],
+    jobset_uid: str,
+    earlier: Predecessors | None,
 ) -> Iterator[Rank]:
     """Yield the JobSet's own pods as ranks, oldest first.
 
     Rank numbers follow the manifest's order. The pods of a Job that is not Indexed are numbered by age.
     """
     unindexed: defaultdict[tuple[int, str], list[Rank]] = defaultdict(list)
-    own = (Rank(pod, gone) for pod, gone in pods if belongs_to(pod, jobset_uid))
+    own = (
+        Rank(pod, gone) for pod, gone in pods if pod["metadata"]["labels"].get(JOBSET_UID_LABEL) == jobset_uid
+    )
+    first_attempt = earlier.replacement.next_attempt if earlier else 0
+    items = parse_items(earlier.queue.items) if earlier and earlier.queue else ()
     for pod in sorted(own, key=lambda pod: (pod.item["metadata"]["creationTimestamp"], pod.name)):
         labels = pod.item["metadata"]["labels"]
         if (group := groups.get(labels.get(JOBSET + "replicatedjob-name"))) is None:
@@ -119,7 +185,8 @@ def number_pods(
         if index is None:
             slots = unindexed[first, labels.get(ATTEMPT_LABEL)]
             index = _assign_slot(slots, pod) % max(group.pods_per_job, 1)
-        yield Rank(pod.item, pod.gone, first + int(index))
+        number, item_attempt = items[int(index)] if items else (first + int(index), 0)
+        yield Rank(pod.item, pod.gone, number, first_attempt, item_attempt)
 
 
 def _assign_slot(slots: list[Rank], new: Rank) -> int:

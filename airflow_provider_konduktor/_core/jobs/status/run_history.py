@@ -36,7 +36,10 @@ class RunHistory:
 
     def as_patch(self, uid: str | None) -> Object:
         """Return the patch that stores it. The uid makes the patch fail on another JobSet of that name."""
-        return {"metadata": {"uid": uid, "annotations": {RECORD_ANNOTATION: json.dumps(asdict(self))}}}
+        return {"metadata": {"uid": uid, "annotations": self.as_annotation()}}
+
+    def as_annotation(self) -> dict[str, str]:
+        return {RECORD_ANNOTATION: json.dumps(asdict(self))}
 
     def run_time(self, spans: Iterable[Span], until: float) -> float:
         """Return the stored run time plus that of `spans` up to `until`, counting overlaps once."""
@@ -48,5 +51,6 @@ class RunHistory:
 
     def extended(self, spans: Iterable[Span], until: float, ranks: list[Rank]) -> "RunHistory":
         """Return a copy that also counts `spans` up to `until`, and the disk evictions of `ranks`."""
-        evictions = {*self.disk_evictions, *(rank.attempt for rank in ranks if rank.disk_eviction)}
+        evicted = (rank for rank in ranks if rank.disk_eviction)
+        evictions = {*self.disk_evictions, *(rank.attempt + rank.item_attempt for rank in evicted)}
         return RunHistory(self.run_time(spans, until), max(until, self.until), tuple(sorted(evictions)))

@@ -12,11 +12,23 @@ from functools import cached_property
 
 from airflow_provider_konduktor._core.jobs.status import outcome
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions, Workload
-from airflow_provider_konduktor._core.jobs.status.ranks import Rank, ReplicatedJob, groups_of, number_pods
+from airflow_provider_konduktor._core.jobs.status.ranks import (
+    JOBSET_UID_LABEL,
+    Rank,
+    ReplicatedJob,
+    groups_of,
+    has_failed_for_good,
+    number_pods,
+)
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
+from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress, is_work_queue
+from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
+from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with, unfenced_storage
+from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
 
 PENDING, SUSPENDED, RUNNING, SUCCEEDED = "Pending", "Suspended", "Running", "Succeeded"
@@ -33,8 +45,13 @@ class JobState:
         queue_positions: The Workloads of every job in the namespace.
 
     Attributes:
+        predecessors: What the JobSet carries over from those that it has replaced.
+        replacement: The decision to replace this JobSet, once its pods are to stop.
+        draining: The same, while a work queue's items are still left to finish.
+        restarts: The number of the current attempt, counted over all the job's JobSets.
+        own_restarts: How often this JobSet has restarted.
         suspend_changed_at: When the JobSet was last suspended or resumed, or 0.
-        all_ranks: The pods of every attempt, oldest first.
+        all_ranks: The pods of every attempt of this JobSet, oldest first.
     """
 
     def __init__(
@@ -54,14 +71,29 @@ class JobState:
         self.ref = outcome.JobRef.of(jobset)
         self.groups = groups_of(jobset)
         self.size = sum(group.pods_at_once for group in self.groups.values())
-        self.restarts: int = jobset.get("status", {}).get("restarts", 0)
+        self.jobset_uid: str = jobset["metadata"]["uid"]
+        self.predecessors = earlier = Predecessors.of(jobset)
+        planned = Replacement.of(jobset)
+        self.replacement = planned if planned and not planned.drains else None
+        self.draining = planned if planned and planned.drains else None
+        self.own_restarts: int = jobset.get("status", {}).get("restarts", 0)
+        self.first_attempt = earlier.replacement.next_attempt if earlier else 0
+        # The controller may count the suspension before a replacement as a restart.
+        self.restarts = (
+            self.replacement.attempt if self.replacement else self.first_attempt + self.own_restarts
+        )
         self.created_at = parse_time(jobset["metadata"]["creationTimestamp"])
+        self.launched_at = earlier.launched_at if earlier else self.created_at
         self.queue: str | None = jobset["metadata"].get("labels", {}).get(QUEUE_LABEL)
         stamp = condition(jobset, SUSPENDED).get("lastTransitionTime")
         self.suspend_changed_at = parse_time(stamp) if stamp else 0
-        self.all_ranks = list(number_pods(self.groups, pods, self.ref.uid))
-        self._gone = gone or is_terminating(jobset)
+        self.all_ranks = list(number_pods(self.groups, pods, self.jobset_uid, earlier))
+        self.is_gone = gone or is_terminating(jobset)
         self._job_counts = jobset.get("status", {}).get("replicatedJobsStatus", ())
+
+    def redact(self, message: str) -> str:
+        """Return a message of the cluster without the values of the task's variables."""
+        return redacted(message, self.jobset)
 
     def ranks_of(self, attempt: int) -> list[Rank]:
         """Return the pods of an attempt.
@@ -92,9 +124,18 @@ class JobState:
 
     @cached_property
     def end_condition(self) -> Object:
-        """Return the JobSet's Completed or Failed condition if one of them is true, or else {}."""
-        conditions = (condition(self.jobset, kind) for kind in (outcome.COMPLETED, outcome.FAILED))
+        """Return the JobSet's Completed or Failed condition if one of them is true, or else {}.
+
+        The failure of a JobSet that is being replaced does not end the job.
+        """
+        kinds = (outcome.COMPLETED,) if self.replacement else (outcome.COMPLETED, outcome.FAILED)
+        conditions = (condition(self.jobset, kind) for kind in kinds)
         return next((entry for entry in conditions if entry.get("status") == "True"), {})
+
+    @property
+    def has_ended(self) -> bool:
+        """Return whether the controller has finished with this JobSet, whether or not the job goes on."""
+        return bool(self.jobset.get("status", {}).get("terminalState"))
 
     def terminal_message(self, attempt: int) -> str:
         """Return the JobSet's message about its end if it ended in that attempt, or else an empty string."""
@@ -109,8 +150,11 @@ class JobState:
     def phase(self) -> str:
         """Return Pending, Suspended, Running, Completed, Failed or Deleted."""
         if self.end_condition:
-            return outcome.FAILED if self._has_false_success() else str(self.end_condition["type"])
-        if self._gone:
+            has_failed = self._has_false_success() or (self.earlier_items and self.earlier_items.failed)
+            return outcome.FAILED if has_failed else str(self.end_condition["type"])
+        if self.replacement:  # The job outlives this JobSet's deletion.
+            return SUSPENDED
+        if self.is_gone:
             return outcome.DELETED
         if self.jobset["spec"].get("suspend"):
             return SUSPENDED
@@ -133,7 +177,11 @@ class JobState:
             return True
         # A finished pod is garbage-collected with its node, so two other signs count too: a Job with more
         # completions than parallelism has reached a later index, or the JobSet counts its Jobs as ready.
-        if len(self.groups) == 1 and any(rank.number >= self.size for rank in self.ranks):
+        if (
+            len(self.groups) == 1
+            and not self.earlier_items
+            and any(rank.number >= self.size for rank in self.ranks)
+        ):
             return True
         ready = sum(counts.get("ready", 0) + counts.get("succeeded", 0) for counts in self._job_counts)
         all_ready = ready >= sum(group.replicas for group in self._expected_groups)
@@ -189,8 +237,54 @@ class JobState:
     @cached_property
     def is_stopping(self) -> bool:
         """Return whether the attempt has lost a rank, so that the JobSet is about to restart or fail."""
-        pods = {rank.number: rank for rank in self.ranks}.values()
+        pods = () if self.is_work_queue else self.newest_by_rank.values()
         return any(pod.phase == "Failed" or (pod.is_deleted and pod.phase != SUCCEEDED) for pod in pods)
+
+    @cached_property
+    def newest_by_rank(self) -> dict[int, Rank]:
+        return {rank.number: rank for rank in (self.all_ranks if self.is_work_queue else self.ranks)}
+
+    @cached_property
+    def is_work_queue(self) -> bool:
+        return is_work_queue(self.jobset)
+
+    @property
+    def earlier_items(self) -> QueueProgress | None:
+        """Return what the earlier JobSets of a work queue have done."""
+        return self.predecessors.queue if self.predecessors else None
+
+    @cached_property
+    def failed_items(self) -> list[Rank]:
+        """Return the last pod of each item of a work queue that has used up its restarts in this JobSet."""
+        if not self.is_work_queue:
+            return []
+        job = self.jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
+        return [rank for rank in self.newest_by_rank.values() if has_failed_for_good(rank, job)]
+
+    @property
+    def failed_item_numbers(self) -> tuple[int, ...]:
+        """Return the items that have used up their restarts in any of the job's JobSets."""
+        earlier = self.earlier_items.failed if self.earlier_items else ()
+        return tuple(sorted({*earlier, *(rank.number for rank in self.failed_items)}))
+
+    @property
+    def peer_silent_since(self) -> float | None:
+        return min(filter(None, (rank.peer_silent_since for rank in self.ranks)), default=None)
+
+    def is_on_lost_node(self, pod: Pod) -> bool:
+        """Return whether a pod of this JobSet or of the last is on a node that the job has lost."""
+        is_current = pod.item["metadata"]["labels"].get(JOBSET_UID_LABEL) == self.jobset_uid
+        last = self.predecessors.replacement if self.predecessors else None
+        replacement = self.replacement if is_current else last
+        return replacement is not None and pod.node in replacement.lost_nodes
+
+    @property
+    def lost_pods_to_wait_for(self) -> list[Rank]:
+        """Return the pods on lost nodes that must be known to have ended before the job starts again."""
+        if not (self.replacement and (unfenced_storage(self.jobset) or claims_deleted_with(self.jobset))):
+            return []
+        live = (rank for rank in self.all_ranks if not (rank.has_ended or rank.gone))
+        return [rank for rank in live if rank.node in self.replacement.lost_nodes]
 
     def was_replaced(self, rank: Rank) -> bool:
         """Return whether the pod's Job replaced it within one attempt, as a Job with a backoffLimit does."""
@@ -220,11 +314,13 @@ class JobState:
     @property
     def waiting_since(self) -> float | None:
         """Return when the current run began to wait for a node, or None if no timestamp shows that."""
-        has_run = self.restarts or self._spans or self.run_history.until
+        if planned := self.replacement:
+            return planned.noticed_at if planned.tries_without_room or self.lost_pods_to_wait_for else None
+        has_run = self.own_restarts or self._spans or self.run_history.until
         if self.workload and not (has_run or self.workload.may_have_run):
             return self.workload.created_at
         began = self.created_at
-        if self.restarts and self.phase != SUSPENDED:
+        if self.own_restarts and self.phase != SUSPENDED:
             # JobSet records the time of a restart only from 0.12, and only for the first of several in a row.
             began = min((rank.created_at for rank in self.ranks), default=0)
         # The Suspended condition changes a moment after spec.suspend does, and is stale until then.
@@ -243,7 +339,7 @@ class JobState:
     @cached_property
     def run_history(self) -> RunHistory:
         """Return the history stored on the JobSet, extended with the earlier runs whose pods were seen."""
-        current = {rank.uid for rank in self.ranks}
+        current = set() if self.replacement else {rank.uid for rank in self.ranks}
         ends = (end for uid, (_, end) in self._spans.items() if uid not in current and end < math.inf)
         return RunHistory.of(self.jobset).extended(self._spans.values(), max(ends, default=0), self.all_ranks)
 
@@ -255,6 +351,8 @@ class JobState:
     def _end_time(self, rank: Rank) -> float:
         if rank.has_ended:
             return rank.active_at
+        if self.replacement and rank.node in self.replacement.lost_nodes:
+            return max(self.replacement.noticed_at, rank.active_at)
         if not rank.gone:
             return math.inf
         # The pod's end was not seen. The next restart or suspension is the best estimate of its time.
@@ -274,10 +372,16 @@ class JobState:
         ref = self.ref
         uri = self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION)
         job = outcome.JobSummary(
-            ref.name, ref.namespace, ref.uid, self.phase, self.size, self.restarts, output_uri=uri
+            ref.name,
+            ref.namespace,
+            ref.uid,
+            self.phase,
+            self.num_nodes,
+            self._restarts_in_summary,
+            output_uri=uri,
         )
         ended = parse_time(self.end_condition["lastTransitionTime"]) if self.end_condition else now
-        age = max(round(ended - self.created_at), 0)
+        age = max(round(ended - self.launched_at), 0)
         if not (self._spans or self.run_history.until):
             # A job that has ended did run, but no pod is left to show when, so its usage is unknown.
             return job if self.end_condition else replace(job, queued_seconds=age)
@@ -285,8 +389,22 @@ class JobState:
         return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self.gpus)
 
     @property
+    def _restarts_in_summary(self) -> int:
+        """Return the number of restarts, which for a work queue is how often any item ran again."""
+        if not self.is_work_queue:
+            return self.restarts
+        earlier = self.earlier_items.restarts if self.earlier_items else 0
+        return earlier + sum(rank.item_attempt for rank in self.newest_by_rank.values())
+
+    @property
+    def num_nodes(self) -> int:
+        """Return `size`, as it was before a work queue had fewer items left than nodes."""
+        return self.earlier_items.size if self.earlier_items else self.size
+
+    @property
     def gpus(self) -> int:
-        return sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
+        gpus = sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
+        return gpus * self.num_nodes // self.size if self.earlier_items else gpus
 
 
 def _parse_int(text: str | None) -> int | None:

@@ -1,15 +1,17 @@
 """Say why a job is not running: its queue, its controllers, or its pods."""
 
+import zlib
 from collections.abc import Iterator
-from functools import partial
 
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
+from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.shared_storage import describe_wait_for_lost
 from airflow_provider_konduktor._core.pods import wait_reasons as pod_waits
+from airflow_provider_konduktor._core.pods.pod import deletion_requested_at
 from airflow_provider_konduktor._core.pods.wait_reasons import Redact, WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.pods.warning_events import current_warnings, event_reason, event_time
 from airflow_provider_konduktor._core.timings import timings
@@ -26,11 +28,13 @@ NO_REASON = (
 
 def wait_reasons(state: JobState) -> list[WaitReason]:
     """Return every reason why the job is not running, including those whose `starts_at` is still to come."""
+    if state.replacement:
+        return list(_replacement_reasons(state, state.replacement))
     reasons = list(_queue_reasons(state)) if state.phase == SUSPENDED else []
     # Events from before the current run are about pods that no longer matter.
     run_began = max(state.created_at, state.suspend_changed_at - 1, state.run_history.until)
     warnings = current_warnings(event for event in state.warnings if event_time(event) >= run_began)
-    redact = partial(redacted, sent=state.jobset)
+    redact = state.redact
     for rank in sorted(state.ranks, key=lambda rank: rank.number):
         if rank.is_deleted or rank.has_ended:
             continue
@@ -38,7 +42,7 @@ def wait_reasons(state: JobState) -> list[WaitReason]:
             reasons += pod_waits.pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)
         reasons += _container_reasons(rank)
     reasons += _create_failures(state, warnings, redact)
-    if state.terminating_ranks:
+    if state.terminating_ranks and not state.is_work_queue:
         rank = state.terminating_ranks[0]
         message = pod_waits.describe_stuck(rank.item)
         message += " The job can neither restart nor end until it is gone."
@@ -55,9 +59,34 @@ def describe_wait(state: JobState, now: float) -> str:
     current = (reason for reason in wait_reasons(state) if reason.starts_at <= now)
     causes = list(pod_waits.messages_by_key(current).values())
     workload = state.workload
-    if state.phase == SUSPENDED and workload and workload.active and workload.is_admitted:
+    if (
+        state.phase == SUSPENDED
+        and not state.replacement
+        and workload
+        and workload.active
+        and workload.is_admitted
+    ):
         causes.append("Kueue has admitted it, but has not resumed the JobSet.")
     return " ".join(causes)
+
+
+def replacement_reason(replacement: Replacement) -> WaitReason:
+    """Return why a JobSet is replaced. A job that asks for room again and again has one reason throughout."""
+    key = f"replaced {replacement.noticed_at:.0f} {zlib.crc32(replacement.cause.encode()):x}"
+    return WaitReason(WaitCode.REPLACING, key, replacement.cause)
+
+
+def _replacement_reasons(state: JobState, replacement: Replacement) -> Iterator[WaitReason]:
+    yield replacement_reason(replacement)
+    if pods := state.lost_pods_to_wait_for:
+        yield WaitReason(
+            WaitCode.STUCK_TERMINATING, "lost pods", describe_wait_for_lost(state.jobset, pods[0].item)
+        )
+    for rank in state.terminating_ranks:
+        if rank.node not in replacement.lost_nodes and not rank.has_ended:
+            message = f"It waits for rank {rank.number} to stop, which may take its grace period."
+            starts_at = (deletion_requested_at(rank.item) or 0) + timings.terminating_stuck_after
+            yield WaitReason(WaitCode.STUCK_TERMINATING, "stopping", message, starts_at=starts_at)
 
 
 def _queue_reasons(state: JobState) -> Iterator[WaitReason]:
@@ -130,7 +159,7 @@ def _create_failures(state: JobState, warnings: list[Object], redact: Redact) ->
     lacks_pods = state.phase == PENDING and len(state.ranks) < state.expected_size
     for event in warnings:
         subject, reason = event["involvedObject"], event_reason(event)
-        if subject.get("uid") == state.ref.uid and reason.endswith("CreationFailed") and not state.ranks:
+        if subject.get("uid") == state.jobset_uid and reason.endswith("CreationFailed") and not state.ranks:
             yield pod_waits.create_failure(event, redact, lead=f"It cannot start: {reason}")
         elif lacks_pods and reason == "FailedCreate" and subject.get("name") in state.job_names:
             yield pod_waits.create_failure(event, redact)

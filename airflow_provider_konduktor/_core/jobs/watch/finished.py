@@ -13,11 +13,13 @@ from typing import Protocol
 
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, Failure, JobRef, Outcome
+from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL
 from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -38,8 +40,9 @@ class ReportedJobs(Protocol):
 
 
 def short_uid(jobset: Object) -> str:
-    """Return the random end of the JobSet's UID, which is short so that thousands fit in one stored value."""
-    return str(jobset["metadata"]["uid"][-12:])
+    """Return the random end of the job's UID, which is short so that thousands fit in one stored value."""
+    metadata = jobset["metadata"]
+    return str(metadata.get("labels", {}).get(JOB_UID_LABEL, metadata["uid"])[-12:])
 
 
 async def watch_finished_jobs(
@@ -114,9 +117,10 @@ class _MatchingJobSets(WatchSet):
         if (uid := short_uid(item)) not in self.existing:
             self.existing[uid] = self.new[uid] = _Match(item)
             self.notify()
-        match = self.existing.pop(uid) if gone else self.existing[uid]
+        state = JobState(item, (), gone)
+        match = self.existing.pop(uid) if gone and not state.replacement else self.existing[uid]
         match.jobset = item
-        if JobState(item, (), gone).is_over:
+        if state.is_over:
             match.ended.set()
 
 
@@ -137,7 +141,8 @@ async def _wait_for_end(cluster: Cluster, match: _Match) -> FinishedJob:
         except ClusterError as error:  # One job that cannot be read must not hold back the others.
             failure = Failure("ClusterError", str(error))
             await asyncio.sleep(timings.finished_retry_interval)
-    if outcome and outcome.job.state != DELETED:
+    # A job that is stopped during a replacement has no last JobSet to wait for.
+    if outcome and (outcome.job.state != DELETED or Replacement.of(match.jobset)):
         return match.jobset, outcome
     await match.ended.wait()
     state = JobState(match.jobset, (), gone=True)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from airflow_provider_konduktor._core.jobs.cache import JOBSETS, PODS, WARNINGS, WORKLOADS
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.watch.cache import JOBSETS, PODS, WARNINGS, WORKLOADS
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.watch_set import Watch, WatchSet

@@ -2,10 +2,19 @@
 
 from collections.abc import Mapping
 
-from airflow_provider_konduktor._core.jobs.status.failure import diagnose, failed_ranks
+from airflow_provider_konduktor._core.conversions import duration
+from airflow_provider_konduktor._core.jobs.status.failure import (
+    describe_first_failure,
+    diagnose,
+    failed_ranks,
+)
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
-from airflow_provider_konduktor._core.jobs.status.state import RUNNING, SUSPENDED, JobState
-from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
+from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
+    describe_wait,
+    replacement_reason,
+    wait_reasons,
+)
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.monitor.events import Progress
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
@@ -14,6 +23,7 @@ from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
+MAX_ITEM_FACTS, MAX_NAMED_NODES = 20, 8
 # What the log cannot say if the watch of this kind is forbidden.
 NEEDED_TO_EXPLAIN = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
@@ -50,10 +60,14 @@ class JobReporter(Reporter):
             self.note(f"All ranks start again, as attempt {attempt + 2}.")
         self.attempt = max(self.attempt or 0, state.restarts)
 
-    def report_state(self, state: JobState, now: float, unreadable: Mapping[str, Exception]) -> float:
+    def report_state(
+        self, state: JobState, now: float, unreadable: Mapping[str, Exception], recovery: dict[str, str]
+    ) -> float:
         """Report what is new, and return when the next reminder or timed wait reason is due."""
-        facts = _unreadable_facts(state, unreadable)
-        if state.workload and state.workload.is_admitted:
+        facts = (
+            _unreadable_facts(state, unreadable) | _replacement_facts(state) | recovery | _item_facts(state)
+        )
+        if not state.replacement and state.workload and state.workload.is_admitted:
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
         if state.phase == RUNNING:
             facts |= _running_facts(state)
@@ -65,11 +79,13 @@ class JobReporter(Reporter):
         return min([self.reminder.at, *(reason.starts_at for reason in reasons if reason.starts_at > now)])
 
     def _unreported_attempts(self, state: JobState) -> range:
-        return range(state.restarts if self.attempt is None else self.attempt, state.restarts)
+        # A replacement's cause says why the last attempt of an earlier JobSet ended.
+        first = state.restarts if self.attempt is None else max(self.attempt, state.first_attempt)
+        return range(first, state.restarts)
 
 
 def _reminder(state: JobState, now: float) -> str:
-    workload = state.workload if state.phase == SUSPENDED else None
+    workload = state.workload if state.phase == SUSPENDED and not state.replacement else None
     if workload and workload.active and not workload.true_condition("QuotaReserved"):
         count = state.queue_positions.ahead_of(workload)
         ahead = {0: "No job is", 1: "1 job is"}.get(count, f"{count} jobs are")
@@ -90,7 +106,50 @@ def _unreadable_facts(state: JobState, unreadable: Mapping[str, Exception]) -> d
     return facts
 
 
+def _replacement_facts(state: JobState) -> dict[str, str]:
+    """Return why this JobSet has replaced another, in case the log has not said so, or why it is about to."""
+    if state.draining:
+        text = "New items wait until the running ones have ended, and the job then gets a new JobSet."
+        return {"draining": f"{state.draining.cause} {text}"}
+    if not state.predecessors or state.replacement or state.own_restarts:
+        return {}
+    reason = replacement_reason(state.predecessors.replacement)
+    return {reason.key: reason.message}
+
+
+def _item_facts(state: JobState) -> dict[str, str]:
+    """Return why each of the latest items of a work queue failed."""
+    if not state.is_work_queue or state.replacement:
+        return {}
+    failures = sorted(
+        (each for each in failed_ranks(state, state.restarts) if each.has_ended),
+        key=lambda each: each.pod.active_at,
+    )
+    final = {rank.uid for rank in state.failed_items}
+    facts = {}
+    for failed in failures[-MAX_ITEM_FACTS:]:
+        then = (
+            "It has no restart left, and the others go on." if failed.pod.uid in final else "It runs again."
+        )
+        failure = describe_first_failure(failed, "An item did not finish:", {})
+        facts[failed.pod.uid] = f"{failure.summary} {then}"
+    return facts
+
+
 def _running_facts(state: JobState) -> dict[str, str]:
+    facts = _started_facts(state)
+    if (earlier := state.predecessors) and not state.own_restarts:
+        started_at = max(rank.active_at for rank in state.ranks if rank.phase != PENDING)
+        took = duration(max(started_at - earlier.replacement.noticed_at, 0))
+        nodes = sorted({rank.node for rank in state.ranks if rank.node})
+        where = f" on {', '.join(nodes)}" if len(nodes) <= MAX_NAMED_NODES else ""
+        facts[f"recovered {earlier.count}"] = (
+            f"The job is running again{where}, {took} after the fault was noticed."
+        )
+    return facts
+
+
+def _started_facts(state: JobState) -> dict[str, str]:
     key, size, started = f"running {state.restarts}", state.size, state.expected_size
     if started < size:
         message = f"{started} of its {size} ranks have started. The others depend on those."

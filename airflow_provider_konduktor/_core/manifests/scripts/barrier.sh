@@ -6,8 +6,10 @@
 # A client sends one line: TOKEN ATTEMPT VERB RANK POD DETAIL
 #   join     DETAIL is its address. The reply is "wait" until "go NONCE ADDRESS,...", which it answers with "ok".
 #   stopped  DETAIL is the nonce, or "-" before "go", which withdraws the rank.
-#   failed   DETAIL is the nonce. The reply to both is "first VERB RANK", the first such event of this run.
+#   failed   DETAIL is the nonce. The reply to both is "first VERB RANK", the first such event of this run. It is
+#            "first lost RANK" if the caller failed first, and that rank has gone silent.
 #   hold     DETAIL is the nonce. The reply is "stay" while rank 0 lives, with "VERB RANK" after such an event.
+#   heartbeat  DETAIL is the nonce. See heartbeat.sh.
 # The reply to anything else is "no". A resumed JobSet keeps its attempt number, so the nonce identifies a run.
 
 home=${0%/job/*}
@@ -15,6 +17,8 @@ state=$home/state
 size=$_KONDUKTOR_GANG_SIZE
 rank=$_KONDUKTOR_RANK
 read -r token <"$home/job/token"
+# shellcheck source=heartbeat.sh
+. "$home/job/heartbeat.sh"
 
 log() {
     printf 'konduktor: %s\n' "$*"
@@ -33,7 +37,7 @@ write_state() {
 # Rank 0's side
 
 prepare() {
-    mkdir "$state/joined" "$state/released" && mkfifo "$state/gate"
+    cd "$state" && mkdir joined released connections answered silent && mkfifo gate timer
 }
 
 # Listens for the other ranks. $1 is the entrypoint's process id.
@@ -50,6 +54,7 @@ handle_request() {
         join) handle_join ;;
         stopped | failed) handle_event ;;
         hold) hold_connection ;;
+        heartbeat) handle_heartbeat ;;
         *) false ;;
     esac 2>/dev/null || echo no
 }
@@ -74,7 +79,7 @@ handle_event() {
         first=$(record_first_event "$verb $caller")
         # Rank 0 usually writes the checkpoint. Stop it so that it saves, before it crashes on losing a peer.
         [ "$first" != "stopped $caller" ] || [ ! -e "$home/job/checkpoint.sh" ] || kill -TERM "$entrypoint"
-        echo "first $first"
+        echo "first $(blame_silent_rank "$first" "$caller")"
     else
         read -r joined_pod _ <"$state/joined/$caller" && [ "$joined_pod" = "$pod" ] && rm "$state/joined/$caller"
         echo "first none"
@@ -92,6 +97,12 @@ hold_connection() {
 record_first_event() {
     ln -s "$1" "$state/first" 2>/dev/null
     readlink "$state/first"
+}
+
+# Prints the run's first event $1, unless that is the failure of the rank $2 and a lost node explains it.
+blame_silent_rank() {
+    [ "$1" != "failed $2" ] || silent_rank=$(find_silent_rank)
+    if [ -n "$silent_rank" ]; then echo "lost $silent_rank"; else echo "$1"; fi
 }
 
 # Keeps in `missing` the ranks that have no state file named $1RANK$2. Succeeds if none is left.
@@ -168,8 +179,7 @@ call_rank0() {
 
 send_request() {
     echo "$token $_KONDUKTOR_ATTEMPT $1 $rank $_KONDUKTOR_POD $2"
-    read_timeout=3
-    [ "$1" != hold ] || read_timeout=30
+    case $1 in hold) read_timeout=30 ;; failed) read_timeout=15 ;; *) read_timeout=3 ;; esac
     while read -r -t "$read_timeout" reply detail; do
         case $reply in
             wait)
@@ -214,6 +224,7 @@ join() {
 
 # Returns once rank 0 has exited, which takes two failed calls in a row, since one may be a network fault. If
 # any rank was stopped (the file `peer_stopped`), it gives this pod's own SIGTERM 10 s to arrive, and fails.
+# It also fails if rank 0 has not exited but gone silent.
 wait_for_rank0() {
     read -r nonce addresses <"$state/rank_list"
     misses=0
@@ -222,6 +233,7 @@ wait_for_rank0() {
         if rm "$state/connected" 2>/dev/null; then misses=0; else misses=$((misses + 1)); fi
         sleep 0.2
     done
+    [ ! -e "$state/peer_silent" ] || return
     [ ! -e "$state/peer_stopped" ] || ! sleep 10
 }
 
@@ -230,7 +242,7 @@ wait_for_rank0() {
 report_event() {
     if [ "$rank" = 0 ]; then
         [ "$1" = failed ] || : >"$state/closed"
-        write_state reported_event "$(record_first_event "$1 0")"
+        write_state reported_event "$(blame_silent_rank "$(record_first_event "$1 0")" 0)"
         # Wake the held connections, so that those ranks learn of the event before rank 0 exits.
         yes '' 2>/dev/null | head -n "$size" 1<>"$state/gate"
         return

@@ -9,6 +9,8 @@
 . "${0%/*}/folder.sh"
 # shellcheck source=saves.sh
 . "${0%/*}/saves.sh"
+# shellcheck source=runs.sh
+. "${0%/*}/runs.sh"
 
 folder=$home/checkpoint
 work=$state/checkpoint
@@ -37,24 +39,23 @@ set_round_name() {
     round=$(printf '%06d-%010d-%s' "$resumes" "$1" "$nonce")
 }
 
-# Downloads the latest checkpoint. All ranks come here straight from the barrier, so they agree on the start
-# time, and no pod of an earlier attempt is still saving.
+# Downloads the latest checkpoint. All ranks come here straight from the barrier, so they agree on the start time.
 restore() {
     read_uptime
     mkdir -p "$work" && cd "$work" && touch peer_files saved writers || return
     echo none | tee failed_upload >saved.data
-    if ! read_rounds; then
-        log "cannot list the checkpoints in $bucket_dir"
-        return 1
-    fi
+    [ -e "$state/rank_list" ] && read -r nonce _ <"$state/rank_list" || nonce=$_KONDUKTOR_POD
+    nonce=${nonce%%-*}
+    if [ "$rank" = 0 ]; then begin_run; else join_run; fi ||
+        { log "cannot list or write the checkpoints in $bucket_dir"; return 1; }
+    ! is_replaced || return
     if [ -n "$restorable" ]; then
         restore_round || { log "cannot restore the checkpoint from $bucket_dir"; return 1; }
         log_resume
     elif [ "$rank" = 0 ]; then
         log "there is no checkpoint yet in $_KONDUKTOR_CHECKPOINTS"
     fi
-    [ -e "$state/rank_list" ] && read -r nonce _ <"$state/rank_list" || nonce=$_KONDUKTOR_POD
-    echo "$(echo "$last_complete" | awk '{ print $0 + 1 }') ${nonce%%-*} $now" >run
+    echo "$resumes $nonce $now" >run
 }
 
 log_resume() {
@@ -75,14 +76,21 @@ is_period_saved() {
     [ -n "$last_complete" ] && [ "$(printf '%s\n' "$round" "$last_complete" | sort | head -n 1)" = "$round" ]
 }
 
+# The saver's parent is the entrypoint.
+stop_if_replaced() {
+    ! is_replaced || { kill -TERM "$PPID"; exit; }
+}
+
 try_round() {
     stays_quiet "$work/listed" || return
     cause="the bucket could not be listed"
     read_rounds || return
+    stop_if_replaced
     is_period_saved "$period_start" && return
     set_round_name "$round_at"
     # Check the folder again, so that the ranks' quiet periods overlap.
     is_unchanged "$work/listed" && save "$round" "$work/listed" && read_rounds || return
+    stop_if_replaced
     cause="another rank's folder was still changing, or its upload has not finished"
     is_period_saved "$period_start"
 }

@@ -22,6 +22,8 @@ _k_give_up_code=214
 
 # shellcheck source=processes.sh
 . "$_k_home/job/processes.sh"
+# shellcheck source=attempt.sh
+. "$_k_home/job/attempt.sh"
 # shellcheck source=report.sh
 . "$_k_home/job/report.sh"
 # shellcheck source=extras.sh
@@ -97,14 +99,17 @@ _k_handle_stop() {
     trap '' TERM USR2
     _k_read_uptime
     _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
+    _k_overdue="still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
     _k_write_report stopped
+    if [ -e "$_k_state/peer_silent" ]; then
+        _k_give_up_saving
     # Report to rank 0 first, so that peers which crash on losing this rank count that as a disruption.
-    if _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_passed_barrier$_k_exit_code" = yes ]; }; then
+    elif _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_passed_barrier$_k_exit_code" = yes ]; }; then
         (_k_exec_script barrier report_event stopped)
         [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first_event <"$_k_state/reported_event"
     fi
     _k_before_sigterm
-    _k_terminate_processes "still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
+    _k_terminate_processes "$_k_overdue"
     if [ -n "$_k_child_pid" ] && [ -z "$_k_exit_code" ]; then
         wait "$_k_child_pid"
         _k_exit_code=$?
@@ -136,6 +141,7 @@ _k_defer_to_first_event() {
     [ ! -e "$_k_state/reported_event" ] || read -r _k_first_event <"$_k_state/reported_event"
     case $_k_first_event in
         "failed $_KONDUKTOR_RANK") ;;
+        lost*) ;;
         stopped*)
             _k_log "run failed after rank ${_k_first_event#* } was told to stop, so this is a disruption"
             [ -z "$_k_checkpointing" ] || _k_handle_stop
@@ -146,6 +152,11 @@ _k_defer_to_first_event() {
         # SIGTERM cuts this wait short.
         *) _k_await "$_k_tools/sleep" 10 ;;
     esac
+    if [ -e "$_k_state/peer_silent" ] || [ "${_k_first_event%% *}" = lost ]; then
+        _k_log "run failed after another rank's node stopped answering, so this is a disruption"
+        _k_write_report stopped
+        exit "$_k_restart_code"
+    fi
 }
 
 _k_run_barrier() {
@@ -160,6 +171,10 @@ _k_run_barrier() {
         3) _k_handle_stop ;;
         *) _k_exit 1 ;;
     esac
+    if [ "$_KONDUKTOR_RANK" != 0 ]; then
+        _k_exec_script barrier keep_heartbeat &
+        _k_barrier_pid=$!
+    fi
 }
 
 _k_export_for_setup() {
@@ -192,7 +207,9 @@ _k_export_for_run() {
     export SKYPILOT_NODE_IPS="${SKYPILOT_NODE_IPS:-$(IFS=, && set -f && printf '%s\n' $_k_addresses)}"
 }
 
+_k_number_attempt
 trap _k_handle_stop TERM
+_k_wait_if_paused
 
 if [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ]; then
     _k_log "the job has been restarted $_KONDUKTOR_ATTEMPT times, which is more than it allows"

@@ -58,10 +58,14 @@ _k_before_setup() {
     fi
     _k_empty_workdir
     _k_optional_step bucket outputs check_write_access
-    if [ -n "$_KONDUKTOR_QUEUE" ]; then
-        _k_optional_step bucket outputs prepare_queue_pod
+    if [ -n "$_KONDUKTOR_ITEMS" ]; then
+        _k_optional_step bucket outputs find_finished_run
     elif [ "$_KONDUKTOR_RANK" = 0 ]; then
         _k_optional_step bucket outputs delete_old_outputs
+    fi
+    if [ -e "$_k_state/finished_run" ]; then
+        _k_optional_step outputs outputs upload
+        _k_exit 0
     fi
     _k_optional_step files mounts check
     _k_optional_step files secrets
@@ -103,6 +107,16 @@ _k_stop_saver_after_run() {
     [ -n "$_k_saver_pid" ] || return 0
     _k_stop_saver
     (_k_exec_script checkpoint check_quiet_at_exit)
+}
+
+# A checkpoint needs every rank, so none can be saved once a rank is lost. A trainer that handles SIGTERM is then
+# stuck in a collective operation, and would hold its GPUs for the whole grace period.
+_k_give_up_saving() {
+    [ -n "$_k_checkpointing" ] || return 0
+    _k_stop_saver
+    _k_checkpointing=
+    _k_log "another rank's node has stopped answering, so the last complete checkpoint is kept"
+    [ "$_KONDUKTOR_GRACE_SECONDS" -le 5 ] || _k_deadline=$((_k_now + 5)) _k_overdue="run did not end, so it is killed"
 }
 
 _k_before_sigterm() {

@@ -9,6 +9,9 @@ destination=$_KONDUKTOR_OUTPUTS
 rank=$_KONDUKTOR_RANK
 # A bucket has no locks, so each pod keeps an empty marker object here while it changes the destination.
 markers=$destination.uploading/$_KONDUKTOR_ATTEMPT
+wait_seconds=$_KONDUKTOR_BUCKET_SECONDS
+# shellcheck source=item_outputs.sh
+[ -z "$_KONDUKTOR_ITEMS" ] || . "${0%/*}/item_outputs.sh"
 
 # Writes and deletes a test object, so that a missing permission fails the job before training and not after.
 check_write_access() {
@@ -24,29 +27,16 @@ check_write_access() {
 
 # Deletes an earlier attempt's outputs, which would pass for this one's. Rank 0 does this before the barrier.
 delete_old_outputs() {
-    rclone_quick --quiet delete --exclude='/.konduktor-trial-*' "$destination" ||
-        log "an earlier run's files may still be in $destination"
+    # After the loss of a node the destination has a suffix. The job's first destination is emptied too.
+    for prefix in $(printf '%s\n' "${destination##*/}" "$_KONDUKTOR_JOB" | uniq); do
+        rclone_quick --quiet delete --exclude='/.konduktor-trial-*' "${destination%/*}/$prefix" ||
+            log "an earlier run's files may still be in ${destination%/*}/$prefix"
+    done
 }
 
-# A restart runs a whole work queue again, and its pods have no barrier. So each pod deletes the old outputs
-# unless another pod already has.
-prepare_queue_pod() {
-    # A marker that this pod left before a suspension would keep the other pods waiting.
-    rclone_quick --quiet deletefile "$markers/upload-$rank" 2>/dev/null
-    [ "$_KONDUKTOR_ATTEMPT" != 0 ] || return 0
-    with_marker clear delete_old_outputs_once || return
-    wait_for_others clear || log "another pod may still be removing an earlier attempt's files from $destination"
-}
-
-delete_old_outputs_once() {
-    cleared=$(rclone_quick --quiet lsf --include=cleared "$markers") || return
-    [ -n "$cleared" ] || { delete_old_outputs && rclone_quick --quiet touch "$markers/cleared"; }
-}
-
-# Runs the command after $1 while this pod has a marker of the kind $1.
+# Runs a command while this pod has a marker.
 with_marker() {
-    marker=$markers/$1-$rank
-    shift
+    marker=$markers/upload-$rank
     rclone_quick --quiet touch "$marker" || return
     "$@"
     set -- $?
@@ -54,12 +44,16 @@ with_marker() {
     return "$1"
 }
 
-# Waits until the current markers of the kind $1 are gone. Fails if their pods may still be working.
+list_markers() {
+    rclone_quick --quiet lsf --files-only --include='upload-*' "$markers"
+}
+
+# Waits until the current markers are gone. Fails if their pods may still be working.
 wait_for_others() {
-    [ ! -e "$state/cannot-delete" ] && rclone_quick --quiet lsf --include="$1-*" "$markers" >"$state/others" || return
-    give_up_at=$(($(date +%s) + _KONDUKTOR_BUCKET_SECONDS))
+    [ ! -e "$state/cannot-delete" ] && list_markers >"$state/others" || return
+    give_up_at=$(($(date +%s) + wait_seconds))
     while [ -s "$state/others" ]; do
-        [ "$(date +%s)" -lt "$give_up_at" ] && sleep 1 && rclone_quick --quiet lsf "$markers" >"$state/markers" || return
+        [ "$(date +%s)" -lt "$give_up_at" ] && sleep 1 && list_markers >"$state/markers" || return
         grep -Fxf "$state/others" "$state/markers" >"$state/others.left"
         mv "$state/others.left" "$state/others"
     done
@@ -74,27 +68,32 @@ upload() {
         [ -e "$link" ] || { log "$link is left out, since it points to nothing" && rm "$link"; }
     done
     [ -n "$(ls -A "$folder")" ] || return 0
-    if [ "$rank" = 0 ] && [ -z "$_KONDUKTOR_QUEUE" ]; then
+    if [ -n "$_KONDUKTOR_ITEMS" ]; then
+        upload_item
+    elif [ "$rank" = 0 ]; then
         # Nothing else is uploading, because the other ranks wait for rank 0 to exit.
         copy_to_bucket --ignore-times "$folder" "$destination"
     else
-        upload_concurrently
+        upload_concurrently "$folder"
     fi || { log "the outputs could not be uploaded to $destination"; return 1; }
     log "uploaded the outputs to $destination"
 }
 
 # Two pods can both find a name free, and both write it. So a pod uploads, and waits for the pods that were
 # uploading at the same time. Any of its files that the bucket then lacks, or has with other content, goes
-# under rank-N.
+# under rank-N. $1 is the folder, or a copy of it in the bucket.
 upload_concurrently() {
+    origin=$1
     rclone lsf -R --files-only --copy-links "$folder" >"$state/unsent" || return
     # The job's result is rank 0's result.json, so no other rank may take that name.
     set --
     [ "$rank" = 0 ] || set -- --exclude=/result.json
     # Without --ignore-size, rclone deletes an object that another pod has just replaced with one of another
     # size.
-    with_marker upload copy_to_bucket --ignore-existing --ignore-size "$@" "$folder" "$destination" || return
-    ! wait_for_others upload || drop_uploaded "$destination"
+    with_marker copy_to_bucket --ignore-existing --ignore-size "$@" "$origin" "$destination" || return
+    if { [ -n "$_KONDUKTOR_ITEMS" ] && ! may_collide; } || wait_for_others; then
+        drop_uploaded "$destination"
+    fi
     [ -s "$state/unsent" ] || return 0
     log "another rank writes $(head -n 1 "$state/unsent") too, so this rank's goes under $destination/rank-$rank"
     copy_to_bucket --ignore-existing --files-from-raw "$state/unsent" "$folder" "$destination/rank-$rank" || return

@@ -18,8 +18,8 @@ _k_in_list() {
     case " $2 " in *" $1 "*) ;; *) return 1 ;; esac
 }
 
-# Updates _k_descendants to this shell's live descendants, except the barrier's server and the checkpoint
-# saver.
+# Updates _k_descendants to this shell's live descendants, except the barrier's server or heartbeat, and the
+# checkpoint saver.
 _k_find_descendants() {
     _k_previous=$_k_descendants
     _k_descendants=

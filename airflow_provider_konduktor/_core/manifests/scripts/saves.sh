@@ -7,12 +7,13 @@
 # A ROUND is named RESUMES-SECONDS-NONCE, so names sort by time. It is complete once every rank has a marker.
 
 # Sets `last_complete` to the latest complete round, and `restorable` to the latest such round that has files.
+# runs.sh says which rounds count.
 read_rounds() {
     rclone lsf -R --files-only --fast-list "$bucket_dir/rounds" >"$work/rounds.new" || return
     # Keep only a listing that succeeded, because prune deletes data that the listing does not name.
     mv "$work/rounds.new" "$work/rounds" || return
     read -r last_complete restorable <<END
-$(sort "$work/rounds" | awk -F '[/_]' '
+$(valid_markers | sort | awk -F '[/_]' '
     !seen[$1, $2]++ { files[$1] += $5; if (++ranks[$1] == $3) { last_complete = $1; if (files[$1]) restorable = $1 } }
     END { print last_complete, restorable }')
 END
@@ -75,6 +76,7 @@ prune() {
     rclone lsf --dirs-only "$bucket_dir/data" | tr -d / | awk -v last_complete="$last_complete" '
         FILENAME != "-" { needed[$0]; next }
         $0 < last_complete && !($0 in needed) { print "/data/" $0 "/**" }' "$work/needed" - >>"$work/old"
+    earlier_runs >>"$work/old"
     [ ! -s "$work/old" ] || rclone delete --quiet --include-from "$work/old" "$bucket_dir"
 }
 

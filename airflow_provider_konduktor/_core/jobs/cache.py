@@ -10,11 +10,13 @@ from typing import Self
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to, merge_update
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.informer import WatchSpec
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
+from airflow_provider_konduktor._core.manifests.identity import REPLACEMENT_ANNOTATION
 from airflow_provider_konduktor._core.monitor.pod_cache import PodCache
 from airflow_provider_konduktor._core.monitor.watch_set import WARNING_EVENTS, Watch, store
 from airflow_provider_konduktor._core.pods.warning_events import PROBE_FAILED, REASONS_IN_POD_STATUS
@@ -70,7 +72,7 @@ class JobCache(PodCache):
         """Start the optional watches that could explain why this job waits."""
         queued = may_be_queued(state.jobset)
         if queued:
-            uid, on_workload = state.jobset["metadata"]["uid"], partial(self._keep_in, self._workloads)
+            uid, on_workload = state.jobset_uid, partial(self._keep_in, self._workloads)
             self._workload_watch = self.add(WORKLOADS, uid, on_workload, optional=True)
         if state.phase == PENDING or (queued and not state.ranks):
             self.add(WARNINGS, self.name, partial(self._keep_in, self._warnings), optional=True)
@@ -96,7 +98,10 @@ class JobCache(PodCache):
             return None
         workloads = positions = None
         if self._workload_watch and self._workload_watch.is_synced:
-            workloads = self._workloads.values()
+            uid = self._jobset[0]["metadata"]["uid"]
+            workloads = [
+                item for item in self._workloads.values() if item["metadata"]["labels"][JOB_UID_LABEL] == uid
+            ]
             positions = self.cluster.watch(WORKLOADS, self.namespace).derive(QueuePositions)
         jobset, gone = self._jobset
         return JobState(jobset, self._pods.values(), gone, workloads, self._warnings.values(), positions)
@@ -105,7 +110,7 @@ class JobCache(PodCache):
         """Read the JobSet from the API server, since its watch may lag or may have gone silent."""
         known = self._jobset
         jobset = await self.cluster.find("JobSet", self.namespace, self.name, retry_timeout=math.inf)
-        if jobset and jobset["metadata"]["uid"] == self.ref.uid:
+        if jobset and self.ref.uid and self.ref.matches(jobset):
             self._on_read("JobSet", jobset)
         # If the watch delivered something during the read, it will also deliver the JobSet's last state.
         elif known and self._jobset is known:
@@ -123,8 +128,11 @@ class JobCache(PodCache):
             self.on_object("Pod", self._pods[uid][0], gone=True)
 
     async def refresh_workloads(self) -> None:
-        if self._workload_watch and not self._workload_watch.error:
-            selector, timeout = f"{JOB_UID_LABEL}={self.ref.uid}", timings.workload_retry_timeout
+        if self._jobset and self._workload_watch and not self._workload_watch.error:
+            selector, timeout = (
+                f"{JOB_UID_LABEL}={self._jobset[0]['metadata']['uid']}",
+                timings.workload_retry_timeout,
+            )
             with suppress(ClusterError):
                 found, _ = await self.cluster.list("Workload", self.namespace, selector, timeout)
                 self._workloads.clear()
@@ -142,9 +150,27 @@ class JobCache(PodCache):
             known, was_gone = self._pods.get(uid, (item, False))
             self._pods[uid] = merge_update(known, item), gone or was_gone
         # A wait by name alone is for the next JobSet, and not for one that is being deleted.
-        elif uid == self.ref.uid or (self.ref.uid is None and not (gone or is_terminating(item))):
-            self.ref, self._jobset = JobRef.of(item), (item, gone)
+        elif self.ref.matches(item) and (self.ref.uid or not (gone or is_terminating(item))):
+            self._keep_jobset(item, gone)
         self.notify()
+
+    def _keep_jobset(self, item: Object, gone: bool) -> None:
+        known, was_gone = self._jobset or (item, False)
+        if known["metadata"]["uid"] == item["metadata"]["uid"]:
+            self.ref, self._jobset = JobRef.of(item), (item, gone or was_gone)
+        # The watch may still deliver a JobSet after a direct read has found the one that replaced it.
+        elif _predecessor_count(item) > _predecessor_count(known):
+            self._jobset = item, gone
+
+    def abandon_replacement(self) -> None:
+        """Record that the deleted JobSet will have no successor, because the job was stopped."""
+        if self._jobset:
+            metadata = self._jobset[0]["metadata"]
+            annotations = {
+                key: text for key, text in metadata["annotations"].items() if key != REPLACEMENT_ANNOTATION
+            }
+            self._jobset = self._jobset[0] | {"metadata": metadata | {"annotations": annotations}}, True
+            self.notify()
 
     def _on_read(self, kind: str, item: Object) -> None:
         uid = item["metadata"]["uid"]
@@ -155,6 +181,10 @@ class JobCache(PodCache):
     def _keep_in(self, by_uid: dict[str, Object], item: Object, gone: bool) -> None:
         store(by_uid, item, gone)
         self.notify()
+
+
+def _predecessor_count(jobset: Object) -> int:
+    return earlier.count if (earlier := Predecessors.of(jobset)) else 0
 
 
 def _version(item: Object) -> int:

@@ -1,0 +1,150 @@
+"""Word each kind of replacement, and say what the next JobSet counts and avoids.
+
+Nothing here makes a request.
+"""
+
+import re
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
+from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
+from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
+from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, JobState
+from airflow_provider_konduktor._core.kube.objects import condition
+from airflow_provider_konduktor._core.manifests import conventions
+from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
+from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with
+from airflow_provider_konduktor._core.timings import timings
+
+MAX_NAMED = 8
+
+
+def _unchanged(state: JobState, cause: str, noticed_at: float) -> Replacement:
+    """Return a replacement that uses up no attempt, and avoids the same bad nodes."""
+    # A user's own JobSet may be able to run its pods a few at a time, unless it was seen to run them all.
+    was_gang = state.predecessors and state.predecessors.replacement.is_gang
+    ran_together = state.size > 1 and (state.phase in (RUNNING, FAILED) or bool(was_gang))
+    is_gang = (
+        conventions.has_barrier(state.jobset) if conventions.uses_entrypoint(state.jobset) else ran_together
+    )
+    counted = state.jobset.get("status", {}).get("restartsCountTowardsMax", 0)
+    avoided = replace(AvoidedNodes.of(state.jobset), lost=())
+    attempt = state.restarts
+    return Replacement(cause, noticed_at, attempt, attempt, counted, avoided=avoided, is_gang=is_gang)
+
+
+def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> Replacement:
+    if state.is_work_queue:  # Each item counts its own attempts.
+        return replacement
+    then = f"All ranks start again, as attempt {attempt + 1}. That does not use up max_restarts."
+    return replace(replacement, cause=f"{replacement.cause} {then}", next_attempt=attempt)
+
+
+def ended_with_their_nodes(state: JobState) -> list[Rank]:
+    """Return the pods whose nodes rebooted or were removed, if their Job will not run them again."""
+    gives_up = state.phase == FAILED
+    pods = (rank for rank in state.newest_by_rank.values() if rank.ended_with_node)
+    ended = [rank for rank in pods if gives_up or state.groups[rank.group].fails_with_any_pod]
+    return [] if claims_deleted_with(state.jobset) else ended
+
+
+def for_lost_nodes(state: JobState, lost: Mapping[str, float]) -> Replacement:
+    """Return the replacement for a job that has pods on these nodes.
+
+    `lost` has when each loss was noticed.
+    """
+    cause = describe_loss(state, lost)
+    replacement = _unchanged(state, cause, min(lost.values()))
+    # The JobSet may have restarted already, because the loss made another of its Jobs fail.
+    attempt = min(rank.attempt for rank in _lost_pods(state, lost))
+    counted = max(replacement.counted_restarts - (state.restarts - attempt), 0)
+    replacement = _as_disruption(
+        state, replace(replacement, counted_restarts=counted), max(attempt + 1, state.restarts)
+    )
+    return with_lost_nodes(state, replacement, lost)
+
+
+def _lost_pods(state: JobState, nodes: Container[str | None]) -> list[Rank]:
+    on_nodes = (rank for rank in state.all_ranks if rank.node in nodes)
+    return [
+        rank
+        for rank in on_nodes
+        if (rank.ended_with_node and rank.attempt == state.restarts) or not (rank.has_ended or rank.gone)
+    ]
+
+
+def with_lost_nodes(state: JobState, replacement: Replacement, lost: Mapping[str, float]) -> Replacement:
+    # Kubernetes taints a node when it marks its pods. Until then, the scheduler would choose it again.
+    known = {rank.node for rank in state.all_ranks if rank.marked_lost_at or rank.ended_with_node}
+    avoided = replace(replacement.avoided, lost=tuple(sorted({*replacement.avoided.lost, *lost} - known)))
+    return replace(replacement, lost_nodes=tuple(sorted({*replacement.lost_nodes, *lost})), avoided=avoided)
+
+
+def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
+    sentences = []
+    for node in sorted(lost)[:MAX_NAMED]:
+        pods = _lost_pods(state, [node])
+        numbers = sorted({rank.number for rank in pods})
+        ranks = f"{'ranks' if numbers[1:] else 'rank'} {', '.join(map(str, numbers))}"
+        what = (
+            "was rebooted or removed" if any(pod.ended_with_node for pod in pods) else "has stopped answering"
+        )
+        sentences.append(f"The node {node}, which ran {ranks}, {what}.")
+    if len(lost) > MAX_NAMED:
+        sentences.append(f"So have {len(lost) - MAX_NAMED} more nodes.")
+    return " ".join(sentences)
+
+
+def for_bad_nodes(state: JobState, bad: dict[str, str], now: float, stuck: str = "") -> Replacement:
+    """Return the replacement that avoids these nodes. `stuck` says why a pod of this attempt cannot start."""
+    replacement = _unchanged(state, f"{stuck} {describe_bad_nodes(bad)}".strip(), now)
+    replacement = with_bad_nodes(replacement, bad)
+    return _as_disruption(state, replacement, state.restarts + 1) if stuck else replacement
+
+
+def with_bad_nodes(replacement: Replacement, bad: dict[str, str]) -> Replacement:
+    avoided = replacement.avoided
+    return replace(replacement, avoided=replace(avoided, bad=tuple(sorted({*avoided.bad, *bad}))))
+
+
+def unschedulable_after_restart(state: JobState) -> list[Rank]:
+    """Return the pods that have no node, if the job is starting again and a replacement could help it."""
+    avoided, earlier = AvoidedNodes.of(state.jobset), state.predecessors
+    is_gang = conventions.has_barrier(state.jobset) or bool(earlier and earlier.replacement.is_gang)
+    holds_nodes = any(rank.node and not rank.has_ended for rank in state.ranks)
+    if state.is_work_queue:
+        can_help = bool(avoided.lost or avoided.bad) and not holds_nodes
+    else:
+        # A later stage of a user's own JobSet must not throw away the work of the earlier ones.
+        is_starting = state.phase == PENDING and not any(rank.has_ended for rank in state.ranks)
+        is_restart = bool(state.restarts or earlier)
+        can_help = is_starting and bool(
+            avoided.lost or avoided.bad or (is_gang and holds_nodes and is_restart)
+        )
+    pending = (rank for rank in state.ranks if can_help and not (rank.node or rank.is_deleted))
+    return [rank for rank in pending if condition(rank.item, "PodScheduled").get("reason") == "Unschedulable"]
+
+
+def for_no_room(state: JobState, pod: Rank, now: float) -> Replacement | None:
+    """Return the replacement for a job that has no node for `pod`, or None if it should go on waiting."""
+    last = state.predecessors.replacement if state.predecessors and not state.own_restarts else None
+    replacement = _unchanged(state, "", last.noticed_at if last else pod.created_at)
+    avoided = replacement.avoided
+    held = {rank.node for rank in state.ranks if rank.node and not rank.has_ended}
+    # The scheduler checks resources after affinity and taints, so it counts only nodes that would do.
+    message = condition(pod.item, "PodScheduled").get("message", "").partition(" preemption:")[0]
+    full = max(map(int, re.findall(r"(\d+) Insufficient ", message)), default=0)
+    may_get_room = full > len(held) and now < replacement.noticed_at + timings.good_node_timeout
+    if avoided.bad and not may_get_room:
+        cause = f"The job does not fit without {', '.join(avoided.bad)}, so it may run there after all."
+        allowed = AvoidedNodes(last_resort=(*avoided.last_resort, *avoided.bad))
+        return replace(replacement, cause=cause, avoided=allowed)
+    if not (held and replacement.is_gang) and not AvoidedNodes.of(state.jobset).lost:
+        return None
+    tries = (last.tries_without_room if last else 0) + 1
+    pause = min(timings.first_room_pause * 2 ** min(tries - 1, 10), timings.longest_room_pause)
+    cause = f"There is no spare node for rank {pod.number}, so the job frees its other nodes and waits."
+    cause += " It asks the scheduler again every few minutes, which uses up no restart."
+    return replace(replacement, cause=cause, not_before=now + pause, tries_without_room=tries)

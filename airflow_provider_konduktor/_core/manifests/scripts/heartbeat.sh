@@ -1,0 +1,84 @@
+# shellcheck shell=sh disable=SC2154,SC3028,SC3045 # barrier.sh sets the names. BusyBox has $RANDOM and read -t.
+# After the barrier, each rank exchanges a line a second with rank 0. A pod that exits closes its connection, and
+# a pod on a lost node does not, so silence means a lost node. Every rank that knows of it has the file
+# `peer_silent`. That stops nothing by itself, because the monitor must first confirm it with the node's kubelet.
+
+silence_seconds=8
+
+# Reads a line into `line`. Returns 1 if the connection is closed, and 2 if nothing came in time.
+read_heartbeat() {
+    read_uptime
+    asked_at=$now
+    read -r -t "$silence_seconds" line && return
+    read_uptime
+    [ $((now - asked_at)) -lt $((silence_seconds - 1)) ] || return 2
+    return 1
+}
+
+# Rank 0's side of one connection. The file `answered/RANK` is written at each answer.
+handle_heartbeat() {
+    read -r nonce _ <"$state/rank_list" && [ "$detail" = "$nonce" ] || return
+    trap '' PIPE
+    : >"$state/connections/$caller"
+    while send_beat && await_answer; do
+        : >"$state/answered/$caller"
+        read -r -t 1 _ <>"$state/timer"
+    done
+    rm "$state/connections/$caller"
+    : >"$state/answered/$caller"
+}
+
+send_beat() {
+    if [ -e "$state/peer_silent" ]; then echo "beat silent"; else echo beat; fi
+}
+
+await_answer() {
+    until read_heartbeat; do
+        [ $? = 2 ] || return
+        echo "$caller" | tee "$state/silent/$caller" >"$state/peer_silent"
+    done
+    [ -e "$state/silent/$caller" ] || return 0
+    rm "$state/silent/$caller"
+    [ -n "$(ls "$state/silent")" ] || rm -f "$state/peer_silent"
+}
+
+# Prints a rank that has gone silent, or nothing as soon as every rank has answered once more or has exited.
+find_silent_rank() {
+    missing=$(ls "$state/connections")
+    for peer in $missing; do
+        rm -f "$state/answered/$peer"
+        [ -e "$state/connections/$peer" ] || : >"$state/answered/$peer"
+    done
+    for _ in $(seq $((silence_seconds * 10 + 30))); do
+        all_have_file answered/ '' && return
+        [ ! -s "$state/peer_silent" ] || { cat "$state/peer_silent"; return; }
+        sleep 0.1
+    done
+}
+
+# The other ranks' side. nc has a short listen backlog, so the first calls may be refused.
+keep_heartbeat() {
+    read -r nonce addresses <"$state/rank_list"
+    for _ in $(seq 20); do
+        nc -w 2 "${addresses%%,*}" "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" answer_beats "$nonce" 2>/dev/null && return
+        usleep $((50000 + RANDOM * (5 + size / 8)))
+    done
+}
+
+answer_beats() {
+    echo "$token $_KONDUKTOR_ATTEMPT heartbeat $rank $_KONDUKTOR_POD $1"
+    # Until rank 0 has answered once, silence may only mean that a firewall drops this connection.
+    read_heartbeat || return
+    while :; do
+        case $line in
+            beat) [ ! -e "$state/peer_silent" ] || rm "$state/peer_silent" ;;
+            "beat silent") : >"$state/peer_silent" ;;
+            *) return 0 ;;
+        esac
+        echo ok
+        until read_heartbeat; do
+            [ $? = 2 ] || return 0
+            : >"$state/peer_silent"
+        done
+    done
+}
