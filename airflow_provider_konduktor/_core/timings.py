@@ -118,6 +118,8 @@ class Timings:
     good_node_timeout: float = 600
     # How long recovery relies on a list of the cluster's nodes or Events.
     cluster_answer_lifetime: float = 10
+    # The garbage collector and the Job controller are usually done with a deleted JobSet's Jobs within this.
+    job_deletion_time: float = 0.5
     # How often a monitor looks for the next JobSet of a job whose last one has been deleted.
     successor_poll_interval: float = 1
 

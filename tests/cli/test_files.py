@@ -37,7 +37,7 @@ def test_render_takes_konduktors_flags(cli):
     env = {each["name"]: each.get("value") for each in main["env"]}
     assert (jobset["metadata"]["name"][:6], jobset["metadata"]["namespace"]) == ("trial-", "ml")
     assert (job_of(jobset)["parallelism"], job_of(jobset)["completions"]) == (2, 4)
-    assert (jobset["spec"]["failurePolicy"]["maxRestarts"], main["image"]) == (3, "python:3.12-slim")
+    assert (job_of(jobset)["backoffLimitPerIndex"], main["image"]) == (3, "python:3.12-slim")
     assert main["resources"]["limits"] == {"cpu": "2", "memory": "8Gi", "nvidia.com/gpu": "8"}
     assert [env[name] for name in ("A", "B", "C", "FROM_SHELL")] == [
         "flag",

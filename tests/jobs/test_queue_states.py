@@ -56,7 +56,7 @@ def test_an_admitted_job_is_never_reported_as_waiting_in_the_queue(admitted):
     reporter = JobReporter(Progress(None, None, ()))
     began = parse_time(workload["metadata"]["creationTimestamp"])
     for wait in (0, timings.first_wait_reminder):
-        reporter.report_state(state, began + wait, {})
+        reporter.report_state(state, began + wait, {}, {})
     cause = "Kueue has admitted it, but has not resumed the JobSet."
     assert [event.text for event in reporter.take() if isinstance(event, Note)] == [
         f"Kueue has admitted it from the queue {workload['spec']['queueName']}.",

@@ -36,7 +36,9 @@ def pytest_sessionstart(session):
 def pytest_itemcollected(item):
     # The sandbox's own tests share a checkout's files, so they must run in one process.
     alone = "sandbox_tests" if item.path.parent.name == "sandbox_tests" else None
-    if group := next((name for name in COSTLY if name in item.fixturenames), alone):
+    if "cluster" in item.fixturenames:  # Each of these modules has a cluster with several nodes.
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    elif group := next((name for name in COSTLY if name in item.fixturenames), alone):
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -20,9 +20,13 @@ class Queue:
         priority = {"kueue.x-k8s.io/priority-class": self.name} if urgent else {}
         return {"cpus": WHOLE_QUEUE, "labels": {"kueue.x-k8s.io/queue-name": self.name} | priority | labels}
 
-    def quota(self, cpu):
-        flavor = {"name": self.name, "resources": [{"name": "cpu", "nominalQuota": cpu}]}
-        return {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}]}
+    def quota(self, amount, resource="cpu"):
+        flavor = {"name": self.name, "resources": [{"name": resource, "nominalQuota": amount}]}
+        return {"resourceGroups": [{"coveredResources": [resource], "flavors": [flavor]}]}
+
+    def admitted(self):
+        [found] = self.kube.get("clusterqueues", f"--field-selector=metadata.name={self.name}")
+        return found["status"]["admittedWorkloads"]
 
     def change(self, spec):
         self.kube.patch("clusterqueue", self.name, {"spec": spec})
@@ -39,14 +43,14 @@ class Queue:
 
 
 @contextmanager
-def fresh_queue(kube):
+def fresh_queue(kube, amount="10m", resource="cpu"):
     queue = Queue(kube)
     policy = {"namespaceSelector": {}, "preemption": {"withinClusterQueue": "LowerPriority"}}
     objects = {
         # Admission then adds a node selector to the JobSet, as it does on a real cluster.
-        "ResourceFlavor": {"spec": {"nodeLabels": {"kubernetes.io/hostname": "sandbox"}}},
+        "ResourceFlavor": {"spec": {"nodeLabels": {"kubernetes.io/os": "linux"}}},
         "WorkloadPriorityClass": {"value": 100},
-        "ClusterQueue": {"spec": policy | queue.quota("10m")},
+        "ClusterQueue": {"spec": policy | queue.quota(amount, resource)},
         "LocalQueue": {"spec": {"clusterQueue": queue.name}},
     }
     for kind, content in objects.items():

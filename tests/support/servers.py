@@ -61,6 +61,8 @@ class Store(dict):
 class Task:
     """Simulates one task instance. Each call of `run` is a try."""
 
+    kind = KonduktorServeOperator
+
     def __init__(self, conn_id, spec, dag_id="retrain", retries=0, **arguments):
         self.arguments = {"spec": spec, "konduktor_conn_id": conn_id, "deferrable": False} | arguments
         self.log, self.xcoms = [], {}
@@ -74,7 +76,7 @@ class Task:
         def write(text, *values):
             self.log.append(text % values)
 
-        class Logged(KonduktorServeOperator):
+        class Logged(self.kind):
             log = Mock(info=write, warning=write, error=write)
 
         self.operator = Logged(task_id="serve", **self.arguments)

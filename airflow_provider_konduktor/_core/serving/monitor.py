@@ -11,6 +11,7 @@ from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.monitor.loop import Monitor
+from airflow_provider_konduktor._core.monitor.lost_nodes import LostNodeDetector
 from airflow_provider_konduktor._core.monitor.reporter import Reporter
 from airflow_provider_konduktor._core.pods.log_tail import read_last_lines
 from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
@@ -19,6 +20,7 @@ from airflow_provider_konduktor._core.serving.cache import SERVICES, DeploymentC
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis, Fault, masked_warnings
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutResult
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutFailure, RolloutRef
+from airflow_provider_konduktor._core.serving.recreate import pass_lost_pods
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
@@ -56,6 +58,7 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
         super().__init__(self.cache, streams, self.reporter, options.seconds)
         self._ref = ref
         self._options = options
+        self._lost_nodes = LostNodeDetector(cluster)
         self._streamed: dict[str, Replica] = {}
         # This is the failure that this monitor found itself. Unlike a stored result, it has the pod's lines.
         self._failure: RolloutFailure | None = None
@@ -109,6 +112,9 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
         for replica in self._streamed.values():
             if replica.node and not replica.gone:
                 facts[replica.name] = f"Replica 0 is the pod {replica.name}, on node {replica.node}."
+        if self._ref.rollout:
+            facts |= await pass_lost_pods(self.cluster, self._ref, state, self._lost_nodes)
+            self.wake_by(self._lost_nodes.wake_at)
         self.reporter.uid = rollout.id if rollout else state.deployment["metadata"]["uid"]
         self.reporter.report_facts(facts | messages_by_key(diagnosis.wait_reasons()))
         since = rollout.started_at if rollout else self.first_seen.since("waiting", True, now)

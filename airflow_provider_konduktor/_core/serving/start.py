@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL, REVISION
+from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL
 from airflow_provider_konduktor._core.serving import dependents, finish, lookup, service_check, takeover
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
 from airflow_provider_konduktor._core.serving.dependents import ByKey, RollbackData, apply_over, object_key
@@ -24,7 +24,7 @@ from airflow_provider_konduktor._core.serving.request import (
     StartResult,
     StartStatus,
 )
-from airflow_provider_konduktor._core.serving.state import DeploymentState, template_digest
+from airflow_provider_konduktor._core.serving.state import DeploymentState, snapshot, template_digest
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import KonduktorError
 
@@ -168,7 +168,7 @@ class _RolloutStart:
         state, history = self._state, self._state.history
         if history.new or not (history.good and history.good.metadata == self._request.metadata):
             return False
-        if _snapshot(dry_run) != _snapshot(state.deployment) or (state.replicas and not state.new_ready):
+        if snapshot(dry_run) != snapshot(state.deployment) or (state.replicas and not state.new_ready):
             return False
         return not (await lookup.find_endpoint(self._client, state)).pending_service
 
@@ -183,7 +183,7 @@ class _RolloutStart:
         if history.new and unfinished and not (state.rolled_out or state.new_serves):
             good, before = history.good, unfinished.before
         else:
-            good, before = history.good or Version(), _snapshot(state.deployment)
+            good, before = history.good or Version(), snapshot(state.deployment)
         if history.new and state.new_serves:
             good = Version(id=history.new.id, metadata=history.new.metadata)
         return good and good.model_copy(update={"objects": sorted(history.objects)}), before
@@ -260,12 +260,3 @@ def _defaulted_fields(spec: Object) -> Object:
     if dig(spec, "strategy", "type") != "Recreate" and not dig(spec, "strategy", "rollingUpdate"):
         patch["strategy"] = {"rollingUpdate": {"maxSurge": "25%"}}
     return patch
-
-
-def _snapshot(deployment: Object) -> Object:
-    """Return a copy of a live Deployment that can be applied, without what the cluster maintains."""
-    live = deployment["metadata"]
-    annotations = {key: value for key, value in live.get("annotations", {}).items() if key != REVISION}
-    metadata = {"name": live["name"], "namespace": live["namespace"], "labels": live.get("labels", {})}
-    metadata["annotations"] = annotations
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment["spec"]}

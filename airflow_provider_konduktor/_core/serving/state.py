@@ -38,6 +38,15 @@ def template_digest(item: Object) -> str:
     return digest(_template(item, RESTARTED_AT, HASH_LABEL))
 
 
+def snapshot(deployment: Object) -> Object:
+    """Return a copy of a live Deployment that can be applied, without what the cluster maintains."""
+    live = deployment["metadata"]
+    annotations = {key: value for key, value in live.get("annotations", {}).items() if key != REVISION}
+    metadata = {"name": live["name"], "namespace": live["namespace"], "labels": live.get("labels", {})}
+    metadata["annotations"] = annotations
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment["spec"]}
+
+
 def is_owned(item: Object, owner: Object) -> bool:
     return any(ref["uid"] == owner["metadata"]["uid"] for ref in item["metadata"].get("ownerReferences", ()))
 

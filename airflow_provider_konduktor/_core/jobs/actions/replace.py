@@ -47,6 +47,8 @@ async def replace(client: Client, old: Object, manifest: Object) -> None:
     if staged and not _owners(staged) and _previous_uid(staged) == old_uid:
         await _move_dependents(client, manifest, old_uid, staged)
         await client.delete("JobSet", ref.namespace, ref.name, old_uid, "Background")
+        # The new Jobs have the names of the old, and Airflow's Role cannot see when those are gone.
+        await asyncio.sleep(timings.job_deletion_time)
         await resume(client, ref)
 
 

@@ -92,7 +92,8 @@ async def stop_if_owned(cluster: Cluster, ref: JobRef, owner: str) -> Object | N
 async def delete_and_wait(cluster: Cluster, ref: JobRef) -> bool:
     """Delete the job, wait until its pods are gone or on lost nodes, and return whether it existed."""
     jobset = await delete(cluster, ref)
-    await wait_until_stopped(cluster, JobRef.of(jobset) if jobset else ref)
+    if jobset or ref.uid:
+        await wait_until_stopped(cluster, JobRef.of(jobset) if jobset else ref)
     return bool(jobset)
 
 

@@ -59,9 +59,12 @@ def stuck_pods(state: JobState) -> Iterator[tuple[float, Rank, str]]:
     for rank in state.ranks:
         if rank.phase != PENDING or rank.is_deleted or not rank.placed_at:
             continue
+        due = rank.placed_at + timings.node_start_timeout
+        if "startTime" not in rank.item["status"]:
+            yield due, rank, f"The kubelet of {rank.node} has not taken up the pod of rank {rank.number}."
         starts_elsewhere = any(group == rank.group and node != rank.node for group, node in started)
         for reason in pod_wait_reasons(rank, warnings, f"Rank {rank.number}", state.redact):
             is_fault = reason.code in (WaitCode.CONTAINER_WAITING, WaitCode.POD_WARNING)
             if is_fault and (starts_elsewhere or NODE_ERRORS.search(reason.message)):
-                yield rank.placed_at + timings.node_start_timeout, rank, reason.message
+                yield due, rank, reason.message
                 break

@@ -28,6 +28,7 @@ from airflow_provider_konduktor._core.jobs.status.replacements import Replacemen
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress
 from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status
+from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.identity import REPLACEMENT_ANNOTATION
@@ -59,6 +60,7 @@ class Recovery:
         self._read_result = read_result
         self._detector = LostNodeDetector(cache.cluster)
         self._first_seen = FirstSeen()
+        self._widespread: tuple[cluster_nodes.Silence, float] | None = None
         # The answers of the cluster that are not asked for at every step, with when each expires.
         self._answers: dict[str, tuple[float, object]] = {}
         # The UIDs of the JobSets that this monitor has suspended.
@@ -117,6 +119,9 @@ class Recovery:
             return decisions.for_lost_nodes(state, lost)
         if replacement := await self._for_bad_nodes(state, now):
             return replace(replacement, drains=state.is_work_queue)
+        if (due := decisions.podless_until(state)) <= now:
+            return decisions.for_no_pods(state)
+        self._wake_by(due)
         return await self._for_no_room(state, now)
 
     def _for_queue(self, state: JobState, lost: dict[str, float], planned: Replacement) -> Replacement | None:
@@ -150,8 +155,12 @@ class Recovery:
                 self._cluster, state.ref.namespace, self._detector, min(lost.values())
             ),
         )
-        if not silence.is_widespread:
+        if silence.is_widespread:
+            self._widespread = silence, time.time()
+        # The nodes also come back one by one, and the last of them must not look like a single loss.
+        if not self._widespread or time.time() > self._widespread[1] + timings.unready_node_silence:
             return lost
+        silence = self._widespread[0]
         self.facts["widespread silence"] = (
             f"{silence.silent} of {silence.total} nodes went silent together, so the fault may be in the "
             "control plane or its network. The job is left as it is for up to "
@@ -234,6 +243,12 @@ class Recovery:
     def _must_wait(self, state: JobState, replacement: Replacement) -> bool:
         if time.time() < replacement.not_before:
             self._wake_by(replacement.not_before)
+            return True
+        # The controller of a JobSet that is not suspended may create its Jobs again just as it is deleted.
+        is_open = not (state.has_ended or condition(state.jobset, SUSPENDED).get("status") == "True")
+        since = self._first_seen.since("suspending", is_open, time.time())
+        if since and time.time() < (until := since + timings.suspend_confirm_timeout):
+            self._wake_by(until)
             return True
         return bool(self._stopping_pods(state, replacement) or state.lost_pods_to_wait_for)
 

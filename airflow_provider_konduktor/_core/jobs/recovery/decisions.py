@@ -3,6 +3,7 @@
 Nothing here makes a request.
 """
 
+import math
 import re
 from collections.abc import Container, Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, JobState
+from airflow_provider_konduktor._core.jobs.status.wait_reasons import wait_reasons
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
@@ -107,6 +109,24 @@ def for_bad_nodes(state: JobState, bad: dict[str, str], now: float, stuck: str =
 def with_bad_nodes(replacement: Replacement, bad: dict[str, str]) -> Replacement:
     avoided = replacement.avoided
     return replace(replacement, avoided=replace(avoided, bad=tuple(sorted({*avoided.bad, *bad}))))
+
+
+def podless_until(state: JobState) -> float:
+    """Return when to give up on a new JobSet that has no pod, although nothing says why.
+
+    The Job controller tracks a Job by its name. If it mistakes the new Job for the old, it waits for ever.
+    """
+    is_podless = (
+        state.predecessors and state.phase == PENDING and not (state.all_ranks or wait_reasons(state))
+    )
+    since = max(state.created_at, state.suspend_changed_at)
+    return since + timings.node_start_timeout if is_podless and not state.own_restarts else math.inf
+
+
+def for_no_pods(state: JobState) -> Replacement:
+    assert state.predecessors
+    cause = "Kubernetes has created no pod for the new JobSet, so the job gets another."
+    return _unchanged(state, cause, state.predecessors.replacement.noticed_at)
 
 
 def unschedulable_after_restart(state: JobState) -> list[Rank]:

@@ -172,7 +172,7 @@ _k_run_barrier() {
         *) _k_exit 1 ;;
     esac
     if [ "$_KONDUKTOR_RANK" != 0 ]; then
-        _k_exec_script barrier keep_heartbeat &
+        _k_exec_script barrier keep_heartbeat 2>/dev/null &
         _k_barrier_pid=$!
     fi
 }
