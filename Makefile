@@ -1,6 +1,6 @@
 PYTHON ?= python3
 UV_VERSION := 0.13.15
-JOBS ?= 200
+JOBS ?= 500
 SEED ?= 1
 PORT ?= 8080
 BIN := .venv/bin
@@ -29,7 +29,7 @@ test-full: lint ## Run lint and the tests, including the slow ones.
 unit: lint ## Run lint and the tests that need no cluster and no root.
 	$(BIN)/pytest -m "not sandbox and not slow"
 
-soak: $(INSTALLED) ## Run 200 jobs under random faults. JOBS= and SEED= choose others.
+soak: $(INSTALLED) ## Run 500 jobs under random faults. JOBS= and SEED= choose others.
 	SOAK_JOBS=$(JOBS) SOAK_SEED=$(SEED) $(BIN)/pytest --capture=no -m sandbox tests/soak
 
 bench: $(INSTALLED) ## Measure every published figure, which takes over an hour. ONLY= names some benchmarks.

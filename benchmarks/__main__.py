@@ -22,7 +22,8 @@ ON_THE_SANDBOX = (
     "triggerer",
     "event_loop",
 )
-NAMES = (*WITHOUT_A_CLUSTER, *ON_THE_SANDBOX)
+ON_THEIR_OWN_CLUSTER = ("node_loss",)
+NAMES = (*WITHOUT_A_CLUSTER, *ON_THEIR_OWN_CLUSTER, *ON_THE_SANDBOX)
 
 
 def main(names: list[str]) -> None:

@@ -161,7 +161,7 @@ def _follow(
     try:
         if state := session.call(lookup.get_state, ref):
             size = sum(group.replicas * group.pods_per_job for group in state.groups.values())
-            if rank >= size and not state.earlier_items:
+            if rank >= size and not (state.items and state.items.earlier):
                 command.console.warning("%s has no rank %s, since its last is %s.", ref.name, rank, size - 1)
         outcome = session.follow(ref, JobMonitorOptions((rank,), recovers=recovers), on_event)
     except (KeyboardInterrupt, BrokenPipeError):

@@ -32,7 +32,7 @@ KINDS = {
     "no_retry_on_cluster_error": {"retries": 1, "retry_policy": never_retry(ClusterError)},
     "queued": {"queue_timeout": 15},
     "prompt": {"startup_timeout": 30, "queue_timeout": 30},
-    "soaked": {"retries": 100, "retry_policy": never_retry(JobFailed)},
+    "soaked": {"spec": "tasks/soaked.yaml", "retries": 100, "retry_policy": never_retry(JobFailed)},
 }
 
 for mode, deferrable in (("deferred", True), ("worker", False)):

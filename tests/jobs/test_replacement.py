@@ -1,4 +1,4 @@
-"""Tests that a job has at most one JobSet, and leaves nothing behind, wherever its replacement is interrupted.
+"""Tests that a job keeps one JobSet, and leaves nothing behind, wherever its replacement is interrupted.
 
 The sandbox has one node here, so each test asks for the replacement as a monitor would, with an annotation.
 """
@@ -16,7 +16,11 @@ from tests.support.following import followers
 from tests.support.jobs import Job, task
 from tests.support.proxy import running_proxy
 
-RUN = 'echo "attempt $RESTART_ATTEMPT"; [ $RESTART_ATTEMPT != 0 ] || sleep 999; echo 1 > $KONDUKTOR_OUTPUT_DIR/result.json'
+RUN = """
+    echo "attempt $RESTART_ATTEMPT"
+    [ $RESTART_ATTEMPT != 0 ] || sleep 999
+    echo 1 > $KONDUKTOR_OUTPUT_DIR/result.json
+"""
 # The writes of one replacement, in order. The monitor is held just after the API server has acted on one.
 STEPS = [
     ("POST", "secrets", 1),

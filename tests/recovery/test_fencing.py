@@ -40,7 +40,7 @@ def test_a_replaced_attempt_that_goes_on_saving_is_never_restored_and_stops_itse
     [current] = [pod for pod in kube.get("pods") if pod["spec"]["nodeName"] != node]
     kube.evict(current["metadata"]["name"])
     assert task.result()["restarts"] == 2
-    assert task.lines(" has [") == [
+    assert task.lines("] attempt") == [
         "[rank 0] attempt 0 has []",
         "[rank 0] attempt 1 has [early]",
         "[rank 0] attempt 2 has [early]",
@@ -169,4 +169,4 @@ def test_a_retry_restores_nothing_that_the_last_trys_cut_off_pod_saves_afterward
     [current] = [pod for pod in kube.get("pods") if pod["spec"]["nodeName"] != node]
     kube.evict(current["metadata"]["name"])
     task.result()
-    assert task.lines("job 1 attempt 1") == ["[rank 0] job 1 attempt 1 has [early]"]
+    assert task.lines("] job 1 attempt 1") == ["[rank 0] job 1 attempt 1 has [early]"]

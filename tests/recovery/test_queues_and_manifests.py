@@ -22,13 +22,16 @@ def test_a_lost_node_runs_only_its_item_again(cluster, kube, launch, s3, nodes):
     run = f"""
         echo "item $RANK attempt $RESTART_ATTEMPT"
         [ "$RANK $RESTART_ATTEMPT" != "2 0" ] || {HANG}
-        sleep 3
+        [ $RANK != 3 ] || until rclone -q lsf {s3.url} | grep -qx go; do sleep 0.3; done
         [ $RANK != 1 ] || exit 7
         echo $RANK > $KONDUKTOR_OUTPUT_DIR/item-$RANK
     """
     spec = on_whole_nodes(run, num_nodes=nodes, job_config={"completions": 12})
     task = launch(spec, log_ranks="all").begin(until="item 2 attempt 0")
+    task.wait_for("item 3 attempt 0")
     cluster[node_of(kube, 2)].cut_power()
+    task.wait_for("New items wait" if nodes == 2 else "The other items go on")
+    s3.put("go", b"")
     with pytest.raises(JobFailed, match="item 1 did not succeed, and the others have run") as caught:
         task.result()
     assert (caught.value.rank, caught.value.exit_code) == (1, 7)
@@ -100,7 +103,7 @@ def test_a_teams_own_jobset_starts_again_and_its_host_names_lead_to_the_new_pods
     manifest = own_jobset(driver, failurePolicy={"maxRestarts": max_restarts})
     task = launch(manifest, on_finish_action="keep").begin(until="reached")
     cluster[node_of(kube, 0)].cut_power()
-    address = task.wait_for("reached", count=2).split()[-1]
+    address = task.wait_for("] reached", count=2).split()[-1]
     [name] = kube.names("jobsets")
     [endpoints] = kube.get("endpointslices", f"--selector=kubernetes.io/service-name={name}")
     assert [each["addresses"] for each in endpoints["endpoints"] if "workers" in each["hostname"]] == [

@@ -1,12 +1,15 @@
 """Tests the cases in which a job must not start again yet, or at all."""
 
+import json
+import time
+
 import pytest
 
 from airflow_provider_konduktor import QueueTimeout
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
-from tests.support.training import live_pods, node_of, training, without_checkpoints
+from tests.support.training import CRASH, live_pods, node_of, training, without_checkpoints
 
 pytestmark = pytest.mark.slow
 SAVED = "saved a checkpoint"
@@ -31,6 +34,27 @@ def test_with_no_spare_node_the_job_frees_its_gpus_and_goes_on_when_the_node_is_
     job = task.result()
     assert job["result"] == {"attempt": 1, "step": 1}
     assert job["restarts"] == 1
+
+
+def test_a_job_that_is_suspended_while_it_waits_for_a_node_stays_suspended(
+    cluster, kube, launch, hook, monkeypatch
+):
+    for name in ("first_room_pause", "longest_room_pause"):
+        monkeypatch.setattr(timings, name, 15)
+    kube("cordon", "node-3")
+    task = launch(training()).begin(until=SAVED)
+    cluster[node_of(kube, 1)].cut_power()
+    task.wait_for("so the job frees its other nodes and waits")
+    [jobset] = kube.get("jobsets")
+    name, annotations = jobset["metadata"]["name"], jobset["metadata"]["annotations"]
+    hook.suspend(name)
+    kube("uncordon", "node-3")
+    next_try = json.loads(annotations["airflow-provider-konduktor/replacement"])["not_before"]
+    wait_until(lambda: time.time() > next_try, "the time of the next try")
+    task.wait_for("It is suspended.")
+    assert not live_pods(kube)
+    hook.resume(name)
+    assert task.result()["restarts"] == 1
 
 
 def test_queue_timeout_ends_the_wait_for_a_spare_node(cluster, kube, launch):
@@ -133,7 +157,7 @@ def test_a_job_whose_jobset_owns_its_claim_keeps_that_jobset_and_the_claim(clust
         "hostPath": {"path": str(tmp_path)},
     }
     kube.post("/api/v1/persistentvolumes", {"metadata": {"name": kube.namespace}, "spec": source})
-    run = 'echo "run $(ls /data | wc -l)"; [ ! -e /data/again ] || exit 0; while ping -q -c 2 -i 0.3 -W 1 ${NODE_HOST_IPS#*,} >/dev/null; do :; done; exit 1'
+    run = f'echo "run $(ls /data | wc -l)"; [ ! -e /data/again ] || exit 0; {CRASH}'
     spec = without_checkpoints(volumes={"/data": {"size": 1}}) | {"run": run}
     task = launch(spec, on_finish_action="keep").begin(until="run 0")
     before = [each["metadata"]["uid"] for each in kube.get("jobsets,persistentvolumeclaims")]

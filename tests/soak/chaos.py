@@ -3,52 +3,64 @@
 import signal
 from collections import Counter
 from contextlib import suppress
+from typing import ClassVar
 
 import psutil
 
 from tests.support.proxy import status
 
-# This is how often each fault occurs in one round. A triggerer is slow to start, so its faults are rarer.
-FAULTS_PER_ROUND = {
-    "kill_worker": 5,
-    "terminate_worker": 2,
-    "kill_triggerer": 1,
-    "restart_triggerer": 1,
-    "freeze_triggerer": 1,
-    "cut_connections": 3,
-    "refuse_all": 2,
-    "lose_replies": 2,
-    "throttle": 1,
-}
-PAUSE_SECONDS = (1, 4)
 # Airflow waits 30 s before it reassigns a triggerer's work. This is shorter, but still outlasts our lease.
 FREEZE_SECONDS = 16
 TAKEOVER_SECONDS = 8
 
 
 class Chaos:
-    """Injects faults until `over` is set. `made` counts the faults that found something to break."""
+    """Injects faults until `over` is set. `made` counts the faults that found something to break.
 
-    def __init__(self, airflow, random, over):
+    Each fault is a method, and `faults_per_round` says how often it occurs in one round.
+    """
+
+    faults_per_round: ClassVar = Counter()
+    pause_seconds = (1, 4)
+
+    def __init__(self, random, over):
         self.made = Counter()
-        self._airflow = airflow
-        self._proxy = airflow.proxy
         self._random = random
         self._over = over
 
     @property
     def has_made_each(self):
-        return self.made.keys() == FAULTS_PER_ROUND.keys()
+        return self.made.keys() == self.faults_per_round.keys()
 
     def run(self):
         while True:
-            faults = list(Counter(FAULTS_PER_ROUND).elements())
+            faults = list(self.faults_per_round.elements())
             self._random.shuffle(faults)
             for fault in faults:
-                if self._over.wait(self._random.uniform(*PAUSE_SECONDS)):
+                if self._over.wait(self._random.uniform(*self.pause_seconds)):
                     return
                 if getattr(self, fault)() is not False:
                     self.made[fault] += 1
+
+
+class AirflowChaos(Chaos):
+    # A triggerer is slow to start, so its faults are rarer.
+    faults_per_round: ClassVar = Counter(
+        kill_worker=5,
+        terminate_worker=2,
+        kill_triggerer=1,
+        restart_triggerer=1,
+        freeze_triggerer=1,
+        cut_connections=3,
+        refuse_all=2,
+        lose_replies=2,
+        throttle=1,
+    )
+
+    def __init__(self, airflow, random, over):
+        super().__init__(random, over)
+        self._airflow = airflow
+        self._proxy = airflow.proxy
 
     def kill_worker(self, number=signal.SIGKILL):
         if not (workers := self._airflow.workers()):

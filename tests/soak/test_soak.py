@@ -1,85 +1,88 @@
 """Runs jobs under random faults.
 
-`make soak` runs 200 of them. docs/development/contributing.md describes the method, and
+`make soak` runs 500 of them. docs/development/contributing.md describes the method, and
 docs/guides/retries.md has the results.
 """
 
 import itertools
+import json
 import os
 import random
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import pytest
 
-from airflow_provider_konduktor._core.manifests.identity import PREFIX
-from tests.soak.chaos import Chaos
+from sandbox.waiting import wait_until
+from tests.soak import verdicts
+from tests.soak.chaos import AirflowChaos
+from tests.soak.cluster_faults import NodeChaos, PodChaos
+from tests.support.airflow_server import Task, running_airflow
+from tests.support.buckets import Outage, S3Prefix
 from tests.support.numbered_lines import LineCounts
+from tests.support.several_nodes import several_nodes
 
 JOBS = int(os.environ.get("SOAK_JOBS", 6))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 AT_ONCE = min(JOBS, 10)
 LINES = 150
-PRINT = f"for n in $(seq {LINES}); do echo line $n; sleep 0.1; done"
-# Each entry has the script that ends the job, and the kind of failure that its task must report.
-ENDINGS = {
-    "completes": ('echo "{\\"job\\": \\"$KONDUKTOR_JOB_NAME\\"}" > $KONDUKTOR_OUTPUT_DIR/result.json', None),
-    "fails": ('[ "$RANK" = 0 ] || sleep 999; exit 7', "JobFailed"),
-    "hangs": ("sleep 999", "JobStalled"),
-}
+
+
+@dataclass
+class Soaked:
+    number: int
+    ending: str
+    nodes: int
+    task: Task
+
+    @property
+    def run_id(self):
+        return self.task.run.run_id
+
+
+@pytest.fixture
+def cluster(sandbox, tmp_path_factory):
+    with several_nodes(tmp_path_factory.mktemp("nodes"), count=4) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def kube(cluster):
+    with cluster.kube.fresh_namespace() as kube:
+        yield kube
+        cluster.restore()
+
+
+@pytest.fixture
+def s3(cluster):
+    return S3Prefix(cluster.buckets)
+
+
+@pytest.fixture
+def outage(s3, kube):
+    outage = Outage(s3, kube)
+    outage.end()
+    return outage
+
+
+@pytest.fixture
+def soaked_airflow(kube, s3, outage, tmp_path):
+    settings = {"AIRFLOW_CONN_SOAKED_S3": json.dumps(s3.connection)}
+    fields = {"bucket": s3.url, "storage_conn_id": "soaked_s3"}
+    with running_airflow(
+        tmp_path, kube.account.kubeconfig, True, settings=settings, fields=fields
+    ) as airflow:
+        yield airflow
 
 
 def plans(chance):
     """Yield each job's number, mode, ending and node count. Every six jobs cover each mode and ending."""
-    for number, (mode, ending) in enumerate(
-        itertools.cycle(itertools.product(("deferred", "worker"), ENDINGS))
-    ):
+    kinds = itertools.cycle(itertools.product(("deferred", "worker"), verdicts.FAILURE_OF_ENDING))
+    for number, (mode, ending) in enumerate(kinds):
         yield number, mode, ending, chance.choice((1, 2))
-
-
-def duplicates(history, endings):
-    """Return the number of duplicate JobSets in `history`.
-
-    A task may start another job only after its previous one has failed, or has hung and been deleted.
-    """
-    count, latest = 0, defaultdict(dict)
-    for event in history:
-        jobset = event["object"]
-        run_id, uid = jobset["metadata"]["annotations"][PREFIX + "run-id"], jobset["metadata"]["uid"]
-        if uid not in latest[run_id]:
-            allowed_end = {"fails": "Failed", "hangs": "DELETED"}.get(endings[run_id])
-            count += any(allowed_end not in ends for ends in latest[run_id].values())
-        latest[run_id][uid] = {event["type"], jobset.get("status", {}).get("terminalState") or "live"}
-    return count
-
-
-def orphans(kube):
-    """Return the names of the objects that still run or would never be deleted, once all tasks have ended."""
-    jobsets = [
-        item["metadata"]["name"]
-        for item in kube.get("jobsets")
-        if not (item.get("status", {}).get("terminalState") or "deletionTimestamp" in item["metadata"])
-    ]
-    unowned = [
-        item["metadata"]["name"]
-        for item in kube.get("secrets,services")
-        if not item["metadata"].get("ownerReferences")
-    ]
-    return jobsets + unowned
-
-
-def is_right(task, ending):
-    state, xcoms, kind = task.record()["state"], task.xcoms(), ENDINGS[ending][1]
-    if kind is None:
-        return state == "success" and xcoms.get("result.job") == xcoms["name"]
-    failure = xcoms.get("failure", {})
-    return (state, failure.get("kind"), failure.get("exit_code")) == (
-        "failed",
-        kind,
-        7 if ending == "fails" else None,
-    )
 
 
 def count_lines(task):
@@ -87,60 +90,68 @@ def count_lines(task):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900 + JOBS * 30)
-def test_no_duplicate_no_orphan_no_wrong_outcome_and_no_line_lost_or_repeated_unannounced(
-    fault_airflow, kube
+@pytest.mark.timeout(1500 + JOBS * 30)
+def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_line(
+    soaked_airflow, cluster, kube, s3, outage
 ):
-    over, began, tasks, lock = threading.Event(), time.monotonic(), [], threading.Lock()
-    chaos, upcoming = Chaos(fault_airflow, random.Random(SEED), over), plans(random.Random(SEED))
+    over, began, jobs, lock = threading.Event(), time.monotonic(), [], threading.Lock()
+    upcoming = plans(random.Random(SEED))
+    sources = [
+        AirflowChaos(soaked_airflow, random.Random(SEED), over),
+        NodeChaos(cluster, random.Random(SEED), over),
+        PodChaos(kube, outage, random.Random(SEED), over),
+    ]
 
     def run_jobs(_):
         while True:
             with lock:
                 number, mode, ending, nodes = next(upcoming)
-            if number >= JOBS and (chaos.has_made_each or breaking.done()):
+            has_made_each = all(source.has_made_each for source in sources)
+            if any(each.done() for each in breaking) or (number >= JOBS and has_made_each):
                 return
-            conf = {
-                "run": f"{PRINT}; {ENDINGS[ending][0]}",
-                "nodes": nodes,
-                "stall": 20 if ending == "hangs" else None,
-            }
-            tasks.append((task := fault_airflow.start(f"soaked_{mode}", kube, **conf).task(), ending))
-            task.wait(seconds=800)
+            conf = {"ending": ending, "nodes": nodes, "audit": f"{s3.url}/audit/{number}"}
+            task = soaked_airflow.start(f"soaked_{mode}", kube, **conf).task()
+            jobs.append(Soaked(number, ending, nodes, task))
+            task.wait(seconds=1200)
 
-    with kube.history("jobsets") as history, ThreadPoolExecutor(AT_ONCE + 1) as pool:
-        breaking = pool.submit(chaos.run)
+    with kube.history("jobsets") as history, ThreadPoolExecutor(AT_ONCE + len(sources)) as pool:
+        breaking = [pool.submit(source.run) for source in sources]
         try:
             list(pool.map(run_jobs, range(AT_ONCE)))
         finally:
             over.set()
-        breaking.result()
+        for each in breaking:
+            each.result()
     took = time.monotonic() - began
-    logs = {task.run.run_id: count_lines(task) for task, _ in tasks}
-    total = sum(logs.values(), LineCounts())
+    wait_until(lambda: not verdicts.terminating(kube), "the last pods to stop", 400)
+    # A job that restarts prints its lines again.
+    restarted = verdicts.restarted_runs(history)
+    logs = {job.run_id: count_lines(job.task) for job in jobs if job.run_id not in restarted}
+    restores = {job.run_id: s3.texts(f"{s3.url}/audit/{job.number}") for job in jobs}
     found = {
-        "duplicates": duplicates(history, {task.run.run_id: ending for task, ending in tasks}),
-        "orphans": orphans(kube),
-        "wrong outcomes": [task.run.run_id for task, ending in tasks if not is_right(task, ending)],
+        "duplicates": verdicts.duplicates(history, {job.run_id: job.ending for job in jobs}),
+        "orphans": verdicts.orphans(kube),
+        "wrong outcomes": [
+            job.run_id for job in jobs if not verdicts.has_right_outcome(job.task, job.ending)
+        ],
+        "wrong restores": {
+            run: each for run, each in restores.items() if not verdicts.restored_rightly(each)
+        },
+        "lost outputs": [
+            job.run_id for job in jobs if not verdicts.has_right_outputs(job.task, job.nodes, s3)
+        ],
         "logs with lines lost or repeated unannounced": [
             run for run, each in logs.items() if each.lost or each.repeated
         ],
     }
-    tries = sum(task.record()["try_number"] for task, _ in tasks)
-    jobsets = len({event["object"]["metadata"]["uid"] for event in history})
-    print(f"\nSeed {SEED}, {took:.0f} s: {len(tasks)} tasks, {tries} tries, {jobsets} JobSets")
-    print(Counter(ending for _, ending in tasks), chaos.made, total, found, sep="\n")
+    tries = sum(job.task.record()["try_number"] for job in jobs)
+    jobsets = {event["object"]["metadata"]["uid"]: event["object"] for event in history}
+    replacements = sum(map(verdicts.replaces_another, jobsets.values()))
+    print(f"\nSeed {SEED}, {took:.0f} s: {len(jobs)} tasks, {tries} tries, {len(jobsets)} JobSets")
+    print(f"{len(restarted)} tasks had a restart, and {replacements} JobSets replaced another")
+    restored = sum(bool(text) for each in restores.values() for text in each.values())
+    print(f"{restored} pods restored a checkpoint")
+    print(Counter(job.ending for job in jobs), *(source.made for source in sources), sep="\n")
+    print(sum(logs.values(), LineCounts()), found, sep="\n")
     assert not any(found.values()), found
-    assert jobsets >= len(tasks)
-
-
-@pytest.mark.parametrize(
-    ("ending", "first_ends", "count"),
-    [("completes", "Completed", 1), ("fails", None, 1), ("fails", "Failed", 0), ("hangs", None, 1)],
-)
-def test_the_count_of_duplicates_finds_a_second_job(ending, first_ends, count):
-    def event(uid, state):
-        metadata = {"uid": uid, "annotations": {PREFIX + "run-id": "run"}}
-        return {"type": "MODIFIED", "object": {"metadata": metadata, "status": {"terminalState": state}}}
-
-    assert duplicates([event("a", first_ends), event("b", None)], {"run": ending}) == count
+    assert len(jobsets) >= len(jobs)

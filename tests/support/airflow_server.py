@@ -44,13 +44,16 @@ class Triggerer(Service):
 
 
 @contextmanager
-def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=()):
-    """Start an Airflow and yield it. Its connection `proxied` reaches the cluster through its own proxy."""
+def running_airflow(home, kubeconfig, two_triggerers=False, dags=DAGS, settings=(), fields=()):
+    """Start an Airflow and yield it. Its connection `proxied` reaches the cluster through its own proxy.
+
+    `fields` are added to that connection.
+    """
     with ExitStack() as stack:
         port, database_port = (stack.enter_context(reserved_port()) for _ in range(2))
         database = stack.enter_context(running_postgres(home, database_port))
         proxy = stack.enter_context(running_proxy(kubeconfig))
-        proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config}}
+        proxied = {"conn_type": "konduktor", "extra": {"kube_config_secret": proxy.config, **dict(fields)}}
         own = airflow_home.variables(home, dags, {"kube_config_path": str(kubeconfig)}) | {
             "AIRFLOW_CONN_PROXIED": json.dumps(proxied),
             "AIRFLOW__API__PORT": str(port),

@@ -126,10 +126,10 @@ class Kube:
             self.request("POST", kind, body=item, dryRun="All", fieldValidation="Strict").status_code == 201
         )
 
-    def evict(self, pod):
+    def evict(self, pod, may_be_gone=False):
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
-        self("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
+        self("create", "--raw", path, "-f-", stdin=json.dumps(eviction), check=not may_be_gone)
 
     def config(self):
         return yaml.safe_load(self.kubeconfig.read_text())

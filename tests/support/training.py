@@ -8,7 +8,9 @@ from tests.support.servers import Task
 WHOLE_NODE = {"resources": {"limits": {"nvidia.com/gpu": "8"}}}
 # After a peer is lost, a rank hangs, as with NCCL, or crashes, as Gloo does on a reset connection.
 HANG = "sleep 9999"
-CRASH = "while for ip in $SKYPILOT_NODE_IPS; do ping -q -c 2 -i 0.3 -W 1 $ip >/dev/null || exit 1; done; do :; done"
+CRASH = """
+    while :; do for ip in $SKYPILOT_NODE_IPS; do ping -q -c 2 -i 0.3 -W 1 $ip >/dev/null || exit 1; done; done
+"""
 REPORT = 'echo "{\\"attempt\\": $RESTART_ATTEMPT, \\"step\\": $step}" > $KONDUKTOR_OUTPUT_DIR/result.json'
 
 

@@ -23,6 +23,8 @@ WAIT_FOR_LOST_ANNOTATION = PREFIX + "wait-for-lost-pods"
 AVOIDED_ANNOTATION = PREFIX + "avoided-nodes"
 NODE_FAILURES_ANNOTATION = PREFIX + "node-failures"
 REPLACEMENT_ANNOTATION = PREFIX + "replacement"
+# This marks a JobSet that a user suspended while it was waiting to be replaced.
+HELD_ANNOTATION = PREFIX + "held"
 PREDECESSORS_ANNOTATION = PREFIX + "predecessors"
 # On a JobSet that replaces another, and on its pods, this holds the UID of the job's first JobSet.
 JOB_UID_LABEL = PREFIX + "job-uid"

@@ -7,4 +7,6 @@ resources:
   image_id: busybox:1.37
 {% if dag_run.conf.get("gpus") %}
   accelerators: {{ dag_run.conf.gpus }}
+  cpus: 10m+
+  memory: 0.1+
 {% endif %}

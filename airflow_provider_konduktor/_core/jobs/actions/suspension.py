@@ -15,6 +15,7 @@ from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_specs
+from airflow_provider_konduktor._core.manifests.identity import HELD_ANNOTATION
 from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.timings import timings
 
@@ -24,6 +25,8 @@ async def suspend(cluster: Cluster, ref: JobRef) -> str:
     state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to suspend."
+    if state.replacement:
+        await _set_held(cluster, state, "true")
     workload = await set_active(cluster, state, active=False)
     # Until the controllers have seen the change, a job that has no pods may be about to get some.
     with suppress(TimeoutError):
@@ -39,6 +42,9 @@ async def resume(cluster: Cluster, ref: JobRef) -> str:
     state = await _read_state(cluster, ref)
     if state.is_over:
         return f"{ref.name} is {state.phase}, so there is nothing to resume."
+    await _set_held(cluster, state, None)
+    if state.replacement:
+        return f"{ref.name} is resumed, and starts again when it has a new JobSet."
     if workload := await set_active(cluster, state, active=True):
         return f"{ref.name} is active in the queue {workload.queue}, and runs when Kueue admits it."
     return f"{ref.name} is resumed."
@@ -48,6 +54,13 @@ async def _read_state(cluster: Cluster, ref: JobRef) -> JobState:
     if (jobset := await find_jobset(cluster, ref)) is None:
         raise NotFound(f"There is no JobSet {ref.namespace}/{ref.name}.")
     return JobState(jobset, ())
+
+
+async def _set_held(cluster: Cluster, state: JobState, value: str | None) -> None:
+    """Keep a JobSet from being replaced by one that runs, or with None allow that again."""
+    if state.jobset["metadata"].get("annotations", {}).get(HELD_ANNOTATION) != value:
+        patch = {"metadata": {"uid": state.jobset_uid, "annotations": {HELD_ANNOTATION: value}}}
+        await cluster.patch("JobSet", state.ref.namespace, state.ref.name, patch)
 
 
 async def set_active(cluster: Cluster, state: JobState, active: bool) -> Workload | None:
@@ -99,5 +112,4 @@ def _still_running(cache: JobCache) -> list[Object] | None:
     state = cache.state()
     if state is None or state.is_over:
         return []
-    live = [rank.item for rank in state.all_ranks if not (rank.gone or rank.has_ended)]
-    return live if state.phase == SUSPENDED else None
+    return [rank.item for rank in state.live_pods] if state.phase == SUSPENDED else None

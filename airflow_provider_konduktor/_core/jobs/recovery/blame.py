@@ -26,7 +26,7 @@ MAX_START_FAILURES = 3
 
 def ended_failures(state: JobState, last_lines: Mapping[str, list[str]]) -> Iterator[NodeFailure]:
     """Yield the first failure of each attempt that is over, unless its node cannot be the cause."""
-    if state.is_work_queue:
+    if state.items:
         # Items fail independently, so an ordinary failure says more about the item than about its node.
         found = (_node_failure(failed, last_lines) for failed in failed_ranks(state, state.restarts))
         yield from (failure for failure in found if failure and failure.kind != node_failures.FAILED)

@@ -6,6 +6,7 @@ Each function also works with no right to list nodes.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
@@ -30,15 +31,16 @@ class Silence:
         return self.silent > 1 and 2 * self.silent > self.total
 
 
-async def measure_silence(client: Client, namespace: str, detector: LostNodeDetector, at: float) -> Silence:
+async def measure_silence(client: Client, state: JobState, detector: LostNodeDetector, at: float) -> Silence:
     """Count the nodes that went silent at about the time `at`. Those that were dead before do not count."""
     nodes = await _not_ready_since(client)
     if nodes is None:  # The namespace's pods are then the only sample of the cluster.
-        items, _ = await client.list("Pod", namespace, fields="status.phase=Running")
+        items, _ = await client.list("Pod", state.ref.namespace, fields="status.phase=Running")
         nodes = {pod.node: pod.marked_lost_at for pod in map(Pod, items) if pod.node and pod.unready_since}
         nodes |= {pod.node: None for pod in map(Pod, items) if pod.node and not pod.unready_since}
     earliest = at - timings.node_marks_spread
     silent = {node for node, since in nodes.items() if since and since >= earliest} | {*detector.silent_since}
+    silent -= {*state.predecessors.replacement.lost_nodes} if state.predecessors else set()
     answering = {node for node, since in nodes.items() if not since} | detector.answering
     return Silence(len(silent), len(silent | answering))
 

@@ -5,6 +5,8 @@ Nothing here makes a request.
 
 import math
 import re
+import time
+from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
@@ -38,7 +40,7 @@ def _unchanged(state: JobState, cause: str, noticed_at: float) -> Replacement:
 
 
 def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> Replacement:
-    if state.is_work_queue:  # Each item counts its own attempts.
+    if state.items:  # Each item counts its own attempts.
         return replacement
     then = f"All ranks start again, as attempt {attempt + 1}. That does not use up max_restarts."
     return replace(replacement, cause=f"{replacement.cause} {then}", next_attempt=attempt)
@@ -84,6 +86,18 @@ def with_lost_nodes(state: JobState, replacement: Replacement, lost: Mapping[str
     return replace(replacement, lost_nodes=tuple(sorted({*replacement.lost_nodes, *lost})), avoided=avoided)
 
 
+def for_further_loss(state: JobState, replacement: Replacement, lost: Mapping[str, float]) -> Replacement:
+    """Return `replacement`, for a job that has also lost these nodes while its pods were stopping."""
+    cause = f"{replacement.cause} {describe_loss(state, lost)}"
+    return with_lost_nodes(state, replace(replacement, cause=cause), lost)
+
+
+def after_draining(replacement: Replacement) -> Replacement:
+    """Return `replacement`, for a work queue whose running items may finish first."""
+    # A pod that started before this time cannot have been told to wait, even if its clock is a little off.
+    return replace(replacement, drains_since=time.time() - 2)
+
+
 def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
     sentences = []
     for node in sorted(lost)[:MAX_NAMED]:
@@ -112,21 +126,34 @@ def with_bad_nodes(replacement: Replacement, bad: dict[str, str]) -> Replacement
 
 
 def podless_until(state: JobState) -> float:
-    """Return when to give up on a new JobSet that has no pod, although nothing says why.
+    """Return when to give up on a new JobSet that lacks pods, with no reason why but the names of its Jobs.
 
-    The Job controller tracks a Job by its name. If it mistakes the new Job for the old, it waits for ever.
+    An old Job may still have such a name, or the Job controller may mistake the new Job for the old.
     """
-    is_podless = (
-        state.predecessors and state.phase == PENDING and not (state.all_ranks or wait_reasons(state))
-    )
-    since = max(state.created_at, state.suspend_changed_at)
-    return since + timings.node_start_timeout if is_podless and not state.own_restarts else math.inf
+    is_starting = state.predecessors and state.phase == PENDING and not state.own_restarts
+    if (
+        not is_starting
+        or len(state.ranks) >= state.expected_size
+        or any(rank.has_ended for rank in state.ranks)
+    ):
+        return math.inf
+    if any("already exists" not in reason.message for reason in wait_reasons(state)):
+        return math.inf
+    return max(state.created_at, state.suspend_changed_at) + timings.node_start_timeout
 
 
 def for_no_pods(state: JobState) -> Replacement:
     assert state.predecessors
-    cause = "Kubernetes has created no pod for the new JobSet, so the job gets another."
-    return _unchanged(state, cause, state.predecessors.replacement.noticed_at)
+    cause = "Kubernetes has not created all the pods of the new JobSet, so the job gets another."
+    counts = Counter(rank.group for rank in state.ranks)
+    lacking = [
+        name
+        for name, group in state.groups.items()
+        if counts[name] < group.pods_at_once and not group.depends_on
+    ]
+    # The entrypoint builds host names from the replicated job's name, and its one Job is never stuck.
+    renames = () if conventions.uses_entrypoint(state.jobset) else tuple(lacking)
+    return replace(_unchanged(state, cause, state.predecessors.replacement.noticed_at), renames=renames)
 
 
 def unschedulable_after_restart(state: JobState) -> list[Rank]:
@@ -134,7 +161,7 @@ def unschedulable_after_restart(state: JobState) -> list[Rank]:
     avoided, earlier = AvoidedNodes.of(state.jobset), state.predecessors
     is_gang = conventions.has_barrier(state.jobset) or bool(earlier and earlier.replacement.is_gang)
     holds_nodes = any(rank.node and not rank.has_ended for rank in state.ranks)
-    if state.is_work_queue:
+    if state.items:
         can_help = bool(avoided.lost or avoided.bad) and not holds_nodes
     else:
         # A later stage of a user's own JobSet must not throw away the work of the earlier ones.

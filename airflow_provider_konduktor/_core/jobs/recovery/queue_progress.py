@@ -16,7 +16,8 @@ def queue_progress(
 
     Without `has_result`, item 0 is not finished, since its result could not be read.
     """
-    earlier, pods = state.earlier_items, state.newest_by_rank
+    assert state.items
+    earlier, pods = state.items.earlier, state.items.newest
     failed = {rank.number for rank in state.failed_items}
     ended = failed | {
         number for number, rank in pods.items() if _has_finished(rank) and (number or has_result)
@@ -33,7 +34,7 @@ def queue_progress(
     failure = first_failed_item(state, failed_ranks(state, state.restarts), last_lines)
     restarts = sum(pods[number].item_attempt for number in ended) + (earlier.restarts if earlier else 0)
     return QueueProgress(
-        format_items(left), state.num_nodes, restarts, state.failed_item_numbers, failure, result
+        format_items(left), state.num_nodes, restarts, state.items.failed_numbers, failure, result
     )
 
 

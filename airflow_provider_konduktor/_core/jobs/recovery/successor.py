@@ -4,6 +4,7 @@ import copy
 import json
 from dataclasses import asdict
 
+from airflow_provider_konduktor._core.jobs.recovery.renaming import rename_replicated_job
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
@@ -55,15 +56,20 @@ def successor(
     )
     if queue:
         _set_variables(jobset, {"_KONDUKTOR_ITEMS": queue.items})
-        [entry] = spec["replicatedJobs"]
-        entry["template"]["spec"]["completions"] = len(parse_items(queue.items))
-        # A pod's index is no longer its item's number, so its name must not look like an earlier pod's.
-        entry["name"] = f"rerun{count}"
-        for policy in (spec.get("successPolicy", {}), *spec["failurePolicy"]["rules"]):
-            policy.pop("targetReplicatedJobs", None)
+        spec["replicatedJobs"][0]["template"]["spec"]["completions"] = len(parse_items(queue.items))
     elif replacement.lost_nodes:
         _move_outputs(jobset, replacement.next_attempt)
+    # In a work queue, a pod's index is no longer its item, so its name must not look like an earlier pod's.
+    for group in state.groups if queue else _groups_with_stuck_jobs(state, replacement):
+        rename_replicated_job(jobset, group, count)
     return jobset
+
+
+def _groups_with_stuck_jobs(state: JobState, replacement: Replacement) -> set[str]:
+    """Return the replicated jobs that have a Job which the controller has begun to delete, and cannot."""
+    attempt = state.first_attempt + state.own_restarts
+    stuck = (rank for rank in state.live_pods if state.has_ended or rank.attempt < attempt)
+    return {rank.group for rank in stuck} | {*replacement.renames}
 
 
 def _undo_admission(jobset: Object, workload: Workload) -> None:

@@ -73,7 +73,7 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     failures = failed_ranks(state, attempt)
     if message and (limit := _exceeded_time_limit(state, failures)):
         return timeout_failure(state, limit)
-    if message and state.is_work_queue and (failure := _queue_failure(state, failures, last_lines)):
+    if message and (failure := _queue_failure(state, failures, last_lines)):
         return failure
     if not failures:
         cause = message or "the cause is unknown"
@@ -99,8 +99,8 @@ def first_failed_item(
     state: JobState, failures: list[FailedRank], last_lines: Mapping[str, list[str]]
 ) -> Failure | None:
     """Return why the first item of a work queue that used up its restarts failed, in any of its JobSets."""
-    if state.earlier_items and state.earlier_items.failure:
-        return state.earlier_items.failure
+    if state.items and state.items.earlier and state.items.earlier.failure:
+        return state.items.earlier.failure
     uids = {rank.uid for rank in state.failed_items}
     first = next((failed for failed in failures if failed.pod.uid in uids), None)
     return describe_first_failure(first, "", last_lines) if first else None
@@ -109,9 +109,9 @@ def first_failed_item(
 def _queue_failure(
     state: JobState, failures: list[FailedRank], last_lines: Mapping[str, list[str]]
 ) -> Failure | None:
-    if (first := first_failed_item(state, failures, last_lines)) is None:
+    if not state.items or (first := first_failed_item(state, failures, last_lines)) is None:
         return None
-    items = f"{describe_items(state.failed_item_numbers)} did not succeed, and the others have run"
+    items = f"{describe_items(state.items.failed_numbers)} did not succeed, and the others have run"
     return replace(first, summary=f"{state.ref.name} failed: {items}. First, {first.summary}")
 
 

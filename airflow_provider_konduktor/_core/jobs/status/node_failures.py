@@ -39,8 +39,8 @@ def combined(*failures: NodeFailure) -> tuple[NodeFailure, ...]:
     """Return the latest failures, with one for each pod."""
     by_pod: dict[str, NodeFailure] = {}
     for failure in failures:
-        if failure.kind != FAILED or failure.pod not in by_pod:
-            by_pod[failure.pod] = failure
+        known = by_pod.pop(failure.pod, failure)
+        by_pod[failure.pod] = known if failure.kind == FAILED else failure
     return tuple(by_pod.values())[-MAX_KEPT:]
 
 

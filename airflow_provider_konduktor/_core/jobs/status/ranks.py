@@ -143,23 +143,6 @@ class Rank(Pod):
         return str(self.item["metadata"]["labels"][conventions.JOBSET_NAME_LABEL])
 
 
-def has_failed_for_good(rank: Rank, job: Object) -> bool:
-    """Return whether a work queue's Job, which has the spec `job`, will not run this pod's item again."""
-    if rank.phase != "Failed" or rank.ended_with_node:
-        return False
-    for rule in job["podFailurePolicy"]["rules"]:
-        if "onExitCodes" in rule:
-            matches = rank.main_terminated.get("exitCode") in rule["onExitCodes"]["values"]
-        else:
-            matches = condition(rank.item, "DisruptionTarget").get("status") == "True"
-        if matches:
-            return bool(rule["action"] == "FailIndex")
-    # The Job does not count a pod that it has deleted itself, as it does when it is suspended.
-    return bool(rank.item_failures >= job["backoffLimitPerIndex"]) and not (
-        rank.is_deleted and not rank.report
-    )
-
-
 def number_pods(
     groups: dict[str, ReplicatedJob],
     pods: Iterable[tuple[Object, bool]],

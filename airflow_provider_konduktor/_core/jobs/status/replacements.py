@@ -29,9 +29,10 @@ class Replacement:
         counted_restarts: How many of this JobSet's restarts counted against maxRestarts before the fault.
         lost_nodes: The nodes whose pods will not stop when they are told to.
         avoided: The nodes that the next JobSet avoids.
+        renames: The replicated jobs that need new names, because their Jobs were never created.
         is_gang: Whether the job is of no use until all its pods have nodes.
-        drains: Whether a work queue's running items are still being left to finish. Until they have, the job
-            counts as running.
+        drains_since: Set while a work queue waits for the items that began before this time. Until they have
+            ended, the job counts as running.
         not_before: The earliest time for the next JobSet.
         tries_without_room: How many JobSets in a row did not get a node for every pod.
     """
@@ -43,8 +44,9 @@ class Replacement:
     counted_restarts: int
     lost_nodes: tuple[str, ...] = ()
     avoided: AvoidedNodes = field(default_factory=AvoidedNodes)
+    renames: tuple[str, ...] = ()
     is_gang: bool = False
-    drains: bool = False
+    drains_since: float | None = None
     not_before: float = 0
     tries_without_room: int = 0
 

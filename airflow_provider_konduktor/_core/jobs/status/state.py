@@ -11,18 +11,18 @@ from dataclasses import replace
 from functools import cached_property
 
 from airflow_provider_konduktor._core.jobs.status import outcome
+from airflow_provider_konduktor._core.jobs.status.items import Items
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions, Workload
 from airflow_provider_konduktor._core.jobs.status.ranks import (
     JOBSET_UID_LABEL,
     Rank,
     ReplicatedJob,
     groups_of,
-    has_failed_for_good,
     number_pods,
 )
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
-from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress, is_work_queue
+from airflow_provider_konduktor._core.jobs.status.work_queue import is_work_queue
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
@@ -74,8 +74,8 @@ class JobState:
         self.jobset_uid: str = jobset["metadata"]["uid"]
         self.predecessors = earlier = Predecessors.of(jobset)
         planned = Replacement.of(jobset)
-        self.replacement = planned if planned and not planned.drains else None
-        self.draining = planned if planned and planned.drains else None
+        self.replacement = planned if planned and not planned.drains_since else None
+        self.draining = planned if planned and planned.drains_since else None
         self.own_restarts: int = jobset.get("status", {}).get("restarts", 0)
         self.first_attempt = earlier.replacement.next_attempt if earlier else 0
         # The controller may count the suspension before a replacement as a restart.
@@ -150,7 +150,7 @@ class JobState:
     def phase(self) -> str:
         """Return Pending, Suspended, Running, Completed, Failed or Deleted."""
         if self.end_condition:
-            has_failed = self._has_false_success() or (self.earlier_items and self.earlier_items.failed)
+            has_failed = self._has_false_success() or (self.items and self.items.failed_numbers)
             return outcome.FAILED if has_failed else str(self.end_condition["type"])
         if self.replacement:  # The job outlives this JobSet's deletion.
             return SUSPENDED
@@ -177,11 +177,7 @@ class JobState:
             return True
         # A finished pod is garbage-collected with its node, so two other signs count too: a Job with more
         # completions than parallelism has reached a later index, or the JobSet counts its Jobs as ready.
-        if (
-            len(self.groups) == 1
-            and not self.earlier_items
-            and any(rank.number >= self.size for rank in self.ranks)
-        ):
+        if len(self.groups) == 1 and not self.items and any(rank.number >= self.size for rank in self.ranks):
             return True
         ready = sum(counts.get("ready", 0) + counts.get("succeeded", 0) for counts in self._job_counts)
         all_ready = ready >= sum(group.replicas for group in self._expected_groups)
@@ -237,35 +233,27 @@ class JobState:
     @cached_property
     def is_stopping(self) -> bool:
         """Return whether the attempt has lost a rank, so that the JobSet is about to restart or fail."""
-        pods = () if self.is_work_queue else self.newest_by_rank.values()
+        pods = () if self.items else self.newest_by_rank.values()
         return any(pod.phase == "Failed" or (pod.is_deleted and pod.phase != SUCCEEDED) for pod in pods)
 
     @cached_property
+    def live_pods(self) -> list[Rank]:
+        """Return the pods of any attempt that exist and have not ended."""
+        return [rank for rank in self.all_ranks if not (rank.has_ended or rank.gone)]
+
+    @cached_property
     def newest_by_rank(self) -> dict[int, Rank]:
-        return {rank.number: rank for rank in (self.all_ranks if self.is_work_queue else self.ranks)}
+        return {rank.number: rank for rank in self.ranks}
 
     @cached_property
-    def is_work_queue(self) -> bool:
-        return is_work_queue(self.jobset)
+    def items(self) -> Items | None:
+        """Return the state of a work queue's items, or None for any other job."""
+        earlier = self.predecessors.queue if self.predecessors else None
+        return Items(self.jobset, self.all_ranks, earlier) if is_work_queue(self.jobset) else None
 
     @property
-    def earlier_items(self) -> QueueProgress | None:
-        """Return what the earlier JobSets of a work queue have done."""
-        return self.predecessors.queue if self.predecessors else None
-
-    @cached_property
     def failed_items(self) -> list[Rank]:
-        """Return the last pod of each item of a work queue that has used up its restarts in this JobSet."""
-        if not self.is_work_queue:
-            return []
-        job = self.jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
-        return [rank for rank in self.newest_by_rank.values() if has_failed_for_good(rank, job)]
-
-    @property
-    def failed_item_numbers(self) -> tuple[int, ...]:
-        """Return the items that have used up their restarts in any of the job's JobSets."""
-        earlier = self.earlier_items.failed if self.earlier_items else ()
-        return tuple(sorted({*earlier, *(rank.number for rank in self.failed_items)}))
+        return self.items.failed if self.items else []
 
     @property
     def peer_silent_since(self) -> float | None:
@@ -283,8 +271,7 @@ class JobState:
         """Return the pods on lost nodes that must be known to have ended before the job starts again."""
         if not (self.replacement and (unfenced_storage(self.jobset) or claims_deleted_with(self.jobset))):
             return []
-        live = (rank for rank in self.all_ranks if not (rank.has_ended or rank.gone))
-        return [rank for rank in live if rank.node in self.replacement.lost_nodes]
+        return [rank for rank in self.live_pods if rank.node in self.replacement.lost_nodes]
 
     def was_replaced(self, rank: Rank) -> bool:
         """Return whether the pod's Job replaced it within one attempt, as a Job with a backoffLimit does."""
@@ -371,13 +358,14 @@ class JobState:
         """Return the job's summary, with its usage up to its end, or up to `now` if it has not ended."""
         ref = self.ref
         uri = self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION)
+        restarts = self.items.restarts if self.items else self.restarts
         job = outcome.JobSummary(
             ref.name,
             ref.namespace,
             ref.uid,
             self.phase,
             self.num_nodes,
-            self._restarts_in_summary,
+            restarts,
             output_uri=uri,
         )
         ended = parse_time(self.end_condition["lastTransitionTime"]) if self.end_condition else now
@@ -389,22 +377,14 @@ class JobState:
         return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self.gpus)
 
     @property
-    def _restarts_in_summary(self) -> int:
-        """Return the number of restarts, which for a work queue is how often any item ran again."""
-        if not self.is_work_queue:
-            return self.restarts
-        earlier = self.earlier_items.restarts if self.earlier_items else 0
-        return earlier + sum(rank.item_attempt for rank in self.newest_by_rank.values())
-
-    @property
     def num_nodes(self) -> int:
         """Return `size`, as it was before a work queue had fewer items left than nodes."""
-        return self.earlier_items.size if self.earlier_items else self.size
+        return self.items.earlier.size if self.items and self.items.earlier else self.size
 
     @property
     def gpus(self) -> int:
         gpus = sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
-        return gpus * self.num_nodes // self.size if self.earlier_items else gpus
+        return gpus * self.num_nodes // self.size if self.items else gpus
 
 
 def _parse_int(text: str | None) -> int | None:

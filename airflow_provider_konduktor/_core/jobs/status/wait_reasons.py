@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.status.replacements import Replacemen
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import HELD_ANNOTATION
 from airflow_provider_konduktor._core.manifests.shared_storage import describe_wait_for_lost
 from airflow_provider_konduktor._core.pods import wait_reasons as pod_waits
 from airflow_provider_konduktor._core.pods.pod import deletion_requested_at
@@ -42,7 +43,7 @@ def wait_reasons(state: JobState) -> list[WaitReason]:
             reasons += pod_waits.pod_wait_reasons(rank, warnings, f"Rank {rank.number}", redact)
         reasons += _container_reasons(rank)
     reasons += _create_failures(state, warnings, redact)
-    if state.terminating_ranks and not state.is_work_queue:
+    if state.terminating_ranks and not state.items:
         rank = state.terminating_ranks[0]
         message = pod_waits.describe_stuck(rank.item)
         message += " The job can neither restart nor end until it is gone."
@@ -78,6 +79,8 @@ def replacement_reason(replacement: Replacement) -> WaitReason:
 
 def _replacement_reasons(state: JobState, replacement: Replacement) -> Iterator[WaitReason]:
     yield replacement_reason(replacement)
+    if HELD_ANNOTATION in state.jobset["metadata"]["annotations"]:
+        yield WaitReason(WaitCode.SUSPENDED, SUSPENDED, "It is suspended.")
     if pods := state.lost_pods_to_wait_for:
         yield WaitReason(
             WaitCode.STUCK_TERMINATING, "lost pods", describe_wait_for_lost(state.jobset, pods[0].item)

@@ -1,12 +1,12 @@
 """Follow a JobSet until it ends, or until a deadline says that it never will."""
 
 import time
-from collections.abc import Awaitable, Container
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
-from airflow_provider_konduktor._core.jobs.actions import replace as replacing
 from airflow_provider_konduktor._core.jobs.cache import JobCache
-from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery
+from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, diagnose, failed_ranks
 from airflow_provider_konduktor._core.jobs.status.outcome import (
@@ -21,16 +21,13 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
+from airflow_provider_konduktor._core.jobs.watch.result import read_job_result
 from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
-from airflow_provider_konduktor._core.kube.errors import ApiError, retrying
-from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.pool import Cluster
-from airflow_provider_konduktor._core.manifests import conventions, identity
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Note
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.monitor.loop import AT_ONCE, Monitor
 from airflow_provider_konduktor._core.pods import log_tail
-from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, needs_frames, read_result
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -73,8 +70,9 @@ class JobMonitor(Monitor[Outcome]):
         self._options = options
         self._stall_detector = StallDetector(cluster, reminds=options.owns or bool(options.ranks))
         self._last_lines: dict[str, list[str]] = {}
-        self._recovery = Recovery(self.cache, self._last_lines, self._read_result)
-        self._may_write = True
+        self._read_result = partial(read_job_result, cluster, streams, self.reporter.note)
+        rights = Rights(options.owns, options.recovers)
+        self._recovery = Recovery(self.cache, rights, self._last_lines, self._read_result, self.reporter.note)
         self._saved_history = RunHistory()
         self._resumed = bool(position.cursors)
         # A watch can go silent, so a deadline fails a job only after a direct read has confirmed it.
@@ -84,8 +82,8 @@ class JobMonitor(Monitor[Outcome]):
         state = await self._current_state()
         ref = self.cache.ref
         self.reporter.uid = ref.uid
-        if await self._awaits_successor(state):
-            self.wake_by(time.time() + timings.successor_poll_interval)
+        if await self._recovery.awaits_successor(state):
+            self.wake_by(self._recovery.wake_at)
         elif wait_until := self._wait_for_pod_watch(state):
             self.wake_at = wait_until
         elif not self.cache.is_synced:
@@ -97,51 +95,6 @@ class JobMonitor(Monitor[Outcome]):
         else:
             missing = f"There is no JobSet {ref.namespace}/{ref.name} yet. Waiting for it."
             self.reporter.report_facts({"missing": missing})
-
-    async def _awaits_successor(self, state: JobState | None) -> bool:
-        """Return whether the job has no JobSet only because it is being replaced.
-
-        If so, try to create the next.
-        """
-        ref = self.cache.ref
-        if not (state.is_gone and state.replacement if state else ref.uid):
-            return False
-        is_staged = await replacing.is_between_jobsets(self.cluster, ref)
-        if is_staged and self._may_write and (self._options.owns or self._options.recovers):
-            await self._unless_forbidden(replacing.resume(self.cluster, ref))
-        await self.cache.refresh_jobset()
-        if self.cache.exists:
-            self.cache.notify()
-            self.wake_by(AT_ONCE)
-            return True
-        # A monitor that may not read Secrets cannot tell a replacement from a stop, and gives it some time.
-        since = self.first_seen.since("no successor", bool(state) and is_staged is None, time.time())
-        if is_staged or (since and time.time() < since + timings.suspend_confirm_timeout):
-            return True
-        self.cache.abandon_replacement()
-        if state:
-            self.wake_by(AT_ONCE)
-        return bool(state)
-
-    def _recovers(self, state: JobState) -> bool:
-        labels = state.jobset["metadata"].get("labels", {})
-        has_no_owner = identity.DETACHED_LABEL in labels or identity.PREFIX + "task-id" not in labels
-        is_asked = self._options.owns or (self._options.recovers and has_no_owner)
-        return self._may_write and is_asked and identity.OWNER_LABEL in labels
-
-    async def _unless_forbidden(self, step: Awaitable[bool]) -> bool:
-        """Take a step of a recovery.
-
-        A sensor or a hook may have a Role that only reads, and then only watches.
-        """
-        try:
-            return await step
-        except ApiError as error:
-            if error.status != 403 or self._options.owns:
-                raise
-            self._may_write = False
-            self.reporter.note(f"The job cannot be moved to other nodes from here. {error}")
-            return False
 
     def _wait_for_pod_watch(self, state: JobState | None) -> float | None:
         """Return until when to wait for the pod watch, if the JobSet has failed and no pod shows why.
@@ -162,25 +115,24 @@ class JobMonitor(Monitor[Outcome]):
         self.streams.abandon(state.is_on_lost_node)
         await self._cache_last_lines(state)
         self.reporter.report_restarts(state, self._last_lines)
-        recovery = self._recovery
-        if self._recovers(state):
-            if await self._unless_forbidden(recovery.reconcile(state)):
-                self.wake_by(AT_ONCE)
-                return
-            self.wake_by(recovery.wake_at)
-            if recovery.may_excuse_failure(state):
-                return
+        faults = self._recovery.faults
+        if await self._recovery.reconcile(state):
+            self.wake_by(AT_ONCE)
+            return
+        self.wake_by(self._recovery.wake_at)
+        if faults.may_excuse_failure(state):
+            return
         if state.is_over:
             self.outcome = await self._final_outcome(state)
             return
         now = time.time()
-        self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable, recovery.facts))
+        self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable, faults.facts))
         await self._save_run_history(state)
         failure = await self._check_deadlines(state, now) if self._options.gives_up else None
         if failure and self._confirming_failure:
             self.outcome = Outcome(state.summary(now), failure)
         self._confirming_failure = bool(failure)
-        if failure or not recovery.has_silent_nodes:
+        if failure or not faults.has_silent_nodes:
             self.wake_by(AT_ONCE if failure else self._stall_detector.wake_at)
 
     async def _current_state(self) -> JobState | None:
@@ -206,7 +158,7 @@ class JobMonitor(Monitor[Outcome]):
             if now >= deadline.at:
                 return deadline.failure
             self.wake_by(deadline.at)
-        if self._recovery.has_silent_nodes:  # Their logs would not answer.
+        if self._recovery.faults.has_silent_nodes:  # Their logs would not answer.
             return None
         stall = await self._stall_detector.check(state, self.streams.last_output_at, now)
         if isinstance(stall, Note):
@@ -218,7 +170,7 @@ class JobMonitor(Monitor[Outcome]):
         """Fetch the first failed rank's last lines as soon as it fails, since a restart deletes its pod."""
         attempts = {self.reporter.attempt or 0, state.restarts}
         # Each item of a work queue fails by itself, and any of them may show a GPU fault.
-        count = MAX_FAILED_ITEMS_READ if state.is_work_queue else 1
+        count = MAX_FAILED_ITEMS_READ if state.items else 1
         for failed in (each for attempt in attempts for each in failed_ranks(state, attempt)[:count]):
             if failed.pod.ended_with_node:
                 continue
@@ -238,7 +190,7 @@ class JobMonitor(Monitor[Outcome]):
 
     async def _save_run_history(self, state: JobState) -> None:
         history, ref = state.run_history, state.ref
-        if (self._options.owns or self._recovers(state)) and history not in (
+        if (self._options.owns or self._recovery.rights.cover(state.jobset)) and history not in (
             self._saved_history,
             RunHistory.of(state.jobset),
         ):
@@ -262,7 +214,7 @@ class JobMonitor(Monitor[Outcome]):
         if outcome.stalled or self._resumed:
             incomplete = [rank for rank in shown if len(streamed[rank.number]) < limit]
             last_lines |= await log_tail.last_lines_by_rank(self.cluster, incomplete)
-        failures = [asdict(failure) for failure in self._recovery.failures] if outcome.failure else []
+        failures = [asdict(failure) for failure in self._recovery.faults.failures] if outcome.failure else []
         last_lines = {label: lines for label, lines in last_lines.items() if lines}
         return replace(outcome, last_lines=last_lines, node_failures=failures)
 
@@ -278,48 +230,6 @@ class JobMonitor(Monitor[Outcome]):
             outputs = f" Its outputs are in {job.output_uri}." if job.output_uri else ""
             summary = f"{job.name} completed, but its result.json {cause}.{outputs}"
             return Outcome(job, Failure("ResultError", summary))
-
-    async def _read_result(self, state: JobState) -> object:
-        """Return rank 0's result.json, or raise ValueError with the reason why it cannot be read."""
-        rank = next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
-        if rank is None and state.earlier_items:
-            return state.earlier_items.result
-        if rank is None and state.is_over and conventions.uses_entrypoint(state.jobset):
-            self.reporter.note("No finished pod of rank 0 is left, so there is no result to read.")
-        if rank is None or rank.report is None:
-            return None
-        source = rank.log_source()
-        frames = []
-        if needs_frames(rank.report):
-            unmasked = replace(source, secrets=None)
-            try:
-                frames = await log_tail.tail(
-                    self.cluster, unmasked, FRAME_SEARCH_LINES, timings.api_retry_timeout
-                )
-            except ApiError as error:
-                if error.status not in (400, 404):
-                    raise  # The log still exists, so another try of the task can read it.
-                raise ValueError(f"is sent through rank 0's log, which cannot be read: {error}") from None
-        # The stream may have seen frames that the kubelet has since rotated away.
-        result, notes = read_result(rank.report, [*frames, conventions.FRAME, *self.streams.frames(rank)])
-        masked = await self._mask_secrets(result, source.secrets)
-        if masked != result:
-            notes.add("result.json holds the value of a secret, which arrives as ***.")
-        for note in sorted(notes):
-            self.reporter.note(note)
-        return masked
-
-    async def _mask_secrets(self, result: object, secrets: PodSecrets | None) -> object:
-        if result is None:
-            return None
-        try:
-            return (await retrying(timings.api_retry_timeout)(mask_for, self.cluster, secrets)).mask_json(
-                result
-            )
-        except ApiError:
-            raise  # Another try of the task can read the Secrets.
-        except ClusterError as error:
-            raise ValueError(f"cannot be shown: {str(error).rstrip('.')}") from None
 
 
 def _deleted_outcome(job: JobSummary) -> Outcome:

@@ -119,7 +119,7 @@ def _replacement_facts(state: JobState) -> dict[str, str]:
 
 def _item_facts(state: JobState) -> dict[str, str]:
     """Return why each of the latest items of a work queue failed."""
-    if not state.is_work_queue or state.replacement:
+    if not state.items or state.replacement:
         return {}
     failures = sorted(
         (each for each in failed_ranks(state, state.restarts) if each.has_ended),
@@ -139,7 +139,7 @@ def _item_facts(state: JobState) -> dict[str, str]:
 def _running_facts(state: JobState) -> dict[str, str]:
     facts = _started_facts(state)
     if (earlier := state.predecessors) and not state.own_restarts:
-        started_at = max(rank.active_at for rank in state.ranks if rank.phase != PENDING)
+        started_at = sorted(rank.active_at for rank in state.ranks if rank.phase != PENDING)[: state.size][-1]
         took = duration(max(started_at - earlier.replacement.noticed_at, 0))
         nodes = sorted({rank.node for rank in state.ranks if rank.node})
         where = f" on {', '.join(nodes)}" if len(nodes) <= MAX_NAMED_NODES else ""
