@@ -12,10 +12,13 @@ from unittest.mock import AsyncMock, Mock
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, render
 from airflow_provider_konduktor._airflow import deferrals
+from airflow_provider_konduktor._core.jobs.status.node_failures import bad_nodes, stored_failures
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.watch.finished import short_uid
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
+from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.probe import Probe
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Progress
@@ -220,3 +223,34 @@ def test_a_deferral_is_resumed_by_its_own_try_and_by_any_if_its_try_was_not_stor
     assert not is_anothers({})
     assert not is_anothers({"konduktor.deferred_try": 2})
     assert is_anothers({"konduktor.deferred_try": 1})
+
+
+def test_the_annotations_of_a_job_that_is_being_moved_load_with_missing_or_unknown_keys():
+    replacement = {
+        "cause": "c",
+        "noticed_at": 5,
+        "attempt": 1,
+        "next_attempt": 2,
+        "counted_restarts": 0,
+        "later": 1,
+    }
+    queue = {"items": "3:4:1", "size": 2, "failed": [1], "failure": {"kind": "JobFailed", "summary": "s"}}
+    earlier = {
+        "count": 1,
+        "losses": 1,
+        "launched_at": 1,
+        "last_uid": "u",
+        "replacement": replacement,
+        "queue": queue,
+    }
+    stored = {
+        "replacement": replacement | {"lost_nodes": ["a"], "avoided": {"bad": ["b"]}},
+        "predecessors": earlier,
+        "avoided-nodes": {"lost": [], "bad": ["b"], "last_resort": ["c"]},
+        "node-failures": [{"pod": "p", "node": "b", "kind": "gpu"}],
+    }
+    jobset = {"metadata": {"annotations": {OURS + key: json.dumps(value) for key, value in stored.items()}}}
+    assert Replacement.of(jobset) == Replacement("c", 5, 1, 2, 0, ("a",), AvoidedNodes(bad=("b",)))
+    assert Predecessors.of(jobset).queue.failure.kind == "JobFailed"
+    assert AvoidedNodes.of(jobset) == AvoidedNodes((), ("b",), ("c",))
+    assert list(bad_nodes(stored_failures(jobset))) == ["b"]

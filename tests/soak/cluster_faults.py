@@ -45,7 +45,8 @@ class PodChaos(Chaos):
         self._outage = outage
 
     def evict(self):
-        if not (pods := live_pods(self._kube)):
+        # If one job took all the evictions, it would rightly fail for max_disruptions.
+        if len(pods := live_pods(self._kube)) < 4:
             return False
         return self._kube.evict(self._random.choice(pods)["metadata"]["name"], may_be_gone=True)
 

@@ -59,15 +59,19 @@ def read_result(report: TerminationMessage, log_tail: list[str]) -> tuple[Any, s
     """
     match report.error:
         case "ResultTooLarge":
-            raise ValueError(f"has {report.size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
+            raise too_large(report.size or 0)
         case "ResultNeedsTools":
             remedy = "the image needs base64 and sha256sum to send it"
             raise ValueError(f"is too long for a termination message, so {remedy}")
         case str():
             raise ValueError("is not a file that the job's user can read")
     if report.sha256:
-        return _parse(_inline(report) or _from_frames(log_tail, report.sha256))
-    return (None, set()) if report.value is None else _parse(report.value.encode())
+        return parse_result(_inline(report) or _from_frames(log_tail, report.sha256))
+    return (None, set()) if report.value is None else parse_result(report.value.encode())
+
+
+def too_large(size: int) -> ValueError:
+    return ValueError(f"has {size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
 
 
 def _from_frames(lines: list[str], sha256: str) -> bytes:
@@ -80,7 +84,7 @@ def _from_frames(lines: list[str], sha256: str) -> bytes:
     raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
 
 
-def _parse(data: bytes) -> tuple[Any, set[str]]:
+def parse_result(data: bytes) -> tuple[Any, set[str]]:
     """Parse the result, converting the numbers that Airflow cannot store.
 
     A loss that diverged to NaN, or a very long seed, is no reason to lose the rest of the result.

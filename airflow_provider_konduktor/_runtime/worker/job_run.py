@@ -21,6 +21,7 @@ from airflow_provider_konduktor._runtime.reporting import event_logger, log_last
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.job_adoption import Adoption
+from airflow_provider_konduktor._runtime.worker.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.worker.task_run import TaskRun, deferral_error
 from airflow_provider_konduktor.exceptions import KonduktorError
@@ -86,6 +87,10 @@ class JobRun(TaskRun):
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         """Record the outcome and clean up the job, then return its summary or raise its error."""
+        if outcome.result_is_lost and outcome.job.output_uri:
+            outcome = with_result_from_bucket(
+                self._session, outcome, self._options.storage_conn_id, self._log
+            )
         job, failure, record = outcome.job, outcome.failure, self._submission.record
         if job.state in (states.COMPLETED, states.FAILED, states.DELETED) and not self.outcome:
             emit_metrics(self._context["ti"], job, job.state)

@@ -87,12 +87,14 @@ class Outcome:
         failure: None if the job completed.
         last_lines: The end of each rank's log, under a label such as "rank 0".
         node_failures: The failures that point at a node, for the next try to avoid it.
+        result_is_lost: Whether the job completed, but the pod that held any result has been deleted.
     """
 
     job: JobSummary
     failure: Failure | None = None
     last_lines: dict[str, list[str]] = field(default_factory=dict)
     node_failures: list[dict[str, str]] = field(default_factory=list)
+    result_is_lost: bool = False
 
     @property
     def gave_up(self) -> bool:
@@ -112,12 +114,18 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         failure = self.failure and asdict(self.failure)
-        nodes = {"node_failures": self.node_failures} if self.node_failures else {}
-        return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines} | nodes
+        rare = {key: value for key in ("node_failures", "result_is_lost") if (value := getattr(self, key))}
+        return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines} | rare
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Outcome":
         """Parse an outcome and drop unknown keys, since the triggerer may be upgraded before the workers."""
         failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
         job = JobSummary(**known_keys(JobSummary, data))
-        return cls(job, failure, data.get("last_lines", {}), data.get("node_failures", []))
+        rest = {key: data[key] for key in ("last_lines", "node_failures", "result_is_lost") if key in data}
+        return cls(job, failure, **rest)
+
+
+def result_failure(job: JobSummary, cause: ValueError) -> Failure:
+    outputs = f" Its outputs are in {job.output_uri}." if job.output_uri else ""
+    return Failure("ResultError", f"{job.name} completed, but its result.json {cause}.{outputs}")

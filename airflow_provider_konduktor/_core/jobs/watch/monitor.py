@@ -16,12 +16,13 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
     JobRef,
     JobSummary,
     Outcome,
+    result_failure,
 )
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
-from airflow_provider_konduktor._core.jobs.watch.result import read_job_result
+from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result, read_job_result
 from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Note
@@ -224,12 +225,13 @@ class JobMonitor(Monitor[Outcome]):
             return _deleted_outcome(job)
         if state.phase != COMPLETED:
             return Outcome(job, diagnose(state, state.restarts, self._last_lines))
+        if has_lost_result(state):
+            self.reporter.note("No finished pod of rank 0 is left, so there is no result to read from it.")
+            return Outcome(job, result_is_lost=True)
         try:
             return Outcome(replace(job, result=await self._read_result(state)))
         except ValueError as cause:
-            outputs = f" Its outputs are in {job.output_uri}." if job.output_uri else ""
-            summary = f"{job.name} completed, but its result.json {cause}.{outputs}"
-            return Outcome(job, Failure("ResultError", summary))
+            return Outcome(job, result_failure(job, cause))
 
 
 def _deleted_outcome(job: JobSummary) -> Outcome:
