@@ -9,9 +9,16 @@ from dataclasses import asdict
 
 import pytest
 
+from airflow_provider_konduktor import JobSetFinishedTrigger, KonduktorHook
+from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
+from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.identity import REPLACEMENT_ANNOTATION
+from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
+from tests.support.finished_trigger import Store, running, with_store
 from tests.support.following import followers
 from tests.support.jobs import Job, task
 from tests.support.proxy import running_proxy
@@ -37,7 +44,6 @@ STEPS = [
 @pytest.fixture
 def interrupt(sandbox, connection):
     """Return a function that runs `then` while a monitor is held at each step of a replacement."""
-    from airflow_provider_konduktor import KonduktorHook
 
     def run(then, steps=STEPS):
         def scenario(kube, step):
@@ -67,9 +73,9 @@ def interrupt(sandbox, connection):
     return run
 
 
-def ask_for_replacement(job):
+def ask_for_replacement(job, **fields):
     replacement = Replacement(
-        "A test asks for it.", time.time(), attempt=0, next_attempt=1, counted_restarts=0
+        "A test asks for it.", time.time(), attempt=0, next_attempt=1, counted_restarts=0, **fields
     )
     job.kube.patch(
         "jobset",
@@ -139,3 +145,46 @@ def test_a_monitor_that_only_watches_follows_the_job_to_its_next_jobset(launch, 
     assert watcher.outcome().job.result == 1
     assert watcher.lines() == ["attempt 0", "attempt 1"]
     assert watcher.notes("A test asks for it.") == ["A test asks for it."]
+
+
+@pytest.mark.parametrize("propagation", ["Background", "Foreground"])
+def test_a_jobset_that_is_deleted_while_it_waits_to_be_replaced_ends_the_wait(
+    launch, start, kube, propagation
+):
+    job = launch(RUN)
+    monitor = start(job.ref, owns=True)
+    with kube.pinned(job.pod_name(0)):
+        ask_for_replacement(job, not_before=time.time() + 999)
+        monitor.wait_for_note("A test asks for it.")
+        kube.request("DELETE", "jobsets", job.name, propagationPolicy=propagation)
+        assert monitor.outcome().job.state == "Deleted"
+    kube.wait_until_empty()
+
+
+def test_startup_timeout_ends_the_wait_for_a_pod_that_does_not_stop(launch, kube):
+    job = launch(RUN)
+    pod = job.pod(0)
+    ask_for_replacement(job)
+    pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    deadline = next_deadline(
+        JobState(kube.get("jobsets")[0], [(pod, False)]), Timeouts(startup=60), time.time(), FirstSeen()
+    )
+    assert deadline.at == parse_time("2026-01-01T00:01:00Z")
+    assert "It waits for rank 0 to stop" in deadline.failure.summary
+
+
+def test_the_finished_trigger_reports_a_replaced_job_once(launch, hook, monkeypatch):
+    monkeypatch.setattr(timings, "finished_batch_pause", 0)
+    trigger = JobSetFinishedTrigger(
+        konduktor_conn_id=hook.konduktor_conn_id, states=["Completed", "Failed", "Deleted"]
+    )
+    with running(with_store(trigger, store := Store())) as next_event:
+        wait_until(lambda: store, "its first list")
+        job = launch(RUN)
+        job.wait_for_line("attempt 0", rank=0)
+        ask_for_replacement(job)
+        job.wait()
+        event = next_event()
+        assert (event["uid"], event["state"], event["result"]) == (job.ref.uid, "Completed", 1)
+        later = launch("true")
+        assert next_event()["name"] == later.name

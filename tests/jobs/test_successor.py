@@ -117,7 +117,13 @@ def mounting(source, **mount):
         ({"volumes": {"/data": {"name": "datasets", "read_only": True}}}, None),
         ({"volumes": {"/data": "datasets"}, "job_config": {"wait_for_lost_pods": False}}, None),
         ({"volumes": {"/data": {"size": 1}}}, "the volume at /data"),
-        ({"file_mounts": {"/b": {"source": "s3://b", "mode": "MOUNT"}}}, "a mounted bucket"),
+        (
+            {
+                "file_mounts": {"/b": {"source": "s3://b", "mode": "MOUNT"}},
+                "config": {"kubernetes": {"privileged_mounts": True}},
+            },
+            "a mounted bucket",
+        ),
         (mounting({"nfs": {"server": "a", "path": "/"}}), "the volume at /v"),
         (mounting({"nfs": {"server": "a", "path": "/", "readOnly": True}}), None),
         (mounting({"hostPath": {"path": "/fsx"}}), "the volume at /v"),

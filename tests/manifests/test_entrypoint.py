@@ -44,11 +44,11 @@ def test_a_result_that_cannot_be_used_is_an_error_with_its_cause(tmp_path, text,
         ended.result()
 
 
-@pytest.mark.parametrize("code", [213, 214])
+@pytest.mark.parametrize("code", [213, 214, 255])
 def test_a_reserved_exit_code_from_run_is_reported_but_is_not_the_containers_exit_code(tmp_path, code):
     ended = run_locally(tmp_path, task(f"exit {code}"))
     assert ended.report["exit"] == code
-    assert ended.code not in (0, 213, GIVE_UP_CODE)
+    assert ended.code not in (0, 213, 255, GIVE_UP_CODE)
 
 
 def test_literal_keeps_braces_as_they_are(tmp_path):

@@ -1,10 +1,14 @@
 """Tests that a job leaves a node that answers but makes it fail."""
 
+import time
+
 import pytest
 
 from airflow_provider_konduktor import JobFailed
+from airflow_provider_konduktor._core.timings import timings
+from sandbox.waiting import wait_until
 from tests.support.nodes import XID_79
-from tests.support.training import on_whole_nodes
+from tests.support.training import HANG, node_of, on_whole_nodes
 
 pytestmark = pytest.mark.slow
 GPU_FAULT = f'echo "{XID_79}"; exit 1'
@@ -86,3 +90,16 @@ def test_a_work_queue_stops_giving_items_to_a_node_with_a_gpu_fault(launch):
     assert task.result()["state"] == "Completed"
     assert sorted(line.split()[-1] for line in task.lines("] finished")) == [str(item) for item in range(6)]
     assert runs_on_node_1(task) <= 2
+
+
+def test_a_job_waits_for_a_good_node_that_is_only_busy(kube, hook, launch):
+    kube("cordon", "node-1", "node-3")
+    other = hook.launch(on_whole_nodes(HANG))
+    node_of(kube, 0)
+    kube("uncordon", "node-1")
+    task = launch(failing_on_node_1(GPU_FAULT, job_config={"max_restarts": 1})).begin(until="has no node")
+    due = time.time() + 3 * timings.scale_up_reaction
+    wait_until(lambda: time.time() > due, "the time at which it would have gone back to the bad node")
+    hook.delete(other.name)
+    assert task.result()["restarts"] == 1
+    assert runs_on_node_1(task) == 1

@@ -90,7 +90,8 @@ def test_a_node_that_reboots_before_kubernetes_notices_does_not_use_up_max_resta
     cluster[node].cut_power()
     cluster[node].power_on()
     assert task.result()["result"] == {"attempt": 1, "step": 1}
-    assert task.lines(f"The node {node}, which ran rank 0, was rebooted or removed.")
+    assert task.lines(f"rank 0 on node {node} was disrupted")
+    assert task.lines("(its node rebooted)")
 
 
 @pytest.mark.slow

@@ -41,7 +41,8 @@ def test_a_lost_node_runs_only_its_item_again(cluster, kube, launch, s3, nodes):
     assert bool(task.lines("New items wait")) == (nodes == 2)
 
 
-def test_a_queue_keeps_the_result_of_item_0_and_runs_the_item_of_a_rebooted_node_again(cluster, kube, launch):
+@pytest.mark.parametrize("reboots", [True, False], ids=["a reboot", "a power cut"])
+def test_a_queue_keeps_the_result_of_item_0_although_its_pod_is_deleted(cluster, kube, launch, reboots):
     run = f"""
         echo "item $RANK attempt $RESTART_ATTEMPT"
         [ "$RANK $RESTART_ATTEMPT" != "2 0" ] || {HANG}
@@ -50,9 +51,11 @@ def test_a_queue_keeps_the_result_of_item_0_and_runs_the_item_of_a_rebooted_node
     task = launch(on_whole_nodes(run, num_nodes=2, job_config={"completions": 3}), log_ranks="all")
     task.begin(until="item 2 attempt 0")
     wait_until(lambda: len(live_pods(kube)) == 1, "the other items to finish")
+    kube("delete", "pods", "--selector=batch.kubernetes.io/job-completion-index=0")
     node = node_of(kube, 2)
     cluster[node].cut_power()
-    cluster[node].power_on()
+    if reboots:
+        cluster[node].power_on()
     job = task.result()
     assert job["result"] == {"from": 0}
     assert (job["num_nodes"], job["restarts"]) == (2, 1)
@@ -113,3 +116,16 @@ def test_a_teams_own_jobset_starts_again_and_its_host_names_lead_to_the_new_pods
     kube("exec", pod, "--", "touch", "/go")
     assert task.result()["restarts"] == 1
     assert kube.get("jobsets")[0]["spec"]["failurePolicy"].get("maxRestarts", 0) == max_restarts
+
+
+def test_a_teams_own_jobset_that_fails_because_a_node_rebooted_starts_again(cluster, kube, launch, tmp_path):
+    manifest = own_jobset(f"echo driving; [ -e /shared/go ] || {HANG}")
+    pod_of(manifest)["volumes"] = [{"name": "shared", "hostPath": {"path": str(tmp_path)}}]
+    pod_of(manifest)["containers"][0]["volumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
+    task = launch(manifest).begin(until="driving")
+    node = node_of(kube, 0, "driver")
+    (tmp_path / "go").touch()
+    cluster[node].cut_power()
+    cluster[node].power_on()
+    assert task.result()["restarts"] == 1
+    assert task.lines(f"The node {node}, which ran rank 0, was rebooted or removed.")

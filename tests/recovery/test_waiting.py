@@ -6,6 +6,7 @@ import time
 import pytest
 
 from airflow_provider_konduktor import QueueTimeout
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import HOLD, Pods
@@ -55,6 +56,28 @@ def test_a_job_that_is_suspended_while_it_waits_for_a_node_stays_suspended(
     assert not live_pods(kube)
     hook.resume(name)
     assert task.result()["restarts"] == 1
+
+
+def test_a_job_keeps_its_nodes_while_an_autoscaler_adds_one(cluster, kube, launch, monkeypatch):
+    monkeypatch.setattr(timings, "scale_up_reaction", 8)
+    kube("cordon", "node-3")
+    task = launch(training(), on_finish_action="keep").begin(until=SAVED)
+    cluster[node_of(kube, 1)].cut_power()
+    task.wait_for("has no node")
+    [pod] = [each for each in live_pods(kube) if "nodeName" not in each["spec"]]
+    subject = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("name", "namespace", "uid")}}
+    event = {
+        "metadata": {"name": "scale-up"},
+        "involvedObject": subject,
+        "reason": "TriggeredScaleUp",
+        "type": "Normal",
+    }
+    kube.request("POST", "events", body=event)
+    due = parse_time(pod["metadata"]["creationTimestamp"]) + 2 * timings.scale_up_reaction
+    wait_until(lambda: time.time() > due, "the time at which it would have freed its nodes")
+    kube("uncordon", "node-3")
+    task.result()
+    assert pod["metadata"]["name"] in kube.names("pods")
 
 
 def test_queue_timeout_ends_the_wait_for_a_spare_node(cluster, kube, launch):
@@ -159,6 +182,7 @@ def test_a_job_whose_jobset_owns_its_claim_keeps_that_jobset_and_the_claim(clust
     kube.post("/api/v1/persistentvolumes", {"metadata": {"name": kube.namespace}, "spec": source})
     run = f'echo "run $(ls /data | wc -l)"; [ ! -e /data/again ] || exit 0; {CRASH}'
     spec = without_checkpoints(volumes={"/data": {"size": 1}}) | {"run": run}
+    kube("cordon", "node-3")
     task = launch(spec, on_finish_action="keep").begin(until="run 0")
     before = [each["metadata"]["uid"] for each in kube.get("jobsets,persistentvolumeclaims")]
     node = node_of(kube, 1)
@@ -166,5 +190,7 @@ def test_a_job_whose_jobset_owns_its_claim_keeps_that_jobset_and_the_claim(clust
     task.wait_for("a new JobSet would lose the job's volume")
     (tmp_path / "again").touch()
     cluster[node].remove()
+    task.wait_for("There is no spare node")
+    kube("uncordon", "node-3")
     assert task.result()["state"] == "Completed"
     assert [each["metadata"]["uid"] for each in kube.get("jobsets,persistentvolumeclaims")] == before

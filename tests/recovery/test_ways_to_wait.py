@@ -6,8 +6,8 @@ import pytest
 
 from sandbox import images
 from sandbox.layout import PROJECT
-from tests.cli.conftest import Cli
 from tests.support.airflow_server import running_airflow
+from tests.support.cli import Cli
 from tests.support.several_nodes import IMAGES, several_nodes
 from tests.support.training import node_of, on_whole_nodes, without_checkpoints
 

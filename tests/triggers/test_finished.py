@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-import queue
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from anyio.from_thread import start_blocking_portal
 
 from airflow_provider_konduktor import JobSetFinishedTrigger, JobStalled
 from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary, Outcome
@@ -16,48 +14,15 @@ from airflow_provider_konduktor._core.jobs.watch import finished
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.triggerer import finished_stream
 from sandbox.waiting import wait_until
+from tests.support.finished_trigger import Store, running, with_store
 from tests.support.jobs import HOLD, driver_and_workers, task
 
 RESULT = "echo '{\"rows\": 5}' > $KONDUKTOR_OUTPUT_DIR/result.json"
 
 
-class Store(dict):
-    set = dict.__setitem__
-
-    @property
-    def reported(self):
-        return next((set(each["told"]) for each in list(self.values())), None)
-
-
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):
     monkeypatch.setattr(timings, "finished_batch_pause", 0)
-
-
-def with_store(trigger, *stores):
-    trigger.asset_state_store = SimpleNamespace(_by_name=dict(enumerate(stores)))
-    return trigger
-
-
-@contextmanager
-def running(trigger):
-    """Run the trigger, and yield a function that returns its next event."""
-    events = queue.Queue()
-
-    async def run():
-        async for event in trigger.run():
-            events.put(event.payload)
-
-    with start_blocking_portal() as portal:
-        future = portal.start_task_soon(run)
-        yield (
-            lambda: (
-                wait_until(lambda: (future.done() and future.result()) or events.qsize(), "an event")
-                and events.get()
-            )
-        )
-        future.cancel()
-    assert events.empty()
 
 
 def test_it_reports_each_matching_jobset_once_and_none_that_ended_before_its_first_start(hook, kube, launch):

@@ -10,6 +10,8 @@ Object = dict[str, Any]
 # These are defined in the spec package, which validates task files against them.
 CONTAINER, REPLICATED_JOB = patches.CONTAINER, patches.REPLICATED_JOB
 RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
+# containerd reports this exit code for a container that was running when its node went down.
+REBOOT_CODE = 255
 JOBSET_API = manifest.JOBSET_API
 AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
 

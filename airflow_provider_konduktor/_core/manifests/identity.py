@@ -25,6 +25,8 @@ NODE_FAILURES_ANNOTATION = PREFIX + "node-failures"
 REPLACEMENT_ANNOTATION = PREFIX + "replacement"
 # This marks a JobSet that a user suspended while it was waiting to be replaced.
 HELD_ANNOTATION = PREFIX + "held"
+# This holds the last replacement that ended with the same JobSet being resumed.
+RESUMED_ANNOTATION = PREFIX + "resumed"
 PREDECESSORS_ANNOTATION = PREFIX + "predecessors"
 # On a JobSet that replaces another, and on its pods, this holds the UID of the job's first JobSet.
 JOB_UID_LABEL = PREFIX + "job-uid"

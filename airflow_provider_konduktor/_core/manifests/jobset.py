@@ -41,7 +41,9 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
     pod_metadata = metadata.for_pods(layers, defaults, own)
     pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | identity.labels
     # These exit codes restart the job without counting against maxRestarts.
-    free_codes = sorted((RESTART_CODE, *resources.job_recovery.recover_on_exit_codes))
+    free_codes = sorted(
+        {RESTART_CODE, conventions.REBOOT_CODE, *resources.job_recovery.recover_on_exit_codes}
+    )
     job = {
         "completionMode": "Indexed",
         "parallelism": task.num_nodes,

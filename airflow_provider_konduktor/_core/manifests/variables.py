@@ -124,6 +124,8 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
     }
     if not task.server:
         variables[conventions.FIRST_ATTEMPT] = 0
+        if conventions.REBOOT_CODE not in task.resources.job_recovery.recover_on_exit_codes:
+            variables["_KONDUKTOR_REBOOT_CODE"] = conventions.REBOOT_CODE
     if task.is_work_queue:
         variables |= {
             "_KONDUKTOR_ITEMS": f"0:{task.completions - 1}:0",

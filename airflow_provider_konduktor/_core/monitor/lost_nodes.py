@@ -105,7 +105,10 @@ class LostNodeDetector:
         if self.answering and (all_are_suspect or deadline < math.inf):
             limit = timings.suspect_node_silence
         else:
-            limit = timings.unready_node_silence if self._logs_work or is_overdue else math.inf
+            is_unclaimed = any("startTime" not in pod.item["status"] for pod in pods)
+            limit = (
+                timings.unready_node_silence if self._logs_work or is_overdue or is_unclaimed else math.inf
+            )
         return silent_since if asked_at >= silent_since + limit else None
 
     async def _probe(self, pods: dict[str, Pod]) -> None:

@@ -24,7 +24,11 @@ from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNode
 from airflow_provider_konduktor._core.manifests.conventions import Object, variables
 from airflow_provider_konduktor._core.manifests.files import COMMIT
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.manifests.shared_storage import describe_wait_for_lost, unfenced_storage
+from airflow_provider_konduktor._core.manifests.shared_storage import (
+    claims_deleted_with,
+    describe_wait_for_lost,
+    unfenced_storage,
+)
 from airflow_provider_konduktor._core.plan.job import Plan, new_token
 from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session
@@ -164,9 +168,9 @@ class Adoption:
         if bad and not self._session.call(has_other_nodes, bad):
             bad = {}
         lost = tuple({pod.node: None for pod in map(Pod, lost_pods) if pod.node and not pod.marked_lost_at})
-        if self._options.wait_for_completion:
+        if self._options.wait_for_completion and not claims_deleted_with(jobset):
             AvoidedNodes(lost, tuple(bad)).apply(jobset)
-        else:  # No monitor would drop a requirement that the job cannot meet.
+        else:  # Only a replacement can drop a requirement that the job cannot meet.
             AvoidedNodes(last_resort=(*lost, *bad)).apply(jobset)
         if failures:
             jobset["metadata"]["annotations"] |= node_failures.as_annotation(failures)

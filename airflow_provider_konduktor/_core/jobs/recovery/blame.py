@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.pods.gpu_faults import has_hardware_fault
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED
 from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, pod_wait_reasons
-from airflow_provider_konduktor._core.pods.warning_events import current_warnings
+from airflow_provider_konduktor._core.pods.warning_events import current_warnings, event_time
 from airflow_provider_konduktor._core.timings import timings
 
 # These come from the node's container runtime or its network, and not from the pod's spec.
@@ -55,13 +55,15 @@ def stuck_pods(state: JobState) -> Iterator[tuple[float, Rank, str]]:
     if sum(failure.kind == CANNOT_START for failure in known) >= MAX_START_FAILURES:
         return
     started = {(rank.group, rank.node) for rank in state.ranks if rank.phase != PENDING}
-    warnings = current_warnings(state.warnings)
     for rank in state.ranks:
         if rank.phase != PENDING or rank.is_deleted or not rank.placed_at:
             continue
         due = rank.placed_at + timings.node_start_timeout
         if "startTime" not in rank.item["status"]:
             yield due, rank, f"The kubelet of {rank.node} has not taken up the pod of rank {rank.number}."
+        # An Event that has not come again is about a problem that has passed, as before a long image pull.
+        lasting = (event for event in state.warnings if event_time(event) >= (rank.placed_at + due) / 2)
+        warnings = current_warnings(lasting)
         starts_elsewhere = any(group == rank.group and node != rank.node for group, node in started)
         for reason in pod_wait_reasons(rank, warnings, f"Rank {rank.number}", state.redact):
             is_fault = reason.code in (WaitCode.CONTAINER_WAITING, WaitCode.POD_WARNING)

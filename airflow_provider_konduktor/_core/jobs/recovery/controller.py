@@ -20,7 +20,7 @@ from airflow_provider_konduktor._core.jobs.recovery.detection import FaultDetect
 from airflow_provider_konduktor._core.jobs.recovery.queue_progress import queue_progress
 from airflow_provider_konduktor._core.jobs.recovery.successor import successor
 from airflow_provider_konduktor._core.jobs.status import node_failures
-from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED
+from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
@@ -93,11 +93,12 @@ class Recovery:
         # A monitor that may not read Secrets cannot tell a replacement from a stop, and gives it some time.
         since = self._first_seen.since("no successor", bool(state) and is_staged is None, now)
         is_coming = is_staged or (since and now < since + timings.suspend_confirm_timeout)
-        if not (is_coming or self._cache.exists):
+        is_there = (fresh := self._cache.state()) is not None and not fresh.is_gone
+        if not (is_coming or is_there):
             self._cache.abandon_replacement()
         self.faults.wake_at = math.inf
-        self._wake_at = now + timings.successor_poll_interval if is_coming and not self._cache.exists else 0
-        return bool(is_coming or state or self._cache.exists)
+        self._wake_at = now + timings.successor_poll_interval if is_coming and not is_there else 0
+        return bool(is_coming or state or is_there)
 
     async def reconcile(self, state: JobState) -> bool:
         """Take the next step, and return whether that has made `state` out of date."""
@@ -120,7 +121,7 @@ class Recovery:
         if replacing.is_staged(state.jobset) and await replacing.resume(self._cluster, state.ref):
             await self._cache.refresh_jobset()
             return True
-        if state.phase == DELETED or state.end_condition.get("type") == COMPLETED:
+        if state.is_gone or state.end_condition.get("type") == COMPLETED:
             return False
         if state.replacement:
             return await self._carry_out(state, state.replacement)
@@ -185,10 +186,12 @@ class Recovery:
     async def _resume_in_place(self, state: JobState) -> None:
         """Go on with the same JobSet, now that none of its pods is stuck."""
         self._suspended = self._paused = ""
-        with ignore_status(404):
+        with ignore_status(404, 409, 422):
             if not state.has_ended:
                 await suspension.set_active(self._cluster, state, active=True)
-            patch = {"metadata": {"annotations": {identity.REPLACEMENT_ANNOTATION: None}}}
+            done = state.jobset["metadata"]["annotations"][identity.REPLACEMENT_ANNOTATION]
+            annotations = {identity.REPLACEMENT_ANNOTATION: None, identity.RESUMED_ANNOTATION: done}
+            patch = {"metadata": {"uid": state.jobset_uid, "annotations": annotations}}
             await self._cluster.patch("JobSet", state.ref.namespace, state.ref.name, patch)
 
     async def _queue_progress(self, state: JobState) -> QueueProgress:

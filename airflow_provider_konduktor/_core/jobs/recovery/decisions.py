@@ -5,11 +5,11 @@ Nothing here makes a request.
 
 import math
 import re
-import time
 from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
+from airflow_provider_konduktor._core.conversions import from_annotation
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
@@ -19,6 +19,7 @@ from airflow_provider_konduktor._core.jobs.status.wait_reasons import wait_reaso
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
+from airflow_provider_konduktor._core.manifests.identity import RESUMED_ANNOTATION
 from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with
 from airflow_provider_konduktor._core.timings import timings
 
@@ -49,8 +50,16 @@ def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> R
 def ended_with_their_nodes(state: JobState) -> list[Rank]:
     """Return the pods whose nodes rebooted or were removed, if their Job will not run them again."""
     gives_up = state.phase == FAILED
-    pods = (rank for rank in state.newest_by_rank.values() if rank.ended_with_node)
-    ended = [rank for rank in pods if gives_up or state.groups[rank.group].fails_with_any_pod]
+    if not (pods := [rank for rank in state.newest_by_rank.values() if rank.ended_with_node]):
+        return []
+    # The failure policy of a task file already treats a reboot as a disruption.
+    is_free = conventions.FIRST_ATTEMPT in dict(conventions.variables(state.jobset))
+    counted = (
+        rank
+        for rank in pods
+        if not (is_free and rank.main_terminated.get("exitCode") == conventions.REBOOT_CODE)
+    )
+    ended = [rank for rank in counted if gives_up or state.groups[rank.group].fails_with_any_pod]
     return [] if claims_deleted_with(state.jobset) else ended
 
 
@@ -92,10 +101,12 @@ def for_further_loss(state: JobState, replacement: Replacement, lost: Mapping[st
     return with_lost_nodes(state, replace(replacement, cause=cause), lost)
 
 
-def after_draining(replacement: Replacement) -> Replacement:
+def after_draining(state: JobState, replacement: Replacement) -> Replacement:
     """Return `replacement`, for a work queue whose running items may finish first."""
-    # A pod that started before this time cannot have been told to wait, even if its clock is a little off.
-    return replace(replacement, drains_since=time.time() - 2)
+    running = (
+        rank for rank in state.live_pods if rank.phase == RUNNING and rank.node not in replacement.lost_nodes
+    )
+    return replace(replacement, waits_for=tuple(rank.uid for rank in running))
 
 
 def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
@@ -166,7 +177,7 @@ def unschedulable_after_restart(state: JobState) -> list[Rank]:
     else:
         # A later stage of a user's own JobSet must not throw away the work of the earlier ones.
         is_starting = state.phase == PENDING and not any(rank.has_ended for rank in state.ranks)
-        is_restart = bool(state.restarts or earlier)
+        is_restart = bool(state.restarts or earlier or _resumed(state))
         can_help = is_starting and bool(
             avoided.lost or avoided.bad or (is_gang and holds_nodes and is_restart)
         )
@@ -174,9 +185,20 @@ def unschedulable_after_restart(state: JobState) -> list[Rank]:
     return [rank for rank in pending if condition(rank.item, "PodScheduled").get("reason") == "Unschedulable"]
 
 
+def _resumed(state: JobState) -> Replacement | None:
+    return from_annotation(Replacement, state.jobset, RESUMED_ANNOTATION)
+
+
+def _replacement_before(state: JobState, pod: Rank) -> Replacement | None:
+    """Return the replacement that has just led to this pod, if one has."""
+    if (resumed := _resumed(state)) and pod.created_at < resumed.not_before + timings.longest_room_pause:
+        return resumed
+    return state.predecessors.replacement if state.predecessors and not state.own_restarts else None
+
+
 def for_no_room(state: JobState, pod: Rank, now: float) -> Replacement | None:
     """Return the replacement for a job that has no node for `pod`, or None if it should go on waiting."""
-    last = state.predecessors.replacement if state.predecessors and not state.own_restarts else None
+    last = _replacement_before(state, pod)
     replacement = _unchanged(state, "", last.noticed_at if last else pod.created_at)
     avoided = replacement.avoided
     held = {rank.node for rank in state.ranks if rank.node and not rank.has_ended}

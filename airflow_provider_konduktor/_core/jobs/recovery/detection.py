@@ -79,7 +79,7 @@ class FaultDetector:
         if lost:
             return decisions.for_lost_nodes(state, lost)
         if replacement := await self._for_bad_nodes(state, now):
-            return decisions.after_draining(replacement) if state.items else replacement
+            return decisions.after_draining(state, replacement) if state.items else replacement
         if (due := decisions.podless_until(state)) <= now:
             return decisions.for_no_pods(state)
         self._wake_by(due)
@@ -89,18 +89,16 @@ class FaultDetector:
         """Return the replacement of a work queue, but only once that would interrupt no item."""
         live = [rank for rank in state.live_pods if rank.node]
         busy = [rank for rank in live if rank.node not in lost]
-        if planned.drains_since:  # The pods that have started since then are only waiting.
-            busy = [
-                rank for rank in busy if rank.phase != "Pending" and rank.active_at < planned.drains_since
-            ]
+        if planned.waits_for:  # The pods that have started since then are only waiting.
+            busy = [rank for rank in busy if rank.uid in planned.waits_for]
         planned = decisions.with_lost_nodes(state, planned, lost)
         if not busy:
-            return replace(planned, drains_since=None)
+            return replace(planned, waits_for=())
         if state.draining:
             return None
         # A pod on a lost node keeps its place in the Job's parallelism. If that halves it, do not wait long.
         if 2 * (len(live) - len(busy)) >= state.size:
-            return decisions.after_draining(planned)
+            return decisions.after_draining(state, planned)
         then = "The other items go on, and those that are affected run again afterwards."
         self.facts[f"lost {' '.join(sorted(lost))}"] = f"{planned.cause} {then}"
         return None

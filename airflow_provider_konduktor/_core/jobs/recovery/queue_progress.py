@@ -20,7 +20,7 @@ def queue_progress(
     earlier, pods = state.items.earlier, state.items.newest
     failed = {rank.number for rank in state.failed_items}
     ended = failed | {
-        number for number, rank in pods.items() if _has_finished(rank) and (number or has_result)
+        number for number, rank in pods.items() if rank.phase == SUCCEEDED and (number or has_result)
     }
     if earlier:
         items = parse_items(earlier.items)
@@ -36,10 +36,6 @@ def queue_progress(
     return QueueProgress(
         format_items(left), state.num_nodes, restarts, state.items.failed_numbers, failure, result
     )
-
-
-def _has_finished(rank: Rank) -> bool:
-    return rank.phase == SUCCEEDED and not rank.succeeded_despite_oom_kill
 
 
 def _next_attempt(state: JobState, rank: Rank) -> int:

@@ -121,7 +121,9 @@ def _startup_deadlines(
     began = _late_pods_awaited_since(state, now, seen)
     terminating = state.terminating_ranks
     blocking = [rank for rank in terminating if rank.attempt < state.restarts or not state.was_replaced(rank)]
-    if timeouts.startup and blocking and (state.phase == PENDING or state.is_stopping):
+    if state.replacement:
+        blocking = [rank for rank in terminating if not (rank.has_ended or state.is_on_lost_node(rank))]
+    if timeouts.startup and blocking and (state.phase == PENDING or state.is_stopping or state.replacement):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(blocking[0].deletion_deadline + timeouts.startup, failure("StartupError", text))
     if state.phase not in (PENDING, SUSPENDED) or (state.phase == PENDING and state.is_stopping):

@@ -29,7 +29,11 @@ class Items:
     def failed(self) -> list[Rank]:
         """Return the last pod of each item that has used up its restarts in this JobSet."""
         job = self.jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
-        return [rank for rank in self.newest.values() if _has_failed_for_good(rank, job)]
+        return [
+            rank
+            for rank in self.newest.values()
+            if rank.succeeded_despite_oom_kill or _has_failed_for_good(rank, job)
+        ]
 
     @property
     def failed_numbers(self) -> tuple[int, ...]:

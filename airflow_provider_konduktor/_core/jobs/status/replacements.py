@@ -31,8 +31,8 @@ class Replacement:
         avoided: The nodes that the next JobSet avoids.
         renames: The replicated jobs that need new names, because their Jobs were never created.
         is_gang: Whether the job is of no use until all its pods have nodes.
-        drains_since: Set while a work queue waits for the items that began before this time. Until they have
-            ended, the job counts as running.
+        waits_for: The UIDs of a work queue's pods that may finish first. Until they have, the job counts as
+            running.
         not_before: The earliest time for the next JobSet.
         tries_without_room: How many JobSets in a row did not get a node for every pod.
     """
@@ -46,7 +46,7 @@ class Replacement:
     avoided: AvoidedNodes = field(default_factory=AvoidedNodes)
     renames: tuple[str, ...] = ()
     is_gang: bool = False
-    drains_since: float | None = None
+    waits_for: tuple[str, ...] = ()
     not_before: float = 0
     tries_without_room: int = 0
 

@@ -74,8 +74,8 @@ class JobState:
         self.jobset_uid: str = jobset["metadata"]["uid"]
         self.predecessors = earlier = Predecessors.of(jobset)
         planned = Replacement.of(jobset)
-        self.replacement = planned if planned and not planned.drains_since else None
-        self.draining = planned if planned and planned.drains_since else None
+        self.replacement = planned if planned and not planned.waits_for else None
+        self.draining = planned if planned and planned.waits_for else None
         self.own_restarts: int = jobset.get("status", {}).get("restarts", 0)
         self.first_attempt = earlier.replacement.next_attempt if earlier else 0
         # The controller may count the suspension before a replacement as a restart.

@@ -21,7 +21,9 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 
 def _finished_rank_0(state: JobState) -> Rank | None:
-    return next((rank for rank in state.ranks if rank.number == 0 and rank.phase == "Succeeded"), None)
+    # A suspension leaves deleted pods out of the attempt, and a work queue keeps what those have done.
+    pods = state.items.newest.values() if state.items else state.ranks
+    return next((rank for rank in pods if rank.number == 0 and rank.phase == "Succeeded"), None)
 
 
 def has_lost_result(state: JobState) -> bool:

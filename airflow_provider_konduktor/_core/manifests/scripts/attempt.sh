@@ -31,11 +31,11 @@ _k_select_item() {
 }
 
 # The monitor adds the file `paused` when it is about to replace a work queue's JobSet, so that no item is begun
-# only to be interrupted. This pod is normally stopped while it waits. If not, it lets another try later.
+# only to be interrupted. This pod is normally stopped while it waits.
 _k_wait_if_paused() {
     [ -e "$_k_home/job/paused" ] || return 0
     _k_log "this item waits, since the job is about to get a new JobSet"
-    _k_await _k_tool sleep 600
-    _k_write_report stopped
-    exit "$_k_restart_code"
+    while [ -e "$_k_home/job/paused" ]; do
+        _k_await _k_tool sleep 5 || return 0
+    done
 }

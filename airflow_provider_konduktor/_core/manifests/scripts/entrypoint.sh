@@ -129,7 +129,7 @@ _k_exit() {
     _k_exit_code=$1
     _k_write_report ended
     case $1 in
-        "$_k_restart_code" | "$_k_give_up_code") exit 1 ;;
+        "$_k_restart_code" | "$_k_give_up_code" | "$_KONDUKTOR_REBOOT_CODE") exit 1 ;;
         *) exit "$1" ;;
     esac
 }
