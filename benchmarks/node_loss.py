@@ -97,7 +97,7 @@ class Lane:
         job = hook.launch(spec)
         with ThreadPoolExecutor(1) as pool:
             waiting = pool.submit(hook.wait, job.name, uid=job.uid, timeout=600)
-            node = node_of(kube, rank)
+            node = [node_of(kube, number) for number in (0, 1)][rank]
             sign = "saved a checkpoint" if checkpoints else "runs since"
             wait_until(lambda: any(sign in line for line in hook.logs(job.name)), "the job to run")
             began = _uptime()
