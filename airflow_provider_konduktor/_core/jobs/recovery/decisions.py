@@ -1,7 +1,4 @@
-"""Word each kind of replacement, and say what the next JobSet counts and avoids.
-
-Nothing here makes a request.
-"""
+"""Build each kind of replacement: its message, and what the next JobSet counts and avoids."""
 
 import math
 import re
@@ -26,18 +23,23 @@ from airflow_provider_konduktor._core.timings import timings
 MAX_NAMED = 8
 
 
+def _is_gang(state: JobState) -> bool:
+    """Return whether the job is of no use until all its pods have nodes."""
+    if conventions.uses_entrypoint(state.jobset):
+        return conventions.has_barrier(state.jobset)
+    if state.predecessors and state.predecessors.replacement.is_gang:
+        return True
+    # A user's own JobSet may be able to run its pods a few at a time, unless it was seen to run them all.
+    placed = {rank.number for rank in state.all_ranks if rank.node}
+    return len(placed) >= state.size > 1 and (state.phase in (RUNNING, FAILED) or state.own_restarts > 0)
+
+
 def _unchanged(state: JobState, cause: str, noticed_at: float) -> Replacement:
     """Return a replacement that uses up no attempt, and avoids the same bad nodes."""
-    # A user's own JobSet may be able to run its pods a few at a time, unless it was seen to run them all.
-    was_gang = state.predecessors and state.predecessors.replacement.is_gang
-    ran_together = state.size > 1 and (state.phase in (RUNNING, FAILED) or bool(was_gang))
-    is_gang = (
-        conventions.has_barrier(state.jobset) if conventions.uses_entrypoint(state.jobset) else ran_together
-    )
     counted = state.jobset.get("status", {}).get("restartsCountTowardsMax", 0)
     avoided = replace(AvoidedNodes.of(state.jobset), lost=())
     attempt = state.restarts
-    return Replacement(cause, noticed_at, attempt, attempt, counted, avoided=avoided, is_gang=is_gang)
+    return Replacement(cause, noticed_at, attempt, attempt, counted, avoided=avoided, is_gang=_is_gang(state))
 
 
 def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> Replacement:
@@ -127,13 +129,9 @@ def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
 def for_bad_nodes(state: JobState, bad: dict[str, str], now: float, stuck: str = "") -> Replacement:
     """Return the replacement that avoids these nodes. `stuck` says why a pod of this attempt cannot start."""
     replacement = _unchanged(state, f"{stuck} {describe_bad_nodes(bad)}".strip(), now)
-    replacement = with_bad_nodes(replacement, bad)
+    avoided = replace(replacement.avoided, bad=tuple(sorted({*replacement.avoided.bad, *bad})))
+    replacement = replace(replacement, avoided=avoided)
     return _as_disruption(state, replacement, state.restarts + 1) if stuck else replacement
-
-
-def with_bad_nodes(replacement: Replacement, bad: dict[str, str]) -> Replacement:
-    avoided = replacement.avoided
-    return replace(replacement, avoided=replace(avoided, bad=tuple(sorted({*avoided.bad, *bad}))))
 
 
 def podless_until(state: JobState) -> float:
