@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import os
 import statistics
 import tempfile
@@ -11,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 from airflow_provider_konduktor import KonduktorHook
 from benchmarks.figures import Figure
@@ -32,7 +32,6 @@ SAY_TIME = "echo \"runs since $(cut -d ' ' -f 1 /proc/uptime)\""
 
 
 def figures() -> Iterator[Figure]:
-    logging.disable(logging.WARNING)  # The hooks would print the jobs' logs into the table.
     cases = list(itertools.islice(itertools.cycle(CASES), FAULTS))
     with (
         tempfile.TemporaryDirectory(prefix="konduktor-bench-") as folder,
@@ -54,6 +53,12 @@ def figures() -> Iterator[Figure]:
         yield Figure(name, "s", seconds, peer_name, peer_seconds)
         yield Figure("The same, the median", "s", [statistics.median(seconds)], goal=75)
         yield Figure("The same, the longest", "s", [max(seconds)], goal=120)
+
+
+class QuietHook(KonduktorHook):
+    """Keeps the jobs' logs out of the table that the benchmark prints."""
+
+    log = Mock()
 
 
 class Lane:
@@ -80,7 +85,7 @@ class Lane:
         extra |= {"bucket": self._s3.url, "storage_conn_id": f"{conn_id}_s3"}
         os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps({"conn_type": "konduktor", "extra": extra})
         os.environ[f"AIRFLOW_CONN_{conn_id.upper()}_S3"] = json.dumps(self._s3.connection)
-        return KonduktorHook(conn_id)
+        return QuietHook(conn_id)
 
     def _recovery_seconds(
         self, kube: Kube, hook: KonduktorHook, fault: str, rank: int, then: str, checkpoints: bool
