@@ -51,6 +51,9 @@ def demo(layout: Layout, context: str) -> int:
         env = _airflow_env(layout, {"cluster_context": context})
         airflow_home.migrate(env)
         return _run_demo(env)
+    if layout.ready.exists():  # Other jobs would lose their pods when the demo removes its second node.
+        layout = Layout(layout.home / "demo")
+        layout.checkout.mkdir(exist_ok=True)
     env = _prepare(layout, DEMO_IMAGES)
     with lifecycle.running(layout, DEMO_IMAGES), workers.added(layout, DEMO_IMAGES):
         return _run_demo(env)

@@ -15,4 +15,6 @@ envs:
 setup: pip install --quiet --disable-pip-version-check --root-user-action=ignore scikit-learn
 
 # torchrun finds its peers through the PET_* variables.
-run: torchrun train.py
+run: |
+  echo "Rank $RANK runs on the node $KONDUKTOR_NODENAME."
+  torchrun train.py

@@ -22,7 +22,7 @@ def cluster(sandbox, tmp_path_factory):
 
 def test_a_deferred_task_and_a_sensor_of_a_detached_job_recover_with_no_retry(cluster, kube, tmp_path):
     spec = without_checkpoints()
-    conf = {"run": spec["run"], "nodes": 2, "gpus": "H100:8"}
+    conf = {"run": spec["run"], "nodes": 2, "gpus": "H100:8", "small": True}
     with running_airflow(tmp_path, kube.account.kubeconfig) as airflow:
         for dag_id, task_id in (("launch_deferred", "train"), ("launch_then_sense", "sense")):
             task = airflow.start(dag_id, kube, **conf).task(task_id)

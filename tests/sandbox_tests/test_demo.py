@@ -27,8 +27,10 @@ def assert_trained(code, output):
 
 
 @pytest.mark.usefixtures("sandbox")
-def test_the_demo_trains_on_two_pods_and_prints_the_accuracy():
-    assert_trained(*demo())
+def test_the_demo_trains_on_two_nodes_and_prints_the_accuracy():
+    code, output = demo()
+    assert_trained(code, output)
+    assert sorted(re.findall(r"Rank \d runs on the node (\S+)\.", output)) == ["node-1", "sandbox"]
 
 
 def test_with_a_context_the_demo_uses_that_cluster_and_its_namespace(kube, tmp_path):

@@ -7,6 +7,8 @@ resources:
   image_id: busybox:1.37
 {% if dag_run.conf.get("gpus") %}
   accelerators: {{ dag_run.conf.gpus }}
+{% endif %}
+{% if dag_run.conf.get("small") %}
   cpus: 10m+
   memory: 0.1+
 {% endif %}
