@@ -30,7 +30,7 @@ def assert_trained(code, output):
 def test_the_demo_trains_on_two_nodes_and_prints_the_accuracy():
     code, output = demo()
     assert_trained(code, output)
-    assert sorted(re.findall(r"Rank \d runs on the node (\S+)\.", output)) == ["node-1", "sandbox"]
+    assert sorted(re.findall(r"\] Rank \d runs on the node (\S+)\.", output)) == ["node-1", "sandbox"]
 
 
 def test_with_a_context_the_demo_uses_that_cluster_and_its_namespace(kube, tmp_path):
