@@ -100,8 +100,7 @@ class Timings:
     suspect_node_silence: float = 10
     # The same, if its pod is only unready. This is a little longer than the node controller waits.
     unready_node_silence: float = 55
-    # Kubelets renew their leases every 10 s, so nodes that go silent together are marked over about that
-    # long.
+    # Kubelets renew their leases every 10 s, so nodes that go silent together are marked over that time.
     node_marks_spread: float = 12
     # How long a job is left alone while most nodes are silent. It outlasts the upgrade of a control plane.
     widespread_silence_timeout: float = 600
@@ -122,6 +121,10 @@ class Timings:
     job_deletion_time: float = 0.5
     # How often a monitor looks for the next JobSet of a job whose last one has been deleted.
     successor_poll_interval: float = 1
+    # How long it looks, if it may not read the Secret that says whether one is coming.
+    successor_timeout: float = 30
+    # How long the next JobSet waits for Kueue to remove the last one's Workload.
+    workload_removal_timeout: float = 30
 
     # --- Stopping a job ---
     # How long we wait for deleted pods beyond their grace period.
@@ -136,6 +139,8 @@ class Timings:
     # --- Rollouts ---
     # How long a new pod may fail to pull its image, or lack a Secret, before the rollout fails.
     container_wait_timeout: float = 90
+    # How long a Recreate rollout that passes pods on lost nodes waits for its first new pod.
+    new_pods_timeout: float = 30
     # When the log first repeats that a rollout is still waiting.
     first_rollout_reminder: float = 300
 

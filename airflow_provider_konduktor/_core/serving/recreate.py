@@ -38,7 +38,7 @@ async def pass_lost_pods(
     with ignore_status(409):  # The Deployment has changed, which also wakes the monitor.
         await _set_strategy(client, state.deployment, WITHOUT_WAITING)
         with suppress(TimeoutError):
-            async with asyncio.timeout(timings.suspend_confirm_timeout):
+            async with asyncio.timeout(timings.new_pods_timeout):
                 while (now := await lookup.read_state(client, ref, math.inf)) and not now.new_pods:  # noqa: ASYNC110
                     await asyncio.sleep(0.2)
     await _restore_strategy(client, ref)

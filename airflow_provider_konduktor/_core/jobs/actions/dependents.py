@@ -12,6 +12,13 @@ from airflow_provider_konduktor._core.manifests.conventions import Object, pendi
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
 
 
+def owner_reference(owner: Object) -> Object:
+    """Return a reference to a JobSet, or to the Secret that owns a job's objects between two JobSets."""
+    # An object from a list has no kind, and only a Secret has data.
+    version, kind = ("v1", "Secret") if "data" in owner else (conventions.JOBSET_API, "JobSet")
+    return {"apiVersion": version, "kind": kind} | {key: owner["metadata"][key] for key in ("name", "uid")}
+
+
 async def patch_if_ours(client: Client, kind: str, ref: JobRef, owner: str, *steps: Object) -> Object | None:
     """Apply JSON patch steps and return the object, or return None if it is missing or is not `owner`'s."""
     test = {"op": "test", "path": "/metadata/labels/" + OWNER_LABEL.replace("/", "~1"), "value": owner}
@@ -30,13 +37,7 @@ async def set_owner_of_dependents(client: Client, jobset: Object, first_try: boo
     not use, so unless this is the `first_try`, those are adopted too.
     """
     ref = JobRef.of(jobset)
-    reference = {
-        "apiVersion": conventions.JOBSET_API,
-        "kind": "JobSet",
-        "name": ref.name,
-        "uid": jobset["metadata"]["uid"],
-    }
-    set_owner = {"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}
+    set_owner = {"op": "add", "path": "/metadata/ownerReferences", "value": [owner_reference(jobset)]}
     owner, needed = jobset["metadata"]["labels"][OWNER_LABEL], conventions.needed_dependents(jobset)
     to_adopt = [
         (kind, name) for kind, name in conventions.dependents(ref.name) if name in needed or not first_try

@@ -23,7 +23,11 @@ async def find_jobset(client: Client, ref: JobRef) -> Object | None:
 async def find_owned(client: Client, ref: JobRef, owner: str) -> Object | None:
     """Return the JobSet if it exists and has this owner label."""
     jobset = await find_jobset(client, ref)
-    return jobset if jobset and jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner else None
+    return jobset if jobset and is_owned_by(jobset, owner) else None
+
+
+def is_owned_by(jobset: Object, owner: str) -> bool:
+    return bool(jobset["metadata"].get("labels", {}).get(OWNER_LABEL) == owner)
 
 
 async def list_pods(client: Client, ref: JobRef) -> list[Object]:

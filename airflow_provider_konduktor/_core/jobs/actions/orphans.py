@@ -29,8 +29,8 @@ class JobResources:
     def origin(self) -> dict[str, str]:
         """Return the ids of the job's task instance, or {} if a hook launched the job."""
         annotations = self._metadata.get("annotations") or {}
-        names = {key: identity.PREFIX + key for key in ("dag-id", "task-id", "run-id", "map-index")}
-        return {key: annotations[name] for key, name in names.items() if name in annotations}
+        keys = identity.ORIGIN_KEYS & annotations.keys()
+        return {key.removeprefix(identity.PREFIX): annotations[key] for key in keys}
 
     @property
     def is_detached(self) -> bool:

@@ -20,6 +20,7 @@ from contextlib import suppress
 from typing import cast
 
 from airflow_provider_konduktor._core.jobs.actions import dependents, submit
+from airflow_provider_konduktor._core.jobs.actions.dependents import owner_reference
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
@@ -111,7 +112,7 @@ async def _stage(client: Client, old: Object, manifest: Object) -> Object | None
     metadata["annotations"] = {
         key: own["annotations"][key] for key in identity.ORIGIN_KEYS & {*own["annotations"]}
     }
-    metadata["ownerReferences"] = [_reference(old)]
+    metadata["ownerReferences"] = [owner_reference(old)]
     data = {"jobset": base64.b64encode(zlib.compress(json.dumps(manifest).encode())).decode()}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
     found = await find_staged(client, ref)
@@ -127,7 +128,7 @@ async def _stage(client: Client, old: Object, manifest: Object) -> Object | None
 async def _create_successor(client: Client, ref: JobRef, staged: Object) -> Object | None:
     manifest = _manifest(staged)
     await _wait_for_workload(client, ref.namespace, _previous_uid(staged))
-    manifest["metadata"]["ownerReferences"] = [_reference(staged)]
+    manifest["metadata"]["ownerReferences"] = [owner_reference(staged)]
     try:
         return await submit.create(client, manifest) or await client.find("JobSet", ref.namespace, ref.name)
     except SpecError:  # The cluster will never accept it, so the next try must start a new job.
@@ -136,12 +137,9 @@ async def _create_successor(client: Client, ref: JobRef, staged: Object) -> Obje
 
 
 async def _wait_for_workload(client: Client, namespace: str, jobset_uid: str) -> None:
-    """Wait until the old JobSet's Workload is gone.
-
-    Kueue matches by name, and would give it to the new one.
-    """
+    """Wait until the old JobSet's Workload is gone, since Kueue would give it to the new one of that name."""
     with suppress(TimeoutError), ignore_status(403, 404):
-        async with asyncio.timeout(timings.suspend_confirm_timeout):
+        async with asyncio.timeout(timings.workload_removal_timeout):
             while (await client.list("Workload", namespace, f"{JOB_UID_LABEL}={jobset_uid}"))[0]:  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
 
@@ -150,7 +148,7 @@ async def _finish(client: Client, jobset: Object, staged: Object) -> None:
     ref, staged_uid = JobRef.of(jobset), staged["metadata"]["uid"]
     await _move_dependents(client, jobset, staged_uid, jobset)
     # With an owner, the Secret can no longer bring back a JobSet that someone deletes.
-    patch = {"metadata": {"uid": staged_uid, "ownerReferences": [_reference(jobset)]}}
+    patch = {"metadata": {"uid": staged_uid, "ownerReferences": [owner_reference(jobset)]}}
     with ignore_status(404, 409, 422):
         await client.patch("Secret", ref.namespace, staging_secret(ref.name), patch)
         await _delete_marker(client, ref, staged)
@@ -181,7 +179,7 @@ async def _change_owner(
 ) -> None:
     """Change the owner of an object, if it exists and still has the old one."""
     test = {"op": "test", "path": f"{OWNERS}/0/uid", "value": old_uid}
-    change = {"op": "replace", "path": OWNERS, "value": [_reference(new)] if new else []}
+    change = {"op": "replace", "path": OWNERS, "value": [owner_reference(new)] if new else []}
     with ignore_status(404, 422):
         await client.patch(kind, namespace, name, [test, change, *steps])
 
@@ -213,13 +211,3 @@ def _previous_uid(staged: Object) -> str:
 
 def _owners(item: Object) -> list[Object]:
     return item["metadata"].get("ownerReferences") or []
-
-
-def _reference(owner: Object) -> Object:
-    # An object from a list has no kind, and only the staging Secret has data.
-    kind = (
-        {"apiVersion": "v1", "kind": "Secret"}
-        if "data" in owner
-        else {"apiVersion": conventions.JOBSET_API, "kind": "JobSet"}
-    )
-    return kind | {key: owner["metadata"][key] for key in ("name", "uid")}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from airflow_provider_konduktor._core.jobs.actions import replace as replacing
-from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, list_pods
+from airflow_provider_konduktor._core.jobs.actions.lookup import find_jobset, is_owned_by, list_pods
 from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
@@ -16,7 +16,6 @@ from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_f
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object, pod_templates
-from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
 from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
 from airflow_provider_konduktor._core.pods.pod import has_ended
 from airflow_provider_konduktor._core.timings import timings
@@ -79,7 +78,7 @@ async def stop_if_owned(cluster: Cluster, ref: JobRef, owner: str) -> Object | N
     """
     cluster.trust_credentials()
     if jobset := await find_jobset(cluster, ref):
-        if jobset["metadata"].get("labels", {}).get(OWNER_LABEL) != owner:
+        if not is_owned_by(jobset, owner):
             return None
         # The Secrets are deleted with the JobSet, and its last lines need their values masked. Cache them.
         template = pod_templates(jobset)[0]

@@ -92,7 +92,7 @@ class Recovery:
         now = time.time()
         # A monitor that may not read Secrets cannot tell a replacement from a stop, and gives it some time.
         since = self._first_seen.since("no successor", bool(state) and is_staged is None, now)
-        is_coming = is_staged or (since and now < since + timings.suspend_confirm_timeout)
+        is_coming = is_staged or (since and now < since + timings.successor_timeout)
         is_there = (fresh := self._cache.state()) is not None and not fresh.is_gone
         if not (is_coming or is_there):
             self._cache.abandon_replacement()

@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.conversions import from_annotation
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
-from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
+from airflow_provider_konduktor._core.jobs.status.replacements import MAX_NAMED_NODES, Replacement
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import wait_reasons
 from airflow_provider_konduktor._core.kube.objects import condition
@@ -19,8 +19,6 @@ from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNode
 from airflow_provider_konduktor._core.manifests.identity import RESUMED_ANNOTATION
 from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with
 from airflow_provider_konduktor._core.timings import timings
-
-MAX_NAMED = 8
 
 
 def _is_gang(state: JobState) -> bool:
@@ -113,7 +111,7 @@ def after_draining(state: JobState, replacement: Replacement) -> Replacement:
 
 def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
     sentences = []
-    for node in sorted(lost)[:MAX_NAMED]:
+    for node in sorted(lost)[:MAX_NAMED_NODES]:
         pods = _lost_pods(state, [node])
         numbers = sorted({rank.number for rank in pods})
         ranks = f"{'ranks' if numbers[1:] else 'rank'} {', '.join(map(str, numbers))}"
@@ -121,8 +119,8 @@ def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
             "was rebooted or removed" if any(pod.ended_with_node for pod in pods) else "has stopped answering"
         )
         sentences.append(f"The node {node}, which ran {ranks}, {what}.")
-    if len(lost) > MAX_NAMED:
-        sentences.append(f"So have {len(lost) - MAX_NAMED} more nodes.")
+    if len(lost) > MAX_NAMED_NODES:
+        sentences.append(f"So have {len(lost) - MAX_NAMED_NODES} more nodes.")
     return " ".join(sentences)
 
 

@@ -14,12 +14,15 @@ COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown
 FINAL_STATES = (COMPLETED, FAILED, DELETED)
 
 
+def job_uid(jobset: Object) -> str:
+    """Return the UID of the job's first JobSet, which stays the job's when that JobSet is replaced."""
+    metadata = jobset["metadata"]
+    return str(metadata.get("labels", {}).get(JOB_UID_LABEL, metadata["uid"]))
+
+
 @dataclass(frozen=True)
 class JobRef:
-    """Identifies a job. Without a `uid`, it means whichever JobSet has the name.
-
-    The `uid` is that of the job's first JobSet, and stays the same when that JobSet is replaced.
-    """
+    """Identifies a job. Without a `uid`, it means whichever JobSet has the name."""
 
     name: str
     namespace: str
@@ -27,13 +30,11 @@ class JobRef:
 
     @classmethod
     def of(cls, jobset: Object) -> "JobRef":
-        metadata = jobset["metadata"]
-        uid = metadata.get("labels", {}).get(JOB_UID_LABEL, metadata["uid"])
-        return cls(metadata["name"], metadata["namespace"], uid)
+        return cls(jobset["metadata"]["name"], jobset["metadata"]["namespace"], job_uid(jobset))
 
     def matches(self, jobset: Object) -> bool:
         """Return whether a JobSet that has this name is this job's."""
-        return self.uid in (None, jobset["metadata"]["uid"], self.of(jobset).uid)
+        return self.uid in (None, jobset["metadata"]["uid"], job_uid(jobset))
 
 
 @dataclass(frozen=True)

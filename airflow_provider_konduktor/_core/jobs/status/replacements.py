@@ -16,6 +16,9 @@ from airflow_provider_konduktor._core.manifests.identity import (
     REPLACEMENT_ANNOTATION,
 )
 
+# The log names at most this many nodes for one replacement.
+MAX_NAMED_NODES = 8
+
 
 @dataclass(frozen=True)
 class Replacement:

@@ -12,14 +12,20 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
-from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, Failure, JobRef, Outcome
+from airflow_provider_konduktor._core.jobs.status.outcome import (
+    DELETED,
+    FAILED,
+    Failure,
+    JobRef,
+    Outcome,
+    job_uid,
+)
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL
 from airflow_provider_konduktor._core.monitor.watch_set import WatchSet
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -41,8 +47,7 @@ class ReportedJobs(Protocol):
 
 def short_uid(jobset: Object) -> str:
     """Return the random end of the job's UID, which is short so that thousands fit in one stored value."""
-    metadata = jobset["metadata"]
-    return str(metadata.get("labels", {}).get(JOB_UID_LABEL, metadata["uid"])[-12:])
+    return job_uid(jobset)[-12:]
 
 
 async def watch_finished_jobs(

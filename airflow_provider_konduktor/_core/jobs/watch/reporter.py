@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.status.failure import (
     failed_ranks,
 )
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
+from airflow_provider_konduktor._core.jobs.status.replacements import MAX_NAMED_NODES
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
     describe_wait,
@@ -23,7 +24,7 @@ from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
 
-MAX_ITEM_FACTS, MAX_NAMED_NODES = 20, 8
+MAX_ITEM_FACTS = 20
 # What the log cannot say if the watch of this kind is forbidden.
 NEEDED_TO_EXPLAIN = {
     "Workload": "why it waits in a queue, or that Kueue has given up on it",
