@@ -13,6 +13,7 @@ from airflow_provider_konduktor._core.jobs.actions import stop as stopping
 from airflow_provider_konduktor._core.jobs.logs.download import file_of_rank
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import gpus, summarize
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
@@ -192,9 +193,9 @@ def _not_found(name: str, namespace: str) -> NotFound:
 
 def _as_json(state: JobState) -> dict[str, Any]:
     metadata = state.jobset["metadata"]
-    data = asdict(state.summary(time.time()))
+    data = asdict(summarize(state, time.time()))
     del data["result"]
-    data |= {"gpus": state.gpus, "queue": state.queue, "created": metadata["creationTimestamp"]}
+    data |= {"gpus": gpus(state), "queue": state.queue, "created": metadata["creationTimestamp"]}
     for key in ("dag_id", "task_id", "run_id"):
         data[key] = metadata.get("annotations", {}).get(PREFIX + key.replace("_", "-"))
     return data

@@ -12,6 +12,7 @@ from airflow_provider_konduktor._core.checks.check import FAILED, OFF, Check
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop, suspension
 from airflow_provider_konduktor._core.jobs.actions.submit import submit
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
+from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import load_configuration
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
@@ -116,13 +117,13 @@ class KonduktorHook(BaseHook):
         """
         with self._connector.open(namespace) as (session, namespace):
             state = session.call(lookup.get_state, JobRef(name, namespace, uid))
-        return state.summary(time.time()) if state else None
+        return summarize(state, time.time()) if state else None
 
     def list_jobs(self, *, namespace: str | None = None, label_selector: str = "") -> list[JobSummary]:
         """Return the current state of every JobSet in the namespace, whoever created it."""
         with self._connector.open(namespace) as (session, namespace):
             states = session.call(lookup.list_states, namespace, label_selector)
-        return [state.summary(time.time()) for state in states]
+        return [summarize(state, time.time()) for state in states]
 
     def wait(
         self,

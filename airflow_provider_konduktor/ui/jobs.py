@@ -3,9 +3,11 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+from airflow_provider_konduktor._core.jobs.status import usage
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose, failed_ranks
-from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED, FAILED
+from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, DELETED, FAILED, JobSummary
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait
@@ -35,6 +37,14 @@ class Job:
             return QUEUED
         return STOPPING if state.phase == DELETED else state.phase
 
+    @cached_property
+    def summary(self) -> JobSummary:
+        return usage.summarize(self.state, time.time())
+
+    @property
+    def gpus(self) -> int:
+        return usage.gpus(self.state)
+
     @property
     def why(self) -> str:
         """Return what the job is waiting for, or why it failed."""
@@ -59,7 +69,7 @@ class Job:
 
     @property
     def order(self) -> tuple[bool, float, str]:
-        return bool(self.state.end_condition), -self.state.created_at, self.state.ref.name
+        return bool(self.state.end_condition), -self.state.launched_at, self.state.ref.name
 
     @property
     def ranks(self) -> dict[int, Rank]:

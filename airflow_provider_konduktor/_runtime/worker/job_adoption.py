@@ -20,6 +20,7 @@ from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.node_failures import NodeFailure
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, JobRef
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.conventions import Object, variables
 from airflow_provider_konduktor._core.manifests.files import COMMIT
@@ -78,7 +79,7 @@ class Adoption:
     def _report_failure(self, record: SubmissionRecord, state: JobState) -> None:
         self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
         if not record.reported:
-            emit_metrics(self._context["ti"], state.summary(time.time()), FAILED)
+            emit_metrics(self._context["ti"], summarize(state, time.time()), FAILED)
             failures = node_failures.combined(
                 *node_failures.stored_failures(state.jobset), *ended_failures(state, {})
             )

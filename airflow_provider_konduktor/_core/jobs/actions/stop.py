@@ -12,6 +12,7 @@ from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.kube.log_masking import PodSecrets, mask_for
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.kube.pool import Cluster
@@ -67,8 +68,8 @@ async def read_usage(cluster: Cluster, jobset: Object) -> JobSummary:
     with suppress(ClusterError, TimeoutError):
         async with asyncio.timeout(timings.usage_read_after_stop):
             pods = await list_pods(cluster, state.ref)
-        return JobState(jobset, [(pod, False) for pod in pods]).summary(time.time())
-    return replace(state.summary(time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
+        return summarize(JobState(jobset, [(pod, False) for pod in pods]), time.time())
+    return replace(summarize(state, time.time()), queued_seconds=None, run_seconds=None, gpu_seconds=None)
 
 
 async def stop_if_owned(cluster: Cluster, ref: JobRef, owner: str) -> Object | None:

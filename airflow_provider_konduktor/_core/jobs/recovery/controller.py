@@ -20,6 +20,7 @@ from airflow_provider_konduktor._core.jobs.recovery.detection import FaultDetect
 from airflow_provider_konduktor._core.jobs.recovery.queue_progress import queue_progress
 from airflow_provider_konduktor._core.jobs.recovery.successor import successor
 from airflow_provider_konduktor._core.jobs.status import node_failures
+from airflow_provider_konduktor._core.jobs.status.lost_pods import lost_pods_to_wait_for
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
@@ -160,7 +161,7 @@ class Recovery:
             self._wake_at = until
         is_held = identity.HELD_ANNOTATION in state.jobset["metadata"]["annotations"]
         return (
-            now < until or is_held or bool(_stopping_pods(state, replacement) or state.lost_pods_to_wait_for)
+            now < until or is_held or bool(_stopping_pods(state, replacement) or lost_pods_to_wait_for(state))
         )
 
     async def _suspend(self, state: JobState) -> None:

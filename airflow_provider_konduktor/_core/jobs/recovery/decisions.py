@@ -3,10 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.conversions import from_annotation
+from airflow_provider_konduktor._core.jobs.status.lost_pods import pods_lost_with
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
@@ -71,21 +72,12 @@ def for_lost_nodes(state: JobState, lost: Mapping[str, float]) -> Replacement:
     cause = describe_loss(state, lost)
     replacement = _unchanged(state, cause, min(lost.values()))
     # The JobSet may have restarted already, because the loss made another of its Jobs fail.
-    attempt = min(rank.attempt for rank in _lost_pods(state, lost))
+    attempt = min(rank.attempt for rank in pods_lost_with(state, lost))
     counted = max(replacement.counted_restarts - (state.restarts - attempt), 0)
     replacement = _as_disruption(
         state, replace(replacement, counted_restarts=counted), max(attempt + 1, state.restarts)
     )
     return with_lost_nodes(state, replacement, lost)
-
-
-def _lost_pods(state: JobState, nodes: Container[str | None]) -> list[Rank]:
-    on_nodes = (rank for rank in state.all_ranks if rank.node in nodes)
-    return [
-        rank
-        for rank in on_nodes
-        if (rank.ended_with_node and rank.attempt == state.restarts) or not (rank.has_ended or rank.gone)
-    ]
 
 
 def with_lost_nodes(state: JobState, replacement: Replacement, lost: Mapping[str, float]) -> Replacement:
@@ -112,7 +104,7 @@ def after_draining(state: JobState, replacement: Replacement) -> Replacement:
 def describe_loss(state: JobState, lost: Mapping[str, float]) -> str:
     sentences = []
     for node in sorted(lost)[:MAX_NAMED_NODES]:
-        pods = _lost_pods(state, [node])
+        pods = pods_lost_with(state, [node])
         numbers = sorted({rank.number for rank in pods})
         ranks = f"{'ranks' if numbers[1:] else 'rank'} {', '.join(map(str, numbers))}"
         what = (

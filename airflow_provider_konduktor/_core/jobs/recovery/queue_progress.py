@@ -6,6 +6,7 @@ from typing import Any
 from airflow_provider_konduktor._core.jobs.status.failure import failed_ranks, first_failed_item
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import SUCCEEDED, JobState
+from airflow_provider_konduktor._core.jobs.status.usage import num_nodes
 from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress, format_items, parse_items
 
 
@@ -34,7 +35,7 @@ def queue_progress(
     failure = first_failed_item(state, failed_ranks(state, state.restarts), last_lines)
     restarts = sum(pods[number].item_attempt for number in ended) + (earlier.restarts if earlier else 0)
     return QueueProgress(
-        format_items(left), state.num_nodes, restarts, state.items.failed_numbers, failure, result
+        format_items(left), num_nodes(state), restarts, state.items.failed_numbers, failure, result
     )
 
 

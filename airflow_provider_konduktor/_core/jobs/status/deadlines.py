@@ -12,8 +12,10 @@ from airflow_provider_konduktor._core.jobs.status.failure import (
     failed_ranks,
     timeout_failure,
 )
+from airflow_provider_konduktor._core.jobs.status.lost_pods import is_on_lost_node
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
+from airflow_provider_konduktor._core.jobs.status.usage import run_time, waiting_since
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import describe_wait, wait_reasons
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
@@ -53,7 +55,7 @@ def next_deadline(state: JobState, timeouts: Timeouts, now: float, seen: FirstSe
         and state.scheduled_at is not None
         and (state.predecessors or not state.workload)
     ):
-        deadlines.append(Deadline(now + limit - state.run_time(now), timeout_failure(state, limit)))
+        deadlines.append(Deadline(now + limit - run_time(state, now), timeout_failure(state, limit)))
     deadlines += _startup_deadlines(state, timeouts, now, seen)
     return min(deadlines, key=lambda deadline: deadline.at, default=None)
 
@@ -122,7 +124,7 @@ def _startup_deadlines(
     terminating = state.terminating_ranks
     blocking = [rank for rank in terminating if rank.attempt < state.restarts or not state.was_replaced(rank)]
     if state.replacement:
-        blocking = [rank for rank in terminating if not (rank.has_ended or state.is_on_lost_node(rank))]
+        blocking = [rank for rank in terminating if not (rank.has_ended or is_on_lost_node(state, rank))]
     if timeouts.startup and blocking and (state.phase == PENDING or state.is_stopping or state.replacement):
         text = f"did not restart or end within startup_timeout ({timeouts.startup:g} s)"
         yield Deadline(blocking[0].deletion_deadline + timeouts.startup, failure("StartupError", text))
@@ -131,7 +133,7 @@ def _startup_deadlines(
     if any(reason.permanent for reason in reasons):
         yield Deadline(0, failure("StartupError", "can never start"))
     if (scheduled_at := state.scheduled_at) is None:
-        if timeouts.queue and (since := state.waiting_since or refused_since):
+        if timeouts.queue and (since := waiting_since(state) or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"
             yield Deadline(max(since, began) + timeouts.queue, failure("QueueTimeout", text))
     # A missing pod may have finished and been garbage-collected, so it counts only if there is a warning.

@@ -82,6 +82,26 @@ def groups_of(jobset: Object) -> dict[str, ReplicatedJob]:
     return groups
 
 
+def expected_groups(
+    groups: dict[str, ReplicatedJob], job_counts: Iterable[Object], with_pods: set[str]
+) -> list[ReplicatedJob]:
+    """Return the replicated jobs that should have pods, because they wait for no other.
+
+    `job_counts` is the JobSet's `replicatedJobsStatus`.
+    """
+    counts = {entry["name"]: entry for entry in job_counts}
+
+    def has_reached(name: str, status: str) -> bool:
+        keys = ("succeeded",) if status == "Complete" else ("ready", "succeeded", "failed")
+        return bool(sum(counts.get(name, {}).get(key, 0) for key in keys) >= groups[name].replicas)
+
+    return [
+        group
+        for name, group in groups.items()
+        if name in with_pods or all(has_reached(*dependency) for dependency in group.depends_on.items())
+    ]
+
+
 @dataclass(frozen=True)
 class Rank(Pod):
     """A pod of a JobSet. Its `number` is its rank, or in a work queue its item.

@@ -1,10 +1,12 @@
 """Record a job's earlier runs in an annotation of its JobSet, since their pods are deleted."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
+from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import RECORD_ANNOTATION
 
@@ -54,3 +56,23 @@ class RunHistory:
         evicted = (rank for rank in ranks if rank.disk_eviction)
         evictions = {*self.disk_evictions, *(rank.attempt + rank.item_attempt for rank in evicted)}
         return RunHistory(self.run_time(spans, until), max(until, self.until), tuple(sorted(evictions)))
+
+
+def spans_of(
+    ranks: list[Rank], replacement: Replacement | None, suspend_changed_at: float
+) -> dict[str, Span]:
+    """Return when each of a JobSet's pods got its node and when it ended, by the pod's UID."""
+
+    def end_time(rank: Rank) -> float:
+        if rank.has_ended:
+            return rank.active_at
+        if replacement and rank.node in replacement.lost_nodes:
+            return max(replacement.noticed_at, rank.active_at)
+        if not rank.gone:
+            return math.inf
+        # The pod's end was not seen. The next restart or suspension is the best estimate of its time.
+        restarts = (other.created_at for other in ranks if other.attempt > rank.attempt)
+        later = (time for time in (*restarts, suspend_changed_at) if time > rank.active_at)
+        return min(later, default=rank.active_at)
+
+    return {rank.uid: (rank.placed_at, end_time(rank)) for rank in ranks if rank.placed_at}

@@ -7,28 +7,25 @@ until the JobSet restarts or is suspended, so one attempt can have several runs.
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 
 from airflow_provider_konduktor._core.jobs.status import outcome
 from airflow_provider_konduktor._core.jobs.status.items import Items
 from airflow_provider_konduktor._core.jobs.status.kueue import QueuePositions, Workload
 from airflow_provider_konduktor._core.jobs.status.ranks import (
-    JOBSET_UID_LABEL,
     Rank,
     ReplicatedJob,
+    expected_groups,
     groups_of,
     number_pods,
 )
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
-from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span
+from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory, Span, spans_of
 from airflow_provider_konduktor._core.jobs.status.work_queue import is_work_queue
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
-from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, gpus_of
-from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION, STALL_ANNOTATION
-from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with, unfenced_storage
-from airflow_provider_konduktor._core.pods.pod import Pod
+from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor._core.manifests.identity import STALL_ANNOTATION
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
 
 PENDING, SUSPENDED, RUNNING, SUCCEEDED = "Pending", "Suspended", "Running", "Succeeded"
@@ -192,19 +189,7 @@ class JobState:
 
     @cached_property
     def _expected_groups(self) -> list[ReplicatedJob]:
-        """Return the replicated jobs that should have pods, because they wait for no other."""
-        counts = {entry["name"]: entry for entry in self._job_counts}
-        with_pods = {rank.group for rank in self.ranks}
-
-        def has_reached(name: str, status: str) -> bool:
-            keys = ("succeeded",) if status == "Complete" else ("ready", "succeeded", "failed")
-            return bool(sum(counts.get(name, {}).get(key, 0) for key in keys) >= self.groups[name].replicas)
-
-        return [
-            group
-            for name, group in self.groups.items()
-            if name in with_pods or all(has_reached(*dependency) for dependency in group.depends_on.items())
-        ]
+        return expected_groups(self.groups, self._job_counts, {rank.group for rank in self.ranks})
 
     @property
     def expected_size(self) -> int:
@@ -259,20 +244,6 @@ class JobState:
     def peer_silent_since(self) -> float | None:
         return min(filter(None, (rank.peer_silent_since for rank in self.ranks)), default=None)
 
-    def is_on_lost_node(self, pod: Pod) -> bool:
-        """Return whether a pod of this JobSet or of the last is on a node that the job has lost."""
-        is_current = pod.item["metadata"]["labels"].get(JOBSET_UID_LABEL) == self.jobset_uid
-        last = self.predecessors.replacement if self.predecessors else None
-        replacement = self.replacement if is_current else last
-        return replacement is not None and pod.node in replacement.lost_nodes
-
-    @property
-    def lost_pods_to_wait_for(self) -> list[Rank]:
-        """Return the pods on lost nodes that must be known to have ended before the job starts again."""
-        if not (self.replacement and (unfenced_storage(self.jobset) or claims_deleted_with(self.jobset))):
-            return []
-        return [rank for rank in self.live_pods if rank.node in self.replacement.lost_nodes]
-
     def was_replaced(self, rank: Rank) -> bool:
         """Return whether the pod's Job replaced it within one attempt, as a Job with a backoffLimit does."""
         return self._newest[rank.attempt, rank.number] is not rank
@@ -299,23 +270,6 @@ class JobState:
         return None if self.phase == SUSPENDED else min(times, default=None)
 
     @property
-    def waiting_since(self) -> float | None:
-        """Return when the current run began to wait for a node, or None if no timestamp shows that."""
-        if planned := self.replacement:
-            return planned.noticed_at if planned.tries_without_room or self.lost_pods_to_wait_for else None
-        has_run = self.own_restarts or self._spans or self.run_history.until
-        if self.workload and not (has_run or self.workload.may_have_run):
-            return self.workload.created_at
-        began = self.created_at
-        if self.own_restarts and self.phase != SUSPENDED:
-            # JobSet records the time of a restart only from 0.12, and only for the first of several in a row.
-            began = min((rank.created_at for rank in self.ranks), default=0)
-        # The Suspended condition changes a moment after spec.suspend does, and is stale until then.
-        if (self.phase == SUSPENDED) != (condition(self.jobset, SUSPENDED).get("status") == "True"):
-            return None if self.suspend_changed_at or self.all_ranks else began
-        return max(began, self.suspend_changed_at) if began else None
-
-    @property
     def time_limit(self) -> int | None:
         return _parse_int(self.jobset["metadata"].get("labels", {}).get(TIME_LIMIT_LABEL))
 
@@ -327,64 +281,12 @@ class JobState:
     def run_history(self) -> RunHistory:
         """Return the history stored on the JobSet, extended with the earlier runs whose pods were seen."""
         current = set() if self.replacement else {rank.uid for rank in self.ranks}
-        ends = (end for uid, (_, end) in self._spans.items() if uid not in current and end < math.inf)
-        return RunHistory.of(self.jobset).extended(self._spans.values(), max(ends, default=0), self.all_ranks)
+        ends = (end for uid, (_, end) in self.spans.items() if uid not in current and end < math.inf)
+        return RunHistory.of(self.jobset).extended(self.spans.values(), max(ends, default=0), self.all_ranks)
 
     @cached_property
-    def _spans(self) -> dict[str, Span]:
-        """Return when each pod got its node and when it ended, by the pod's UID."""
-        return {rank.uid: (rank.placed_at, self._end_time(rank)) for rank in self.all_ranks if rank.placed_at}
-
-    def _end_time(self, rank: Rank) -> float:
-        if rank.has_ended:
-            return rank.active_at
-        if self.replacement and rank.node in self.replacement.lost_nodes:
-            return max(self.replacement.noticed_at, rank.active_at)
-        if not rank.gone:
-            return math.inf
-        # The pod's end was not seen. The next restart or suspension is the best estimate of its time.
-        restarts = (other.created_at for other in self.all_ranks if other.attempt > rank.attempt)
-        later = (time for time in (*restarts, self.suspend_changed_at) if time > rank.active_at)
-        return min(later, default=rank.active_at)
-
-    def run_time(self, now: float) -> float:
-        """Return for how many seconds at least one rank has had a node, over all runs."""
-        spans = list(self._spans.values())
-        if self.end_condition and self.scheduled_at:
-            spans.append((self.scheduled_at, now))
-        return RunHistory.of(self.jobset).run_time(spans, now)
-
-    def summary(self, now: float) -> outcome.JobSummary:
-        """Return the job's summary, with its usage up to its end, or up to `now` if it has not ended."""
-        ref = self.ref
-        uri = self.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION)
-        restarts = self.items.restarts if self.items else self.restarts
-        job = outcome.JobSummary(
-            ref.name,
-            ref.namespace,
-            ref.uid,
-            self.phase,
-            self.num_nodes,
-            restarts,
-            output_uri=uri,
-        )
-        ended = parse_time(self.end_condition["lastTransitionTime"]) if self.end_condition else now
-        age = max(round(ended - self.launched_at), 0)
-        if not (self._spans or self.run_history.until):
-            # A job that has ended did run, but no pod is left to show when, so its usage is unknown.
-            return job if self.end_condition else replace(job, queued_seconds=age)
-        ran = round(self.run_time(ended))
-        return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * self.gpus)
-
-    @property
-    def num_nodes(self) -> int:
-        """Return `size`, as it was before a work queue had fewer items left than nodes."""
-        return self.items.earlier.size if self.items and self.items.earlier else self.size
-
-    @property
-    def gpus(self) -> int:
-        gpus = sum(group.pods_at_once * gpus_of(group.pod_spec) for group in self.groups.values())
-        return gpus * self.num_nodes // self.size if self.items else gpus
+    def spans(self) -> dict[str, Span]:
+        return spans_of(self.all_ranks, self.replacement, self.suspend_changed_at)
 
 
 def _parse_int(text: str | None) -> int | None:

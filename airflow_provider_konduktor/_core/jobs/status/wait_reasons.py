@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
+from airflow_provider_konduktor._core.jobs.status.lost_pods import lost_pods_to_wait_for
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
@@ -81,7 +82,7 @@ def _replacement_reasons(state: JobState, replacement: Replacement) -> Iterator[
     yield replacement_reason(replacement)
     if HELD_ANNOTATION in state.jobset["metadata"]["annotations"]:
         yield WaitReason(WaitCode.SUSPENDED, SUSPENDED, "It is suspended.")
-    if pods := state.lost_pods_to_wait_for:
+    if pods := lost_pods_to_wait_for(state):
         yield WaitReason(
             WaitCode.STUCK_TERMINATING, "lost pods", describe_wait_for_lost(state.jobset, pods[0].item)
         )

@@ -22,6 +22,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
 )
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
 from airflow_provider_konduktor._core.kube.informer import WatchSpec, one_key
 from airflow_provider_konduktor._core.kube.pool import Cluster
@@ -154,4 +155,4 @@ async def _wait_for_end(cluster: Cluster, match: _Match) -> FinishedJob:
     if outcome and not state.end_condition:
         return match.jobset, outcome
     failure = diagnose(state, state.restarts, {}) if state.phase == FAILED else failure
-    return match.jobset, Outcome(state.summary(state.created_at), failure)
+    return match.jobset, Outcome(summarize(state, state.created_at), failure)

@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, diagnose, failed_ranks
+from airflow_provider_konduktor._core.jobs.status.lost_pods import is_on_lost_node
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
     DELETED,
@@ -21,6 +22,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
 from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result, read_job_result
 from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
@@ -113,7 +115,7 @@ class JobMonitor(Monitor[Outcome]):
 
     async def _reconcile_job(self, state: JobState) -> None:
         self.streams.update(state.all_ranks)
-        self.streams.abandon(state.is_on_lost_node)
+        self.streams.abandon(partial(is_on_lost_node, state))
         await self._cache_last_lines(state)
         self.reporter.report_restarts(state, self._last_lines)
         faults = self._recovery.faults
@@ -131,7 +133,7 @@ class JobMonitor(Monitor[Outcome]):
         await self._save_run_history(state)
         failure = await self._check_deadlines(state, now) if self._options.gives_up else None
         if failure and self._confirming_failure:
-            self.outcome = Outcome(state.summary(now), failure)
+            self.outcome = Outcome(summarize(state, now), failure)
         self._confirming_failure = bool(failure)
         if failure or not faults.has_silent_nodes:
             self.wake_by(AT_ONCE if failure else self._stall_detector.wake_at)
@@ -220,7 +222,7 @@ class JobMonitor(Monitor[Outcome]):
         return replace(outcome, last_lines=last_lines, node_failures=failures)
 
     async def _final_outcome(self, state: JobState) -> Outcome:
-        job = state.summary(time.time())
+        job = summarize(state, time.time())
         if state.phase == DELETED:
             return _deleted_outcome(job)
         if state.phase != COMPLETED:

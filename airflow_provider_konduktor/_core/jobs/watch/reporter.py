@@ -11,6 +11,7 @@ from airflow_provider_konduktor._core.jobs.status.failure import (
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.replacements import MAX_NAMED_NODES
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
+from airflow_provider_konduktor._core.jobs.status.usage import waiting_since
 from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
     describe_wait,
     replacement_reason,
@@ -75,7 +76,7 @@ class JobReporter(Reporter):
         reasons = wait_reasons(state)
         self.report_facts(facts | messages_by_key(reason for reason in reasons if reason.starts_at <= now))
         seen_waiting = self._first_seen.since("waiting", state.phase != RUNNING, now)
-        since = seen_waiting and (state.waiting_since or seen_waiting)
+        since = seen_waiting and (waiting_since(state) or seen_waiting)
         self.remind(since, now, lambda: _reminder(state, now))
         return min([self.reminder.at, *(reason.starts_at for reason in reasons if reason.starts_at > now)])
 
