@@ -19,6 +19,7 @@ from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
 from airflow_provider_konduktor._runtime.admin import log_download
+from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.cli import files
 from airflow_provider_konduktor.cli.console import table
@@ -61,7 +62,7 @@ def status(command: Command) -> int:
     with command.session() as (session, namespace):
         if name is None:
             states = session.call(lookup.list_states, namespace, command.args.selector)
-            states = sorted(states, key=lambda state: (-state.created_at, state.ref.name))
+            states = sorted(states, key=lambda state: (-state.launched_at, state.ref.name))
             text = _table(states) if states else f"There is no job in {namespace}."
             command.console.print_result(list(map(_as_json, states)), text)
             return SUCCESS
@@ -72,6 +73,7 @@ def status(command: Command) -> int:
         if (state := session.call(lookup.get_state, JobRef(name, namespace))) is None:
             raise _not_found(name, namespace)
         outcome = session.follow(state.ref, JobMonitorOptions(seconds=0), events.append)
+        outcome = outcome and with_result_from_bucket(session, outcome, command.hook.log)
     notes = [event.text for event in events if isinstance(event, Note)]
     failure, result = (outcome.failure, outcome.job.result) if outcome else (None, None)
     data = _as_json(state) | {"result": result, "failure": failure and asdict(failure), "notes": notes}
@@ -173,7 +175,7 @@ def _follow(
         command.console.info(f"{ref.name} goes on. To end it: {down_command}")
         raise
     assert outcome is not None
-    return outcome
+    return with_result_from_bucket(session, outcome, command.hook.log)
 
 
 def _report_outcome(command: Command, outcome: Outcome) -> int:
@@ -204,7 +206,7 @@ def _as_json(state: JobState) -> dict[str, Any]:
 def _table(states: list[JobState]) -> str:
     rows = []
     for state in states:
-        job, age = _as_json(state), duration(max(time.time() - state.created_at, 0))
+        job, age = _as_json(state), duration(max(time.time() - state.launched_at, 0))
         task = job["dag_id"] and f"{job['dag_id']}.{job['task_id']}"
         cells = [job[key] for key in ("name", "state", "num_nodes", "gpus", "restarts", "queue")]
         rows.append([*cells, age, task])

@@ -23,6 +23,7 @@ from airflow_provider_konduktor._core.spec.source import Spec
 from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor._runtime.admin import log_download
 from airflow_provider_konduktor._runtime.admin.checks import run_checks
+from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.connection.session import Connector
 from airflow_provider_konduktor._runtime.connection.settings import load_settings
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
@@ -146,8 +147,9 @@ class KonduktorHook(BaseHook):
         options = JobMonitorOptions(ranks, seconds=arguments.check_seconds("timeout", timeout), recovers=True)
         with self._connector.open(namespace) as (session, namespace):
             outcome = session.follow(JobRef(name, namespace, uid), options, event_logger(self.log))
-        if outcome is None:
-            raise TimeoutError(f"{name} did not end within {options.seconds:g} s.")
+            if outcome is None:
+                raise TimeoutError(f"{name} did not end within {options.seconds:g} s.")
+            outcome = with_result_from_bucket(session, outcome, self.log)
         if outcome.failure:
             raise outcome.failure.error()
         return outcome.job

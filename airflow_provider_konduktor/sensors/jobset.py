@@ -50,7 +50,12 @@ class JobSetSensor(FollowingSensor):
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+        from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
         from airflow_provider_konduktor._runtime.reporting import publish, report_outcome
 
-        summary = report_outcome(self.log, context, Outcome.from_json(event), resumed)
+        outcome = Outcome.from_json(event)
+        if outcome.result_is_lost:
+            with self._task(context).session() as session:
+                outcome = with_result_from_bucket(session, outcome, self.log)
+        summary = report_outcome(self.log, context, outcome, resumed)
         return publish(self.log, context, summary)

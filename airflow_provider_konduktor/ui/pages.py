@@ -45,7 +45,7 @@ def render(request: Request, template: str, **values: Any) -> HTMLResponse:
         return "?" + urlencode({key: value for key, value in query.items() if value not in (None, "")})
 
     nonce = secrets.token_urlsafe()
-    values = {"problems": [], "embedded": False, "now": time.time()} | values
+    values = {"problems": [], "embedded": False} | values
     text = _templates.get_template(template).render(values, nonce=nonce, here=here, base=base_path())
     headers = {
         "Content-Security-Policy": POLICY.format(nonce),

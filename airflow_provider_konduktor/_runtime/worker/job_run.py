@@ -14,6 +14,7 @@ from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
+from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
 from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
@@ -21,7 +22,6 @@ from airflow_provider_konduktor._runtime.reporting import event_logger, log_last
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from airflow_provider_konduktor._runtime.worker.job_adoption import Adoption
-from airflow_provider_konduktor._runtime.worker.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.worker.task_run import TaskRun, deferral_error
 from airflow_provider_konduktor.exceptions import KonduktorError
@@ -87,10 +87,7 @@ class JobRun(TaskRun):
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         """Record the outcome and clean up the job, then return its summary or raise its error."""
-        if outcome.result_is_lost and outcome.job.output_uri:
-            outcome = with_result_from_bucket(
-                self._session, outcome, self._options.storage_conn_id, self._log
-            )
+        outcome = with_result_from_bucket(self._session, outcome, self._log, self._options.storage_conn_id)
         job, failure, record = outcome.job, outcome.failure, self._submission.record
         if job.state in (states.COMPLETED, states.FAILED, states.DELETED) and not self.outcome:
             emit_metrics(self._context["ti"], job, job.state)

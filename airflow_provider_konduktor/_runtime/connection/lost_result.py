@@ -1,7 +1,6 @@
 """Read a completed job's result from its outputs, when the pod that held it has been deleted.
 
-A drain, or the removal of a node, deletes finished pods. If no monitor saw rank 0 end, only the bucket has
-it.
+A drain or a node's removal deletes finished pods. If no monitor saw rank 0 end, only the bucket has it.
 """
 
 import tempfile
@@ -18,11 +17,12 @@ from airflow_provider_konduktor.exceptions import StorageError
 
 
 def with_result_from_bucket(
-    session: Session, outcome: Outcome, storage_conn_id: str | None, log: Logger
+    session: Session, outcome: Outcome, log: Logger, storage_conn_id: str | None = None
 ) -> Outcome:
-    """Return the outcome with the result.json of the job's outputs, if they have one."""
+    """Return the outcome with the result.json of the job's outputs, if the result was lost with its pod."""
     job, conn_id = outcome.job, storage_conn_id or session.settings.storage_conn_id
-    assert job.output_uri
+    if not (outcome.result_is_lost and job.output_uri):
+        return outcome
     try:
         if (data := _download(Buckets(conn_id, log), job.output_uri)) is None:
             return outcome
