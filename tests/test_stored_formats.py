@@ -234,7 +234,7 @@ def test_the_annotations_of_a_job_that_is_being_moved_load_with_missing_or_unkno
         "counted_restarts": 0,
         "later": 1,
     }
-    queue = {"items": "3:4:1", "size": 2, "failed": [1], "failure": {"kind": "JobFailed", "summary": "s"}}
+    queue = {"items": "3:4:1:0", "size": 2, "failed": [1], "failure": {"kind": "JobFailed", "summary": "s"}}
     earlier = {
         "count": 1,
         "losses": 1,

@@ -19,6 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, list, patch, delete]
+  # Without this rule, a work queue that loses a node may run a finished item again.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # The remaining rules are needed only with Kueue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

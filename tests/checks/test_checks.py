@@ -63,11 +63,15 @@ def test_each_missing_permission_is_named_and_the_remedy_grants_it(check, sandbo
         assert run.report["gpus"]["status"] == "off"
         follow_remedy(kube, run.report["may-run-jobs"]["remedy"])
         wait_until(lambda: not check(account).error, "the role to apply")
-        kube(
-            "patch", "role", "airflow-konduktor-jobs", "--type=json", '-p=[{"op":"remove","path":"/rules/5"}]'
-        )
+        patch = '-p=[{"op":"remove","path":"/rules/5"}]'
+        remove_sixth_rule = "patch", "role", "airflow-konduktor-jobs", "--type=json", patch
+        kube(*remove_sixth_rule)
         wait_until(lambda: "may-run-jobs" in having(check(account), "warning"), "the change to apply")
-        assert "the right to list, watch, patch workloads." in check(account, queue="q").error
+        assert "lacks the right to get jobs." in check(account).report["may-run-jobs"]["detail"]
+        kube(*remove_sixth_rule)
+        wait_until(lambda: "Kueue" in check(account).report["may-run-jobs"]["detail"], "the change to apply")
+        assert "may-run-jobs" in having(check(account), "warning")
+        assert "list, watch, patch workloads." in check(account, queue="q").error
 
 
 def test_the_queue_must_exist_and_be_active(check, queue):

@@ -13,7 +13,12 @@ from airflow_provider_konduktor._core.jobs.status.node_failures import NodeFailu
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
-from airflow_provider_konduktor._core.jobs.status.work_queue import format_items, parse_items
+from airflow_provider_konduktor._core.jobs.status.work_queue import (
+    Item,
+    format_items,
+    parse_indexes,
+    parse_items,
+)
 from airflow_provider_konduktor._core.manifests.avoided_nodes import REQUIRED, AvoidedNodes
 from airflow_provider_konduktor._core.manifests.parts import read_script
 from airflow_provider_konduktor._core.manifests.shared_storage import unfenced_storage
@@ -89,19 +94,28 @@ def test_a_renamed_queue_of_the_largest_size_is_accepted_by_jobset(kube):
     assert kube.accepts(jobset)
 
 
-def test_the_entrypoint_finds_the_item_and_the_attempt_that_python_listed():
-    items = [(0, 2), (7, 1), (8, 1), (9, 0), (10, 0), (99_999, 0)]
+def test_the_entrypoint_finds_the_item_and_the_counts_that_python_listed():
+    items = [Item(0, 2, 1), Item(7, 1), Item(8, 1), Item(9, 1, 1), Item(10), Item(11), Item(99_999)]
     assert parse_items(format_items(items)) == tuple(items)
-    script = read_script("attempt.sh") + '_k_number_attempt; echo "$RANK $RESTART_ATTEMPT"'
-    for index, (item, attempt) in enumerate(items):
-        env = dict.fromkeys(("RANK", "_KONDUKTOR_RANK"), str(index)) | {
-            "_KONDUKTOR_ITEMS": format_items(items)
-        }
-        env |= {"RESTART_ATTEMPT": "0", "_KONDUKTOR_ATTEMPT": "0", "_KONDUKTOR_ITEM_FAILURES": "1"}
-        assert (
-            subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True)
-            == f"{item} {attempt + 1}\n"
-        )
+    script = (
+        read_script("attempt.sh") + '_k_number_attempt; _k_is_past_limits; echo "$? $RANK $RESTART_ATTEMPT"'
+    )
+    env = {"RESTART_ATTEMPT": "0", "_KONDUKTOR_ATTEMPT": "0", "_KONDUKTOR_ITEM_FAILURES": "1"}
+    env |= {
+        "_KONDUKTOR_ITEMS": format_items(items),
+        "_KONDUKTOR_LAST_ATTEMPT": "9",
+        "_KONDUKTOR_MAX_RESTARTS": "1",
+    }
+    for index, item in enumerate(items):
+        env |= dict.fromkeys(("RANK", "_KONDUKTOR_RANK"), str(index))
+        printed = subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True)
+        may_run, number, attempt = map(int, printed.split())
+        assert (may_run, number, attempt) == (item.failures == 0, item.number, item.attempts + 1)
+
+
+@pytest.mark.parametrize(("text", "indexes"), [("", []), ("0", [0]), ("1,3-5,7", [1, 3, 4, 5, 7])])
+def test_a_jobs_completed_indexes_are_parsed(text, indexes):
+    assert list(parse_indexes(text)) == indexes
 
 
 def mounting(source, **mount):

@@ -1,11 +1,13 @@
 """Tests the loss of a node under a work queue, under Kueue, and under a team's own JobSet."""
 
+import json
 from collections import Counter
 
 import pytest
 
 from airflow_provider_konduktor import JobFailed
 from sandbox.waiting import wait_until
+from tests.support.accounts import role
 from tests.support.jobs import driver_and_workers, pod_of
 from tests.support.queues import fresh_queue
 from tests.support.training import HANG, WHOLE_NODE, live_pods, node_of, on_whole_nodes, training
@@ -60,6 +62,36 @@ def test_a_queue_keeps_the_result_of_item_0_although_its_pod_is_deleted(cluster,
     assert job["result"] == {"from": 0}
     assert (job["num_nodes"], job["restarts"]) == (2, 1)
     assert runs_of_items(task) == Counter([*(f"item {n} attempt 0" for n in range(3)), "item 2 attempt 1"])
+
+
+def test_an_items_failures_keep_counting_across_a_loss(cluster, kube, launch):
+    run = f"""
+        echo "item $RANK attempt $RESTART_ATTEMPT"
+        case "$RANK $RESTART_ATTEMPT" in "0 0") ;; "1 1") {HANG} ;; *) exit 7 ;; esac
+    """
+    spec = on_whole_nodes(run, num_nodes=2, job_config={"completions": 2, "max_restarts": 1})
+    task = launch(spec, log_ranks="all").begin(until="item 1 attempt 1")
+    cluster[node_of(kube, 1)].cut_power()
+    with pytest.raises(JobFailed, match="item 1 did not succeed") as caught:
+        task.result()
+    assert (caught.value.exit_code, caught.value.last_lines) == (7, ["item 1 attempt 2"])
+    assert runs_of_items(task) == Counter(["item 0 attempt 0", *(f"item 1 attempt {n}" for n in range(3))])
+
+
+@pytest.mark.parametrize("may_read_jobs", [True, False], ids=["the shipped role", "the released role"])
+def test_an_item_stays_finished_although_no_monitor_saw_its_pod(cluster, kube, hook, may_read_jobs):
+    if not may_read_jobs:
+        rules = [rule for rule in role("jobs")["rules"] if rule["apiGroups"] != ["batch"]]
+        kube("patch", "role", "airflow-konduktor-jobs", "--patch", json.dumps({"rules": rules}))
+    run = f'[ "$RANK $RESTART_ATTEMPT" != "2 0" ] || {HANG}'
+    job = hook.launch(on_whole_nodes(run, num_nodes=2, job_config={"completions": 3}))
+    node = node_of(kube, 2)
+    wait_until(lambda: len(live_pods(kube)) == 1, "the other items to finish")
+    kube("delete", "pods", "--selector=batch.kubernetes.io/job-completion-index=1")
+    cluster[node].cut_power()
+    assert hook.wait(job.name, timeout=240).restarts == 1
+    [entry] = kube.get("jobsets")[0]["spec"]["replicatedJobs"]
+    assert entry["template"]["spec"]["completions"] == (1 if may_read_jobs else 2)
 
 
 def test_a_queued_job_is_admitted_again_and_frees_its_quota_while_it_has_no_spare_node(

@@ -16,6 +16,11 @@ from airflow_provider_konduktor._core.manifests.identity import label_value
 
 RBAC = files("airflow_provider_konduktor") / "rbac"
 KUEUE = "kueue.x-k8s.io"
+# Jobs also run without the rules for these API groups, so each has what it is needed for.
+OPTIONAL_GROUPS = {
+    KUEUE: "follow a job through a Kueue queue",
+    "batch": "keep every finished item of a work queue that loses a node",
+}
 
 
 class Permission(NamedTuple):
@@ -63,8 +68,9 @@ async def _check_role(client: Client, reviewer: AccessReviewer, file: str, queue
         by_resource[permission.resource].append(permission.verb)
     listed = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in by_resource.items())
     status = FAILED if file == "jobs" else OFF
-    if file == "jobs" and not queued and all(permission.group == KUEUE for permission in missing):
-        status, purpose = WARNING, "follow a job through a Kueue queue"
+    groups = {permission.group for permission in missing}
+    if file == "jobs" and groups <= OPTIONAL_GROUPS.keys() and not (queued and KUEUE in groups):
+        status, purpose = WARNING, " and to ".join(OPTIONAL_GROUPS[group] for group in sorted(groups))
     return Check(name, status, f"To {purpose}, it lacks the right to {listed}.", reviewer.remedy(file))
 
 

@@ -128,7 +128,8 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
             variables["_KONDUKTOR_REBOOT_CODE"] = conventions.REBOOT_CODE
     if task.is_work_queue:
         variables |= {
-            "_KONDUKTOR_ITEMS": f"0:{task.completions - 1}:0",
+            "_KONDUKTOR_ITEMS": f"0:{task.completions - 1}:0:0",
+            "_KONDUKTOR_MAX_RESTARTS": loaded.max_restarts,
             "_KONDUKTOR_ITEM_FAILURES": _field(f"metadata.annotations['{conventions.ITEM_FAILURES}']"),
             "_KONDUKTOR_ITEM_DISRUPTIONS": _field(f"metadata.annotations['{conventions.ITEM_DISRUPTIONS}']"),
         }

@@ -61,7 +61,7 @@ def file_of_rank(found: FoundJob, rank: int) -> str:
     if not found.jobset:
         return _file_name(f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
     if (earlier := Predecessors.of(found.jobset)) and earlier.queue:
-        items = [number for number, _ in parse_items(earlier.queue.items)]
+        items = [item.number for item in parse_items(earlier.queue.items)]
         rerun = f"{next(iter(groups_of(found.jobset)))}-0-{items.index(rank)}" if rank in items else ""
         return _file_name(rerun or f"{REPLICATED_JOB}-0-{rank}", CONTAINER)
     last = -1

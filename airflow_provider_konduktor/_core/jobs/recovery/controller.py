@@ -17,7 +17,10 @@ from airflow_provider_konduktor._core.jobs.actions import suspension
 from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.recovery import decisions
 from airflow_provider_konduktor._core.jobs.recovery.detection import FaultDetector
-from airflow_provider_konduktor._core.jobs.recovery.queue_progress import queue_progress
+from airflow_provider_konduktor._core.jobs.recovery.queue_progress import (
+    queue_progress,
+    read_completed_indexes,
+)
 from airflow_provider_konduktor._core.jobs.recovery.successor import successor
 from airflow_provider_konduktor._core.jobs.status import node_failures
 from airflow_provider_konduktor._core.jobs.status.lost_pods import lost_pods_to_wait_for
@@ -196,10 +199,13 @@ class Recovery:
             await self._cluster.patch("JobSet", state.ref.namespace, state.ref.name, patch)
 
     async def _queue_progress(self, state: JobState) -> QueueProgress:
+        completed = await read_completed_indexes(self._cluster, state)
         with suppress(ValueError, ApiError, TimeoutError):
             async with asyncio.timeout(timings.log_tail_retry_timeout):
-                return queue_progress(state, self._last_lines, True, await self._read_result(state))
-        return queue_progress(state, self._last_lines, False, None)
+                return queue_progress(
+                    state, completed, self._last_lines, True, await self._read_result(state)
+                )
+        return queue_progress(state, completed, self._last_lines, False, None)
 
     async def _set_paused(self, state: JobState, value: str | None) -> None:
         """Add or remove the file that makes a work queue's new pods wait."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress
@@ -22,18 +23,14 @@ class Items:
 
     @cached_property
     def newest(self) -> dict[int, Rank]:
-        """Return the last pod of each item."""
-        return {rank.number: rank for rank in self.pods}
+        """Return the last pod of each item, and where possible the last that was allowed to run it."""
+        return {rank.number: rank for rank in sorted(self.pods, key=self.is_within_limit)}
 
     @cached_property
     def failed(self) -> list[Rank]:
         """Return the last pod of each item that has used up its restarts in this JobSet."""
-        job = self.jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
-        return [
-            rank
-            for rank in self.newest.values()
-            if rank.succeeded_despite_oom_kill or _has_failed_for_good(rank, job)
-        ]
+        pods = self.newest.values()
+        return [rank for rank in pods if rank.succeeded_despite_oom_kill or self._has_failed_for_good(rank)]
 
     @property
     def failed_numbers(self) -> tuple[int, ...]:
@@ -47,19 +44,35 @@ class Items:
         earlier = self.earlier.restarts if self.earlier else 0
         return earlier + sum(rank.item_attempt for rank in self.newest.values())
 
+    def is_within_limit(self, rank: Rank) -> bool:
+        """Return whether max_restarts lets this pod run its item.
 
-def _has_failed_for_good(rank: Rank, job: Object) -> bool:
-    """Return whether a work queue's Job, which has the spec `job`, will not run this pod's item again."""
-    if rank.phase != "Failed" or rank.ended_with_node:
-        return False
-    for rule in job["podFailurePolicy"]["rules"]:
-        if "onExitCodes" in rule:
-            matches = rank.main_terminated.get("exitCode") in rule["onExitCodes"]["values"]
-        else:
-            matches = condition(rank.item, "DisruptionTarget").get("status") == "True"
-        if matches:
-            return bool(rule["action"] == "FailIndex")
-    # The Job does not count a pod that it has deleted itself, as it does when it is suspended.
-    return bool(rank.item_failures >= job["backoffLimitPerIndex"]) and not (
-        rank.is_deleted and not rank.report
-    )
+        The Job counts only its own failures, so it may create one pod too many. That pod exits at once.
+        """
+        return bool(rank.item_failures <= self._job["backoffLimitPerIndex"])
+
+    def failures_after(self, rank: Rank) -> int:
+        """Return how many runs of the pod's item count against max_restarts, including this pod's."""
+        return rank.item_failures + (self._failure_action(rank) == "Count")
+
+    @property
+    def _job(self) -> Object:
+        return cast(Object, self.jobset["spec"]["replicatedJobs"][0]["template"]["spec"])
+
+    def _has_failed_for_good(self, rank: Rank) -> bool:
+        has_used_up_restarts = self.failures_after(rank) > self._job["backoffLimitPerIndex"]
+        return has_used_up_restarts or self._failure_action(rank) == "FailIndex"
+
+    def _failure_action(self, rank: Rank) -> str:
+        """Return the action of the Job's podFailurePolicy for this pod, or Ignore if it has not failed."""
+        if rank.phase != "Failed" or rank.ended_with_node:
+            return "Ignore"
+        for rule in self._job["podFailurePolicy"]["rules"]:
+            if "onExitCodes" in rule:
+                matches = rank.main_terminated.get("exitCode") in rule["onExitCodes"]["values"]
+            else:
+                matches = condition(rank.item, "DisruptionTarget").get("status") == "True"
+            if matches:
+                return str(rule["action"])
+        # The Job does not count a pod that it has deleted itself, as it does when it is suspended.
+        return "Ignore" if rank.is_deleted and not rank.report else "Count"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors
-from airflow_provider_konduktor._core.jobs.status.work_queue import parse_items
+from airflow_provider_konduktor._core.jobs.status.work_queue import Item, parse_items
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, Object
@@ -108,11 +108,13 @@ class Rank(Pod):
 
     Attributes:
         first_attempt: The number of its JobSet's first attempt.
-        first_item_attempt: How often its item ran in earlier JobSets.
+        earlier_attempts: How often its item ran in earlier JobSets.
+        earlier_failures: How many of those runs count against max_restarts.
     """
 
     first_attempt: int = 0
-    first_item_attempt: int = 0
+    earlier_attempts: int = 0
+    earlier_failures: int = 0
     noun: ClassVar[str] = "rank"
 
     @property
@@ -126,12 +128,16 @@ class Rank(Pod):
     @property
     def item_attempt(self) -> int:
         """Return how often the pod's item ran before, which is 0 outside a work queue."""
-        disruptions = self.item["metadata"].get("annotations", {}).get(conventions.ITEM_DISRUPTIONS, 0)
-        return self.first_item_attempt + self.item_failures + int(disruptions)
+        in_this_jobset = self._count(conventions.ITEM_FAILURES) + self._count(conventions.ITEM_DISRUPTIONS)
+        return self.earlier_attempts + in_this_jobset
 
     @property
     def item_failures(self) -> int:
-        return int(self.item["metadata"].get("annotations", {}).get(conventions.ITEM_FAILURES, 0))
+        """Return how many of those runs count against max_restarts."""
+        return self.earlier_failures + self._count(conventions.ITEM_FAILURES)
+
+    def _count(self, annotation: str) -> int:
+        return int(self.item["metadata"].get("annotations", {}).get(annotation, 0))
 
     @property
     def peer_silent_since(self) -> float | None:
@@ -188,8 +194,8 @@ def number_pods(
         if index is None:
             slots = unindexed[first, labels.get(ATTEMPT_LABEL)]
             index = _assign_slot(slots, pod) % max(group.pods_per_job, 1)
-        number, item_attempt = items[int(index)] if items else (first + int(index), 0)
-        yield Rank(pod.item, pod.gone, number, first_attempt, item_attempt)
+        item = items[int(index)] if items else Item(first + int(index))
+        yield Rank(pod.item, pod.gone, item.number, first_attempt, item.attempts, item.failures)
 
 
 def _assign_slot(slots: list[Rank], new: Rank) -> int:

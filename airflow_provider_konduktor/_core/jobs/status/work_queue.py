@@ -4,18 +4,24 @@ A JobSet that replaces another runs only the items that are left, so its indexes
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 
 MAX_LISTED = 20
-# The item's number, and the number of its next attempt.
-Item = tuple[int, int]
+
+
+class Item(NamedTuple):
+    """An item that is left, with how often it has run, and how many of those runs used up max_restarts."""
+
+    number: int
+    attempts: int = 0
+    failures: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,25 @@ def is_work_queue(jobset: Object) -> bool:
 
 
 def format_items(items: Iterable[Item]) -> str:
-    """Return the items as words of the form FIRST:LAST:ATTEMPT, which the entrypoint reads."""
-    ranges = groupby(enumerate(items), lambda entry: (entry[1][0] - entry[0], entry[1][1]))
-    numbers = ((attempt, [number for _, (number, _) in entries]) for (_, attempt), entries in ranges)
-    return " ".join(f"{each[0]}:{each[-1]}:{attempt}" for attempt, each in numbers)
+    """Return the items as words of the form FIRST:LAST:ATTEMPTS:FAILURES, which the entrypoint reads."""
+    groups = groupby(enumerate(items), lambda entry: (entry[1].number - entry[0], *entry[1][1:]))
+    ranges = ([item for _, item in entries] for _, entries in groups)
+    return " ".join(":".join(map(str, (each[0].number, *each[-1]))) for each in ranges)
 
 
 @functools.lru_cache(maxsize=16)
 def parse_items(text: str) -> tuple[Item, ...]:
     ranges = (map(int, entry.split(":")) for entry in text.split())
-    return tuple((number, attempt) for first, last, attempt in ranges for number in range(first, last + 1))
+    return tuple(
+        Item(number, *counts) for first, last, *counts in ranges for number in range(first, last + 1)
+    )
+
+
+def parse_indexes(text: str) -> Iterator[int]:
+    """Yield the numbers of a list such as "1,3-5", which is the form of a Job's `completedIndexes`."""
+    for entry in filter(None, text.split(",")):
+        first, _, last = entry.partition("-")
+        yield from range(int(first), int(last or first) + 1)
 
 
 def describe_items(numbers: Iterable[int]) -> str:

@@ -124,7 +124,11 @@ def _item_facts(state: JobState) -> dict[str, str]:
     if not state.items or state.replacement:
         return {}
     failures = sorted(
-        (each for each in failed_ranks(state, state.restarts) if each.has_ended),
+        (
+            each
+            for each in failed_ranks(state, state.restarts)
+            if each.has_ended and state.items.is_within_limit(each.pod)
+        ),
         key=lambda each: each.pod.active_at,
     )
     final = {rank.uid for rank in state.failed_items}

@@ -29,7 +29,7 @@ def _finished_rank_0(state: JobState) -> Rank | None:
 def has_lost_result(state: JobState) -> bool:
     """Return whether a completed job's rank 0 could have left a result, but its pod is gone."""
     earlier = state.items.earlier if state.items else None
-    finished_earlier = earlier is not None and parse_items(earlier.items)[0][0] != 0
+    finished_earlier = earlier is not None and parse_items(earlier.items)[0].number != 0
     return conventions.uses_entrypoint(state.jobset) and not (_finished_rank_0(state) or finished_earlier)
 
 

@@ -14,16 +14,24 @@ _k_number_attempt() {
     _KONDUKTOR_ATTEMPT=$_k_attempt
 }
 
-# Finds the item at this pod's index in _KONDUKTOR_ITEMS, whose words are FIRST:LAST:ATTEMPT.
+# Kubernetes limits an item's failures only within one JobSet.
+_k_is_past_limits() {
+    [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ] ||
+        { [ -n "$_KONDUKTOR_ITEMS" ] && [ "$_k_item_failures" -gt "$_KONDUKTOR_MAX_RESTARTS" ]; }
+}
+
+# Finds the item at this pod's index in _KONDUKTOR_ITEMS, whose words are FIRST:LAST:ATTEMPTS:FAILURES.
 _k_select_item() {
     _k_skip=$_KONDUKTOR_RANK
     for _k_range in $_KONDUKTOR_ITEMS; do
         _k_item=$((${_k_range%%:*} + _k_skip))
         _k_last=${_k_range#*:}
-        _k_skip=$((_k_item - ${_k_last%:*} - 1))
+        _k_skip=$((_k_item - ${_k_last%%:*} - 1))
         [ "$_k_skip" -ge 0 ] || break
     done
-    _k_attempt=$((${_k_range##*:} + ${_KONDUKTOR_ITEM_FAILURES:-0} + ${_KONDUKTOR_ITEM_DISRUPTIONS:-0}))
+    _k_counts=${_k_range#*:*:}
+    _k_attempt=$((${_k_counts%:*} + ${_KONDUKTOR_ITEM_FAILURES:-0} + ${_KONDUKTOR_ITEM_DISRUPTIONS:-0}))
+    _k_item_failures=$((${_k_counts#*:} + ${_KONDUKTOR_ITEM_FAILURES:-0}))
     for _k_name in RANK SKYPILOT_NODE_RANK SKYPILOT_SETUP_NODE_RANK JOB_COMPLETION_INDEX; do
         _k_renumber "$_k_name" "$_KONDUKTOR_RANK" "$_k_item"
     done

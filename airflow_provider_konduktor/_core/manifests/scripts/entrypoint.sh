@@ -211,7 +211,7 @@ _k_number_attempt
 trap _k_handle_stop TERM
 _k_wait_if_paused
 
-if [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ]; then
+if _k_is_past_limits; then
     _k_log "the job has been restarted $_KONDUKTOR_ATTEMPT times, which is more than it allows"
     exit "$_k_give_up_code"
 fi

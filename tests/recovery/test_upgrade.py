@@ -1,0 +1,77 @@
+"""Tests the loss of a node under a job that the released version launched."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sandbox.layout import PROJECT
+from sandbox.waiting import wait_until
+from tests.support.training import HANG, REPORT, live_pods, node_of, on_whole_nodes
+
+pytestmark = pytest.mark.slow
+
+RELEASED = "b268599"
+LAUNCH = """
+import json, os, sys
+import airflow_provider_konduktor as provider
+assert provider.__file__.startswith(os.getcwd())
+provider.KonduktorHook(sys.argv[1]).launch(json.load(sys.stdin))
+"""
+
+
+@pytest.fixture
+def launch_as_released(conn_id, kube, tmp_path):
+    """Return a function that launches a spec with the released code, and returns the job's name."""
+    archive = subprocess.check_output(["git", "archive", RELEASED, "airflow_provider_konduktor"], cwd=PROJECT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=tmp_path, check=True)
+
+    def launch(spec):
+        command = [sys.executable, "-c", LAUNCH, conn_id]
+        subprocess.run(command, input=json.dumps(spec), text=True, cwd=tmp_path, check=True)
+        [name] = kube.names("jobsets")
+        return name
+
+    return launch
+
+
+def wait_for_line(hook, name, part):
+    wait_until(lambda: any(part in line for line in hook.logs(name)), repr(part))
+
+
+def test_it_starts_again_on_other_nodes(cluster, kube, hook, s3, launch_as_released):
+    run = f"""
+        step=0
+        rclone -q lsf {s3.url} | grep -qx go || {{ echo holding; {HANG}; }}
+        [ $RANK != 0 ] || {REPORT}
+    """
+    name = launch_as_released(on_whole_nodes(run, num_nodes=2))
+    node = node_of(kube, 1)
+    wait_for_line(hook, name, "holding")
+    cluster[node].cut_power()
+    s3.put("go", b"")
+    job = hook.wait(name, timeout=240)
+    assert (job.restarts, job.result) == (1, {"attempt": 0, "step": 0})
+    assert json.loads(s3.texts(job.output_uri)["result.json"]) == job.result
+
+
+def test_with_checkpoints_it_waits_for_the_lost_pod_and_then_resumes(
+    cluster, kube, hook, launch_as_released, caplog
+):
+    run = f"""
+        if step=$(cat $KONDUKTOR_CHECKPOINT_DIR/step); then [ $RANK != 0 ] || {REPORT}; exit 0; fi
+        [ $RANK != 0 ] || echo 1 > $KONDUKTOR_CHECKPOINT_DIR/step
+        {HANG}
+    """
+    name = launch_as_released(on_whole_nodes(run, num_nodes=2, job_config={"checkpoint_seconds": 1}))
+    node = node_of(kube, 1)
+    wait_for_line(hook, name, "saved a checkpoint")
+    cluster[node].cut_power()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(hook.wait, name, timeout=240)
+        wait_until(lambda: "an earlier version of the provider launched it" in caplog.text, "the wait", 120)
+        assert {pod["spec"]["nodeName"] for pod in live_pods(kube)} <= {node}
+        cluster[node].power_on()
+        assert waiting.result().result == {"attempt": 0, "step": 1}
