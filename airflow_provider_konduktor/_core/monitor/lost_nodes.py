@@ -79,13 +79,14 @@ class LostNodeDetector:
         marks = (pod.marked_lost_at or math.inf for pod in pods)
         urgent_at = min(suspect_all_at, deleted_at + timings.pod_stop_time, *marks)
         unready_at = min(pod.unready_since or math.inf for pod in pods) + timings.unready_probe_interval
+        urgent_pause, unready_pause = timings.kubelet_probe_interval, timings.unready_probe_interval
         if node in self._lost:
-            interval = timings.lost_node_probe_interval
-        elif node in self.silent_since and (self._logs_work or urgent_at <= now):
-            interval = timings.silent_node_probe_pause
-        else:
-            interval = timings.kubelet_probe_interval if urgent_at <= now else timings.unready_probe_interval
-        return max(min(urgent_at, unready_at), self._asked_at.get(node, 0) + interval)
+            urgent_pause = unready_pause = timings.lost_node_probe_interval
+        elif node in self.silent_since:
+            urgent_pause = timings.silent_node_probe_pause
+            unready_pause = urgent_pause if self._logs_work else unready_pause
+        asked_at = self._asked_at.get(node, 0)
+        return min(max(urgent_at, asked_at + urgent_pause), max(unready_at, asked_at + unready_pause))
 
     def _lost_since(self, node: str, pods: list[Pod], all_are_suspect: bool, now: float) -> float | None:
         asked_at, silent_since = self._asked_at.get(node, 0), self.silent_since.get(node)

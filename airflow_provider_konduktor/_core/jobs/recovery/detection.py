@@ -106,7 +106,11 @@ class FaultDetector:
     async def lost_nodes(self, state: JobState, pods: list[Rank]) -> dict[str, float]:
         """Return the lost nodes of these pods, or none while most of the cluster is silent."""
         now = time.time()
-        stopping_at = self._first_seen.since("stopping", state.is_stopping, now) or math.inf
+        # A pod's phase becomes Failed some seconds after its container has exited.
+        has_crashed = not state.items and any(
+            rank.main_terminated.get("exitCode") for rank in state.newest_by_rank.values()
+        )
+        stopping_at = self._first_seen.since("stopping", state.is_stopping or has_crashed, now) or math.inf
         suspect_all_at = min(stopping_at + timings.pod_stop_time, state.peer_silent_since or math.inf)
         lost = await self._detector.check(pods, 0 if state.phase == FAILED else suspect_all_at)
         self._wake_by(self._detector.wake_at)
