@@ -1,7 +1,6 @@
 """Tests that the result is found although rank 0's finished pod was deleted while nothing watched."""
 
 import json
-from unittest.mock import Mock
 
 import pytest
 
@@ -37,7 +36,7 @@ def test_the_result_comes_from_the_bucket_with_its_secrets_masked(kube, conn_id,
     [name] = kube.names("jobsets")
     assert KonduktorHook(conn_id).wait(name).result == RESULT
     sensor = JobSetSensor(task_id="sense", name=name, konduktor_conn_id=conn_id)
-    assert sensor.poke({"ti": Mock(), "task_state_store": Store()}).xcom_value["result"] == RESULT
+    assert sensor.poke({"ti": finished.ti, "task_state_store": Store()}).xcom_value["result"] == RESULT
     finished.arguments["wait_for_completion"] = True
     assert finished.run()["result"] == RESULT
     assert finished.lines("The result was read from the job's outputs instead.")

@@ -67,15 +67,17 @@ def test_a_queue_keeps_the_result_of_item_0_although_its_pod_is_deleted(cluster,
 def test_an_items_failures_keep_counting_across_a_loss(cluster, kube, launch):
     run = f"""
         echo "item $RANK attempt $RESTART_ATTEMPT"
-        case "$RANK $RESTART_ATTEMPT" in "0 0") ;; "1 1") {HANG} ;; *) exit 7 ;; esac
+        case "$RANK $RESTART_ATTEMPT" in "1 1") {HANG} ;; 1*) exit 7 ;; esac
     """
-    spec = on_whole_nodes(run, num_nodes=2, job_config={"completions": 2, "max_restarts": 1})
+    spec = on_whole_nodes(run, num_nodes=2, job_config={"completions": 3, "max_restarts": 1})
     task = launch(spec, log_ranks="all").begin(until="item 1 attempt 1")
     cluster[node_of(kube, 1)].cut_power()
     with pytest.raises(JobFailed, match="item 1 did not succeed") as caught:
         task.result()
     assert (caught.value.exit_code, caught.value.last_lines) == (7, ["item 1 attempt 2"])
-    assert runs_of_items(task) == Counter(["item 0 attempt 0", *(f"item 1 attempt {n}" for n in range(3))])
+    assert runs_of_items(task) == Counter(
+        ["item 0 attempt 0", "item 2 attempt 0", *(f"item 1 attempt {n}" for n in range(3))]
+    )
 
 
 @pytest.mark.parametrize("may_read_jobs", [True, False], ids=["the shipped role", "the released role"])

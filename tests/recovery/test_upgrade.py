@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -58,7 +59,7 @@ def test_it_starts_again_on_other_nodes(cluster, kube, hook, s3, launch_as_relea
 
 
 def test_with_checkpoints_it_waits_for_the_lost_pod_and_then_resumes(
-    cluster, kube, hook, launch_as_released, caplog
+    cluster, kube, hook, launch_as_released, monkeypatch
 ):
     run = f"""
         if step=$(cat $KONDUKTOR_CHECKPOINT_DIR/step); then [ $RANK != 0 ] || {REPORT}; exit 0; fi
@@ -69,9 +70,12 @@ def test_with_checkpoints_it_waits_for_the_lost_pod_and_then_resumes(
     node = node_of(kube, 1)
     wait_for_line(hook, name, "saved a checkpoint")
     cluster[node].cut_power()
+    monkeypatch.setattr(type(hook), "log", log := Mock())
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(hook.wait, name, timeout=240)
-        wait_until(lambda: "an earlier version of the provider launched it" in caplog.text, "the wait", 120)
+        wait_until(
+            lambda: "which the version that launched it cannot fence" in str(log.mock_calls), "the wait", 120
+        )
         assert {pod["spec"]["nodeName"] for pod in live_pods(kube)} <= {node}
         cluster[node].power_on()
         assert waiting.result().result == {"attempt": 0, "step": 1}

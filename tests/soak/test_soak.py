@@ -89,6 +89,19 @@ def count_lines(task):
     return LineCounts.of_tries([task.entries(n + 1) for n in range(task.record()["try_number"])], LINES)
 
 
+def restores_of(job, s3):
+    return s3.texts(f"{s3.url}/audit/{job.number}")
+
+
+def faults_of(job, s3):
+    checks = {
+        "wrong outcome": verdicts.has_right_outcome(job.task, job.ending),
+        "wrong restore": verdicts.restored_rightly(restores_of(job, s3)),
+        "lost output": verdicts.has_right_outputs(job.task, job.nodes, s3),
+    }
+    return [fault for fault, is_right in checks.items() if not is_right]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1500 + JOBS * 30)
 def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_line(
@@ -111,8 +124,10 @@ def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_lin
                 return
             conf = {"ending": ending, "nodes": nodes, "audit": f"{s3.url}/audit/{number}"}
             task = soaked_airflow.start(f"soaked_{mode}", kube, **conf).task()
-            jobs.append(Soaked(number, ending, nodes, task))
+            jobs.append(job := Soaked(number, ending, nodes, task))
             task.wait(seconds=1200)
+            # A full run is long, so show a fault at once. A late write counts too, so all are checked again.
+            print(f"{number} {job.run_id} {mode} {ending}:", faults_of(job, s3) or "right", flush=True)
 
     with kube.history("jobsets") as history, ThreadPoolExecutor(AT_ONCE + len(sources)) as pool:
         breaking = [pool.submit(source.run) for source in sources]
@@ -127,19 +142,10 @@ def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_lin
     # A job that restarts prints its lines again.
     restarted = verdicts.restarted_runs(history)
     logs = {job.run_id: count_lines(job.task) for job in jobs if job.run_id not in restarted}
-    restores = {job.run_id: s3.texts(f"{s3.url}/audit/{job.number}") for job in jobs}
     found = {
         "duplicates": verdicts.duplicates(history, {job.run_id: job.ending for job in jobs}),
         "orphans": verdicts.orphans(kube),
-        "wrong outcomes": [
-            job.run_id for job in jobs if not verdicts.has_right_outcome(job.task, job.ending)
-        ],
-        "wrong restores": {
-            run: each for run, each in restores.items() if not verdicts.restored_rightly(each)
-        },
-        "lost outputs": [
-            job.run_id for job in jobs if not verdicts.has_right_outputs(job.task, job.nodes, s3)
-        ],
+        "faults of single jobs": {job.run_id: faults for job in jobs if (faults := faults_of(job, s3))},
         "logs with lines lost or repeated unannounced": [
             run for run, each in logs.items() if each.lost or each.repeated
         ],
@@ -149,7 +155,7 @@ def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_lin
     replacements = sum(map(verdicts.replaces_another, jobsets.values()))
     print(f"\nSeed {SEED}, {took:.0f} s: {len(jobs)} tasks, {tries} tries, {len(jobsets)} JobSets")
     print(f"{len(restarted)} tasks had a restart, and {replacements} JobSets replaced another")
-    restored = sum(bool(text) for each in restores.values() for text in each.values())
+    restored = sum(bool(text) for job in jobs for text in restores_of(job, s3).values())
     print(f"{restored} pods restored a checkpoint")
     print(Counter(job.ending for job in jobs), *(source.made for source in sources), sep="\n")
     print(sum(logs.values(), LineCounts()), found, sep="\n")

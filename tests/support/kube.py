@@ -167,11 +167,10 @@ class Kube:
     def history(self, kind):
         """Yield a list that, after the block, holds every watch event for the objects of that kind."""
         events = []
-        watch = ("get", kind, "--watch", "--output-watch-events", "--output=json")
+        # By default the API server ends a watch after 30 to 60 minutes, and the soak test takes longer.
+        watch = "get", f"--raw={ROOTS[kind]}/namespaces/{self.namespace}/{kind}?watch=1&timeoutSeconds=86400"
         with tempfile.TemporaryFile("w+") as file:
-            with subprocess.Popen(
-                [*self._kubectl, f"--namespace={self.namespace}", *watch], stdout=file
-            ) as process:
+            with subprocess.Popen([*self._kubectl, *watch], stdout=file) as process:
                 try:
                     yield events
                     assert process.poll() is None, "The watch ended early."

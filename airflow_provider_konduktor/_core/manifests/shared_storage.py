@@ -36,7 +36,7 @@ def unfenced_storage(jobset: Object) -> str | None:
         return None
     variables = dict(conventions.variables(jobset))
     if "_KONDUKTOR_CHECKPOINTS" in variables and conventions.FIRST_ATTEMPT not in variables:
-        return "its checkpoints, since an earlier version of the provider launched it"
+        return "its checkpoints, which the version that launched it cannot fence"
     for pod in conventions.pod_specs(jobset):
         volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
         for container in conventions.containers(pod):
