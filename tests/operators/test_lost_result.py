@@ -36,7 +36,8 @@ def test_the_result_comes_from_the_bucket_with_its_secrets_masked(kube, conn_id,
     [name] = kube.names("jobsets")
     assert KonduktorHook(conn_id).wait(name).result == RESULT
     sensor = JobSetSensor(task_id="sense", name=name, konduktor_conn_id=conn_id)
-    assert sensor.poke({"ti": finished.ti, "task_state_store": Store()}).xcom_value["result"] == RESULT
+    context = {"ti": finished.ti, "task": sensor, "task_state_store": Store()}
+    assert sensor.poke(context).xcom_value["result"] == RESULT
     finished.arguments["wait_for_completion"] = True
     assert finished.run()["result"] == RESULT
     assert finished.lines("The result was read from the job's outputs instead.")
