@@ -21,7 +21,7 @@ class Chaos:
     """
 
     faults_per_round: ClassVar = Counter()
-    pause_seconds = (1, 4)
+    pause_seconds = (3, 9)
 
     def __init__(self, random, over):
         self.made = Counter()

@@ -29,6 +29,14 @@ JOBS = int(os.environ.get("SOAK_JOBS", 6))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 AT_ONCE = min(JOBS, 10)
 LINES = 150
+# Each try is a fork of the scheduler. Importing these there once saves every try a second or two of CPU.
+PRELOAD = """
+import sys
+if "scheduler" in sys.argv:
+    import boto3, kubernetes.config, kubernetes.utils
+    import airflow_provider_konduktor._runtime.worker.job_run
+    import airflow.providers.amazon.aws.hooks.base_aws
+"""
 
 
 @dataclass
@@ -70,6 +78,8 @@ def outage(s3, kube):
 
 @pytest.fixture
 def soaked_airflow(kube, s3, outage, tmp_path):
+    (tmp_path / "plugins").mkdir()
+    (tmp_path / "plugins/preload.py").write_text(PRELOAD)
     settings = {"AIRFLOW_CONN_SOAKED_S3": json.dumps(s3.connection)}
     fields = {"bucket": s3.url, "storage_conn_id": "soaked_s3"}
     with running_airflow(
@@ -125,7 +135,7 @@ def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_lin
             conf = {"ending": ending, "nodes": nodes, "audit": f"{s3.url}/audit/{number}"}
             task = soaked_airflow.start(f"soaked_{mode}", kube, **conf).task()
             jobs.append(job := Soaked(number, ending, nodes, task))
-            task.wait(seconds=1200)
+            task.wait(seconds=1200, every=3)
             # A full run is long, so show a fault at once. A late write counts too, so all are checked again.
             print(f"{number} {job.run_id} {mode} {ending}:", faults_of(job, s3) or "right", flush=True)
 

@@ -251,7 +251,7 @@ class Task:
     def record(self):
         return self._api("GET", self._own_path)
 
-    def wait_for(self, *states, attempt=1, seconds=300):
+    def wait_for(self, *states, attempt=1, seconds=300, every=0.5):
         def reached():
             record = self.record()
             if record["try_number"] < attempt:
@@ -259,10 +259,10 @@ class Task:
             assert record["state"] in states or record["state"] not in ENDED, "\n".join(self.log(attempt))
             return record["state"] if record["state"] in states else None
 
-        return wait_until(reached, f"{self._task_id} to be {states}", seconds, every=0.5)
+        return wait_until(reached, f"{self._task_id} to be {states}", seconds, every=every)
 
-    def wait(self, attempt=1, seconds=300):
-        return self.wait_for(*ENDED, attempt=attempt, seconds=seconds)
+    def wait(self, attempt=1, seconds=300, every=0.5):
+        return self.wait_for(*ENDED, attempt=attempt, seconds=seconds, every=every)
 
     def xcoms(self):
         entries = self._api("GET", f"{self._path}/xcomEntries", map_index=self._map_index)["xcom_entries"]
