@@ -184,3 +184,19 @@ def test_the_time_limit_ends_the_job_with_no_restart(launch):
     job = launch("sleep 999", labels={"maxRunDurationSeconds": 5}, job_config={"max_restarts": 3})
     assert "longer than its limit of 5 s" in job.failure(JobTimeout).summary
     assert job.status()["restarts"] == 0
+
+
+def test_an_eviction_that_comes_after_a_crash_is_not_reported_as_the_cause(launch, kube):
+    job = launch(f"trap '' TERM; echo running; {HOLD}; [ $RANK != 0 ] || exit 7", num_nodes=2)
+    job.wait_for_line("running", rank=1)
+    other = job.pod_name(1)
+    with kube.pinned(other):
+        job.release(0)
+        wait_until(
+            lambda: "deletionTimestamp" in kube.request("GET", "pods", other).text, "the Job to stop it"
+        )
+        kube.evict(other)
+        assert "EvictionByEvictionAPI" in kube.request("GET", "pods", other).text
+        kube("exec", other, "--", "touch", "/konduktor/output/go")
+        failure = job.failure()
+    assert (failure.rank, failure.exit_code) == (0, 7)

@@ -12,7 +12,7 @@ class NodeChaos(Chaos):
     """Harms one node at a time, so that most nodes always answer."""
 
     faults_per_round: ClassVar = Counter(["cut_power", "partition", "partition_but_for_the_bucket"])
-    pause_seconds = (15, 45)
+    pause_seconds = (30, 60)
     # The shortest end before anything has noticed, and the longest after the job has moved.
     fault_seconds = (2, 40)
 
@@ -37,7 +37,7 @@ class NodeChaos(Chaos):
 
 class PodChaos(Chaos):
     faults_per_round: ClassVar = Counter(evict=3, stop_the_bucket=1)
-    pause_seconds = (5, 25)
+    pause_seconds = (10, 30)
 
     def __init__(self, kube, outage, random, over):
         super().__init__(random, over)

@@ -27,7 +27,7 @@ from tests.support.several_nodes import several_nodes
 
 JOBS = int(os.environ.get("SOAK_JOBS", 6))
 SEED = int(os.environ.get("SOAK_SEED", 1))
-AT_ONCE = min(JOBS, 10)
+AT_ONCE = min(JOBS, 8)
 LINES = 150
 # Each try is a fork of the scheduler. Importing these there once saves every try a second or two of CPU.
 PRELOAD = """
@@ -138,6 +138,7 @@ def test_no_duplicate_orphan_wrong_outcome_wrong_restore_lost_output_or_lost_lin
             task.wait(seconds=1200, every=3)
             # A full run is long, so show a fault at once. A late write counts too, so all are checked again.
             print(f"{number} {job.run_id} {mode} {ending}:", faults_of(job, s3) or "right", flush=True)
+            verdicts.delete_ended_jobsets(kube, job.run_id)
 
     with kube.history("jobsets") as history, ThreadPoolExecutor(AT_ONCE + len(sources)) as pool:
         breaking = [pool.submit(source.run) for source in sources]

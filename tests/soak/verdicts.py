@@ -46,6 +46,13 @@ def restarted_runs(history):
     }
 
 
+def delete_ended_jobsets(kube, run_id):
+    """Do what their TTL would, since hundreds of ended pods slow the kubelets down. A live JobSet stays."""
+    for jobset in kube.get("jobsets"):
+        if _run_id(jobset) == run_id and jobset.get("status", {}).get("terminalState"):
+            kube("delete", "jobset", jobset["metadata"]["name"], "--ignore-not-found", "--wait=false")
+
+
 def terminating(kube):
     return [pod["metadata"]["name"] for pod in kube.get("pods") if "deletionTimestamp" in pod["metadata"]]
 

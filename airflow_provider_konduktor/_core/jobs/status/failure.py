@@ -30,7 +30,9 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     failures = [failed for rank in state.ranks_of(attempt) if (failed := _failed_rank(rank))]
     message = state.terminal_message(attempt)
     # A termination message can name the rank that its pod saw fail first.
-    blamed = {failed.pod.report.first.partition(" ")[2] for failed in failures if failed.pod.report}
+    events = {failed.pod.report.first for failed in failures if failed.pod.report}
+    blamed = {event.partition(" ")[2] for event in events}
+    crash_came_first = any(event.startswith("failed ") for event in events)
     failed_items = {rank.uid for rank in state.failed_items}
     # False sorts before True, so each term is false for the likelier cause.
     return sorted(
@@ -41,13 +43,18 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
             failed.pod.uid not in failed_items,
             failed.has_recovered,
             failed.terminated.get("reason") != OOM_KILLED,
-            not failed.disruption,
+            not failed.disruption or (crash_came_first and _had_notice(failed)),
             failed.was_stopped,
             str(failed.pod.number) not in blamed,
             failed.ended_at,
             failed.pod.number,
         ),
     )
+
+
+def _had_notice(failed: FailedRank) -> bool:
+    """Return whether a disrupted pod got SIGTERM, which it reports to rank 0 before its trainer stops."""
+    return bool(failed.pod.report) or not (failed.has_ended or failed.pod.marked_lost_at)
 
 
 def _failed_rank(rank: Rank) -> FailedRank | None:
