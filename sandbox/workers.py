@@ -110,7 +110,9 @@ class Worker:
             self.cut_power()
         self.reconnect()
         kubeconfig = f"--kubeconfig={self._layout.run}/kubeconfig"
-        self._on_first_node("kubectl", kubeconfig, "delete", "node", self.name, "--ignore-not-found")
+        # With no HOME, kubectl would keep its cache in the current folder.
+        cache = f"--cache-dir={self._layout.run}/.kube/cache"
+        self._on_first_node("kubectl", kubeconfig, cache, "delete", "node", self.name, "--ignore-not-found")
 
     def _change_rules(self, action: str) -> None:
         lines = ["*mangle", *(f"{action} {rule}" for rule in self._rules), "COMMIT", ""]
