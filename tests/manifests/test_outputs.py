@@ -59,7 +59,10 @@ def test_pods_that_upload_at_once_lose_no_file_and_store_none_twice(launcher, s3
     )
     assert {"all.txt", "part1.txt", "same.txt", *(f"own-{rank}" for rank in range(ranks))} <= stored.keys()
     assert [name for name in stored if "/" in name and not stored[name].endswith(f"from {name[5]}\n")] == []
-    assert len(s3.names("outputs")) == len(stored)
+    # Each item of a work queue keeps one marker, which shows that it has finished.
+    markers = [name for name in s3.names("outputs") if "/whole-" in name]
+    assert len(markers) == (ranks if "completions" in keys.get("job_config", ()) else 0)
+    assert len(s3.names("outputs")) == len(stored) + len(markers)
 
 
 @pytest.mark.slow
@@ -78,13 +81,15 @@ b'
 
 
 @pytest.mark.slow
-def test_a_work_queue_that_restarts_has_only_the_last_attempts_files(launcher, s3):
+def test_a_work_queue_has_the_files_of_each_items_last_attempt(launcher, s3):
     run = """
         echo "attempt $RESTART_ATTEMPT" > $KONDUKTOR_OUTPUT_DIR/from-$RANK
         [ "$RANK $RESTART_ATTEMPT" != "2 0" ]
     """
     done = launcher(s3)(run, num_nodes=2, job_config={"completions": 3, "max_restarts": 1}).wait()
-    assert s3.texts(done.output_uri) == {f"from-{rank}": "attempt 1\n" for rank in range(3)}
+    assert s3.texts(done.output_uri) == {
+        f"from-{item}": f"attempt {attempt}\n" for item, attempt in enumerate((0, 0, 1))
+    }
 
 
 def test_discarded_outputs_are_not_uploaded(launcher, s3):
