@@ -121,7 +121,7 @@ class Timings:
     job_deletion_time: float = 0.5
     # How often a monitor looks for the next JobSet of a job whose last one has been deleted.
     successor_poll_interval: float = 1
-    # How long it looks, if it may not read the Secret that says whether one is coming.
+    # How long a monitor waits for that JobSet, if it may not read the staging Secret.
     successor_timeout: float = 30
     # How long the next JobSet waits for Kueue to remove the last one's Workload.
     workload_removal_timeout: float = 30
@@ -139,7 +139,7 @@ class Timings:
     # --- Rollouts ---
     # How long a new pod may fail to pull its image, or lack a Secret, before the rollout fails.
     container_wait_timeout: float = 90
-    # How long a Recreate rollout that passes pods on lost nodes waits for its first new pod.
+    # How long a Recreate rollout waits for its first new pod while old pods are on lost nodes.
     new_pods_timeout: float = 30
     # When the log first repeats that a rollout is still waiting.
     first_rollout_reminder: float = 300

@@ -71,7 +71,7 @@ def test_each_missing_permission_is_named_and_the_remedy_grants_it(check, sandbo
         kube(*remove_sixth_rule)
         wait_until(lambda: "Kueue" in check(account).report["may-run-jobs"]["detail"], "the change to apply")
         assert "may-run-jobs" in having(check(account), "warning")
-        assert "list, watch, patch workloads." in check(account, queue="q").error
+        assert "the right to get jobs; list, watch, patch workloads." in check(account, queue="q").error
 
 
 def test_the_queue_must_exist_and_be_active(check, queue):

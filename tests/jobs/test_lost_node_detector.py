@@ -53,8 +53,8 @@ def test_a_node_is_lost_once_it_has_been_silent_for_long_enough_while_another_an
     assert cluster.now == START + timings.suspect_node_silence
 
 
-def test_a_recent_question_does_not_delay_the_next_suspicion(cluster):
-    """The heartbeat's silence ends when the surviving rank crashes, and the crash is the next suspicion."""
+def test_a_kubelet_that_was_just_asked_is_asked_again_soon_after_a_crash(cluster):
+    """The surviving rank reports a lost heartbeat, stops reporting it when it exits, and then fails."""
     detector, cluster.silent = lost_nodes.LostNodeDetector(None), {"a"}
     check(detector, suspect_all_at=START)
     check(detector)

@@ -29,7 +29,7 @@ JOBS = int(os.environ.get("SOAK_JOBS", 6))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 AT_ONCE = min(JOBS, 8)
 LINES = 150
-# Each try is a fork of the scheduler. Importing these there once saves every try a second or two of CPU.
+# Each try is a fork of the scheduler. With these modules imported there, no try has to import them.
 PRELOAD = """
 import sys
 if "scheduler" in sys.argv:

@@ -47,7 +47,7 @@ def restarted_runs(history):
 
 
 def delete_ended_jobsets(kube, run_id):
-    """Do what their TTL would, since hundreds of ended pods slow the kubelets down. A live JobSet stays."""
+    """Delete a task's ended JobSets, so that their pods do not pile up on the nodes. A live JobSet stays."""
     for jobset in kube.get("jobsets"):
         if _run_id(jobset) == run_id and jobset.get("status", {}).get("terminalState"):
             kube("delete", "jobset", jobset["metadata"]["name"], "--ignore-not-found", "--wait=false")

@@ -16,7 +16,7 @@ from airflow_provider_konduktor._core.manifests.identity import label_value
 
 RBAC = files("airflow_provider_konduktor") / "rbac"
 KUEUE = "kueue.x-k8s.io"
-# Jobs also run without the rules for these API groups, so each has what it is needed for.
+# A Role may lack the rules for these API groups. Each value says what the group's rules are needed for.
 OPTIONAL_GROUPS = {
     KUEUE: "follow a job through a Kueue queue",
     "batch": "keep every finished item of a work queue that loses a node",

@@ -46,7 +46,7 @@ def queue_progress(
     ended |= {number for number, rank in pods.items() if rank.phase == SUCCEEDED and (number or has_result)}
     ended |= {items[index].number for index in completed} - {0}
     left = [
-        _after(state, pods[item.number]) if item.number in pods else item
+        _item_after_pod(state, pods[item.number]) if item.number in pods else item
         for item in items
         if item.number not in ended
     ]
@@ -59,7 +59,7 @@ def queue_progress(
     )
 
 
-def _after(state: JobState, rank: Rank) -> Item:
+def _item_after_pod(state: JobState, rank: Rank) -> Item:
     """Return the item's counts after this pod. A pod that was stopped before it began its item adds none."""
     assert state.replacement
     assert state.items

@@ -43,7 +43,7 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
             failed.pod.uid not in failed_items,
             failed.has_recovered,
             failed.terminated.get("reason") != OOM_KILLED,
-            not failed.disruption or (crash_came_first and _had_notice(failed)),
+            not failed.disruption or (crash_came_first and _got_sigterm(failed)),
             failed.was_stopped,
             str(failed.pod.number) not in blamed,
             failed.ended_at,
@@ -52,7 +52,7 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     )
 
 
-def _had_notice(failed: FailedRank) -> bool:
+def _got_sigterm(failed: FailedRank) -> bool:
     """Return whether a disrupted pod got SIGTERM, which it reports to rank 0 before its trainer stops."""
     return bool(failed.pod.report) or not (failed.has_ended or failed.pod.marked_lost_at)
 

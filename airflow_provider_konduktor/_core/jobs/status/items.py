@@ -23,7 +23,7 @@ class Items:
 
     @cached_property
     def newest(self) -> dict[int, Rank]:
-        """Return the last pod of each item, and where possible the last that was allowed to run it."""
+        """Return the last pod of each item. A pod past max_restarts counts only if the item has no other."""
         return {rank.number: rank for rank in sorted(self.pods, key=self.is_within_limit)}
 
     @cached_property
@@ -47,7 +47,8 @@ class Items:
     def is_within_limit(self, rank: Rank) -> bool:
         """Return whether max_restarts lets this pod run its item.
 
-        The Job counts only its own failures, so it may create one pod too many. That pod exits at once.
+        The Job does not know of failures in earlier JobSets, so it may create a pod past the limit. That pod
+        exits at once.
         """
         return bool(rank.item_failures <= self._job["backoffLimitPerIndex"])
 

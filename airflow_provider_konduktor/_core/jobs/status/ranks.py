@@ -133,7 +133,7 @@ class Rank(Pod):
 
     @property
     def item_failures(self) -> int:
-        """Return how many of those runs count against max_restarts."""
+        """Return how many earlier runs of the pod's item count against max_restarts."""
         return self.earlier_failures + self._count(conventions.ITEM_FAILURES)
 
     def _count(self, annotation: str) -> int:

@@ -17,7 +17,7 @@ MAX_LISTED = 20
 
 
 class Item(NamedTuple):
-    """An item that is left, with how often it has run, and how many of those runs used up max_restarts."""
+    """An item that is left, with how often it has run, and how many of those runs count as failures."""
 
     number: int
     attempts: int = 0
@@ -52,9 +52,16 @@ def is_work_queue(jobset: Object) -> bool:
 
 def format_items(items: Iterable[Item]) -> str:
     """Return the items as words of the form FIRST:LAST:ATTEMPTS:FAILURES, which the entrypoint reads."""
-    groups = groupby(enumerate(items), lambda entry: (entry[1].number - entry[0], *entry[1][1:]))
-    ranges = ([item for _, item in entries] for _, entries in groups)
-    return " ".join(":".join(map(str, (each[0].number, *each[-1]))) for each in ranges)
+    words = []
+    # Consecutive numbers have the same difference from their positions in the list.
+    rows = (
+        (number - position, attempts, failures, number)
+        for position, (number, attempts, failures) in enumerate(items)
+    )
+    for (_, attempts, failures), group in groupby(rows, lambda row: row[:3]):
+        numbers = [number for *_, number in group]
+        words.append(f"{numbers[0]}:{numbers[-1]}:{attempts}:{failures}")
+    return " ".join(words)
 
 
 @functools.lru_cache(maxsize=16)

@@ -123,14 +123,9 @@ def _item_facts(state: JobState) -> dict[str, str]:
     """Return why each of the latest items of a work queue failed."""
     if not state.items or state.replacement:
         return {}
-    failures = sorted(
-        (
-            each
-            for each in failed_ranks(state, state.restarts)
-            if each.has_ended and state.items.is_within_limit(each.pod)
-        ),
-        key=lambda each: each.pod.active_at,
-    )
+    ended = (each for each in failed_ranks(state, state.restarts) if each.has_ended)
+    failures = [each for each in ended if state.items.is_within_limit(each.pod)]
+    failures.sort(key=lambda each: each.pod.active_at)
     final = {rank.uid for rank in state.failed_items}
     facts = {}
     for failed in failures[-MAX_ITEM_FACTS:]:

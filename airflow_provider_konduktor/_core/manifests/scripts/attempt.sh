@@ -14,7 +14,7 @@ _k_number_attempt() {
     _KONDUKTOR_ATTEMPT=$_k_attempt
 }
 
-# Kubernetes limits an item's failures only within one JobSet.
+# Succeeds if this pod must not run. Kubernetes counts an item's failures only within one JobSet.
 _k_is_past_limits() {
     [ "$_KONDUKTOR_ATTEMPT" -gt "$_KONDUKTOR_LAST_ATTEMPT" ] ||
         { [ -n "$_KONDUKTOR_ITEMS" ] && [ "$_k_item_failures" -gt "$_KONDUKTOR_MAX_RESTARTS" ]; }
