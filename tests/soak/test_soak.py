@@ -104,9 +104,10 @@ def restores_of(job, s3):
 
 
 def faults_of(job, s3):
+    restores = restores_of(job, s3)
     checks = {
         "wrong outcome": verdicts.has_right_outcome(job.task, job.ending),
-        "wrong restore": verdicts.restored_rightly(restores_of(job, s3)),
+        f"wrong restore among {restores}": verdicts.restored_rightly(restores),
         "lost output": verdicts.has_right_outputs(job.task, job.nodes, s3),
     }
     return [fault for fault, is_right in checks.items() if not is_right]
