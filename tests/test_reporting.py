@@ -1,12 +1,16 @@
-"""Tests how a job's lines become records of the task's log."""
+"""Tests how a job's lines become records of the task's log, and how its outcome ends the task."""
 
 from unittest.mock import Mock
 
 import pytest
+from airflow.sdk import DAG, task
 
+from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
+from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary, Outcome
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
-from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event
+from airflow_provider_konduktor._runtime.reporting import BURST_LINES, log_event, report_outcome
+from airflow_provider_konduktor.exceptions import ResultError
 
 
 def records(lines):
@@ -25,3 +29,38 @@ def test_log_group_markers_inside_a_burst_have_their_own_records():
     lines = ["a", "::group::one", "::group::two", *[""] * BURST_LINES, "::endgroup::"]
     empty = "\n".join(["[rank 3] "] * BURST_LINES)
     assert records(lines) == ["[rank 3] a", "::group::one", "::group::two", empty, "::endgroup::"]
+
+
+def report_lost_result(kind, key):
+    """Report a lost result for a task of that kind, whose XCom `key` another task takes."""
+    with DAG("dag"):
+        if kind == "function":
+            running = task.konduktor(lambda: 1, task_id="train")().operator
+        elif kind == "sensor":
+            running = JobSetSensor(task_id="train", name="job")
+        else:
+            running = KonduktorLaunchOperator(task_id="train", spec={})
+        task(lambda value: None, task_id="next")(running.output[key])
+    outcome = Outcome(JobSummary("job", "team", "uid", "Completed"), result_is_lost=True)
+    return report_outcome(Mock(), {"task": running, "ti": Mock()}, outcome, resumed=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("operator", "result"),
+        ("operator", "result.loss"),
+        ("operator", "return_value"),
+        ("sensor", "result.loss"),
+        ("function", "return_value"),
+        ("function", "name"),
+    ],
+)
+def test_a_lost_result_fails_the_task_if_another_task_takes_it(kind, key):
+    with pytest.raises(ResultError, match=r"pod was deleted before its result was read.*: next"):
+        report_lost_result(kind, key)
+
+
+@pytest.mark.parametrize(("kind", "key"), [("operator", "name"), ("sensor", "uid"), ("function", "job.name")])
+def test_a_lost_result_that_no_task_takes_does_not_fail_the_task(kind, key):
+    assert report_lost_result(kind, key)["state"] == "Completed"

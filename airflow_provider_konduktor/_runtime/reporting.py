@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from airflow.sdk import Context
 
 from airflow_provider_konduktor._airflow.task_context import asset_outlets
+from airflow_provider_konduktor._airflow.xcom_readers import xcom_readers
 from airflow_provider_konduktor._core.checks.check import FAILED, OK, WARNING, Check
 from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure, Outcome
@@ -71,12 +72,36 @@ def report_outcome(log: Logger, context: Context, outcome: Outcome, resumed: boo
     if resumed or outcome.stalled:
         log_last_lines(log, outcome.last_lines, outcome.failure)
     ti, job = context["ti"], outcome.job
-    if outcome.failure:
-        push_and_raise(context, {"failure": asdict(outcome.failure)}, outcome.failure.error())
+    if failure := outcome.failure or _lost_result_failure(context["task"], outcome):
+        push_and_raise(context, {"failure": asdict(failure)}, failure.error())
     ran = "" if job.run_seconds is None else f" in {duration(job.run_seconds)}"
     restarts = {0: "", 1: ", after 1 restart"}.get(job.restarts, f", after {job.restarts} restarts")
     log.info("%s completed%s%s.", job.name, ran, restarts)
     return asdict(job) | {"map_index": ti.map_index}
+
+
+def _lost_result_failure(task: Any, outcome: Outcome) -> Failure | None:
+    """Return a failure if another task would get None in place of a result that is gone.
+
+    Nothing shows whether the job wrote a result, so a job whose result no task takes still succeeds.
+    """
+    if not outcome.result_is_lost:
+        return None
+    readers = sorted({reader for reader, key in xcom_readers(task) if _holds_result(task, key)})
+    if not readers:
+        return None
+    summary = (
+        f"{outcome.job.name} completed, but rank 0's pod was deleted before its result was read, and these "
+        f"tasks need the result: {', '.join(readers)}. Clear the task that launches the job to run it again. "
+        "If the connection has a bucket that Airflow can read, a result outlasts its pod."
+    )
+    return Failure("ResultError", summary)
+
+
+def _holds_result(task: Any, key: str) -> bool:
+    if hasattr(task, "python_callable"):
+        return not key.startswith("job.")
+    return key.partition(".")[0] in ("return_value", "result")
 
 
 def publish(log: Logger, context: Context, summary: dict[str, Any]) -> dict[str, Any]:

@@ -197,7 +197,8 @@ def _as_json(state: JobState) -> dict[str, Any]:
     metadata = state.jobset["metadata"]
     data = asdict(summarize(state, time.time()))
     del data["result"]
-    data |= {"gpus": gpus(state), "queue": state.queue, "created": metadata["creationTimestamp"]}
+    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(state.launched_at))
+    data |= {"gpus": gpus(state), "queue": state.queue, "created": created}
     for key in ("dag_id", "task_id", "run_id"):
         data[key] = metadata.get("annotations", {}).get(PREFIX + key.replace("_", "-"))
     return data

@@ -3,11 +3,12 @@
 from unittest.mock import Mock
 
 import pytest
-from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, literal, task
+from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, literal, task, task_group
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_konduktor._airflow import mapping, task_context
 from airflow_provider_konduktor._airflow.templating import CustomRendering, LiteralValue, ResolveMixin, redact
+from airflow_provider_konduktor._airflow.xcom_readers import xcom_readers
 
 
 class Marking(CustomRendering):
@@ -49,6 +50,41 @@ def test_literals_xcoms_and_params_have_the_types_that_we_expect():
     assert isinstance(dag.param("nodes", 2), ResolveMixin)
     assert mapping.xcom_source(output["key"]) == ("first", "key")
     assert mapping.xcom_source(output.map(str)) is None
+
+
+def test_the_keys_that_tasks_take_are_found_in_every_kind_of_argument():
+    def function(a=None, b=None):
+        pass
+
+    @task_group
+    def group(a):
+        task(function, task_id="grouped")(a)
+
+    with DAG("dag"):
+        source, other = BaseOperator(task_id="source"), BaseOperator(task_id="other")
+        output = source.output
+        source >> BaseOperator(task_id="only_after")
+        Marking(task_id="plain", ours={"deep": [output["a"]]}, theirs=other.output["x"])
+        Marking.partial(task_id="mapped", theirs=output["b"]).expand(ours=output.map(str))
+        task(function, task_id="function")(output["c"])
+        task(function, task_id="mapped_function").partial(a=output["d"]).expand(b=output)
+        group.expand(a=output)
+    assert set(xcom_readers(source)) == {
+        ("plain", "a"),
+        ("mapped", "b"),
+        ("mapped", "return_value"),
+        ("function", "c"),
+        ("mapped_function", "d"),
+        ("mapped_function", "return_value"),
+        ("group.grouped", "return_value"),
+    }
+
+
+def test_an_instance_of_a_mapped_task_knows_the_tasks_that_take_its_xcoms():
+    with DAG("dag"):
+        source = Marking.partial(task_id="source").expand(ours=[1])
+        Marking(task_id="reader", ours=source.output)
+    assert list(xcom_readers(source.unmap({"ours": 1}))) == [("reader", "return_value")]
 
 
 def test_airflow_masks_a_deep_value_only_when_it_is_given_a_depth():

@@ -43,10 +43,13 @@ def test_launch_on_the_command_line_recovers(cluster, kube, tmp_path):
     with cli.start("launch", "job.yaml") as process:
         assert process.stdout.readline() == "attempt 0 runs\n"
         node = node_of(kube, 0)
+        [first] = kube.get("jobsets")
         cluster[node].cut_power()
         out, err = process.communicate()
     assert (process.returncode, out) == (0, "attempt 1 runs\n"), err
     assert f"The node {node}, which ran rank 0, has stopped answering." in err
+    [listed] = json.loads(cli("status", "--output", "json").out)
+    assert listed["created"] == first["metadata"]["creationTimestamp"]
 
 
 def test_pytorch_on_two_nodes_loses_one_and_ends_with_the_weights_of_an_undisturbed_run(

@@ -25,7 +25,7 @@ def with_result_from_bucket(
         return outcome
     try:
         if (data := _download(Buckets(conn_id, log), job.output_uri)) is None:
-            return outcome
+            return replace(outcome, result_is_lost=False)  # The job wrote none.
         result, notes = parse_result(data)
         result = session.call(mask_stored_result, job.ref, result)
     except ValueError as cause:
@@ -38,7 +38,7 @@ def with_result_from_bucket(
         return outcome
     for note in ("The result was read from the job's outputs instead.", *sorted(notes)):
         log.info("%s", note)
-    return replace(outcome, job=replace(job, result=result))
+    return replace(outcome, job=replace(job, result=result), result_is_lost=False)
 
 
 def _download(buckets: Buckets, output_uri: str) -> bytes | None:

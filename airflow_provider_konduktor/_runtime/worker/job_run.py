@@ -97,7 +97,8 @@ class JobRun(TaskRun):
                 replace(record, reported=job.state == states.FAILED, node_failures=failures)
             )
         if job.state == states.COMPLETED and record:
-            self._submission.save(replace(record, outcome=Outcome(job, failure).to_json()))
+            saved = Outcome(job, failure, result_is_lost=outcome.result_is_lost)
+            self._submission.save(replace(record, outcome=saved.to_json()))
         # UNKNOWN means that the wait itself failed, and the job may well be healthy.
         self._has_ended = job.state != states.UNKNOWN
         if job.state in (states.COMPLETED, states.FAILED):
