@@ -57,7 +57,7 @@ def report_lost_result(kind, key):
     ],
 )
 def test_a_lost_result_fails_the_task_if_another_task_takes_it(kind, key):
-    with pytest.raises(ResultError, match=r"pod was deleted before its result was read.*: next"):
+    with pytest.raises(ResultError, match=r"its result was lost.*: next"):
         report_lost_result(kind, key)
 
 

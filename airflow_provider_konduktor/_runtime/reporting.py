@@ -91,7 +91,7 @@ def _lost_result_failure(task: Any, outcome: Outcome) -> Failure | None:
     if not readers:
         return None
     summary = (
-        f"{outcome.job.name} completed, but rank 0's pod was deleted before its result was read, and these "
+        f"{outcome.job.name} completed, but its result was lost with rank 0's pod or node, and these "
         f"tasks need the result: {', '.join(readers)}. Clear the task that launches the job to run it again. "
         "If the connection has a bucket that Airflow can read, a result outlasts its pod."
     )

@@ -8,31 +8,17 @@ import pytest
 from airflow_provider_konduktor._core.jobs.status import deadlines
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.ranks import merge_update
-from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import ATTEMPT_LABEL, POD_INDEX
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
-from sandbox.waiting import wait_until
-from tests.support.recordings import SOURCES, recorded
+from tests.support.recordings import SOURCES, one_rank_finished, state
 
 NEXT_DAY = "2100-01-01T00:00:00Z"
 
 
 @pytest.fixture(params=SOURCES)
 def running(request):
-    """Return a JobSet and its two pods, of which rank 0 still runs and rank 1 has finished."""
-    return recorded(request, "one_rank_finished", record, "launch", "kube")
-
-
-def record(launch, kube):
-    job = launch('[ "$RANK" = 1 ] || sleep 999', num_nodes=2)
-    wait_until(lambda: job.pod(1)["status"]["phase"] == "Succeeded", "rank 1 to finish")
-    wait_until(lambda: job.status()["replicatedJobsStatus"][0]["ready"], "the JobSet to count it")
-    return kube.get("jobsets")[0], job.pod(0), job.pod(1)
-
-
-def state(jobset, *pods):
-    return JobState(jobset, [(pod, False) for pod in pods])
+    return one_rank_finished(request)
 
 
 def next_deadline(state):

@@ -58,6 +58,13 @@ def test_the_result_comes_from_the_bucket_with_its_secrets_masked(kube, conn_id,
     assert finished.lines("The result was read from the job's outputs instead.")
 
 
+def test_a_large_result_that_the_log_no_longer_has_comes_from_the_bucket(conn_id, monkeypatch):
+    monkeypatch.setattr("airflow_provider_konduktor._core.jobs.watch.result.FRAME_SEARCH_LINES", 5)
+    hook = KonduktorHook(conn_id)
+    job = hook.launch(task("printf '\"%05000d\"' 0 > $KONDUKTOR_OUTPUT_DIR/result.json"))
+    assert hook.wait(job.name, log_ranks=()).result == "0" * 5000
+
+
 def test_a_job_whose_outputs_hold_no_result_is_known_to_have_written_none(kube, conn_id):
     assert wait_in_a_dag_that_takes_the_result(finish_unwatched(kube, conn_id, "true"))["result"] is None
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.training import (
     CRASH,
@@ -92,6 +93,42 @@ def test_a_node_that_reboots_before_kubernetes_notices_does_not_use_up_max_resta
     assert task.result()["result"] == {"attempt": 1, "step": 1}
     assert task.lines(f"rank 0 on node {node} was disrupted")
     assert task.lines("(its node rebooted)")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_restarts", [0, 1])
+def test_a_crash_while_another_ranks_node_reboots_does_not_use_up_max_restarts(
+    cluster, kube, launch, monkeypatch, max_restarts
+):
+    # The node comes back before the provider would suspect it.
+    monkeypatch.setattr(timings, "pod_stop_time", 600)
+    then = f"[ $RESTART_ATTEMPT = 0 ] || exit 3; {CRASH}"
+    spec = without_checkpoints(
+        then, until_attempt=1 + max_restarts, job_config={"max_restarts": max_restarts}
+    )
+    task = launch(spec, log_ranks="all").begin()
+    task.wait_for("attempt 0 runs", count=2)
+    node = node_of(kube, 1)
+    cluster[node].cut_power()
+    wait_until(lambda: not live_pods(kube), "the Job to fail with rank 0")
+    cluster[node].power_on()
+    assert task.result()["result"] == {"attempt": 1 + max_restarts, "step": 0}
+
+
+@pytest.mark.slow
+def test_a_result_that_a_reboot_has_erased_comes_from_the_bucket(cluster, kube, hook):
+    def message():
+        [pod] = kube.get("pods")
+        return pod["status"]["containerStatuses"][0]["state"]["terminated"].get("message")
+
+    job = hook.launch(without_checkpoints(until_attempt=0, num_nodes=1))
+    wait_until(lambda: kube.get("jobsets")[0].get("status", {}).get("terminalState"), "the job to end")
+    node = cluster[kube.get("pods")[0]["spec"]["nodeName"]]
+    assert message()
+    node.cut_power()
+    node.power_on()
+    wait_until(lambda: not message(), "the kubelet to report the pod again")
+    assert hook.wait(job.name).result == {"attempt": 0, "step": 0}
 
 
 @pytest.mark.slow

@@ -11,7 +11,9 @@ import os
 
 import pytest
 
+from airflow_provider_konduktor._core.jobs.status.state import JobState
 from sandbox.layout import PROJECT
+from sandbox.waiting import wait_until
 
 SOURCES = ["recorded", pytest.param("live", marks=[pytest.mark.slow, pytest.mark.sandbox])]
 _live = {}
@@ -29,3 +31,19 @@ def recorded(request, name, record, *fixtures):
         if os.environ.get("RECORD"):
             file.write_text(json.dumps(_live[name], indent=1) + "\n")
     return copy.deepcopy(_live[name])
+
+
+def one_rank_finished(request):
+    """Return a JobSet and its two pods, of which rank 0 still runs and rank 1 has finished."""
+    return recorded(request, "one_rank_finished", _finish_one_rank, "launch", "kube")
+
+
+def _finish_one_rank(launch, kube):
+    job = launch('[ "$RANK" = 1 ] || sleep 999', num_nodes=2)
+    wait_until(lambda: job.pod(1)["status"]["phase"] == "Succeeded", "rank 1 to finish")
+    wait_until(lambda: job.status()["replicatedJobsStatus"][0]["ready"], "the JobSet to count it")
+    return kube.get("jobsets")[0], job.pod(0), job.pod(1)
+
+
+def state(jobset, *pods):
+    return JobState(jobset, [(pod, False) for pod in pods])

@@ -27,6 +27,10 @@ RESERVED_KEYS = ("__classname__", "__id__", "__type", "__var")
 UNSENDABLE = b"::konduktor-unsendable::"
 
 
+class FramesLost(ValueError):
+    """The result was sent through rank 0's log, which no longer has a whole copy."""
+
+
 def without_frames(lines: list[str]) -> list[str]:
     """Return the lines without the result's frames.
 
@@ -81,7 +85,7 @@ def _from_frames(lines: list[str], sha256: str) -> bytes:
             data = base64.b64decode("".join(frames))
             if hashlib.sha256(data).hexdigest() == sha256:
                 return data
-    raise ValueError("did not arrive whole: the end of rank 0's log is gone or damaged")
+    raise FramesLost("did not arrive whole: the end of rank 0's log is gone or damaged")
 
 
 def parse_result(data: bytes) -> tuple[Any, set[str]]:

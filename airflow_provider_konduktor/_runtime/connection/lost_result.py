@@ -1,6 +1,7 @@
-"""Read a completed job's result from its outputs, when the pod that held it has been deleted.
+"""Read a completed job's result from its outputs, when the pod of rank 0 no longer has it.
 
-A drain or a node's removal deletes finished pods. If no monitor saw rank 0 end, only the bucket has it.
+A drain or a node's removal deletes finished pods, and a power cut can erase their termination messages and
+logs. If no monitor saw rank 0 end, only the bucket has the result.
 """
 
 import tempfile
@@ -38,7 +39,7 @@ def with_result_from_bucket(
         return outcome
     for note in ("The result was read from the job's outputs instead.", *sorted(notes)):
         log.info("%s", note)
-    return replace(outcome, job=replace(job, result=result), result_is_lost=False)
+    return replace(outcome, job=replace(job, result=result), failure=None, result_is_lost=False)
 
 
 def _download(buckets: Buckets, output_uri: str) -> bytes | None:

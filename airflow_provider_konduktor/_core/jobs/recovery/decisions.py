@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.conversions import from_annotation
-from airflow_provider_konduktor._core.jobs.status.lost_pods import pods_lost_with
+from airflow_provider_konduktor._core.jobs.status.failure import failed_ranks
+from airflow_provider_konduktor._core.jobs.status.lost_pods import pods_lost_with, restarting_ranks
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
@@ -49,19 +50,30 @@ def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> R
 
 
 def ended_with_their_nodes(state: JobState) -> list[Rank]:
-    """Return the pods whose nodes rebooted or were removed, if their Job will not run them again."""
-    gives_up = state.phase == FAILED
-    if not (pods := [rank for rank in state.newest_by_rank.values() if rank.ended_with_node]):
+    """Return the pods whose nodes rebooted or were removed, if Kubernetes counts that as a failure."""
+    if claims_deleted_with(state.jobset):
         return []
-    # The failure policy of a task file already treats a reboot as a disruption.
-    is_free = conventions.FIRST_ATTEMPT in dict(conventions.variables(state.jobset))
-    counted = (
+    pods = (rank for rank in restarting_ranks(state) if rank.ended_with_node)
+    return [
         rank
         for rank in pods
-        if not (is_free and rank.main_terminated.get("exitCode") == conventions.REBOOT_CODE)
+        if (state.phase == FAILED or state.groups[rank.group].fails_with_any_pod)
+        and not _is_free_restart(state, rank)
+    ]
+
+
+def _is_free_restart(state: JobState, rank: Rank) -> bool:
+    """Return whether a task file's failure policy treats this pod's end as a disruption.
+
+    The policy sees only the first pod that fails. While a node reboots, that may be a rank that crashed.
+    """
+    has_policy = conventions.FIRST_ATTEMPT in dict(conventions.variables(state.jobset))
+    has_crash = not state.items and any(
+        not (failed.disruption or failed.was_stopped)
+        and failed.terminated.get("exitCode") not in (conventions.RESTART_CODE, conventions.GIVE_UP_CODE)
+        for failed in failed_ranks(state, rank.attempt)
     )
-    ended = [rank for rank in counted if gives_up or state.groups[rank.group].fails_with_any_pod]
-    return [] if claims_deleted_with(state.jobset) else ended
+    return has_policy and rank.main_terminated.get("exitCode") == conventions.REBOOT_CODE and not has_crash
 
 
 def for_lost_nodes(state: JobState, lost: Mapping[str, float]) -> Replacement:

@@ -43,7 +43,8 @@ def queue_progress(
     else:
         items = tuple(map(Item, range(next(iter(state.groups.values())).pods_per_job)))
     ended = {rank.number for rank in state.failed_items}
-    ended |= {number for number, rank in pods.items() if rank.phase == SUCCEEDED and (number or has_result)}
+    succeeded = (rank for rank in pods.values() if rank.phase == SUCCEEDED)
+    ended |= {rank.number for rank in succeeded if rank.number or (has_result and rank.report)}
     ended |= {items[index].number for index in completed} - {0}
     left = [
         _item_after_pod(state, pods[item.number]) if item.number in pods else item

@@ -23,12 +23,21 @@ def merge_update(known: Object, seen: Object) -> Object:
     # A list and a watch can deliver out of order, and a pod that has ended never runs again.
     if has_ended(known) and not has_ended(seen):
         return known
+    # A power cut can erase a termination message, and the kubelet then reports the container without it.
+    if has_ended(seen) and Pod(known).report and not Pod(seen).report:
+        seen = _with_main_status_of(Pod(known), seen)
     # The kubelet's final delete resets the deletion's time to after the pod's end. Keep the original time.
     requested_at, stamp = deletion_requested_at(known), seen["metadata"].get("deletionTimestamp")
     if requested_at and stamp:
         grace = parse_time(stamp) - requested_at
         return seen | {"metadata": seen["metadata"] | {"deletionGracePeriodSeconds": grace}}
     return seen
+
+
+def _with_main_status_of(known: Pod, seen: Object) -> Object:
+    main = [status for status in known.containers if status["name"] == known.main_container]
+    others = [each for each in seen["status"].get("containerStatuses", ()) if each["name"] != main[0]["name"]]
+    return seen | {"status": seen["status"] | {"containerStatuses": [*main, *others]}}
 
 
 def belongs_to(pod: Object, job_uid: str | None) -> bool:

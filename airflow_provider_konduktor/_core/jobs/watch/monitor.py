@@ -31,6 +31,7 @@ from airflow_provider_konduktor._core.monitor.events import LogPosition, Note
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.monitor.loop import AT_ONCE, Monitor
 from airflow_provider_konduktor._core.pods import log_tail
+from airflow_provider_konduktor._core.pods.result import FramesLost
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -228,12 +229,12 @@ class JobMonitor(Monitor[Outcome]):
         if state.phase != COMPLETED:
             return Outcome(job, diagnose(state, state.restarts, self._last_lines))
         if has_lost_result(state):
-            self.reporter.note("No finished pod of rank 0 is left, so there is no result to read from it.")
+            self.reporter.note("Rank 0's pod was deleted or its node rebooted, so any result in it is lost.")
             return Outcome(job, result_is_lost=True)
         try:
             return Outcome(replace(job, result=await self._read_result(state)))
         except ValueError as cause:
-            return Outcome(job, result_failure(job, cause))
+            return Outcome(job, result_failure(job, cause), result_is_lost=isinstance(cause, FramesLost))
 
 
 def _deleted_outcome(job: JobSummary) -> Outcome:

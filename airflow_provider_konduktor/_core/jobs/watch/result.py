@@ -15,7 +15,12 @@ from airflow_provider_konduktor._core.kube.pod_logs import LogSource
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
 from airflow_provider_konduktor._core.pods import log_tail
-from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, needs_frames, read_result
+from airflow_provider_konduktor._core.pods.result import (
+    FRAME_SEARCH_LINES,
+    FramesLost,
+    needs_frames,
+    read_result,
+)
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -27,10 +32,14 @@ def _finished_rank_0(state: JobState) -> Rank | None:
 
 
 def has_lost_result(state: JobState) -> bool:
-    """Return whether a completed job's rank 0 could have left a result, but its pod is gone."""
+    """Return whether a completed job's rank 0 could have left a result, but its termination message is gone.
+
+    The message goes with the pod, and can also be erased when the pod's node loses power.
+    """
     earlier = state.items.earlier if state.items else None
     finished_earlier = earlier is not None and parse_items(earlier.items)[0].number != 0
-    return conventions.uses_entrypoint(state.jobset) and not (_finished_rank_0(state) or finished_earlier)
+    has_report = (rank := _finished_rank_0(state)) and rank.report
+    return conventions.uses_entrypoint(state.jobset) and not (has_report or finished_earlier)
 
 
 async def read_job_result(
@@ -67,7 +76,7 @@ async def _read_frames(client: Client, source: LogSource) -> list[str]:
     except ApiError as error:
         if error.status not in (400, 404):
             raise  # The log still exists, so another try of the task can read it.
-        raise ValueError(f"is sent through rank 0's log, which cannot be read: {error}") from None
+        raise FramesLost(f"is sent through rank 0's log, which cannot be read: {error}") from None
 
 
 async def mask_stored_result(client: Client, ref: JobRef, result: object) -> object:
