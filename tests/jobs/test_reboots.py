@@ -1,13 +1,15 @@
 """Tests what is concluded after a node's reboot, on objects from a real cluster that were then edited."""
 
 import copy
+import json
 
 import pytest
 
 from airflow_provider_konduktor._core.jobs.recovery import decisions
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.ranks import merge_update
 from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result
-from airflow_provider_konduktor._core.manifests.conventions import GIVE_UP_CODE, REBOOT_CODE, RESTART_CODE
+from airflow_provider_konduktor._core.manifests.conventions import POD_INDEX, REBOOT_CODE, RESTART_CODE
 from airflow_provider_konduktor._core.pods.pod import Pod
 from tests.support.recordings import SOURCES, one_rank_finished, state
 
@@ -25,23 +27,30 @@ def ended(pod, code, reason="Error", **fields):
     return pod
 
 
-def rebooted_ranks(jobset, *pods):
-    return [rank.number for rank in decisions.ended_with_their_nodes(state(jobset, *pods))]
-
-
-@pytest.mark.parametrize(("code", "expected"), [(1, [1]), (0, []), (RESTART_CODE, []), (GIVE_UP_CODE, [])])
-def test_a_reboot_is_left_to_the_failure_policy_unless_another_rank_crashed(running, code, expected):
+@pytest.mark.parametrize(
+    ("first_event", "how", "expected"),
+    [("failed 0", "ended", ("JobFailed", 0)), ("lost 1", "stopped", ("JobDisrupted", 1))],
+)
+def test_a_reboot_is_blamed_only_if_it_came_before_a_crash(running, first_event, how, expected):
     jobset, first, second = running
-    assert rebooted_ranks(jobset, ended(first, code), ended(second, REBOOT_CODE, "Unknown")) == expected
+    report = json.dumps({"exit": 7, "step": "run", "how": how, "first": first_event})
+    pods = ended(first, 7, message=report), ended(second, REBOOT_CODE, "Unknown")
+    third = ended(first, RESTART_CODE, message='{"exit":143,"step":"run","how":"stopped","first":"failed 0"}')
+    third["metadata"] |= {"uid": "third", "name": "third", "annotations": {POD_INDEX: "2"}}
+    failure = diagnose(state(jobset, *pods, third), 0, {})
+    assert (failure.kind, failure.rank) == expected
 
 
-def test_a_restart_that_a_reboot_has_just_used_up_is_given_back(running):
-    jobset, first, second = running
-    jobset["status"] = {"restarts": 1, "restartsCountTowardsMax": 1}
-    pods = ended(first, 1), ended(second, REBOOT_CODE, "Unknown")
-    pods[1]["spec"]["nodeName"] = "rebooted"
-    assert rebooted_ranks(jobset, *pods) == [1]
-    replacement = decisions.for_lost_nodes(state(jobset, *pods), {"rebooted": 1.0})
+@pytest.mark.parametrize(("in_init", "expected"), [(False, []), (True, [1])])
+def test_a_restart_that_a_reboot_has_just_used_up_is_given_back(running, in_init, expected):
+    jobset, _, pod = running
+    jobset["status"] = {"restarts": 1, "restartsCountTowardsMax": len(expected)}
+    pod = ended(pod, REBOOT_CODE, "Unknown")
+    if in_init:  # The failure policy excuses only the exit code of the main container.
+        [main] = pod["status"]["containerStatuses"]
+        pod["status"]["initContainerStatuses"][0]["state"], main["state"] = main["state"], {"waiting": {}}
+    assert [rank.number for rank in decisions.ended_with_their_nodes(state(jobset, pod))] == expected
+    replacement = decisions.for_lost_nodes(state(jobset, pod), {pod["spec"]["nodeName"]: 1.0})
     assert (replacement.counted_restarts, replacement.next_attempt) == (0, 1)
 
 

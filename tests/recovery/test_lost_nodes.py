@@ -1,8 +1,11 @@
 """Tests that a job starts again on other nodes when one of its own loses power or is cut off."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
-from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._core.jobs.recovery.detection import FaultDetector
+from airflow_provider_konduktor.exceptions import JobFailed
 from sandbox.waiting import wait_until
 from tests.support.training import (
     CRASH,
@@ -96,23 +99,20 @@ def test_a_node_that_reboots_before_kubernetes_notices_does_not_use_up_max_resta
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("max_restarts", [0, 1])
-def test_a_crash_while_another_ranks_node_reboots_does_not_use_up_max_restarts(
-    cluster, kube, launch, monkeypatch, max_restarts
+def test_a_crash_is_reported_although_another_ranks_node_reboots_afterwards(
+    cluster, kube, launch, monkeypatch
 ):
-    # The node comes back before the provider would suspect it.
-    monkeypatch.setattr(timings, "pod_stop_time", 600)
-    then = f"[ $RESTART_ATTEMPT = 0 ] || exit 3; {CRASH}"
-    spec = without_checkpoints(
-        then, until_attempt=1 + max_restarts, job_config={"max_restarts": max_restarts}
-    )
-    task = launch(spec, log_ranks="all").begin()
-    task.wait_for("attempt 0 runs", count=2)
+    # However long the node takes to boot here, it stands for one that is back before it counts as lost.
+    monkeypatch.setattr(FaultDetector, "lost_nodes", AsyncMock(return_value={}))
+    then = f"[ $RANK != 0 ] || {{ sleep 2; exit 7; }}; trap '' TERM; {HANG}"
+    task = launch(without_checkpoints(then, job_config={"grace_seconds": 3600})).begin()
     node = node_of(kube, 1)
-    cluster[node].cut_power()
     wait_until(lambda: not live_pods(kube), "the Job to fail with rank 0")
+    cluster[node].cut_power()
     cluster[node].power_on()
-    assert task.result()["result"] == {"attempt": 1 + max_restarts, "step": 0}
+    with pytest.raises(JobFailed) as caught:
+        task.result()
+    assert (caught.value.rank, caught.value.exit_code) == (0, 7)
 
 
 @pytest.mark.slow

@@ -152,14 +152,18 @@ def test_a_teams_own_jobset_starts_again_and_its_host_names_lead_to_the_new_pods
     assert kube.get("jobsets")[0]["spec"]["failurePolicy"].get("maxRestarts", 0) == max_restarts
 
 
-def test_a_teams_own_jobset_that_fails_because_a_node_rebooted_starts_again(cluster, kube, launch, tmp_path):
-    manifest = own_jobset(f"echo driving; [ -e /shared/go ] || {HANG}")
+@pytest.mark.parametrize("limit", [0, 1])
+def test_a_reboot_does_not_use_up_the_restarts_of_a_teams_own_jobset(cluster, kube, launch, tmp_path, limit):
+    run = f"echo driving; [ -e /shared/go ] || {HANG}"
+    manifest = own_jobset(run, failurePolicy={"maxRestarts": limit})
     pod_of(manifest)["volumes"] = [{"name": "shared", "hostPath": {"path": str(tmp_path)}}]
     pod_of(manifest)["containers"][0]["volumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
-    task = launch(manifest).begin(until="driving")
+    task = launch(manifest, on_finish_action="keep").begin(until="driving")
     node = node_of(kube, 0, "driver")
     (tmp_path / "go").touch()
     cluster[node].cut_power()
     cluster[node].power_on()
     assert task.result()["restarts"] == 1
     assert task.lines(f"The node {node}, which ran rank 0, was rebooted or removed.")
+    [jobset] = kube.get("jobsets")
+    assert (jobset["spec"]["failurePolicy"]["maxRestarts"], jobset["status"]["restarts"]) == (limit, 0)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.conversions import from_annotation
-from airflow_provider_konduktor._core.jobs.status.failure import failed_ranks
 from airflow_provider_konduktor._core.jobs.status.lost_pods import pods_lost_with, restarting_ranks
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
@@ -51,29 +50,17 @@ def _as_disruption(state: JobState, replacement: Replacement, attempt: int) -> R
 
 def ended_with_their_nodes(state: JobState) -> list[Rank]:
     """Return the pods whose nodes rebooted or were removed, if Kubernetes counts that as a failure."""
-    if claims_deleted_with(state.jobset):
+    if not (pods := [rank for rank in restarting_ranks(state) if rank.ended_with_node]):
         return []
-    pods = (rank for rank in restarting_ranks(state) if rank.ended_with_node)
-    return [
+    # The failure policy of a task file already treats a reboot as a disruption.
+    is_free = conventions.FIRST_ATTEMPT in dict(conventions.variables(state.jobset))
+    counted = (
         rank
         for rank in pods
-        if (state.phase == FAILED or state.groups[rank.group].fails_with_any_pod)
-        and not _is_free_restart(state, rank)
-    ]
-
-
-def _is_free_restart(state: JobState, rank: Rank) -> bool:
-    """Return whether a task file's failure policy treats this pod's end as a disruption.
-
-    The policy sees only the first pod that fails. While a node reboots, that may be a rank that crashed.
-    """
-    has_policy = conventions.FIRST_ATTEMPT in dict(conventions.variables(state.jobset))
-    has_crash = not state.items and any(
-        not (failed.disruption or failed.was_stopped)
-        and failed.terminated.get("exitCode") not in (conventions.RESTART_CODE, conventions.GIVE_UP_CODE)
-        for failed in failed_ranks(state, rank.attempt)
+        if not (is_free and rank.main_terminated.get("exitCode") == conventions.REBOOT_CODE)
     )
-    return has_policy and rank.main_terminated.get("exitCode") == conventions.REBOOT_CODE and not has_crash
+    ended = [rank for rank in counted if state.phase == FAILED or state.groups[rank.group].fails_with_any_pod]
+    return [] if claims_deleted_with(state.jobset) else ended
 
 
 def for_lost_nodes(state: JobState, lost: Mapping[str, float]) -> Replacement:

@@ -32,7 +32,9 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     # A termination message can name the rank that its pod saw fail first.
     events = {failed.pod.report.first for failed in failures if failed.pod.report}
     blamed = {event.partition(" ")[2] for event in events}
-    crash_came_first = any(event.startswith("failed ") for event in events)
+    verbs = {event.partition(" ")[0] for event in events}
+    # Only the rank that crashed is told that a silent rank explains its crash.
+    crash_came_first = "failed" in verbs and "lost" not in verbs
     failed_items = {rank.uid for rank in state.failed_items}
     # False sorts before True, so each term is false for the likelier cause.
     return sorted(
@@ -43,7 +45,7 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
             failed.pod.uid not in failed_items,
             failed.has_recovered,
             failed.terminated.get("reason") != OOM_KILLED,
-            not failed.disruption or (crash_came_first and _got_sigterm(failed)),
+            not failed.disruption or (crash_came_first and _is_known_to_rank_0(failed)),
             failed.was_stopped,
             str(failed.pod.number) not in blamed,
             failed.ended_at,
@@ -52,9 +54,13 @@ def failed_ranks(state: JobState, attempt: int) -> list[FailedRank]:
     )
 
 
-def _got_sigterm(failed: FailedRank) -> bool:
-    """Return whether a disrupted pod got SIGTERM, which it reports to rank 0 before its trainer stops."""
-    return bool(failed.pod.report) or not (failed.has_ended or failed.pod.marked_lost_at)
+def _is_known_to_rank_0(failed: FailedRank) -> bool:
+    """Return whether rank 0 would have named this disruption as the first event, had it come before a crash.
+
+    A pod reports SIGTERM before its trainer stops, and after a crash rank 0 looks for ranks that are silent.
+    """
+    got_sigterm = bool(failed.pod.report) or not (failed.has_ended or failed.pod.marked_lost_at)
+    return got_sigterm or failed.pod.ended_with_node
 
 
 def _failed_rank(rank: Rank) -> FailedRank | None:
