@@ -99,6 +99,8 @@ def _lost_result_failure(task: Any, outcome: Outcome) -> Failure | None:
 
 
 def _holds_result(task: Any, key: str) -> bool:
+    """Return whether the task's XCom with that key holds the job's result, or a part of it."""
+    # @task.konduktor pushes the job's summary as job.*, and the function's value under every other key.
     if hasattr(task, "python_callable"):
         return not key.startswith("job.")
     return key.partition(".")[0] in ("return_value", "result")

@@ -88,7 +88,7 @@ class Outcome:
         failure: None if the job completed.
         last_lines: The end of each rank's log, under a label such as "rank 0".
         node_failures: The failures that point at a node, for the next try to avoid it.
-        result_is_lost: Whether the job completed, but its pod or its log no longer has any result.
+        result_is_lost: Whether the job completed, but its result cannot be read from rank 0's pod or log.
     """
 
     job: JobSummary

@@ -35,8 +35,9 @@ def merge_update(known: Object, seen: Object) -> Object:
 
 
 def _with_main_status_of(known: Pod, seen: Object) -> Object:
-    main = [status for status in known.containers if status["name"] == known.main_container]
-    others = [each for each in seen["status"].get("containerStatuses", ()) if each["name"] != main[0]["name"]]
+    name = known.main_container
+    main = [status for status in known.containers if status["name"] == name]
+    others = [status for status in seen["status"].get("containerStatuses", ()) if status["name"] != name]
     return seen | {"status": seen["status"] | {"containerStatuses": [*main, *others]}}
 
 
