@@ -3,6 +3,8 @@
 from unittest.mock import Mock
 
 import pytest
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, task
 
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
@@ -31,8 +33,11 @@ def test_log_group_markers_inside_a_burst_have_their_own_records():
     assert records(lines) == ["[rank 3] a", "::group::one", "::group::two", empty, "::endgroup::"]
 
 
-def report_lost_result(kind, key):
-    """Report a lost result for a task of that kind, whose XCom `key` another task takes."""
+def report_lost_result(kind, key=None, command=None):
+    """Report a lost result for a task of that kind.
+
+    The next task takes its XCom `key`. Or a later task runs `command`, with a result in place of OUTPUT.
+    """
     with DAG("dag"):
         if kind == "function":
             running = task.konduktor(lambda: 1, task_id="train")().operator
@@ -40,7 +45,11 @@ def report_lost_result(kind, key):
             running = JobSetSensor(task_id="train", name="job")
         else:
             running = KonduktorLaunchOperator(task_id="train", spec={})
-        task(lambda value: None, task_id="next")(running.output[key])
+        if key:
+            task(lambda value: None, task_id="next")(running.output[key])
+        else:
+            text = command.replace("OUTPUT", f"{running.output['result.loss']}")
+            running >> EmptyOperator(task_id="gate") >> BashOperator(task_id="next", bash_command=text)
     outcome = Outcome(JobSummary("job", "team", "uid", "Completed"), result_is_lost=True)
     return report_outcome(Mock(), {"task": running, "ti": Mock()}, outcome, resumed=False)
 
@@ -64,3 +73,25 @@ def test_a_lost_result_fails_the_task_if_another_task_takes_it(kind, key):
 @pytest.mark.parametrize(("kind", "key"), [("operator", "name"), ("sensor", "uid"), ("function", "job.name")])
 def test_a_lost_result_that_no_task_takes_does_not_fail_the_task(kind, key):
     assert report_lost_result(kind, key)["state"] == "Completed"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "promote --loss OUTPUT",
+        "{{ ti.xcom_pull('train') }}",
+        "{{ ti.xcom_pull('train', none, 'result') | tojson }}",
+        "{% if ti.xcom_pull(task_ids=['other', 'train'], key='result.' ~ params.metric) %}promote{% endif %}",
+    ],
+)
+def test_a_lost_result_fails_the_task_if_a_later_tasks_template_pulls_it(command):
+    with pytest.raises(ResultError, match=r"its result was lost.*: next\."):
+        report_lost_result("operator", command=command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["{{ ti.xcom_pull('train', key='name') }}", "{{ ti.xcom_pull('other') }}", "echo ${#train[@]} {{"],
+)
+def test_a_template_that_does_not_pull_the_lost_result_does_not_fail_the_task(command):
+    assert report_lost_result("operator", command=command)["state"] == "Completed"
