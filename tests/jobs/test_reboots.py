@@ -2,14 +2,19 @@
 
 import copy
 import json
+from dataclasses import asdict
 
 import pytest
 
 from airflow_provider_konduktor._core.jobs.recovery import decisions
+from airflow_provider_konduktor._core.jobs.recovery.queue_progress import queue_progress
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.ranks import merge_update
+from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
+from airflow_provider_konduktor._core.jobs.status.work_queue import Item, parse_items
 from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result
 from airflow_provider_konduktor._core.manifests.conventions import POD_INDEX, REBOOT_CODE, RESTART_CODE
+from airflow_provider_konduktor._core.manifests.identity import REPLACEMENT_ANNOTATION
 from airflow_provider_konduktor._core.pods.pod import Pod
 from tests.support.recordings import SOURCES, one_rank_finished, state
 
@@ -61,3 +66,14 @@ def test_a_termination_message_that_was_seen_outlasts_the_reboot_that_erases_it(
     assert has_lost_result(state(jobset, after))
     assert Pod(merge_update(before, after)).report.value == "7"
     assert not has_lost_result(state(jobset, merge_update(before, after)))
+
+
+@pytest.mark.parametrize(("erased", "left"), [(False, []), (True, [Item(0, attempts=1)])])
+def test_a_queue_runs_item_0_again_only_if_a_reboot_has_erased_its_result(running, erased, left):
+    jobset, *pods = running
+    jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["backoffLimitPerIndex"] = 0
+    replacement = Replacement("", 500, 0, 1, 0, lost_nodes=("a",))
+    jobset["metadata"]["annotations"] = {REPLACEMENT_ANNOTATION: json.dumps(asdict(replacement))}
+    report = {} if erased else {"message": '{"exit":0,"step":"run","how":"ended"}'}
+    finished = state(jobset, *(ended(pod, 0, "Completed", **report) for pod in pods))
+    assert list(parse_items(queue_progress(finished, {0, 1}, {}, True, None).items)) == left

@@ -104,9 +104,13 @@ def test_a_crash_is_reported_although_another_ranks_node_reboots_afterwards(
 ):
     # However long the node takes to boot here, it stands for one that is back before it counts as lost.
     monkeypatch.setattr(FaultDetector, "lost_nodes", AsyncMock(return_value={}))
-    then = f"[ $RANK != 0 ] || {{ sleep 2; exit 7; }}; trap '' TERM; {HANG}"
-    task = launch(without_checkpoints(then, job_config={"grace_seconds": 3600})).begin()
+    crash = "until [ -e /go ]; do sleep 0.1; done; exit 7"
+    then = f"[ $RANK != 0 ] || {{ {crash}; }}; trap '' TERM; echo ignores SIGTERM; {HANG}"
+    spec = without_checkpoints(then, job_config={"grace_seconds": 3600})
+    task = launch(spec, log_ranks="all").begin(until="ignores SIGTERM")
     node = node_of(kube, 1)
+    [first] = kube.get("pods", "--selector=batch.kubernetes.io/job-completion-index=0")
+    kube("exec", first["metadata"]["name"], "--", "touch", "/go", check=False)
     wait_until(lambda: not live_pods(kube), "the Job to fail with rank 0")
     cluster[node].cut_power()
     cluster[node].power_on()
