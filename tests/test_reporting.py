@@ -36,7 +36,8 @@ def test_log_group_markers_inside_a_burst_have_their_own_records():
 def report_lost_result(kind, key=None, command=None):
     """Report a lost result for a task of that kind.
 
-    The next task takes its XCom `key`. Or a later task runs `command`, with a result in place of OUTPUT.
+    With `key`, the next task takes that XCom. With `command`, a later task runs it, and the word OUTPUT in it
+    becomes the text of an XComArg for the result.
     """
     with DAG("dag"):
         if kind == "function":

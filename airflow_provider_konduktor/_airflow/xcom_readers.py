@@ -34,8 +34,11 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _pulls(jinja: Environment, text: str) -> Iterator[tuple[str, str]]:
-    """Yield the task id and key of each `xcom_pull` in a template. An XComArg in an f-string is one."""
-    with suppress(TemplateSyntaxError):  # That is the other task's error to report.
+    """Yield the task id and the key of each `xcom_pull` in a template.
+
+    Airflow also turns an XComArg in an f-string into such a call.
+    """
+    with suppress(TemplateSyntaxError):  # The task that has the template reports its errors.
         for call in jinja.parse(text).find_all(nodes.Call):
             if isinstance(call.node, nodes.Getattr) and call.node.attr == "xcom_pull":
                 given = dict(zip(("task_ids", "dag_id", "key"), call.args, strict=False))
@@ -45,5 +48,6 @@ def _pulls(jinja: Environment, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _literals(expression: nodes.Expr | None) -> list[str]:
+    """Return the constants in an expression, such as each item of a list, or "a." in `"a." ~ name`."""
     found = [expression, *expression.find_all(nodes.Const)] if expression else []
     return [str(each.value) for each in found if isinstance(each, nodes.Const)]
