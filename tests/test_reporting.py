@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import pytest
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import DAG, task
 
 from airflow_provider_konduktor import JobSetSensor, KonduktorLaunchOperator
@@ -33,11 +34,11 @@ def test_log_group_markers_inside_a_burst_have_their_own_records():
     assert records(lines) == ["[rank 3] a", "::group::one", "::group::two", empty, "::endgroup::"]
 
 
-def report_lost_result(kind, key=None, command=None):
+def report_lost_result(kind, key=None, command=None, later=None):
     """Report a lost result for a task of that kind.
 
     With `key`, the next task takes that XCom. With `command`, a later task runs it, and the word OUTPUT in it
-    becomes the text of an XComArg for the result.
+    becomes the text of an XComArg for the result. With `later`, the next task is the one that it returns.
     """
     with DAG("dag"):
         if kind == "function":
@@ -48,6 +49,8 @@ def report_lost_result(kind, key=None, command=None):
             running = KonduktorLaunchOperator(task_id="train", spec={})
         if key:
             task(lambda value: None, task_id="next")(running.output[key])
+        elif later:
+            running >> later()
         else:
             text = command.replace("OUTPUT", f"{running.output['result.loss']}")
             running >> EmptyOperator(task_id="gate") >> BashOperator(task_id="next", bash_command=text)
@@ -96,3 +99,64 @@ def test_a_lost_result_fails_the_task_if_a_later_tasks_template_pulls_it(command
 )
 def test_a_template_that_does_not_pull_the_lost_result_does_not_fail_the_task(command):
     assert report_lost_result("operator", command=command)["state"] == "Completed"
+
+
+def pull_the_result(ti):
+    return ti.xcom_pull(task_ids="train", key="result")
+
+
+def pull_from_a_list(**context):
+    return context["ti"].xcom_pull(["other", "train"])
+
+
+def pull_by_variables(ti, group="", metric="loss"):
+    return ti.xcom_pull(task_ids=f"{group}train", key=f"result.{metric}")
+
+
+def indented_function():
+    def pull(ti):
+        return (
+            ti.xcom_pull("train", key="result.loss")
+            or """
+unindented"""
+        )
+
+    return pull
+
+
+def pull_something_else(ti):
+    return ti.xcom_pull("train", key="name"), ti.xcom_pull("other", key="result")
+
+
+@pytest.mark.parametrize(
+    "function", [pull_the_result, pull_from_a_list, pull_by_variables, indented_function()]
+)
+@pytest.mark.parametrize(
+    "make_task",
+    [
+        lambda function: task(function, task_id="next")(),
+        lambda function: PythonOperator(task_id="next", python_callable=function),
+        lambda function: PythonOperator.partial(task_id="next", python_callable=function).expand(
+            op_args=[[]]
+        ),
+    ],
+    ids=["decorator", "operator", "mapped"],
+)
+def test_a_lost_result_fails_the_task_if_a_later_tasks_function_pulls_it(make_task, function):
+    with pytest.raises(ResultError, match=r"its result was lost.*: next\."):
+        report_lost_result("operator", later=lambda: make_task(function))
+
+
+def test_a_lost_result_fails_the_task_if_a_mapped_decorated_function_pulls_it():
+    with pytest.raises(ResultError, match=r"its result was lost.*: next\."):
+        report_lost_result(
+            "operator", later=lambda: task(pull_by_variables, task_id="next").expand(metric=["a"])
+        )
+
+
+@pytest.mark.parametrize("function", [pull_something_else, print])
+def test_a_function_that_does_not_pull_the_lost_result_does_not_fail_the_task(function):
+    summary = report_lost_result(
+        "operator", later=lambda: PythonOperator(task_id="next", python_callable=function)
+    )
+    assert summary["state"] == "Completed"
