@@ -45,8 +45,20 @@ def test_only_a_folder_that_has_stopped_changing_is_saved_and_the_log_warns_othe
     assert message.endswith(f" UTC in {s3.url}/checkpoints/{job.name}")
 
 
+# The pod samples the open files. If one sample has a writer and the next finds its process gone, the write
+# counts as interrupted. So this writer waits to be seen with its file open, and then with it closed.
+WRITERS = "/konduktor/state/checkpoint/writers"
+SAVE = f"{{ echo new; until [ -s {WRITERS} ]; do :; done; }} > model; while [ -s {WRITERS} ]; do :; done"
 ANSWERS = {
-    "it saves": ("trap 'echo new > model; exit 143' TERM", "model:new"),
+    "it saves": (f"trap '{SAVE}; exit 143' TERM", "model:new"),
+    "it exits with 0 as soon as it has saved": (
+        f"trap 'exec > model; echo new; until [ -s {WRITERS} ]; do :; done; exit 0' TERM",
+        "model:new",
+    ),
+    "it exits with 143 while its file is open": (
+        f"trap 'exec > model; echo half; until [ -s {WRITERS} ]; do :; done; exit 143' TERM",
+        "model:old",
+    ),
     "it has already saved, and ignores SIGTERM": ("echo new > model", "model:new"),
     "it is killed after the grace period": ("trap 'echo half > model; sleep 600' TERM", "model:old"),
     "its writer is killed": (
@@ -215,18 +227,22 @@ def test_a_listing_that_fails_removes_no_checkpoint(launcher, s3):
 @pytest.mark.slow
 def test_a_shard_from_before_a_stop_is_not_restored_with_one_from_after_it(launcher, s3, kube):
     run = f"""{SHOW}
-        [ $RANK = 0 ] || trap 'echo 2 > shard-1; exit' TERM
+        [ $RANK = 0 ] || trap 'echo 2 > shard-1; exit 0' TERM
         echo 1 > shard-$RANK; while :; do sleep 0.2; done
     """
-    job = launcher(s3)(run, num_nodes=2, job_config={"checkpoint_seconds": 2})
+    # The next attempt is held, because its first save would prune the new shard.
+    setup = f"[ $RESTART_ATTEMPT$RANK != 10 ] || {{ echo held; {HOLD}; }}"
+    job = launcher(s3)(run, setup=setup, num_nodes=2, job_config={"checkpoint_seconds": 2})
     wait_until(
         lambda: {name[-7:] for name in s3.names() if "/data/" in name} == {"shard-0", "shard-1"},
         "both shards",
     )
     wait_for_saves(job, 1)
     kube.evict(job.pod_name(1))
-    job.wait()
+    job.wait_for_line("held", 0, attempt=1)
     assert "2\n" in s3.texts(f"{s3.url}/checkpoints/{job.name}/konduktor/data").values()
+    job.release(0, attempt=1)
+    job.wait()
     assert restored(job) == ["shard-0:1", "shard-1:1"]
 
 
