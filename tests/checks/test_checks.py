@@ -74,6 +74,7 @@ def test_each_missing_permission_is_named_and_the_remedy_grants_it(check, sandbo
         assert "the right to get jobs; list, watch, patch workloads." in check(account, queue="q").error
 
 
+@pytest.mark.slow
 def test_the_queue_must_exist_and_be_active(check, queue):
     assert (
         check(queue=queue.name)

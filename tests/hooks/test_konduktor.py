@@ -78,6 +78,7 @@ def as_user(kube, connection, user):
     return KonduktorHook(connection(kube_config_secret=kube.config_as(user), namespace=kube.namespace))
 
 
+@pytest.mark.slow
 def test_the_role_for_jobs_is_enough_by_itself(kube, connection, token, queue, tmp_path):
     hook = as_user(kube, connection, {"token": token})
     hook._log = Mock()

@@ -24,6 +24,7 @@ def blocker(launch, queue):
     return job
 
 
+@pytest.mark.slow
 def test_a_job_says_why_it_waits_and_how_many_are_ahead_and_runs_once_admitted(
     launch, kube, queue, blocker, start, monkeypatch
 ):
@@ -77,6 +78,7 @@ def test_queue_timeout_counts_the_wait_and_startup_timeout_does_not(launch, queu
     assert (failure.kind, "insufficient unused quota" in failure.summary) == ("QueueTimeout", True)
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_waits_and_runs_again_at_no_cost_to_max_restarts(launch, kube, queue, start):
     job = launch(SAVER, num_nodes=2, **queue.keys() | {"cpus": "5m+"})
     follower = start(job.ref, ranks={0}, owns=True)
@@ -193,6 +195,7 @@ def test_a_rejected_admission_check_ends_the_wait(launch, kube, queue, start):
     kube("delete", "admissioncheck", queue.name, "--wait=false")
 
 
+@pytest.mark.slow
 def test_a_suspended_job_gives_back_its_quota_and_stays_down_until_it_is_resumed(
     launch, hook, kube, queue, start
 ):
@@ -211,6 +214,7 @@ def test_a_suspended_job_gives_back_its_quota_and_stays_down_until_it_is_resumed
     assert (follower.outcome().failure, follower.notes("failed")) == (None, [])
 
 
+@pytest.mark.slow
 def test_a_job_that_is_suspended_while_it_waits_is_not_admitted(launch, hook, queue, blocker):
     job = launch("true", **queue.keys())
     hook.suspend(job.name)
@@ -242,6 +246,7 @@ def test_a_failed_fresh_read_of_workloads_does_not_hide_a_timeout(launch, queue,
     assert any(job.ref.uid in path for _, path in proxy.requests)
 
 
+@pytest.mark.slow
 def test_a_job_that_has_waited_long_survives_a_queue_that_is_briefly_missing(launch, kube, queue):
     job = launch("true", labels={"kueue.x-k8s.io/queue-name": "gone"})
     workload = wait_until(

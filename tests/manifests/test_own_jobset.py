@@ -193,6 +193,7 @@ def test_a_later_stage_gets_a_startup_timeout_of_its_own(hook, kube, start, monk
     assert outcome.job.run_seconds + outcome.job.queued_seconds >= later[0] - first + 5
 
 
+@pytest.mark.slow
 def test_a_manifest_waits_in_the_connections_queue(kube, connection, queue, start):
     manifest = driver_and_workers("theirs", "true", "true")
     pod_of(manifest)["containers"][0]["resources"] = {"requests": {"cpu": "10m"}}

@@ -33,6 +33,7 @@ def test_ending_a_task_by_hand_stops_its_job(fault_airflow, sandbox, mode):
     sandbox.run_in_namespaces(scenario, ["failed", "success", "run failed"])
 
 
+@pytest.mark.slow
 def test_a_clear_stops_the_job_without_waiting_for_the_next_try_and_that_try_runs_it_again(
     fault_airflow, sandbox
 ):

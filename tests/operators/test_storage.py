@@ -11,6 +11,7 @@ from tests.support.jobs import Pods
 pytestmark = pytest.mark.usefixtures("s3")
 
 
+@pytest.mark.slow
 def test_a_job_resumes_from_its_checkpoint_across_retries_and_clears_until_it_succeeds(airflow, sandbox):
     def seen(task, attempt):
         [line] = [each.split(" ", 2)[2] for each in task.output(attempt) if " has [" in each]

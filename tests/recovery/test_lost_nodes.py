@@ -24,7 +24,7 @@ SAVED = "saved a checkpoint"
     ("lost", "then"),
     [
         pytest.param(0, HANG, id="rank 0, and the other hangs"),
-        pytest.param(1, CRASH, id="rank 1, and the other crashes"),
+        pytest.param(1, CRASH, id="rank 1, and the other crashes", marks=pytest.mark.slow),
         pytest.param(1, HANG, id="rank 1, and the other hangs", marks=pytest.mark.slow),
         pytest.param(0, CRASH, id="rank 0, and the other crashes", marks=pytest.mark.slow),
     ],

@@ -23,7 +23,9 @@ COUNTER = (
 )
 
 
-@pytest.mark.parametrize("fault", ["stops", "crashes", "stalls"])
+@pytest.mark.parametrize(
+    "fault", ["crashes", *(pytest.param(each, marks=pytest.mark.slow) for each in ("stops", "stalls"))]
+)
 def test_the_job_and_its_log_survive_a_triggerer_that(fault_airflow, kube, fault):
     task = fault_airflow.start("once_deferred", kube, run=COUNTER).task()
     # This is more lines than a successor may repeat.
@@ -139,6 +141,7 @@ def test_the_worker_reports_the_outcome_though_the_jobset_and_the_triggerers_log
     task.wait_for_line(f"{name} completed in ")
 
 
+@pytest.mark.slow
 def test_a_job_that_passes_a_limit_is_stopped_though_its_task_gets_no_worker(fault_airflow, sandbox):
     def scenario(kube, case):
         dag_id, conf, error = case
