@@ -63,11 +63,12 @@ def _literals(expression: nodes.Expr | None) -> list[str]:
 def _function_pulls(function: Any, task_id: str) -> Iterator[tuple[str, str]]:
     """Yield the task id and the key of each `xcom_pull` in a function's source.
 
-    A task id that is only known at run time is taken to be `task_id`, and such a key to be the return value.
+    If a call's task id is not a literal, this assumes `task_id`. If its key is not a literal, this assumes
+    the return value.
     """
-    with suppress(TypeError, OSError, SyntaxError):  # Not every callable has source that stands alone.
-        # The `if` lets an indented function parse, whatever the indentation of its strings.
+    with suppress(TypeError, OSError, SyntaxError):  # A builtin has no source, and a lambda's may not parse.
         source = inspect.getsource(function)
+        # The `if` lets an indented function parse, whatever the indentation of its strings.
         for call in ast.walk(ast.parse(f"if True:\n{source}" if source[0].isspace() else source)):
             if isinstance(call, ast.Call) and getattr(call.func, "attr", None) == "xcom_pull":
                 given: dict[str | None, ast.expr] = dict(zip(PULL_ARGUMENTS, call.args, strict=False))
