@@ -14,6 +14,10 @@ PAUSE = "sandbox.invalid/pause:1"
 PYTORCH = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
 CUDA = "nvidia/cuda:12.8.1-base-ubuntu24.04"
 OPENSSH = "sandbox.invalid/openssh:1"
+# This is the PyTorch image as it is after the `setup` of the examples that use a training framework.
+TRAINERS = "sandbox.invalid/trainers:1"
+TORCH = ("python=3.12", "pip", "pytorch-cpu==2.9.1", "libblas * *openblas", "scikit-learn")
+FRAMEWORKS = ("lightning==2.6.6", "transformers==5.17.0", "accelerate==1.13.0", "tensorboard==2.20.0")
 ROOT = "root:x:0:0:root:/root:/bin/sh\n"
 SSH_USERS = "sshd:x:100:65534::/run/sshd:/bin/false\ntrainer:x:4321:4321::/tmp:/bin/bash\n"
 LIBRARIES = "lib/x86_64-linux-gnu"
@@ -65,11 +69,8 @@ RECIPES = {
     "busybox:1.37": Recipe("busybox"),
     "busybox:1.37-musl": Recipe("busybox"),
     "python:3.12-slim": Recipe("debian", ("python=3.12", "pip")),
-    PYTORCH: Recipe(
-        "debian",
-        ("python=3.12", "pip", "pytorch-cpu==2.9.1", "libblas * *openblas", "scikit-learn"),
-        prefix="/opt/conda",
-    ),
+    PYTORCH: Recipe("debian", TORCH, prefix="/opt/conda"),
+    TRAINERS: Recipe("debian", (*TORCH, *FRAMEWORKS), prefix="/opt/conda"),
     "rclone/rclone:1.73.3": Recipe("fuse", ("rclone==1.73.3",)),
     # This fake joins no tailnet. It prints its settings, and exits on SIGTERM as the real image does.
     "tailscale/tailscale:stable": Recipe(

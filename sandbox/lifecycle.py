@@ -17,7 +17,8 @@ from sandbox.cache import progress, run_in_parallel
 from sandbox.layout import PROJECT, Layout, Settings
 from sandbox.waiting import wait_until
 
-ALL_IMAGES = tuple(images.RECIPES)
+# Only tests that have a cluster of their own use the image with the training frameworks.
+ALL_IMAGES = tuple(tag for tag in images.RECIPES if tag != images.TRAINERS)
 # These are the optional services, which the demo does not need, and the function that installs each.
 ADDONS = {
     "kueue": controllers.kueue,

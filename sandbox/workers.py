@@ -123,7 +123,12 @@ class Worker:
         run(*enter, *command, env=programs.environment(), stdin=stdin)
 
     def _first_node(self) -> int:
-        return int(_process_1(int(self._layout.lock.read_text())).pid)
+        return first_node_pid(self._layout)
+
+
+def first_node_pid(layout: Layout) -> int:
+    """Return a process whose namespaces are those of the sandbox's first node."""
+    return int(_process_1(int(layout.lock.read_text())).pid)
 
 
 def _process_1(ancestor: int) -> psutil.Process:

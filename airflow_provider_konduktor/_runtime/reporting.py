@@ -23,6 +23,8 @@ GROUP_MARKERS = ("::group::", "::endgroup::")
 # A batch of this many lines becomes one log record, since a record costs Airflow far more than its text.
 BURST_LINES = 50
 MAX_XCOM_KEY = 512
+# The pod's scripts begin a line with this, for example when progress is lost.
+POD_WARNING = "konduktor: warning: "
 
 
 def log_event(log: Logger, event: Event) -> None:
@@ -30,7 +32,7 @@ def log_event(log: Logger, event: Event) -> None:
         log.info("%s", event.text)
     elif isinstance(event, Output):
         for record in _records(event):
-            log.info("%s", record)
+            (log.warning if POD_WARNING in record else log.info)("%s", record)
 
 
 def event_logger(log: Logger, position: LogPosition | None = None) -> Callable[[Event], None]:
@@ -47,10 +49,11 @@ def event_logger(log: Logger, position: LogPosition | None = None) -> Callable[[
 def _records(output: Output) -> Iterator[str]:
     prefix = f"[{output.label}] "
     separator = f"\n{prefix}"
-    for are_markers, group in groupby(output.lines, lambda line: line.startswith(GROUP_MARKERS)):
+    kinds = groupby(output.lines, lambda line: (line.startswith(GROUP_MARKERS), POD_WARNING in line))
+    for (are_markers, are_warnings), group in kinds:
         if are_markers:
             yield from group
-        elif len(output.lines) < BURST_LINES:
+        elif are_warnings or len(output.lines) < BURST_LINES:
             yield from (prefix + line for line in group)
         else:
             yield prefix + separator.join(group)

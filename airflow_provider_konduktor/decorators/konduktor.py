@@ -51,7 +51,9 @@ class KonduktorDecoratedOperator(DecoratedOperator, KonduktorLaunchOperator):
         from airflow_provider_konduktor._core.spec.function import FunctionCall
         from airflow_provider_konduktor._runtime.prepare.function_payload import pack
 
-        payload = pack(self.python_callable, list(self.op_args), self.op_kwargs, context)
+        map_index = getattr(context.get("ti"), "map_index", None)
+        is_mapped = isinstance(map_index, int) and map_index >= 0
+        payload = pack(self.python_callable, list(self.op_args), self.op_kwargs, context, is_mapped)
         return FunctionCall(payload, self.torchrun)
 
     def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:

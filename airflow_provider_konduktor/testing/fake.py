@@ -12,6 +12,7 @@ from airflow.sdk import Context
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, Failure, JobRef, JobSummary
 from airflow_provider_konduktor._core.kube.credentials import Credentials
+from airflow_provider_konduktor._core.manifests.checkpoints import checkpoint_uri
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.serving.only_if_better import validate_metadata
@@ -80,6 +81,7 @@ class _FakeCluster:
         output = metadata.get("annotations", {}).get(OUTPUT_ANNOTATION, fake_output)
         job = JobSummary(**asdict(ref), state=COMPLETED, num_nodes=rendered.num_nodes, output_uri=output)
         job = replace(job, queued_seconds=0, run_seconds=0, gpu_seconds=0)
+        job = replace(job, checkpoint_uri=checkpoint_uri(rendered.objects[-1], output))
         if operator.wait_for_completion:
             return operator.publish_result(context, _summary_or_raise(context, job, result))
         self._detached[ref.name] = job, rendered, result

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 from urllib.parse import quote
@@ -215,6 +215,29 @@ class Client:
             yield b""
             async for chunk in response.content.iter_any():
                 yield chunk
+
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Yield a WebSocket to a pod's subresource, such as exec. The request is not retried."""
+        info, headers = await self._credentials.get()
+        options: Object = {
+            "params": params,
+            "protocols": protocols,
+            "headers": headers,
+            "heartbeat": timings.connect,
+        }
+        try:
+            async with self._streams.ws_connect(info.server + path, **options, **info.options) as socket:
+                yield socket
+        except aiohttp.WSServerHandshakeError as failure:
+            resource = f"pods/{path.rpartition('/')[2]}"
+            advice = f" It needs the verbs get and create on {resource}." if failure.status == 403 else ""
+            raise ClusterError(f"The API server answered {failure.status} to GET {path}.{advice}") from None
+        except aiohttp.ClientError as failure:
+            cause = str(failure) or type(failure).__name__
+            raise ClusterError(f"No answer from the API server at {info.server}: {cause}") from None
 
     @asynccontextmanager
     async def _open(

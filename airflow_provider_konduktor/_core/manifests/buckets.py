@@ -1,14 +1,10 @@
 """This module gives a pod rclone, bucket credentials, and the URLs of its outputs and checkpoints."""
 
-import hashlib
-import json
-
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import HOME
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, PodAccess, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, shared_mount
-from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
 from airflow_provider_konduktor._core.spec.load import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import RCLONE
@@ -74,7 +70,7 @@ def buckets_part(
     if uploads := uploads_prefix(loaded):
         part.variables["_KONDUKTOR_UPLOADS"] = str(uploads)
     if (bucket := loaded.layers.bucket) and not loaded.task.server:
-        _add_outputs_and_checkpoints(part, loaded, identity, inputs, bucket)
+        _add_outputs(part, loaded, identity, bucket)
     return part
 
 
@@ -120,9 +116,7 @@ def _gs_options(part: Part, access: PodAccess, job: str) -> dict[str, object]:
     }
 
 
-def _add_outputs_and_checkpoints(
-    part: Part, loaded: LoadedTask, identity: Identity, inputs: ResolvedInputs, bucket: BucketUrl
-) -> None:
+def _add_outputs(part: Part, loaded: LoadedTask, identity: Identity, bucket: BucketUrl) -> None:
     outputs = output_uri(bucket, identity.name)
     checkpoints = str(bucket / "checkpoints" / identity.lineage)
     part.scripts.append("outputs.sh")
@@ -138,29 +132,3 @@ def _add_outputs_and_checkpoints(
     }
     if loaded.task.is_work_queue:
         part.scripts.append("item_outputs.sh")
-    if seconds := loaded.task.resources.job_config.checkpoint_seconds:
-        part.scripts += ["checkpoint.sh", "folder.sh", "saves.sh", "runs.sh"]
-        part.notes.append(f"Its checkpoints go to {checkpoints}.")
-        part.mount(conventions.CHECKPOINT_DIR, "konduktor-checkpoint", {"emptyDir": {}})
-        part.variables |= {
-            "KONDUKTOR_CHECKPOINT_DIR": conventions.CHECKPOINT_DIR,
-            "_KONDUKTOR_CHECKPOINTS": checkpoints,
-            "_KONDUKTOR_CHECKPOINT_SECONDS": seconds,
-            "_KONDUKTOR_SEQUENCE": identity.sequence,
-            "_KONDUKTOR_RECIPE": _checkpoint_digests(loaded, inputs),
-        }
-
-
-def _checkpoint_digests(loaded: LoadedTask, inputs: ResolvedInputs) -> str:
-    """Return a digest of the code and a digest of `envs`, joined by an underscore.
-
-    Each checkpoint records them, so that a job which resumes can warn that either has changed.
-    """
-    task = loaded.task
-    files = [
-        (mount.target, archive.digest if (archive := inputs.archives.get(mount)) else str(mount.source))
-        for mount in loaded.mounts
-    ]
-    envs = sorted((name, value) for name, value in task.envs.items() if not name.startswith(LOGIN_PREFIX))
-    code = [task.resources.image_id, task.setup, task.run, sorted(files)]
-    return "_".join(hashlib.sha256(json.dumps(each).encode()).hexdigest()[:12] for each in (code, envs))

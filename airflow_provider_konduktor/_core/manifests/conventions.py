@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow_provider_konduktor._core.spec import manifest, patches, resources
+from airflow_provider_konduktor._core.spec import manifest, patches, resources, volumes
 from airflow_provider_konduktor._core.spec.accelerators import AMD, NVIDIA
 
 Object = dict[str, Any]
@@ -17,7 +17,7 @@ AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
 
 HOME = "/konduktor"
 OUTPUT_DIR = f"{HOME}/output"
-CHECKPOINT_DIR = f"{HOME}/checkpoint"
+CHECKPOINT_DIR = volumes.CHECKPOINT_DIR
 # This prefix marks each line of a result that is sent through the pod's log.
 FRAME = "::konduktor-result::"
 # This is a memory volume for secrets, at the path that Konduktor uses for them.
@@ -37,6 +37,7 @@ POD_INDEX = "batch.kubernetes.io/job-completion-index"
 ITEM_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 ITEM_DISRUPTIONS = "batch.kubernetes.io/job-index-ignored-failure-count"
 FIRST_ATTEMPT = "_KONDUKTOR_FIRST_ATTEMPT"
+HOLD_SECONDS = "_KONDUKTOR_HOLD_SECONDS"
 # A rank has this file while another rank does not answer it, and its readiness probe then fails.
 PEER_SILENT = f"{HOME}/state/peer_silent"
 
@@ -129,8 +130,8 @@ def has_barrier(jobset: Object) -> bool:
 
 def needed_dependents(jobset: Object) -> set[str]:
     """Return the names of the Secrets and the Service that the JobSet's pods cannot start without."""
-    volumes = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
-    names = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+    mounted = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
+    names = {volume["secret"]["secretName"] for volume in mounted if "secret" in volume}
     names |= {name for name, _ in secret_keys(jobset)}
     names |= {each.get("name") for pod in pod_specs(jobset) for each in pod.get("imagePullSecrets", ())}
     if has_barrier(jobset):

@@ -68,6 +68,7 @@ class ResolvedInputs:
         commit: The commit of a git workdir.
         values: The values of the `secret_envs` that come from Airflow.
         found: The cluster's Secrets that the job refers to, by name.
+        names_checkpoint_folder: Whether the workdir's code has the name of the checkpoint folder's variable.
         has_aibrix: Whether the cluster has AIBrix's PodAutoscaler.
         offline: Whether the objects are only for display, so that neither the cluster nor Airflow was read.
     """
@@ -77,5 +78,6 @@ class ResolvedInputs:
     access: PodAccess | None = None
     values: dict[str, str] = field(default_factory=dict, repr=False)
     found: dict[str, Object] = field(default_factory=dict, repr=False)
+    names_checkpoint_folder: bool = False
     has_aibrix: bool = False
     offline: bool = False

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from airflow_provider_konduktor._core.manifests import conventions, metadata, registry
 from airflow_provider_konduktor._core.manifests.bucket_mounts import mounts_part
 from airflow_provider_konduktor._core.manifests.buckets import buckets_part
+from airflow_provider_konduktor._core.manifests.checkpoints import checkpoints_part
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.files import archives_data, files_part
 from airflow_provider_konduktor._core.manifests.function import function_part
@@ -25,7 +26,10 @@ from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.scripts import MAX_SCRIPT_BYTES
 from airflow_provider_konduktor._core.spec.tree import dig
 
-BASE_SCRIPTS = ("entrypoint.sh", "attempt.sh", "processes.sh", "report.sh", "extras.sh", "unsaved.sh")
+BASE_SCRIPTS = (
+    *("entrypoint.sh", "attempt.sh", "processes.sh", "report.sh", "extras.sh", "unsaved.sh"),
+    *("variables.sh", "progress.sh", "failed.sh", "shell.sh"),
+)
 MAX_SECRET_BYTES = 1 << 20
 # Above 1.5 MiB the API server returns 500, which the client would retry for minutes.
 MAX_OBJECT_BYTES = 1 << 20
@@ -65,7 +69,8 @@ def task_parts(
     names = {*task_variables, *_patched_variables(loaded, inputs)}
     buckets = buckets_part(loaded, identity, installation, inputs, names)
     mounts = mounts_part(loaded, installation)
-    parts = (files, buckets, mounts, *extra_parts, function_part(loaded.call), named, secrets)
+    checkpoints = checkpoints_part(loaded, identity, inputs)
+    parts = (files, buckets, checkpoints, mounts, *extra_parts, function_part(loaded.call), named, secrets)
     return Part.combine(parts), task_variables
 
 

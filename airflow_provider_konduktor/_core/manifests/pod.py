@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 
-from airflow_provider_konduktor._core.manifests import resources, variables, volumes
+from airflow_provider_konduktor._core.manifests import checkpoints, resources, variables, volumes
 from airflow_provider_konduktor._core.manifests.bucket_mounts import copy_credentials_to_sidecar
 from airflow_provider_konduktor._core.manifests.conventions import (
     CONTAINER,
@@ -56,7 +56,7 @@ def pod_spec(
     layers = (
         {"initContainers": part.containers, "containers": [added], "volumes": part.volumes},
         *_config_patches(loaded),
-        _task_patch(loaded, device, task_variables),
+        _task_patch(loaded, identity, device, task_variables),
     )
     pod = copy.deepcopy(merged(_defaults(loaded, identity, installation, device, part), *layers))
     notes = _make_sidecars(pod)
@@ -81,7 +81,7 @@ def pod_spec(
     grace = task.resources.job_config.grace_seconds or default_grace
     main["env"] += variables.for_entrypoint(loaded, identity.name, grace, len(containers(pod)))
     # Without checkpoints a restart loses everything, so such a job waits for Kubernetes's slower verdict.
-    if task.gang_size > 1 and task.resources.job_config.checkpoint_seconds:
+    if task.gang_size > 1 and checkpoints.PERIOD in part.variables:
         main.setdefault("readinessProbe", PEERS_ANSWER)
     if loses_outputs(loaded, pod):
         main["env"] += variables.entries({NO_BUCKET: "yes"})
@@ -139,7 +139,9 @@ def _config_patches(loaded: LoadedTask) -> list[Object]:
     return patches
 
 
-def _task_patch(loaded: LoadedTask, device: str | None, task_variables: Mapping[str, object]) -> Object:
+def _task_patch(
+    loaded: LoadedTask, identity: Identity, device: str | None, task_variables: Mapping[str, object]
+) -> Object:
     """Return the patch for what the task's own keys set, which overrides every pod_config."""
     task = loaded.task
     grace = task.resources.job_config.grace_seconds
@@ -149,7 +151,7 @@ def _task_patch(loaded: LoadedTask, device: str | None, task_variables: Mapping[
         "env": variables.entries(task_variables),
         "resources": resources.requested_resources(task.resources, device),
         "ports": [{"containerPort": port} for port in task.resources.ports],
-        "volumeMounts": volumes.claim_mounts(task),
+        "volumeMounts": checkpoints.with_own_checkpoint_folder(volumes.claim_mounts(task), identity),
     }
     spec = {
         "containers": [{key: value for key, value in container.items() if value}],

@@ -76,6 +76,7 @@ def _for_user_code(task: Task, name: str, lineage: str) -> dict[str, object]:
     cluster = {"cluster_name": name, "cloud": "Kubernetes", "region": None, "zone": None}
     return {
         "RANK": RANK,
+        "NODE_RANK": RANK if task.gang_size > 1 else 0,
         "NUM_NODES": task.num_nodes,
         "NUM_GPUS_PER_NODE": gpus,
         "MASTER_PORT": 29500,
@@ -133,6 +134,8 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
             "_KONDUKTOR_ITEM_FAILURES": _field(f"metadata.annotations['{conventions.ITEM_FAILURES}']"),
             "_KONDUKTOR_ITEM_DISRUPTIONS": _field(f"metadata.annotations['{conventions.ITEM_DISRUPTIONS}']"),
         }
+    if config.hold_failed_seconds:
+        variables[conventions.HOLD_SECONDS] = config.hold_failed_seconds
     if config.stall_seconds:
         variables["_KONDUKTOR_PROGRESS_SECONDS"] = min(config.stall_seconds / 4, 60)
     return entries(_for_replica(variables) if task.server else variables)

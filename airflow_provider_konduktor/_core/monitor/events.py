@@ -22,12 +22,14 @@ class Output:
     Attributes:
         label: The name to show for the log, such as "rank 0".
         stream: The key under which `cursor` is saved.
+        announces_failure: Whether one of the lines says that a rank has failed.
     """
 
     label: str
     lines: list[str]
     stream: str
     cursor: Cursor
+    announces_failure: bool = False
 
 
 @dataclass(frozen=True)

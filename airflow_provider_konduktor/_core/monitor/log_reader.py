@@ -6,6 +6,7 @@ closed, it makes one last request without `follow`, because a stream can end ear
 
 import asyncio
 import random
+import re
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,6 +25,8 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 FAILURES_BEFORE_NOTE = 5
+# Every rank prints this when one fails, since that rank's pod may not exit for a while.
+FAILURE_NOTICE = re.compile(r"konduktor: rank (\d{1,6}) failed$")
 
 Put = Callable[[Output | Note], Awaitable[None]]
 
@@ -34,6 +37,7 @@ class LogReader:
     Attributes:
         recent: The last lines that were read.
         frames: The lines that carry result.json.
+        failed_ranks: The ranks that the log has announced as failed.
         ended: Whether the container has ended.
     """
 
@@ -45,6 +49,7 @@ class LogReader:
         self.recent: deque[str] = deque(maxlen=LAST_LINES)
         self.frames: deque[str] = deque(maxlen=FRAME_SEARCH_LINES)
         self.ended = False
+        self.failed_ranks: dict[int, None] = {}
         self.task: asyncio.Task[None]
         self._client = client
         self._key = key
@@ -190,10 +195,13 @@ class LogReader:
         lines = without_frames(batch.lines)
         self.frames += frames_in(batch.lines)
         self.recent += truncate_lines(lines[-LAST_LINES:])
-        await self._emit(lines)
+        notices = (FAILURE_NOTICE.search(line) for line in lines if line.endswith(" failed"))
+        failed = {int(notice[1]): None for notice in notices if notice}
+        self.failed_ranks |= failed
+        await self._emit(lines, announces_failure=bool(failed))
 
-    async def _emit(self, lines: list[str]) -> None:
-        await self._put(Output(self.label, lines, self._key, self.cursor))
+    async def _emit(self, lines: list[str], announces_failure: bool = False) -> None:
+        await self._put(Output(self.label, lines, self._key, self.cursor, announces_failure))
 
 
 def _backoff(error: ApiError, failures: int) -> float:

@@ -17,6 +17,9 @@ class LogStreams:
     """Runs a reader for each started container of the pods with these `numbers`.
 
     It sets `wake` whenever there is something to take. `cursors` are positions saved by an earlier monitor.
+
+    Attributes:
+        has_news: Whether a log has announced a failure since the monitor last reconciled.
     """
 
     def __init__(
@@ -28,6 +31,7 @@ class LogStreams:
         noun: str,
     ) -> None:
         self.closing = False
+        self.has_news = False
         self._client = client
         self._numbers = numbers
         self._noun = noun
@@ -88,6 +92,11 @@ class LogStreams:
         stamps = (reader.cursor.stamp for reader in self._readers.values())
         return max((parse_time(stamp) for stamp in stamps if stamp), default=0)
 
+    @property
+    def failure_notices(self) -> list[tuple[Pod, int]]:
+        """Return each pod whose log has announced a failure, with the rank that failed."""
+        return [(reader.pod, number) for reader in self._readers.values() for number in reader.failed_ranks]
+
     def last_lines(self, pod: Pod, container: str | None = None) -> list[str]:
         """Return the last lines that were streamed from a container, by default the main one."""
         source = pod.log_source(container)
@@ -123,6 +132,7 @@ class LogStreams:
 
     async def _put(self, event: Output | Note) -> None:
         await self._queue.put(event)
+        self.has_news |= isinstance(event, Output) and event.announces_failure
         self._wake.set()
 
     async def cancel(self) -> None:

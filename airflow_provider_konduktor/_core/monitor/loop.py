@@ -61,7 +61,8 @@ class Monitor(ABC, Generic[OutcomeT]):
                     watches.wake.clear()
                     for output in streams.take():
                         yield output
-                    if not streams.closing and (watches.changed or time.time() >= self.wake_at):
+                    is_due = watches.changed or streams.has_news or time.time() >= self.wake_at
+                    if is_due and not streams.closing:
                         await self._step()
                     for note in self._reporter.take():
                         yield note
@@ -74,7 +75,7 @@ class Monitor(ABC, Generic[OutcomeT]):
 
     async def _step(self) -> None:
         watches = self._watches
-        watches.changed = False
+        watches.changed = self.streams.has_news = False
         self.wake_at = self.timeout_at
         self._reporter.report_outage(watches.outage)
         if watches.is_synced:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import TypeVar
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import retrying
@@ -12,9 +13,10 @@ from airflow_provider_konduktor._core.pods.result import FRAME_SEARCH_LINES, wit
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
+P = TypeVar("P", bound=Pod)
 LAST_LINES = 30
-# A failure's cause is searched for further back, because torchrun prints a long summary after it.
-SEARCHED_LINES = 200
+# A failure's cause is searched for further back, because the other workers and torchrun print after it.
+SEARCHED_LINES = 1000
 MAX_LINE_LENGTH = 1000
 # These two limits keep the lines small enough to send in a trigger's event.
 LINES_PER_RANK = 10
@@ -50,13 +52,13 @@ async def read_last_lines(client: Client, source: LogSource, count: int = LAST_L
     return truncate_lines(without_frames(lines)[-count:])
 
 
-def lowest_ranks(ranks: Iterable[Pod]) -> list[Pod]:
+def lowest_ranks(ranks: Iterable[P]) -> list[P]:
     """Return the newest started pod of each rank, for only the lowest MAX_RANKS ranks."""
     newest = {rank.number: rank for rank in ranks if rank.phase != "Pending"}
     return [newest[number] for number in sorted(newest)[:MAX_RANKS]]
 
 
-async def last_lines_by_rank(client: Client, ranks: list[Pod]) -> dict[str, list[str]]:
+async def last_lines_by_rank(client: Client, ranks: list[P]) -> dict[str, list[str]]:
     """Return a few last lines of each rank that has any, under keys such as "rank 0"."""
     tails = await asyncio.gather(*(read_last_lines(client, rank.log_source()) for rank in ranks))
     pairs = zip(ranks, tails, strict=True)

@@ -13,6 +13,7 @@ class TerminationMessage:
         step: The last step that the pod reached, such as setup, barrier or run.
         how: "ended", or "stopped" if the cluster stopped the rank.
         first: The first event of the run as rank 0 announced it, such as "failed 3", or "" if there was none.
+        has_outputs: Whether a rank that did not succeed has uploaded its output folder.
         value: The text of a small result.json.
         sha256: The checksum of a result.json that is at the end of the log, instead of or as well as `value`.
         error: Why the result could not be sent.
@@ -23,6 +24,7 @@ class TerminationMessage:
     step: str
     how: str
     first: str = ""
+    has_outputs: bool = False
     value: str | None = None
     sha256: str | None = None
     error: str | None = None

@@ -23,7 +23,7 @@ from airflow_provider_konduktor._core.spec.manifest import Manifest
 from airflow_provider_konduktor._core.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor._core.spec.patches import Containers
 from airflow_provider_konduktor._core.spec.problems import Findings, format_issue
-from airflow_provider_konduktor._core.spec.requirements import unmet_requirements
+from airflow_provider_konduktor._core.spec.requirements import missing_checkpoint_folder, unmet_requirements
 from airflow_provider_konduktor._core.spec.resources import MAX_COMPLETIONS
 from airflow_provider_konduktor._core.spec.scripts import ScriptQuoting
 from airflow_provider_konduktor._core.spec.secrets import Reference, read_secret_envs
@@ -259,6 +259,7 @@ class _Loader:
         if server := task.server:
             self._findings.refuse(tree, server_rules.problems(task, server))
             self._findings.warn(tree, server_rules.warnings(task, layers))
+        self._findings.warn(tree, missing_checkpoint_folder(task, layers))
         self._findings.refuse(tree, unmet_requirements(task, layers, self._secret_envs))
         self._findings.raise_problems()
         return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder, call)

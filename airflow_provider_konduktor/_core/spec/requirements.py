@@ -6,6 +6,7 @@ from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_withi
 from airflow_provider_konduktor._core.spec.layers import Layers
 from airflow_provider_konduktor._core.spec.sections import Issue
 from airflow_provider_konduktor._core.spec.task import Task
+from airflow_provider_konduktor._core.spec.volumes import CHECKPOINT_DIR, CHECKPOINT_VARIABLE
 
 NO_WAY_TO_MOUNT = (
     "is a mount of {bucket}, and the configuration has no way to mount it. For a copy, whose changes stay "
@@ -22,6 +23,9 @@ def unmet_requirements(task: Task, layers: Layers, secret_envs: Collection[str])
     if task.resources.job_config.checkpoint_seconds and not layers.bucket:
         path = ("resources", "job_config", "checkpoint_seconds")
         yield path, "needs a bucket to save to. Give the connection a bucket."
+    if (claim := task.volumes.get(CHECKPOINT_DIR)) and (task.is_work_queue or task.server or claim.read_only):
+        cause = "is for the checkpoints of a job's ranks. It cannot be read-only, or in a queue or a server."
+        yield ("volumes", CHECKPOINT_DIR), cause
     for target, entry in task.file_mounts.items():
         if entry.uses_name and not (entry.store or layers.bucket):
             yield ("file_mounts", target, "store"), "is required to find that bucket. Give s3 or gcs."
@@ -32,6 +36,14 @@ def unmet_requirements(task: Task, layers: Layers, secret_envs: Collection[str])
         if problem and mount.key not in reported:
             reported.add(mount.key)
             yield mount.key, problem
+
+
+def missing_checkpoint_folder(task: Task, layers: Layers) -> Iterator[Issue]:
+    """Yield a warning if `run` uses the checkpoint folder, and the job gets none."""
+    has_folder = CHECKPOINT_VARIABLE in task.envs or CHECKPOINT_DIR in task.volumes
+    if CHECKPOINT_VARIABLE in task.run and not (has_folder or (layers.bucket and not task.server)):
+        cause = f"which is set only in a job with a bucket, or with a volume at {CHECKPOINT_DIR}."
+        yield ("run",), f"uses {CHECKPOINT_VARIABLE}, {cause}"
 
 
 def _mount_problem(index: int, mounts: list[Mount], task: Task, layers: Layers) -> str | None:

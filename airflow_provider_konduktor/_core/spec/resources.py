@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
@@ -67,6 +67,10 @@ class JobConfig(Section):
     setup_seconds: Seconds = Field(3600, description="How long a rank waits for the others, or for a bucket.")
     stall_seconds: Seconds | None = Field(None, description="Stop the job after this long with no output.")
     checkpoint_seconds: Seconds | None = Field(None, description="Save the checkpoint folder this often.")
+    checkpoint_restore: Literal["all", "own"] = Field(
+        "all", description="Restore every rank's files to each rank, or only its own and rank 0's."
+    )
+    hold_failed_seconds: Seconds | None = Field(None, description="Keep a failed pod running for this long.")
     discard_outputs: fields.Boolean = Field(False, description="Do not save the output folder.")
     wait_for_lost_pods: fields.Boolean = Field(
         True, description="With a writable volume, restart only once a lost node's pod has ended."

@@ -42,6 +42,11 @@ def problems(task: Task, server: Serving) -> Iterator[Issue]:
         )
     if resources.job_config.checkpoint_seconds:
         yield (*JOB_CONFIG, "checkpoint_seconds"), "is for jobs, and a server saves nothing. Remove it."
+    if resources.job_config.hold_failed_seconds:
+        yield (
+            (*JOB_CONFIG, "hold_failed_seconds"),
+            "is for jobs, and a server is restarted at once. Remove it.",
+        )
     if task.service and not server.ports and len(resources.ports) > 1:
         yield (key, "ports"), "is required, to say which of resources.ports is served."
     port = vllm.port_in(task.run)

@@ -1,6 +1,5 @@
 """This model describes the task file's top-level keys."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field, PlainValidator
@@ -12,7 +11,7 @@ from airflow_provider_konduktor._core.spec.fields import NonBlankText, Text, Var
 from airflow_provider_konduktor._core.spec.files import FileMounts, Mount, Workdir
 from airflow_provider_konduktor._core.spec.resources import Resources
 from airflow_provider_konduktor._core.spec.secrets import Secrets
-from airflow_provider_konduktor._core.spec.sections import Issue, Section
+from airflow_provider_konduktor._core.spec.sections import Section
 from airflow_provider_konduktor._core.spec.serving import DEFAULT_PORT, Serving
 from airflow_provider_konduktor._core.spec.sky_service import SkyService
 from airflow_provider_konduktor._core.spec.volumes import Volumes
@@ -50,11 +49,6 @@ class Task(Section):
     experimental: Experimental | None = None
     serving: Serving | None = Field(None, description="Makes it a server, for KonduktorServeOperator.")
     service: SkyService | None = Field(None, description="SkyPilot's form of serving.")
-
-    def own_warnings(self) -> Iterator[Issue]:
-        name = "KONDUKTOR_CHECKPOINT_DIR"
-        if name in self.run and not (self.resources.job_config.checkpoint_seconds or name in self.envs):
-            yield ("run",), f"uses {name}, which is set only with resources.job_config.checkpoint_seconds."
 
     def mounts(self, bucket: BucketUrl | None) -> list[Mount]:
         """Return every mount, with the workdir first.

@@ -10,13 +10,15 @@ from airflow_provider_konduktor._core.spec.resources import Disk
 from airflow_provider_konduktor._core.spec.sections import Section
 
 MAX_VOLUMES = 100
+CHECKPOINT_DIR, CHECKPOINT_VARIABLE = "/konduktor/checkpoint", "KONDUKTOR_CHECKPOINT_DIR"
 
 
 def _mount_path(path: str) -> str:
     if not path.startswith("/") or ":" in path or not path.strip("/"):
         raise ValueError("is not a path to mount at. Give a full one, such as /data")
     clean = "/" + posixpath.normpath(path).lstrip("/")
-    if f"{clean}/".startswith("/konduktor/") and not clean.startswith("/konduktor/workdir/"):
+    is_offered = clean in (CHECKPOINT_DIR, "/konduktor/output") or clean.startswith("/konduktor/workdir/")
+    if f"{clean}/".startswith("/konduktor/") and not is_offered:
         raise ValueError("is where the pod keeps its own files. Choose another path")
     return clean
 

@@ -20,6 +20,7 @@ PART_BYTES = 16 << 20
 # A file this large gets parts of its own, so that a change to another file does not upload it again.
 OWN_PARTS_BYTES = 4 << 20
 READ_BYTES = 1 << 20
+CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
 # Every entry has this fixed time. The pod sets each file's time when it unpacks the tar.
 FIXED_MTIME = 946_684_800
 
@@ -47,6 +48,11 @@ class LocalSource:
         stats = {each: each.lstat() for each in paths}
         self.sizes = {each: info.st_size for each, info in stats.items() if stat.S_ISREG(info.st_mode)}
         self.size = sum(self.sizes.values())
+
+    def has_in_code(self, text: str) -> bool:
+        """Return whether a script or a configuration file contains the text."""
+        code = (path for path, size in self.sizes.items() if path.suffix in CODE and size <= READ_BYTES)
+        return any(text.encode() in path.read_bytes() for path in code)
 
     def packed(self, limit: int) -> Archive | None:
         """Return the gzipped tar, or None if it is larger than `limit` bytes.

@@ -16,6 +16,7 @@ from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Archi
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import Mount, Repository
 from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.volumes import CHECKPOINT_VARIABLE
 from airflow_provider_konduktor._core.storage import copying, git
 from airflow_provider_konduktor._core.storage.archive import OWN_PARTS_BYTES, LocalSource
 from airflow_provider_konduktor._core.storage.folders import OWN_IGNORE_FILES
@@ -64,6 +65,7 @@ class LocalFiles:
         self._loaded = loaded
         self._sources: dict[Mount, LocalSource] = {}
         self._repository: Repository | None = None
+        self._names_checkpoint_folder = False
         for mount in loaded.mounts:
             with self._reading(mount):
                 if isinstance(mount.source, str) and PLACEHOLDER in mount.source and allowed is None:
@@ -80,7 +82,9 @@ class LocalFiles:
         """Return the inputs without using the network, with empty archives for clones and uploads."""
         large = {mount: Archive("", source.file_mode) for mount, source in self._copied().items()}
         cloned = {self._loaded.mounts[0]: Archive("")} if self._repository else {}
-        return ResolvedInputs(cloned | large | self._packed)
+        return ResolvedInputs(
+            cloned | large | self._packed, names_checkpoint_folder=self._names_checkpoint_folder
+        )
 
     def prepare_resend(self, commit: str | None) -> None:
         """Prepare to send the files again for a job that is already running.
@@ -103,6 +107,7 @@ class LocalFiles:
                 self._add(self._loaded.mounts[0], folder.resolve(), with_gitignore=False)
                 self._packed = self._pack()
             inputs.archives |= self._packed
+            inputs.names_checkpoint_folder = self._names_checkpoint_folder
             for mount, source in self._sources.items():
                 with self._reading(mount):
                     if mount.mounted:
@@ -114,6 +119,8 @@ class LocalFiles:
     def _add(self, mount: Mount, path: Path, with_gitignore: bool = True) -> None:
         """List the files of a source, and add notes on what its ignore files leave out."""
         self._sources[mount] = source = LocalSource(path, with_gitignore, self._loaded.nested_mounts(mount))
+        if mount.key == ("workdir",) and self._loaded.layers.bucket:
+            self._names_checkpoint_folder = source.has_in_code(CHECKPOINT_VARIABLE)
         if (folder := source.folder) is None:
             # A mounted entry may be a file only as one item in a list of sources.
             is_alone = sum(other.key == mount.key for other in self._loaded.mounts) == 1

@@ -1,22 +1,18 @@
 """Pack a function and its arguments for an image that has Python, and neither Airflow nor the DAG file."""
 
-import __future__
-
-import ast
 import base64
-import builtins
+import copy
 import datetime
-import dis
 import inspect
+import io
 import json
 import os
 import pickle
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import astuple
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 from uuid import UUID
 
@@ -24,6 +20,7 @@ from airflow.sdk import Context
 from jinja2 import Undefined
 
 from airflow_provider_konduktor._airflow.templating import ResolveMixin
+from airflow_provider_konduktor._runtime.prepare.function_source import FunctionSource
 from airflow_provider_konduktor.exceptions import SpecError
 
 MAX_PAYLOAD_BYTES = 768 * 1024
@@ -39,88 +36,81 @@ PLAIN_CONTEXT = (
     "ts",
     "ts_nodash",
 )
+# The first entry whose type matches is used.
+SCALARS: list[tuple[Any, Callable[[Any], Any]]] = [
+    (None | bool | Decimal | UUID, lambda value: value),
+    (ResolveMixin | Undefined, lambda _: None),  # Only in a dry run, which has no XComs and no context.
+    (datetime.datetime, lambda value: datetime.datetime.fromisoformat(value.isoformat())),
+    (datetime.date, lambda value: datetime.date(value.year, value.month, value.day)),
+    (datetime.timedelta, lambda value: datetime.timedelta(seconds=value.total_seconds())),
+    (str | os.PathLike, str),
+    (int, int),
+    (float, float),
+    (bytes | bytearray, bytes),
+]
 
 
 def pack(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any]
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    context: Mapping[str, Any],
+    is_mapped: bool,
 ) -> str:
-    """Return the function's source and its pickled arguments as JSON, for the pod to run."""
+    """Return the function's source, what it uses of its file, and its pickled arguments, as JSON."""
     name = getattr(function, "__name__", repr(function))
-    source = _source_of(function, name)
+    source = FunctionSource(_checked(function, name))
     kwargs = _from_context(function, len(args), kwargs, context) | dict(kwargs)
+    portable = _Converter(source).portable
     arguments = (
-        [_portable(value, f"The argument {number} of {name}") for number, value in enumerate(args, 1)],
-        {key: _portable(value, f"The argument {key} of {name}") for key, value in kwargs.items()},
-        _portable(function.__defaults__, f"A default of {name}"),
-        _portable(function.__kwdefaults__, f"A default of {name}"),
+        [portable(value, f"The argument {number} of {name}") for number, value in enumerate(args, 1)],
+        {key: portable(value, f"The argument {key} of {name}") for key, value in kwargs.items()},
+        portable(function.__defaults__, f"A default of {name}"),
+        portable(function.__kwdefaults__, f"A default of {name}"),
     )
     content = {
         "name": name,
         "file": function.__code__.co_filename,
-        "source": source,
-        "lazy_annotations": bool(function.__code__.co_flags & __future__.annotations.compiler_flag),
-        # Only the standard library's types, in a protocol that every Python 3 since 3.4 reads.
-        "arguments": base64.b64encode(pickle.dumps(arguments, protocol=4)).decode(),
+        "definition": astuple(source.definition),
+        "statements": [astuple(each) for each in sorted(source.statements)],
+        "lazy_annotations": source.has_lazy_annotations,
+        "constants": _pickled(source.constants, function.__module__),
+        "arguments": _pickled(arguments, function.__module__),
+        "is_mapped": is_mapped,
     }
     payload = json.dumps(content)
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise SpecError(
-            f"{name} and its arguments take {len(payload):,} bytes when packed, and the limit is "
-            f"{MAX_PAYLOAD_BYTES:,}. Put large data in a bucket, and pass its URL."
+            f"{name}, what it uses of its file, and its arguments take {len(payload):,} bytes when packed, "
+            f"and the limit is {MAX_PAYLOAD_BYTES:,}. Put large data in a bucket, and pass its URL."
         )
     return payload
 
 
-def _source_of(function: Callable[..., Any], name: str) -> str:
-    """Return the function's source without its decorators.
-
-    Blank lines come first, so that a traceback in the pod has the line numbers of the DAG file.
-    """
-    if not inspect.isfunction(function) or name == "<lambda>":
+def _checked(function: Callable[..., Any], name: str) -> FunctionType:
+    if not isinstance(function, FunctionType) or name == "<lambda>":
         raise SpecError(f"@task.konduktor takes a function that is written with def, not {function!r}.")
     if hasattr(function, "__wrapped__"):
         raise SpecError(
             f"{name} has a decorator under @task.konduktor, which cannot go to the pod. "
-            "Apply it to an inner function."
+            "Apply it to a helper that the function calls."
         )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise SpecError(f"{name} is a generator, so a call would run none of it. Return its value instead.")
-    try:
-        lines, first = inspect.getsourcelines(function)
-    except OSError:
-        raise SpecError(f"The source of {name} cannot be read. Define it in a .py file.") from None
-    # Dedenting a nested function would change its multi-line strings, so it goes inside an `if` instead.
-    header = ["if True:\n"] if lines[0][0].isspace() else []
-    nodes = ast.walk(ast.parse("".join(header + lines)))
-    definition = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    decorator_lines = definition.lineno - 1 - len(header)
-    def_line = first + decorator_lines
-    padding = "\n" * (def_line - 1 - len(header))
-    source = "".join([*header, padding, *lines[decorator_lines:]])
-    if outside := sorted(_outside_names(function)):
-        raise SpecError(
-            f"{Path(function.__code__.co_filename).name}:{def_line}: {name} uses "
-            f"{', '.join(outside)} from outside itself, and only the function goes to the pod. "
-            "Import inside it, and pass values as arguments."
-        )
-    return source
+    return function
 
 
-def _outside_names(function: FunctionType) -> set[str]:
-    """Return the globals and closure variables that the function reads, which the pod would lack."""
-    read, written = set[str](), {function.__name__, "__name__", "__annotations__"}
-    codes = [function.__code__]
-    for code in codes:
-        codes += (const for const in code.co_consts if isinstance(const, CodeType))
-        names = defaultdict(set)
-        for instruction in dis.get_instructions(code):
-            if instruction.opname.endswith(("_GLOBAL", "_NAME")):
-                names[instruction.opname].add(instruction.argval)
-        # The body of a class reads names with LOAD_NAME, including those that it defines itself.
-        read |= names["LOAD_GLOBAL"] | (names["LOAD_NAME"] - names["STORE_NAME"])
-        written |= names["STORE_GLOBAL"] - function.__globals__.keys()
-    read -= set(dir(builtins)) - function.__globals__.keys()
-    return read.union(function.__code__.co_freevars) - written
+def _pickled(value: Any, module: str) -> str:
+    """Pickle in a protocol that every Python 3 since 3.4 reads. The DAG file's classes go by their names."""
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, each: Any) -> str | None:
+            return (
+                each.__name__ if isinstance(each, FunctionType | type) and each.__module__ == module else None
+            )
+
+    Pickler(file := io.BytesIO(), protocol=4).dump(value)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _from_context(
@@ -141,43 +131,47 @@ def _from_context(
     return {name: context.get(name) for name in wanted}
 
 
-def _portable(value: Any, where: str) -> Any:
-    """Convert a value to the standard library's types, since the pod lacks subclasses such as pendulum's."""
-    try:
-        return _convert(value)
-    except RecursionError:
-        raise SpecError(f"{where} holds itself, or is nested too deeply.") from None
-    except TypeError as error:
-        raise SpecError(
-            f"{where} holds a value of the type {error}, which cannot go to the pod. Pass text, numbers, "
-            "bytes, dates, or lists and dicts of those."
-        ) from None
+class _Converter:
+    """Converts values to types that the pod has. It lacks subclasses such as pendulum's."""
 
+    def __init__(self, source: FunctionSource) -> None:
+        self._source = source
 
-def _convert(value: Any) -> Any:
-    for kinds, convert in CONVERSIONS:
-        # A named tuple would lose its names.
-        if isinstance(value, kinds) and not hasattr(type(value), "_fields"):
-            return convert(value)
-    raise TypeError(type(value).__name__)
+    def portable(self, value: Any, where: str) -> Any:
+        try:
+            return self._convert(value)
+        except RecursionError:
+            raise SpecError(f"{where} holds itself, or is nested too deeply.") from None
+        except TypeError as error:
+            raise SpecError(
+                f"{where} holds a value of the type {error}, which cannot go to the pod. Pass text, numbers, "
+                "bytes, dates, instances of the DAG file's classes, or lists and dicts of those."
+            ) from None
 
+    def _convert(self, value: Any) -> Any:
+        is_named_tuple = hasattr(type(value), "_fields")
+        if isinstance(value, Enum):
+            return self._convert(value.value)
+        for kinds, convert in SCALARS:
+            if isinstance(value, kinds):
+                return convert(value)
+        if isinstance(value, Mapping):
+            return {self._convert(key): self._convert(item) for key, item in value.items()}
+        if isinstance(value, Sequence | set | frozenset) and not is_named_tuple:
+            # The XComs of a mapped task arrive as a lazy sequence.
+            kind = next((kind for kind in (tuple, frozenset, set) if isinstance(value, kind)), list)
+            return kind(map(self._convert, value))
+        if self._source.add_object(value):
+            return value
+        if not self._source.add_object(type(value)):
+            raise TypeError(type(value).__name__)
+        return value._make(map(self._convert, value)) if is_named_tuple else self._convert_attributes(value)
 
-# The first entry whose type matches is used.
-CONVERSIONS: list[tuple[Any, Callable[[Any], Any]]] = [
-    (None | bool | Decimal | UUID, lambda value: value),
-    (ResolveMixin | Undefined, lambda _: None),  # Only in a dry run, which has no XComs and no context.
-    (Enum, lambda value: _convert(value.value)),
-    (datetime.datetime, lambda value: datetime.datetime.fromisoformat(value.isoformat())),
-    (datetime.date, lambda value: datetime.date(value.year, value.month, value.day)),
-    (datetime.timedelta, lambda value: datetime.timedelta(seconds=value.total_seconds())),
-    (str | os.PathLike, str),
-    (int, int),
-    (float, float),
-    (bytes | bytearray, bytes),
-    (Mapping, lambda value: {_convert(key): _convert(item) for key, item in value.items()}),
-    (tuple, lambda value: tuple(map(_convert, value))),
-    (frozenset, lambda value: frozenset(map(_convert, value))),
-    (set, lambda value: set(map(_convert, value))),
-    # The XComs of a mapped task arrive as a lazy sequence.
-    (Sequence, lambda value: list(map(_convert, value))),
-]
+    def _convert_attributes(self, value: Any) -> Any:
+        copied = copy.copy(value)
+        for name in {*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())} - {"__weakref__"}:
+            # The class's own methods may rely on an attribute being one of the file's enums.
+            attribute = getattr(value, name)
+            if not (isinstance(attribute, Enum) and self._source.add_object(type(attribute))):
+                object.__setattr__(copied, name, self._convert(attribute))
+        return copied

@@ -43,7 +43,12 @@ def resolve_inputs(
         policy = session.settings.pod_credentials
         inputs.access = _pod_access(storage, loaded, policy, bool(storage_conn_id), log)
     sent = plan.local_files.send(UploadContext(storage.store, log, session.check, _git_login(loaded, inputs)))
-    return replace(inputs, archives=sent.archives, commit=sent.commit)
+    return replace(
+        inputs,
+        archives=sent.archives,
+        commit=sent.commit,
+        names_checkpoint_folder=sent.names_checkpoint_folder,
+    )
 
 
 def _secret_values(loaded: Loaded) -> dict[str, str]:

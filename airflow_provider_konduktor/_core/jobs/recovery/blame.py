@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.status.node_failures import CANNOT_ST
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
+from airflow_provider_konduktor._core.manifests.conventions import RESTART_CODE
 from airflow_provider_konduktor._core.pods.gpu_faults import has_hardware_fault
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED
 from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, pod_wait_reasons
@@ -43,6 +44,8 @@ def _node_failure(failed: FailedRank, last_lines: Mapping[str, list[str]]) -> No
         return None
     if has_hardware_fault(last_lines.get(rank.uid, ())):
         return NodeFailure(rank.uid, rank.node, node_failures.GPU_FAULT)
+    if failed.terminated.get("exitCode") == RESTART_CODE:  # The checkpoint that it restored is suspected.
+        return None
     refused = reason == "StartError" and not WRONG_COMMAND.search(failed.terminated.get("message", ""))
     # With no terminated container, the kubelet has rejected the pod, as it does if a GPU is unhealthy.
     kind = CANNOT_START if refused or not failed.terminated else node_failures.FAILED

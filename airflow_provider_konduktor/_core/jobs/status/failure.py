@@ -12,13 +12,17 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.work_queue import describe_items
 from airflow_provider_konduktor._core.manifests.conventions import CONTAINER, GIVE_UP_CODE, uses_entrypoint
+from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
 from airflow_provider_konduktor._core.pods import gpu_faults
 from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_failure
 from airflow_provider_konduktor._core.pods.log_tail import LAST_LINES
 from airflow_provider_konduktor._core.pods.pod import OOM_KILLED, deletion_requested_at
+from airflow_provider_konduktor._core.pods.tracebacks import find_cause
 from airflow_provider_konduktor._core.timings import timings
 
 FailedRank = FailedPod[Rank]
+# More lines than these, such as a launcher's report, would push the traceback out of the last lines.
+MAX_LINES_AFTER_EXCEPTION = 10
 JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
@@ -85,13 +89,40 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     prefix = f"{state.ref.name} failed:" if message else f"Attempt {attempt + 1} failed:"
     failures = failed_ranks(state, attempt)
     if message and (limit := _exceeded_time_limit(state, failures)):
-        return timeout_failure(state, limit)
+        return _with_outputs(timeout_failure(state, limit), state, state.ranks)
     if message and (failure := _queue_failure(state, failures, last_lines)):
         return failure
     if not failures:
         cause = message or "the cause is unknown"
         return Failure("JobFailed", f"{prefix} {cause}. The pod that failed is gone, so its log is lost.")
-    return describe_first_failure(failures[0], prefix, last_lines)
+    failure = describe_first_failure(_with_own_exception(failures, last_lines), prefix, last_lines)
+    return _with_outputs(failure, state, state.ranks_of(attempt))
+
+
+def _with_own_exception(failures: list[FailedRank], last_lines: Mapping[str, list[str]]) -> FailedRank:
+    """Return the first failure, or a peer's own exception if the first only says that a peer has gone.
+
+    A process closes its connections before it exits, so its peers may report their failures before it does.
+    """
+    first = find_cause(last_lines.get(failures[0].pod.uid, []))
+    if first and first.blames_peer and not failures[0].was_stopped:
+        for failed in failures[1:]:
+            if (cause := find_cause(last_lines.get(failed.pod.uid, []))) and not cause.blames_peer:
+                return failed
+    return failures[0]
+
+
+def _with_outputs(failure: Failure, state: JobState, ranks: list[Rank]) -> Failure:
+    """Add where these ranks have uploaded what they left in their output folders."""
+    outputs = state.jobset["metadata"].get("annotations", {}).get(OUTPUT_ANNOTATION)
+    rank = next((rank for rank in ranks if rank.report and rank.report.has_outputs), None)
+    if not (outputs and rank):
+        return failure
+    attempt = rank.item_attempt if state.items else rank.attempt
+    uri = f"{outputs.rpartition('/')[0]}/{state.ref.name}.failed/attempt-{attempt}"
+    return replace(
+        failure, summary=f"{failure.summary} What it left of its outputs is in {uri}.", output_uri=uri
+    )
 
 
 def describe_first_failure(failed: FailedRank, prefix: str, last_lines: Mapping[str, list[str]]) -> Failure:
@@ -103,9 +134,18 @@ def describe_first_failure(failed: FailedRank, prefix: str, last_lines: Mapping[
     if rank.node:
         subject += f" on node {rank.node}"
     lines = last_lines.get(rank.uid, [])
-    text = f"{prefix} {subject} {cause} {gpu_faults.describe_faults(lines)}"
+    faults = gpu_faults.describe_faults(lines)
+    # After a signal, such as the OOM killer's, any traceback is from before the end.
+    has_raised = kind == "JobFailed" and (failed.exit_code or 0) <= 128
+    exception = None
+    if has_raised and (traceback := find_cause(lines)):
+        exception, subject = traceback.exception, subject.replace("rank", "Rank", 1)
+        prefix = f"{prefix} {exception.rstrip('.')}."
+        if len(lines) > traceback.end + MAX_LINES_AFTER_EXCEPTION:
+            lines = lines[: traceback.end]
+    text = f"{prefix} {subject} {cause} {faults}"
     summary = " ".join(text.replace("\0", "").split())
-    return Failure(kind, summary, rank.number, rank.node, failed.exit_code, lines[-LAST_LINES:])
+    return Failure(kind, summary, rank.number, rank.node, failed.exit_code, lines[-LAST_LINES:], exception)
 
 
 def first_failed_item(
@@ -116,7 +156,7 @@ def first_failed_item(
         return state.items.earlier.failure
     uids = {rank.uid for rank in state.failed_items}
     first = next((failed for failed in failures if failed.pod.uid in uids), None)
-    return describe_first_failure(first, "", last_lines) if first else None
+    return _with_outputs(describe_first_failure(first, "", last_lines), state, [first.pod]) if first else None
 
 
 def _queue_failure(

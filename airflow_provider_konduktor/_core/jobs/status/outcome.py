@@ -56,6 +56,7 @@ class JobSummary:
     gpu_seconds: float | None = None
     result: Any = None
     output_uri: str | None = None
+    checkpoint_uri: str | None = None
 
     @property
     def ref(self) -> JobRef:
@@ -64,7 +65,13 @@ class JobSummary:
 
 @dataclass(frozen=True)
 class Failure:
-    """Says why a job, or the wait for it, failed. `kind` is the name of the exception to raise."""
+    """Says why a job, or the wait for it, failed.
+
+    Attributes:
+        kind: The name of the exception to raise.
+        exception: The last line of the trainer's own traceback.
+        output_uri: Where the outputs of the attempt that failed are, if it left any.
+    """
 
     kind: str
     summary: str
@@ -72,6 +79,8 @@ class Failure:
     node: str | None = None
     exit_code: int | None = None
     last_lines: list[str] = field(default_factory=list)
+    exception: str | None = None
+    output_uri: str | None = None
 
     def error(self) -> exceptions.KonduktorError:
         kind = error_class(self.kind)

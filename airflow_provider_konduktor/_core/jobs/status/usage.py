@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.jobs.status.lost_pods import lost_pods_to_wait_for
-from airflow_provider_konduktor._core.jobs.status.outcome import JobSummary
+from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, JobSummary
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import SUSPENDED, JobState
 from airflow_provider_konduktor._core.kube.objects import condition, parse_time
+from airflow_provider_konduktor._core.manifests.checkpoints import checkpoint_uri
 from airflow_provider_konduktor._core.manifests.conventions import gpus_of
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
 
@@ -19,6 +20,8 @@ def summarize(state: JobState, now: float) -> JobSummary:
     job = JobSummary(
         ref.name, ref.namespace, ref.uid, state.phase, num_nodes(state), restarts, output_uri=uri
     )
+    if state.phase == COMPLETED:
+        job = replace(job, checkpoint_uri=checkpoint_uri(state.jobset, uri))
     ended = parse_time(state.end_condition["lastTransitionTime"]) if state.end_condition else now
     age = max(round(ended - state.launched_at), 0)
     if not (state.spans or state.run_history.until):

@@ -8,7 +8,7 @@ from functools import partial
 from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
-from airflow_provider_konduktor._core.jobs.status.failure import FailedRank, diagnose, failed_ranks
+from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.lost_pods import is_on_lost_node
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
@@ -23,7 +23,8 @@ from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.usage import summarize
-from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter
+from airflow_provider_konduktor._core.jobs.watch.failure_logs import FailureLogs
+from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter, failure_facts
 from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result, read_job_result
 from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
 from airflow_provider_konduktor._core.kube.pool import Cluster
@@ -34,8 +35,6 @@ from airflow_provider_konduktor._core.pods import log_tail
 from airflow_provider_konduktor._core.pods.result import FramesLost
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
-
-MAX_FAILED_ITEMS_READ = 20
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,8 @@ class JobMonitor(Monitor[Outcome]):
         super().__init__(self.cache, streams, self.reporter, options.seconds)
         self._options = options
         self._stall_detector = StallDetector(cluster, reminds=options.owns or bool(options.ranks))
-        self._last_lines: dict[str, list[str]] = {}
+        self._failure_logs = FailureLogs(cluster, streams, self.reporter.note)
+        self._last_lines = self._failure_logs.last_lines
         self._read_result = partial(read_job_result, cluster, streams, self.reporter.note)
         rights = Rights(options.owns, options.recovers)
         self._recovery = Recovery(self.cache, rights, self._last_lines, self._read_result, self.reporter.note)
@@ -117,7 +117,7 @@ class JobMonitor(Monitor[Outcome]):
     async def _reconcile_job(self, state: JobState) -> None:
         self.streams.update(state.all_ranks)
         self.streams.abandon(partial(is_on_lost_node, state))
-        await self._cache_last_lines(state)
+        await self._failure_logs.update(state, {self.reporter.attempt or 0, state.restarts})
         self.reporter.report_restarts(state, self._last_lines)
         faults = self._recovery.faults
         if await self._recovery.reconcile(state):
@@ -130,7 +130,8 @@ class JobMonitor(Monitor[Outcome]):
             self.outcome = await self._final_outcome(state)
             return
         now = time.time()
-        self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable, faults.facts))
+        facts = faults.facts | failure_facts(state, self._failure_logs.announced, self._last_lines)
+        self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable, facts))
         await self._save_run_history(state)
         failure = await self._check_deadlines(state, now) if self._options.gives_up else None
         if failure and self._confirming_failure:
@@ -169,28 +170,6 @@ class JobMonitor(Monitor[Outcome]):
             self.reporter.note(stall.text, stall.is_reminder)
             return None
         return stall
-
-    async def _cache_last_lines(self, state: JobState) -> None:
-        """Fetch the first failed rank's last lines as soon as it fails, since a restart deletes its pod."""
-        attempts = {self.reporter.attempt or 0, state.restarts}
-        # Each item of a work queue fails by itself, and any of them may show a GPU fault.
-        count = MAX_FAILED_ITEMS_READ if state.items else 1
-        for failed in (each for attempt in attempts for each in failed_ranks(state, attempt)[:count]):
-            if failed.pod.ended_with_node:
-                continue
-            known = self._last_lines.get(failed.pod.uid)
-            # The last attempt's pod is not deleted, so a read that failed is tried once more at the end.
-            if failed.has_ended and (known is None or (state.is_over and not known)):
-                self._last_lines[failed.pod.uid] = await self._read_last_lines(failed)
-
-    async def _read_last_lines(self, failed: FailedRank) -> list[str]:
-        rank, container = failed.pod, failed.container
-        source = rank.log_source(container)
-        lines = await log_tail.read_last_lines(self.cluster, source, log_tail.SEARCHED_LINES)
-        streamed = self.streams.last_lines(rank, container)
-        if lines is None and failed.terminated and not streamed:
-            self.reporter.note(f"The last lines of rank {rank.number} could not be read.")
-        return lines or streamed
 
     async def _save_run_history(self, state: JobState) -> None:
         history, ref = state.run_history, state.ref

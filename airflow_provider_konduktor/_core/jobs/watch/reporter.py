@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.status.failure import (
     failed_ranks,
 )
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
+from airflow_provider_konduktor._core.jobs.status.ranks import Rank
 from airflow_provider_konduktor._core.jobs.status.replacements import MAX_NAMED_NODES
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, RUNNING, SUSPENDED, JobState
 from airflow_provider_konduktor._core.jobs.status.usage import waiting_since
@@ -18,9 +19,11 @@ from airflow_provider_konduktor._core.jobs.status.wait_reasons import (
     wait_reasons,
 )
 from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.manifests.conventions import HOLD_SECONDS, variables
 from airflow_provider_konduktor._core.monitor.events import Progress
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.monitor.reporter import Reporter
+from airflow_provider_konduktor._core.pods.tracebacks import find_cause
 from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import JobFailed
@@ -84,6 +87,26 @@ class JobReporter(Reporter):
         # A replacement's cause says why the last attempt of an earlier JobSet ended.
         first = state.restarts if self.attempt is None else max(self.attempt, state.first_attempt)
         return range(first, state.restarts)
+
+
+def failure_facts(
+    state: JobState, announced: list[Rank], last_lines: Mapping[str, list[str]]
+) -> dict[str, str]:
+    """Return why a rank has failed, for the time until the rest of its attempt has stopped."""
+    ended = [each.pod for each in failed_ranks(state, state.restarts)[:1] if not each.was_stopped]
+    if state.items or not state.live_pods or not (ranks := announced or ended):
+        return {}
+    causes = [(rank, find_cause(last_lines.get(rank.uid, []))) for rank in ranks]
+    rank, cause = next((each for each in causes if not (each[1] and each[1].blames_peer)), causes[0])
+    text = f"Rank {rank.number} on node {rank.node} has failed" + (f": {cause.exception}" if cause else ".")
+    facts = {f"failed {rank.uid}": text}
+    if announced and (hold := dict(variables(state.jobset)).get(HOLD_SECONDS)):
+        held, ref = announced[0], state.ref
+        command = f"airflow konduktor exec {ref.name} --rank {held.number} --namespace {ref.namespace}"
+        facts[f"held {held.uid}"] = (
+            f"Rank {held.number} is held for up to {hold} s. For a shell in it: {command}"
+        )
+    return facts
 
 
 def _reminder(state: JobState, now: float) -> str:

@@ -10,6 +10,8 @@
 #            "first lost RANK" if the caller failed first, and that rank has gone silent.
 #   hold     DETAIL is the nonce. The reply is "stay" while rank 0 lives, with "VERB RANK" after such an event.
 #   heartbeat  DETAIL is the nonce. See heartbeat.sh.
+#   saver    DETAIL is the nonce. See ranks.sh.
+#   suspect  DETAIL is the nonce. The reply is "yes" if rank 0 knows of no checkpoint since the restored one.
 # The reply to anything else is "no". A resumed JobSet keeps its attempt number, so the nonce identifies a run.
 
 home=${0%/job/*}
@@ -19,6 +21,8 @@ rank=$_KONDUKTOR_RANK
 read -r token <"$home/job/token"
 # shellcheck source=heartbeat.sh
 . "$home/job/heartbeat.sh"
+# shellcheck source=ranks.sh
+[ ! -e "$home/job/ranks.sh" ] || . "$home/job/ranks.sh"
 
 log() {
     printf 'konduktor: %s\n' "$*"
@@ -37,10 +41,10 @@ write_state() {
 # Rank 0's side
 
 prepare() {
-    cd "$state" && mkdir joined released connections answered silent && mkfifo gate timer
+    cd "$state" && mkdir joined released connections answered silent timers && mkfifo gate
 }
 
-# Listens for the other ranks. $1 is the entrypoint's process id.
+# Listens for the other ranks. $1 is the entrypoint's process id, and descriptor 7 is the log.
 serve() {
     export entrypoint="$1"
     exec nc -ll -p "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" handle_request
@@ -55,6 +59,8 @@ handle_request() {
         stopped | failed) handle_event ;;
         hold) hold_connection ;;
         heartbeat) handle_heartbeat ;;
+        saver) handle_saver ;;
+        suspect) sh "$home/job/checkpoint.sh" suspects_checkpoint >&7 && echo yes ;;
         *) false ;;
     esac 2>/dev/null || echo no
 }
@@ -77,9 +83,11 @@ handle_join() {
 handle_event() {
     if read -r nonce _ <"$state/rank_list" && [ "$detail" = "$nonce" ]; then
         first=$(record_first_event "$verb $caller")
-        # Rank 0 usually writes the checkpoint. Stop it so that it saves, before it crashes on losing a peer.
-        [ "$first" != "stopped $caller" ] || [ ! -e "$home/job/checkpoint.sh" ] || kill -TERM "$entrypoint"
-        echo "first $(blame_silent_rank "$first" "$caller")"
+        # Every rank is stopped at once, so that all can save before any crashes on losing a peer.
+        [ "$first" != "stopped $caller" ] || { kill -TERM "$entrypoint" && wake_heartbeats; }
+        first=$(blame_silent_rank "$first" "$caller")
+        announce_failure "$verb" "$caller" "$first"
+        echo "first $first"
     else
         read -r joined_pod _ <"$state/joined/$caller" && [ "$joined_pod" = "$pod" ] && rm "$state/joined/$caller"
         echo "first none"
@@ -103,6 +111,15 @@ record_first_event() {
 blame_silent_rank() {
     [ "$1" != "failed $2" ] || silent_rank=$(find_silent_rank)
     if [ -n "$silent_rank" ]; then echo "lost $silent_rank"; else echo "$1"; fi
+}
+
+# Takes VERB RANK FIRST, and has every rank log a failure that no disruption explains. The monitor may be
+# reading any rank's log. The rank that failed first may have done so only because of another, so each is logged.
+announce_failure() {
+    [ "$1 ${3%% *}" = "failed failed" ] || return 0
+    echo "$2" >>"$state/failed_ranks"
+    wake_heartbeats
+    [ "$2" = 0 ] || log "rank $2 failed" >&7
 }
 
 # Keeps in `missing` the ranks that have no state file named $1RANK$2. Succeeds if none is left.
@@ -157,8 +174,8 @@ wait_for_peers() {
     done
     # Each byte in the FIFO wakes one waiting handler. Rank 0 then waits for every acknowledgement, or a short
     # run could end before the others have the rank list.
-    exec 3<>"$state/gate"
-    yes '' 2>/dev/null | head -n $((size * 4)) >&3
+    exec 4<>"$state/gate"
+    yes '' 2>/dev/null | head -n $((size * 4)) >&4
     missing=$peers started_at=$now
     until all_have_file released/ .done; do
         read_uptime
@@ -179,7 +196,7 @@ call_rank0() {
 
 send_request() {
     echo "$token $_KONDUKTOR_ATTEMPT $1 $rank $_KONDUKTOR_POD $2"
-    case $1 in hold) read_timeout=30 ;; failed) read_timeout=15 ;; *) read_timeout=3 ;; esac
+    case $1 in hold) read_timeout=30 ;; failed | suspect) read_timeout=15 ;; *) read_timeout=3 ;; esac
     while read -r -t "$read_timeout" reply detail; do
         case $reply in
             wait)
@@ -195,6 +212,7 @@ send_request() {
                 [ "${detail%% *}" != stopped ] || : >"$state/peer_stopped"
                 ;;
             no) rm -f "$state/connected" && break ;;
+            yes) return ;;
             go) write_state rank_list "$detail" && echo ok && return ;;
             first) write_state reported_event "$detail" && return ;;
             *) break ;;
@@ -242,7 +260,10 @@ wait_for_rank0() {
 report_event() {
     if [ "$rank" = 0 ]; then
         [ "$1" = failed ] || : >"$state/closed"
-        write_state reported_event "$(blame_silent_rank "$(record_first_event "$1 0")" 0)"
+        first=$(blame_silent_rank "$(record_first_event "$1 0")" 0)
+        write_state reported_event "$first"
+        announce_failure "$1" 0 "$first"
+        wake_heartbeats
         # Wake the held connections, so that those ranks learn of the event before rank 0 exits.
         yes '' 2>/dev/null | head -n "$size" 1<>"$state/gate"
         return
@@ -250,6 +271,12 @@ report_event() {
     nonce=- addresses=$_KONDUKTOR_BARRIER_HOST
     [ ! -e "$state/rank_list" ] || read -r nonce addresses <"$state/rank_list"
     call_rank0 "${addresses%%,*}" "$1" "$nonce" || call_rank0 "${addresses%%,*}" "$1" "$nonce"
+}
+
+# Succeeds if rank 0, too, knows of no checkpoint since the restored one.
+ask_about_checkpoint() {
+    read -r nonce addresses <"$state/rank_list"
+    call_rank0 "${addresses%%,*}" suspect "$nonce"
 }
 
 "$@"

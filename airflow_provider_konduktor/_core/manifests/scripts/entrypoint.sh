@@ -14,7 +14,7 @@ _k_barrier_pid=
 _k_exit_code=
 _k_first_event=
 _k_passed_barrier=
-_k_killed=
+_k_stop_deadline=
 
 # On the first exit code the JobSet restarts without counting against maxRestarts. On the second it fails.
 _k_restart_code=213
@@ -30,6 +30,12 @@ _k_give_up_code=214
 . "$_k_home/job/extras.sh"
 # shellcheck source=unsaved.sh
 . "$_k_home/job/unsaved.sh"
+# shellcheck source=variables.sh
+. "$_k_home/job/variables.sh"
+# shellcheck source=progress.sh
+. "$_k_home/job/progress.sh"
+# shellcheck source=failed.sh
+. "$_k_home/job/failed.sh"
 
 # With two streams, the container runtime could reorder a traceback and the lines before it.
 exec 2>&1
@@ -60,6 +66,8 @@ _k_await() {
 
 # shellcheck disable=SC2329 # Called through _k_await.
 _k_exec_user_script() {
+    [ -z "$_k_output" ] || exec >"$_k_output" 2>&1
+    [ "$1" != setup ] || _k_export_for_setup
     # Prefer the copy of the script that records which commands fail.
     [ ! -e "$_k_home/job/$1.checked.sh" ] || set -- "$1.checked"
     set -- "$_k_shell" "$_k_home/job/$1.sh"
@@ -74,8 +82,10 @@ _k_exec_user_script() {
 # 0, the code of its first fatal failure.
 _k_run_user_script() {
     : >"$_k_state/failures"
+    _k_start_tee "$1"
     _k_await _k_exec_user_script "$1"
     set -- "$1" $?
+    _k_drain_tee
     _k_seen=
     while read -r _k_severity _k_line _k_status _k_name; do
         _k_in_list "$_k_line:$_k_status:$_k_name" "$_k_seen" && continue
@@ -93,22 +103,29 @@ _k_run_user_script() {
     return "$2"
 }
 
+# Sets _k_stop_deadline to the end of the grace period, unless that has begun before.
+_k_start_grace_period() {
+    _k_read_uptime
+    _k_stop_deadline=${_k_stop_deadline:-$((_k_now + _KONDUKTOR_GRACE_SECONDS))}
+}
+
 # Handles SIGTERM or a peer's stop: ends the user's processes, saves the checkpoint and exits. A job's rank
 # never exits 0 here, because Kubernetes would count its unfinished work as Completed.
 _k_handle_stop() {
     trap '' TERM USR2
-    _k_read_uptime
-    _k_deadline=$((_k_now + _KONDUKTOR_GRACE_SECONDS))
+    _k_start_grace_period
+    _k_deadline=$_k_stop_deadline
     _k_overdue="still running $_KONDUKTOR_GRACE_SECONDS s after SIGTERM (job_config.grace_seconds), so it is killed"
     _k_write_report stopped
+    [ -z "$_k_checkpointing" ] || : >"$_k_state/checkpoint/stopped"
     if [ -e "$_k_state/peer_silent" ]; then
-        _k_give_up_saving
-    # Report to rank 0 first, so that peers which crash on losing this rank count that as a disruption.
+        _k_shorten_grace_period
+    # Report to rank 0 first. It stops all ranks at once, and any that crash count that as a disruption.
     elif _k_in_gang && { [ "$_KONDUKTOR_RANK" = 0 ] || [ "$_k_passed_barrier$_k_exit_code" = yes ]; }; then
         (_k_exec_script barrier report_event stopped)
         [ "$_KONDUKTOR_RANK" != 0 ] || read -r _k_first_event <"$_k_state/reported_event"
     fi
-    _k_before_sigterm
+    _k_save_during_stop
     _k_terminate_processes "$_k_overdue"
     if [ -n "$_k_child_pid" ] && [ -z "$_k_exit_code" ]; then
         wait "$_k_child_pid"
@@ -118,7 +135,8 @@ _k_handle_stop() {
         (_k_exec_script barrier report_event stopped)
     fi
     _k_write_report stopped
-    _k_save_at_stop
+    _k_save_attempt
+    _k_write_report stopped
     [ -z "$_KONDUKTOR_SERVES" ] || exit 0
     exit "$_k_restart_code"
 }
@@ -134,31 +152,6 @@ _k_exit() {
     esac
 }
 
-# One rank's exit makes the others fail too, but only the first exit may decide between restart and failure.
-# So a rank whose `run` failed asks rank 0 what happened first.
-_k_defer_to_first_event() {
-    _k_await _k_exec_script barrier report_event failed
-    [ ! -e "$_k_state/reported_event" ] || read -r _k_first_event <"$_k_state/reported_event"
-    case $_k_first_event in
-        "failed $_KONDUKTOR_RANK") ;;
-        lost*) ;;
-        stopped*)
-            _k_log "run failed after rank ${_k_first_event#* } was told to stop, so this is a disruption"
-            [ -z "$_k_checkpointing" ] || _k_handle_stop
-            _k_write_report stopped
-            exit "$_k_restart_code"
-            ;;
-        # Kubernetes acts on the first exit that it sees, so let the rank that failed first exit first.
-        # SIGTERM cuts this wait short.
-        *) _k_await "$_k_tools/sleep" 10 ;;
-    esac
-    if [ -e "$_k_state/peer_silent" ] || [ "${_k_first_event%% *}" = lost ]; then
-        _k_log "run failed after another rank's node stopped answering, so this is a disruption"
-        _k_write_report stopped
-        exit "$_k_restart_code"
-    fi
-}
-
 _k_run_barrier() {
     _k_step=barrier
     if [ "$_KONDUKTOR_RANK" = 0 ]; then
@@ -172,39 +165,9 @@ _k_run_barrier() {
         *) _k_exit 1 ;;
     esac
     if [ "$_KONDUKTOR_RANK" != 0 ]; then
-        _k_exec_script barrier keep_heartbeat 2>/dev/null &
+        _k_exec_script barrier keep_heartbeat $$ 7>&1 2>/dev/null &
         _k_barrier_pid=$!
     fi
-}
-
-_k_export_for_setup() {
-    _k_hosts=$_KONDUKTOR_ADDRESS
-    # Addresses are known only after the barrier, so setup gets the ranks' host names.
-    if _k_in_gang; then
-        _k_hosts=$(
-            _k_index=0
-            while [ "$_k_index" -lt "$_KONDUKTOR_GANG_SIZE" ]; do
-                printf '%s-workers-0-%s.%s\n' "$_KONDUKTOR_JOB" "$_k_index" "$_KONDUKTOR_JOB"
-                _k_index=$((_k_index + 1))
-            done
-        )
-    fi
-    export SKYPILOT_SETUP_NODE_IPS="${SKYPILOT_SETUP_NODE_IPS:-$_k_hosts}"
-}
-
-# Sets the variables that depend on the ranks' addresses. They are empty unless the task has set them.
-_k_export_for_run() {
-    _k_is_host=false
-    if [ "$_KONDUKTOR_RANK" = 0 ] || ! _k_in_gang; then
-        _k_is_host=true
-    fi
-    export MASTER_ADDR="${MASTER_ADDR:-${_k_addresses%%,*}}"
-    export PET_MASTER_ADDR="${PET_MASTER_ADDR:-$MASTER_ADDR}"
-    export PET_MASTER_PORT="${PET_MASTER_PORT:-$MASTER_PORT}"
-    export NODE_HOST_IPS="${NODE_HOST_IPS:-$_k_addresses}"
-    export RDZV_CONF="${RDZV_CONF:-is_host=$_k_is_host}"
-    # shellcheck disable=SC2086 # Split at the commas.
-    export SKYPILOT_NODE_IPS="${SKYPILOT_NODE_IPS:-$(IFS=, && set -f && printf '%s\n' $_k_addresses)}"
 }
 
 _k_number_attempt
@@ -229,7 +192,7 @@ fi
 
 if _k_in_gang && [ "$_KONDUKTOR_RANK" = 0 ]; then
     (_k_exec_script barrier prepare) || _k_exit 1
-    _k_exec_script barrier serve $$ &
+    _k_exec_script barrier serve $$ 7>&1 &
     _k_barrier_pid=$!
 fi
 
@@ -238,8 +201,8 @@ _k_watch_outputs
 
 if [ -s "$_k_home/job/setup.sh" ]; then
     _k_step=setup
-    _k_export_for_setup
-    _k_run_user_script setup || _k_exit $?
+    _k_write_variables
+    _k_run_user_script setup || _k_handle_failure $?
 fi
 
 # This comes after setup, which may install sshd.
@@ -253,20 +216,14 @@ fi
 _k_export_for_run
 _k_before_run
 _k_step=run
-_k_run_user_script run
-_k_run_code=$?
+_k_run_user_script run || _k_handle_failure $?
 trap '' USR2
-if [ "$_k_run_code" = 0 ] && [ -n "$_KONDUKTOR_NO_BUCKET" ] && _k_has_outputs; then
+if [ -n "$_KONDUKTOR_NO_BUCKET" ] && _k_has_outputs; then
     _k_fail_as_unsaved
 fi
-if [ "$_k_run_code" = 0 ] && _k_waits_for_rank_0; then
+if _k_waits_for_rank_0; then
     _k_await _k_exec_script barrier wait_for_rank0 || _k_handle_stop
 fi
-_k_exit_code=$_k_run_code
-_k_stop_saver_after_run
-if [ "$_k_exit_code" = 0 ]; then
-    _k_after_run
-elif _k_in_gang; then
-    _k_defer_to_first_event
-fi
-_k_exit "$_k_exit_code"
+_k_exit_code=0
+_k_after_run
+_k_exit 0

@@ -4,6 +4,8 @@
 _k_saver_pid=
 _k_checkpointing=
 _k_reporter_pid=
+_k_has_saved=
+_k_kept_outputs=
 
 _k_has_script() {
     [ -e "$_k_home/job/$1.sh" ]
@@ -23,13 +25,18 @@ _k_optional_step() {
     shift
     _k_report_progress "$_k_step"
     _k_await _k_exec_script "$@" || _k_exit 1
-    [ -z "$_k_reporter_pid" ] || kill "$_k_reporter_pid"
+    _k_stop_reporter
+}
+
+_k_stop_reporter() {
+    [ -z "$_k_reporter_pid" ] || kill "$_k_reporter_pid" 2>/dev/null
+    _k_reporter_pid=
 }
 
 # Logs a line periodically, so that job_config.stall_seconds does not stop a job whose step waits silently.
 _k_report_progress() {
     [ -n "$_KONDUKTOR_PROGRESS_SECONDS" ] || return 0
-    while "$_k_tools/sleep" "$_KONDUKTOR_PROGRESS_SECONDS"; do
+    while _k_tool sleep "$_KONDUKTOR_PROGRESS_SECONDS"; do
         _k_log "the $1 step is still under way"
     done &
     _k_reporter_pid=$!
@@ -81,7 +88,7 @@ _k_before_run() {
     fi
     if _k_has_script checkpoint; then
         _k_checkpointing=yes
-        _k_start_saver save_periodically
+        _k_start_saver checkpoint save_periodically
     fi
     if _k_has_script smoke; then
         trap '_k_step=smoke && _k_exit 1' USR1
@@ -89,9 +96,11 @@ _k_before_run() {
     fi
 }
 
-# Starts a function of checkpoint.sh in its own session, so that one signal kills both it and its rclone.
+# Starts the script $1 in its own session, so that one signal kills both it and its rclone.
 _k_start_saver() {
-    PATH=$_k_tools "$_k_tools/setsid" "$_k_tools/sh" "$_k_home/job/checkpoint.sh" "$1" &
+    _k_name=$1
+    shift
+    PATH=$_k_tools "$_k_tools/setsid" "$_k_tools/sh" "$_k_home/job/$_k_name.sh" "$@" &
     _k_saver_pid=$!
 }
 
@@ -102,39 +111,52 @@ _k_stop_saver() {
     _k_saver_pid=
 }
 
-# Ends the periodic saves. A crashed trainer may leave half a checkpoint, which would soon look complete.
-_k_stop_saver_after_run() {
-    [ -n "$_k_saver_pid" ] || return 0
-    _k_stop_saver
-    (_k_exec_script checkpoint check_quiet_at_exit)
+# Runs the script $1 to its end, or until the pod is about to be killed. Kubernetes does that 10 s after the grace
+# period, and it would count as the job's own failure.
+_k_run_in_time() {
+    _k_start_saver "$@"
+    while _k_read_stat "$_k_saver_pid"; do
+        _k_read_uptime
+        if [ -n "$_k_stop_deadline" ] && [ "$_k_now" -ge $((_k_stop_deadline + 6)) ]; then
+            _k_stop_saver
+            _k_log "warning: the upload of the $1 did not finish within job_config.grace_seconds"
+            return 1
+        fi
+        "$_k_tools/sleep" 0.05
+    done
+    wait "$_k_saver_pid"
+    set -- $?
+    _k_saver_pid=
+    return "$1"
 }
 
-# A checkpoint needs every rank, so none can be saved once a rank is lost. A trainer that handles SIGTERM is then
-# stuck in a collective operation, and would hold its GPUs for the whole grace period.
-_k_give_up_saving() {
-    [ -n "$_k_checkpointing" ] || return 0
-    _k_stop_saver
-    _k_checkpointing=
-    _k_log "another rank's node has stopped answering, so the last complete checkpoint is kept"
-    [ "$_KONDUKTOR_GRACE_SECONDS" -le 5 ] || _k_deadline=$((_k_now + 5)) _k_overdue="run did not end, so it is killed"
+# Once a rank is lost, a trainer that handles SIGTERM is stuck in a collective operation, and would hold its GPUs
+# for the whole grace period.
+_k_shorten_grace_period() {
+    [ -z "$_k_checkpointing" ] || [ "$_KONDUKTOR_GRACE_SECONDS" -le 5 ] ||
+        _k_deadline=$((_k_now + 5)) _k_overdue="run did not end, so it is killed"
 }
 
-_k_before_sigterm() {
-    [ -n "$_k_saver_pid" ] || return 0
+_k_save_during_stop() {
     _k_stop_saver
-    (_k_exec_script checkpoint wait_until_quiet)
-    _k_start_saver watch_writers
+    [ -z "$_k_checkpointing" ] || _k_start_saver checkpoint save_at_sigterm
 }
 
-# Runs the final save with a time limit. Kubernetes kills the pod 10 s after _k_deadline, and that would count
-# as the job's own failure.
-_k_save_at_stop() {
-    [ -n "$_k_checkpointing" ] || return 0
+# Saves the checkpoint folder and the outputs of an attempt that has failed or was stopped.
+_k_save_attempt() {
     _k_stop_saver
-    _k_read_uptime
-    PATH=$_k_tools "$_k_tools/timeout" -s KILL $((_k_deadline + 6 > _k_now ? _k_deadline + 6 - _k_now : 1)) \
-        "$_k_tools/sh" "$_k_home/job/checkpoint.sh" final_save "${_k_killed:-$_k_exit_code}" ||
-        _k_log "the checkpoint's upload did not finish within job_config.grace_seconds, so the previous one is kept"
+    [ -z "$_k_has_saved" ] || return 0
+    _k_has_saved=yes
+    if [ -n "$_k_checkpointing" ]; then
+        _k_report_progress checkpoint
+        _k_run_in_time checkpoint save_at_exit
+        _k_stop_reporter
+    fi
+    case $_k_step in setup | run) ;; *) return 0 ;; esac
+    _k_has_script outputs && [ -z "$_KONDUKTOR_DISCARD_OUTPUTS" ] && _k_has_outputs || return 0
+    _k_report_progress outputs
+    _k_run_in_time outputs upload_failed && _k_kept_outputs=yes
+    _k_stop_reporter
 }
 
 # Succeeds if this rank must wait for rank 0 to exit. Rank 0 may still need this rank's sshd or its part of a
@@ -145,12 +167,15 @@ _k_waits_for_rank_0() {
 }
 
 _k_after_run() {
+    _k_stop_saver
     # A leftover background process, such as a logger, could keep a file changing or open on a mount for ever.
     if _k_has_script mounts || _k_has_script outputs; then
         _k_read_uptime
         _k_deadline=$((_k_now + 5))
         _k_terminate_processes
     fi
+    _k_optional_step outputs checkpoint save_after_success
+    _k_has_saved=yes
     _k_optional_step outputs mounts flush
     [ -n "$_KONDUKTOR_DISCARD_OUTPUTS" ] || _k_optional_step outputs outputs upload
 }

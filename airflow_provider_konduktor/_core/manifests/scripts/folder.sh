@@ -1,47 +1,135 @@
-# shellcheck shell=sh disable=SC2154 # checkpoint.sh sets the names.
-# A trainer does not announce that a checkpoint is complete. These functions infer it from the folder being
-# quiet: no file is open for writing, and nothing has changed for a while.
+# shellcheck shell=sh disable=SC2154,SC2016 # checkpoint.sh sets the names, and awk expands its own.
+# Reads the checkpoint folder, and takes a snapshot of it from which to upload while the trainer goes on.
 
-# Prints each entry's type, size, times and path. Any write, rename or removal changes the output.
-list_folder() {
-    (cd "$folder" && find . \( -type f -o -type l -o -type d \) -exec stat -c '%Z|%F|%s|%y|%z|%n' {} +) 2>&1 | sort
-}
+# A larger file is uploaded from the folder itself, since a copy would take time and as much disk again.
+max_copied_bytes=8388608
 
-# Prints a process id and a path for each file in the folder that is open for writing.
+# Prints the process id and the inode of each file in the folder that is open for writing.
 list_writers() {
     # shellcheck disable=SC2012 # Only ls shows a descriptor's mode and its path together.
     ls -l /proc/self/fd/ /proc/[0-9]*/fd/ 2>/dev/null | awk -v mark=" -> $folder/" '
-        /^\/proc\// { split($0, part, "/"); process = part[3] }
-        /^l.w/ && index($0, mark) && !/ \(deleted\)$/ { print process, substr($0, index($0, mark) + 4) }'
+        /^\/proc\// { folder = substr($0, 1, length($0) - 1) }
+        /^l.w/ && index($0, mark) { sub(/ -> .*/, ""); print folder $NF }' |
+        xargs -r stat -L -c "${1:-%n|%i}" 2>/dev/null
+    return 0
 }
 
-# Succeeds if the folder matches the listing in the file $1 and has no writers. Otherwise it sets `cause`.
+# Records the files that the processes $@ have open, just before they are killed. Such a file is cut short.
+note_interrupted() {
+    list_writers '%n|%i|%z' | grep -E "^/proc/($(echo "$@" | tr ' ' '|'))/" | cut -d '|' -f 2- >>"$work/interrupted"
+    return 0
+}
+
+# Writes the folder's listing to the file $1. The writers are read last, so a file that has none, and that is the
+# same in a later listing, was whole.
+list_folder() {
+    read_uptime
+    (cd "$folder" && find . -mindepth 1 -name '*[[:cntrl:]]*' -prune \
+        -exec sh -c 'echo "a name has a control character, such as a line break" >&2' \; \
+        -o \( -type f -o -type l -o -type d \) -exec stat -c '%F|%a|%s|%Z|%z|%i|%n' {} +) >"$1.stat" 2>"$1.errors"
+    list_writers >"$1.writers"
+    run_awk listing -v rank="$rank" -v now="$now" -v logs_file="$work/logs" -v opened_file="$work/opened" \
+        input=logs "$work/logs" input=opened "$work/opened" input=interrupted "$work/interrupted" \
+        input=writers "$1.writers" input=stat "$1.stat" | sort -t '|' -k 8 >"$1" || return
+    # Files come and go while the folder is read.
+    problem=$(grep -v 'No such file' "$1.errors" | head -n 1)
+    [ "$problem" = "$last_problem" ] || [ -z "$problem" ] || log "warning: part of $folder cannot be saved: $problem"
+    last_problem=$problem
+}
+
+# Prints the lines of the listing $1 that the listing $2 does not have, other than those of logs.
+changed_entries() {
+    awk -F '|' 'FILENAME == ARGV[1] { same[$0]; next } $2 != "log" && !($0 in same)' "$2" "$1"
+}
+
+# Succeeds if the listing `now` has no change since the listing `listed`, except to logs.
 is_unchanged() {
-    cause=$(list_writers | sed -n '1s/^[0-9]* \(.*\)/\1 is open for writing/p')
-    [ -z "$cause" ] || return
-    list_folder >"$1.now"
-    cmp -s "$1" "$1.now" && return
-    cause=$(sort "$1" "$1.now" | uniq -u | sort -t '|' -k 2,2 | tail -n 1 | cut -d '|' -f 6-)
-    cause="$folder${cause#.} was changing"
+    { changed_entries "$work/now" "$work/listed"; changed_entries "$work/listed" "$work/now"; } >"$work/changed"
+    [ -s "$work/changed" ] || return 0
+    cause="$(head -n 1 "$work/changed" | cut -d '|' -f 8-) was changing"
+    find_appended_logs
     return 1
 }
 
-# Lists the folder into the file $1, and succeeds if it is still the same after the quiet period.
-stays_quiet() {
-    list_folder >"$1" && sleep "$quiet_seconds" && is_unchanged "$1"
+# Counts a file as a log once it has grown and kept what it held before.
+find_appended_logs() {
+    awk -f "$home/job/entries.awk" -e '$2 == "file" && may_be_log(path = entry_path(), $4) && seen[$6, path]++ &&
+        $4 < size[path] { print size[path], path } { size[path] = $4 }' "$work/changed" | while IFS='|' read -r bytes path; do
+        record=$work/grown/$(echo "$path" | md5sum | cut -c 1-32)
+        if [ -e "$record" ] && read -r old_bytes sum <"$record" && [ "$(head -c "$old_bytes" "$folder/$path" | md5sum)" = "$sum" ]; then
+            echo "$path" >>"$work/logs"
+        fi
+        echo "$bytes $(head -c "$bytes" "$folder/$path" | md5sum)" >"$record"
+    done 2>/dev/null
 }
 
-# Lists the folder into the file $1, and succeeds if its last change is at least the quiet period ago.
-has_been_quiet() {
-    list_folder >"$1" && is_unchanged "$1" &&
-        awk -F '|' -v now="$(date +%s)" -v quiet="$quiet_seconds" '$1 + 1 + quiet > now { exit 1 }' "$1"
+# Writes to the file $3 what this rank would save of the listing $2. $1 is part.awk's mode.
+make_part() {
+    run_awk part -v mode="$1" -v new_data="$round-$rank" input=saved "$work/saved" input=peers "$work/peers" \
+        input=listing "$2" >"$3" || { read -r cause <"$3"; return 1; }
 }
 
-# Writes a path to the file `half_written` if the process that was writing it at the previous call has since exited.
-detect_interrupted_write() {
-    list_writers >"$work/writers.now"
-    while read -r process path; do
-        [ -e "/proc/$process/exe" ] || echo "$path" >"$work/half_written"
-    done <"$work/writers"
-    mv "$work/writers.now" "$work/writers"
+# Prints the path of each new file of the part that meets the awk condition $1.
+new_files() {
+    awk -v data="$round-$rank" -v limit="$max_copied_bytes" -f "$home/job/entries.awk" \
+        -e '$7 == data && $2 != "link" && ('"$1"') { print "./" entry_path() }' "$work/part"
+}
+
+# Fills the folder `snapshot` with the new files of the part: a copy of each, or a link to a large one.
+copy_new_files() {
+    is_copied='$4 <= limit'
+    [ ! -e "$work/copy_large_files" ] || is_copied=1
+    rm -rf "$work/snapshot" && mkdir "$work/snapshot" && new_files "$is_copied" >"$work/copied" || return
+    if [ -s "$work/copied" ]; then
+        cause=$({ tar -C "$folder" -cf - -T "$work/copied" | tar -C "$work/snapshot" -xof -; } 2>&1) || return
+    fi
+    new_files "!($is_copied)" | tee "$work/linked" | while IFS= read -r path; do
+        mkdir -p "$work/snapshot/${path%/*}" && ln -s "$folder/$path" "$work/snapshot/$path" || return
+    done
+}
+
+# Completes the part with the targets of its new links, and with the checksum of this rank's marker.
+read_links_and_marker() {
+    grep "^[0-9]*|link|.*|$round-$rank|" "$work/part" | while IFS='|' read -r _ _ mode bytes time inode _ path; do
+        printf '%s\n' "$rank|link|$mode|$bytes|$time|$inode|$(readlink -n "$folder/$path" | base64 -w 0)|$path"
+    done >"$work/links"
+    sed -i "/^[0-9]*|link|.*|$round-$rank|/d" "$work/part" && cat "$work/links" >>"$work/part" || return
+    ! grep -q '|\.konduktor-complete$' "$work/part" || echo "#marker $rank|$(cksum <"$folder/.konduktor-complete")" >>"$work/part"
+}
+
+# Succeeds if the files that the snapshot took are still as they were listed. Unless the mode $1 is `quiet`, one
+# may have been replaced by a rename, since the copy is then one whole version of it or the other.
+is_snapshot_whole() {
+    list_folder "$work/now" || return
+    cause=$(awk -v data="$round-$rank" -v mode="$1" -f "$home/job/entries.awk" -e '
+        input == "now" { current[path = entry_path()] = version(); inode[path] = $6; next }
+        $7 != data || $2 != "file" { next }
+        current[path = entry_path()] != version() { count++; changed = path; is_renamed = inode[path] && inode[path] != $6 }
+        END { if (count > (is_renamed && mode != "quiet")) refuse(changed " was changing") }
+        ' input=now "$work/now" input=part "$work/part")
+}
+
+# Takes a snapshot of the folder. In part.awk's mode `quiet`, the folder must also be as it was at `look`.
+take_snapshot() {
+    list_folder "$work/now" || return
+    # This is called in every mode, since it also finds the logs.
+    is_unchanged || [ "$1" != quiet ] || return
+    cp "$work/now" "$work/listed" && make_part "$1" "$work/listed" "$work/part" || return
+    copy_new_files && read_links_and_marker && is_snapshot_whole "$1"
+}
+
+# Lists the folder, and succeeds if no checkpoint is being written.
+look() {
+    list_folder "$work/listed" && make_part quiet "$work/listed" "$work/part"
+}
+
+# Succeeds if no linked file has changed since the snapshot. After such a change, large files are copied too.
+are_linked_files_unchanged() {
+    [ -s "$work/linked" ] || return 0
+    list_folder "$work/now" || return
+    changed=$(changed_entries "$work/listed" "$work/now" | cut -d '|' -f 8- | sed 's|^|./|' | grep -Fxf "$work/linked")
+    [ -n "$changed" ] || return 0
+    : >"$work/copy_large_files"
+    cause="$(echo "${changed#./}" | head -n 1) changed during its upload"
+    return 1
 }

@@ -9,8 +9,10 @@ import dataclasses
 import datetime
 import decimal
 import inspect
+import io
 import json
 import linecache
+import logging
 import os
 import pickle
 import sys
@@ -25,26 +27,49 @@ from typing import Any
 UNSENDABLE = "::konduktor-unsendable::"
 
 
-def call(payload: dict[str, Any]) -> Any:
-    """Define the function from its source, call it with the pickled arguments, and return its value."""
+def define(payload: dict[str, Any]) -> types.ModuleType:
+    """Build a module from the function and the parts of the DAG file that it uses."""
     import __future__
 
-    # The DAG file is not in the pod, so give linecache the source for tracebacks.
-    file, source = payload["file"], payload["source"]
-    linecache.cache[file] = (len(source), None, source.splitlines(True), file)
-    flags = __future__.annotations.compiler_flag if payload["lazy_annotations"] else 0
     module = sys.modules["konduktor_function"] = types.ModuleType("konduktor_function")
-    exec(compile(parse_function(source, file), file, "exec", flags, dont_inherit=True), vars(module))
+    module.__file__ = file = payload["file"]
+    vars(module).update(unpickle(payload["constants"], module))
+    statements = sorted([*payload["statements"], payload["definition"]])
+    # The DAG file is not in the pod, so give linecache its lines for tracebacks and for inspect.
+    lines: list[str] = []
+    for line, text in statements:
+        lines += ["\n"] * (line - 1 - len(lines)) + text.splitlines(True)[max(len(lines) + 1 - line, 0) :]
+    linecache.cache[file] = (0, None, lines, file)
+    flags = __future__.annotations.compiler_flag if payload["lazy_annotations"] else 0
+    for line, text in statements:
+        # Dedenting a nested statement would change its multi-line strings, so it goes inside an `if` instead.
+        header = "if True:\n" if text[0].isspace() else ""
+        tree = ast.parse("\n" * (line - 1 - bool(header)) + header + text, file)
+        if [line, text] == payload["definition"]:
+            simplify_signature(tree)
+        exec(compile(tree, file, "exec", flags, dont_inherit=True), vars(module))
+    return module
+
+
+def unpickle(text: str, module: types.ModuleType) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> Any:
+            return getattr(module, name)
+
+    return Unpickler(io.BytesIO(base64.b64decode(text))).load()
+
+
+def call(payload: dict[str, Any]) -> Any:
+    """Define the function, call it with the pickled arguments, and return its value."""
+    module = define(payload)
     function = getattr(module, payload["name"])
-    arguments = pickle.loads(base64.b64decode(payload["arguments"]))
-    args, kwargs, function.__defaults__, function.__kwdefaults__ = arguments
+    args, kwargs, function.__defaults__, function.__kwdefaults__ = unpickle(payload["arguments"], module)
     value = function(*args, **kwargs)
     return asyncio.run(value) if inspect.iscoroutine(value) else value
 
 
-def parse_function(source: str, file: str) -> ast.Module:
-    """Parse the function, and drop its annotations and defaults, which use names from the DAG file."""
-    tree = ast.parse(source, file)
+def simplify_signature(tree: ast.Module) -> None:
+    """Drop the function's annotations and defaults, which may use any name of the DAG file."""
     kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
     definition = next(each for each in ast.walk(tree) if isinstance(each, kinds))
     definition.returns = None
@@ -54,7 +79,6 @@ def parse_function(source: str, file: str) -> ast.Module:
     for each in ast.walk(signature):
         if isinstance(each, ast.arg):
             each.annotation = None
-    return tree
 
 
 def as_json(value: Any) -> Any:
@@ -82,8 +106,34 @@ def write_result(value: Any) -> None:
     (folder / "result.json").write_bytes(data)
 
 
+def with_locations(value: dict[Any, Any]) -> dict[Any, Any]:
+    """Add where the job's files are, for the task that compares the results of a mapped function."""
+    uri = os.environ.get("KONDUKTOR_OUTPUT_URI")
+    folders = {
+        "output_uri": ("KONDUKTOR_OUTPUT_DIR", ""),
+        "checkpoint_uri": ("KONDUKTOR_CHECKPOINT_DIR", ".checkpoint"),
+    }
+    if "_KONDUKTOR_DISCARD_OUTPUTS" in os.environ:
+        del folders["output_uri"]
+    if "_KONDUKTOR_CHECKPOINTS" not in os.environ:
+        del folders["checkpoint_uri"]
+    for key, (variable, suffix) in folders.items():
+        if uri and key not in value and any(Path(os.environ[variable]).glob("*")):
+            value = {**value, key: uri + suffix}
+    return value
+
+
+def prepare() -> dict[str, Any]:
+    """Set up this process, and return the payload."""
+    # Show INFO without adding a handler, so that the function's own logging.basicConfig still works.
+    logging.getLogger().setLevel(logging.INFO)
+    if logging.lastResort:
+        logging.lastResort.setLevel(logging.INFO)
+    return dict(json.loads(Path(__file__).with_name("function.json").read_bytes()))
+
+
 def main() -> None:
-    payload = json.loads(Path(sys.argv[0]).with_name("function.json").read_bytes())
+    payload = prepare()
     # Replace this script's folder on sys.path, so that the workdir's modules can be imported.
     sys.path[0] = str(Path.cwd())
     # Under torchrun, RANK is the process's rank. It is read first, since the function may change it.
@@ -97,24 +147,14 @@ def main() -> None:
             frames = frames.tb_next
         error.__traceback__ = frames
         traceback.print_exception(type(error), error, frames)
-        if "TORCHELASTIC_ERROR_FILE" in os.environ:
-            write_torchrun_error(error)
         sys.exit(1)
     if is_rank_0 and value is not None:
-        write_result(value)
-
-
-def write_torchrun_error(error: Exception) -> None:
-    """Write the traceback to torchrun's error file.
-
-    torchrun then ends its long failure report with the traceback, and the task's error shows that end.
-    """
-    stack = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    now = str(int(datetime.datetime.now().timestamp()))
-    extra = {"py_callstack": stack, "timestamp": now}
-    record = {"message": f"{type(error).__name__}: {error}", "extraInfo": extra}
-    Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_text(json.dumps({"message": record}))
+        write_result(with_locations(value) if payload["is_mapped"] and isinstance(value, dict) else value)
 
 
 if __name__ == "__main__":
     main()
+elif (
+    __name__ == "__mp_main__"
+):  # A process that multiprocessing has spawned needs the module to unpickle its work.
+    define(prepare())

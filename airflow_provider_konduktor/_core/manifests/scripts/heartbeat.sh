@@ -20,16 +20,36 @@ handle_heartbeat() {
     read -r nonce _ <"$state/rank_list" && [ "$detail" = "$nonce" ] || return
     trap '' PIPE
     : >"$state/connections/$caller"
+    mkfifo "$state/timers/$caller"
+    exec 4<>"$state/timers/$caller"
     while send_beat && await_answer; do
         : >"$state/answered/$caller"
-        read -r -t 1 _ <>"$state/timer"
+        read -r -t 1 _ <&4
     done
     rm "$state/connections/$caller"
     : >"$state/answered/$caller"
 }
 
+# Prints `beat`, `beat silent`, `beat stop`, or `beat failed RANK` once for each of the first few failed ranks.
 send_beat() {
-    if [ -e "$state/peer_silent" ]; then echo "beat silent"; else echo beat; fi
+    if [ -e "$state/peer_silent" ]; then
+        echo "beat silent"
+    elif [ -L "$state/first" ] && first=$(readlink "$state/first") && [ "${first%% *}" = stopped ]; then
+        echo "beat stop"
+    elif [ -e "$state/failed_ranks" ] && [ "${announced:=0}" -lt 4 ] &&
+        failed=$(sed -n "$((announced + 1))p" "$state/failed_ranks") && [ -n "$failed" ]; then
+        announced=$((announced + 1))
+        echo "beat failed $failed"
+    else
+        echo beat
+    fi
+}
+
+# Has every connection send its next beat at once. Each byte in a connection's FIFO ends one pause.
+wake_heartbeats() {
+    for timer in "$state/timers"/*; do
+        [ ! -p "$timer" ] || echo 1<>"$timer"
+    done
 }
 
 await_answer() {
@@ -56,8 +76,10 @@ find_silent_rank() {
     done
 }
 
-# The other ranks' side. nc has a short listen backlog, so the first calls may be refused.
+# The other ranks' side. nc has a short listen backlog, so the first calls may be refused. $1 is the entrypoint's
+# process id, and descriptor 7 is the log.
 keep_heartbeat() {
+    export entrypoint="$1"
     read -r nonce addresses <"$state/rank_list"
     for _ in $(seq 20); do
         nc -w 2 "${addresses%%,*}" "$_KONDUKTOR_BARRIER_PORT" -e sh "$0" answer_beats "$nonce" 2>/dev/null && return
@@ -73,6 +95,9 @@ answer_beats() {
         case $line in
             beat) [ ! -e "$state/peer_silent" ] || rm "$state/peer_silent" ;;
             "beat silent") : >"$state/peer_silent" ;;
+            "beat stop") [ -n "$has_stopped" ] || { has_stopped=yes && kill -TERM "$entrypoint"; } ;;
+            "beat failed $rank") ;;
+            "beat failed "*) log "rank ${line##* } failed" >&7 ;;
             *) return 0 ;;
         esac
         echo ok

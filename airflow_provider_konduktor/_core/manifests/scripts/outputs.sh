@@ -63,10 +63,26 @@ copy_to_bucket() {
     transfer --copy-links --retries="${RCLONE_RETRIES:-10}" --retries-sleep=10s copy "$@"
 }
 
-upload() {
+remove_broken_links() {
     find "$folder" -type l | while IFS= read -r link; do
         [ -e "$link" ] || { log "$link is left out, since it points to nothing" && rm "$link"; }
     done
+}
+
+# Uploads what an attempt that did not succeed has left, to a prefix of this pod's own. It does not wait for a
+# bucket that is down, and a process that `run` left behind may still be writing.
+upload_failed() {
+    retry_outages='' destination=${destination%/*}/$_KONDUKTOR_JOB.failed/attempt-$_KONDUKTOR_ATTEMPT/rank-$rank
+    remove_broken_links
+    if ! transfer copy --copy-links --local-no-check-updated --ignore-times --retries=1 --retries-sleep=0 "$folder" "$destination"; then
+        log "warning: the outputs of this attempt could not all be uploaded to $destination"
+        return 1
+    fi
+    log "uploaded the outputs of this attempt to $destination"
+}
+
+upload() {
+    remove_broken_links
     [ -n "$(ls -A "$folder")" ] || return 0
     if [ -n "$_KONDUKTOR_ITEMS" ]; then
         upload_item

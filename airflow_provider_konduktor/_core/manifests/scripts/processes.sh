@@ -53,21 +53,65 @@ _k_read_uptime() {
     _k_now=${_k_now%.*}
 }
 
-# Sends SIGTERM to the commands that the script started, but not to their children: torchrun forwards the
+# Succeeds if the process $1 catches or ignores SIGTERM, which is bit 14 of its signal masks.
+_k_survives_sigterm() {
+    while read -r _k_key _k_mask; do
+        case $_k_key$_k_mask in SigIgn:*[4-7c-f]??? | SigCgt:*[4-7c-f]???) return 0 ;; esac
+    done 2>/dev/null <"/proc/$1/status"
+    return 1
+}
+
+_k_is_torchrun_worker() {
+    _k_tool grep -qs TORCHELASTIC_RUN_ID= "/proc/$1/environ" 2>/dev/null
+}
+
+# Sets _k_workers to the workers to signal in place of the process $1, if that is torchrun. torchrun would kill
+# them 30 s after its own SIGTERM. While any of them handles the signal, the rest go on, since the save may need them.
+_k_find_workers() {
+    _k_workers='' _k_handling=''
+    for _k_child in $_k_descendants; do
+        { _k_read_stat "$_k_child" && [ "$_k_parent" = "$1" ] && _k_is_torchrun_worker "$_k_child"; } || continue
+        _k_workers="$_k_workers $_k_child"
+        ! _k_survives_sigterm "$_k_child" || _k_handling="$_k_handling $_k_child"
+    done
+    [ -n "$_k_workers" ] && ! _k_is_torchrun_worker "$1" || return
+    _k_workers=${_k_handling:-$_k_workers}
+}
+
+# Sends the signal $1 to the other arguments. The saver must know which files those that die of it were writing,
+# so they are stopped first.
+_k_signal() {
+    _k_signal_name=$1 _k_dying=''
+    shift
+    [ -z "$_k_checkpointing" ] || for _k_pid; do
+        [ "$_k_signal_name" = TERM ] && _k_survives_sigterm "$_k_pid" || _k_dying="$_k_dying $_k_pid"
+    done
+    # shellcheck disable=SC2086 # A list of process ids.
+    if [ -n "$_k_dying" ]; then
+        kill -STOP $_k_dying
+        (_k_exec_script checkpoint note_interrupted $_k_dying)
+        kill "-$_k_signal_name" "$@"
+        kill -CONT $_k_dying
+    else
+        kill "-$_k_signal_name" "$@"
+    fi 2>/dev/null
+}
+
+# Sends SIGTERM to the commands that the script started, but not to their children: a launcher forwards the
 # signal itself, and a data loader's worker that died would break the save. An orphaned child does get it. At
 # _k_deadline, this logs $1 and kills whatever is left.
 _k_terminate_processes() {
     _k_descendants=$_k_child_pid
     _k_signalled=
     _k_shells=
+    _k_launchers=
     _k_find_descendants
     while [ -n "$_k_descendants" ]; do
         _k_read_uptime
         if [ "$_k_now" -gt "$_k_deadline" ]; then
             [ -z "$1" ] || _k_log "$1"
             # shellcheck disable=SC2086 # A list of process ids.
-            kill -KILL $_k_descendants 2>/dev/null
-            _k_killed=killed
+            _k_signal KILL $_k_descendants
             return
         fi
         _k_to_signal=
@@ -75,18 +119,32 @@ _k_terminate_processes() {
             _k_in_list "$_k_pid" "$_k_signalled" && continue
             _k_read_stat "$_k_pid" || continue
             _k_is_filter "$_k_pid" && continue
-            _k_in_list "$_k_parent" "$_k_descendants" && ! _k_in_list "$_k_parent" "$_k_shells" && continue
-            _k_to_signal="$_k_to_signal $_k_pid"
-            # A shell forwards no signals, and delays its trap until its command exits, so its children need
-            # the signal too.
-            _k_is_shell "$_k_pid" && _k_shells="$_k_shells $_k_pid"
+            _k_in_list "$_k_parent" "$_k_descendants" && ! _k_in_list "$_k_parent" "$_k_shells" &&
+                ! _k_in_list "$_k_pid" "$_k_launchers" && continue
+            _k_choose_recipients "$_k_pid"
         done
         # shellcheck disable=SC2086 # A list of process ids.
-        kill -TERM $_k_to_signal 2>/dev/null
+        _k_signal TERM $_k_to_signal
         _k_signalled="$_k_signalled$_k_to_signal"
         # Any command that a shell starts after this belongs to its trap, and must not be signalled.
         _k_shells=
         _k_tool sleep 0.1 2>/dev/null
         _k_find_descendants
     done
+}
+
+# Adds the process $1 to _k_to_signal, or for torchrun its workers, for as long as it has any.
+_k_choose_recipients() {
+    if _k_is_shell "$1"; then
+        # A shell forwards no signals, and delays its trap until its command exits, so its children need the
+        # signal too.
+        _k_shells="$_k_shells $1"
+    elif _k_find_workers "$1"; then
+        _k_launchers="$_k_launchers $1"
+        for _k_child in $_k_workers; do
+            _k_in_list "$_k_child" "$_k_signalled" || _k_to_signal="$_k_to_signal $_k_child"
+        done
+        return
+    fi
+    _k_to_signal="$_k_to_signal $1"
 }

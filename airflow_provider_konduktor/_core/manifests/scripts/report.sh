@@ -14,6 +14,7 @@ _k_max_result_bytes=49152
 # $1 is "ended", or "stopped" for a rank that the cluster brought down.
 _k_write_report() {
     _k_report="{\"exit\":${_k_exit_code:-null},\"step\":\"$_k_step\",\"how\":\"$1\",\"first\":\"$_k_first_event\""
+    [ -z "$_k_kept_outputs" ] || _k_report="$_k_report,\"has_outputs\":true"
     _k_result=$_k_home/output/result.json
     if [ "$1 $_k_exit_code $_KONDUKTOR_RANK" = "ended 0 0" ] && [ -e "$_k_result" ]; then
         _k_add_result

@@ -1,108 +1,118 @@
-# shellcheck shell=sh disable=SC2154 # checkpoint.sh sets the names.
-# Reads and writes the checkpoints in the bucket. A store cannot rename a folder, so a marker commits each upload.
+# shellcheck shell=sh disable=SC2154,SC2016 # checkpoint.sh sets the names, and awk expands its own.
+# Writes and deletes the saves in the bucket. A store cannot rename a folder, so each object is written only
+# after all that it refers to:
 #
-#   data/ROUND-RANK/...                                  the files that one rank saved
-#   rounds/ROUND/RANK_RANKS_DATA_FILES_CODE_ENVS_TIME    an empty marker, written once DATA is fully uploaded
+#   data/ROUND-RANK/...       the files that were new on that rank in that round
+#   index/parts/ROUND_RANK    all that the rank had in that round, and the folder under data/ that holds each file
+#   index/saves/ROUND         the ranks' parts as one index. It is what makes the round a save
 #
-# A ROUND is named RESUMES-SECONDS-NONCE, so names sort by time. It is complete once every rank has a marker.
+# A ROUND is named RESUMES-NUMBER-NONCE, so names sort by time. entries.awk describes the lines.
 
-# Sets `last_complete` to the latest complete round, and `restorable` to the latest such round that has files.
-# runs.sh says which rounds count.
-read_rounds() {
-    rclone lsf -R --files-only --fast-list "$bucket_dir/rounds" >"$work/rounds.new" || return
-    # Keep only a listing that succeeded, because prune deletes data that the listing does not name.
-    mv "$work/rounds.new" "$work/rounds" || return
-    read -r last_complete restorable <<END
-$(valid_markers | sort | awk -F '[/_]' '
-    !seen[$1, $2]++ { files[$1] += $5; if (++ranks[$1] == $3) { last_complete = $1; if (files[$1]) restorable = $1 } }
-    END { print last_complete, restorable }')
-END
+# Prints the header $1 of the index $2, by default of the last save.
+header() {
+    sed -n "s/^#$1|//p" "${2:-$work/head}"
 }
 
-# Prints the fields of each marker of the restorable round, sorted by rank.
-restorable_markers() {
-    grep "^$restorable/" "$work/rounds" | cut -d / -f 2 | tr _ ' ' | sort -n
+put() {
+    rclone --quiet copyto --no-check-dest "$1" "$bucket_dir/index/$2"
 }
 
-# Prints the files and links of the listing $1 that this rank must save. It leaves out those that were
-# restored from other ranks (the file `peer_files`) and have not changed.
-own_entries() {
-    awk -F '|' 'FILENAME != ARGV[2] { theirs[$0]; next } $2 != "directory" && !($0 in theirs)' "$work/peer_files" "$1"
-}
-
-# Saves this rank's files from the listing $2, and writes its marker for the round $1.
-save() {
-    own_entries "$2" >"$work/own"
-    read -r data <"$work/saved.data"
-    if grep -qv '^[0-9]*|' "$2"; then
-        cause="$folder has a name with a line break, or something that cannot be read"
-        return 1
-    elif [ ! -s "$work/own" ]; then
-        data=none
-    elif ! cmp -s "$work/own" "$work/saved"; then
-        upload "$1-$rank" "$2" || return
+# Uploads the snapshot, and then the part that lists it.
+upload_part() {
+    error=
+    if [ -s "$work/copied" ] || [ -s "$work/linked" ]; then
+        error=$(transfer copy --quiet --copy-links --no-check-dest --local-no-check-updated --retries=1 --retries-sleep=0 \
+            "$work/snapshot" "$bucket_dir/data/$round-$rank") || error=${error:-rclone failed}
     fi
-    cause="the bucket could not be written"
-    rclone touch "$bucket_dir/rounds/$1/${rank}_${size}_${data}_$(wc -l <"$work/own")_${_KONDUKTOR_RECIPE}_$(date +%s)"
-}
-
-# Uploads this rank's files to data/$1, and fails if the folder then differs from the listing $2. A file that
-# is unchanged since the last save, or the last failed upload (the file `failed_upload`), is copied within the
-# bucket.
-upload() {
-    awk -F '|' '{ kind = $2; sub(/^([^|]*\|){5}\.\//, ""); print $0 (kind ~ /link/ ? ".rclonelink" : "") }' \
-        "$work/own" >"$work/names"
-    read -r failed_upload <"$work/failed_upload"
-    echo "$1" >"$work/failed_upload"
-    error=$(transfer copy --quiet --links --retries=1 --retries-sleep=0 --files-from-raw "$work/names" \
-        --copy-dest "$bucket_dir/data/$data" --copy-dest "$bucket_dir/data/$failed_upload" "$folder" "$bucket_dir/data/$1")
-    code=$?
-    [ "$failed_upload" = none ] || rclone purge "$bucket_dir/data/$failed_upload" 2>/dev/null
-    is_unchanged "$2" || return
+    rm -rf "$work/snapshot"
+    are_linked_files_unchanged || return
     cause="the upload failed: $(echo "$error" | tail -n 1 | cut -d ' ' -f 2-)"
-    [ "$code" = 0 ] || return
-    # In this order, being killed at any point cannot make a later save reuse or delete the wrong data.
-    echo none >"$work/failed_upload" && : >"$work/saved"
-    data=$1
-    echo "$data" >"$work/saved.data" && cp "$work/own" "$work/saved"
+    [ -z "$error" ] || return
+    echo "#rank $rank|" >>"$work/part"
+    [ ! -e "$work/stopped" ] || stat -c '%Z %z' "$work/stopped" | awk -v rank="$rank" '
+        { print "#stop " rank "|" $1 substr($3, 9) }' >>"$work/part"
+    cause="the bucket could not be written"
+    put "$work/part" "parts/${round}_$rank" && mv "$work/part" "$work/saved"
 }
 
-# Deletes all that is older than the last complete round, except the restorable round and its data.
-prune() {
-    cut -d / -f 1 "$work/rounds" | awk -v last_complete="$last_complete" -v restorable="$restorable" '
-        $0 < last_complete && $0 != restorable && !seen[$0]++ { print "/rounds/" $0 "/**" }' >"$work/old"
-    restorable_markers | cut -d ' ' -f 3 >"$work/needed"
-    [ -z "$restorable" ] || [ -s "$work/needed" ] || return
-    rclone lsf --dirs-only "$bucket_dir/data" | tr -d / | awk -v last_complete="$last_complete" '
-        FILENAME != "-" { needed[$0]; next }
-        $0 < last_complete && !($0 in needed) { print "/data/" $0 "/**" }' "$work/needed" - >>"$work/old"
-    earlier_runs >>"$work/old"
-    [ ! -s "$work/old" ] || rclone delete --quiet --include-from "$work/old" "$bucket_dir"
+# Prints the entries of the parts in the file $1, as one save. Further arguments are for merge.awk.
+merge_parts() {
+    parts=$1
+    shift
+    : >"$work/deleted"
+    run_awk merge -v ranks="$size" -v period="$period" -v deleted_file="$work/deleted" -v head_file="$work/head" "$@" \
+        input=head "$work/head" input=refused "$work/refused" input=part "$parts"
 }
 
-# Downloads the data of each marker on standard input. It does not overwrite existing files.
-download() {
-    while read -r _ _ name files _; do
-        [ "$files" != 0 ] || continue
-        if [ "$(grep -c "^$name/" "$work/stored")" != "$files" ]; then
-            log "files are missing from $bucket_dir/data/$name. To start afresh, remove $bucket_dir"
-            return 1
-        fi
-        transfer copy --links --ignore-existing "$bucket_dir/data/$name" "$folder" || return
-    done
-}
-
-# Downloads every rank's files. If several ranks saved the same name, this rank's own copy wins, and otherwise
-# the lowest rank's.
-restore_round() {
-    rclone lsf -R --files-only --fast-list "$bucket_dir/data" | sort -u >"$work/stored" || return
-    restorable_markers | awk -v rank="$rank" -v size="$size" '$1 % size == rank' >"$work/marks"
-    download <"$work/marks" || return
-    list_folder >"$work/listed" && own_entries "$work/listed" >"$work/own"
-    restorable_markers | awk -v rank="$rank" -v size="$size" '$1 % size != rank' | download || return
-    list_folder | awk 'FILENAME != "-" { own[$0]; next } !($0 in own)' "$work/own" - >"$work/peer_files"
-    # Record the restored files as saved, so that they are not uploaded again.
-    if [ "$(wc -l <"$work/marks")" = 1 ]; then
-        cut -d ' ' -f 3 "$work/marks" >"$work/saved.data" && cp "$work/own" "$work/saved"
+# Makes a save of the parts that the ranks have uploaded for the round. Returns 2 if they do not make one.
+commit_round() {
+    cause="the bucket could not be read"
+    rm -rf "$work/round" && mkdir "$work/round" && : >"$work/round/none" || return
+    rclone --quiet copy --include="/${round}_*" "$bucket_dir/index/parts" "$work/round" || return 1
+    cat "$work/round"/* >"$work/parts"
+    if ! merge_parts "$work/parts" >"$work/merged"; then
+        read -r cause <"$work/merged"
+        cp "$work/parts" "$work/refused"
+        return 2
     fi
+    run_awk index -v round="$round" -v now="$(date +%s)" -v recipe="$_KONDUKTOR_RECIPE" -v ranks="$size" \
+        input=head "$work/head" input=merged "$work/merged" >"$work/index" || { read -r cause <"$work/index"; return 2; }
+    publish_index
+}
+
+# Uploads the file `index` as the round's save, which becomes the last save, `head`.
+publish_index() {
+    cause="the bucket could not be written"
+    put "$work/index" "saves/$round" || return 1
+    : >"$work/refused"
+    cp "$work/index" "$work/saves/$round" && mv "$work/index" "$work/head"
+}
+
+# Downloads the index of the save $1 to saves/, unless it is there.
+fetch_save() {
+    [ -e "$work/saves/$1" ] || rclone --quiet copyto "$bucket_dir/index/saves/$1" "$work/saves/$1"
+    [ -s "$work/saves/$1" ]
+}
+
+# Prints the name under data/ of each file of the entries on standard input.
+stored_names() {
+    awk -f "$home/job/entries.awk" -e '$2 == "file" || $2 == "log" { print $7 "/" entry_path() }'
+}
+
+# Deletes all that is older than the last save, except what the kept saves and the ranks' parts refer to. The
+# caller has listed the index since that save, and found no later claim.
+prune() {
+    kept=$(header kept && header origin)
+    for save in $kept; do
+        fetch_save "$save" && cat "$work/saves/$save" || return
+    done >"$work/kept"
+    cat "$work/kept" "$work/parts" | stored_names >"$work/needed" || return
+    rclone lsf -R --files-only --fast-list "$bucket_dir" >"$work/stored" || return
+    # rclone lists some characters outside ASCII in another form, so such a name goes only with its whole folder.
+    awk -F / -v round="$round" -v kept=" $(echo "$kept" | tr '\n' ' ')" -v claim="$claim" '
+        FILENAME == ARGV[1] { needed["data/" $0]; is_used[$1]; next }
+        $1 == "data" && $2 < round "." && !($0 in needed) && !($2 in is_used && /[^ -~]/) ||
+        $2 == "saves" && $3 < round && !index(kept, " " $3 " ") ||
+        $2 == "parts" && $3 < round || $2 == "runs" && $3 < claim || $1 == "rounds"
+        ' "$work/needed" "$work/stored" >"$work/old" || return
+    sed -n 's|^index/saves/||p' "$work/old" | (cd "$work/saves" && xargs -r rm -f)
+    [ ! -s "$work/old" ] || rclone delete --quiet --files-from-raw "$work/old" "$bucket_dir"
+}
+
+# Prints a few words on what the index $1 holds, such as "step-500 (3 files, 1.5 GB in all)".
+describe_save() {
+    awk -f "$home/job/entries.awk" -e '
+        BEGIN { last_step = -1 }
+        $2 == "file" || $2 == "log" { files++; bytes += $4 }
+        is_state($2, path = entry_path()) {
+            step = step_of(path)
+            if (step < last_step || (step == last_step && $5 + 0 < newest_at)) next
+            last_step = step; newest_at = $5 + 0; name = step < 0 ? path : step_path
+        }
+        END {
+            if (name == "") exit
+            split("B kB MB GB TB", units, " ")
+            for (unit = 1; bytes >= 1000 && unit < 5; unit++) bytes /= 1000
+            printf "%s (%d file%s, %.3g %s in all)\n", name, files, files == 1 ? "" : "s", bytes, units[unit]
+        }' "$1"
 }
