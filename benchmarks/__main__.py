@@ -14,6 +14,7 @@ WITHOUT_A_CLUSTER = ("parsing", "manifest_size", "limits")
 # event_loop runs last, because the API server's memory stays high after its 10,000 JobSets.
 ON_THE_SANDBOX = (
     "upload",
+    "checkpoints",
     "short_job",
     "barrier",
     "log_lines",

@@ -136,7 +136,7 @@ def uses_globals():
         first = RATE
         second = first
 
-    return [os.sep for _ in range(Rates.second)]
+    return [os.sep, Rates.second]
 
 
 def shadowed():
@@ -163,13 +163,17 @@ def enclosed(count=0):
 
 
 @pytest.mark.parametrize(
+    ("function", "result"), [(uses_globals, ["/", 0.1]), (shadowed, "parquet"), (enclosed(4)[0], 4)]
+)
+def test_a_name_from_outside_the_function_has_its_value(call, function, result):
+    assert json.loads(call(function)[0]) == result
+
+
+@pytest.mark.parametrize(
     ("function", "kwargs", "message"),
     [
-        (uses_globals, {}, r"test_function_payload.py:\d+: uses_globals uses RATE, os from outside itself"),
-        (shadowed, {}, "shadowed uses format from outside"),
         (takes, {"value": urlsplit("")}, "holds a value of the type SplitResult"),
-        (enclosed()[0], {}, "reads uses count from outside"),
-        (enclosed()[1], {}, "changes uses count from outside"),
+        (enclosed()[1], {}, "changes changes a variable of the function around it"),
         (functools.wraps(takes)(lambda: 1), {}, "takes has a decorator under @task.konduktor"),
         (lambda: 1, {}, "takes a function that is written with def"),
         (generates, {}, "generates is a generator"),

@@ -60,7 +60,7 @@ def test_it_resumes_from_its_last_complete_checkpoint_and_passes_its_model_downs
         try:
             pods = Pods(kube)
             wait_until(lambda: kube.names("pods") or run.poll() is not None, "the job", 300)
-            pods.wait_for_line("konduktor: saved a checkpoint", 0)
+            wait_until(lambda: "saved a checkpoint: state.json" in "".join(pods.log(0)), "a save")
             pods.release(0)
             pods.wait_for_line("half written", 0)
             kube.evict(pods.pod_name(0))
@@ -69,7 +69,6 @@ def test_it_resumes_from_its_last_complete_checkpoint_and_passes_its_model_downs
             run.kill()
     output = (tmp_path / "log").read_text()
     assert code == 0, output
-    assert "is not saved at the stop, so the last complete checkpoint is kept" in output
     assert "[rank 0] konduktor: resuming from the checkpoint of" in output
     assert re.findall(r"\[rank 0\] Starting after epoch (\d+)", output) == ["0", "5"]
     assert float(re.search(r"The model places ([\d.]+)% of the held-out points", output)[1]) > 97

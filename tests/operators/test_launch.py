@@ -42,6 +42,7 @@ def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
         "gpu_seconds": 0,
         "result": RESULT,
         "output_uri": None,
+        "checkpoint_uri": None,
     }
     kube.wait_until_empty()
 

@@ -36,7 +36,7 @@ def test_a_replaced_attempt_that_goes_on_saving_is_never_restored_and_stops_itse
     cluster[node].partition(except_port=S3_PORT)
     task.wait_for("attempt 1 has")
     wait_for_signal(s3, "stopped")
-    wait_until(lambda: any("/rounds/000001-9999999999-" in name for name in s3.names()), "its final save")
+    wait_until(lambda: any("/parts/000001-9999999999-" in name for name in s3.names()), "its final save")
     [current] = [pod for pod in kube.get("pods") if pod["spec"]["nodeName"] != node]
     kube.evict(current["metadata"]["name"])
     assert task.result()["restarts"] == 2
@@ -165,7 +165,7 @@ def test_a_retry_restores_nothing_that_the_last_trys_cut_off_pod_saves_afterward
     with pytest.raises(Exception, match="was deleted"):
         task.result()
     task.begin(until="job 1 attempt 0 has [early]")
-    wait_until(lambda: any("/rounds/000001-9999999999-" in name for name in s3.names()), "its final save")
+    wait_until(lambda: any("/parts/000001-9999999999-" in name for name in s3.names()), "its final save")
     [current] = [pod for pod in kube.get("pods") if pod["spec"]["nodeName"] != node]
     kube.evict(current["metadata"]["name"])
     task.result()

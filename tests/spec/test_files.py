@@ -143,5 +143,6 @@ def test_what_is_likely_a_mistake_gets_a_warning(loaded):
     assert [each.split(" ", 2)[2] for each in found.warnings] == [
         "has $HOME, which stays as it is written. Write ~ for it.",
         "has $E, which is empty.",
-        "uses KONDUKTOR_CHECKPOINT_DIR, which is set only with resources.job_config.checkpoint_seconds.",
+        "uses KONDUKTOR_CHECKPOINT_DIR, which is set only in a job with a bucket, or with a volume at "
+        "/konduktor/checkpoint.",
     ]

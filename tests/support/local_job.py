@@ -34,10 +34,9 @@ class Rank:
     def __init__(self, home, env):
         self.home, self.folder, self._calls = home, home / "checkpoint", itertools.count()
         os.mkfifo(home / "commands")
-        enter = ["nsenter", f"--target={first_node_pid(Layout())}", "--net"]
         isolate = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
         with (home / "log").open("w") as log:
-            command = [*enter, *isolate, "/bin/sh", home / "job/entrypoint.sh"]
+            command = [*in_sandbox_network(), *isolate, "/bin/sh", home / "job/entrypoint.sh"]
             self.process = subprocess.Popen(command, env=env, cwd=home, stdout=log, stderr=log)
 
     @property
@@ -51,7 +50,7 @@ class Rank:
             assert not SCRIPT_ERROR.search(self.log)
             return value
 
-        return wait_until(check, what, 60, every=0.02)
+        return wait_until(check, what, every=0.02)
 
     def wait_for(self, text, count=1):
         self.wait_until(lambda: self.log.count(text) >= count, repr(text))
@@ -211,6 +210,10 @@ class LocalJob:
             rank.signal(signal.SIGKILL)
             rank.wait()
             print(f"--- {rank.home.name}\n{rank.log}")
+
+
+def in_sandbox_network():
+    return ["nsenter", f"--target={first_node_pid(Layout())}", "--net"]
 
 
 def rclone():

@@ -17,7 +17,7 @@ FROM_LAUNCHER = re.compile(r"torch\.distributed\.elastic\.\S*(ChildFailedError|S
 LAUNCHER_FRAME = re.compile(r"accelerate/commands/launch\.py")
 FROM_PEER = re.compile(
     r"Connection (closed|reset) by peer|Dist(Network|Store)Error|ncclRemoteError|remote process exited"
-    r"|gloo/transport|NCCL communicator was aborted|Failed to recv, got 0 bytes"
+    r"|gloo/transport|NCCL communicator was aborted|Failed to recv, got 0 bytes|SIGTERMException"
 )
 # A traceback with more output after it was probably handled, and is not why the trainer ended.
 MAX_LINES_AFTER = 50
@@ -42,7 +42,7 @@ class Traceback:
 
     @property
     def blames_peer(self) -> bool:
-        """Return whether the exception says only that another process has gone."""
+        """Return whether the exception says only that a peer has gone, or that SIGTERM came."""
         return bool(FROM_PEER.search(self.exception))
 
 

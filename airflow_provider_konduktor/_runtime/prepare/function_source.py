@@ -125,7 +125,7 @@ class FunctionSource:
             if any(_imports(node, name, value) for node in imports):
                 return
         for member in _members(value):
-            if isinstance(member, FunctionType) and member.__module__ == self._function.__module__:
+            if self._shares_scope(member):
                 self._add_closure(member)
         # A decorator may have put functions or classes of this file in a collection.
         for item in (
@@ -137,6 +137,16 @@ class FunctionSource:
             own = [*named]
         for node in (*own, *(node for node in scope if _changes(node, name))):
             self._add_statement(node, name)
+
+    def _shares_scope(self, other: Any) -> bool:
+        """Return whether `other` was defined within a function that is also around the task's function."""
+        if (
+            not isinstance(other, FunctionType)
+            or other.__code__.co_filename != self._function.__code__.co_filename
+        ):
+            return False
+        scope = other.__code__.co_qualname.rpartition(".<locals>.")[0]
+        return self._function.__code__.co_qualname.startswith(f"{scope}.<locals>.")
 
     def _add_imports(self, name: str, value: Any, nodes: list[ast.Import | ast.ImportFrom]) -> None:
         """Add each import that gave the name its value, without the other names that it imports."""

@@ -17,8 +17,7 @@ for epoch in range(state["epoch"] + 1, int(os.environ["EPOCHS"]) + 1):
     for x, y, label in rows:
         miss = label - 1 / (1 + math.exp(-(weights[0] * x + weights[1] * y + weights[2])))
         weights = [weight + 0.01 * miss * each for weight, each in zip(weights, (x, y, 1), strict=True)]
-    # A checkpoint is saved only if it stays unchanged until its upload ends. A real epoch takes long enough
-    # for that, and this pause simulates one.
+    # This pause stands for the time that a real epoch takes.
     time.sleep(float(os.environ["PAUSE"]))
     print(f"Epoch {epoch}")
     if epoch % 5 == 0:

@@ -7,5 +7,5 @@ run: |
   echo "$SKYPILOT_TASK_ID $KONDUKTOR_CHECKPOINT_URI has [$(cat $KONDUKTOR_CHECKPOINT_DIR/* 2>/dev/null)]"
   [ $TRY -lt {{ dag_run.conf.succeed_at }} ] || exit 0
   echo $TRY > $KONDUKTOR_CHECKPOINT_DIR/try
-  until rclone -q lsf -R $KONDUKTOR_CHECKPOINT_URI/konduktor/rounds | grep -q "_1_${_KONDUKTOR_RECIPE}_"; do sleep 0.3; done
+  until grep -q "^#changes|1" /konduktor/state/checkpoint/head; do sleep 0.3; done
   exit 1

@@ -95,7 +95,8 @@ def diagnose(state: JobState, attempt: int, last_lines: Mapping[str, list[str]])
     if not failures:
         cause = message or "the cause is unknown"
         return Failure("JobFailed", f"{prefix} {cause}. The pod that failed is gone, so its log is lost.")
-    failure = describe_first_failure(_with_own_exception(failures, last_lines), prefix, last_lines)
+    first = _with_own_exception(failures, last_lines)
+    failure = describe_first_failure(first, prefix, last_lines, has_failed=first is not failures[0])
     return _with_outputs(failure, state, state.ranks_of(attempt))
 
 
@@ -125,8 +126,13 @@ def _with_outputs(failure: Failure, state: JobState, ranks: list[Rank]) -> Failu
     )
 
 
-def describe_first_failure(failed: FailedRank, prefix: str, last_lines: Mapping[str, list[str]]) -> Failure:
+def describe_first_failure(
+    failed: FailedRank, prefix: str, last_lines: Mapping[str, list[str]], has_failed: bool = False
+) -> Failure:
+    """Describe a rank's end. With `has_failed`, its log has shown that it failed before it was stopped."""
     kind, cause = describe_failure(failed)
+    if was_exiting := has_failed and failed.was_stopped:
+        kind, cause = "JobFailed", "raised that, and had not exited yet when the other ranks failed."
     rank = failed.pod
     subject = f"rank {rank.number}"
     if rank.main_container != CONTAINER:
@@ -136,7 +142,7 @@ def describe_first_failure(failed: FailedRank, prefix: str, last_lines: Mapping[
     lines = last_lines.get(rank.uid, [])
     faults = gpu_faults.describe_faults(lines)
     # After a signal, such as the OOM killer's, any traceback is from before the end.
-    has_raised = kind == "JobFailed" and (failed.exit_code or 0) <= 128
+    has_raised = was_exiting or (kind == "JobFailed" and (failed.exit_code or 0) <= 128)
     exception = None
     if has_raised and (traceback := find_cause(lines)):
         exception, subject = traceback.exception, subject.replace("rank", "Rank", 1)

@@ -1,0 +1,68 @@
+"""Measure a rank's save, restore and upload of outputs, each beside a bare `rclone copy`."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from sandbox import lifecycle
+from sandbox.buckets import Buckets
+from sandbox.layout import Layout
+from tests.support.buckets import S3Prefix
+from tests.support.local_job import LocalJob, in_sandbox_network, rclone
+
+RUNS = 5
+GOAL = 1.2
+NAMES = ("Saving a checkpoint of 2 GiB", "Restoring a checkpoint of 2 GiB", "Uploading 10,000 small outputs")
+
+
+def figures() -> Iterator[Figure]:
+    with lifecycle.running(layout := Layout()):
+        lifecycle.add(layout, "s3")
+        runs = [_measure(S3Prefix(Buckets.of(layout)), bare_first=run % 2 == 0) for run in range(RUNS)]
+    for name, pairs in zip(NAMES, zip(*runs, strict=True), strict=True):
+        ours, peer = zip(*pairs, strict=True)
+        yield Figure(name, "s", ours, "A bare `rclone copy`", peer, GOAL)
+
+
+def _measure(s3: S3Prefix, bare_first: bool) -> list[tuple[float, float]]:
+    """Return our time and the peer's, for each of NAMES."""
+
+    def compare(ours: Callable[[], object], source: object, target: object) -> tuple[float, float]:
+        steps = {"ours": ours, "bare": partial(run_rclone, "copy", source, target)}
+        times = {name: _seconds(steps[name]) for name in sorted(steps, reverse=not bare_first)}
+        return times["ours"], times["bare"]
+
+    def run_rclone(*words: object) -> None:
+        command = [*in_sandbox_network(), rclone(), "--config=/dev/null", *map(str, words)]
+        subprocess.run(command, env=job.env, check=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        job = LocalJob(Path(scratch), s3).start()
+        for index in range(4):
+            with (job[0].folder / f"shard-{index}.pt").open("wb") as file:
+                file.writelines(os.urandom(1 << 20) for _ in range(512))
+        save = compare(job.crash, job[0].folder, f"{s3.url}/bare")
+        shutil.rmtree(job[0].folder)
+        restore = compare(job.start, f"{s3.url}/bare", Path(scratch, "bare"))
+        assert [file.stat().st_size for file in job[0].folder.iterdir()] == [512 << 20] * 4
+        job.do("rm *")
+        for index in range(10_000):
+            (job[0].home / f"output/{index}.json").write_bytes(os.urandom(1000))
+        outputs = compare(job.succeed, job[0].home / "output", f"{s3.url}/small")
+        assert len(s3.names("outputs")) == 10_000
+        run_rclone("delete", s3.url)
+    return [save, restore, outputs]
+
+
+def _seconds(step: Callable[[], object]) -> float:
+    # Otherwise one step would pay for writing the files of the step before it to the disk.
+    os.sync()
+    began = time.perf_counter()
+    step()
+    return time.perf_counter() - began
