@@ -72,7 +72,10 @@ def test_python_blocks_define_tasks_that_render(page, folder, monkeypatch):
 
 @pytest.mark.parametrize("page", pages_with("yaml"))
 def test_yaml_blocks_render(page, folder, connection):
-    context = {"var": {"value": {"wandb": "a"}}, "dag_run": {"conf": {"data": "a"}}}
+    context = {
+        "var": {"value": {"wandb": "a", "sentiment_checkpoint": "s3://b/a"}},
+        "dag_run": {"conf": {"data": "a"}},
+    }
     for text in blocks(page, "yaml"):
         rest = {
             "name": "a",
@@ -149,6 +152,18 @@ def test_every_page_example_name_field_and_setting_is_listed():
     assert missing(provider.__all__, "python") == []
     fields = (name for name in CONNECTION_FIELDS if not name.startswith("log_store_"))
     assert missing((*fields, *SETTINGS), "install") == []
+
+
+@pytest.mark.parametrize("page", ["lightning", "hugging-face", "sharded-pytorch"])
+def test_a_trainers_guide_quotes_its_example(page):
+    folder = (
+        PROJECT
+        / "example_dags/trainers/tasks"
+        / re.search(r"tasks/(\w+)/train.py", PAGES[page].read_text())[1]
+    )
+    lines = ((folder / "train.py").read_text() + folder.with_suffix(".yaml").read_text()).splitlines()
+    quoted = "".join(blocks(page, "(?:text|yaml)")).splitlines()
+    assert [line for line in quoted if line not in lines] == []
 
 
 def test_troubleshooting_quotes_the_real_messages():

@@ -25,7 +25,13 @@ def rendered(monkeypatch):
     return rendered
 
 
-@pytest.mark.parametrize("name", sorted(each.name for each in (PROJECT / "example_dags").glob("*.py")))
+EXAMPLES = PROJECT / "example_dags"
+NAMES = [
+    str(each.relative_to(EXAMPLES)) for each in (*EXAMPLES.glob("*.py"), *EXAMPLES.glob("trainers/*.py"))
+]
+
+
+@pytest.mark.parametrize("name", sorted(NAMES))
 def test_it_renders_with_no_warning(name, rendered):
     tasks = rendered(name)
     assert bool(tasks) == (name != "maintenance.py")

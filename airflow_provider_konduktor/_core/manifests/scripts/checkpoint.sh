@@ -1,7 +1,7 @@
 #!/bin/sh
 # shellcheck disable=SC2016 # awk expands its own names.
 # Restores the checkpoint folder, and saves it periodically and when the attempt ends. A round is one try by the
-# ranks to make a save. docs/development/checkpoints.md explains the protocol.
+# ranks to make a save. docs/development/checkpoint-protocol.md explains the protocol.
 # A function that fails to save leaves the reason in `cause`.
 # This runs in the helper image's BusyBox. $1 is the function to call.
 
