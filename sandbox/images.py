@@ -17,7 +17,13 @@ OPENSSH = "sandbox.invalid/openssh:1"
 # This is the PyTorch image as it is after the `setup` of the examples that use a training framework.
 TRAINERS = "sandbox.invalid/trainers:1"
 TORCH = ("python=3.12", "pip", "pytorch-cpu==2.9.1", "libblas * *openblas", "scikit-learn")
-FRAMEWORKS = ("lightning==2.6.6", "transformers==5.17.0", "accelerate==1.13.0", "tensorboard==2.20.0")
+FRAMEWORKS = (
+    "lightning==2.6.6",
+    "transformers==5.17.0",
+    "accelerate==1.13.0",
+    "tensorboard==2.20.0",
+    "aiohttp",
+)
 ROOT = "root:x:0:0:root:/root:/bin/sh\n"
 SSH_USERS = "sshd:x:100:65534::/run/sshd:/bin/false\ntrainer:x:4321:4321::/tmp:/bin/bash\n"
 LIBRARIES = "lib/x86_64-linux-gnu"

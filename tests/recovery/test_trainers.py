@@ -78,6 +78,7 @@ def run_with_faults(cluster, kube, launch, file, **keys):
     task = launch(
         file.read_text(), overrides=overrides | {"workdir": str(file.with_suffix(""))} | keys, envs=envs
     )
+    task.timeout = 900  # Each attempt imports a framework on two nodes, beside the other tests.
     task.begin(until="attempt 0 waits")
     kube.evict(max(pod["metadata"]["name"] for pod in live_pods(kube)))
     task.wait_for("attempt 2 waits")
@@ -90,7 +91,9 @@ def run_with_faults(cluster, kube, launch, file, **keys):
 
 
 def starts(task):
-    return [int(step) for step in re.findall(r"Starting at step (\d+)", "\n".join(task.log))]
+    return [
+        int(step) for step in re.findall(r"(?m)^\[rank 0\] .*Starting at step (\d+)", "\n".join(task.log))
+    ]
 
 
 def test_lightning_resumes(cluster, kube, launch, s3, tasks):

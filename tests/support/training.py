@@ -68,6 +68,7 @@ class Launch(Task):
     """One task instance of `KonduktorLaunchOperator`, with no deferral."""
 
     kind = KonduktorLaunchOperator
+    timeout = 240
 
     def begin(self, until=None):
         """Start a try in the background, and wait until its log has a line that contains `until`."""
@@ -89,10 +90,10 @@ class Launch(Task):
             assert value or not has_ended, self.future.result()
             return value
 
-        return self._with_log(lambda: wait_until(found, what, 180))
+        return self._with_log(lambda: wait_until(found, what, self.timeout))
 
     def result(self):
-        return self._with_log(lambda: self.future.result(240))
+        return self._with_log(lambda: self.future.result(self.timeout))
 
     def _with_log(self, wait):
         try:

@@ -5,7 +5,7 @@
 #   progress  whether this run has written a new checkpoint
 #   changes   in how many of this run's saves the state changed
 #   first     whether this may be the work's first step
-#   time, recipe, ranks    when the state last changed, and the job's digests and size at that time
+#   time, recipe, ranks    when the state was last written, and the job's digests and size at that time
 #   size, job, choice, choices    see choose_save in runs.sh
 
 input == "head" && is_state($2, path = entry_path()) {
@@ -19,6 +19,7 @@ input == "merged" {
     entry[++count] = $0
     if (!is_state($2, path = entry_path())) next
     state_count++
+    if ($5 + 0 > written_at) written_at = $5 + 0
     if (($1, $7, path) in old) next
     new_count++
     new_bytes += $4
@@ -39,7 +40,7 @@ END {
     print "#progress", has_progress + 0
     print "#changes", changes
     print "#first", is_first
-    print "#time", is_changed ? now : header["head", "time"]
+    print "#time", is_changed ? sprintf("%.0f", int(written_at)) : header["head", "time"]
     print "#recipe", is_changed ? recipe : header["head", "recipe"]
     print "#ranks", is_changed ? ranks : header["head", "ranks"]
     print "#static", is_changed ? header["merged", "static"] : header["head", "static"]

@@ -55,7 +55,7 @@ commit_round() {
         cp "$work/parts" "$work/refused"
         return 2
     fi
-    run_awk index -v round="$round" -v now="$(date +%s)" -v recipe="$_KONDUKTOR_RECIPE" -v ranks="$size" \
+    run_awk index -v round="$round" -v recipe="$_KONDUKTOR_RECIPE" -v ranks="$size" \
         input=head "$work/head" input=merged "$work/merged" >"$work/index" || { read -r cause <"$work/index"; return 2; }
     publish_index
 }

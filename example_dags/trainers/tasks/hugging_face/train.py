@@ -15,6 +15,10 @@ TRAIN = [["awful", "boring", "terrible", "poor"], ["great", "lovely", "excellent
 # Only what the model learnt in pretraining connects these words with those above.
 HELD_OUT = [["dreadful", "horrible", "disappointing"], ["superb", "fantastic", "delightful"]]
 
+# With several CPU processes, the Trainer loads its optimizer to the device "cpu:0", which PyTorch refuses.
+torch.serialization.register_package(
+    0, lambda _: None, lambda data, device: data if device == "cpu:0" else None
+)
 transformers.set_seed(0)
 tokenizer = transformers.AutoTokenizer.from_pretrained(os.environ["MODEL"])
 model = transformers.AutoModelForSequenceClassification.from_pretrained(os.environ["MODEL"], num_labels=2)
