@@ -98,3 +98,24 @@ def test_an_exit_code_that_asks_for_a_restart_and_the_last_attempt_keep_their_co
     job.evict()
     assert job.start(**variables).crash(code=75) == [75]
     assert max(job.start()[0].files()) == "step-2.pt"
+
+
+@slow
+def test_a_step_that_has_only_its_settings_is_set_aside_and_no_more(local_job):
+    job = local_job().start()
+    job.do("mkdir step-1 step-2; echo 1 > step-1/model.pt; echo {} > step-2/config.json")
+    job.evict()
+    job.start().crash()
+    assert job.start()[0].files() == {"step-1/model.pt": "1"}
+
+
+@slow
+def test_a_small_part_of_a_later_step_does_not_cost_the_step_before_it(local_job):
+    job = local_job(period=1).start()
+    for step in (1, 2):
+        job.save(f"rm -rf step-*; mkdir step-{step}; seq 1000 > step-{step}/model.pt")
+    job.evict()
+    job.start().do("mkdir step-3; echo 3 > step-3/rng.pt")
+    job.evict()
+    assert job.start().crash() == [FREE_RESTART]
+    assert list(job.start()[0].files()) == ["step-2/model.pt"]

@@ -186,3 +186,41 @@ def test_a_shared_folder_keeps_what_was_not_saved_and_falls_back_like_any_other(
     assert (job[0].folder / "step-1/shard-1").stat().st_ino == inode
     assert job.succeed() == [0, 0]
     assert sorted(job.published()) == ["step-1/shard-0", "step-1/shard-1"]
+
+
+@slow
+def test_a_shared_folder_that_cannot_be_saved_is_left_as_it_is(local_job):
+    job = local_job(shared=True).start()
+    job.do("echo 1 > model.pt; echo 1 > .konduktor-complete; sleep 0.05; echo 2 > model.pt")
+    job.kill()
+    assert job.start()[0].files()["model.pt"] == "2"
+    assert "warning: the shared folder is left as it is" in job[0].log
+
+
+@slow
+def test_a_file_that_one_rank_rewrites_once_does_not_hold_back_later_steps(local_job):
+    job = local_job(size=2, period=1).start()
+    job.save(f"{STEP.format(1)}; echo 1 > metrics.json")
+    job[0].do("echo 2 > metrics.json")
+    job.do(STEP.format(2))
+    job.crash()
+    assert job.start()[0].files().items() >= {"step-2/shard-1": "2", "metrics.json": "2"}.items()
+
+
+@slow
+def test_other_files_with_a_step_in_their_name_do_not_hide_an_unfinished_step(local_job):
+    job = local_job(size=2).start()
+    job.do(STEP.format(100))
+    job[0].do(f"echo x > sample_step_150.png; {STEP.format(200)}")
+    job.crash()
+    assert sorted(job.start()[0].files()) == ["sample_step_150.png", "step-100/shard-0", "step-100/shard-1"]
+
+
+@slow
+def test_a_folder_that_rank_0_renames_gets_a_warning(local_job):
+    job = local_job(size=2, period=1).start()
+    job.do("mkdir tmp-step-5; echo 5 > tmp-step-5/shard-$RANK")
+    job[0].do("mv tmp-step-5 step-5")
+    job[0].wait_for(
+        "warning: rank 0 has renamed tmp-step-5, but the files of rank 1 in it are on another node"
+    )

@@ -27,6 +27,7 @@ def test_an_open_log_is_carried_along_and_a_crash_keeps_the_checkpoint_from_just
 BUSY = {
     "a log of any name that is held open": "exec 3> history; (while echo x; do sleep 0.02; done >&3 &)",
     "a log of any name that is appended to": "(while echo x >> history; do sleep 0.02; done &)",
+    "a status that is rewritten all the time": "(while echo x 1<> history; do sleep 0.02; done &)",
     "a file that is replaced all the time": "(while echo x > t; mv t history; do sleep 0.02; done &)",
 }
 
@@ -168,6 +169,32 @@ def test_a_marker_says_which_files_are_whole(local_job):
     job.crash()
     assert "step-1/a has changed since .konduktor-complete was written" in job[0].log
     assert job.start()[0].files()["step-1/a"] == "1"
+
+
+@slow
+def test_files_that_are_added_after_the_marker_do_not_hold_back_what_it_marked(local_job):
+    job = local_job().start()
+    job.do("seq 1000 > model.pt; echo 1 > .konduktor-complete; sleep 0.05")
+    job.do("echo 1 > scores.json; seq 500 > model.pt.tmp")
+    job.crash()
+    assert sorted(job.start()[0].files()) == [".konduktor-complete", "model.pt"]
+
+
+@slow
+def test_a_step_with_a_file_that_was_cut_short_is_left_out_whole(local_job):
+    job = local_job().start()
+    job.do("mkdir step-1 step-2; echo 1 | tee step-1/model.pt > step-2/model.pt; exec 3> step-2/optimizer.pt")
+    job.evict()
+    assert [path.name for path in job.start()[0].folder.iterdir()] == ["step-1"]
+
+
+@slow
+def test_a_file_that_was_once_open_for_long_is_still_a_checkpoint(local_job):
+    job = local_job(period=1).start()
+    job.do("exec 3> model; echo 1 >&3")
+    job.wait_until_saved()
+    job.do("exec 3>&-; echo 2 > model")
+    job[0].wait_for(f"{SAVED}: model")
 
 
 def test_a_save_of_version_1_is_restored_and_goes_once_three_saves_follow(local_job, s3):

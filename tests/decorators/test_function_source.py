@@ -139,6 +139,31 @@ def test_an_argument_may_be_an_instance_or_a_function_of_the_file(run, lazy):
     assert run(text, call, lazy=lazy) == ["small", -5, "2026-01-02", 3]
 
 
+def test_conditions_loops_and_optional_imports_decide_as_they_do_in_the_file(run, tmp_path):
+    (tmp_path / "only_in_the_pod.py").write_text("NAME = 'found'")
+    text = """
+        from pathlib import Path
+        try:
+            import only_in_the_pod
+        except ImportError:
+            only_in_the_pod = None
+
+        PRODUCTION = True
+        if PRODUCTION:
+            ROOT = Path("/production")
+        else:
+            ROOT = Path("/trial")
+        FOLDERS = {}
+        for name in "ab":
+            FOLDERS[name] = ROOT / name
+
+        @on_cluster
+        def work():
+            return [FOLDERS, only_in_the_pod.NAME]
+    """
+    assert run(text) == [{"a": "/production/a", "b": "/production/b"}, "found"]
+
+
 def test_a_registry_has_its_entries(run):
     text = """
         LOSSES = {}

@@ -60,6 +60,11 @@ CASES = {
         ],
         "E: own",
     ),
+    "with --tee": ([*(f"[default1]:{line}" for line in traceback("E: own")), *torchrun()], "E: own"),
+    "with --tee and a rank": (
+        [*(f"[default1]:{line}" for line in traceback("E: own", 1)), *torchrun()],
+        "E: own",
+    ),
     "only a reset": ([*traceback(RESET, 0), *torchrun()], RESET),
     "a worker that a signal killed": ([*traceback(RESET, 0), *torchrun(1, -9)], None),
     "handled long before": ([*traceback("OSError: retrying"), *["step"] * 51], None),

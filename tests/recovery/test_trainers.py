@@ -82,7 +82,8 @@ def run_with_faults(cluster, kube, launch, file, **keys):
     task.begin(until="attempt 0 waits")
     kube.evict(max(pod["metadata"]["name"] for pod in live_pods(kube)))
     task.wait_for("attempt 2 waits")
-    task.wait_until(lambda: re.search(r"saved a checkpoint: \S*30\b", "\n".join(task.log)), "step 30's save")
+    saved = re.compile(rf"saved a checkpoint: \S*{starts(task)[-1] + 10}\b")
+    task.wait_until(lambda: saved.search("\n".join(task.log)), "the last step's save")
     cluster[node_of(kube, 0)].cut_power()
     job = task.result()
     assert (job["restarts"], job["result"]["step"]) == (3, 60)
@@ -120,9 +121,12 @@ def test_the_hugging_face_trainer_resumes(cluster, kube, launch, s3, tasks, pret
 def test_sharded_pytorch_resumes_and_ends_as_an_undisturbed_run_does(cluster, kube, launch, tasks):
     file = tasks / "sharded.yaml"
     task, job = run_with_faults(cluster, kube, launch, file)
-    first, after_sigterm, *later = starts(task)
-    assert (first, later) == (0, [20, 30])
-    assert after_sigterm >= 15
+    # The ranks may take one more step before they have agreed to stop.
+    _, after_sigterm, after_crash, after_power_cut = starts(task)
+    assert 15 <= after_sigterm < 20
+    assert after_crash in (20, 30)
+    assert after_power_cut == after_crash + 10
+    assert not task.lines("after SIGTERM (job_config.grace_seconds), so it is killed")
     undisturbed = launch(file.read_text(), overrides={"workdir": str(tasks / "sharded")}).begin().result()
     assert job["result"] == undisturbed["result"]
 

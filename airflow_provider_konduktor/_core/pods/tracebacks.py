@@ -8,7 +8,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-START = re.compile(r"(\[rank\d+\]:)?[ +]*(?:Exception Group )?Traceback \(most recent call last\):$")
+# PyTorch puts "[rank3]: " before each line of a traceback, and torchrun --tee puts "[default3]:" before that.
+START = re.compile(
+    r"((?:\[\w{1,30}\d\]:){0,2})[ +]*(?:Exception Group )?Traceback \(most recent call last\):$"
+)
 # Python prints no traceback for a script that it cannot compile.
 SYNTAX_ERROR = re.compile(r"(Syntax|Indentation|Tab)Error: ")
 EXCEPTION = re.compile(r"(?:[\w.<>]+\.)?[A-Z]\w*(: .*)?$|[\w.]+\.\w+: .*")
@@ -30,7 +33,7 @@ class Traceback:
 
     Attributes:
         exception: Its last line, such as "ValueError: bad shard".
-        prefix: What PyTorch puts before each of its lines, such as "[rank3]:", or "".
+        prefix: What comes before each of its lines, such as "[rank3]:", or "".
         start, end: The indexes of its first line, and of the line after its last.
     """
 
@@ -59,8 +62,9 @@ def find_cause(lines: list[str]) -> Traceback | None:
     # Of one process's chained exceptions, the last is the one that ended it.
     last_of_process = {each.prefix: each for each in recent if not each.blames_peer}
     root = ROOT_CAUSE.search("\n".join(lines[-MAX_LINES_AFTER:]))
-    if root and (named := last_of_process.get(f"[rank{root[1]}]:")):
-        return named
+    for each in last_of_process.values():
+        if root and each.prefix.endswith(f"[rank{root[1]}]:"):
+            return each
     if root and int(root[2]) < 0 and not last_of_process:  # A signal killed the process that failed first.
         return None
     ranked = [each for each in last_of_process.values() if each.prefix]
@@ -74,8 +78,8 @@ def _tracebacks(lines: list[str]) -> Iterator[Traceback]:
         if start := START.search(line):
             started_at.setdefault(start[1] or "", index)
             continue
-        prefix = next((each for each in started_at if each and line.startswith(each)), "")
-        text = line.removeprefix(f"{prefix} " if prefix else "").removeprefix("  | ").rstrip()
+        prefix = max((each for each in started_at if line.startswith(each)), key=len, default="")
+        text = line.removeprefix(f"{prefix} " if "[rank" in prefix else prefix).removeprefix("  | ").rstrip()
         if (prefix in started_at and EXCEPTION.match(text.removesuffix(":"))) or SYNTAX_ERROR.match(text):
             first = started_at.pop(prefix, max(index - 3, 0))
             is_launchers = FROM_LAUNCHER.match(text) or any(map(LAUNCHER_FRAME.search, lines[first:index]))

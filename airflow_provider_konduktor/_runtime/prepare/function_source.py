@@ -23,6 +23,7 @@ from airflow_provider_konduktor.exceptions import SpecError
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+CONTROL_FLOW = (ast.If, ast.For, ast.While, ast.Try, ast.Match)
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 COLLECTIONS = (list, tuple, set, frozenset, dict)
 WORKER_ONLY = ("airflow", "airflow_provider_konduktor")
@@ -109,10 +110,15 @@ class FunctionSource:
                 self._refuse(name, "has different values in the file and in a function of it. Rename one")
             return
         self._seen[name] = value
-        if _is_plain(value):
+        # After `except ImportError: torch = None`, the pod must try the import for itself.
+        if _is_plain(value) and not (value is None and self._is_imported(name)):
             self.constants[name] = value
         else:
             self._add_definition(name, value)
+
+    def _is_imported(self, name: str) -> bool:
+        nodes = [node for scope in self._scopes for node in self._bindings(name, scope)]
+        return len(nodes) > 1 and any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
 
     def _add_definition(self, name: str, value: Any) -> None:
         scope = next((scope for scope in self._scopes if self._bindings(name, scope)), [])
@@ -136,7 +142,12 @@ class FunctionSource:
         if named := [node for node in own if _defines(node, getattr(value, "__wrapped__", value))]:
             own = [*named]
         for node in (*own, *(node for node in scope if _changes(node, name))):
-            self._add_statement(node, name)
+            self._add_statement(node if node in named else self._with_control_flow(node, scope), name)
+
+    def _with_control_flow(self, node: ast.stmt, scope: list[ast.stmt]) -> ast.stmt:
+        """Return the `if`, the loop or the `try` around a statement, or else the statement."""
+        around = (each for each in scope if isinstance(each, CONTROL_FLOW) and _contains(each, node))
+        return next((each for each in around if not _contains(each, self._node)), node)
 
     def _shares_scope(self, other: Any) -> bool:
         """Return whether `other` was defined within a function that is also around the task's function."""

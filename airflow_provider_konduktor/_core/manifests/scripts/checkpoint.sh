@@ -72,7 +72,12 @@ restore() {
 
 restore_on_rank_0() {
     begin_run || return
-    if [ -n "$is_shared" ]; then
+    if [ -n "$unsaved_because" ]; then
+        # A restore would delete files of which there is no copy.
+        log "warning: the shared folder is left as it is, since it cannot be saved: $unsaved_because"
+        publish_index
+        return
+    elif [ -n "$is_shared" ]; then
         # The other ranks start when they see the index. It must also tell the next run which files are saved.
         restore_folder "$work/index" && sed -i '/^[^#]/d' "$work/index" && cat "$work/saved" >>"$work/index" && publish_index
     else
@@ -81,7 +86,7 @@ restore_on_rank_0() {
 }
 
 restore_on_other_rank() {
-    join_run && { [ -n "$is_shared" ] || restore_folder "$work/head"; } && log_restore
+    join_run && { [ -n "$is_shared" ] || { restore_folder "$work/head" && log_restore; }; }
 }
 
 log_restore() {

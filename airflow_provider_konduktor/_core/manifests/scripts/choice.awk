@@ -28,14 +28,15 @@ END {
         add()
         if ($2 == "dir") folders[path]
         if (is_state($2, path) && $5 + 0 >= newest_at + 0) { newest_at = $5; newest = $7 "/" path }
+        if ((step = step_of(path)) > newest_step) newest_step = step
     }
     for (i = 1; i <= log_count; i++) {
         $0 = logs[i]
         path = entry_path()
         if (parent(path) == "" || parent(path) in folders) add()
     }
-    # Two choices whose newest file is the same are the same checkpoint.
-    print "#newest", newest
+    # Two choices with the same last step and the same newest file are the same checkpoint.
+    print "#newest", newest_step " " newest
     split("first time recipe ranks static", keys, " ")
     for (i in keys) print "#" keys[i], header["save", keys[i]]
 }

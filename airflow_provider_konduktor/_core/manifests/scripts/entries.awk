@@ -26,7 +26,9 @@ function has_log_name(path) {
 
 # Returns whether a file that stays open, or is appended to, may be a log in spite of its name.
 function may_be_log(path, size) {
-    return size < 64 * 2^20 && base_name(path) !~ /\.(pth?|ckpt|safetensors|bin|distcp|np[yz]|pkl|json|tmp)$/
+    path = base_name(path)
+    return size < 64 * 2^20 && path !~ /\.(pth?|ckpt|safetensors|bin|distcp|np[yz]|pkl|pickle|joblib|json|tmp)$/ &&
+        path !~ /\.(tar|zip|gz|h5|hdf5|keras|msgpack|onnx)$/
 }
 
 # Returns whether the entry holds training state. A trainer writes its settings even if it then fails to start.

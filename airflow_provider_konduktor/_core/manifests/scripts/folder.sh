@@ -28,7 +28,7 @@ list_folder() {
         -exec sh -c 'echo "a name has a control character, such as a line break" >&2' \; \
         -o \( -type f -o -type l -o -type d \) -exec stat -c '%F|%a|%s|%Z|%z|%i|%n' {} +) >"$1.stat" 2>"$1.errors"
     list_writers >"$1.writers"
-    run_awk listing -v rank="$rank" -v now="$now" -v logs_file="$work/logs" -v opened_file="$work/opened" \
+    run_awk listing -v rank="$rank" -v now="$now" -v opened_file="$work/opened" \
         input=logs "$work/logs" input=opened "$work/opened" input=interrupted "$work/interrupted" \
         input=writers "$1.writers" input=stat "$1.stat" | sort -t '|' -k 8 >"$1" || return
     # Files come and go while the folder is read.
@@ -97,14 +97,17 @@ read_links_and_marker() {
     ! grep -q '|\.konduktor-complete$' "$work/part" || echo "#marker $rank|$(cksum <"$folder/.konduktor-complete")" >>"$work/part"
 }
 
-# Succeeds if the files that the snapshot took are still as they were listed. Unless the mode $1 is `quiet`, one
-# may have been replaced by a rename, since the copy is then one whole version of it or the other.
+# Succeeds if the files that the snapshot took are still as they were listed. Unless the mode $1 is `quiet`, two
+# kinds of change are allowed, or a trainer that is never quiet would never be saved. One file may have been replaced
+# by a rename, since the copy is then one whole version of it. And a small file, such as a status, may be rewritten.
 is_snapshot_whole() {
     list_folder "$work/now" || return
     cause=$(awk -v data="$round-$rank" -v mode="$1" -f "$home/job/entries.awk" -e '
         input == "now" { current[path = entry_path()] = version(); inode[path] = $6; next }
         $7 != data || $2 != "file" { next }
-        current[path = entry_path()] != version() { count++; changed = path; is_renamed = inode[path] && inode[path] != $6 }
+        { path = entry_path() }
+        mode != "quiet" && $4 < 4096 && inode[path] { next }
+        current[path] != version() { count++; changed = path; is_renamed = inode[path] && inode[path] != $6 }
         END { if (count > (is_renamed && mode != "quiet")) refuse(changed " was changing") }
         ' input=now "$work/now" input=part "$work/part")
 }

@@ -43,7 +43,7 @@ END {
     print "#time", is_changed ? sprintf("%.0f", int(written_at)) : header["head", "time"]
     print "#recipe", is_changed ? recipe : header["head", "recipe"]
     print "#ranks", is_changed ? ranks : header["head", "ranks"]
-    print "#static", is_changed ? header["merged", "static"] : header["head", "static"]
+    print "#static", header["merged", "static"]
     print "#size", header["head", "size"]
     print "#job", header["head", "job"]
     print "#choice", has_progress ? 0 : header["head", "choice"]

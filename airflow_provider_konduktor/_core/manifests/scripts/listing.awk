@@ -1,5 +1,6 @@
 # Turns the output of `stat` into a listing, and tells the logs from the files of a checkpoint.
-# It adds to the files `logs_file` and `opened_file`, so that a later listing knows what this one has seen.
+# `logs` has the files that were seen to be appended to. `opened` says since when each file has been open, and
+# this rewrites it as `opened_file`.
 
 input == "logs" { is_log[$0] }
 input == "opened" { opened_at[$1] = $2 }
@@ -15,15 +16,13 @@ input == "stat" {
 
 function kind_of_file(    seconds) {
     if (path in is_log || has_log_name(path)) return "log"
-    if (($6, $5) in was_interrupted) return "open"
-    if (!($6 in is_open)) return "file"
+    if (!($6 in is_open) && !(($6, $5) in was_interrupted)) return "file"
+    if (!($6 in is_open) && !($6 in opened_at)) return "open"
     if (!($6 in opened_at)) opened_at[$6] = now
     still_open = still_open $6 "|" opened_at[$6] "\n"
     # `now` is in hundredths of a second.
     seconds = (now - opened_at[$6]) / 100
-    if (seconds < (may_be_log(path, $3) ? 5 : 600)) return "open"
-    print path >>logs_file
-    return "log"
+    return seconds < (may_be_log(path, $3) ? 5 : 600) ? "open" : "log"
 }
 
 END { printf "%s", still_open >opened_file }

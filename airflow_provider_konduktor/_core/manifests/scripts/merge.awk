@@ -2,17 +2,13 @@
 # `head` is the last save, and `refused` has the parts that were last refused. The entries that rank 0 has
 # deleted on the other ranks' behalf go to the file `deleted_file`. With `has_succeeded`, nothing is refused.
 
-BEGIN { last_step = head_step = -1 }
-
 input == "head" {
     path = entry_path()
     old_data[$1, path] = $7
     if ($2 == "dir" && $1 == 0) had_folder[path]
     if (is_state($2, path)) {
         head_owners[$1]
-        step = step_of(path)
-        if (!((step, $1) in head_has_step)) { head_has_step[step, $1]; head_ranks_of_step[step]++ }
-        if (step > head_step) head_step = step
+        count_step("head")
         old_time[$1, path] = $5
     }
 }
@@ -25,6 +21,7 @@ input == "part" {
 }
 
 END {
+    static = header["head", "static"]
     apply_deletions()
     if (!has_succeeded) {
         if (!is_marked()) {
@@ -33,7 +30,7 @@ END {
         }
         add_missing_ranks()
     }
-    if (static != "") print "#static", static
+    print "#static", static
     for (i = 1; i <= count; i++) if (i in entry) print entry[i]
 }
 
@@ -49,6 +46,9 @@ function apply_deletions(    key, fields, common, i, folder) {
         $0 = entry[i]
         for (folder = path = entry_path(); $1 != 0 && folder != "" && i in entry; folder = parent(folder)) {
             if (folder in rank_0_has) break
+            if (is_renamed(folder) && !warnings++)
+                print "konduktor: warning: rank 0 has renamed " folder ", but the files of rank " $1 " in it are on " \
+                    "another node. Such a trainer needs a volume at /konduktor/checkpoint" >"/dev/stderr"
             is_old_step = ($1, folder) in step_folder && step_folder[$1, folder] < common[$1, pattern_of(folder)]
             is_unchanged = ($1, path) in old_data && old_data[$1, path] == $7 ""
             if (is_old_step || (folder in had_folder && is_unchanged)) {
@@ -57,6 +57,12 @@ function apply_deletions(    key, fields, common, i, folder) {
             }
         }
     }
+}
+
+# Returns whether rank 0 has a step's temporary folder under its final name.
+function is_renamed(folder,    name) {
+    name = folder
+    return ($1, folder) in step_folder && gsub(/\.?te?mp[-_]|[-_.]te?mp$/, "", name) && name in rank_0_has
 }
 
 # Returns whether every rank has a marker. Refuses markers whose contents differ.
@@ -69,23 +75,38 @@ function is_marked(    rank, marked, label) {
     return marked == ranks
 }
 
-# Leaves out the last step if fewer ranks have it than had the step before it.
-function leave_out_unfinished_step(    i, has_step, ranks_of_step, before) {
+# Counts this entry's rank for its step, in the save `save`. Only steps that are named alike form a series.
+function count_step(save,    step, series) {
+    if ((step = step_of(path)) < 0) return
+    series = pattern_of(step_path)
+    if (!((save, series, step, $1) in has_step)) ranks_of_step[save, series, step]++
+    has_step[save, series, step, $1]
+    if (!((save, series) in last_step) || step > last_step[save, series]) last_step[save, series] = step
+    if (save == "part") all_series[series]
+    if (save == "part" && step > last_step["head", series] + 0) new_step_bytes = max(new_step_bytes, $4)
+}
+
+# Leaves out the last step of a series if fewer ranks have it than had the step before it.
+function leave_out_unfinished_step(    i, series, last, before, key, fields, has_it, had_before) {
     for (i = 1; i <= count; i++) {
         $0 = i in entry ? entry[i] : ""
-        if (!is_state($2, path = entry_path()) || (step = step_of(path)) < 0 || (step, $1) in has_step) continue
-        has_step[step, $1]
-        ranks_of_step[step]++
-        if (step > last_step) last_step = step
+        if (is_state($2, path = entry_path())) count_step("part")
     }
-    before = head_step < last_step ? head_step : -1
-    for (step in ranks_of_step) if (step + 0 < last_step && step + 0 > before) before = step + 0
-    if (before < 0 || ranks_of_step[last_step] >= max(ranks_of_step[before], head_ranks_of_step[before])) return
-    if (ranks_of_step[before] < max(head_ranks_of_step[before], ranks_of_step[last_step] + 1))
-        refuse("only some ranks have written step " last_step)
-    for (i = 1; i <= count; i++) {
-        $0 = i in entry ? entry[i] : ""
-        if (step_of(entry_path()) == last_step) delete entry[i]
+    for (series in all_series) {
+        last = last_step["part", series]
+        before = -1
+        for (key in has_step) {
+            split(key, fields, SUBSEP)
+            if (fields[2] == series && fields[3] + 0 < last && fields[3] + 0 > before) before = fields[3] + 0
+        }
+        has_it = ranks_of_step["part", series, last]
+        had_before = max(ranks_of_step["part", series, before], ranks_of_step["head", series, before])
+        if (has_it >= had_before) continue
+        if (ranks_of_step["part", series, before] < had_before) refuse("only some ranks have written step " last)
+        for (i = 1; i <= count; i++) {
+            $0 = i in entry ? entry[i] : ""
+            if (step_of(entry_path()) == last && pattern_of(step_path) == series) delete entry[i]
+        }
     }
 }
 
@@ -103,16 +124,16 @@ function check_rewritten_shards(    i, set, key, fields, seen) {
         written_at[key] = max(written_at[key], $5)
         last_written_at[key] = max(last_written_at[key], old_time[$1, path])
         if (($1, path) in refused_data && refused_data[$1, path] != $7 "" && refused_data[$1, path] != old_data[$1, path])
-            is_rewritten_again[set]
+            has_gone_on = 1
+        bytes[set] = max(bytes[set], $4)
     }
     for (set in writers) {
-        if (owners[set] < 2) continue
-        # A rank that goes on rewriting its file alone is not waiting for the others, so these are no shards.
-        is_static = writers[set] < owners[set] && index(header["head", "static"], "<" set ">")
-        if (is_static || (writers[set] < owners[set] && set in is_rewritten_again)) static = static "<" set ">"
-        else if (writers[set] < owners[set]) refuse("only some ranks have rewritten their " example[set])
-        else if (!(set in is_rewritten_again) && !were_written_together(set))
-            refuse("the ranks wrote their " example[set] " at different times")
+        # These are no shards if a rank has gone on without the others, or if the checkpoint is in a new step.
+        if (owners[set] < 2 || index(static, "<" set ">") || new_step_bytes >= bytes[set] && new_step_bytes) continue
+        if (writers[set] == owners[set]) {
+            if (!has_gone_on && !were_written_together(set)) refuse("the ranks wrote their " example[set] " at different times")
+        } else if (has_gone_on) static = static "<" set ">"
+        else refuse("only some ranks have rewritten their " example[set])
     }
 }
 

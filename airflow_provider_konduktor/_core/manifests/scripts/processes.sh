@@ -133,7 +133,7 @@ _k_terminate_processes() {
     done
 }
 
-# Adds the process $1 to _k_to_signal, or for torchrun its workers, for as long as it has any.
+# Adds the process $1 to _k_to_signal, or for torchrun its workers. torchrun is killed once it has none.
 _k_choose_recipients() {
     if _k_is_shell "$1"; then
         # A shell forwards no signals, and delays its trap until its command exits, so its children need the
@@ -144,6 +144,10 @@ _k_choose_recipients() {
         for _k_child in $_k_workers; do
             _k_in_list "$_k_child" "$_k_signalled" || _k_to_signal="$_k_to_signal $_k_child"
         done
+        return
+    elif _k_in_list "$1" "$_k_launchers"; then
+        # Its work is done. It may be waiting for another node's torchrun, which has gone, and takes no signal then.
+        kill -KILL "$1" 2>/dev/null
         return
     fi
     _k_to_signal="$_k_to_signal $1"

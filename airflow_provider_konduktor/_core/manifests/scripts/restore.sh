@@ -80,14 +80,13 @@ restore_folder() {
 
 # Records this rank's restored files as saved, so that they are not uploaded again, and the rest as other ranks'.
 note_restored() {
-    awk -F '|' '$2 == "log"' "$work/wanted" | cut -d '|' -f 8- >"$work/logs"
     list_folder "$work/listed" || return
     : >"$work/saved"
     awk -v rank="$rank" -v saved="$work/saved" -f "$home/job/entries.awk" -e '
-        FILENAME == ARGV[1] { owner[path = entry_path()] = $1; data[path] = $7; next }
+        FILENAME == ARGV[1] { owner[path = entry_path()] = $1; kind[path] = $2; data[path] = $7; next }
         !((path = entry_path()) in owner) { next }
         owner[path] != rank { print; next }
-        { $7 = data[path]; print >saved }' "$work/wanted" "$work/listed" >"$work/peers"
+        { $2 = kind[path]; $7 = data[path]; print >saved }' "$work/wanted" "$work/listed" >"$work/peers"
 }
 
 # Has the store copy this rank's saved files to the plain folder. Rank 0 does so first, and its files keep their

@@ -60,7 +60,7 @@ save_shared_folder() {
     [ -n "$(ls -A "$folder")" ] && [ ! -e "$staging" ] || return 0
     cp "$work/head" "$work/saved"
     round=$(printf '%06d-0000000000-%sshared' $((resumes - 1)) "$nonce")
-    take_snapshot closed || { lost_because=$cause; return 0; }
+    take_snapshot closed || { unsaved_because=$cause; return 0; }
     upload_part || return
     lost_because=
     commit_round
@@ -69,7 +69,7 @@ save_shared_folder() {
 
 # Writes each checkpoint that a run could restore to choices/, newest first, and counts them in `choices`.
 list_choices() {
-    choices=0 older=$(header origin)
+    choices=0 older=$origin
     for save in $older; do
         older=${older#*"$save"}
         fetch_save "$save" || return
@@ -90,8 +90,15 @@ add_choice() {
 # Chooses what to restore. The header `choice` counts how far back that is, among `choices`. When every choice has
 # failed, the checkpoints are not the cause. The job then returns to the newest, and tries no others again.
 choose_save() {
+    set_round 0
+    last_choice=$(header choice) choice=${last_choice:-0} origin=$(header origin)
+    [ "$(header job)" = "$_KONDUKTOR_SEQUENCE" ] || has_failed=
+    if [ -s "$work/head" ] && [ -z "$has_failed" ] && [ "$choice" = 0 ]; then
+        # The last save may have changed since a trainer last made progress, so it is a choice of its own.
+        cp "$work/head" "$work/saves/$round"
+        origin="$round $(echo "$origin" | sed 's/^[0-9]*-0000000000-[0-9a-f]* //')"
+    fi
     list_choices || return
-    last_choice=$(header choice) choice=${last_choice:-0}
     if [ "$(header job)" != "$_KONDUKTOR_SEQUENCE" ]; then
         choice=0
     elif [ -n "$has_failed" ]; then
@@ -106,9 +113,8 @@ choose_save() {
     else
         cp "$work/choices/$choice" "$work/chosen" && older=$(header older "$work/chosen") || return
     fi
-    set_round 0
     {
-        printf '#%s\n' "kept|$round $older" "origin|$(header origin)" progress\|0 changes\|0 "size|$size" \
+        printf '#%s\n' "kept|$round $older" "origin|$origin" progress\|0 changes\|0 "size|$size" \
             "job|$_KONDUKTOR_SEQUENCE" "choice|$choice" "choices|$choices"
         grep -v -e '^#older|' -e '^#newest|' "$work/chosen"
     } >"$work/index"
