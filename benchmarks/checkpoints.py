@@ -33,10 +33,19 @@ def figures() -> Iterator[Figure]:
 def _measure(s3: S3Prefix, bare_first: bool) -> list[tuple[float, float]]:
     """Return our time and the peer's, for each of NAMES."""
 
-    def compare(ours: Callable[[], object], source: object, target: object) -> tuple[float, float]:
-        steps = {"ours": ours, "bare": partial(run_rclone, "copy", source, target)}
-        times = {name: _seconds(steps[name]) for name in sorted(steps, reverse=not bare_first)}
+    def compare(ours: Callable[[], float], source: object, target: object) -> tuple[float, float]:
+        steps = {"ours": ours, "bare": partial(_seconds, partial(run_rclone, "copy", source, target))}
+        times = {}
+        for name in sorted(steps, reverse=not bare_first):
+            # Otherwise one step would pay for writing the files of the step before it to the disk.
+            os.sync()
+            times[name] = steps[name]()
         return times["ours"], times["bare"]
+
+    def time_restore() -> float:
+        rank = job.start(wait=False)[0]
+        rank.wait_until((rank.home / "state/checkpoint").exists, "the restore to begin")
+        return _seconds(partial(rank.wait_until, (rank.home / "running").exists, "run to start"))
 
     def run_rclone(*words: object) -> None:
         command = [*in_sandbox_network(), rclone(), "--config=/dev/null", *map(str, words)]
@@ -47,22 +56,20 @@ def _measure(s3: S3Prefix, bare_first: bool) -> list[tuple[float, float]]:
         for index in range(4):
             with (job[0].folder / f"shard-{index}.pt").open("wb") as file:
                 file.writelines(os.urandom(1 << 20) for _ in range(512))
-        save = compare(job.crash, job[0].folder, f"{s3.url}/bare")
+        save = compare(partial(_seconds, job.crash), job[0].folder, f"{s3.url}/bare")
         shutil.rmtree(job[0].folder)
-        restore = compare(job.start, f"{s3.url}/bare", Path(scratch, "bare"))
+        restore = compare(time_restore, f"{s3.url}/bare", Path(scratch, "bare"))
         assert [file.stat().st_size for file in job[0].folder.iterdir()] == [512 << 20] * 4
         job.do("rm *")
         for index in range(10_000):
             (job[0].home / f"output/{index}.json").write_bytes(os.urandom(1000))
-        outputs = compare(job.succeed, job[0].home / "output", f"{s3.url}/small")
+        outputs = compare(partial(_seconds, job.succeed), job[0].home / "output", f"{s3.url}/small")
         assert len(s3.names("outputs")) == 10_000
         run_rclone("delete", s3.url)
     return [save, restore, outputs]
 
 
 def _seconds(step: Callable[[], object]) -> float:
-    # Otherwise one step would pay for writing the files of the step before it to the disk.
-    os.sync()
     began = time.perf_counter()
     step()
     return time.perf_counter() - began

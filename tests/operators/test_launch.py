@@ -65,6 +65,8 @@ def test_exit_code_7_on_rank_1_fails_the_task_and_names_both(airflow, kube, mode
         "node": "sandbox",
         "exit_code": 7,
         "last_lines": ["the cause"],
+        "exception": None,
+        "output_uri": None,
     }
 
 
