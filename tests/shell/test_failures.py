@@ -95,9 +95,10 @@ WORKING = {
     "a tested crash": f"{CRASH} 2>/dev/null || :",
     "a tested job": f"{FAIL} &\nwait $! || echo handled\nwait",
     "a job that may fail": f"{FAIL} || true &\nwait",
+    # With a signal handler instead of sigwait, Python can miss a signal that arrives just before it sleeps.
     "a server that the script kills": (
-        "python -c 'import signal, time; signal.signal(15, lambda *_: exit(1))\n"
-        'open("up", "w"); time.sleep(999)\' &\n'
+        "python -c 'import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [15])\n"
+        'open("up", "w"); signal.sigwait([15]); exit(1)\' &\n'
         "until [ -e up ]; do sleep 0.01; done\nkill $!\nwait $!\necho done"
     ),
     "$! is the command": "python -c 'import os; print(os.getpid())' > pid &\n"
