@@ -1,7 +1,6 @@
 """Measure a rank's save, restore and upload of outputs, each beside a bare `rclone copy`."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -16,7 +15,8 @@ from sandbox.layout import Layout
 from tests.support.buckets import S3Prefix
 from tests.support.local_job import LocalJob, in_sandbox_network, rclone
 
-RUNS = 5
+# The number is even, so that each side goes first equally often.
+RUNS = 6
 GOAL = 1.2
 NAMES = ("Saving a checkpoint of 2 GiB", "Restoring a checkpoint of 2 GiB", "Uploading 10,000 small outputs")
 
@@ -33,8 +33,8 @@ def figures() -> Iterator[Figure]:
 def _measure(s3: S3Prefix, bare_first: bool) -> list[tuple[float, float]]:
     """Return our time and the peer's, for each of NAMES."""
 
-    def compare(ours: Callable[[], float], source: object, target: object) -> tuple[float, float]:
-        steps = {"ours": ours, "bare": partial(_seconds, partial(run_rclone, "copy", source, target))}
+    def compare(ours: Callable[[], float], bare: Callable[[], float]) -> tuple[float, float]:
+        steps = {"ours": ours, "bare": bare}
         times = {}
         for name in sorted(steps, reverse=not bare_first):
             # Otherwise one step would pay for writing the files of the step before it to the disk.
@@ -45,28 +45,43 @@ def _measure(s3: S3Prefix, bare_first: bool) -> list[tuple[float, float]]:
     def time_restore() -> float:
         rank = job.start(wait=False)[0]
         rank.wait_until((rank.home / "state/checkpoint").exists, "the restore to begin")
-        return _seconds(partial(rank.wait_until, (rank.home / "running").exists, "run to start"))
+        seconds = _seconds(partial(rank.wait_until, (rank.home / "running").exists, "run to start"))
+        _delete_checkpoint(rank.folder)
+        return seconds
 
-    def run_rclone(*words: object) -> None:
+    def time_bare_restore() -> float:
+        seconds = time_rclone("copy", f"{s3.url}/bare", Path(scratch, "bare"))
+        _delete_checkpoint(Path(scratch, "bare"))
+        return seconds
+
+    def time_rclone(*words: object) -> float:
         command = [*in_sandbox_network(), rclone(), "--config=/dev/null", *map(str, words)]
-        subprocess.run(command, env=job.env, check=True)
+        return _seconds(partial(subprocess.run, command, env=job.env, check=True))
 
     with tempfile.TemporaryDirectory() as scratch:
         job = LocalJob(Path(scratch), s3).start()
         for index in range(4):
             with (job[0].folder / f"shard-{index}.pt").open("wb") as file:
                 file.writelines(os.urandom(1 << 20) for _ in range(512))
-        save = compare(partial(_seconds, job.crash), job[0].folder, f"{s3.url}/bare")
-        shutil.rmtree(job[0].folder)
-        restore = compare(time_restore, f"{s3.url}/bare", Path(scratch, "bare"))
-        assert [file.stat().st_size for file in job[0].folder.iterdir()] == [512 << 20] * 4
-        job.do("rm *")
+        bare_save = partial(time_rclone, "copy", job[0].folder, f"{s3.url}/bare")
+        save = compare(partial(_seconds, job.crash), bare_save)
+        _delete_checkpoint(job[0].folder)
+        restore = compare(time_restore, time_bare_restore)
         for index in range(10_000):
             (job[0].home / f"output/{index}.json").write_bytes(os.urandom(1000))
-        outputs = compare(partial(_seconds, job.succeed), job[0].home / "output", f"{s3.url}/small")
+        bare_upload = partial(time_rclone, "copy", job[0].home / "output", f"{s3.url}/small")
+        outputs = compare(partial(_seconds, job.succeed), bare_upload)
         assert len(s3.names("outputs")) == 10_000
-        run_rclone("delete", s3.url)
+        time_rclone("delete", s3.url)
     return [save, restore, outputs]
+
+
+def _delete_checkpoint(folder: Path) -> None:
+    """Check and delete the files. A copy that stays in the page cache slows down the next download."""
+    files = list(folder.iterdir())
+    assert [file.stat().st_size for file in files] == [512 << 20] * 4
+    for file in files:
+        file.unlink()
 
 
 def _seconds(step: Callable[[], object]) -> float:
