@@ -76,6 +76,15 @@ def test_a_small_file_that_the_trainer_writes_as_it_starts_is_no_new_checkpoint(
 
 
 @slow
+def test_a_crash_after_a_new_checkpoint_counts_although_its_index_is_longer_than_a_pipe_holds(local_job):
+    job = local_job().start()
+    job.do("echo 1 > step-1.pt; echo 2 > step-2.pt")
+    job.evict()
+    job.start().do(f"mkdir step-3; for n in $(seq 400); do echo 3 > step-3/{'a' * 200}-$n.pt; done")
+    assert job.crash(code=9) == [9]
+
+
+@slow
 @pytest.mark.parametrize(("has_written", "code"), [(True, 9), (False, FREE_RESTART)])
 def test_a_rank_that_fails_asks_rank_0_whether_there_is_a_new_checkpoint(local_job, has_written, code):
     job = local_job(size=2).start()

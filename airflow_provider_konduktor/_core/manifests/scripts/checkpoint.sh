@@ -274,7 +274,8 @@ suspects_checkpoint() {
     has_own_folder || return 0
     round=unsaved
     list_folder "$work/failed" && make_part all "$work/failed" "$work/failed.part" || return
-    ! run_awk index input=head "$work/head" input=merged "$work/failed.part" | grep -qx '#progress|1'
+    run_awk index input=head "$work/head" input=merged "$work/failed.part" >"$work/failed.index"
+    [ "$(header progress "$work/failed.index")" != 1 ]
 }
 
 # Records that `run` failed on the restored checkpoint. Succeeds if the next attempt has an earlier one to try.
