@@ -51,6 +51,8 @@ serve() {
 }
 
 handle_request() {
+    # The caller may have hung up, and the failed write does not belong in the job's log.
+    exec 2>/dev/null
     read -r -t 10 -n 300 given_token attempt verb caller pod detail || return
     case $caller in '' | *[!0-9]*) verb= ;; esac
     [ "$given_token $attempt" = "$token $_KONDUKTOR_ATTEMPT" ] || verb=
@@ -62,7 +64,7 @@ handle_request() {
         saver) handle_saver ;;
         suspect) sh "$home/job/checkpoint.sh" suspects_checkpoint >&7 && echo yes ;;
         *) false ;;
-    esac 2>/dev/null || echo no
+    esac || echo no
 }
 
 handle_join() {
