@@ -9,6 +9,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import RolloutFailed, SpecError
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory, NodeInfo
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.prepare import build
 from sandbox.waiting import wait_until
@@ -250,12 +251,12 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 
 @pytest.mark.slow
 def test_a_change_in_the_clusters_nodes_restarts_no_gpu_pod(site, monkeypatch):
-    def deploy(version, *products):
+    def deploy(version, *products, **arguments):
         nodes = [NodeInfo({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
         monkeypatch.setattr(build, "read_inventory", AsyncMock(return_value=Inventory(nodes)))
         # The Deployment is scaled to 0, so these nodes need not exist.
         serving = {"autoscaler": "external"}
-        site.deploy(version, serving=serving, keys={"accelerators": "H100:1"})
+        site.deploy(version, serving=serving, keys={"accelerators": "H100:1"}, **arguments)
         return json.dumps(site.deployment()["spec"]["template"])
 
     site.deploy("none", serving={"autoscaler": "external"}, wait_for_completion=False)
@@ -263,6 +264,10 @@ def test_a_change_in_the_clusters_nodes_restarts_no_gpu_pod(site, monkeypatch):
     first = deploy("one", "NVIDIA-H100-FIRST")
     assert "NVIDIA-H100-FIRST" in first
     assert deploy("one") == deploy("one", "NVIDIA-H100-SECOND") == first
+    # Any write to an annotation raises the generation, and the controller sees that a moment later.
+    with monkeypatch.context() as patch:
+        patch.setattr(DeploymentState, "is_observed", False)
+        assert deploy("one", "NVIDIA-H100-THIRD", wait_for_completion=False) == first
     assert "NVIDIA-H100-SECOND" in deploy("two", "NVIDIA-H100-SECOND")
 
 

@@ -144,7 +144,8 @@ class _RolloutStart:
         """
         pod = deployment["spec"]["template"]["spec"]
         key = template_digest(self._desired.unplaced(stem)[-1])
-        if good and key in good.placements and self._state.rolled_out:
+        # The pods are counted, since the status lags behind every write, even one to an annotation.
+        if good and key in good.placements and self._state.new_ready >= self._state.replicas:
             pod.pop("affinity", None)
             if good.placements[key]:
                 pod["affinity"] = good.placements[key]
