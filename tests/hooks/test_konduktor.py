@@ -15,9 +15,17 @@ from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.accounts import Account
 from tests.support.following import complete, unmanaged
-from tests.support.jobs import HOLD, Job, task
+from tests.support.jobs import HOLD, Job, pod_config, task
 from tests.support.proxy import status
 from tests.support.servers import CRASH, Site
+
+
+@pytest.mark.slow
+def test_a_pod_that_has_not_started_has_an_empty_log(hook, launch, kube):
+    waiting = {"name": "wait", "image": "busybox:1.37", "command": ["sleep", "999"]}
+    job = launch("echo hi", **pod_config(initContainers=[waiting]))
+    wait_until(lambda: any(pod["status"].get("containerStatuses") for pod in kube.get("pods")), "a status")
+    assert hook.logs(job.name) == []
 
 
 def test_the_hook_launches_inspects_and_deletes_a_job(hook, launch, kube):

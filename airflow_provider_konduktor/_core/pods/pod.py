@@ -150,6 +150,12 @@ class Pod:
         return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
     @property
+    def has_log(self) -> bool:
+        """Return whether the main container has started. Until then the kubelet refuses to give its log."""
+        statuses = (status for status in self.containers if status["name"] == self.main_container)
+        return any("waiting" not in status["state"] or status.get("lastState") for status in statuses)
+
+    @property
     def main_terminated(self) -> Object:
         """Return the main container's terminated state, or {}. Other containers may still be running."""
         states = (status["state"] for status in self.containers if status["name"] == self.main_container)

@@ -7,7 +7,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.jobs.status.ranks import belongs_to
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import NotFound
+from airflow_provider_konduktor._core.kube.errors import ApiError, NotFound
 from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object
 from airflow_provider_konduktor._core.manifests.identity import OWNER_LABEL
 from airflow_provider_konduktor._core.pods.log_tail import last_lines_by_rank, lowest_ranks, tail
@@ -59,7 +59,13 @@ async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) 
     ranks = [rank for rank in state.ranks if rank.number == number]
     if not ranks:
         raise NotFound(f"{ref.name} has no pod for rank {number}, so there is no log to read.")
-    return without_frames(await tail(client, ranks[-1].log_source(), count))
+    try:
+        return without_frames(await tail(client, ranks[-1].log_source(), count))
+    except ApiError as error:
+        # The status is consulted only now, since it can lag behind the log.
+        if error.status == 400 and not ranks[-1].has_log:
+            return []
+        raise
 
 
 async def unstreamed_last_lines(
