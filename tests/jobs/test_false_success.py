@@ -53,11 +53,12 @@ def test_a_manifests_pod_that_is_evicted_and_exits_0_fails_the_task(hook, kube, 
 
 
 @pytest.mark.slow
-def test_a_hidden_failure_uses_max_restarts_and_uploads_nothing(launcher, s3):
+def test_a_hidden_failure_uses_max_restarts_and_uploads_no_outputs_of_a_success(launcher, s3):
     run = "echo a > $KONDUKTOR_OUTPUT_DIR/model\npython -c 'exit(3)' | tee log\necho done"
     job = launcher(s3)(run, image_id=PYTHON, job_config={"max_restarts": 1})
     failure = job.failure()
-    assert (failure.exit_code, job.attempt(), s3.names("outputs")) == (3, 1, [])
+    assert (failure.exit_code, job.attempt()) == (3, 1)
+    assert s3.names("outputs") == [f"{job.name}.failed/attempt-{n}/rank-0/model" for n in range(2)]
     assert failure.last_lines[0] == "done"
     assert failure.last_lines[1].startswith("konduktor: line 2 of run: python ended with exit code 3")
 

@@ -179,7 +179,9 @@ def test_each_of_three_attempts_shows_its_output_and_the_failed_ranks_last_lines
         follower.wait_for_line(f"attempt {attempt}")
         job.release(1, attempt)
     assert follower.outcome().failure.last_lines == ["attempt 2", "cause 2"]
-    assert follower.lines() == ["attempt 0", "attempt 1", "attempt 2"]
+    assert follower.lines() == [
+        line for n in range(3) for line in (f"attempt {n}", "konduktor: rank 1 failed")
+    ]
     for attempt in range(2):
         [note] = follower.notes(
             f"Attempt {attempt + 1} failed: rank 1 on node sandbox ended with exit code 3"

@@ -13,7 +13,9 @@ from tests.support.examples import dags_test
 from tests.support.several_nodes import IMAGES, several_nodes
 from tests.support.training import live_pods, node_of, on_whole_nodes
 
-pytestmark = pytest.mark.slow
+# Each attempt imports a framework on two nodes, beside the other tests.
+TIMEOUT = 900
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(TIMEOUT)]
 EXAMPLES = PROJECT / "example_dags/trainers"
 
 # The examples save every 10 steps. Python imports this as each process starts, and it makes the first three
@@ -78,7 +80,7 @@ def run_with_faults(cluster, kube, launch, file, **keys):
     task = launch(
         file.read_text(), overrides=overrides | {"workdir": str(file.with_suffix(""))} | keys, envs=envs
     )
-    task.timeout = 900  # Each attempt imports a framework on two nodes, beside the other tests.
+    task.timeout = TIMEOUT
     task.begin(until="attempt 0 waits")
     kube.evict(max(pod["metadata"]["name"] for pod in live_pods(kube)))
     task.wait_for("attempt 2 waits")
