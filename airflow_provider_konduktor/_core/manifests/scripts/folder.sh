@@ -100,15 +100,20 @@ read_links_and_marker() {
 # Succeeds if the files that the snapshot took are still as they were listed. Unless the mode $1 is `quiet`, two
 # kinds of change are allowed, or a trainer that is never quiet would never be saved. One file may have been replaced
 # by a rename, since the copy is then one whole version of it. And a small file, such as a status, may be rewritten.
+# With a marker, neither is allowed for training state, since the new version belongs to a later step.
 is_snapshot_whole() {
     list_folder "$work/now" || return
     cause=$(awk -v data="$round-$rank" -v mode="$1" -f "$home/job/entries.awk" -e '
         input == "now" { current[path = entry_path()] = version(); inode[path] = $6; next }
+        (path = entry_path()) == MARKER { is_marked = 1 }
         $7 != data || $2 != "file" { next }
-        { path = entry_path() }
+        current[path] != version() && (path == MARKER || is_state($2, path)) { changed_state = path }
         mode != "quiet" && $4 < 4096 && inode[path] { next }
         current[path] != version() { count++; changed = path; is_renamed = inode[path] && inode[path] != $6 }
-        END { if (count > (is_renamed && mode != "quiet")) refuse(changed " was changing") }
+        END {
+            if (is_marked && changed_state != "") refuse(changed_state " was changing")
+            if (count > (is_renamed && mode != "quiet")) refuse(changed " was changing")
+        }
         ' input=now "$work/now" input=part "$work/part")
 }
 
