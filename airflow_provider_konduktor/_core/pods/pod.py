@@ -150,10 +150,13 @@ class Pod:
         return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
     @property
-    def has_log(self) -> bool:
-        """Return whether the main container has started. Until then the kubelet refuses to give its log."""
-        statuses = (status for status in self.containers if status["name"] == self.main_container)
-        return any("waiting" not in status["state"] or status.get("lastState") for status in statuses)
+    def containers_with_logs(self) -> list[str]:
+        """Return the names of the containers that have started. The kubelet has no log of the others."""
+        return [
+            status["name"]
+            for status in self.containers
+            if "waiting" not in status["state"] or status.get("lastState")
+        ]
 
     @property
     def main_terminated(self) -> Object:

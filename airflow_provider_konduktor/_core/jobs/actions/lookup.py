@@ -59,11 +59,12 @@ async def rank_log(client: Client, ref: JobRef, number: int, count: int | None) 
     ranks = [rank for rank in state.ranks if rank.number == number]
     if not ranks:
         raise NotFound(f"{ref.name} has no pod for rank {number}, so there is no log to read.")
+    pod = ranks[-1]
     try:
-        return without_frames(await tail(client, ranks[-1].log_source(), count))
+        return without_frames(await tail(client, pod.log_source(), count))
     except ApiError as error:
-        # The status is consulted only now, since it can lag behind the log.
-        if error.status == 400 and not ranks[-1].has_log:
+        # The read comes before this check, since the pod's status can lag behind its log.
+        if error.status == 400 and pod.main_container not in pod.containers_with_logs:
             return []
         raise
 

@@ -136,10 +136,9 @@ class _Downloader:
         reads = []
         state = JobState(jobset, [(pod, False) for pod in await list_pods(self._client, JobRef.of(jobset))])
         for rank in state.all_ranks:
-            for status in rank.containers:
-                has_run = "waiting" not in status["state"] or status.get("lastState")
-                if has_run and (segment := self._new_segment(rank.name, status["name"])):
-                    reads.append(asyncio.create_task(self._read(rank.log_source(status["name"]), segment)))
+            for container in rank.containers_with_logs:
+                if segment := self._new_segment(rank.name, container):
+                    reads.append(asyncio.create_task(self._read(rank.log_source(container), segment)))
         try:
             await asyncio.gather(*reads)
         finally:
