@@ -27,11 +27,11 @@ from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
 from airflow_provider_konduktor._core.plan.server import rollout_id
 from airflow_provider_konduktor._core.serving.dependents import read_rollback_data
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
+from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.triggerer.finished_stream import (
     AssetReportedJobs,
     FinishedJobsOptions,
 )
-from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.jobs import task

@@ -1,6 +1,9 @@
 """Small conversions that every part of the engine needs."""
 
+import base64
 import functools
+import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -34,6 +37,20 @@ def from_annotation(kind: type[T], item: Mapping[str, Any], name: str) -> T | No
         return _adapter(kind).validate_json(text) if text else None  # type: ignore[arg-type]
     except ValidationError:
         return None
+
+
+def from_json(kind: type[T], data: object) -> T:
+    """Return what `asdict` made of a dataclass as that dataclass again, with those nested in it."""
+    return _adapter(kind).validate_python(data)  # type: ignore[arg-type, no-any-return]
+
+
+def pack(value: object) -> str:
+    """Return compressed JSON, in the form that a Secret's `data` takes."""
+    return base64.b64encode(zlib.compress(json.dumps(value).encode())).decode()
+
+
+def unpack(text: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(text)))
 
 
 _adapter = functools.cache(TypeAdapter)

@@ -126,6 +126,24 @@ class Timings:
     # How long the next JobSet waits for Kueue to remove the last one's Workload.
     workload_removal_timeout: float = 30
 
+    # --- Entries of a task's resources ---
+    # How long a cluster may take to answer at all, before its entries are skipped.
+    cluster_probe_timeout: float = 3
+    # How long it may then take to say what room it has.
+    room_read_timeout: float = 60
+    # How long a monitor that may not move a job waits for one that may, before it reports a failure.
+    fallback_reaction: float = 120
+    # How long a launcher may take to move a job to another cluster. Then others stop waiting for it.
+    handover_timeout: float = 900
+    # How long a deferrable task stays on its worker to see a move through, which saves it a deferral.
+    move_on_worker: float = 15
+    # How often a job or a server is looked for that is between two clusters.
+    forward_poll_interval: float = 1
+    # How often a sensor checks whether the Deployment that it waits for has appeared in another cluster.
+    absent_server_poll_interval: float = 15
+    # How long a launcher tries to record where its job is, in a cluster that has just answered.
+    forward_write_timeout: float = 15
+
     # --- Stopping a job ---
     # How long we wait for deleted pods beyond their grace period.
     pod_deletion_margin: float = 120

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from itertools import groupby
 from typing import Any, NoReturn
 
@@ -37,13 +38,7 @@ def log_event(log: Logger, event: Event) -> None:
 
 def event_logger(log: Logger, position: LogPosition | None = None) -> Callable[[Event], None]:
     """Return a callback that logs each event of a monitor, and advances `position` past it."""
-
-    def on_event(event: Event) -> None:
-        log_event(log, event)
-        if position:
-            position.advance(event)
-
-    return on_event
+    return (position or LogPosition()).tracking(partial(log_event, log))
 
 
 def _records(output: Output) -> Iterator[str]:
@@ -172,7 +167,7 @@ def push_and_raise(context: Context, report: Mapping[str, Any], error: Exception
 
 def server_summary(served: DeploymentSummary) -> dict[str, Any]:
     """Return the part of a Deployment's summary that a task returns."""
-    keys = ("name", "namespace", "endpoint", "revision", "replicas", "metadata")
+    keys = ("name", "namespace", "endpoint", "revision", "replicas", "metadata", "resources")
     return {key: getattr(served, key) for key in keys}
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from airflow.sdk import Context
 
 from airflow_provider_konduktor._core.logger import Logger
-from airflow_provider_konduktor._runtime.connection.session import Session, open_session
-from airflow_provider_konduktor._runtime.connection.settings import load_settings
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
+from airflow_provider_konduktor._runtime.connection.session import Connector, Session
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget, publish_links
 
 
@@ -28,13 +28,19 @@ class TaskHandle:
     link_urls: dict[str, str]
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
-        """Open a session to the task's cluster, whose calls SIGTERM interrupts."""
-        with open_session(load_settings(self.conn_id)) as session, self.on_sigterm(session.interrupt):
-            yield session
+    def clusters(self) -> Iterator[Clusters]:
+        """Yield the task's clusters, whose calls SIGTERM interrupts."""
+        with Clusters(Connector.of(self.conn_id)) as clusters, self.on_sigterm(clusters.interrupt):
+            yield clusters
 
-    def link_to(self, session: Session, kind: str, name: str, namespace: str) -> None:
-        """Point the task's buttons in Airflow's UI at a JobSet or a Deployment."""
-        target = LinkTarget(kind, name, namespace, self.conn_id or "")
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self.clusters() as clusters:
+            yield clusters.session()
+
+    def link_to(self, clusters: Clusters, address: str | None, kind: str, name: str, namespace: str) -> None:
+        """Point the task's buttons in Airflow's UI at a JobSet or a Deployment in one of `clusters`."""
+        target = LinkTarget(kind, name, namespace, address or self.conn_id or "")
         if LinkTarget.in_link(self.link_urls.get(KONDUKTOR_KEY)) != target:
-            self.link_urls.update(publish_links(self.context["ti"], target, session.settings.grafana_url))
+            grafana_url = clusters.settings(address).grafana_url
+            self.link_urls.update(publish_links(self.context["ti"], target, grafana_url))

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
-from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.spec.documents import split_steps
 from airflow_provider_konduktor._core.spec.source import read_file
 from airflow_provider_konduktor._runtime.prepare.build import log_notes
@@ -56,7 +55,7 @@ def _render_file(command: Command, name: str) -> list[RenderedObjects]:
         try:
             plan = plan_of(step, installation=installation, defaults=settings.defaults, **arguments)
             namespace = command.args.namespace or plan.namespace or settings.namespace or "default"
-            rendered.append(plan.render(plan.identity(PREVIEW_TOKEN, namespace)))
+            rendered.append(plan.preview(namespace))
         except SpecError as error:
             raise explain_placeholder(error, "Give it with --var.") from None
     return rendered

@@ -3,24 +3,29 @@
 import json
 import shlex
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.jobs.actions import lookup, suspension
-from airflow_provider_konduktor._core.jobs.actions import stop as stopping
 from airflow_provider_konduktor._core.jobs.logs.download import file_of_rank
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.usage import gpus, summarize
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.kube.errors import NotFound
+from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.identity import PREFIX
 from airflow_provider_konduktor._core.monitor.events import Event, Note, Output
 from airflow_provider_konduktor._runtime.admin import log_download
+from airflow_provider_konduktor._runtime.connection import places
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.connection.session import Session
+from airflow_provider_konduktor._runtime.launch.direct import DirectLauncher
+from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from airflow_provider_konduktor.cli import files
 from airflow_provider_konduktor.cli.console import table
 from airflow_provider_konduktor.cli.runner import SUCCESS, Command, exit_code
@@ -35,42 +40,75 @@ def launch(command: Command) -> int:
     if args.dryrun:
         return files.render(command)
     arguments = task_arguments(args, will_launch=True)
+    command.announce_cluster()
+    with Clusters(command.connector) as clusters:
+        launcher = _create(command, clusters, arguments)
+        if args.detach_run:
+            launcher.wait_for_a_cluster()
+            console.print_result(asdict(launcher.record.ref), launcher.record.name)
+            return SUCCESS
+        # With --output json, standard output is kept for the outcome.
+        show = console.info_lines if console.as_json else console.lines
+        options = JobMonitorOptions((args.rank or 0,), launcher.timeouts, recovers=True)
+        _warn_of_missing_rank(command, launcher.session, launcher.record.ref)
+        try:
+            outcome = launcher.follow(options, _printer(command, show))
+        except BaseException as error:
+            if launcher.record.handover:
+                launcher.stop()
+                console.info("%s was between two clusters, so it is stopped.", launcher.record.name)
+            elif isinstance(error, KeyboardInterrupt | BrokenPipeError):
+                _say_how_to_end(command, launcher.record.ref)
+            raise
+        assert outcome is not None
+        outcome = with_result_from_bucket(launcher.session, outcome, console)
+        if outcome.gave_up:
+            launcher.stop()
+            console.info("Stopped %s, because %s.", outcome.job.name, outcome.reason_to_stop)
+    console.print_result(asdict(outcome.job) | {"failure": outcome.failure and asdict(outcome.failure)})
+    return _report_outcome(command, outcome)
+
+
+def _create(command: Command, clusters: Clusters, arguments: dict[str, Any]) -> DirectLauncher:
+    args, settings = command.args, clusters.settings()
     try:
-        ref = command.hook.launch(args.file, namespace=args.namespace, **arguments)
+        plan = plan_of(
+            args.file,
+            installation=settings.installation(),
+            defaults=settings.defaults,
+            serves=False,
+            find_cluster=clusters.find,
+            **arguments,
+        )
     except SpecError as error:
         if "is undefined" in str(error) or "has no attribute" in str(error):
             raise SpecError(f"{error}\nWith no DAG, give such a value with --var.") from None
         raise error from None
-    console.info("Launched %s in the namespace %s.", ref.name, ref.namespace)
-    if args.detach_run:
-        console.print_result(asdict(ref), ref.name)
-        return SUCCESS
-    with command.session() as (session, _):
-        # With --output json, standard output is kept for the outcome.
-        show = console.info_lines if console.as_json else console.lines
-        outcome = _follow(command, session, ref, show, recovers=True)
-        if outcome.gave_up:
-            session.call(stopping.delete, ref)
-            console.info("Stopped %s, because %s.", ref.name, outcome.reason_to_stop)
-    console.print_result(asdict(outcome.job) | {"failure": outcome.failure and asdict(outcome.failure)})
-    return _report_outcome(command, outcome)
+    if not any(entry.cluster for entry in plan.entries):
+        command.require_an_answer()
+    launcher = DirectLauncher(clusters, plan, args.namespace, None, command.console)
+    launcher.create()
+    command.console.info("Launched %s in the namespace %s.", launcher.record.name, launcher.record.namespace)
+    return launcher
 
 
 def status(command: Command) -> int:
     name = command.args.job
     events: list[Event] = []
-    with command.session() as (session, namespace):
+    with command.clusters() as (clusters, namespace):
         if name is None:
-            states = session.call(lookup.list_states, namespace, command.args.selector)
+            states = places.list_jobs(clusters, namespace, command.args.selector, command.console)
             states = sorted(states, key=lambda state: (-state.launched_at, state.ref.name))
             text = _table(states) if states else f"There is no job in {namespace}."
             command.console.print_result(list(map(_as_json, states)), text)
             return SUCCESS
+        place = places.locate_logs(clusters, JobRef(name, namespace))
+        session = clusters.session(place.connection)
         try:
-            name = log_download.find(session, JobRef(name, namespace), command.hook.log, use_store=False).name
+            name = log_download.find(session, place.ref, command.hook.log, use_store=False).name
         except NotFound:
             raise _not_found(name, namespace) from None
-        if (state := session.call(lookup.get_state, JobRef(name, namespace))) is None:
+        if (state := session.call(lookup.get_state, replace(place.ref, name=name))) is None:
             raise _not_found(name, namespace)
         outcome = session.follow(state.ref, JobMonitorOptions(seconds=0), events.append)
         outcome = outcome and with_result_from_bucket(session, outcome, command.hook.log)
@@ -101,14 +139,19 @@ def logs(command: Command) -> int:
             lines = (json.dumps({"rank": rank, "line": line}) for line in lines)
         console.lines(lines)
 
-    with command.session() as (session, namespace):
-        ref = JobRef(args.job, namespace)
+    with command.clusters() as (clusters, namespace):
+        place = places.locate_logs(clusters, JobRef(args.job, namespace))
+        session, ref = clusters.session(place.connection), place.ref
         # The log store is not needed to follow a JobSet whose full name is given.
         use_store = not (args.follow and session.call(lookup.find_jobset, ref))
         found = log_download.find(session, ref, command.hook.log, since, use_store)
         if args.follow and found.jobset:
             file_of_rank(found, rank)  # This raises if the job has no such rank.
-            return _report_outcome(command, _follow(command, session, JobRef.of(found.jobset), show))
+            _warn_of_missing_rank(command, session, JobRef.of(found.jobset))
+            return _report_outcome(
+                command,
+                _follow(command, clusters, replace(JobRef.of(found.jobset), namespace=namespace), show),
+            )
         lines = log_download.rank_lines(session, found, rank, args.tail, command.hook.log)
         show(lines)
     if args.follow:
@@ -119,20 +162,27 @@ def logs(command: Command) -> int:
 
 
 def stop(command: Command) -> int:
-    return command.for_each_name(lambda session, *ref: session.call(suspension.suspend, JobRef(*ref)))
+    return command.for_each_name(partial(_call_where_it_is, suspension.suspend))
 
 
 def start(command: Command) -> int:
-    return command.for_each_name(lambda session, *ref: session.call(suspension.resume, JobRef(*ref)))
+    return command.for_each_name(partial(_call_where_it_is, suspension.resume))
 
 
 def down(command: Command) -> int:
-    def delete(session: Session, name: str, namespace: str) -> str:
-        if not session.call(stopping.delete_and_wait, JobRef(name, namespace)):
-            raise _not_found(name, namespace)
-        return f"{name} is deleted, and its pods are gone."
+    def delete(clusters: Clusters, ref: JobRef) -> str:
+        if not places.delete(clusters, places.JOBSET, ref):
+            raise _not_found(ref.name, ref.namespace)
+        return f"{ref.name} is deleted, and its pods are gone."
 
     return command.for_each_name(delete)
+
+
+def _call_where_it_is(
+    action: Callable[[Cluster, JobRef], Awaitable[str]], clusters: Clusters, ref: JobRef
+) -> str:
+    place = places.locate_settled(clusters, places.JOBSET, ref)
+    return clusters.session(place.connection).call(action, place.ref)
 
 
 def _check_log_flags(command: Command) -> None:
@@ -146,36 +196,44 @@ def _check_log_flags(command: Command) -> None:
 
 
 def _follow(
-    command: Command,
-    session: Session,
-    ref: JobRef,
-    show: Callable[[Iterable[str]], None],
-    recovers: bool = False,
+    command: Command, clusters: Clusters, ref: JobRef, show: Callable[[Iterable[str]], None]
 ) -> Outcome:
-    rank = command.args.rank or 0
+    options = JobMonitorOptions((command.args.rank or 0,))
+    visited: list[places.Place] = []
+    try:
+        outcome = places.follow_job(clusters, ref, options, _printer(command, show), visited.append)
+    except (KeyboardInterrupt, BrokenPipeError):
+        _say_how_to_end(command, ref)
+        raise
+    assert outcome is not None
+    return with_result_from_bucket(clusters.session(visited[-1].connection), outcome, command.console)
 
+
+def _printer(command: Command, show: Callable[[Iterable[str]], None]) -> Callable[[Event], None]:
     def on_event(event: Event) -> None:
         if isinstance(event, Note):
             command.console.info("%s", event.text)
         elif isinstance(event, Output) and event.lines:
-            prefix = "" if event.label == f"rank {rank}" else f"[{event.label}] "
+            prefix = "" if event.label == f"rank {command.args.rank or 0}" else f"[{event.label}] "
             show(prefix + line for line in event.lines)
 
-    try:
-        if state := session.call(lookup.get_state, ref):
-            size = sum(group.replicas * group.pods_per_job for group in state.groups.values())
-            if rank >= size and not (state.items and state.items.earlier):
-                command.console.warning("%s has no rank %s, since its last is %s.", ref.name, rank, size - 1)
-        outcome = session.follow(ref, JobMonitorOptions((rank,), recovers=recovers), on_event)
-    except (KeyboardInterrupt, BrokenPipeError):
-        args = command.args
-        values = {"conn-id": args.conn_id, "kubeconfig": args.kubeconfig, "context": args.context}
-        flags = "".join(f" --{flag} {shlex.quote(value)}" for flag, value in values.items() if value)
-        down_command = f"airflow konduktor down {ref.name} -n {ref.namespace}{flags}"
-        command.console.info(f"{ref.name} goes on. To end it: {down_command}")
-        raise
-    assert outcome is not None
-    return with_result_from_bucket(session, outcome, command.hook.log)
+    return on_event
+
+
+def _warn_of_missing_rank(command: Command, session: Session, ref: JobRef) -> None:
+    if (rank := command.args.rank) and (state := session.call(lookup.get_state, ref)):
+        size = sum(group.replicas * group.pods_per_job for group in state.groups.values())
+        if rank >= size and not (state.items and state.items.earlier):
+            command.console.warning("%s has no rank %s, since its last is %s.", ref.name, rank, size - 1)
+
+
+def _say_how_to_end(command: Command, ref: JobRef) -> None:
+    args = command.args
+    values = {"conn-id": args.conn_id, "kubeconfig": args.kubeconfig, "context": args.context}
+    flags = "".join(f" --{flag} {shlex.quote(value)}" for flag, value in values.items() if value)
+    command.console.info(
+        f"{ref.name} goes on. To end it: airflow konduktor down {ref.name} -n {ref.namespace}{flags}"
+    )
 
 
 def _report_outcome(command: Command, outcome: Outcome) -> int:

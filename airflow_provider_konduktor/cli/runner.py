@@ -4,8 +4,8 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -15,13 +15,15 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_konduktor import exceptions
 from airflow_provider_konduktor._airflow import command_line
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.credentials import CredentialSource
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.session import Connector, Session
-from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
+from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.cli.console import Console
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
 from airflow_provider_konduktor.hooks.konduktor import KonduktorHook
@@ -93,7 +95,7 @@ class Command:
     def connector(self) -> Connector:
         """Return a connector for the cluster that the flags choose, without sending a request."""
         if conn_id := self._conn_id:
-            return Connector(lambda: load_settings(conn_id), timings.cli_retry_timeout)
+            return Connector.of(conn_id, timings.cli_retry_timeout)
         source = CredentialSource(kube_config_path=self.args.kubeconfig, context=self.args.context)
         return Connector(lambda: Settings(source), timings.cli_retry_timeout)
 
@@ -115,23 +117,32 @@ class Command:
     def hook(self) -> CommandHook:
         """Return a hook for the cluster, or raise at once if the cluster does not answer at all."""
         self.announce_cluster()
+        self.require_an_answer()
+        return CommandHook(self.connector, self.console)
+
+    def require_an_answer(self) -> None:
         with self.connector.open() as (session, _):
             session.call(lambda client: client.request("GET", "/version", retry_timeout=0))
-        return CommandHook(self.connector, self.console)
 
     def session(self) -> AbstractContextManager[tuple[Session, str]]:
         return self.hook.connector.open(self.args.namespace)
 
-    def for_each_name(self, act: Callable[[Session, str, str], str]) -> int:
-        """Call `act` with each name and its namespace, print its messages, and return the exit code.
+    @contextmanager
+    def clusters(self) -> Iterator[tuple[Clusters, str]]:
+        """Yield the command's cluster with those that its jobs may have moved to, and its namespace."""
+        with Clusters(self.hook.connector) as clusters:
+            yield clusters, clusters.session().namespace(self.args.namespace)
+
+    def for_each_name(self, act: Callable[[Clusters, JobRef], str]) -> int:
+        """Call `act` with each name, print its messages, and return the exit code.
 
         An error for one name does not stop the others.
         """
         results, code = [], SUCCESS
-        with self.session() as (session, namespace):
+        with self.clusters() as (clusters, namespace):
             for name in self.args.names:
                 try:
-                    message, done = act(session, name, namespace), True
+                    message, done = act(clusters, JobRef(name, namespace)), True
                     self.console.lines([] if self.console.as_json else [message])
                 except KonduktorError as error:
                     message, done = str(error), False

@@ -17,6 +17,7 @@ from airflow_provider_konduktor._core.kube import exec as remote
 from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.manifests.conventions import HOME
 from airflow_provider_konduktor._runtime.admin import log_download
+from airflow_provider_konduktor._runtime.connection import places
 from airflow_provider_konduktor.cli.runner import Command
 
 # The pod of a manifest has no such script.
@@ -29,9 +30,11 @@ RESIZE_POLL_SECONDS = 0.25
 def execute(command: Command) -> int:
     args = command.args
     words = [] if args.command is None else ["/bin/sh", "-c", args.command]
-    with command.session() as (session, namespace):
-        name = log_download.find(session, JobRef(args.job, namespace), command.hook.log, use_store=False).name
-        state = session.call(lookup.get_state, JobRef(name, namespace))
+    with command.clusters() as (clusters, namespace):
+        place = places.locate_logs(clusters, JobRef(args.job, namespace))
+        session, namespace = clusters.session(place.connection), place.ref.namespace
+        name = log_download.find(session, place.ref, command.hook.log, use_store=False).name
+        state = session.call(lookup.get_state, JobRef(name, namespace, place.ref.uid))
         pods = [pod for pod in state.live_pods if pod.phase == "Running"] if state else []
         running = {pod.number: pod for pod in pods if not pod.main_terminated}
         if (pod := running.get(args.rank)) is None:

@@ -2,31 +2,31 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from airflow.sdk import BaseHook
 
 from airflow_provider_konduktor._core.checks.check import FAILED, OFF, Check
-from airflow_provider_konduktor._core.jobs.actions import lookup, stop, suspension
-from airflow_provider_konduktor._core.jobs.actions.submit import submit
+from airflow_provider_konduktor._core.jobs.actions import lookup, suspension
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, JobSummary
 from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.kube.credentials import load_configuration
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
-from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.serving.lookup import read_summary
-from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
+from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.spec.source import Spec
 from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor._runtime.admin import log_download
 from airflow_provider_konduktor._runtime.admin.checks import run_checks
+from airflow_provider_konduktor._runtime.connection import places
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
-from airflow_provider_konduktor._runtime.connection.session import Connector
-from airflow_provider_konduktor._runtime.connection.settings import load_settings
-from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
+from airflow_provider_konduktor._runtime.connection.session import Connector, Session
+from airflow_provider_konduktor._runtime.launch.direct import DirectLauncher
 from airflow_provider_konduktor._runtime.prepare.render import plan_of
 from airflow_provider_konduktor._runtime.reporting import event_logger
 
@@ -36,6 +36,7 @@ class KonduktorHook(BaseHook):
 
     In every method, `namespace` defaults to the connection's namespace, and then to that of the credentials.
     If you pass a `uid`, the method applies only to that JobSet, and not to a later one with the same name.
+    A job that an entry of its resources has taken to another cluster is found there.
 
     Args:
         konduktor_conn_id: A `konduktor` or `kubernetes` connection. None uses the credentials of the
@@ -53,7 +54,27 @@ class KonduktorHook(BaseHook):
 
     @cached_property
     def _connector(self) -> Connector:
-        return Connector(lambda: load_settings(self.konduktor_conn_id))
+        return Connector.of(self.konduktor_conn_id)
+
+    @contextmanager
+    def _open(
+        self, name: str, namespace: str | None, uid: str | None = None
+    ) -> Iterator[tuple[Clusters, JobRef]]:
+        with Clusters(self._connector) as clusters:
+            yield clusters, JobRef(name, clusters.session().namespace(namespace), uid)
+
+    @contextmanager
+    def _open_job(
+        self, name: str, namespace: str | None, uid: str | None, for_logs: bool = False
+    ) -> Iterator[tuple[Session, JobRef]]:
+        """Yield a session to the cluster that the job is in, and the job's name and namespace there."""
+        with self._open(name, namespace, uid) as (clusters, ref):
+            place = (
+                places.locate_logs(clusters, ref)
+                if for_logs
+                else places.locate_settled(clusters, places.JOBSET, ref)
+            )
+            yield clusters.session(place.connection), place.ref
 
     def get_conn(self) -> Any:
         """Return a `kubernetes.client.ApiClient` for the cluster.
@@ -100,14 +121,19 @@ class KonduktorHook(BaseHook):
         """Create a job, and return its name, namespace and uid without waiting for it.
 
         Every call creates a new job. See `render` for `spec` and `context`, and `KonduktorLaunchOperator` for
-        the other arguments.
+        the other arguments. If the entries of its resources name several clusters, this returns once one of
+        them has given the job its nodes.
         """
         settings = self._connector.settings
         installation, defaults = settings.installation(), settings.defaults
-        plan = plan_of(spec, envs, overrides, context, installation, defaults, secret_envs, serves=False)
-        with self._connector.open(namespace or plan.namespace) as (session, namespace):
-            identity = plan.identity(new_token(), namespace)
-            return session.call(submit, objects_to_submit(session, plan, identity, storage_conn_id, self.log))
+        with Clusters(self._connector) as clusters:
+            plan = plan_of(
+                spec, envs, overrides, context, installation, defaults, secret_envs, False, clusters.find
+            )
+            launcher = DirectLauncher(clusters, plan, namespace, storage_conn_id, self.log)
+            launcher.create()
+            launcher.wait_for_a_cluster()
+            return launcher.record.ref
 
     def get_job(
         self, name: str, *, namespace: str | None = None, uid: str | None = None
@@ -116,14 +142,16 @@ class KonduktorHook(BaseHook):
 
         The summary has no `result`, which only `wait` reads.
         """
-        with self._connector.open(namespace) as (session, namespace):
-            state = session.call(lookup.get_state, JobRef(name, namespace, uid))
+        with self._open_job(name, namespace, uid) as (session, ref):
+            state = session.call(lookup.get_state, ref)
         return summarize(state, time.time()) if state else None
 
     def list_jobs(self, *, namespace: str | None = None, label_selector: str = "") -> list[JobSummary]:
         """Return the current state of every JobSet in the namespace, whoever created it."""
-        with self._connector.open(namespace) as (session, namespace):
-            states = session.call(lookup.list_states, namespace, label_selector)
+        with Clusters(self._connector) as clusters:
+            states = places.list_jobs(
+                clusters, clusters.session().namespace(namespace), label_selector, self.log
+            )
         return [summarize(state, time.time()) for state in states]
 
     def wait(
@@ -145,11 +173,12 @@ class KonduktorHook(BaseHook):
         """
         ranks = arguments.chosen_ranks(log_ranks)
         options = JobMonitorOptions(ranks, seconds=arguments.check_seconds("timeout", timeout), recovers=True)
-        with self._connector.open(namespace) as (session, namespace):
-            outcome = session.follow(JobRef(name, namespace, uid), options, event_logger(self.log))
+        visited: list[places.Place] = []
+        with self._open(name, namespace, uid) as (clusters, ref):
+            outcome = places.follow_job(clusters, ref, options, event_logger(self.log), visited.append)
             if outcome is None:
                 raise TimeoutError(f"{name} did not end within {options.seconds:g} s.")
-            outcome = with_result_from_bucket(session, outcome, self.log)
+            outcome = with_result_from_bucket(clusters.session(visited[-1].connection), outcome, self.log)
         if outcome.failure:
             raise outcome.failure.error()
         return outcome.job
@@ -167,9 +196,8 @@ class KonduktorHook(BaseHook):
 
         If the connection has no log store, only the log of the rank's current pod is available.
         """
-        with self._connector.open(namespace) as (session, namespace):
-            ref = JobRef(name, namespace, uid)
-            if not self._connector.settings.log_store:
+        with self._open_job(name, namespace, uid, for_logs=True) as (session, ref):
+            if not session.settings.log_store:
                 return session.call(lookup.rank_log, ref, rank, tail)
             found = log_download.find(session, ref, self.log)
             return log_download.rank_lines(session, found, rank, tail, self.log)
@@ -191,35 +219,35 @@ class KonduktorHook(BaseHook):
         """
         since = arguments.check_seconds("since", since)
         delay = arguments.check_seconds("store_delay", store_delay or None) or 0
-        with self._connector.open(namespace) as (session, namespace):
-            ref = JobRef(name, namespace, uid)
+        with self._open_job(name, namespace, uid, for_logs=True) as (session, ref):
             return log_download.save(session, ref, destination, storage_conn_id, since, delay, self.log)
 
     def suspend(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
         """Suspend the JobSet, and wait until its pods have stopped."""
-        with self._connector.open(namespace) as (session, namespace):
-            self.log.info("%s", session.call(suspension.suspend, JobRef(name, namespace, uid)))
+        with self._open_job(name, namespace, uid) as (session, ref):
+            self.log.info("%s", session.call(suspension.suspend, ref))
 
     def resume(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
         """Resume a suspended JobSet.
 
         This does not wait for its pods to start, which can take long under Kueue.
         """
-        with self._connector.open(namespace) as (session, namespace):
-            self.log.info("%s", session.call(suspension.resume, JobRef(name, namespace, uid)))
+        with self._open_job(name, namespace, uid) as (session, ref):
+            self.log.info("%s", session.call(suspension.resume, ref))
 
     def delete(self, name: str, *, namespace: str | None = None, uid: str | None = None) -> None:
         """Delete the JobSet, and wait until its pods are gone.
 
         It is not an error if the JobSet does not exist.
         """
-        with self._connector.open(namespace) as (session, namespace):
-            if session.call(stop.delete_and_wait, JobRef(name, namespace, uid)):
+        with self._open(name, namespace, uid) as (clusters, ref):
+            if places.delete(clusters, places.JOBSET, ref):
                 self.log.info("%s is deleted, and its pods are gone.", name)
             else:
-                self.log.info("There is no JobSet %s/%s to delete.", namespace, name)
+                self.log.info("There is no JobSet %s/%s to delete.", ref.namespace, name)
 
     def get_deployment(self, name: str, *, namespace: str | None = None) -> DeploymentSummary | None:
         """Return the current state of any Deployment, or None if it does not exist."""
-        with self._connector.open(namespace) as (session, namespace):
-            return session.call(read_summary, RolloutRef(name, namespace))
+        with self._open(name, namespace) as (clusters, ref):
+            place = places.locate(clusters, places.DEPLOYMENT, ref)
+            return clusters.session(place.connection).call(read_summary, place.rollout_ref)

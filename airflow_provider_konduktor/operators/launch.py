@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, SpecOperator
@@ -12,6 +11,7 @@ from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, SpecOperat
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
     from airflow_provider_konduktor._runtime.worker.job_run import JobRun
 
 
@@ -36,9 +36,11 @@ class KonduktorLaunchOperator(SpecOperator):
         namespace: The job's namespace. Defaults to the manifest's, and then to the connection's. Templated.
         storage_conn_id: The connection for buckets. See `KonduktorStorageHook`. Defaults to the one that the
             Konduktor connection names.
-        wait_for_completion: If false, return the job's name, namespace and uid as soon as it is created.
+        wait_for_completion: If false, return the job's name, namespace and uid as soon as it is created. If
+            the entries of its resources name several clusters, return once one has given it its nodes.
         deferrable: If true, wait in the triggerer, so that a job of several days depends on no worker.
         queue_timeout: How long the job may wait with no rank on a node. Defaults to `provision_timeout`.
+            With several entries of resources, it is how long the job may take to get all its nodes.
         startup_timeout: How long it may take from when the first rank is scheduled until every rank runs.
         log_ranks: The ranks whose logs to stream, or "all". The last lines of a failed rank are always shown.
         on_finish_action: What to do with a JobSet that completed or failed: "delete_succeeded", "keep" or
@@ -63,33 +65,43 @@ class KonduktorLaunchOperator(SpecOperator):
         self.log_ranks = arguments.check_log_ranks(log_ranks)
 
     def execute(self, context: Context) -> Any:
-        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
-
         if self.wait_for_completion and not (self.deferrable or self.retries):
             self.log.warning(f"If this worker is lost, nothing will follow the job. {DEFER_OR_RETRY}")
         with self._run(context) as run:
-            job = run.submit_or_adopt()
-            if not self.wait_for_completion:
-                return self.publish_result(context, asdict(job))
+            run.submit_or_adopt()
+            if not run.must_wait:
+                return self._finish(context, run, None)
             if self.deferrable and not run.outcome:
-                trigger = JobSetTrigger(
-                    job.name,
-                    job.namespace,
-                    self.konduktor_conn_id,
-                    uid=job.uid,
-                    log_ranks=self.log_ranks,
-                    queue_timeout=run.queue_timeout,
-                    startup_timeout=self.startup_timeout,
-                    owns_job=True,
-                )
-                self._defer_to(trigger, context, self._time_left(context))
-            return self.publish_result(context, run.finish(run.outcome or run.follow(job)))
+                self._defer(context, run)
+            return self._finish(context, run, run.outcome or run.follow())
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
-
         with self._run(context, resumed=True) as run:
-            return self.publish_result(context, run.finish(Outcome.from_json(event)))
+            if (outcome := run.resume(event)) is None:
+                self._defer(context, run)
+            return self._finish(context, run, outcome)
+
+    def _defer(self, context: Context, run: JobRun) -> NoReturn:
+        from airflow_provider_konduktor.triggers.jobset import JobSetTrigger
+
+        job = run.record
+        trigger = JobSetTrigger(
+            job.name,
+            job.namespace,
+            job.connection or self.konduktor_conn_id,
+            uid=job.uid,
+            log_ranks=self.log_ranks,
+            queue_timeout=run.queue_timeout,
+            startup_timeout=self.startup_timeout,
+            owns_job=True,
+            home=run.home,
+            until_scheduled=not self.wait_for_completion,
+        )
+        self._defer_to(trigger, context, self._time_left(context), run.position)
+
+    def _finish(self, context: Context, run: JobRun, outcome: Outcome | None) -> Any:
+        summary = run.finish(outcome) if outcome and self.wait_for_completion else run.detach(outcome)
+        return self.publish_result(context, summary)
 
     def publish_result(self, context: Context, summary: dict[str, Any]) -> Any:
         """Pass the job's summary on to other tasks and DAGs, and return the task's value."""
@@ -99,7 +111,7 @@ class KonduktorLaunchOperator(SpecOperator):
 
     def _after_failed_deferral(self, context: Context, error: Exception) -> Any:
         with self._run(context, resumed=True) as run:
-            return self.publish_result(context, run.finish(run.recover_outcome(error)))
+            return self._finish(context, run, run.recover_outcome(error))
 
     def _run(self, context: Context, resumed: bool = False) -> JobRun:
         from airflow_provider_konduktor._runtime.worker.job_run import JobRun, LaunchOptions

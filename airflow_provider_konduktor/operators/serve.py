@@ -94,7 +94,7 @@ class KonduktorServeOperator(SpecOperator):
         trigger = DeploymentTrigger(
             result.ref.name,
             result.ref.namespace,
-            self.konduktor_conn_id,
+            result.connection or self.konduktor_conn_id,
             rollout=result.ref.rollout,
             owns_rollout=result.is_own,
             until_gone=result.ref.rollout is None,
@@ -120,15 +120,15 @@ class KonduktorServeDeleteOperator(ClusterOperator):
         self.name = name
 
     def execute(self, context: Context) -> None:
-        from airflow_provider_konduktor._core.serving.delete import delete_server
-        from airflow_provider_konduktor._core.serving.outcome import RolloutRef
-        from airflow_provider_konduktor._runtime.connection.session import open_session
-        from airflow_provider_konduktor._runtime.connection.settings import load_settings
+        from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
+        from airflow_provider_konduktor._runtime.connection import places
+        from airflow_provider_konduktor._runtime.connection.clusters import Clusters
+        from airflow_provider_konduktor._runtime.connection.session import Connector
 
         name = check_name(self.name, "Deployment")
-        with open_session(load_settings(self.konduktor_conn_id)) as session:
-            ref = RolloutRef(name, session.namespace(self.namespace))
-            if session.call(delete_server, ref):
+        with Clusters(Connector.of(self.konduktor_conn_id)) as clusters:
+            ref = JobRef(name, clusters.session().namespace(self.namespace))
+            if places.delete(clusters, places.DEPLOYMENT, ref):
                 self.log.info("%s is deleted, and its pods are gone.", name)
             else:
                 self.log.info("There is no Deployment %s/%s to delete.", ref.namespace, name)

@@ -10,3 +10,7 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [resourceflavors]
     verbs: [list]
+  # Without this rule, less is known about which of a task's entries has free quota.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues]
+    verbs: [get]

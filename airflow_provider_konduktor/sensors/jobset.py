@@ -50,12 +50,14 @@ class JobSetSensor(FollowingSensor):
 
     def _report(self, context: Context, event: dict[str, Any], resumed: bool) -> dict[str, Any]:
         from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+        from airflow_provider_konduktor._runtime.connection import places
         from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
         from airflow_provider_konduktor._runtime.reporting import publish, report_outcome
 
         outcome = Outcome.from_json(event)
         if outcome.result_is_lost:
-            with self._task(context).session() as session:
+            with self._task(context).clusters() as clusters:
+                session = clusters.session(places.locate(clusters, places.JOBSET, outcome.job.ref).connection)
                 outcome = with_result_from_bucket(session, outcome, self.log)
         summary = report_outcome(self.log, context, outcome, resumed)
         return publish(self.log, context, summary)

@@ -7,7 +7,10 @@ from sandbox.waiting import wait_until
 
 # This script blocks a rank until the test calls `release`.
 HOLD = "until [ -e /konduktor/output/go ]; do sleep 0.25; done"
-RESOURCES = ("cpus", "memory", "accelerators", "image_id", "labels", "job_config", "job_recovery")
+RESOURCES = (
+    *("cpus", "memory", "accelerators", "image_id", "labels", "job_config", "job_recovery"),
+    *("use_spot", "ordered", "any_of"),
+)
 
 
 def task(run, **keys):

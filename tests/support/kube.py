@@ -190,12 +190,12 @@ class Kube:
             self.patch("pod", pod, {"metadata": {"finalizers": None}})
 
     @contextmanager
-    def fresh_namespace(self, collected=False):
+    def fresh_namespace(self, collected=False, name=None):
         """Yield a `Kube` for a new namespace, and delete its jobs, servers and pods afterwards.
 
         The namespace itself stays, because deleting it costs the API server more than most tests do.
         """
-        kube = Kube(self.kubeconfig, f"test-{uuid.uuid4().hex[:8]}")
+        kube = Kube(self.kubeconfig, name or f"test-{uuid.uuid4().hex[:8]}")
         # The log store's collector skips a namespace with this label.
         labels = {} if collected else {"logs": "none"}
         self.post("/api/v1/namespaces", {"metadata": {"name": kube.namespace, "labels": labels}})

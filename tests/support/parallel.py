@@ -8,7 +8,7 @@ from sandbox import images, lifecycle, support
 from sandbox.layout import Layout
 
 # Each of these is costly to start, so one process runs all the tests that use it.
-COSTLY = ("second_airflow", "airflow", "make_ui", "kueue", "second_cluster", "control_plane")
+COSTLY = ("two_clusters", "second_airflow", "airflow", "make_ui", "kueue", "second_cluster", "control_plane")
 
 
 def images_for(config):
@@ -57,6 +57,6 @@ def pytest_runtest_teardown(item, nextitem):
     A process runs a group's tests one after another. After that, the group's servers would only use CPU.
     """
     if hasattr(item.config, "workerinput") and nextitem:
-        for name in ("second_airflow", "airflow", "make_ui", "second_cluster", "control_plane"):
+        for name in (name for name in COSTLY if name != "kueue"):
             if name in item.funcargs and name not in nextitem.fixturenames:
                 item.funcargs[name].shut_down()

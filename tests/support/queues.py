@@ -11,9 +11,9 @@ WHOLE_QUEUE = "10m+"
 
 
 class Queue:
-    def __init__(self, kube):
+    def __init__(self, kube, suffix=""):
         self.kube = kube
-        self.name = kube.namespace
+        self.name = kube.namespace + suffix
 
     def keys(self, urgent=False, **labels):
         """Return the keys of a task file whose job uses the queue's whole quota."""
@@ -43,8 +43,8 @@ class Queue:
 
 
 @contextmanager
-def fresh_queue(kube, amount="10m", resource="cpu"):
-    queue = Queue(kube)
+def fresh_queue(kube, amount="10m", resource="cpu", suffix=""):
+    queue = Queue(kube, suffix)
     policy = {"namespaceSelector": {}, "preemption": {"withinClusterQueue": "LowerPriority"}}
     objects = {
         # Admission then adds a node selector to the JobSet, as it does on a real cluster.

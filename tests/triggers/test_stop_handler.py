@@ -12,6 +12,7 @@ from airflow_provider_konduktor._airflow.task_state import CLEARED, TIMED_OUT
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.monitor.events import Output
 from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.triggerer import stop_handler
 from airflow_provider_konduktor._runtime.triggerer.job_trigger_run import JobTriggerRun
 from airflow_provider_konduktor._runtime.triggerer.saved_position import XCOM_KEY, SavedPosition
@@ -27,8 +28,8 @@ def supervisor(monkeypatch):
     """Return a fake supervisor in the state after a worker has deferred. No cluster is contacted."""
 
     @asynccontextmanager
-    async def connect(_):
-        yield None, "space"
+    async def connect(_run, _address):
+        yield None, Settings()
 
     fake = FakeSupervisor(monkeypatch)
     monkeypatch.setattr(timings, "reassignment_pause", 0)

@@ -29,8 +29,10 @@ API_PATHS = {
     **dict.fromkeys(("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"),
 }
 # Kueue's releases serve different API versions, so the server is asked for these kinds' preferred version.
-DISCOVERED_GROUPS = dict.fromkeys(("LocalQueue", "ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io")
-CLUSTER_SCOPED = ("Node", "ResourceFlavor", "RuntimeClass")
+DISCOVERED_GROUPS = dict.fromkeys(
+    ("ClusterQueue", "LocalQueue", "ResourceFlavor", "Workload"), "/apis/kueue.x-k8s.io"
+)
+CLUSTER_SCOPED = ("ClusterQueue", "Node", "ResourceFlavor", "RuntimeClass")
 PAGE_SIZE = 500
 # By default the API server queues 300 requests of one service account, and answers 429 to the rest.
 MAX_OPENING_WATCHES = 20

@@ -6,7 +6,7 @@ from airflow_provider_konduktor._core.manifests.conventions import HOME, Object
 from airflow_provider_konduktor._core.manifests.files import bucket_mount_path, is_inside_bucket_mount
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.parts import Part, shared_mount
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import MOUNTS
 
 GCS_FUSE = "gcsfuse.csi.storage.gke.io"

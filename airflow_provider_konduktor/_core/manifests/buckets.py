@@ -6,7 +6,7 @@ from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, PodAccess, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, shared_mount
 from airflow_provider_konduktor._core.spec.buckets import GS, S3, BucketUrl
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import RCLONE
 
 AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")

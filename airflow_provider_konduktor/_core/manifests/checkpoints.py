@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.volumes import CHECKPOINT_VARIABLE
 
 # A save uploads only what has changed, so a short period costs a trainer that saves rarely nothing.

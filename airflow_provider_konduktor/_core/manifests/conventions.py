@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from airflow_provider_konduktor._core.manifests.identity import ENTRIES_ANNOTATION
 from airflow_provider_konduktor._core.spec import manifest, patches, resources, volumes
 from airflow_provider_konduktor._core.spec.accelerators import AMD, NVIDIA
 
@@ -37,6 +38,7 @@ POD_INDEX = "batch.kubernetes.io/job-completion-index"
 ITEM_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 ITEM_DISRUPTIONS = "batch.kubernetes.io/job-index-ignored-failure-count"
 FIRST_ATTEMPT = "_KONDUKTOR_FIRST_ATTEMPT"
+LAST_ATTEMPT = "_KONDUKTOR_LAST_ATTEMPT"
 HOLD_SECONDS = "_KONDUKTOR_HOLD_SECONDS"
 # A rank has this file while another rank does not answer it, and its readiness probe then fails.
 PEER_SILENT = f"{HOME}/state/peer_silent"
@@ -62,6 +64,11 @@ def registry_secret(job: str) -> str:
     return f"{job}-registry"
 
 
+def entries_secret(job: str) -> str:
+    """Return the name of the Secret that holds a JobSet manifest for each entry in the job's cluster."""
+    return f"{job}-entries"
+
+
 def pending_service(job: str) -> str:
     """Return the name of the Service that exists while the job's Secrets have no owner.
 
@@ -77,7 +84,7 @@ def staging_secret(job: str) -> str:
 
 def dependents(job: str) -> list[tuple[str, str]]:
     """Return the kind and name of each object that a job may have besides its JobSet."""
-    secrets = (scripts_secret, files_secret, values_secret, registry_secret)
+    secrets = (scripts_secret, files_secret, values_secret, registry_secret, entries_secret)
     return [*(("Secret", name(job)) for name in secrets), ("Service", barrier_service(job))]
 
 
@@ -129,11 +136,13 @@ def has_barrier(jobset: Object) -> bool:
 
 
 def needed_dependents(jobset: Object) -> set[str]:
-    """Return the names of the Secrets and the Service that the JobSet's pods cannot start without."""
+    """Return the names of the Secrets and the Service that the job cannot do without."""
     mounted = (volume for pod in pod_specs(jobset) for volume in pod.get("volumes", ()))
     names = {volume["secret"]["secretName"] for volume in mounted if "secret" in volume}
     names |= {name for name, _ in secret_keys(jobset)}
     names |= {each.get("name") for pod in pod_specs(jobset) for each in pod.get("imagePullSecrets", ())}
+    if ENTRIES_ANNOTATION in jobset["metadata"].get("annotations", {}):
+        names.add(entries_secret(jobset["metadata"]["name"]))
     if has_barrier(jobset):
         names.add(barrier_service(jobset["metadata"]["name"]))
     return names

@@ -10,7 +10,7 @@ from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 
 MOUNT_POINTS = "konduktor-places"
 COMMIT = "KONDUKTOR_GIT_COMMIT"

@@ -12,7 +12,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.manifests.pod import pod_spec
 from airflow_provider_konduktor._core.manifests.remote_access import ssh_part, tailscale_part
 from airflow_provider_konduktor._core.manifests.secrets import secret_variables_part
-from airflow_provider_konduktor._core.spec.load import LoadedJobSet, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedJobSet, LoadedTask
 
 
 def manifest_objects(loaded: LoadedJobSet, identity: Identity, inputs: ResolvedInputs) -> RenderedObjects:
@@ -40,7 +40,7 @@ def task_objects(
     if task.gang_size > 1:
         part.scripts += ["barrier.sh", "heartbeat.sh"]
     part.text_files["token"] = identity.barrier_token
-    pod, notes = pod_spec(loaded, identity, installation, placement, part, task_variables)
+    pod, notes = pod_spec(loaded, identity, installation, placement, inventory, part, task_variables)
     rendered.notes += notes + part.notes
     item = jobset(loaded, identity, pod, part.annotations)
     secrets = objects.value_secrets(loaded, identity, item, part, inputs)

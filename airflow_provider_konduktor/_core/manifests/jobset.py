@@ -10,9 +10,10 @@ from airflow_provider_konduktor._core.manifests.identity import (
     Identity,
 )
 from airflow_provider_konduktor._core.manifests.merge import merged
+from airflow_provider_konduktor._core.manifests.placement.spot import selects_spot
 from airflow_provider_konduktor._core.manifests.volumes import claim_templates
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 
 DO_NOT_EVICT = {
     "karpenter.sh/do-not-disrupt": "true",
@@ -37,7 +38,8 @@ def jobset(loaded: LoadedTask, identity: Identity, pod: Object, annotations: dic
         meta["annotations"][WAIT_FOR_LOST_ANNOTATION] = "false"
     if layers.bucket:
         meta["annotations"][OUTPUT_ANNOTATION] = output_uri(layers.bucket, identity.name)
-    defaults = {"annotations": DO_NOT_EVICT | NATIVE_SIDECARS | annotations}
+    # Karpenter would not drain such a pod after a spot notice either, so it would never get SIGTERM.
+    defaults = {"annotations": ({} if selects_spot(pod) else DO_NOT_EVICT) | NATIVE_SIDECARS | annotations}
     pod_metadata = metadata.for_pods(layers, defaults, own)
     pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | identity.labels
     # These exit codes restart the job without counting against maxRestarts.

@@ -82,6 +82,6 @@ def konduktor_labels(name: str, gpus: Accelerators | None) -> dict[str, str]:
         "trainy.ai/user-id": USER,
         "trainy.ai/username": USER,
         "trainy.ai/konduktor-managed": "true",
-        "trainy.ai/accelerator": gpus.names[0] if gpus else "None",
+        "trainy.ai/accelerator": gpus.name if gpus else "None",
         "trainy.ai/num-accelerators": str(gpus.count if gpus else 0),
-    } | ({"trainy.ai/accelerator-profile": gpus.profiles[0]} if gpus else {})
+    } | ({"trainy.ai/accelerator-profile": gpus.profile} if gpus else {})

@@ -21,7 +21,7 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.manifests.secrets import named_secrets_part, secret_variables_part
 from airflow_provider_konduktor._core.shell.failures import add_failure_checks
 from airflow_provider_konduktor._core.shell.parser import TooManyCommands, parse
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.scripts import MAX_SCRIPT_BYTES
 from airflow_provider_konduktor._core.spec.tree import dig

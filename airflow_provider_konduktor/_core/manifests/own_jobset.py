@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import WAIT_FOR_LOST_ANNOTATION, Identity
 from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
-from airflow_provider_konduktor._core.spec.load import LoadedJobSet
+from airflow_provider_konduktor._core.spec.loaded import LoadedJobSet
 from airflow_provider_konduktor._core.spec.manifest import JOBSET_API, TTL, containers
 
 

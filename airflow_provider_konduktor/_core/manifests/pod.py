@@ -18,10 +18,12 @@ from airflow_provider_konduktor._core.manifests.inputs import InstallationSettin
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part, shared_mount
 from airflow_provider_konduktor._core.manifests.placement.affinity import Placement
+from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
+from airflow_provider_konduktor._core.manifests.placement.spot import place_by_spot
 from airflow_provider_konduktor._core.manifests.unsaved import NO_BUCKET, loses_outputs
 from airflow_provider_konduktor._core.spec.config import IGNORED_ACCOUNTS, NO_ACCOUNT
 from airflow_provider_konduktor._core.spec.files import WORKDIR
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import HELPER, MOUNTS, OUR_CONTAINERS, TAILSCALE
 
 TOOLS = f"{HOME}/state/tools"
@@ -46,6 +48,7 @@ def pod_spec(
     identity: Identity,
     installation: InstallationSettings,
     placement: Placement | None,
+    inventory: Inventory,
     part: Part,
     task_variables: Mapping[str, object],
 ) -> tuple[Object, list[str]]:
@@ -65,6 +68,8 @@ def pod_spec(
     if placement and (gpus := task.resources.accelerators):
         notes += resources.add_gpu_defaults(main["resources"], gpus.count)
         placement.apply(pod)
+    if task.resources.use_spot is not None:
+        place_by_spot(pod, task.resources.use_spot, inventory, loaded.layers)
     # Drop the provider's containers that this job has no use for, even if a pod_config patches them.
     unused = set(OUR_CONTAINERS) - {each["name"] for each in part.containers}
     if part.scripts:
@@ -122,10 +127,9 @@ def _defaults(
     if installation.pull_secrets:
         spec["imagePullSecrets"] = [{"name": each} for each in installation.pull_secrets]
     if gpus := task.resources.accelerators:
-        spec["tolerations"] = [{"key": device, "operator": "Exists"}]
-        spec["tolerations"] += [
-            {"key": "trainy.ai/accelerator-profile", "value": profile, "effect": "NoSchedule"}
-            for profile in gpus.profiles
+        spec["tolerations"] = [
+            {"key": device, "operator": "Exists"},
+            {"key": "trainy.ai/accelerator-profile", "value": gpus.profile, "effect": "NoSchedule"},
         ]
     return spec
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.files import MOUNT_POINTS
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedJobSet
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedJobSet
 from airflow_provider_konduktor._core.spec.patches import CONTAINER
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SecretError

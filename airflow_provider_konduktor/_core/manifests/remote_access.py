@@ -5,7 +5,7 @@ from airflow_provider_konduktor._core.manifests.conventions import PRIVATE_DIR
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
 from airflow_provider_konduktor._core.manifests.parts import UNPRIVILEGED, Part
 from airflow_provider_konduktor._core.manifests.secrets import TAILSCALE_KEY
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.patches import TAILSCALE
 
 SSH_KEYS = ("ssh-key", "ssh-host-key")

@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.manifests.inputs import ResolvedInputs
 from airflow_provider_konduktor._core.manifests.parts import Part
 from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.spec.fields import RESERVED_PREFIXES, as_list
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET
 from airflow_provider_konduktor._core.spec.substitution import VARIABLE
 from airflow_provider_konduktor._core.spec.text import as_text

@@ -11,7 +11,7 @@ from airflow_provider_konduktor._core.manifests.volumes import is_private_empty_
 from airflow_provider_konduktor._core.shell.parser import parse
 from airflow_provider_konduktor._core.shell.programs import program_of
 from airflow_provider_konduktor._core.shell.tree import Pipeline, commands_in
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 
 NO_BUCKET = "_KONDUKTOR_NO_BUCKET"
 NO_BUCKET_ADVICE = "Give the connection a bucket, or set resources.job_config.discard_outputs: true."

@@ -7,7 +7,7 @@ from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.metadata import USER
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.task import Task
 from airflow_provider_konduktor._core.spec.text import escape_dollars
 
@@ -88,7 +88,7 @@ def _for_user_code(task: Task, name: str, lineage: str) -> dict[str, object]:
         "KONDUKTOR_NAMESPACE": _field("metadata.namespace"),
         "KONDUKTOR_NODENAME": _field("spec.nodeName"),
         "KONDUKTOR_OUTPUT_DIR": conventions.OUTPUT_DIR,
-        **({"KONDUKTOR_ACCELERATOR_TYPE": ",".join(accelerators.names)} if accelerators else {}),
+        **({"KONDUKTOR_ACCELERATOR_TYPE": accelerators.name} if accelerators else {}),
         "SKYPILOT_NODE_RANK": RANK,
         "SKYPILOT_NUM_NODES": task.num_nodes,
         "SKYPILOT_NUM_GPUS_PER_NODE": gpus,
@@ -115,7 +115,7 @@ def for_entrypoint(loaded: LoadedTask, name: str, grace_seconds: int, containers
         "_KONDUKTOR_ADDRESS": ADDRESS,
         "_KONDUKTOR_GANG_SIZE": task.gang_size,
         "_KONDUKTOR_ATTEMPT": ATTEMPT,
-        "_KONDUKTOR_LAST_ATTEMPT": loaded.max_restarts + config.max_disruptions,
+        conventions.LAST_ATTEMPT: loaded.max_restarts + config.max_disruptions,
         "_KONDUKTOR_SETUP_SECONDS": config.setup_seconds,
         "_KONDUKTOR_GRACE_SECONDS": grace_seconds,
         "_KONDUKTOR_BARRIER_HOST": conventions.barrier_service(name),

@@ -1,6 +1,6 @@
 """Define the events that a monitor yields, and the position from which a later monitor resumes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
@@ -62,6 +62,15 @@ class LogPosition:
             self.progress = event
         elif isinstance(event, Output):
             self.cursors[event.stream] = event.cursor
+
+    def tracking(self, on_event: Callable[[Event], None]) -> Callable[[Event], None]:
+        """Return a callback that passes each event on, and then advances this position past it."""
+
+        def track(event: Event) -> None:
+            on_event(event)
+            self.advance(event)
+
+        return track
 
     def to_json(self) -> dict[str, Any]:
         uid, attempt, reported = astuple(self.progress)

@@ -11,9 +11,10 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import Format
 from airflow_provider_konduktor._core.manifests.placement.inventory import DEVICES, NodeInfo, gpu_name_of
 from airflow_provider_konduktor._core.nodes.taints import faulty_taint
+from airflow_provider_konduktor._core.plan.demand import pod_requests
+from airflow_provider_konduktor._core.plan.fit import UNFINISHED_PODS
 
 UNLABELLED = "unlabelled"
-UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass(frozen=True)
@@ -79,22 +80,5 @@ async def _gpus_in_use(client: Client) -> Counter[tuple[str, str]] | None:
 
 
 def _node_and_devices(pod: Object) -> Object:
-    counts = {resource: _pod_limit(pod["spec"], resource) for resource in DEVICES}
-    return {"node": pod["spec"].get("nodeName"), "devices": {key: n for key, n in counts.items() if n}}
-
-
-def _pod_limit(spec: Object, resource: str) -> int:
-    """Return how much of a resource a pod holds, as the scheduler counts it.
-
-    An init container runs alone, except for the sidecars that were started before it.
-    """
-
-    def limit(container: Object) -> int:
-        amount = container.get("resources", {}).get("limits", {}).get(resource, "0")
-        return int(amount) if amount.isdecimal() else 0
-
-    sidecars = peak = 0
-    for container in spec.get("initContainers", ()):
-        peak = max(peak, sidecars + limit(container))
-        sidecars += limit(container) if container.get("restartPolicy") == "Always" else 0
-    return max(peak, sidecars + sum(map(limit, spec["containers"])))
+    requests = pod_requests(pod["spec"])
+    return {"node": pod["spec"].get("nodeName"), "devices": {key: requests[key] // 1000 for key in DEVICES}}

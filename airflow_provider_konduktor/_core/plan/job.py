@@ -1,9 +1,13 @@
 """Validate all of a job's spec first, so that nothing is created for a job that would be rejected."""
 
+import copy
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
+from airflow_provider_konduktor._core.manifests.entries import Entries, Entry, check_one_registry
 from airflow_provider_konduktor._core.manifests.identity import MAX_NAME, Identity, job_name
 from airflow_provider_konduktor._core.manifests.inputs import (
     PLACEHOLDER,
@@ -14,7 +18,7 @@ from airflow_provider_konduktor._core.manifests.job import manifest_objects, tas
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import ANY_NODE
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedJobSet, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedJobSet, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET
 from airflow_provider_konduktor._core.storage.local_files import LocalFiles
 
@@ -33,8 +37,8 @@ class Plan:
     Attributes:
         name: The name in the task file or the manifest.
         namespace: The namespace in the manifest, if it has one.
-        needs_nodes: Whether the objects depend on the cluster's nodes.
         local_files: The local files of a task file. A manifest has none.
+        entries: The task with each entry of its resources, if there is a choice. `render` shows the first.
     """
 
     def __init__(
@@ -42,10 +46,10 @@ class Plan:
     ) -> None:
         self.layers = loaded.layers
         self.namespace: str | None = None
-        self.needs_nodes = False
         self.loaded = loaded
         self.local_files: LocalFiles | None = None
-        self._installation = installation
+        self.entries: tuple[LoadedTask, ...] = ()
+        self.installation = installation
         if isinstance(loaded, LoadedJobSet):
             self.name, self._max_name_length = loaded.name, loaded.manifest.max_name_length
             self.namespace = loaded.manifest.metadata.get("namespace")
@@ -54,14 +58,58 @@ class Plan:
             self.namespace = loaded.deployment.metadata.get("namespace")
         elif isinstance(loaded, LoadedTask):
             self.name, self._max_name_length = loaded.task.name, MAX_NAME
-            selects_nodes = loaded.layers.last("accelerator_label") != ANY_NODE
-            self.needs_nodes = selects_nodes and loaded.task.resources.accelerators is not None
             self.local_files = LocalFiles(loaded, allowed_paths)
+            self.entries = loaded.entries
+
+    def for_entry(self, index: int) -> Self:
+        """Return the plan of one entry of the task's resources. All entries share their local files."""
+        plan = copy.copy(self)
+        plan.loaded = self.entries[index]
+        plan.layers = plan.loaded.layers
+        return plan
+
+    def with_installation(self, installation: InstallationSettings) -> Self:
+        """Return the plan for a cluster that has these settings, with the same variables."""
+        plan = copy.copy(self)
+        plan.installation = replace(installation, variables=self.installation.variables)
+        return plan
+
+    def describe_entries(self, own_connection: str | None) -> Entries:
+        """Return the task's entries, or raise SpecError if one of them cannot be rendered."""
+        identity = self.identity(PREVIEW_TOKEN, "default")
+        rendered = [self.for_entry(index).render(identity).objects for index in range(len(self.entries))]
+        assert isinstance(self.loaded, LoadedTask)
+        check_one_registry(self.loaded, rendered)
+        pairs = enumerate(zip(self.entries, rendered, strict=True), 1)
+        described = tuple(
+            Entry.of(number, loaded, items[-1], own_connection) for number, (loaded, items) in pairs
+        )
+        seconds = self.loaded.task.resources.job_config.fallback_seconds
+        return Entries(described, seconds=seconds, prefers_room=self.loaded.prefers_room)
+
+    def preview(self, namespace: str) -> RenderedObjects:
+        """Return the objects for display. With several entries, all are checked, and the first is shown."""
+        rendered = self.render(self.identity(PREVIEW_TOKEN, namespace))
+        if self.entries[1:]:
+            first, *others = self.describe_entries(None).all
+            rendered.notes.append(f"Shown with {first}. The others are {', '.join(map(str, others))}.")
+        return rendered
 
     def identity(self, token: str, namespace: str, origin: Mapping[str, str] | None = None) -> Identity:
         """Return the name, namespace and labels of the job that is submitted with this token."""
         name = job_name(self.name, token, self._max_name_length)
-        return Identity(name, namespace, token, origin or {}, self._installation.id)
+        return Identity(name, namespace, token, origin or {}, self.installation.id)
+
+    @property
+    def needs_nodes(self) -> bool:
+        """Return whether the objects depend on the cluster's nodes."""
+        if not isinstance(self.loaded, LoadedTask):
+            return False
+        resources, selects_nodes = (
+            self.loaded.task.resources,
+            self.layers.last("accelerator_label") != ANY_NODE,
+        )
+        return bool(selects_nodes and resources.accelerators) or resources.use_spot is not None
 
     @property
     def resumes(self) -> bool:
@@ -79,7 +127,7 @@ class Plan:
 
     def _render(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
-            return task_objects(self.loaded, identity, self._installation, inputs, inventory)
+            return task_objects(self.loaded, identity, self.installation, inputs, inventory)
         assert isinstance(self.loaded, LoadedJobSet)
         return manifest_objects(self.loaded, identity, inputs)
 

@@ -8,11 +8,14 @@ from airflow_provider_konduktor._core.timings import timings
 
 async def read_inventory(client: Client) -> Inventory:
     """Return the nodes and the flavors. A part that cannot be read is None, and placement does without it."""
-    nodes = None
+    return Inventory(await read_nodes(client), await _flavors(client))
+
+
+async def read_nodes(client: Client) -> list[NodeInfo] | None:
     with ignore_status(403, 404):
         items, _ = await client.list("Node", "")
-        nodes = [NodeInfo.of(item) for item in items]
-    return Inventory(nodes, await _flavors(client))
+        return [NodeInfo.of(item) for item in items]
+    return None
 
 
 async def _flavors(client: Client) -> dict[str, Labels] | None:

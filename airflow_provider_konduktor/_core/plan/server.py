@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.manifests.placement.inventory import Inventory
 from airflow_provider_konduktor._core.manifests.servers.deployment import manifest_objects, task_objects
 from airflow_provider_konduktor._core.plan.job import Plan
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedTask
 
 
 def rollout_id(token: str) -> str:
@@ -29,11 +29,11 @@ class ServerPlan(Plan):
         """Return the rollout's identity. A server belongs to its DAG, and not to a task or a run."""
         dag = {key: value for key, value in (origin or {}).items() if key == "dag-id"}
         stem = rollout_prefix(self.name, rollout_id(token))
-        return Identity(stem, namespace, token, dag, self._installation.id, server=self.name)
+        return Identity(stem, namespace, token, dag, self.installation.id, server=self.name)
 
     def _render(self, identity: Identity, inputs: ResolvedInputs, inventory: Inventory) -> RenderedObjects:
         if isinstance(self.loaded, LoadedTask):
-            return task_objects(self.loaded, identity, self._installation, inputs, inventory)
+            return task_objects(self.loaded, identity, self.installation, inputs, inventory)
         assert isinstance(self.loaded, LoadedDeployment)
         return manifest_objects(self.loaded, identity, inputs)
 

@@ -16,6 +16,7 @@ from airflow_provider_konduktor._core.pods import wait_reasons, warning_events
 from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_failure
 from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.serving.history import Rollout
+from airflow_provider_konduktor._core.serving.outcome import NO_ROOM
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -158,8 +159,12 @@ class Diagnosis:
         for replica in self._unready:
             if not replica.node:
                 at = max(replica.created_at, rollout.started_at) + (rollout.terms.queue_timeout or math.inf)
-                cause = f"a pod got no node within provision_timeout. {self.describe_wait()}"
-                yield Fault(at, "Timeout", cause, replica)
+                reason, key = (
+                    (NO_ROOM, "fallback_seconds")
+                    if rollout.terms.falls_back
+                    else ("Timeout", "provision_timeout")
+                )
+                yield Fault(at, reason, f"a pod got no node within {key}. {self.describe_wait()}", replica)
 
     def describe_wait(self) -> str:
         """Return the wait reasons as text, for a wait that has lasted.

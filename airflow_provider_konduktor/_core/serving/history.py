@@ -29,6 +29,7 @@ class RolloutPolicy(BaseModel):
     Attributes:
         timeout: The task's `startup_timeout`.
         queue_timeout: The task file's `provision_timeout`.
+        falls_back: Whether `queue_timeout` is `fallback_seconds`, because another entry is left to try.
         by: The task and the run that started the rollout, as text for another run's log.
     """
 
@@ -37,6 +38,7 @@ class RolloutPolicy(BaseModel):
     rollback: bool = True
     take_over: bool = False
     by: str = ""
+    falls_back: bool = False
 
 
 class Version(BaseModel):

@@ -7,6 +7,8 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
+from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube.forwarding import Forward
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
@@ -38,12 +40,15 @@ class RolloutMonitorOptions:
         until_gone: Wait only until a Deployment or a Service that is being deleted is gone.
         seconds: How long to follow. After that the events end with no outcome. 0 reconciles once.
         position: Where an earlier monitor stopped.
+        known_forward: A record that the caller has found to be stale. Any other that puts a missing
+            Deployment in another cluster ends the wait, as if it had been deleted.
     """
 
     is_own: bool = False
     until_gone: bool = False
     seconds: float | None = None
     position: LogPosition = field(default_factory=LogPosition)
+    known_forward: Forward | None = None
 
 
 class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
@@ -75,11 +80,16 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
                     self.cache.add(SERVICES, item["metadata"]["name"])
         elif state and not state.is_terminating:
             await self._reconcile_deployment(state)
-        elif ref.rollout or self.reporter.uid:
+        elif ref.rollout or self.reporter.uid or await self._is_in_another_cluster():
             self._end_as_lost("Deleted", f"The Deployment {ref.name} was deleted before it had rolled out.")
         else:
             absent = f"There is no Deployment {ref.namespace}/{ref.name}. Waiting for it."
             self.reporter.report_facts({"absent": absent})
+            self.wake_by(time.time() + timings.absent_server_poll_interval)
+
+    async def _is_in_another_cluster(self) -> bool:
+        forward = await forwarding.read(self.cluster, [self._ref.namespace], "Deployment", self._ref.name)
+        return bool(forward and forward.uid and forward != self._options.known_forward)
 
     async def _reconcile_deployment(self, state: DeploymentState) -> None:
         rollout, rollout_id = state.history.in_progress, self._ref.rollout

@@ -8,6 +8,9 @@ from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.errors import WAIT_ERRORS, error_class
 from airflow_provider_konduktor.exceptions import KonduktorError, RolloutFailed
 
+# A rollout that fails for this reason is followed by one with the next entry of the task's resources.
+NO_ROOM = "NoRoom"
+
 
 @dataclass(frozen=True)
 class RolloutRef:
@@ -29,6 +32,7 @@ class DeploymentSummary:
         metadata: The `metadata` of the version that is serving.
         ready_replicas: How many pods, of any version, take requests.
         rolled_out: Whether all its pods are of the current template, and ready.
+        resources: The entry of the task's resources that it has, if there was a choice.
     """
 
     name: str
@@ -39,6 +43,7 @@ class DeploymentSummary:
     metadata: dict[str, Any] = field(default_factory=dict)
     ready_replicas: int = 0
     rolled_out: bool = False
+    resources: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,10 @@ class RolloutOutcome:
     deployment: DeploymentSummary
     rollout: str | None = None
     failure: RolloutFailure | None = None
+
+    @property
+    def was_deleted(self) -> bool:
+        return self.failure is not None and self.failure.reason == "Deleted"
 
     def to_json(self) -> dict[str, Any]:
         failure = self.failure and asdict(self.failure)

@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import SECRETS_ANNOTATION
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
 from airflow_provider_konduktor._core.pods.pod import Pod
@@ -236,4 +237,5 @@ class DeploymentState:
             self.metadata,
             self.count("readyReplicas"),
             self.rolled_out,
+            entries.entry.describe() if (entries := Entries.of(self.deployment)) else None,
         )

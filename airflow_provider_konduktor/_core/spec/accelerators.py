@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from airflow_provider_konduktor._core.spec.fields import as_list
 
 NVIDIA, AMD, TPU, NEURON = "nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", "aws.amazon.com/neuron"
-MAX_ALTERNATIVES = 16
 TOPOLOGIES_2D = {1: "1x1", 4: "2x2", 8: "2x4"}
 # For each value of GKE's accelerator label, this gives the short names of the TPU generation, and the
 # topology for each chip count that fits on one host.
@@ -23,49 +22,44 @@ TPUS = {
 
 @dataclass(frozen=True)
 class Accelerators:
-    """A request for `count` accelerators of any one model in `names`, with the first preferred."""
+    """A request for `count` accelerators of the model `name`."""
 
-    names: tuple[str, ...]
+    name: str
     count: int
 
     @classmethod
     def parse(cls, value: object) -> "Accelerators":
-        if isinstance(value, str) and value.startswith("["):  # A template renders a list as JSON text.
-            with suppress(ValueError, RecursionError):
-                value = json.loads(value)
-        items = [text for item in as_list(value) for text in _as_strings(item)]
-        if not 0 < len(items) <= MAX_ALTERNATIVES:
-            raise ValueError(f"must name from 1 to {MAX_ALTERNATIVES} kinds, such as H100:8")
-        requests = dict.fromkeys(map(_parse_request, items))
-        names = tuple(name for name, _ in requests)
-        counts = {count for _, count in requests}
-        if len(counts) > 1:
-            raise ValueError("has alternatives with different counts. Make them equal: a pod has one count")
-        resources = {_resource_name(name) for name in names}
-        if len(resources) > 1:
-            raise ValueError(f"mixes {' and '.join(sorted(resources))}. Use accelerators of one vendor")
-        if resources == {TPU} and len(names) > 1:
-            raise ValueError("names several TPUs. Name one")
-        return cls(names, counts.pop())
+        """Parse one kind. `alternatives` has already made an entry of each kind in a list."""
+        if not isinstance(value, str):
+            raise ValueError("names none. Give a name and a count, such as H100:8, or leave the key out")
+        return cls(*_parse_request(value))
 
     @property
     def resource(self) -> str:
         """Return the name of the Kubernetes extended resource, such as nvidia.com/gpu."""
-        return _resource_name(self.names[0])
+        return _resource_name(self.name)
 
     @property
     def topology(self) -> str | None:
         """Return the TPU topology, such as 2x2, or None if these are not TPUs of a known generation."""
-        _, topologies = TPUS.get(self.names[0].lower(), ((), {}))
+        _, topologies = TPUS.get(self.name.lower(), ((), {}))
         return topologies.get(self.count)
 
     @property
-    def profiles(self) -> list[str]:
-        """Return the values with which Konduktor's clusters taint matching nodes, such as h100-8."""
-        return [f"{name.lower()}-{self.count}" for name in self.names]
+    def profile(self) -> str:
+        """Return the value with which Konduktor's clusters taint matching nodes, such as h100-8."""
+        return f"{self.name.lower()}-{self.count}"
 
     def __str__(self) -> str:
-        return " or ".join(f"{name}:{self.count}" for name in self.names)
+        return f"{self.name}:{self.count}"
+
+
+def split_alternatives(value: object) -> list[str]:
+    """Return each kind that the value of `accelerators` names, in the form NAME or NAME:COUNT."""
+    if isinstance(value, str) and value.startswith("["):  # A template renders a list as JSON text.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return [] if value is None else [text for item in as_list(value) for text in _as_strings(item)]
 
 
 def _as_strings(item: object) -> list[str]:

@@ -90,7 +90,7 @@ class Kubernetes(Section):
     kueue: Kueue = Field(default_factory=Kueue)
     allowed_contexts: (
         Annotated[tuple[str, ...], BeforeValidator(_contexts), fields.accepts("array", "string")] | None
-    ) = Field(None, description="The kubeconfig contexts allowed if the connection names none.")
+    ) = Field(None, description="The kubeconfig contexts that a task may use.")
     autoscaler: Annotated[Autoscaler, BeforeValidator(lambda value: str(value).lower())] | None = Field(
         None, description="The node autoscaler, which decides the GPU label of new nodes."
     )

@@ -6,19 +6,17 @@ that every message can name a file and a line.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_konduktor._core.spec import kinds, server_rules
-from airflow_provider_konduktor._core.spec.alternatives import merge_alternatives
+from airflow_provider_konduktor._core.spec import alternatives, kinds, server_rules
 from airflow_provider_konduktor._core.spec.config import Config, Jobs, Kubernetes, Kueue
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, Document
+from airflow_provider_konduktor._core.spec.entries import FindCluster, load_entries
 from airflow_provider_konduktor._core.spec.fields import as_list, number
-from airflow_provider_konduktor._core.spec.files import WORKDIR, Mount, is_within
 from airflow_provider_konduktor._core.spec.function import FunctionCall
 from airflow_provider_konduktor._core.spec.layers import Defaults, Layers, read_config
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedJobSet, LoadedTask
 from airflow_provider_konduktor._core.spec.manifest import Manifest
 from airflow_provider_konduktor._core.spec.overrides import take_pod_config, with_envs
 from airflow_provider_konduktor._core.spec.patches import Containers
@@ -47,76 +45,6 @@ NOT_FOR_MANIFESTS = (
 CONFIG_PATHS = (("resources", "_cluster_config_overrides"), ("experimental", "config_overrides"), ("config",))
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A validated spec, with its configuration and the warnings to show to the user."""
-
-    tree: Node
-    layers: Layers
-    warnings: list[str]
-    secret_envs: dict[str, Reference]
-
-    def error(self, key: str | KeyPath, text: str) -> SpecError:
-        """Return an error about `key`, such as "resources.memory", that starts with its file and line."""
-        path = tuple(filter(None, key.split("."))) if isinstance(key, str) else key
-        return SpecError(format_issue(self.tree, path, text))
-
-
-@dataclass(frozen=True)
-class LoadedTask(Loaded):
-    """A validated task file, whose local paths are relative to `folder`."""
-
-    task: Task
-    folder: Path
-    call: FunctionCall | None = None
-
-    @cached_property
-    def mounts(self) -> list[Mount]:
-        return self.task.mounts(self.layers.bucket)
-
-    def nested_mounts(self, mount: Mount) -> list[str]:
-        """Return the relative paths inside a copy's target at which a bucket or a volume is mounted.
-
-        The copy must skip these paths, or it would write to that bucket or volume.
-        """
-        if mount.mounted:
-            return []
-        targets = (*self.task.volumes, *(other.target for other in self.mounts if other.mounted))
-        prefix = f"{mount.target}/"
-        return [target.removeprefix(prefix) for target in targets if target.startswith(prefix)]
-
-    @property
-    def has_workdir(self) -> bool:
-        return any(is_within(mount.target, WORKDIR) for mount in self.mounts)
-
-    @property
-    def max_restarts(self) -> int:
-        resources = self.task.resources
-        configured = self.layers.last("jobset_config", "spec", "failurePolicy", "maxRestarts")
-        values = (
-            resources.job_config.max_restarts,
-            resources.job_recovery.max_restarts_on_errors,
-            configured,
-        )
-        return next((each for each in values if each is not None), 0)
-
-
-@dataclass(frozen=True)
-class LoadedJobSet(Loaded):
-    """A validated JobSet manifest."""
-
-    manifest: Manifest
-    name: str
-
-
-@dataclass(frozen=True)
-class LoadedDeployment(Loaded):
-    """A validated Deployment manifest, with the Services and autoscalers from the same file."""
-
-    deployment: Document
-    companions: list[Document]
-
-
 class _Overrides(Section):
     config: Config
 
@@ -133,6 +61,7 @@ def load_spec(
     defaults: Defaults | None = None,
     serves: bool | None = None,
     call: FunctionCall | None = None,
+    find_cluster: FindCluster | None = None,
 ) -> Loaded:
     """Read and validate a spec, and raise a SpecError that lists the problems if there are any.
 
@@ -147,6 +76,7 @@ def load_spec(
         defaults: The connection's settings.
         serves: True if the spec must be a server, False if it must be a job, and None for either.
         call: A Python function for the task to run.
+        find_cluster: Looks up the cluster that an entry names. Without it, every entry gets `defaults`.
     """
     for argument, value in (("overrides", overrides), ("envs", envs)):
         if value is not None and not isinstance(value, Mapping):
@@ -157,7 +87,7 @@ def load_spec(
     if not isinstance(spec, Mapping):
         findings.refuse(tree, _nested_variables(tree))
     references = read_secret_envs(secret_envs)
-    loader = _Loader(defaults or Defaults(), findings, references)
+    defaults = defaults or Defaults()
     changes = Node.of(overrides or {}, "overrides=")
     extra_envs = Node.of(envs or {}, "envs=")
     if kind := kinds.kind_of(tree):
@@ -169,20 +99,27 @@ def load_spec(
         tree = _with_quoted_values(tree, tree, findings)
         if kinds.kind_of(tree) != kind:
             raise SpecError(f"overrides= cannot change the kind of a manifest, which is {kind}.")
+        loader = _Loader(defaults, findings, references)
         if kind == DEPLOYMENT:
             return loader.deployment(tree, companions)
         return loader.manifest(tree, default_name)
     pod_changes = take_pod_config(changes)
-    tree = with_envs(merge_alternatives(tree).with_overrides(changes), extra_envs)
+    tree = with_envs(alternatives.with_overrides(tree, changes), extra_envs)
     kinds.check_operator(tree, serves)
     secret_names = {*references, *_secret_names(tree)}
-    tree = _without_envs(merge_alternatives(tree), secret_names)
+    tree = _without_envs(tree, secret_names)
     substitution = Substitution(tree.plain().get("envs"), secret_names)
     tree = substitution.apply(tree)
     findings.refuse(tree, substitution.problems)
     findings.warn(tree, substitution.warnings)
     pod_changes = pod_changes and _with_quoted_values(pod_changes, tree, findings)
-    return loader.task(_with_quoted_values(tree, tree, findings), pod_changes, default_name, folder, call)
+
+    def load_entry(entry: Node, defaults: Defaults, findings: Findings) -> LoadedTask | None:
+        return _Loader(defaults, findings, references).task(entry, pod_changes, default_name, folder, call)
+
+    return load_entries(
+        _with_quoted_values(tree, tree, findings), load_entry, defaults, find_cluster, findings
+    )
 
 
 def _with_quoted_values(part: Node, tree: Node, findings: Findings) -> Node:
@@ -235,7 +172,8 @@ class _Loader:
 
     def task(
         self, tree: Node, pod_changes: Node | None, name: str, folder: Path, call: FunctionCall | None
-    ) -> LoadedTask:
+    ) -> LoadedTask | None:
+        """Return the task, or None if it has errors, which are added to the findings."""
         data = tree.plain()
         changes = None
         for path in CONFIG_PATHS:
@@ -252,8 +190,8 @@ class _Loader:
             self._findings.refuse(tree, call.set_run(data))
         task = self._findings.validate(Task, tree, _with_defaults(data, name, self._containers.image))
         self._findings.refuse(tree, _too_few_completions(data))
-        self._findings.raise_problems()
-        assert task is not None
+        if task is None or self._findings.problems:
+            return None
         configs = [*task.configs, *([changes.config] if changes else [])]
         layers = Layers((*self.layers, *configs), inherited=len(self.layers))
         if server := task.server:
@@ -261,7 +199,6 @@ class _Loader:
             self._findings.warn(tree, server_rules.warnings(task, layers))
         self._findings.warn(tree, missing_checkpoint_folder(task, layers))
         self._findings.refuse(tree, unmet_requirements(task, layers, self._secret_envs))
-        self._findings.raise_problems()
         return LoadedTask(tree, layers, self._findings.warnings, self._secret_envs, task, folder, call)
 
     def manifest(self, tree: Node, name: str) -> LoadedJobSet:

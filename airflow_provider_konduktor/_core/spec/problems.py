@@ -61,6 +61,11 @@ class Findings:
             more = ["There are more."] if self.problems[MAX_LINES:] else []
             raise SpecError("\n".join(self.problems[:MAX_LINES] + more))
 
+    def add(self, other: "Findings") -> None:
+        """Take over those of another's errors and warnings that are new."""
+        self.problems = list(dict.fromkeys(self.problems + other.problems))
+        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
+
 
 def _as_written(tree: Node, path: KeyPath) -> KeyPath:
     """Return the path without a final `source` key if the user wrote the shorthand that omits it."""
@@ -96,6 +101,7 @@ def _unknown_key(model: type[Section], parent: KeyPath, key: str) -> str:
     if key in section.refused:
         return f"{section.refused[key]}."
     known = [name for name in section.supported_keys() if not name.startswith("_")]
+    known += section.expanded
     if suggestion := closest(key, [*known, *section.ignored, *section.refused], cutoff=0.85):
         return f'is not a known key. Did you mean "{suggestion}"?'
     if (expected := _find_section(model, key)) is not None:
@@ -110,7 +116,7 @@ def _find_section(model: type[Section], key: str) -> KeyPath | None:
     """Return the path of the shallowest section that supports `key`, or None."""
     sections: list[tuple[KeyPath, type[Section]]] = [((), model)]
     for path, section in sections:
-        if key in (keys := section.supported_keys()):
+        if key in (keys := section.supported_keys()) or key in section.expanded:
             return path
         for name, child in keys.items():
             if child and name not in GENERIC_SECTIONS:

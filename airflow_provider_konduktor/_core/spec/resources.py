@@ -20,10 +20,7 @@ MAX_COMPLETIONS = 100_000
 RESTART_CODE, GIVE_UP_CODE = 213, 214
 UNIT_MINUTES = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
 SET_BY_CONNECTION = "the connection decides where the job runs"
-UNMERGEABLE = (
-    "has alternatives that differ in more than their accelerators, and a pod asks for one set of resources. "
-    "Keep one of them"
-)
+IN_KUBERNETES = re.compile(r"(?:kubernetes|k8s)/(.+)", re.I)
 
 Restarts = Annotated[int, whole_number(0, 10_000)]
 Seconds = Annotated[int, whole_number(1, MAX_SECONDS)]
@@ -54,12 +51,19 @@ def _disk(value: object) -> Memory:
     raise ValueError(f'is "{value}". Give GiB above 0, such as 100 or 100GB')
 
 
+def _connection(value: object) -> str:
+    if not re.fullmatch(r"[^\s@]{1,250}", conn_id := fields.text(value).strip()):
+        raise ValueError(f'is "{conn_id}". Give the id of an Airflow connection, such as konduktor_west')
+    return conn_id
+
+
 Disk = Annotated[Memory, PlainValidator(_disk), accepts("number", "string")]
 
 
 class JobConfig(Section):
     max_restarts: Restarts | None = Field(None, description="How many times a failure may restart all ranks.")
     max_disruptions: Restarts = Field(20, description="How many more restarts disruptions may cause.")
+    fallback_seconds: Seconds = Field(600, description="How long one entry of resources may wait for nodes.")
     completions: Annotated[int, whole_number(1, MAX_COMPLETIONS)] | None = Field(
         None, description="If above num_nodes, a queue of this many independent pods."
     )
@@ -80,7 +84,7 @@ class JobConfig(Section):
 
 class JobRecovery(Section):
     shorthand = "strategy"
-    ignored = {"strategy": "a job that is disrupted restarts in the same cluster"}
+    ignored = {"strategy": "a job that is disrupted restarts on the same entry of resources, if it has room"}
     harmless = {"strategy": "none"}
 
     max_restarts_on_errors: Restarts | None = Field(None, description="Same as job_config.max_restarts.")
@@ -103,9 +107,7 @@ class Autostop(Section):
 
 
 class Resources(Section):
-    ignored = dict.fromkeys(
-        ("cloud", "infra", "region", "zone", "use_spot", "max_hourly_cost"), SET_BY_CONNECTION
-    ) | {
+    ignored = dict.fromkeys(("cloud", "region", "zone", "max_hourly_cost"), SET_BY_CONNECTION) | {
         "spot_recovery": SET_BY_CONNECTION,
         "disk_size": "a pod uses its node's disk. To reserve some of that, set ephemeral_storage",
         "disk_tier": "a pod uses its node's disk. For another kind, mount one under volumes",
@@ -113,14 +115,13 @@ class Resources(Section):
         "priority": "Kubernetes knows priorities by name. Set priority_class",
         "network_tier": "a fast network needs its device under pod_config. See docs/guides/scheduling.md",
     }
-    harmless = dict.fromkeys(("cloud", "infra"), r"kubernetes|k8s|\*") | {"network_tier": "standard"}
+    harmless = {"cloud": r"kubernetes|k8s|\*", "network_tier": "standard"}
+    expanded = ("ordered", "any_of")
     refused = {
         "instance_type": "names a virtual machine. Give its cpus, memory and accelerators instead",
         "accelerator_args": "is for a TPU virtual machine. Remove it, and put its runtime in the image",
         "volumes": "names a cloud's disks. Use volumes at the top of the file, with a PersistentVolumeClaim",
         "hooks": "would never run. Put the commands in run, with a trap for SIGTERM",
-        "any_of": UNMERGEABLE,
-        "ordered": UNMERGEABLE,
     }
 
     cpus: Annotated[Cpus, PlainValidator(Cpus.parse), accepts("number", "string")] | None = Field(
@@ -137,11 +138,28 @@ class Resources(Section):
     image_id: fields.Image = Field(description="A container image. By default, the connection's.")
     ports: fields.Ports = Field((), description="Ports that the container declares, such as 8000-8010.")
     labels: fields.Labels = Field({}, description="For the JobSet and its pods.")
+    use_spot: fields.Boolean | None = Field(
+        None, description="Whether to require spot nodes or to avoid them."
+    )
+    connection: Annotated[str, BeforeValidator(_connection)] | None = Field(
+        None, description="The Airflow connection of the cluster. By default, the task's."
+    )
+    infra: fields.Text | None = Field(None, description="k8s/<context>, for a context of the connection.")
     priority_class: fields.Name | None = Field(None, description="The pods' PriorityClass.")
     job_config: JobConfig = Field(default_factory=JobConfig, description="Restarts and time limits.")
     job_recovery: JobRecovery = Field(default_factory=JobRecovery, description="SkyPilot's restarts.")
     autostop: Autostop | None = Field(None, description="Keeps a finished JobSet for longer than 7 days.")
     config: Config | None = Field(None, alias="_cluster_config_overrides", description="Same as config.")
+
+    @property
+    def context(self) -> str | None:
+        """Return the kubeconfig context that `infra` names, if it names one."""
+        found = IN_KUBERNETES.fullmatch((self.infra or "").strip())
+        return found[1] if found and found[1] != "*" else None
+
+    def own_warnings(self) -> Iterator[Issue]:
+        if not re.fullmatch(r"(kubernetes|k8s)(/.+)?|\*|", (self.infra or "").strip(), re.I):
+            yield ("infra",), f"is ignored: {SET_BY_CONNECTION}."
 
     @field_validator("memory")
     @classmethod

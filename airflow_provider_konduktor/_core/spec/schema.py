@@ -13,11 +13,15 @@ from pydantic_core import core_schema
 from airflow_provider_konduktor._core.spec import object_fields
 from airflow_provider_konduktor._core.spec.fields import SCALAR
 from airflow_provider_konduktor._core.spec.object_validation import PATCH_KEY
+from airflow_provider_konduktor._core.spec.resources import Resources
 from airflow_provider_konduktor._core.spec.task import Task
 
 SCALARS = {"int": ["integer", "string"], "bool": ["boolean", "string"], "object": [*SCALAR, "object"]}
-# These keys are merged into `resources` before the models see them, so the schema must allow them.
-MERGED_KEYS = ("any_of", "ordered")
+# These keys are expanded before the models see them, so the schema must allow them.
+LISTS = {
+    "ordered": "Alternatives for the keys of resources, which are tried in this order.",
+    "any_of": "Alternatives for the keys of resources. One that has room is preferred.",
+}
 
 
 class _Generator(GenerateJsonSchema):
@@ -38,8 +42,9 @@ class _Generator(GenerateJsonSchema):
             keys[key] = {"description": f"Ignored: {reason}.", "deprecated": True}
         for key, remedy in section.refused.items():
             keys[key] = {"description": f"Refused: it {remedy}.", "enum": [None, False, {}, []]}
-            if key in MERGED_KEYS:
-                keys[key] = {"description": "Alternatives that differ only in accelerators.", "type": "array"}
+        if section is Resources:
+            entries = {"type": ["array", "null"], "items": {"type": "object"}}
+            keys |= {key: {"description": text} | entries for key, text in LISTS.items()}
         # Only `run` must be in the file. The connection or the task id can supply the other required keys.
         result["required"] = [key for key in result.get("required", ()) if key == "run"]
         return result | ({"type": ["object", *SCALAR]} if section.shorthand else {})

@@ -41,6 +41,7 @@ class Section(BaseModel):
         refused: Keys that are errors, because ignoring them would change the result, each with the remedy.
         harmless: For an ignored or refused key, a pattern of the values that are accepted silently, because
             they ask for nothing. False and empty values always are.
+        expanded: Keys that are supported, and that are gone by the time the model is validated.
         shorthand: The key that a single value sets, if one may be written in place of the map.
     """
 
@@ -49,6 +50,7 @@ class Section(BaseModel):
     ignored: ClassVar[dict[str, str]] = {}
     refused: ClassVar[dict[str, str]] = {}
     harmless: ClassVar[dict[str, str]] = {}
+    expanded: ClassVar[tuple[str, ...]] = ()
     shorthand: ClassVar[str | None] = None
 
     @classmethod

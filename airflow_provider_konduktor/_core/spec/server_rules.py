@@ -67,7 +67,7 @@ def _target_problems(server: Serving, by_aibrix: bool) -> Iterator[Issue]:
 def warnings(task: Task, layers: Layers) -> Iterator[Issue]:
     """Yield a warning for each setting that a server ignores, and for a port that vLLM does not get."""
     resources = task.resources
-    job_keys = sorted(resources.job_config.model_fields_set - {"grace_seconds"})
+    job_keys = sorted(resources.job_config.model_fields_set - {"grace_seconds", "fallback_seconds"})
     unused: list[KeyPath] = [(*JOB_CONFIG, key) for key in job_keys]
     unused += [("resources", key) for key in sorted(resources.model_fields_set & JOB_ONLY_KEYS)]
     unused += [("resources", "labels", key) for key in TIME_LIMIT_KEYS if key in resources.labels]

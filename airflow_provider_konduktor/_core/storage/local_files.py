@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.manifests.buckets import uploads_prefix
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER, Archive, ResolvedInputs
 from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import Mount, Repository
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.volumes import CHECKPOINT_VARIABLE
 from airflow_provider_konduktor._core.storage import copying, git
 from airflow_provider_konduktor._core.storage.archive import OWN_PARTS_BYTES, LocalSource

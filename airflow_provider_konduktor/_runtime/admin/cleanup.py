@@ -2,10 +2,14 @@
 
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.jobs.actions import orphans
-from airflow_provider_konduktor._runtime.connection.session import open_session
-from airflow_provider_konduktor._runtime.connection.settings import installation_id, load_settings
+from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, label_value
+from airflow_provider_konduktor._runtime.connection import places
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
+from airflow_provider_konduktor._runtime.connection.session import Connector, Session
+from airflow_provider_konduktor._runtime.connection.settings import installation_id
 from airflow_provider_konduktor._runtime.task import TaskHandle
-from airflow_provider_konduktor.exceptions import SpecError
+from airflow_provider_konduktor.exceptions import ClusterError, SpecError
 
 NO_INSTALLATION_ID = (
     "Set [konduktor] installation_id (AIRFLOW__KONDUKTOR__INSTALLATION_ID) on the workers, to a name that no "
@@ -17,28 +21,66 @@ def clean_up(task: TaskHandle, namespace: str | None, dry_run: bool) -> dict[str
     if not (installation := installation_id()):
         raise SpecError(NO_INSTALLATION_ID)
     done: dict[str, list[str]] = {"stopped": [], "removed": []}
-    stop_verb, remove_verb = ("Would stop", "Would remove") if dry_run else ("Stopped", "Removed")
-    with open_session(load_settings(task.conn_id)) as session:
-        # List the objects before reading task states. A task that is cleared in between then creates a job
-        # that is not in the list.
-        found, refusals = session.call(orphans.find_job_resources, session.namespace(namespace), installation)
-        for refusal in refusals:
-            task.log.warning("%s", refusal)
-        for resources in found:
-            if not (reason := _reason_to_delete(task, resources)):
-                continue
-            if not dry_run:
-                session.call(orphans.delete_orphans, resources)
-            if resources.jobset and resources.is_live:
-                name = resources.jobset["metadata"]["name"]
-                done["stopped"].append(name)
-                task.log.info("%s %s, because %s.", stop_verb, name, reason)
-            for name in resources.unowned_names:
-                done["removed"].append(name)
-                task.log.info("%s the %s, because %s.", remove_verb, name, reason)
+    selector = f"{INSTALLATION_LABEL}={label_value(installation)}"
+    with Clusters(Connector.of(task.conn_id)) as clusters:
+        namespace = clusters.session().namespace(namespace)
+        forwards = clusters.session().call(forwarding.list_all, namespace, selector)
+        others = {
+            (each.connection, each.namespace)
+            for each in forwards
+            if each.kind == places.JOBSET and each.connection
+        }
+        _clean_namespace(task, clusters.session(), namespace, installation, dry_run, done)
+        outages = []
+        for address, other_namespace in sorted(others):
+            if outage := clusters.outage(address):
+                outages.append(
+                    f"Jobs were launched into the cluster of {address}, which cannot be read. {outage}"
+                )
+            else:
+                _clean_namespace(
+                    task, clusters.session(address), other_namespace, installation, dry_run, done
+                )
+        for forward in (
+            places.delete_stale_forwards(clusters, namespace, selector, dry_run) if forwards else ()
+        ):
+            done["removed"].append(name := f"Service {forward.metadata['name']}")
+            task.log.info(
+                "%s the %s, because %s is gone.", "Would remove" if dry_run else "Removed", name, forward.name
+            )
+    if outages:
+        raise ClusterError(" ".join(outages))
     if not any(done.values()):
         task.log.info("Nothing was left behind.")
     return done
+
+
+def _clean_namespace(
+    task: TaskHandle,
+    session: Session,
+    namespace: str,
+    installation: str,
+    dry_run: bool,
+    done: dict[str, list[str]],
+) -> None:
+    stop_verb, remove_verb = ("Would stop", "Would remove") if dry_run else ("Stopped", "Removed")
+    # List the objects before reading task states. A task that is cleared in between then creates a job that
+    # is not in the list.
+    found, refusals = session.call(orphans.find_job_resources, namespace, installation)
+    for refusal in refusals:
+        task.log.warning("%s", refusal)
+    for resources in found:
+        if not (reason := _reason_to_delete(task, resources)):
+            continue
+        if not dry_run:
+            session.call(orphans.delete_orphans, resources)
+        if resources.jobset and resources.is_live:
+            name = resources.jobset["metadata"]["name"]
+            done["stopped"].append(name)
+            task.log.info("%s %s, because %s.", stop_verb, name, reason)
+        for name in resources.unowned_names:
+            done["removed"].append(name)
+            task.log.info("%s the %s, because %s.", remove_verb, name, reason)
 
 
 def _reason_to_delete(handle: TaskHandle, resources: orphans.JobResources) -> str | None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, contextmanager
 from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -18,7 +18,7 @@ from airflow_provider_konduktor._core.monitor.events import Event
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome, RolloutRef
 from airflow_provider_konduktor._core.timings import timings
-from airflow_provider_konduktor._runtime.connection.settings import Settings
+from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError
 
 T = TypeVar("T")
@@ -80,6 +80,10 @@ class Session:
 
     def namespace(self, explicit: str | None) -> str:
         return self.call(self.settings.namespace_for, explicit)
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, unless SIGTERM comes first."""
+        self._run(lambda: asyncio.sleep(seconds), grace=0)
 
     def follow(self, ref: JobRef, options: JobMonitorOptions, on_event: OnEvent) -> Outcome | None:
         return self.stream(lambda cluster: JobMonitor(cluster, ref, options).events(), Outcome, on_event)
@@ -184,9 +188,19 @@ def open_session(
 class Connector:
     """A factory of sessions that reads its settings and runs a credentials plugin only once."""
 
-    def __init__(self, read_settings: Callable[[], Settings], retry_timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        read_settings: Callable[[], Settings],
+        retry_timeout: float | None = None,
+        conn_id: str | None = None,
+    ) -> None:
+        self.conn_id = conn_id
+        self.retry_timeout = retry_timeout
         self._read_settings = read_settings
-        self._retry_timeout = retry_timeout
+
+    @classmethod
+    def of(cls, conn_id: str | None, retry_timeout: float | None = None) -> "Connector":
+        return cls(lambda: load_settings(conn_id), retry_timeout, conn_id)
 
     @cached_property
     def settings(self) -> Settings:
@@ -196,8 +210,11 @@ class Connector:
     def _credentials(self) -> Credentials:
         return Credentials(self.settings.access)
 
+    def session(self) -> AbstractContextManager[Session]:
+        return open_session(self.settings, self._credentials, self.retry_timeout)
+
     @contextmanager
     def open(self, namespace: str | None = None) -> Iterator[tuple[Session, str]]:
         """Yield a session and the namespace to use, which is the connection's unless one is given."""
-        with open_session(self.settings, self._credentials, self._retry_timeout) as session:
+        with self.session() as session:
             yield session, session.namespace(namespace)

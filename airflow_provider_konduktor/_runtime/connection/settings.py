@@ -5,7 +5,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow.sdk import BaseHook, Connection, conf
@@ -82,18 +82,46 @@ def installation_id() -> str | None:
     return _setting("installation_id").strip() or None
 
 
-def load_settings(conn_id: str | None) -> Settings:
+def split_address(address: str | None) -> tuple[str | None, str | None]:
+    """Split a connection's id from the kubeconfig context that may follow it after an @."""
+    conn_id, _, context = (address or "").partition("@")
+    return (conn_id or None, context) if context else (address, None)
+
+
+def with_context(settings: Settings, conn_id: str | None, context: str | None) -> Settings:
+    """Return the settings for another context of the connection's kubeconfig, if the connection allows it."""
+    access = settings.access
+    if context in (None, access.context):
+        return settings
+    name = f"The connection {conn_id}" if conn_id else "The configuration"
+    if access.in_cluster or access.managed:
+        raise ClusterError(f"{name} has no kubeconfig, and so no context {context}.")
+    # A triggerer may have another configuration file than a worker, but it has the same connections.
+    allowed = settings.layers().last("allowed_contexts") if settings.defaults.config or not conn_id else None
+    if allowed is None or (allowed and context not in allowed):
+        where = " in its config" if conn_id else ""
+        raise ClusterError(
+            f"{name} does not allow the context {context}. Add it to kubernetes.allowed_contexts{where}."
+        )
+    return replace(settings, access=replace(access, context=context))
+
+
+def load_settings(address: str | None) -> Settings:
+    """Read a connection, given its id, or `<id>@<context>` for one of the contexts that it allows."""
+    conn_id, context = split_address(address)
+
     def read(conn_id: str, conn_type: str) -> Connection:
         with _must_exist(conn_id, conn_type):
             return BaseHook.get_connection(conn_id)
 
     fields = {} if conn_id is None else _fields(read(conn_id, "konduktor"), CLUSTER_TYPES)
     link = _link(fields)
-    return _settings(fields, read(*link) if link else None)
+    return with_context(_settings(fields, read(*link) if link else None), conn_id, context)
 
 
-async def aload_settings(conn_id: str | None) -> Settings:
+async def aload_settings(address: str | None) -> Settings:
     """Do what `load_settings` does, without blocking the triggerer's event loop."""
+    conn_id, context = split_address(address)
 
     async def read(conn_id: str, conn_type: str) -> Connection:
         with _must_exist(conn_id, conn_type):
@@ -101,7 +129,7 @@ async def aload_settings(conn_id: str | None) -> Settings:
 
     fields = {} if conn_id is None else _fields(await read(conn_id, "konduktor"), CLUSTER_TYPES)
     link = _link(fields)
-    return _settings(fields, await read(*link) if link else None)
+    return with_context(_settings(fields, await read(*link) if link else None), conn_id, context)
 
 
 def _link(fields: dict[str, Any]) -> tuple[str, str] | None:

@@ -12,7 +12,6 @@ from jinja2 import ChainableUndefined, TemplateError
 
 from airflow_provider_konduktor._core.manifests.inputs import PLACEHOLDER
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
-from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN
 from airflow_provider_konduktor._core.plan.server import plan_for
 from airflow_provider_konduktor._runtime.connection.settings import Settings, load_settings
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
@@ -99,7 +98,7 @@ def preview_objects(
     except SpecError as error:
         raise SpecError("\n".join([str(explain_placeholder(error, advice)), *notes])) from None
     namespace = renderer.argument(options.namespace, "namespace") or plan.namespace or settings.namespace
-    rendered = plan.render(plan.identity(PREVIEW_TOKEN, namespace or "default"))
+    rendered = plan.preview(namespace or "default")
     rendered.warnings[:0] = options.pulls.warnings(options.dag, options.task_id)
     return rendered, [*notes, *rendered.warnings, *rendered.notes]
 

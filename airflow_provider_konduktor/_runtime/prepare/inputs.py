@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.manifests import registry, secrets
 from airflow_provider_konduktor._core.manifests.buckets import schemes_of
 from airflow_provider_konduktor._core.manifests.inputs import PodAccess, ResolvedInputs
 from airflow_provider_konduktor._core.plan.job import Plan
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedTask
 from airflow_provider_konduktor._core.spec.secrets import SECRET, check_value
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.storage.git import GitLogin

@@ -15,8 +15,10 @@ from airflow_provider_konduktor._core.manifests.registry import LOGIN_PREFIX
 from airflow_provider_konduktor._core.manifests.secrets import inline_secrets
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
+from airflow_provider_konduktor._core.spec.entries import FindCluster
 from airflow_provider_konduktor._core.spec.layers import Defaults
-from airflow_provider_konduktor._core.spec.load import Loaded, load_spec
+from airflow_provider_konduktor._core.spec.load import load_spec
+from airflow_provider_konduktor._core.spec.loaded import Loaded
 from airflow_provider_konduktor._core.spec.source import SourceText, is_yaml_text, read_spec
 from airflow_provider_konduktor._core.spec.templates import Templates
 from airflow_provider_konduktor._core.spec.tree import MAX_DEPTH
@@ -90,7 +92,12 @@ def _mask_inline_secrets(options: SpecOptions, context: Context) -> None:
             mask_value("\n".join(text[text.index(lines[0]) :].split("\n")[: len(lines)]))
 
 
-def load(options: SpecOptions, context: Mapping[str, Any], defaults: Defaults) -> Loaded:
+def load(
+    options: SpecOptions,
+    context: Mapping[str, Any],
+    defaults: Defaults,
+    find_cluster: FindCluster | None = None,
+) -> Loaded:
     """Read and validate the spec.
 
     The options `spec`, `envs` and `overrides` must have been rendered already.
@@ -107,15 +114,22 @@ def load(options: SpecOptions, context: Mapping[str, Any], defaults: Defaults) -
         defaults=defaults,
         serves=options.serves,
         call=options.pack_call(context),
+        find_cluster=find_cluster,
     )
 
 
-def plan_run(options: SpecOptions, context: Context, settings: Settings, log: Logger) -> Plan:
+def plan_run(
+    options: SpecOptions,
+    context: Context,
+    settings: Settings,
+    log: Logger,
+    find_cluster: FindCluster | None = None,
+) -> Plan:
     """Return the plan for the spec of a task that is running."""
     try:
         if options.rendering_error:
             raise options.rendering_error
-        loaded = load(options, context, settings.defaults)
+        loaded = load(options, context, settings.defaults, find_cluster)
     finally:  # An XCom that was pulled too early is the likeliest cause of an error here.
         for warning in options.pulls.warnings(options.dag, options.task_id):
             log.warning("%s", warning)

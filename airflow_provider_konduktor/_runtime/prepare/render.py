@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings
-from airflow_provider_konduktor._core.plan.job import PREVIEW_TOKEN, Plan
+from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.plan.server import plan_for
+from airflow_provider_konduktor._core.spec.entries import FindCluster
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.spec.load import load_spec
 from airflow_provider_konduktor._core.spec.source import Spec
@@ -38,7 +39,7 @@ def render(
         SpecError: If the spec is not valid. The message gives the file and line of each problem.
     """
     plan = plan_of(spec, envs, overrides, context, InstallationSettings(), Defaults())
-    rendered = plan.render(plan.identity(PREVIEW_TOKEN, plan.namespace or "default"))
+    rendered = plan.preview(plan.namespace or "default")
     for warning in rendered.warnings:
         log.warning("%s", warning)
     return rendered.objects
@@ -53,6 +54,7 @@ def plan_of(
     defaults: Defaults,
     secret_envs: Mapping[str, str] | None = None,
     serves: bool | None = None,
+    find_cluster: FindCluster | None = None,
 ) -> Plan:
     """Return the plan for a spec that belongs to no operator."""
     templates = Templates(context or {})
@@ -67,5 +69,6 @@ def plan_of(
         secret_envs=secret_envs,
         defaults=defaults,
         serves=serves,
+        find_cluster=find_cluster,
     )
     return plan_for(loaded, installation)

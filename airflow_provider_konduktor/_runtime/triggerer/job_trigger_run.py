@@ -1,15 +1,28 @@
 """Run a `JobSetTrigger` in the triggerer."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.errors import wait_error_name
 from airflow_provider_konduktor._core.jobs.actions import lookup, stop
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts
-from airflow_provider_konduktor._core.jobs.status.outcome import UNKNOWN, Failure, JobRef, JobSummary, Outcome
+from airflow_provider_konduktor._core.jobs.status.fallback import has_its_nodes
+from airflow_provider_konduktor._core.jobs.status.outcome import (
+    FINAL_STATES,
+    UNKNOWN,
+    Failure,
+    JobRef,
+    JobSummary,
+    Outcome,
+)
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
+from airflow_provider_konduktor._core.kube import forwarding
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
+from airflow_provider_konduktor._runtime.connection import places
 from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.triggerer.saved_position import SavedPosition
 from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
@@ -22,10 +35,13 @@ class JobTriggerOptions(TriggerOptions):
     log_ranks: LogRanks
     queue_timeout: float | None
     startup_timeout: float | None
+    home: dict[str, str | None] | None
+    until_scheduled: bool
 
 
 class JobTriggerRun(TriggerRun[Outcome]):
     _options: JobTriggerOptions
+    _kind = places.JOBSET
     _stop_failure_hint = "may still run. KonduktorCleanupOperator would stop it."
 
     async def _follow(self, saved: SavedPosition) -> Outcome:
@@ -35,17 +51,29 @@ class JobTriggerRun(TriggerRun[Outcome]):
             await saved.save_outcome(outcome)
             last_lines = await self._try_to_stop(outcome.reason_to_stop)
             return replace(outcome, last_lines=outcome.last_lines | last_lines)
+        if not (outcome.failure or outcome.job.state in FINAL_STATES):
+            await self._leave_for_next_try()
+        if outcome.request:
+            return replace(outcome, request=outcome.request | {"position": saved.position.to_json()})
         return outcome
 
-    def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> JobMonitor:
+    def _uid(self, position: LogPosition) -> str | None:
+        return self._options.uid or position.progress.uid
+
+    def _monitor(self, cluster: Cluster, place: places.Place, position: LogPosition) -> JobMonitor:
         options = self._options
         ranks = chosen_ranks(options.log_ranks)
         timeouts = Timeouts(options.queue_timeout, options.startup_timeout)
-        ref = JobRef(options.name, namespace, options.uid)
         monitor_options = JobMonitorOptions(
-            ranks, timeouts, position=position, owns=options.owns, recovers=True
+            ranks,
+            timeouts,
+            position=position,
+            owns=options.owns,
+            recovers=True,
+            is_launcher=bool(options.home),
+            until=has_its_nodes if options.until_scheduled else None,
         )
-        return JobMonitor(cluster, ref, monitor_options)
+        return JobMonitor(cluster, place.ref, monitor_options)
 
     def _outcome_of_error(self, error: KonduktorError) -> Outcome:
         job = JobSummary(self._options.name, self._options.namespace or "", self._options.uid, UNKNOWN)
@@ -59,5 +87,19 @@ class JobTriggerRun(TriggerRun[Outcome]):
         self._log.info("Stopped %s, because %s.", ref.name, reason)
         if self._ti:
             emit_metrics(self._ti, await stop.read_usage(cluster, stopped), STOPPED)
+        await self._delete_forward()
         streamed = chosen_ranks(self._options.log_ranks)
         return await lookup.unstreamed_last_lines(cluster, stopped, streamed)
+
+    async def _delete_forward(self) -> None:
+        """Delete the record of where a stopped job was. `KonduktorCleanupOperator` deletes the rest."""
+        home, own = self._options.home, self._options.konduktor_conn_id
+        if not home or home["connection"] == own or self._settings[own].log_store:
+            return
+        with suppress(KonduktorError, TimeoutError):
+            async with (
+                asyncio.timeout(timings.forward_write_timeout),
+                self._connect(home["connection"]) as (cluster, settings),
+            ):
+                namespace = await settings.namespace_for(cluster, home["namespace"])
+                await forwarding.delete(cluster, namespace, places.JOBSET, self._options.name)

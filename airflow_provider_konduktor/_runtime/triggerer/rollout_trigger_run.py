@@ -7,6 +7,7 @@ from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.serving import finish, outcome
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitor, RolloutMonitorOptions
+from airflow_provider_konduktor._runtime.connection import places
 from airflow_provider_konduktor._runtime.triggerer.trigger_run import TriggerOptions, TriggerRun
 from airflow_provider_konduktor.exceptions import KonduktorError
 
@@ -19,11 +20,17 @@ class RolloutTriggerOptions(TriggerOptions):
 
 class RolloutTriggerRun(TriggerRun[outcome.RolloutOutcome]):
     _options: RolloutTriggerOptions
+    _kind = places.DEPLOYMENT
     _stop_failure_hint = finish.NOT_ROLLED_BACK
 
-    def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> RolloutMonitor:
-        options = RolloutMonitorOptions(self._options.owns, self._options.until_gone, position=position)
-        return RolloutMonitor(cluster, self._ref(namespace), options)
+    def _monitor(self, cluster: Cluster, place: places.Place, position: LogPosition) -> RolloutMonitor:
+        owns, until_gone = self._options.owns, self._options.until_gone
+        options = RolloutMonitorOptions(owns, until_gone, position=position, known_forward=place.forward)
+        return RolloutMonitor(cluster, self._ref(place.ref.namespace), options)
+
+    @property
+    def _may_be_elsewhere(self) -> bool:
+        return not (self._options.rollout or self._options.until_gone)
 
     def _outcome_of_error(self, error: KonduktorError) -> outcome.RolloutOutcome:
         unknown = outcome.DeploymentSummary(self._options.name, self._options.namespace or "")

@@ -11,13 +11,15 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow_provider_konduktor._airflow import log_truncation
 from airflow_provider_konduktor._airflow.cancellation import is_shutdown, preserving_cancel_message
 from airflow_provider_konduktor._airflow.supervisor import logs_written
-from airflow_provider_konduktor._core.jobs.status.outcome import Outcome
+from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.kube.pool import Cluster, connect
 from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.monitor.events import Event, LogPosition
 from airflow_provider_konduktor._core.monitor.loop import Monitor
 from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome
 from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.connection import places
+from airflow_provider_konduktor._runtime.connection.places import Place
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor._runtime.reporting import log_event, log_last_lines
 from airflow_provider_konduktor._runtime.triggerer.saved_position import LeaseLost, SavedPosition
@@ -56,12 +58,13 @@ class TriggerRun(ABC, Generic[OutcomeT]):
 
     # This text follows the name in the error that is logged when a stop fails.
     _stop_failure_hint: ClassVar[str]
+    _kind: ClassVar[str]
 
     def __init__(self, options: TriggerOptions, ti: Any, log: Logger) -> None:
         self._options = options
         self._ti = ti
         self._log = log
-        self._settings: Settings | None = None
+        self._settings: dict[str | None, Settings] = {}
         self._logged_at = time.monotonic()
         self._has_printed = False
         self._cancelled_by_airflow = False
@@ -69,7 +72,15 @@ class TriggerRun(ABC, Generic[OutcomeT]):
         self._stop_handler = self._wait and StopHandler(options.name, ti, self._wait, self._stop_and_log, log)
 
     @abstractmethod
-    def _monitor(self, cluster: Cluster, namespace: str, position: LogPosition) -> Monitor[OutcomeT]: ...
+    def _monitor(self, cluster: Cluster, place: Place, position: LogPosition) -> Monitor[OutcomeT]: ...
+
+    def _uid(self, position: LogPosition) -> str | None:
+        return None
+
+    @property
+    def _may_be_elsewhere(self) -> bool:
+        """Return whether the object may be in another cluster. An owner is given the right connection."""
+        return not self._options.owns
 
     @abstractmethod
     def _outcome_of_error(self, error: KonduktorError) -> OutcomeT:
@@ -137,13 +148,43 @@ class TriggerRun(ABC, Generic[OutcomeT]):
 
     async def _follow(self, saved: SavedPosition) -> OutcomeT:
         try:
-            async with self._connect() as (cluster, namespace):
-                outcome = await self._print_events(self._monitor(cluster, namespace, saved.position), saved)
+            async with self._connect(self._options.konduktor_conn_id):  # This keeps its credentials loaded.
+                outcome = await self._follow_across_clusters(saved)
         except KonduktorError as error:
             await self._leave_for_next_try()
             outcome = self._outcome_of_error(error)
         await saved.close(save=True)
         return outcome
+
+    async def _follow_across_clusters(self, saved: SavedPosition) -> OutcomeT:
+        """Do in the triggerer what `places.follow_job` does on a worker."""
+        options = self._options
+        outcome: OutcomeT | None = None
+        while True:
+            place = await self._locate(self._uid(saved.position))
+            if place.is_moving:
+                await asyncio.sleep(timings.forward_poll_interval)
+                continue
+            async with self._connect(place.connection or options.konduktor_conn_id) as (cluster, _):
+                if outcome and not await places.has_moved_to(cluster, self._kind, place):
+                    return outcome
+                outcome = await self._print_events(self._monitor(cluster, place, saved.position), saved)
+            if not (self._may_be_elsewhere and outcome.was_deleted):
+                return outcome
+
+    async def _locate(self, uid: str | None) -> Place:
+        options, forward = self._options, None
+        async with self._connect(options.konduktor_conn_id) as (cluster, settings):
+            ref = JobRef(options.name, await settings.namespace_for(cluster, options.namespace), uid)
+            if self._may_be_elsewhere:
+                forward = await places.read_forward(
+                    cluster, self._kind, ref, await settings.namespace_for(cluster, None)
+                )
+        if forward and forward.uid:
+            async with self._connect(forward.connection or options.konduktor_conn_id) as (cluster, _):
+                if await places.exists(cluster, self._kind, Place.of(forward).ref):
+                    return Place.of(forward).settled()
+        return Place(None, ref, forward)
 
     async def _print_events(self, monitor: Monitor[OutcomeT], saved: SavedPosition) -> OutcomeT:
         async with aclosing(monitor.events()) as events:
@@ -165,7 +206,8 @@ class TriggerRun(ABC, Generic[OutcomeT]):
 
     async def _try_to_stop(self, reason: str) -> dict[str, list[str]]:
         try:
-            async with self._connect() as (cluster, namespace):
+            async with self._connect(self._options.konduktor_conn_id) as (cluster, settings):
+                namespace = await settings.namespace_for(cluster, self._options.namespace)
                 return await self._stop(cluster, namespace, reason)
         except KonduktorError as error:
             self._log.error("%s %s %s", self._options.name, self._stop_failure_hint, error)
@@ -177,23 +219,23 @@ class TriggerRun(ABC, Generic[OutcomeT]):
         log_last_lines(self._log, await self._try_to_stop(reason))
 
     @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[tuple[Cluster, str]]:
-        """Yield the cluster and the namespace.
+    async def _connect(self, address: str | None) -> AsyncIterator[tuple[Cluster, Settings]]:
+        """Yield the cluster of a connection, and its settings.
 
         An owning trigger retries a connection that fails, since the same one worked for the worker.
         """
         options = self._options
         timeout = timings.api_retry_timeout if options.owns else 0
         give_up_at = time.monotonic() + timeout
-        while self._settings is None:
+        while address not in self._settings:
             try:
-                self._settings = await settings_since(options.created_at, options.konduktor_conn_id)
+                self._settings[address] = await settings_since(options.created_at, address)
             except ClusterError as error:
                 if time.monotonic() >= give_up_at:
                     raise
                 self._log.warning("Trying again for up to %g s. %s", timeout, error)
                 await asyncio.sleep(timings.connection_retry_interval)
-        async with connect(self._settings.access) as cluster:
+        async with connect(self._settings[address].access) as cluster:
             if options.owns:
                 cluster.trust_credentials()
-            yield cluster, await self._settings.namespace_for(cluster, options.namespace)
+            yield cluster, self._settings[address]

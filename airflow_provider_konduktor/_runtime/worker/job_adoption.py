@@ -11,34 +11,33 @@ from dataclasses import asdict, replace
 from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.jobs.actions import dependents, lookup, stop
 from airflow_provider_konduktor._core.jobs.actions import replace as replacing
-from airflow_provider_konduktor._core.jobs.actions.submit import repair, submit
+from airflow_provider_konduktor._core.jobs.actions.submit import repair
 from airflow_provider_konduktor._core.jobs.recovery.blame import ended_failures
 from airflow_provider_konduktor._core.jobs.recovery.cluster_nodes import has_other_nodes
 from airflow_provider_konduktor._core.jobs.recovery.decisions import ended_with_their_nodes
 from airflow_provider_konduktor._core.jobs.status import node_failures
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
+from airflow_provider_konduktor._core.jobs.status.fallback import may_go_on, need_of
 from airflow_provider_konduktor._core.jobs.status.node_failures import NodeFailure
 from airflow_provider_konduktor._core.jobs.status.outcome import DELETED, FAILED, JobRef
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.status.usage import summarize
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
-from airflow_provider_konduktor._core.manifests.conventions import Object, variables
-from airflow_provider_konduktor._core.manifests.files import COMMIT
-from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.shared_storage import (
     claims_deleted_with,
     describe_wait_for_lost,
     unfenced_storage,
 )
-from airflow_provider_konduktor._core.plan.job import Plan, new_token
+from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.pods.pod import Pod
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, Session
+from airflow_provider_konduktor._runtime.launch.launcher import Launcher
 from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
-from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
-from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
+from airflow_provider_konduktor._runtime.submission_record import Submission, SubmissionRecord
 from airflow_provider_konduktor._runtime.task import TaskHandle
-from airflow_provider_konduktor._runtime.worker.submission_record import Submission, SubmissionRecord
 from airflow_provider_konduktor.exceptions import SpecError
 
 
@@ -46,27 +45,44 @@ class Adoption:
     """This class adopts the job of an earlier try, or stops that job if necessary and creates a new one."""
 
     def __init__(
-        self, options: SpecOptions, task: TaskHandle, submission: Submission, session: Session
+        self,
+        options: SpecOptions,
+        task: TaskHandle,
+        submission: Submission,
+        clusters: Clusters,
+        launcher: Launcher,
     ) -> None:
         self._options = options
         self._context = task.context
         self._log = task.log
         self._submission = submission
-        self._session = session
+        self._clusters = clusters
+        self._launcher = launcher
 
-    def submit_or_adopt(self) -> JobRef:
-        if (record := self._submission.record) is None:
+    @property
+    def _session(self) -> Session:
+        return self._launcher.session
+
+    def submit_or_adopt(self) -> None:
+        record, was_cleared = self._submission.record, self._submission.was_cleared
+        # A job that may be running keeps the task in its cluster, however long that cluster is down.
+        if record is None or (record.has_ended and self._clusters.outage(record.connection)):
             return self._submit()
-        if not self._submission.was_cleared:  # The last try may have ended while its job had no JobSet.
+        if record.handover and record.uid and not was_cleared:
+            self._log.info("An earlier try was moving %s to another cluster.", record.name)
+            return self._launcher.move(is_retry=True)
+        if not was_cleared:  # The last try may have ended while its job had no JobSet.
             self._session.call(replacing.resume, record.ref)
         jobset = self._session.call(lookup.find_owned, record.ref, record.owner)
-        if jobset is None and record.uid is None and not self._submission.was_cleared:
+        if jobset is None and record.uid is None and not was_cleared:
             # An interrupted create request may still succeed. Reusing its name rules out a second job.
             return self._submit(unfinished=record)
         state = _state_of(self._session, jobset) if jobset else None
-        if state and state.phase != DELETED and not self._submission.was_cleared:
-            # The monitor replaces a JobSet that failed because a node rebooted.
-            if (state.phase != FAILED or ended_with_their_nodes(state)) and not record.reported:
+        if state and state.phase != DELETED and not was_cleared:
+            # The monitor replaces a JobSet that failed because a node rebooted, or for lack of memory.
+            if (
+                state.phase != FAILED or ended_with_their_nodes(state) or may_go_on(state)
+            ) and not record.reported:
                 return self._adopt(record, state.jobset)
             self._report_failure(record, state)
         else:
@@ -83,6 +99,8 @@ class Adoption:
             failures = node_failures.combined(
                 *node_failures.stored_failures(state.jobset), *ended_failures(state, {})
             )
+            if need := need_of(state):
+                record = replace(record, out_of_memory=need.entries.out_of_memory)
             self._submission.save(replace(record, reported=True, node_failures=list(map(asdict, failures))))
 
     def _stop(self, record: SubmissionRecord, state: JobState | None) -> None:
@@ -91,6 +109,7 @@ class Adoption:
             emit_metrics(self._context["ti"], self._session.call(stop.read_usage, stopped), STOPPED)
         elif state:
             self._session.call(stop.delete, state.ref)
+        self._launcher.forwarder.remove(record)
         if state or stopped:
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
@@ -105,14 +124,12 @@ class Adoption:
             self._log.info("The pod %s is on the node %s, which has stopped answering.", pod.name, pod.node)
         return lost_pods
 
-    def _adopt(self, record: SubmissionRecord, jobset: Object) -> JobRef:
+    def _adopt(self, record: SubmissionRecord, jobset: Object) -> None:
         self._log.info("Adopting JobSet %s/%s, from an earlier try.", record.namespace, record.name)
         missing = self._session.call(dependents.set_owner_of_dependents, jobset)
-        ref = JobRef.of(jobset)
         if missing and not JobState(jobset, ()).is_over:
             self._repair(record, jobset, missing)
-        self._submission.save(replace(record, uid=ref.uid))
-        return ref
+        self._launcher.settle(JobRef.of(jobset))
 
     def _repair(self, record: SubmissionRecord, jobset: Object, missing: set[str]) -> None:
         """Recreate the job's missing objects, such as its Secrets.
@@ -121,10 +138,7 @@ class Adoption:
         """
         names = ", ".join(sorted(missing))
         try:
-            plan = plan_run(self._options, self._context, self._session.settings, self._log)
-            if plan.local_files:
-                plan.local_files.prepare_resend(dict(variables(jobset)).get(COMMIT))
-            objects = self._objects(plan, self._identity(plan, record.namespace, record))
+            objects = self._launcher.rebuild(jobset)
             if unavailable := self._session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(unavailable))}.")
         except Interrupted:
@@ -134,39 +148,43 @@ class Adoption:
         else:
             self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
 
-    def _submit(
-        self,
-        unfinished: SubmissionRecord | None = None,
-        lost_pods: Sequence[Object] = (),
-    ) -> JobRef:
-        plan = plan_run(self._options, self._context, self._session.settings, self._log)
-        namespace = self._session.namespace(self._options.namespace or plan.namespace)
-        if unfinished and unfinished.namespace != namespace:
+    def _submit(self, unfinished: SubmissionRecord | None = None, lost_pods: Sequence[Object] = ()) -> None:
+        launcher = self._launcher
+        if unfinished and not launcher.has_place_for(unfinished):
             self._session.call(dependents.delete_unowned_dependents, unfinished.ref, unfinished.owner)
+            launcher.forwarder.remove(unfinished)
             unfinished = None
-        identity = self._identity(plan, namespace, unfinished)
-        objects = self._objects(plan, identity)
-        failures = self._avoid_nodes(objects[-1], lost_pods)
-        if lost_pods and unfenced_storage(objects[-1]):
-            self._wait_for_lost_pods(objects[-1], lost_pods)
-        record = SubmissionRecord(identity.token, identity.name, namespace, self._context["ti"].max_tries)
-        record = replace(record, queue_timeout=plan.layers.queue_timeout, lineage=identity.continues)
-        record = replace(
-            record, sequence=identity.sequence, node_failures=[asdict(each) for each in failures]
-        )
-        self._submission.save(record)
-        ref = self._session.call(submit, objects)
-        self._submission.save(replace(record, uid=ref.uid))
-        self._log.info("Created JobSet %s/%s.", ref.namespace, ref.name)
-        return ref
+        record = unfinished or self._new_record()
+        target = launcher.prepare(record, must_stay=bool(unfinished))
+        jobset = target.objects[-1]
+        failures = self._avoid_nodes(self._clusters.session(target.connection), jobset, lost_pods)
+        if lost_pods and unfenced_storage(jobset):
+            self._wait_for_lost_pods(jobset, lost_pods)
+        record = replace(record, queue_timeout=launcher.plan.layers.queue_timeout)
+        launcher.submit(replace(record, node_failures=[asdict(each) for each in failures]), target)
 
-    def _avoid_nodes(self, jobset: Object, lost_pods: Sequence[Object]) -> Sequence[NodeFailure]:
+    def _new_record(self) -> SubmissionRecord:
+        plan, last, token = self._launcher.plan, self._submission.record, new_token()
+        return SubmissionRecord(
+            token,
+            plan.identity(token, "").name,
+            "",
+            self._context["ti"].max_tries,
+            lineage=self._lineage_to_resume() if plan.resumes else None,
+            sequence=last.sequence + 1 if last else 0,
+            # A person who clears the task has often changed it to need less memory.
+            out_of_memory=last.out_of_memory if last and not self._submission.was_cleared else None,
+        )
+
+    def _avoid_nodes(
+        self, session: Session, jobset: Object, lost_pods: Sequence[Object]
+    ) -> Sequence[NodeFailure]:
         """Make the JobSet avoid the lost and bad nodes of earlier tries, and return their failures."""
         last = self._submission.record
         stored = last.node_failures if last else []
         failures = [NodeFailure(**known_keys(NodeFailure, each)) for each in stored]
         bad = node_failures.bad_nodes(failures)
-        if bad and not self._session.call(has_other_nodes, bad):
+        if bad and not session.call(has_other_nodes, bad):
             bad = {}
         lost = tuple({pod.node: None for pod in map(Pod, lost_pods) if pod.node and not pod.marked_lost_at})
         if self._options.wait_for_completion and not claims_deleted_with(jobset):
@@ -184,21 +202,6 @@ class Adoption:
         self._log.info("%s", describe_wait_for_lost(jobset, lost_pods[0]))
         self._session.call(stop.wait_for_lost_pods, self._submission.record.ref)
 
-    def _identity(self, plan: Plan, namespace: str, record: SubmissionRecord | None) -> Identity:
-        identity = plan.identity(new_token(), namespace, origin_of(self._context))
-        identity = replace(identity, detached=not self._options.wait_for_completion)
-        if record:
-            return replace(
-                identity,
-                token=record.token,
-                name=record.name,
-                continues=record.lineage,
-                sequence=record.sequence,
-            )
-        last = self._submission.record
-        identity = replace(identity, sequence=last.sequence + 1 if last else 0)
-        return replace(identity, continues=self._lineage_to_resume() if plan.resumes else None)
-
     def _lineage_to_resume(self) -> str | None:
         """Return the name under which the last try saved checkpoints, or None if that try succeeded."""
         if (last := self._submission.record) is None:
@@ -208,9 +211,6 @@ class Adoption:
         else:
             succeeded = bool(last.uid and self._submission.was_cleared)
         return None if succeeded else (last.lineage or last.name)
-
-    def _objects(self, plan: Plan, identity: Identity) -> list[Object]:
-        return objects_to_submit(self._session, plan, identity, self._options.storage_conn_id, self._log)
 
 
 def _state_of(session: Session, jobset: Object) -> JobState:

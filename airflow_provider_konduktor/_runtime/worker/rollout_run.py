@@ -1,12 +1,14 @@
 """Run one try of a serve task: wait for other rollouts, start or adopt its own, and follow that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowSkipException, TaskDeferred
 
 from airflow_provider_konduktor._airflow import task_state
+from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.plan.server import ServerPlan, rollout_id
@@ -14,18 +16,25 @@ from airflow_provider_konduktor._core.serving import finish, lookup
 from airflow_provider_konduktor._core.serving.history import RolloutHistory, RolloutPolicy
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.only_if_better import validate_metadata
-from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutOutcome, RolloutRef
+from airflow_provider_konduktor._core.serving.outcome import (
+    NO_ROOM,
+    DeploymentSummary,
+    RolloutOutcome,
+    RolloutRef,
+)
 from airflow_provider_konduktor._core.serving.preconditions import precheck
 from airflow_provider_konduktor._core.serving.request import RolloutRequest, StartResult, StartStatus
 from airflow_provider_konduktor._core.serving.start import start_rollout
-from airflow_provider_konduktor._core.spec.load import LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import LoadedTask
+from airflow_provider_konduktor._runtime.launch.forwarder import Forwarder
+from airflow_provider_konduktor._runtime.launch.servers import choose_target
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_serve
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
 from airflow_provider_konduktor._runtime.reporting import event_logger, report_rollout, server_summary
+from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
-from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.worker.task_run import TaskRun, deferral_error
 from airflow_provider_konduktor.exceptions import KonduktorError
 
@@ -48,6 +57,7 @@ class PendingWait:
     ref: RolloutRef
     is_own: bool
     position: LogPosition
+    connection: str | None
 
 
 class RolloutRun(TaskRun):
@@ -59,18 +69,25 @@ class RolloutRun(TaskRun):
         super().__init__(task)
         self._options = options
 
+    @cached_property
+    def _forwarder(self) -> Forwarder:
+        return Forwarder(self._clusters, "Deployment", self._options.namespace, self._log)
+
     @property
     def _own_ref(self) -> RolloutRef | None:
         """Return the only rollout that this task instance can have started, wherever a try was cut off."""
         record = self._submission.record
         return RolloutRef(record.name, record.namespace, rollout_id(record.token)) if record else None
 
-    def deploy(self) -> dict[str, Any] | PendingWait:
-        """Return the task's value, or the wait that a trigger has to go on with."""
+    def deploy(self, tried: Sequence[int] = ()) -> dict[str, Any] | PendingWait:
+        """Return the task's value, or the wait that a trigger has to go on with.
+
+        `tried` has the indexes of the entries of resources that have just got no nodes.
+        """
         while not (ref := self._adopt()):
-            request, result = self._start()
+            address, request, result = self._start(tried)
             ref = request.ref
-            self._task.link_to(self._session, "Deployment", ref.name, ref.namespace)
+            self._task.link_to(self._clusters, address, "Deployment", ref.name, ref.namespace)
             if result.status is StartStatus.NO_BETTER:
                 raise AirflowSkipException(result.note)
             if result.note:
@@ -82,15 +99,17 @@ class RolloutRun(TaskRun):
             if result.status is StartStatus.STARTED:
                 self._log.info("Rolling out the Deployment %s/%s.", ref.namespace, ref.name)
                 break
-            other = self._wait(replace(ref, rollout=result.rollout), is_own=False)
+            other = self._wait(address, replace(ref, rollout=result.rollout), is_own=False)
             if isinstance(other, PendingWait):
                 return other
             self._report_other_rollout(other)
-        self._task.link_to(self._session, "Deployment", ref.name, ref.namespace)
+        assert self._submission.record
+        address = self._submission.record.connection
+        self._task.link_to(self._clusters, address, "Deployment", ref.name, ref.namespace)
         self._fail_if_ended_from_outside()
         if self._options.wait_for_completion:
-            outcome = self._wait(ref, is_own=True)
-            return outcome if isinstance(outcome, PendingWait) else self._finish(outcome)
+            outcome = self._wait(address, ref, is_own=True)
+            return outcome if isinstance(outcome, PendingWait) else self._finish_or_fall_back(outcome)
         self._session.call(finish.converge_early, ref)
         new = self._history(ref).new
         summary = self._summary(ref)
@@ -101,9 +120,27 @@ class RolloutRun(TaskRun):
     def resume(self, event: dict[str, Any]) -> dict[str, Any] | PendingWait:
         outcome = RolloutOutcome.from_json(event)
         if self._own_ref and outcome.rollout == self._own_ref.rollout:
-            return self._finish(outcome)
+            return self._finish_or_fall_back(outcome)
         self._report_other_rollout(outcome)
         return self.deploy()
+
+    def _finish_or_fall_back(self, outcome: RolloutOutcome) -> dict[str, Any] | PendingWait:
+        record, failure = self._submission.record, outcome.failure
+        if failure and not failure.is_wait_error:
+            self._update_forward()
+        if not (record and failure and failure.reason == NO_ROOM):
+            return self._finish(outcome)
+        self._log.info("%s", failure.summary)
+        return self.deploy(record.tried)
+
+    def _update_forward(self) -> None:
+        """If the rollout is in another cluster, record in the task's own whether the server exists there."""
+        if not ((record := self._submission.record) and record.connection):
+            return
+        if live := self._session.call(Client.find, "Deployment", record.namespace, record.name):
+            self._forwarder.end(replace(record, uid=live["metadata"]["uid"]))
+        else:
+            self._forwarder.remove(record)
 
     def recover_outcome(self, error: Exception) -> dict[str, Any]:
         """Report a rollout that has succeeded although its deferral failed or timed out.
@@ -123,7 +160,7 @@ class RolloutRun(TaskRun):
         if not (ref and (reason := stop_policy.reason_to_stop(error, self._context))):
             return
         try:
-            self._session.ignore_sigterm()
+            self._clusters.ignore_sigterm()
             self._cancel(ref, reason)
         except KonduktorError as stop_error:  # The task must fail with the error that ended it.
             self._log.error("%s %s %s", ref.name, finish.NOT_ROLLED_BACK, stop_error)
@@ -139,40 +176,52 @@ class RolloutRun(TaskRun):
             self._cancel(ref, task_state.CLEARED)
         elif is_in_progress or (result and not result.failure):
             self._log.info("Adopting the rollout of %s/%s, from an earlier try.", ref.namespace, ref.name)
+            self._update_forward()
             return ref
         return None
 
-    def _start(self) -> tuple[RolloutRequest, StartResult]:
-        options, session, ti = self._options, self._session, self._context["ti"]
-        plan = plan_run(options, self._context, session.settings, self._log)
+    def _start(self, tried: Sequence[int]) -> tuple[str | None, RolloutRequest, StartResult]:
+        """Start a rollout if one may start, and return the address of its cluster too."""
+        options, clusters, ti = self._options, self._clusters, self._context["ti"]
+        plan = plan_run(options, self._context, clusters.settings(), self._log, clusters.find)
         assert isinstance(plan, ServerPlan)
-        token = new_token()
         goals = options.only_if_better or {}
+        metadata = validate_metadata(options.metadata, goals)
+        target = choose_target(clusters, plan, options.namespace, tried, options.rollback, self._log)
+        session, token, entries = clusters.session(target.connection), new_token(), target.entries
+        plan = plan.with_installation(session.settings.installation())
         ref = RolloutRef(plan.name, session.namespace(options.namespace or plan.namespace), rollout_id(token))
+        falls_back = target.falls_back and options.wait_for_completion
         policy = RolloutPolicy(
             timeout=options.startup_timeout,
-            queue_timeout=plan.layers.own.queue_timeout,
+            queue_timeout=entries.seconds if entries and falls_back else plan.layers.own.queue_timeout,
             rollback=options.rollback,
             take_over=options.take_over,
             by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
+            falls_back=falls_back,
         )
         identity = plan.identity(token, ref.namespace, origin_of(self._context))
-        metadata = validate_metadata(options.metadata, goals)
         is_task_file = isinstance(plan.loaded, LoadedTask)
         request = RolloutRequest(ref, identity, policy, metadata, goals, keeps_selector=is_task_file)
-        earlier = self._own_ref
+        earlier = self._own_ref and (self._session, self._own_ref)
         result = session.call(precheck, request)
         if result and result.status is StartStatus.BLOCKED:
-            return request, result
+            return target.connection, request, result
         if not result:
-            desired = objects_to_serve(session, plan, request.identity, options.storage_conn_id, self._log)
-            self._submission.save(SubmissionRecord(token, ref.name, ref.namespace, ti.max_tries))
+            desired = objects_to_serve(session, plan, identity, options.storage_conn_id, self._log, entries)
+            record = SubmissionRecord(
+                token, ref.name, ref.namespace, ti.max_tries, connection=target.connection
+            )
+            self._submission.save(replace(record, tried=[*tried, entries.current] if entries else []))
+            if target.connection and not session.call(Client.find, "Deployment", ref.namespace, ref.name):
+                self._forwarder.begin(record)
             result = session.call(start_rollout, request, desired)
+            self._update_forward()
         if earlier:  # Until this point, a request of the earlier try could still have taken effect.
-            session.call(finish.delete_unused_objects, earlier)
-        return request, result
+            earlier[0].call(finish.delete_unused_objects, earlier[1])
+        return target.connection, request, result
 
-    def _wait(self, ref: RolloutRef, is_own: bool) -> RolloutOutcome | PendingWait:
+    def _wait(self, address: str | None, ref: RolloutRef, is_own: bool) -> RolloutOutcome | PendingWait:
         """Follow a rollout to its end.
 
         A deferrable task checks it only once, and returns a `PendingWait` if it has not ended.
@@ -180,8 +229,10 @@ class RolloutRun(TaskRun):
         position = LogPosition()
         seconds = 0 if self._options.deferrable else None
         options = RolloutMonitorOptions(is_own, until_gone=ref.rollout is None, seconds=seconds)
-        outcome = self._session.follow_rollout(ref, options, event_logger(self._log, position))
-        return outcome or PendingWait(ref, is_own, position)
+        outcome = self._clusters.session(address).follow_rollout(
+            ref, options, event_logger(self._log, position)
+        )
+        return outcome or PendingWait(ref, is_own, position, address)
 
     def _report_other_rollout(self, outcome: RolloutOutcome) -> None:
         failure = outcome.failure
@@ -198,6 +249,7 @@ class RolloutRun(TaskRun):
         if message := self._session.call(finish.cancel, ref, reason):
             self._log.info("%s", message)
         self._session.call(finish.clean_up_after_cancel, ref)
+        self._update_forward()
 
     def _history(self, ref: RolloutRef) -> RolloutHistory:
         state = self._session.call(lookup.read_state, ref)

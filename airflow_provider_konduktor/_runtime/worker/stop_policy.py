@@ -14,7 +14,7 @@ from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._airflow.retries import will_retry
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
-from airflow_provider_konduktor._runtime.worker.submission_record import SubmissionRecord
+from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 
 RUNNING, REPLACED, UNKNOWN = "running", "replaced", "unknown"
 

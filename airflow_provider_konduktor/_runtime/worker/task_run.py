@@ -8,10 +8,11 @@ from typing import ClassVar, Self
 
 from airflow.sdk import exceptions
 
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.session import Session
+from airflow_provider_konduktor._runtime.submission_record import Submission
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker import stop_policy
-from airflow_provider_konduktor._runtime.worker.submission_record import Submission
 
 
 class TaskRun(ABC):
@@ -44,9 +45,15 @@ class TaskRun(ABC):
         """Stop what the task owns if `stop_policy` says so, because the try is ending with `error`."""
 
     @cached_property
+    def _clusters(self) -> Clusters:
+        """A session opens on first use, so that an outcome is reported even if the connection is broken."""
+        return self._stack.enter_context(self._task.clusters())
+
+    @property
     def _session(self) -> Session:
-        """Open the session on first use, so that an outcome is reported even if the connection is broken."""
-        return self._stack.enter_context(self._task.session())
+        """Return the session to the cluster that the task's record names."""
+        record = self._submission.record
+        return self._clusters.session(record.connection if record else None)
 
     def _fail_if_ended_from_outside(self) -> None:
         """Raise if a person has ended the task while it was creating its job.

@@ -13,12 +13,10 @@ slow or crashed monitor has reached. Each step is safe to repeat, and safe for t
 """
 
 import asyncio
-import base64
-import json
-import zlib
 from contextlib import suppress
 from typing import cast
 
+from airflow_provider_konduktor._core.conversions import pack, unpack
 from airflow_provider_konduktor._core.jobs.actions import dependents, submit
 from airflow_provider_konduktor._core.jobs.actions.dependents import owner_reference
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL
@@ -113,7 +111,7 @@ async def _stage(client: Client, old: Object, manifest: Object) -> Object | None
         key: own["annotations"][key] for key in identity.ORIGIN_KEYS & {*own["annotations"]}
     }
     metadata["ownerReferences"] = [owner_reference(old)]
-    data = {"jobset": base64.b64encode(zlib.compress(json.dumps(manifest).encode())).decode()}
+    data = {"jobset": pack(manifest)}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
     found = await find_staged(client, ref)
     current = await client.find("JobSet", ref.namespace, ref.name)
@@ -134,6 +132,21 @@ async def _create_successor(client: Client, ref: JobRef, staged: Object) -> Obje
     except SpecError:  # The cluster will never accept it, so the next try must start a new job.
         await _delete_staged(client, ref, staged)
         raise
+
+
+async def wait_for_garbage_collection(client: Client, ref: JobRef, last_uid: str) -> None:
+    """Wait until what a deleted JobSet owned is gone, for a job that may come back to the same cluster."""
+
+    async def has_owned_objects() -> bool:
+        names = (*conventions.dependents(ref.name), ("Service", ref.name))
+        found = await asyncio.gather(*(client.find(kind, ref.namespace, name) for kind, name in names))
+        return any(item and _owners(item) for item in found)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timings.workload_removal_timeout):
+            while await has_owned_objects():  # noqa: ASYNC110
+                await asyncio.sleep(timings.job_deletion_time)
+    await _wait_for_workload(client, ref.namespace, last_uid)
 
 
 async def _wait_for_workload(client: Client, namespace: str, jobset_uid: str) -> None:
@@ -200,7 +213,7 @@ async def _delete_marker(client: Client, ref: JobRef, staged: Object) -> None:
 
 
 def _manifest(staged: Object) -> Object:
-    return cast(Object, json.loads(zlib.decompress(base64.b64decode(staged["data"]["jobset"]))))
+    return cast(Object, unpack(staged["data"]["jobset"]))
 
 
 def _previous_uid(staged: Object) -> str:

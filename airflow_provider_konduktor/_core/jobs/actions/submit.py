@@ -79,11 +79,11 @@ def _is_unanswered(error: KonduktorError) -> bool:
     return isinstance(error, ApiError) and error.retryable
 
 
-async def create(client: Client, item: Object) -> Object | None:
+async def create(client: Client, item: Object, dry_run: bool = False) -> Object | None:
     """Create and return the object, or return None if its name is taken, as it is after a lost reply."""
     path = await client.path(item["kind"], item["metadata"]["namespace"])
     try:
-        return await client.request("POST", path, item, STRICT)
+        return await client.request("POST", path, item, STRICT | ({"dryRun": "All"} if dry_run else {}))
     except ApiError as error:
         if error.status == 409 and not error.retryable:
             return None

@@ -10,19 +10,29 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from airflow_provider_konduktor._core.jobs.actions import replace as replacing
 from airflow_provider_konduktor._core.jobs.actions import suspension
 from airflow_provider_konduktor._core.jobs.cache import JobCache
-from airflow_provider_konduktor._core.jobs.recovery import decisions
+from airflow_provider_konduktor._core.jobs.recovery import decisions, fallback
 from airflow_provider_konduktor._core.jobs.recovery.detection import FaultDetector
+from airflow_provider_konduktor._core.jobs.recovery.fallback import LauncherRequest
+from airflow_provider_konduktor._core.jobs.recovery.handover import Handover
 from airflow_provider_konduktor._core.jobs.recovery.queue_progress import (
     queue_progress,
     read_completed_indexes,
 )
 from airflow_provider_konduktor._core.jobs.recovery.successor import successor
 from airflow_provider_konduktor._core.jobs.status import node_failures
+from airflow_provider_konduktor._core.jobs.status.fallback import (
+    Need,
+    Why,
+    jobs_ahead,
+    lacks_nodes_since,
+    leaves_cluster,
+    need_of,
+)
 from airflow_provider_konduktor._core.jobs.status.lost_pods import lost_pods_to_wait_for
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED
 from airflow_provider_konduktor._core.jobs.status.ranks import Rank
@@ -35,6 +45,7 @@ from airflow_provider_konduktor._core.manifests import conventions, identity
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.shared_storage import claims_deleted_with
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
+from airflow_provider_konduktor._core.plan.ranking import choose
 from airflow_provider_konduktor._core.timings import timings
 
 
@@ -44,6 +55,7 @@ class Rights:
 
     owns: bool
     recovers: bool
+    is_launcher: bool = False
 
     def cover(self, jobset: Object) -> bool:
         labels = jobset["metadata"].get("labels", {})
@@ -55,6 +67,9 @@ class Recovery:
     """Recovers one job, or only follows its replacements if `rights` do not cover it.
 
     `last_lines` is the monitor's, with the end of each failed pod's log by its UID.
+
+    Attributes:
+        request: What the job's launcher has to do next, if this monitor is the launcher's.
     """
 
     def __init__(
@@ -64,22 +79,27 @@ class Recovery:
         last_lines: Mapping[str, list[str]],
         read_result: Callable[[JobState], Awaitable[object]],
         note: Callable[[str], None],
+        queue_timeout: float | None,
     ) -> None:
         self.faults = FaultDetector(cache.cluster)
         self.rights = rights
+        self.request: LauncherRequest | None = None
         self._cache = cache
         self._cluster = cache.cluster
         self._last_lines = last_lines
         self._read_result = read_result
         self._note = note
         self._first_seen = FirstSeen()
-        self._wake_at = math.inf
+        self._wake_at = self._fallback_at = math.inf
+        self._queue_timeout = queue_timeout
+        # When this monitor last looked for a better entry, by the JobSet's UID and the reason.
+        self._chose_at: dict[tuple[str, Why], float] = {}
         # The UID of the JobSet that this monitor last suspended, and of the one whose queue it last paused.
         self._suspended = self._paused = ""
 
     @property
     def wake_at(self) -> float:
-        return min(self._wake_at, self.faults.wake_at)
+        return min(self._wake_at, self._fallback_at, self.faults.wake_at)
 
     async def awaits_successor(self, state: JobState | None) -> bool:
         """Return whether the job's JobSet is missing only because it is being replaced.
@@ -100,13 +120,13 @@ class Recovery:
         is_there = (fresh := self._cache.state()) is not None and not fresh.is_gone
         if not (is_coming or is_there):
             self._cache.abandon_replacement()
-        self.faults.wake_at = math.inf
+        self.faults.wake_at = self._fallback_at = math.inf
         self._wake_at = now + timings.successor_poll_interval if is_coming and not is_there else 0
         return bool(is_coming or state or is_there)
 
     async def reconcile(self, state: JobState) -> bool:
         """Take the next step, and return whether that has made `state` out of date."""
-        self._wake_at = math.inf
+        self._wake_at = self._fallback_at = math.inf
         return self.rights.cover(state.jobset) and await self._unless_forbidden(self._step(state))
 
     async def _unless_forbidden(self, step: Awaitable[bool]) -> bool:
@@ -125,7 +145,12 @@ class Recovery:
         if replacing.is_staged(state.jobset) and await replacing.resume(self._cluster, state.ref):
             await self._cache.refresh_jobset()
             return True
-        if state.is_gone or state.end_condition.get("type") == COMPLETED:
+        if (need := need_of(state)) and await self._fall_back(state, need):
+            return True
+        is_done = state.end_condition.get("type") == COMPLETED and not (
+            state.draining and state.draining.entries
+        )
+        if state.is_gone or is_done:
             return False
         if state.replacement:
             return await self._carry_out(state, state.replacement)
@@ -143,7 +168,39 @@ class Recovery:
             return True
         return False
 
+    async def _fall_back(self, state: JobState, need: Need) -> bool:
+        """Act on the need if it is due, and return whether this did."""
+        now, entries = time.time(), need.entries
+        if self._queue_timeout and now >= (lacks_nodes_since(state) or now) + self._queue_timeout:
+            return False
+        if now < (
+            due_at := max(need.due_at, self._chose_at.get((need.jobset_uid, need.why), 0) + entries.seconds)
+        ):
+            self._fallback_at = due_at
+            return False
+        must_be_stored = need.why is Why.OUT_OF_MEMORY and self.rights.owns
+        if self.rights.is_launcher and (entries.spans_clusters or must_be_stored):
+            self.request = LauncherRequest(need)
+            return True
+        fits = await fallback.fits_in_cluster(self._cluster, state, need)
+        choice = choose(entries, fits, fits.__getitem__, jobs_ahead(state))
+        self._chose_at[need.jobset_uid, need.why] = now
+        if choice.index is None and entries.spans_clusters and need.why is Why.WAITED:
+            return True  # Storing that would make a launcher put off its look at the other clusters.
+        if await fallback.store_choice(self._cluster, state.ref, need, choice):
+            for text in fallback.describe_choice(need, choice):
+                self._note(text)
+        await self._read_again(state)
+        await self._cache.refresh_workloads()
+        return True
+
     async def _carry_out(self, state: JobState, replacement: Replacement) -> bool:
+        if leaves_cluster(state) and not self.rights.is_launcher:
+            assert replacement.entries
+            # If its launcher has gone, the job starts again where it is.
+            if time.time() < (until := replacement.entries.since + timings.handover_timeout):
+                self._wake_at = until
+                return False
         if self._must_wait(state, replacement):
             await self._suspend(state)
             if lost := await self.faults.lost_nodes(state, _stopping_pods(state, replacement)):
@@ -178,13 +235,18 @@ class Recovery:
         if queue:
             await self._set_paused(state, None)
         # A work queue has nothing left if the lost node came back, and finished its items.
-        if claims_deleted_with(state.jobset) or (queue and not queue.items):
+        if (claims_deleted_with(state.jobset) and not replacement.entries) or (queue and not queue.items):
             await self._resume_in_place(state)
         else:
-            workload = await suspension.find_workload(self._cluster, state)
-            await replacing.replace(
-                self._cluster, state.jobset, successor(state, replacement, workload, queue)
+            manifest = successor(
+                state, replacement, await suspension.find_workload(self._cluster, state), queue
             )
+            if leaves_cluster(state) and self.rights.is_launcher:
+                self.request = LauncherRequest(handover=Handover.of(manifest))
+                return
+            if replacement.entries:
+                manifest = await fallback.with_entry(self._cluster, state.ref, manifest, replacement)
+            await replacing.replace(self._cluster, state.jobset, manifest)
         await self._cache.refresh_jobset()
 
     async def _resume_in_place(self, state: JobState) -> None:
@@ -195,6 +257,8 @@ class Recovery:
                 await suspension.set_active(self._cluster, state, active=True)
             done = state.jobset["metadata"]["annotations"][identity.REPLACEMENT_ANNOTATION]
             annotations = {identity.REPLACEMENT_ANNOTATION: None, identity.RESUMED_ANNOTATION: done}
+            if state.entries and state.replacement and (learnt := state.replacement.entries):
+                annotations |= replace(learnt, current=state.entries.current).as_annotation()
             patch = {"metadata": {"uid": state.jobset_uid, "annotations": annotations}}
             await self._cluster.patch("JobSet", state.ref.namespace, state.ref.name, patch)
 

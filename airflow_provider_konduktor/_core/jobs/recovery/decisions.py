@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.conversions import from_annotation
+from airflow_provider_konduktor._core.jobs.status.fallback import Need, Why, lacks_nodes_since
 from airflow_provider_konduktor._core.jobs.status.lost_pods import pods_lost_with, restarting_ranks
 from airflow_provider_konduktor._core.jobs.status.node_failures import describe_bad_nodes
 from airflow_provider_konduktor._core.jobs.status.outcome import FAILED
@@ -121,6 +122,24 @@ def for_bad_nodes(state: JobState, bad: dict[str, str], now: float, stuck: str =
     avoided = replace(replacement.avoided, bad=tuple(sorted({*replacement.avoided.bad, *bad})))
     replacement = replace(replacement, avoided=avoided)
     return _as_disruption(state, replacement, state.restarts + 1) if stuck else replacement
+
+
+def for_entry(state: JobState, need: Need, index: int, now: float) -> Replacement:
+    """Return the replacement that gives the job the entry with this index."""
+    entries = replace(need.entries, current=index, since=now)
+    cause = f"{need.cause} It goes on with {entries.entry}."
+    # A job that waits for room, or for the pods on a lost node, already has a replacement.
+    replacement = state.replacement or state.draining or _unchanged(state, cause, now)
+    replacement = replace(replacement, cause=cause, not_before=0, tries_without_room=0, entries=entries)
+    if need.why is not Why.OUT_OF_MEMORY:
+        return replace(replacement, noticed_at=lacks_nodes_since(state) or now)
+    replacement = replace(replacement, is_out_of_memory=True)
+    if state.items:
+        return after_draining(state, replacement)
+    # The JobSet may have restarted already, and counted that.
+    counted = max(replacement.counted_restarts - (state.restarts - need.attempt), 0)
+    attempt = max(need.attempt + 1, state.restarts, replacement.next_attempt)
+    return _as_disruption(state, replace(replacement, counted_restarts=counted), attempt)
 
 
 def podless_until(state: JobState) -> float:

@@ -71,6 +71,8 @@ class FaultDetector:
         if ended := decisions.ended_with_their_nodes(state):
             return decisions.for_lost_nodes(state, {rank.node or "": now for rank in ended})
         lost = await self.lost_nodes(state, state.all_ranks)
+        if state.has_ended and state.draining and state.draining.entries:
+            return replace(state.draining, waits_for=())
         if state.phase == FAILED:
             can_replace = lost and not claims_deleted_with(state.jobset)
             return decisions.for_lost_nodes(state, lost) if can_replace else None

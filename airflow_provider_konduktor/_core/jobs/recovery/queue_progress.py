@@ -46,6 +46,7 @@ def queue_progress(
     succeeded = (rank for rank in pods.values() if rank.phase == SUCCEEDED)
     ended |= {rank.number for rank in succeeded if rank.number or (has_result and rank.report)}
     ended |= {items[index].number for index in completed} - {0}
+    ended -= {rank.number for rank in pods.values() if state.items.is_excused(rank)}
     left = [
         _item_after_pod(state, pods[item.number]) if item.number in pods else item
         for item in items

@@ -8,6 +8,7 @@ from airflow_provider_konduktor._core.jobs.recovery.renaming import rename_repli
 from airflow_provider_konduktor._core.jobs.status.kueue import Workload
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.usage import gpu_seconds
 from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress, parse_items
 from airflow_provider_konduktor._core.manifests import conventions, identity
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -26,7 +27,11 @@ def successor(
     old, earlier = state.jobset["metadata"], state.predecessors
     count = (earlier.count if earlier else 0) + 1
     losses = (earlier.losses if earlier else 0) + bool(replacement.lost_nodes)
-    record = Predecessors(count, losses, state.launched_at, state.jobset_uid, replacement, queue)
+    used = earlier.earlier_entries if earlier else (0, 0)
+    if replacement.entries:
+        ran = round(state.run_history.run_seconds)
+        used = ran, gpu_seconds(state, ran)
+    record = Predecessors(count, losses, state.launched_at, state.jobset_uid, replacement, queue, used)
     annotations = {
         key: text for key, text in old["annotations"].items() if key != identity.REPLACEMENT_ANNOTATION
     }
@@ -54,6 +59,9 @@ def successor(
         jobset,
         {conventions.FIRST_ATTEMPT: str(replacement.next_attempt), "_KONDUKTOR_REPLACEMENTS": str(count)},
     )
+    if replacement.is_out_of_memory:  # The next attempt uses up none of the job's restarts.
+        last_attempt = int(dict(conventions.variables(jobset))[conventions.LAST_ATTEMPT])
+        _set_variables(jobset, {conventions.LAST_ATTEMPT: str(last_attempt + 1)})
     if queue:
         _set_variables(jobset, {"_KONDUKTOR_ITEMS": queue.items})
         spec["replicatedJobs"][0]["template"]["spec"]["completions"] = len(parse_items(queue.items))

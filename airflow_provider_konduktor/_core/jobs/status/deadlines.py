@@ -12,6 +12,7 @@ from airflow_provider_konduktor._core.jobs.status.failure import (
     failed_ranks,
     timeout_failure,
 )
+from airflow_provider_konduktor._core.jobs.status.fallback import lacks_nodes_since
 from airflow_provider_konduktor._core.jobs.status.lost_pods import is_on_lost_node
 from airflow_provider_konduktor._core.jobs.status.outcome import Failure
 from airflow_provider_konduktor._core.jobs.status.state import PENDING, SUSPENDED, JobState
@@ -89,7 +90,7 @@ def _restart_deadlines(state: JobState) -> Iterator[Deadline]:
         number, node = (rank.number, rank.node) if rank else (None, None)
         yield Deadline(0, Failure("JobFailed", text, number, node))
     # The entrypoint fails the job in the attempt after the last, but only if a pod gets as far as starting.
-    last_attempt = dict(conventions.variables(state.jobset)).get("_KONDUKTOR_LAST_ATTEMPT")
+    last_attempt = dict(conventions.variables(state.jobset)).get(conventions.LAST_ATTEMPT)
     if last_attempt and state.restarts > int(last_attempt) + 1:
         text = f"{prefix} it has had {state.restarts} restarts, which is more than job_config allows."
         yield Deadline(0, Failure("JobDisrupted", text))
@@ -132,6 +133,12 @@ def _startup_deadlines(
         return
     if any(reason.permanent for reason in reasons):
         yield Deadline(0, failure("StartupError", "can never start"))
+    # A job with several entries waits in one JobSet after another, and some of those get some of its nodes.
+    if timeouts.queue and state.entries and (since := lacks_nodes_since(state)):
+        text = (
+            f"did not get its nodes within queue_timeout ({timeouts.queue:g} s), with any entry of resources"
+        )
+        yield Deadline(since + timeouts.queue, failure("QueueTimeout", text))
     if (scheduled_at := state.scheduled_at) is None:
         if timeouts.queue and (since := waiting_since(state) or refused_since):
             text = f"got no node within queue_timeout ({timeouts.queue:g} s)"

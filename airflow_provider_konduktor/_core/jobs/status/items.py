@@ -14,12 +14,14 @@ from airflow_provider_konduktor._core.manifests.conventions import Object
 class Items:
     """The items of a work queue.
 
-    `pods` are those of `jobset`, and `earlier` is what the JobSets before it did.
+    `pods` are those of `jobset`, and `earlier` is what the JobSets before it did. If the job
+    `gets_more_memory`, an OOM kill does not count as a failure of its item.
     """
 
     jobset: Object
     pods: list[Rank]
     earlier: QueueProgress | None
+    gets_more_memory: bool = False
 
     @cached_property
     def newest(self) -> dict[int, Rank]:
@@ -29,7 +31,7 @@ class Items:
     @cached_property
     def failed(self) -> list[Rank]:
         """Return the last pod of each item that has used up its restarts in this JobSet."""
-        pods = self.newest.values()
+        pods = (rank for rank in self.newest.values() if not self.is_excused(rank))
         return [rank for rank in pods if rank.succeeded_despite_oom_kill or self._has_failed_for_good(rank)]
 
     @property
@@ -44,6 +46,9 @@ class Items:
         earlier = self.earlier.restarts if self.earlier else 0
         return earlier + sum(rank.item_attempt for rank in self.newest.values())
 
+    def is_excused(self, rank: Rank) -> bool:
+        return self.gets_more_memory and rank.was_oom_killed
+
     def is_within_limit(self, rank: Rank) -> bool:
         """Return whether max_restarts lets this pod run its item.
 
@@ -54,7 +59,9 @@ class Items:
 
     def failures_after(self, rank: Rank) -> int:
         """Return how many runs of the pod's item count against max_restarts, including this pod's."""
-        return rank.item_failures + (self._failure_action(rank) == "Count")
+        excused = (pod for pod in self.pods if pod.number == rank.number and self.is_excused(pod))
+        refund = sum(self._failure_action(pod) == "Count" for pod in excused)
+        return rank.item_failures + (self._failure_action(rank) == "Count") - refund
 
     @property
     def _job(self) -> Object:

@@ -12,6 +12,7 @@ from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL
 
 COMPLETED, FAILED, DELETED, UNKNOWN = "Completed", "Failed", "Deleted", "Unknown"
 FINAL_STATES = (COMPLETED, FAILED, DELETED)
+RARE_KEYS = ("node_failures", "result_is_lost", "request")
 
 
 def job_uid(jobset: Object) -> str:
@@ -43,6 +44,7 @@ class JobSummary:
 
     Attributes:
         state: Pending, Suspended, Running, Completed, Failed or Deleted. It is Unknown after a ClusterError.
+        resources: The entry of the task's resources that the job has, if there was a choice.
     """
 
     name: str
@@ -57,6 +59,7 @@ class JobSummary:
     result: Any = None
     output_uri: str | None = None
     checkpoint_uri: str | None = None
+    resources: dict[str, Any] | None = None
 
     @property
     def ref(self) -> JobRef:
@@ -94,10 +97,11 @@ class Outcome:
     """Says how the wait for a job ended.
 
     Attributes:
-        failure: None if the job completed.
+        failure: None if the job completed, or if it goes on.
         last_lines: The end of each rank's log, under a label such as "rank 0".
         node_failures: The failures that point at a node, for the next try to avoid it.
         result_is_lost: Whether the job completed, but its result cannot be read from rank 0's pod or log.
+        request: What the job's launcher has to do before the job can go on. See `LauncherRequest`.
     """
 
     job: JobSummary
@@ -105,6 +109,7 @@ class Outcome:
     last_lines: dict[str, list[str]] = field(default_factory=dict)
     node_failures: list[dict[str, str]] = field(default_factory=list)
     result_is_lost: bool = False
+    request: dict[str, Any] | None = None
 
     @property
     def gave_up(self) -> bool:
@@ -112,11 +117,15 @@ class Outcome:
 
         The state Unknown does not count, since it means that the wait itself failed.
         """
-        return self.job.state not in (*FINAL_STATES, UNKNOWN)
+        return self.failure is not None and self.job.state not in (*FINAL_STATES, UNKNOWN)
 
     @property
     def reason_to_stop(self) -> str:
         return f"the wait has ended with {self.failure and self.failure.kind}"
+
+    @property
+    def was_deleted(self) -> bool:
+        return self.job.state == DELETED
 
     @property
     def stalled(self) -> bool:
@@ -124,7 +133,7 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         failure = self.failure and asdict(self.failure)
-        rare = {key: value for key in ("node_failures", "result_is_lost") if (value := getattr(self, key))}
+        rare = {key: value for key in RARE_KEYS if (value := getattr(self, key))}
         return asdict(self.job) | {"failure": failure, "last_lines": self.last_lines} | rare
 
     @classmethod
@@ -132,7 +141,7 @@ class Outcome:
         """Parse an outcome and drop unknown keys, since the triggerer may be upgraded before the workers."""
         failure = data["failure"] and Failure(**known_keys(Failure, data["failure"]))
         job = JobSummary(**known_keys(JobSummary, data))
-        rest = {key: data[key] for key in ("last_lines", "node_failures", "result_is_lost") if key in data}
+        rest = {key: data[key] for key in ("last_lines", *RARE_KEYS) if key in data}
         return cls(job, failure, **rest)
 
 

@@ -160,6 +160,11 @@ class Rank(Pod):
         return since if since and since > self.active_at else None
 
     @property
+    def was_oom_killed(self) -> bool:
+        """Return whether the main container has ended after an OOM kill, with whatever exit code."""
+        return self.main_terminated.get("reason") == OOM_KILLED
+
+    @property
     def succeeded_despite_oom_kill(self) -> bool:
         """Return whether the pod succeeded although the kernel's OOM killer ended one of its processes."""
         reasons = (status["state"].get("terminated", {}).get("reason") for status in self.own_containers)

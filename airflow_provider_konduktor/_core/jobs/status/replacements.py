@@ -11,6 +11,7 @@ from airflow_provider_konduktor._core.conversions import from_annotation
 from airflow_provider_konduktor._core.jobs.status.work_queue import QueueProgress
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import (
     PREDECESSORS_ANNOTATION,
     REPLACEMENT_ANNOTATION,
@@ -38,6 +39,8 @@ class Replacement:
             running.
         not_before: The earliest time for the next JobSet.
         tries_without_room: How many JobSets in a row did not get a node for every pod.
+        entries: Those of the next JobSet, if it has another entry of the task's resources.
+        is_out_of_memory: Whether the entry changes because of an OOM kill, and not because of a wait.
     """
 
     cause: str
@@ -52,6 +55,13 @@ class Replacement:
     waits_for: tuple[str, ...] = ()
     not_before: float = 0
     tries_without_room: int = 0
+    entries: Entries | None = None
+    is_out_of_memory: bool = False
+
+    @property
+    def was_waiting(self) -> bool:
+        """Return whether the job has lacked nodes since `noticed_at`."""
+        return bool(self.tries_without_room or (self.entries and not self.is_out_of_memory))
 
     @classmethod
     def of(cls, jobset: Object) -> "Replacement | None":
@@ -69,6 +79,7 @@ class Predecessors:
         last_uid: The UID of the last.
         replacement: Why the last was replaced.
         queue: What is left of a work queue.
+        earlier_entries: The run seconds and the GPU seconds of the job's earlier entries.
     """
 
     count: int
@@ -77,6 +88,7 @@ class Predecessors:
     last_uid: str
     replacement: Replacement
     queue: QueueProgress | None = None
+    earlier_entries: tuple[int, int] = (0, 0)
 
     @classmethod
     def of(cls, jobset: Object) -> "Predecessors | None":

@@ -25,6 +25,7 @@ from airflow_provider_konduktor._core.jobs.status.work_queue import is_work_queu
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import STALL_ANNOTATION
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_LABEL
 
@@ -123,11 +124,19 @@ class JobState:
     def end_condition(self) -> Object:
         """Return the JobSet's Completed or Failed condition if one of them is true, or else {}.
 
-        The failure of a JobSet that is being replaced does not end the job.
+        The failure of a JobSet that is being replaced does not end the job, and nor does a success that came
+        despite an OOM kill.
         """
+        if self.replacement and self.replacement.is_out_of_memory:
+            return {}
         kinds = (outcome.COMPLETED,) if self.replacement else (outcome.COMPLETED, outcome.FAILED)
         conditions = (condition(self.jobset, kind) for kind in kinds)
         return next((entry for entry in conditions if entry.get("status") == "True"), {})
+
+    @cached_property
+    def entries(self) -> Entries | None:
+        """Return the entries of the task's resources, if it has a choice of them."""
+        return Entries.of(self.jobset)
 
     @property
     def has_ended(self) -> bool:
@@ -234,7 +243,12 @@ class JobState:
     def items(self) -> Items | None:
         """Return the state of a work queue's items, or None for any other job."""
         earlier = self.predecessors.queue if self.predecessors else None
-        return Items(self.jobset, self.all_ranks, earlier) if is_work_queue(self.jobset) else None
+        gets_more_memory = bool(self.replacement and self.replacement.is_out_of_memory)
+        return (
+            Items(self.jobset, self.all_ranks, earlier, gets_more_memory)
+            if is_work_queue(self.jobset)
+            else None
+        )
 
     @property
     def failed_items(self) -> list[Rank]:

@@ -20,6 +20,8 @@ def summarize(state: JobState, now: float) -> JobSummary:
     job = JobSummary(
         ref.name, ref.namespace, ref.uid, state.phase, num_nodes(state), restarts, output_uri=uri
     )
+    if state.entries:
+        job = replace(job, resources=state.entries.entry.describe())
     if state.phase == COMPLETED:
         job = replace(job, checkpoint_uri=checkpoint_uri(state.jobset, uri))
     ended = parse_time(state.end_condition["lastTransitionTime"]) if state.end_condition else now
@@ -28,7 +30,15 @@ def summarize(state: JobState, now: float) -> JobSummary:
         # A job that has ended did run, but no pod is left to show when, so its usage is unknown.
         return job if state.end_condition else replace(job, queued_seconds=age)
     ran = round(run_time(state, ended))
-    return replace(job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=ran * gpus(state))
+    return replace(
+        job, queued_seconds=max(age - ran, 0), run_seconds=ran, gpu_seconds=gpu_seconds(state, ran)
+    )
+
+
+def gpu_seconds(state: JobState, run_seconds: int) -> int:
+    """Return the GPU seconds of a job that has run for so long. Its entries may differ in their GPUs."""
+    ran_earlier, used_earlier = state.predecessors.earlier_entries if state.predecessors else (0, 0)
+    return used_earlier + max(run_seconds - ran_earlier, 0) * gpus(state)
 
 
 def run_time(state: JobState, now: float) -> float:
@@ -42,7 +52,7 @@ def run_time(state: JobState, now: float) -> float:
 def waiting_since(state: JobState) -> float | None:
     """Return when the current run began to wait for a node, or None if no timestamp shows that."""
     if planned := state.replacement:
-        return planned.noticed_at if planned.tries_without_room or lost_pods_to_wait_for(state) else None
+        return planned.noticed_at if planned.was_waiting or lost_pods_to_wait_for(state) else None
     has_run = state.own_restarts or state.spans or state.run_history.until
     if state.workload and not (has_run or state.workload.may_have_run):
         return state.workload.created_at

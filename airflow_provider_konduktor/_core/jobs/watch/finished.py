@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
+from airflow_provider_konduktor._core.jobs.status.fallback import leaves_cluster
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     DELETED,
     FAILED,
@@ -81,11 +82,16 @@ async def watch_finished_jobs(
                     reported |= await store.load() or set()
                     ended = {uid: tasks[uid].result() for uid in done}
                     batch = [uid for uid in done if uid not in reported and ended[uid][1].job.state in states]
+                    # A job that has gone on to another cluster has not ended, and may come back.
+                    left = {uid for uid in done if _has_left_cluster(*ended[uid])}
+                    batch = [uid for uid in batch if uid not in left]
+                    for uid in left:
+                        matches.forget(uid, ended[uid][0])
                     if len(batch) > 1:
                         done.remove(batch.pop())
                     tasks = {uid: task for uid, task in tasks.items() if uid not in done}
                     yield [ended[uid] for uid in batch]
-                    reported = reported.union(done) & matches.existing.keys()
+                    reported = reported.union(set(done) - left) & matches.existing.keys()
                     await store.save(reported)
                     await asyncio.sleep(timings.finished_batch_pause if batch else 0)
                 else:
@@ -117,6 +123,12 @@ class _MatchingJobSets(WatchSet):
         new, self.new = self.new, {}
         return new
 
+    def forget(self, uid: str, jobset: Object) -> None:
+        """Drop a job whose last JobSet here was `jobset`, or follow it anew if it has another by now."""
+        match = self.existing.pop(uid, None)
+        if match and match.jobset["metadata"]["uid"] != jobset["metadata"]["uid"]:
+            self.on_jobset(match.jobset, gone=False)
+
     def on_jobset(self, item: Object, gone: bool) -> None:
         if not fnmatchcase(item["metadata"]["name"], self._pattern):
             return
@@ -128,6 +140,10 @@ class _MatchingJobSets(WatchSet):
         match.jobset = item
         if state.is_over:
             match.ended.set()
+
+
+def _has_left_cluster(jobset: Object, outcome: Outcome) -> bool:
+    return outcome.job.state == DELETED and leaves_cluster(JobState(jobset, ()))
 
 
 async def _wait_for_end(cluster: Cluster, match: _Match) -> FinishedJob:

@@ -1,7 +1,7 @@
 """Follow a JobSet until it ends, or until a deadline says that it never will."""
 
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from airflow_provider_konduktor._core.jobs.cache import JobCache
 from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
+from airflow_provider_konduktor._core.jobs.status.fallback import may_go_on
 from airflow_provider_konduktor._core.jobs.status.lost_pods import is_on_lost_node
 from airflow_provider_konduktor._core.jobs.status.outcome import (
     COMPLETED,
@@ -27,6 +28,7 @@ from airflow_provider_konduktor._core.jobs.watch.failure_logs import FailureLogs
 from airflow_provider_konduktor._core.jobs.watch.reporter import JobReporter, failure_facts
 from airflow_provider_konduktor._core.jobs.watch.result import has_lost_result, read_job_result
 from airflow_provider_konduktor._core.jobs.watch.stall import StallDetector
+from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Note
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
@@ -50,6 +52,8 @@ class JobMonitorOptions:
         recovers: Whether to move the job off a lost or a bad node, even if the caller does not own it. That
             applies only to a job that this provider launched, and that no task waits for as its owner.
         gives_up: If false, deadlines are ignored and only the JobSet's own end ends the wait.
+        is_launcher: Whether the caller acts on an outcome that has a `request`.
+        until: Ends the wait before the job ends, with an outcome that has no failure.
     """
 
     ranks: Container[int] = ()
@@ -59,6 +63,8 @@ class JobMonitorOptions:
     owns: bool = False
     recovers: bool = False
     gives_up: bool = True
+    is_launcher: bool = False
+    until: Callable[[JobState], bool] | None = None
 
 
 class JobMonitor(Monitor[Outcome]):
@@ -75,8 +81,15 @@ class JobMonitor(Monitor[Outcome]):
         self._failure_logs = FailureLogs(cluster, streams, self.reporter.note)
         self._last_lines = self._failure_logs.last_lines
         self._read_result = partial(read_job_result, cluster, streams, self.reporter.note)
-        rights = Rights(options.owns, options.recovers)
-        self._recovery = Recovery(self.cache, rights, self._last_lines, self._read_result, self.reporter.note)
+        rights = Rights(options.owns, options.recovers, options.is_launcher)
+        self._recovery = Recovery(
+            self.cache,
+            rights,
+            self._last_lines,
+            self._read_result,
+            self.reporter.note,
+            options.timeouts.queue,
+        )
         self._saved_history = RunHistory()
         self._resumed = bool(position.cursors)
         # A watch can go silent, so a deadline fails a job only after a direct read has confirmed it.
@@ -121,10 +134,12 @@ class JobMonitor(Monitor[Outcome]):
         self.reporter.report_restarts(state, self._last_lines)
         faults = self._recovery.faults
         if await self._recovery.reconcile(state):
+            if request := self._recovery.request:
+                self.outcome = Outcome(summarize(state, time.time()), request=asdict(request))
             self.wake_by(AT_ONCE)
             return
         self.wake_by(self._recovery.wake_at)
-        if faults.may_excuse_failure(state):
+        if faults.may_excuse_failure(state) or self._awaits_fallback(state):
             return
         if state.is_over:
             self.outcome = await self._final_outcome(state)
@@ -133,12 +148,29 @@ class JobMonitor(Monitor[Outcome]):
         facts = faults.facts | failure_facts(state, self._failure_logs.announced, self._last_lines)
         self.wake_by(self.reporter.report_state(state, now, self.cache.unreadable, facts))
         await self._save_run_history(state)
+        if self._options.until and self._options.until(state):
+            self.outcome = Outcome(summarize(state, now))
+            return
         failure = await self._check_deadlines(state, now) if self._options.gives_up else None
         if failure and self._confirming_failure:
             self.outcome = Outcome(summarize(state, now), failure)
         self._confirming_failure = bool(failure)
         if failure or not faults.has_silent_nodes:
             self.wake_by(AT_ONCE if failure else self._stall_detector.wake_at)
+
+    def _awaits_fallback(self, state: JobState) -> bool:
+        """Return whether the job seems to have failed, but another monitor may yet give it another entry."""
+        if not may_go_on(state):
+            return False
+        stamp, now = state.end_condition.get("lastTransitionTime"), time.time()
+        since = parse_time(stamp) if stamp else self.first_seen.since(f"needs {state.jobset_uid}", True, now)
+        if now >= (until := (since or now) + timings.fallback_reaction):
+            return False
+        self.reporter.report_facts(
+            {"needs": "It cannot go on with this entry of resources, and may get another."}
+        )
+        self.wake_by(until)
+        return True
 
     async def _current_state(self) -> JobState | None:
         """Return the state from the cache, after a direct read wherever a stale state would mislead."""
@@ -186,6 +218,8 @@ class JobMonitor(Monitor[Outcome]):
 
     async def complete(self, outcome: Outcome) -> Outcome:
         """Add the last lines of the streamed ranks, or of every rank after a stall."""
+        if outcome.request:
+            return outcome
         state, limit = self.cache.state(), log_tail.LINES_PER_RANK
         ranks = state.ranks if state else []
         shown = log_tail.lowest_ranks(

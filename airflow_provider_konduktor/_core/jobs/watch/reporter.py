@@ -72,6 +72,8 @@ class JobReporter(Reporter):
         facts = (
             _unreadable_facts(state, unreadable) | _replacement_facts(state) | recovery | _item_facts(state)
         )
+        if state.entries and not state.replacement:
+            facts[f"entry {state.entries.current}"] = f"Its resources are {state.entries.entry}."
         if not state.replacement and state.workload and state.workload.is_admitted:
             facts["admitted"] = f"Kueue has admitted it from the queue {state.workload.queue}."
         if state.phase == RUNNING:
@@ -148,6 +150,8 @@ def _item_facts(state: JobState) -> dict[str, str]:
         return {}
     ended = (each for each in failed_ranks(state, state.restarts) if each.has_ended)
     failures = [each for each in ended if state.items.is_within_limit(each.pod)]
+    if state.draining and state.draining.is_out_of_memory:  # Such an item runs again, with more memory.
+        failures = [each for each in failures if not each.pod.was_oom_killed]
     failures.sort(key=lambda each: each.pod.active_at)
     final = {rank.uid for rank in state.failed_items}
     facts = {}
@@ -162,7 +166,10 @@ def _item_facts(state: JobState) -> dict[str, str]:
 
 def _running_facts(state: JobState) -> dict[str, str]:
     facts = _started_facts(state)
-    if (earlier := state.predecessors) and not state.own_restarts:
+    earlier = state.predecessors
+    # A job that has only waited for one entry after another has had no fault.
+    has_only_waited = state.entries and not (state.restarts or (earlier and earlier.losses))
+    if earlier and not (state.own_restarts or has_only_waited or earlier.replacement.entries):
         started_at = sorted(rank.active_at for rank in state.ranks if rank.phase != PENDING)[: state.size][-1]
         took = duration(max(started_at - earlier.replacement.noticed_at, 0))
         nodes = sorted({rank.node for rank in state.ranks if rank.node})

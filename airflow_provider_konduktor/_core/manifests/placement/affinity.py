@@ -1,7 +1,7 @@
 """This module turns a choice of nodes into a pod's nodeSelector and node affinity."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
@@ -15,17 +15,15 @@ class Placement:
     """A Placement says which nodes a pod may run on.
 
     Attributes:
-        resource: The accelerator's resource name, such as nvidia.com/gpu.
+        resource: The accelerator's resource name, such as nvidia.com/gpu, if the choice is for one.
         terms: If there are any, a node must match at least one.
         excluded: A node must have none of these labels.
-        preferred: The terms of each accelerator that the task accepts except the last, best first.
     """
 
-    resource: str
+    resource: str = ""
     selector: dict[str, str] = field(default_factory=dict)
     terms: list[Term] = field(default_factory=list)
     excluded: Term = field(default_factory=dict)
-    preferred: list[list[Term]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -42,17 +40,36 @@ class Placement:
             for own in required.get("nodeSelectorTerms") or [{}]
             for term in _simplified(self.terms) or [{}]
         ]
-        for position, terms in enumerate(self.preferred):
-            weight = 100 - position * 100 // len(self.preferred)
-            affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).extend(
-                {"weight": weight, "preference": {"matchExpressions": _requirements(term)}} for term in terms
-            )
 
     def _expressions(self, term: Term) -> list[Object]:
         # Kueue ignores the keys that a flavor lacks, and a term with no keys left matches that flavor. So
         # every term must also exclude the wrong flavors, by keys that they do have.
         others = {key: values for key, values in self.excluded.items() if key not in term}
         return _requirements(term) + _requirements(others, "NotIn")
+
+
+def required_terms(pod: Object) -> list[Object]:
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    return list(
+        affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
+    )
+
+
+def allows(pod: Object, labels: Mapping[str, str], only_its_keys: bool = False) -> bool:
+    """Return whether the pod's nodeSelector and required node affinity allow a node with these labels.
+
+    With `only_its_keys`, a requirement on any other key is ignored, as Kueue does for a flavor's labels.
+    """
+
+    def holds(requirement: Object) -> bool:
+        value, values = labels.get(requirement["key"]), requirement.get("values", ())
+        results = {"In": value in values, "NotIn": value not in values}
+        results |= {"Exists": value is not None, "DoesNotExist": value is None}
+        return (only_its_keys and value is None) or results.get(requirement["operator"], True)
+
+    selector = _requirements({key: [value] for key, value in pod.get("nodeSelector", {}).items()})
+    terms = (term.get("matchExpressions", []) for term in required_terms(pod) or [{}])
+    return any(all(map(holds, selector + term)) for term in terms)
 
 
 def _requirements(term: Term, operator: str = "In") -> list[Object]:

@@ -30,7 +30,7 @@ def choose_placement(wanted: Accelerators, inventory: Inventory, layers: Layers,
 
 def _place_tpu(wanted: Accelerators, inventory: Inventory) -> Placement:
     """Place the pod with a nodeSelector, from which GKE can create a TPU node pool."""
-    selector = {gpu_labels.TPU_LABEL: wanted.names[0].lower()}
+    selector = {gpu_labels.TPU_LABEL: wanted.name.lower()}
     if wanted.topology:
         selector[gpu_labels.TOPOLOGY_LABEL] = wanted.topology
     placement = Placement(TPU, selector)
@@ -51,7 +51,7 @@ class _GpuSearch:
         self._queued = queued
         self._label: str | None = layers.last("accelerator_label")
         self._formats = gpu_labels.formats_for(self._label)
-        self._matcher = matcher = GpuMatcher(wanted.names, self._formats, inventory, queued)
+        self._matcher = matcher = GpuMatcher(wanted.name, self._formats, inventory, queued)
         # The task's own nodeSelector may hold a spelling that no node or flavor shows.
         selectors = layers.all("pod_config", "spec", "nodeSelector")
         self._selector = {key: value for each in selectors for key, value in each.items() if value}
@@ -78,10 +78,8 @@ class _GpuSearch:
             return result
         if self._queued and self._inventory.flavors is None:
             excluded += self._known_wrong_labels(formats)
-        choices = [self._terms(name, formats) for name in wanted.names]
-        result.terms = [term for terms in choices for term in terms]
+        result.terms = self._terms(wanted.name, formats)
         result.excluded = term_of(excluded)
-        result.preferred = choices[:-1]
         self._add_messages(result)
         return result
 
@@ -111,7 +109,7 @@ class _GpuSearch:
 
     def _terms(self, name: str, formats: list[Format]) -> list[Term]:
         terms = [self._term(name, each) for each in formats]
-        for labels, names_the_gpu in self._matcher.flavors_matched_by_name(name):
+        for labels, names_the_gpu in self._matcher.flavors_matched_by_name():
             if names_the_gpu or not self._in_use:
                 terms.append(term_of(labels.items()))
         return terms
@@ -124,21 +122,21 @@ class _GpuSearch:
         return term
 
     def _known_wrong_labels(self, formats: list[Format]) -> Iterator[Pair]:
-        """Yield the labels that are known to name another GPU than the wanted ones."""
-        names = self._wanted.names
+        """Yield the labels that are known to name another GPU than the wanted one."""
+        name = self._wanted.name
         for each in formats:
-            wanted = {value for name in names for value in self._term(name, each)[each.key]}
+            wanted = set(self._term(name, each)[each.key])
             values = {labels[each.key] for labels in self._seen if labels.get(each.key)}
             if not self._gpu_is_known:
                 # A label that is less specific than the task's name may still be on a suitable node.
-                vague = {value for value in each.values for name in names if may_match(name, value)}
+                vague = {value for value in each.values if may_match(name, value)}
                 values |= set(each.values) - (set() if each.exact else vague)
             yield from {(each.key, value) for value in values - wanted} - self._matcher.matching_labels
 
     def _add_messages(self, result: Placement) -> None:
         wanted, matching = self._wanted, self._matcher.matching_nodes
         usable = [node for node in matching if node.devices.get(result.resource, 0) >= wanted.count]
-        named_flavor = any(next(self._matcher.flavors_matched_by_name(name), None) for name in wanted.names)
+        named_flavor = any(self._matcher.flavors_matched_by_name())
         if self._matcher.matches(self._selector) is False:
             result.warnings.append(f"pod_config's nodeSelector names another GPU than {wanted}. Remove one.")
         elif usable:

@@ -1,6 +1,6 @@
 """This module decides whether a node, or a Kueue ResourceFlavor, has the wanted GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import NAMES, Format
 from airflow_provider_konduktor._core.manifests.placement.gpu_names import is_named, may_match, rules_out
@@ -10,7 +10,7 @@ Pair = tuple[str, str]
 
 
 class GpuMatcher:
-    """A GpuMatcher compares the cluster's nodes and flavors with the GPU names that a task accepts.
+    """A GpuMatcher compares the cluster's nodes and flavors with the name of the GPU that a task asks for.
 
     Attributes:
         matching_nodes: The nodes that have a wanted GPU.
@@ -18,10 +18,8 @@ class GpuMatcher:
         flavors: Whether each flavor has a wanted GPU, by name, or None if that is unknown.
     """
 
-    def __init__(
-        self, names: Sequence[str], formats: list[Format], inventory: Inventory, queued: bool
-    ) -> None:
-        self._names = names
+    def __init__(self, name: str, formats: list[Format], inventory: Inventory, queued: bool) -> None:
+        self._name = name
         self._formats = formats
         self._flavor_labels = inventory.flavors or {}
         self._nodes = [(node, self.matches(node.labels)) for node in inventory.nodes or ()]
@@ -45,8 +43,9 @@ class GpuMatcher:
         gpu_names = [text for each in self._formats if (text := each.read(labels))]
         if not gpu_names:
             return None
-        named = (name for name in self._names if any(is_named(name, text) for text in gpu_names))
-        return any(not any(rules_out(name, text) for text in gpu_names) for name in named)
+        return any(map(self.is_wanted, gpu_names)) and not any(
+            rules_out(self._name, text) for text in gpu_names
+        )
 
     def _infer_flavors(self) -> None:
         """Decide each flavor that has no GPU label from its nodes, or else from its name and values."""
@@ -70,16 +69,16 @@ class GpuMatcher:
         if self.has_match():
             self.flavors |= dict.fromkeys(with_wrong_nodes, False)
 
-    def flavors_matched_by_name(self, name: str) -> Iterator[tuple[Labels, bool]]:
-        """Yield the labels that select each flavor whose own name or label values name this GPU.
+    def flavors_matched_by_name(self) -> Iterator[tuple[Labels, bool]]:
+        """Yield the labels that select each flavor whose own name or label values name the wanted GPU.
 
         Each comes with whether those labels themselves name the GPU.
         """
         for flavor in self._matched_by_name:
             labels = self._flavor_labels[flavor]
-            if specific := {key: value for key, value in labels.items() if is_named(name, value)}:
+            if specific := {key: value for key, value in labels.items() if self.is_wanted(value)}:
                 yield specific, True
-            elif is_named(name, flavor):
+            elif self.is_wanted(flavor):
                 yield labels, False
 
     def labels_of_wrong_flavors(self) -> Iterator[Pair]:
@@ -99,13 +98,13 @@ class GpuMatcher:
         for labels in (node.labels for node, match in self._nodes if match is False):
             for each in self._formats:
                 text = each.read(labels) or ""
-                if any(rules_out(name, text) for name in self._names) and not self.is_wanted(text):
+                if rules_out(self._name, text) and not self.is_wanted(text):
                     keys = [key for key in each.variants if key in labels] or [each.key]
                     if not each.memory_key:
                         yield from {(key, labels[key]) for key in keys} - self.matching_labels
 
     def _may_match(self, text: str) -> bool:
-        return any(may_match(name, text) for name in self._names)
+        return may_match(self._name, text)
 
     def is_wanted(self, text: str) -> bool:
-        return any(is_named(name, text) for name in self._names)
+        return is_named(self._name, text)

@@ -1,8 +1,8 @@
-"""This module describes the nodes and Kueue flavors on which a GPU job can be placed."""
+"""This module describes the nodes and Kueue flavors on which a job can be placed."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.placement.gpu_labels import TOPOLOGY_LABEL, TPU_LABEL, Format
@@ -11,21 +11,37 @@ from airflow_provider_konduktor._core.spec.accelerators import AMD, NEURON, NVID
 Labels = Mapping[str, str]
 MAX_LISTED = 20
 DEVICES = (NVIDIA, AMD, TPU, NEURON)
+# These distributions give a node a providerID although no cloud provides it.
+NO_CLOUD = ("", "k3s", "kind", "rke2")
 
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """This holds a node's labels, and its allocatable count of each kind of accelerator."""
+    """This holds what decides whether a pod can run on a node.
+
+    Attributes:
+        devices: Its allocatable count of each kind of accelerator.
+        allocatable: All of its allocatable resources, as Kubernetes writes them.
+        taints: Those that keep pods off it, which includes being cordoned or not ready.
+        is_in_cloud: Whether a cloud provides it, and so may provide other nodes when a pod needs them.
+    """
 
     labels: Labels
     devices: Mapping[str, int]
+    name: str = ""
+    allocatable: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Object, ...] = ()
+    is_in_cloud: bool = False
 
     @classmethod
     def of(cls, node: Object) -> "NodeInfo":
-        offered = node.get("status", {}).get("allocatable", {})
+        offered, spec = node.get("status", {}).get("allocatable", {}), node.get("spec", {})
         counts = {name: offered.get(name, "0") for name in DEVICES}
         devices = {name: int(count) for name, count in counts.items() if count.isdecimal() and int(count)}
-        return cls(node["metadata"].get("labels", {}), devices)
+        taints = tuple(taint for taint in spec.get("taints", ()) if taint["effect"] != "PreferNoSchedule")
+        is_in_cloud = spec.get("providerID", "").partition(":")[0] not in NO_CLOUD
+        metadata = node["metadata"]
+        return cls(metadata.get("labels", {}), devices, metadata["name"], offered, taints, is_in_cloud)
 
 
 @dataclass(frozen=True)

@@ -271,6 +271,9 @@ suspects_checkpoint() {
     read_uptime
     # A trainer that has run for an hour has loaded its checkpoint.
     [ "$(header progress)" = 0 ] && [ "$(header choices)" -gt 1 ] && [ $((now - started_at)) -lt 360000 ] || return
+    # After an OOM kill, a job with several entries gets more memory, and needs its newest checkpoint for that.
+    [ -z "$KONDUKTOR_RESOURCES_ENTRY" ] ||
+        ! grep -qs '^oom_kill [1-9]' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control || return
     has_own_folder || return 0
     round=unsaved
     list_folder "$work/failed" && make_part all "$work/failed" "$work/failed.part" || return

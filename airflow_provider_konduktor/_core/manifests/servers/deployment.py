@@ -22,7 +22,7 @@ from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS, SERVICE, Document
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_KEYS
-from airflow_provider_konduktor._core.spec.load import Loaded, LoadedDeployment, LoadedTask
+from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedTask
 from airflow_provider_konduktor._core.spec.serving import Serving
 
 REVISION = "deployment.kubernetes.io/revision"
@@ -52,7 +52,7 @@ def task_objects(
     placement = rendered.choose_placement(loaded, inventory, queued=QUEUE_LABEL in queue)
     extra_parts = [_server_part(loaded, server)]
     part, task_variables = objects.task_parts(loaded, identity, installation, inputs, extra_parts)
-    pod, notes = pod_spec(loaded, identity, installation, placement, part, task_variables)
+    pod, notes = pod_spec(loaded, identity, installation, placement, inventory, part, task_variables)
     rendered.notes += notes + part.notes
     labels = _labels(loaded)
     path = server.probe.path or ("/health" if vllm.is_vllm(task.run) else None)

@@ -26,6 +26,13 @@ class SubmissionRecord:
         reported: Whether the job's failure has been counted in the metrics.
         sequence: How many jobs the task instance has had before this one.
         node_failures: The failures of this job and of earlier ones that point at a node.
+        connection: The address of the cluster that the job is in, or None for the task's own connection.
+        clusters: How many clusters the entries of the task's resources name, or 0 if there is no choice.
+        out_of_memory: The most memory with which a job of this task instance has run out of it.
+        handover: What the next JobSet carries over, while the job is between two clusters. `uid` is set for
+            as long as the record names the cluster that the job is leaving.
+        has_ended: Whether a job with several entries is known to have ended or to have been stopped.
+        tried: The indexes of the entries that a server has had in this try.
     """
 
     token: str
@@ -39,6 +46,12 @@ class SubmissionRecord:
     reported: bool = False
     sequence: int = 0
     node_failures: list[dict[str, str]] = field(default_factory=list)
+    connection: str | None = None
+    clusters: int = 0
+    out_of_memory: int | None = None
+    handover: dict[str, Any] | None = None
+    has_ended: bool = False
+    tried: list[int] = field(default_factory=list)
 
     @classmethod
     def load(cls, context: Context) -> "SubmissionRecord | None":

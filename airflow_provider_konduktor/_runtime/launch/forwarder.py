@@ -1,0 +1,94 @@
+"""Keep the record that tells sensors and commands which other cluster a job or a server is in."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, label_value
+from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.connection import places
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
+from airflow_provider_konduktor._runtime.connection.settings import installation_id
+from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
+from airflow_provider_konduktor.exceptions import ClusterError
+
+
+class Forwarder:
+    """Writes one object's record in the task's own cluster. If that is down, the task goes on without."""
+
+    def __init__(self, clusters: Clusters, kind: str, namespace: str | None, log: Logger) -> None:
+        self._clusters = clusters
+        self._kind = kind
+        self._explicit_namespace = namespace
+        self._log = log
+        self._is_moving = False
+
+    def begin(self, record: SubmissionRecord) -> None:
+        """Record that the object is about to be created or deleted in the cluster of `record`."""
+        forward = self._forward(record, time.time())
+        if self._is_moving:
+            self._try(record, partial(self._update, forward))
+        else:
+            self._is_moving = bool(self._try(record, partial(self._write, forward)))
+
+    def end(self, record: SubmissionRecord) -> bool:
+        """Record that the object is in the cluster of `record`. Return False if it was stopped on its way."""
+        was_moving, self._is_moving = self._is_moving, False
+        change = partial(self._update if was_moving else self._write, self._forward(record, 0))
+        exists = self._try(record, change if record.connection else partial(self._delete, record.name))
+        return not (was_moving and exists is False)
+
+    def remove(self, record: SubmissionRecord) -> None:
+        """Delete the record of an object that is gone, unless it leads to the job's logs in a log store."""
+        leads_to_logs = self._kind == places.JOBSET and self._clusters.settings(record.connection).log_store
+        if record.handover or (record.connection and not (leads_to_logs and record.uid)):
+            self._try(record, partial(self._delete, record.name))
+
+    def remove_stale(self, record: SubmissionRecord) -> None:
+        """Delete the records of earlier jobs whose JobSets were kept, and have since reached their TTL."""
+        selector = ",".join(f"{key}={value}" for key, value in _labels().items())
+        self._try(
+            record, lambda: bool(places.delete_stale_forwards(self._clusters, self._namespace, selector))
+        )
+
+    @property
+    def _namespace(self) -> str:
+        return self._clusters.session().namespace(self._explicit_namespace)
+
+    def _forward(self, record: SubmissionRecord, moving_since: float) -> Forward:
+        return Forward(self._kind, record.name, record.connection, record.namespace, record.uid, moving_since)
+
+    def _write(self, forward: Forward) -> bool:
+        seconds = timings.forward_write_timeout
+        self._clusters.session().call(forwarding.write, self._namespace, forward, _labels(), seconds=seconds)
+        return True
+
+    def _update(self, forward: Forward) -> bool:
+        seconds = timings.forward_write_timeout
+        return self._clusters.session().call(forwarding.update, self._namespace, forward, seconds=seconds)
+
+    def _delete(self, name: str) -> bool:
+        seconds = timings.forward_write_timeout
+        return self._clusters.session().call(
+            forwarding.delete, self._namespace, self._kind, name, seconds=seconds
+        )
+
+    def _try(self, record: SubmissionRecord, change: Callable[[], bool]) -> bool | None:
+        if not (problem := self._clusters.outage()):
+            try:
+                return change()
+            except (ClusterError, TimeoutError) as error:
+                problem = str(error)
+        if record.connection and record.uid:
+            advice = f"Give sensors and commands the connection {record.connection}."
+            self._log.warning(
+                "The task's own cluster cannot record where %s is. %s %s", record.name, advice, problem
+            )
+        return None
+
+
+def _labels() -> dict[str, str]:
+    return {INSTALLATION_LABEL: label_value(name)} if (name := installation_id()) else {}

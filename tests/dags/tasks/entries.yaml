@@ -1,0 +1,1 @@
+run: {{ dag_run.conf.run | shell_code }}
