@@ -5,20 +5,23 @@ An upgrade finds these formats, so add to the stored values here and never chang
 
 import asyncio
 import base64
+import hashlib
 import json
 import zlib
 from dataclasses import asdict
 from unittest.mock import AsyncMock, Mock
 
-from airflow_provider_konduktor import JobSetFinishedTrigger, render
+from airflow_provider_konduktor import JobSetFinishedTrigger, JobSetTrigger, render
 from airflow_provider_konduktor._airflow import deferrals
 from airflow_provider_konduktor._core.jobs.status.node_failures import bad_nodes, stored_failures
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.watch.finished import short_uid
+from airflow_provider_konduktor._core.kube.forwarding import Forward
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import Identity
 from airflow_provider_konduktor._core.manifests.probe import Probe
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Progress
@@ -254,3 +257,37 @@ def test_the_annotations_of_a_job_that_is_being_moved_load_with_missing_or_unkno
     assert Predecessors.of(jobset).queue.failure.kind == "JobFailed"
     assert AvoidedNodes.of(jobset) == AvoidedNodes((), ("b",), ("c",))
     assert list(bad_nodes(stored_failures(jobset))) == ["b"]
+
+
+def test_the_entries_of_a_jobs_resources_and_the_record_of_its_cluster_load():
+    entry = {
+        "entry": 1,
+        "accelerators": "H100:8",
+        "cpus": "4",
+        "memory": "16Gi",
+        "image_id": "a",
+        "use_spot": None,
+    }
+    entry |= {"queue": None, "connection": "west@b", "memory_size": 17179869184, "has_autoscaler": False}
+    stored = {"all": [entry], "current": 0, "seconds": 600, "prefers_room": True, "since": 5.5}
+    stored |= {"out_of_memory": 8, "refused": [0], "later": 1}
+    entries = Entries.of({"metadata": {"annotations": {OURS + "entries": json.dumps(stored)}}})
+    assert (entries.entry.connection, entries.out_of_memory, entries.refused) == ("west@b", 8, (0,))
+    forward = {
+        "kind": "JobSet",
+        "name": "a",
+        "connection": "west",
+        "namespace": "ml",
+        "uid": "u",
+        "moving_since": 0,
+    }
+    name = "konduktor-forward-" + hashlib.sha256(b"JobSet/a").hexdigest()[:16]
+    service = {"metadata": {"name": name, "annotations": {OURS + "forward": json.dumps(forward)}}}
+    assert Forward.of(service) == Forward("JobSet", "a", "west", "ml", "u")
+
+
+def test_a_trigger_for_a_job_with_no_choice_of_resources_has_only_the_arguments_of_version_1():
+    assert JobSetTrigger("a", owns_job=True).serialize()[1].keys() == {
+        *("name", "namespace", "konduktor_conn_id", "min_seconds", "uid", "log_ranks"),
+        *("queue_timeout", "startup_timeout", "owns_job"),
+    }

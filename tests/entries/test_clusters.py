@@ -17,9 +17,10 @@ from tests.entries.ways import (
     FromCommandLine,
     OnWorker,
     created,
+    task,
     wait_until_nothing_is_left,
 )
-from tests.support.jobs import HOLD, Pods, task
+from tests.support.jobs import HOLD, Pods
 from tests.support.proxy import status
 from tests.support.training import Launch
 from tests.support.two_clusters import hold_gpus
@@ -118,7 +119,7 @@ def test_a_create_that_got_no_answer_keeps_the_task_in_that_cluster(world, monke
 
 
 def test_a_retry_leaves_a_cluster_that_is_down_once_its_job_there_has_failed(world):
-    run = f"[ $KONDUKTOR_RESOURCES_ENTRY = 2 ]\n{REPORT}"
+    run = f"[ $KONDUKTOR_RESOURCES_ENTRY = 2 ] || exit 7\n{REPORT}"
     launch = Launch("proxied", task(run, ordered=ENTRIES[::-1]), namespace=world.home.namespace, retries=1)
     with pytest.raises(JobFailed):
         launch.begin().result()
@@ -204,6 +205,10 @@ def test_the_commands_follow_a_job_to_another_cluster(world):
     assert [job["name"] for job in cli("status", "--output", "json", *flags).json] == [name]
     assert "Its resources are entry 2" in cli("status", "train", *flags).out
     assert "training" in cli("logs", name, *flags).out
+    # The proxy has no WebSockets, and the shipped roles have no right to exec.
+    cli.env["AIRFLOW_CONN_WEST"] = json.dumps(
+        {"conn_type": "konduktor", "extra": {"kube_config_path": str(world.west.kubeconfig)}}
+    )
     assert cli("exec", name, "--command", "echo $KONDUKTOR_NODENAME", *flags).out == "sandbox\n"
     cli("down", name, *flags)
     wait_until_nothing_is_left(world)

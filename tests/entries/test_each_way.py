@@ -9,9 +9,9 @@ from tests.entries.ways import (
     USES_MEMORY,
     created,
     take_away,
+    task,
     wait_until_nothing_is_left,
 )
-from tests.support.jobs import task
 from tests.support.queues import fresh_queue
 from tests.support.two_clusters import hold_gpus
 
@@ -26,9 +26,10 @@ H100, A100, WEST = (
 
 def test_a_job_that_gets_no_nodes_takes_the_next_gpu_for_all_its_ranks(world, launch):
     hold_gpus(world.home, "node-1")
-    run = f'[ "$KONDUKTOR_NODENAME" = node-2 ]\n{REPORT}'
+    run = f'[ "$KONDUKTOR_NODENAME" = node-2 ] || exit 7\n{REPORT}'
     with world.home.history("jobsets") as history:
-        job = launch(task(run, accelerators=["H100:2", "A100:4"], num_nodes=2, job_config=QUICKLY))
+        entries = [{"accelerators": "H100:2"}, {"accelerators": "A100:4"}]
+        job = launch(task(run, ordered=entries, num_nodes=2, job_config=QUICKLY))
         summary = job.summary()
     assert summary["uid"] == created(history)[0]["metadata"]["uid"]
     assert [summary["result"][key] for key in ("entry", "gpu", "gpus", "node")] == [2, "A100", 4, "node-2"]
@@ -93,7 +94,9 @@ def test_after_an_oom_kill_the_job_resumes_with_the_next_entry_that_has_more_mem
     job = launch(task(run, ordered=entries, job_config={"checkpoint_seconds": 1}))
     job.wait_for("Its one rank is running")
     [name] = world.home.names("jobsets")
-    wait_until(lambda: any("index" in each for each in world.s3.names(f"checkpoints/{name}")), "a checkpoint")
+    wait_until(
+        lambda: any("index/saves" in each for each in world.s3.names(f"checkpoints/{name}")), "a checkpoint"
+    )
     world.home("exec", *world.home.names("pods"), "--", "touch", "/tmp/go")
     summary = job.summary()
     assert (summary["result"]["entry"], summary["result"]["step"]) == (3, 7)

@@ -3,10 +3,11 @@
 import pytest
 
 from airflow_provider_konduktor import OOMKilled
+from airflow_provider_konduktor._airflow.log_truncation import ERASED_NOTICE
 from sandbox.waiting import wait_until
-from tests.entries.ways import REPORT, USES_MEMORY, Deferred, OnWorker, created
+from tests.entries.ways import REPORT, USES_MEMORY, Deferred, OnWorker, created, task
 from tests.support.accounts import Account
-from tests.support.jobs import HOLD, task
+from tests.support.jobs import HOLD
 from tests.support.queues import fresh_queue
 from tests.support.training import Launch
 from tests.support.two_clusters import hold_gpus
@@ -21,6 +22,13 @@ def test_a_retry_does_not_go_back_to_a_size_that_ran_out_of_memory(world):
     assert job.task.wait(attempt=2) == "failed"
     ran = [[line for line in job.task.output(attempt) if line.endswith(" runs")] for attempt in (1, 2)]
     assert ran == [["[rank 0] entry 1 runs", "[rank 0] entry 2 runs"], ["[rank 0] entry 2 runs"]]
+    shown = str(
+        world.airflow.api(
+            "GET", f"/dags/entries_twice/dagRuns/{job.task.run.run_id}/taskInstances/train/logs/1"
+        )
+    )
+    assert "entry 1 runs" in shown
+    assert ERASED_NOTICE not in job.task.log()
 
 
 def test_the_largest_entry_fails_the_task_and_is_the_one_that_a_retry_takes(world):

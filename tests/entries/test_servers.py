@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, SpecError
-from tests.entries.ways import Deferred, wait_until_nothing_is_left
+from tests.entries.ways import SMALL, Deferred, wait_until_nothing_is_left
 from tests.support.servers import Task, server
 from tests.support.two_clusters import hold_gpus
 
@@ -18,7 +18,7 @@ MAY_GROW = {"config": {"kubernetes": {"autoscaler": "generic"}}, "job_config": {
 
 
 def deploy(world, version, **keys):
-    return Task("proxied", server(envs={"VERSION": version}, **keys), namespace=world.home.namespace)
+    return Task("proxied", server(envs={"VERSION": version}, **SMALL, **keys), namespace=world.home.namespace)
 
 
 def test_a_server_takes_the_first_entry_that_fits_and_keeps_it_while_it_is_healthy(world):
@@ -43,7 +43,9 @@ def test_a_deferred_rollout_that_gets_no_node_goes_on_to_another_cluster(world):
     for kube, node in ((world.home, "node-1"), (world.west, "sandbox")):
         release = hold_gpus(kube, node)
     entries = [H100, WEST]
-    job = Deferred(world, server(envs={"VERSION": "1"}, ordered=entries, **MAY_GROW), "entries_server")
+    job = Deferred(
+        world, server(envs={"VERSION": "1"}, ordered=entries, **SMALL, **MAY_GROW), "entries_server"
+    )
     job.wait_for("a pod got no node within fallback_seconds")
     release()
     assert job.summary()["resources"]["connection"] == "west"

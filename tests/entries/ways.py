@@ -5,6 +5,7 @@ import threading
 
 from airflow_provider_konduktor import KonduktorError
 from sandbox.waiting import wait_until
+from tests.support import jobs
 from tests.support.training import Launch
 
 # Rank 0 returns what it was told of its resources, and the checkpoint that it found.
@@ -22,6 +23,14 @@ SAVES_AT_SIGTERM = f"""
 """
 # This needs about 150 MiB.
 USES_MEMORY = "dd if=/dev/zero of=/dev/null bs=150M count=1"
+# By default, a GPU job would request more than the nodes have.
+SMALL = {"cpus": "10m+", "memory": "0.1+"}
+
+
+def task(run, **keys):
+    """Return a task that the nodes have room for. The tests' queues have no quota of memory."""
+    is_queued = "queue-name" in str(keys)
+    return jobs.task(run, **({} if is_queued else SMALL) | keys)
 
 
 class Way:

@@ -53,7 +53,7 @@ def test_a_task_file_that_crashes_konduktors_launcher_is_rendered():
         3200,
         "user-queue",
     )
-    assert variables(jobset)["KONDUKTOR_ACCELERATOR_TYPE"] == "H100,H200"
+    assert variables(jobset)["KONDUKTOR_ACCELERATOR_TYPE"] == "H100"
     assert [each.get("value") for each in pod_of(jobset)["tolerations"]] == [None, "h100-8", "h200-8"]
 
 

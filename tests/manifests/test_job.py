@@ -68,7 +68,9 @@ def test_the_jobset_comes_last_and_all_else_is_among_its_known_dependents(tmp_pa
     secrets = {"A": "a", "SKYPILOT_DOCKER_USERNAME": "u", "SKYPILOT_DOCKER_PASSWORD": "p"}
     *dependents, jobset = render(task("true", num_nodes=2, workdir=str(tmp_path), secrets=secrets))
     found = [(item["kind"], item["metadata"]["name"]) for item in dependents]
-    assert sorted(found) == sorted(conventions.dependents(jobset["metadata"]["name"]))
+    name = jobset["metadata"]["name"]
+    # Only a launch adds the Secret with the other entries of the resources.
+    assert {*found, ("Secret", conventions.entries_secret(name))} == set(conventions.dependents(name))
     assert {name for _, name in found} <= conventions.needed_dependents(jobset)
 
 

@@ -39,7 +39,7 @@ class Cluster:
         self.kube.post(path, {"metadata": metadata} | content)
         self._made.append(f"{path}/{name}")
 
-    def node(self, name, labels, resource="nvidia.com/gpu", count=8):
+    def node(self, name, labels, resource="nvidia.com/gpu", count=8, taints=()):
         # The scheduler prefers a larger node, so the wrong nodes are larger and cannot be avoided by luck.
         offer = {
             "cpu": "999" if "wrong" in name else "99",
@@ -57,7 +57,7 @@ class Cluster:
             f"{name}.{self._mark}",
             labels=labels,
             status=status,
-            spec={"taints": [{"key": resource, "effect": "NoSchedule"}, self._taint]},
+            spec={"taints": [{"key": resource, "effect": "NoSchedule"}, self._taint, *taints]},
         )
 
     def queue(self, flavors):
@@ -192,6 +192,30 @@ def test_the_first_alternative_that_is_free_is_taken(cluster):
     taken = [cluster.node_of(cluster.launch(["B200:8", "H100:8", "A100:8"])) for _ in range(2)]
     assert taken == ["best", "wrong-but-allowed"]
     assert cluster.waits(cluster.launch(["B200:8", "H100:8", "A100:8"]))
+
+
+@pytest.mark.parametrize(
+    ("spot", "on_demand"),
+    [
+        ({"cloud.google.com/gke-spot": "true"}, {"cloud.google.com/gke-nodepool": "default"}),
+        ({"cloud.google.com/gke-preemptible": "true"}, {"cloud.google.com/gke-nodepool": "default"}),
+        ({"eks.amazonaws.com/capacityType": "SPOT"}, {"eks.amazonaws.com/capacityType": "ON_DEMAND"}),
+        ({"karpenter.sh/capacity-type": "spot"}, {"karpenter.sh/capacity-type": "on-demand"}),
+        ({"kubernetes.azure.com/scalesetpriority": "spot"}, {"kubernetes.azure.com/cluster": "a"}),
+    ],
+    ids=["GKE", "GKE preemptible", "EKS", "Karpenter", "AKS"],
+)
+def test_use_spot_selects_or_avoids_spot_nodes_and_tolerates_their_taint(cluster, spot, on_demand):
+    gpu, [(key, value)] = {GFD: "NVIDIA-H100-80GB-HBM3"}, spot.items()
+    cluster.node("wrong-unless-on-demand", gpu | on_demand)
+    cluster.node("spot", gpu | spot, taints=[{"key": key, "value": value, "effect": "NoSchedule"}])
+    taken = [
+        cluster.node_of(cluster.launch("H100", account, use_spot=True)) for account in ("blind", "reader")
+    ]
+    assert taken == ["spot", "spot"]
+    cluster.node("wrong-spot-with-no-taint", gpu | spot, count=64)
+    assert cluster.node_of(cluster.launch("H100:8", use_spot=False)) == "wrong-unless-on-demand"
+    assert cluster.waits(cluster.launch("H100:8", use_spot=False))
 
 
 def test_karpenters_two_sizes_of_a100_are_distinguished(cluster):

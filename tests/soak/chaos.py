@@ -57,10 +57,11 @@ class AirflowChaos(Chaos):
         throttle=1,
     )
 
-    def __init__(self, airflow, random, over):
+    def __init__(self, airflow, other_proxy, random, over):
         super().__init__(random, over)
         self._airflow = airflow
-        self._proxy = airflow.proxy
+        # The other cluster has fewer jobs, and gets a third of the faults.
+        self._proxies = [airflow.proxy, airflow.proxy, other_proxy]
 
     def kill_worker(self, number=signal.SIGKILL):
         if not (workers := self._airflow.workers()):
@@ -89,7 +90,7 @@ class AirflowChaos(Chaos):
         return self._to_a_triggerer(freeze)
 
     def cut_connections(self):
-        self._proxy.cut()
+        self._random.choice(self._proxies).cut()
 
     def refuse_all(self):
         self._for_a_while("refuse", lambda request: True)
@@ -107,7 +108,8 @@ class AirflowChaos(Chaos):
         return triggerer.start()
 
     def _for_a_while(self, rule, applies):
-        setattr(self._proxy, rule, applies)
-        self._proxy.cut()
+        proxy = self._random.choice(self._proxies)
+        setattr(proxy, rule, applies)
+        proxy.cut()
         self._over.wait(self._random.uniform(1, 8))
-        self._proxy.reset()
+        proxy.reset()

@@ -1,9 +1,13 @@
 """Tests that the soak test's checks can fail."""
 
+import json
+from dataclasses import asdict
+
 import pytest
 
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL, PREFIX
-from tests.soak.verdicts import duplicates, restored_rightly
+from tests.soak.verdicts import duplicates, forks, in_two_clusters, restored_rightly
 
 
 def event(uid, state=None, kind="MODIFIED", job=None):
@@ -29,6 +33,18 @@ def event(uid, state=None, kind="MODIFIED", job=None):
 )
 def test_the_count_of_duplicates_finds_a_second_job(ending, history, count):
     assert duplicates(history, {"run": ending}) == count
+
+
+def test_a_job_that_is_live_in_both_clusters_at_once_is_found():
+    a, b, ended = (event(*arguments)["object"] for arguments in (("a",), ("b",), ("a", "Failed")))
+    assert in_two_clusters([a], [b], [a]) == {"run"}
+    assert in_two_clusters([a], [b], []) == in_two_clusters([ended], [b], [ended]) == set()
+
+
+def test_a_jobset_with_two_successors_is_found():
+    earlier = json.dumps(asdict(Predecessors(1, 0, 0, "a", Replacement("", 0, 0, 0, 0))))
+    successor = {"metadata": {"annotations": {PREFIX + "predecessors": earlier}}}
+    assert (forks({"b": successor}), forks({"b": successor, "c": successor})) == ([], ["a"])
 
 
 def saved(run, step, lineage="job"):

@@ -1,7 +1,10 @@
 """Judges what the soak test's jobs did. tests/dags/tasks/soaked.yaml is the job."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
+from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
+from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL, PREFIX, REPLACEMENT_ANNOTATION
 
 # The kind of failure that the task must report for each way in which a job ends.
@@ -33,7 +36,49 @@ def duplicates(history, endings):
             others = (ends for other, (_, ends) in latest[run_id].items() if other != job)
             count += "DELETED" not in known_ends or any(allowed_end not in ends for ends in others)
         latest[run_id][job] = uid, {event["type"], jobset.get("status", {}).get("terminalState") or "live"}
+        if event["type"] == "DELETED" and _moves_to(jobset) not in (None, _connection(jobset)):
+            del latest[run_id][job]  # `in_two_clusters` and `forks` judge it from here on.
     return count
+
+
+def _connection(jobset):
+    return Entries.of(jobset).entry.connection if Entries.of(jobset) else None
+
+
+def _moves_to(jobset):
+    planned = Replacement.of(jobset)
+    return planned.entries.entry.connection if planned and planned.entries else None
+
+
+def fallbacks(jobsets):
+    """Count the JobSets that took another entry than the one before them, by whether the cluster changed."""
+    last = ((each, Predecessors.of(each)) for each in jobsets.values())
+    moves = (
+        (each, jobsets[earlier.last_uid]) for each, earlier in last if earlier and earlier.replacement.entries
+    )
+    return Counter(
+        "within a cluster" if _connection(new) == _connection(old) else "between clusters"
+        for new, old in moves
+    )
+
+
+def forks(jobsets):
+    """Return the UIDs of the JobSets that were replaced by more than one other, in any cluster."""
+    replaced = Counter(earlier.last_uid for earlier in map(Predecessors.of, jobsets.values()) if earlier)
+    return [uid for uid, count in replaced.items() if count > 1]
+
+
+def in_two_clusters(before, other, after):
+    """Return the runs that had a live JobSet in one cluster before and after they had one in the other."""
+
+    def live(jobsets):
+        return {
+            (_run_id(each), each["metadata"]["uid"])
+            for each in jobsets
+            if not each.get("status", {}).get("terminalState")
+        }
+
+    return {run for run, _ in live(before) & live(after)} & {run for run, _ in live(other)}
 
 
 def restarted_runs(history):
@@ -46,11 +91,14 @@ def restarted_runs(history):
     }
 
 
-def delete_ended_jobsets(kube, run_id):
+def delete_ended_jobsets(home, west, run_id):
     """Delete a task's ended JobSets, so that their pods do not pile up on the nodes. A live JobSet stays."""
-    for jobset in kube.get("jobsets"):
+    for kube, jobset in ((each, item) for each in (home, west) for item in each.get("jobsets")):
         if _run_id(jobset) == run_id and jobset.get("status", {}).get("terminalState"):
-            kube("delete", "jobset", jobset["metadata"]["name"], "--ignore-not-found", "--wait=false")
+            kube("delete", "jobset", name := jobset["metadata"]["name"], "--ignore-not-found", "--wait=false")
+            for forward in filter(None, map(Forward.of, home.get("services"))):
+                if forward.name == name and kube is west:
+                    home("delete", "service", forward.metadata["name"], "--ignore-not-found")
 
 
 def terminating(kube):

@@ -13,10 +13,9 @@ IN_JOBSET = "config.kubernetes.jobset_config.spec"
     ("addition", "warning"),
     [
         ("  cloud: aws", "4: resources.cloud is ignored: the connection decides where the job runs."),
-        ("  infra: k8s/prod", "4: resources.infra is ignored: the connection decides"),
+        ("  infra: aws/us-east-1", "4: resources.infra is ignored: the connection decides"),
         ("  region: [a, b]", "4: resources.region is ignored: the connection decides"),
         ("  zone: a", "4: resources.zone is ignored: the connection decides"),
-        ("  use_spot: true", "4: resources.use_spot is ignored: the connection decides"),
         (
             "  disk_size: 512",
             "4: resources.disk_size is ignored: a pod uses its node's disk. To reserve some of that, "
@@ -70,18 +69,18 @@ secrets: []
     [
         ("  instance_type: p3.8xlarge", "4: resources.instance_type names a virtual machine. Give its cpus"),
         ("  accelerator_args: {tpu_vm: true}", "4: resources.accelerator_args is for a TPU virtual machine."),
-        (
-            "  accelerators: [H100:8, A100:4]",
-            "4: resources.accelerators has alternatives with different counts",
-        ),
-        ("  accelerators: [H100, MI300X]", "4: resources.accelerators mixes amd.com/gpu and nvidia.com/gpu"),
         ("  accelerators: 80GB+", '4: resources.accelerators is "80GB+", a size of memory.'),
         ("  accelerators: 8", '4: resources.accelerators is "8". Give a name and a count'),
-        ("  accelerators: []", "4: resources.accelerators must name from 1 to 16 kinds"),
+        ("  accelerators: []", "4: resources.accelerators names none. Give a name and a count"),
         ("  accelerators: tpu-v2-8", '4: resources.accelerators is "tpu-v2-8", which is not a TPU that'),
         ("  accelerators: tpu-v6e-16", "4: resources.accelerators asks for 16 chips, which is not one host."),
-        ("  any_of: [{cpus: 1}, {cpus: 2}]", "4: resources.any_of has alternatives that differ in more than"),
-        ("  ordered: [{accelerators: L4}, {cpus: 2}]", "4: resources.ordered has alternatives that differ"),
+        ("  ordered: {cpus: 1}", "4: resources.ordered must be a list"),
+        ("  ordered:\n  - cpus: 1\n  - H100", "6: resources.ordered[1] must be a map"),
+        ("  ordered:\n  - cpus: 1\n  - memory: lots", '6: resources.memory is "lots"'),
+        ("  ordered:\n  - any_of: [{cpus: 1}]", "5: resources.ordered[0].any_of is a list inside an entry"),
+        ("  any_of:\n  - cpus: 1\n  - ports: 80", "6: resources.ports differs between the entries"),
+        ("  any_of:\n  - cpus: 1\n  - connection: a b", '6: resources.connection is "a b"'),
+        ("  job_config: {fallback_seconds: 0}", "4: resources.job_config.fallback_seconds"),
         ("  ordered:\n  - acelerators: L4", '5: resources.acelerators is not a known key. Did you mean "acc'),
         ("  any_of: [{acelerators: L4}, {acelerators: T4}]", "4: resources.acelerators is not a known key."),
         ("envs:\n  A:\n    B: 1", "5: envs.A must be text. Check its indent, or quote it."),
@@ -214,12 +213,9 @@ def test_the_image_of_a_virtual_machine_is_refused(error, image):
         ("accelerators: Trainium:16", ["TRAINIUM"], 16, "aws.amazon.com/neuron"),
     ],
 )
-def test_accelerators_are_read_in_every_form(load, written, names, count, resource):
-    found = load(f"{BASE}  {written}\n").resources.accelerators
-    assert (list(found.names), found.count, found.resource) == (names, count, resource)
-
-
-def test_an_override_replaces_the_accelerators_of_alternatives(load):
-    choices = "  any_of: [{accelerators: L4}, {accelerators: T4}]\n"
-    task = load(BASE + choices, overrides={"resources": {"accelerators": "H100"}})
-    assert task.resources.accelerators.names == ("H100",)
+def test_accelerators_are_read_in_every_form(loaded, written, names, count, resource):
+    first = loaded(f"{BASE}  {written}\n")
+    found = [entry.task.resources.accelerators for entry in first.entries or [first]]
+    assert [(each.name, each.count, each.resource) for each in found] == [
+        (name, count, resource) for name in names
+    ]

@@ -37,7 +37,7 @@ def test_envs_win_over_overrides_which_win_over_the_file(load):
         envs={"C": "envs", "D": 1.5, "E": {"a": [1, None]}},
     )
     assert task.envs == {"A": "file", "B": "overrides", "C": "envs", "D": "1.5", "E": '{"a": [1, null]}'}
-    assert (task.resources.accelerators.names, str(task.resources.cpus)) == (("A100",), "2")
+    assert (task.resources.accelerators.name, str(task.resources.cpus)) == ("A100", "2")
 
 
 def test_none_in_overrides_removes_a_key(load):
@@ -266,13 +266,11 @@ class TestJinja:
     def test_an_error_names_the_line_of_the_file_and_not_of_its_rendering(self, error, addition, message):
         assert error(BASE + addition + "\n").startswith(f"task.yaml:{message}")
 
-    def test_any_collection_becomes_json_and_accelerators_take_a_list(self, load):
+    def test_any_collection_becomes_json_and_accelerators_take_a_list(self, loaded):
         text = "  accelerators: {{ gpus }}\nenvs: {A: {{ gpus | map('upper') }}, B: {{ {'a': 1}.keys() }} }\n"
-        task = load(BASE + text, {"gpus": ["l4", "t4"]})
-        assert (task.envs, task.resources.accelerators.names) == (
-            {"A": '["L4", "T4"]', "B": '["a"]'},
-            ("L4", "T4"),
-        )
+        found = loaded(BASE + text, {"gpus": ["l4", "t4"]})
+        assert found.task.envs == {"A": '["L4", "T4"]', "B": '["a"]'}
+        assert [entry.task.resources.accelerators.name for entry in found.entries] == ["L4", "T4"]
 
     def test_an_outage_while_rendering_is_left_for_airflow_to_retry(self, load):
         def fetch():

@@ -123,9 +123,13 @@ CASES = {name: (_jinja(source), "limit of") for name, source in EXPRESSIONS.item
         lambda: (
             "run: a\nresources:\n"
             + "".join(f"  k{n}: 1\n" for n in range(8000))
-            + f"  any_of: [{'{},' * 2000}]"
+            + f"  any_of: [{'{},' * 64}]"
         ),
         "There are more",
+    ),
+    "too many alternatives": (
+        lambda: f"run: a\nresources:\n  any_of: [{'{cpus: 1},' * 10_000}]",
+        "more than 64 entries",
     ),
     "many ports": (lambda: f"run: a\nresources: {{ports: [{'1-1000,' * 45_000}]}}", "limit of 1,000"),
     "many volumes": (

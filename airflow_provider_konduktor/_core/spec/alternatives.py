@@ -9,7 +9,8 @@ from airflow_provider_konduktor._core.spec.problems import format_issue
 from airflow_provider_konduktor._core.spec.tree import KeyPath, Node, dig
 from airflow_provider_konduktor.exceptions import SpecError
 
-ORDERED, ANY_OF = LISTS = ("ordered", "any_of")
+ORDERED = "ordered"
+LISTS = (ORDERED, "any_of")
 MAX_ENTRIES = 64
 # These keys belong to the job as a whole, whichever entry it runs on.
 SHARED_KEYS = ("job_config", "job_recovery", "autostop", "ports", "_cluster_config_overrides")
@@ -58,10 +59,7 @@ def expand(tree: Node) -> Alternatives:
     accelerators = [split_alternatives(dig(entry.plain(), "accelerators")) for entry in entries]
     split = (each for pair in zip(entries, accelerators, strict=True) for each in _with_each(*pair))
     trees = [tree.with_value(tree.value | {"resources": entry}) for entry in _within_limit(tree, split)]
-    plain = resources.plain()
-    # As in SkyPilot, a list of accelerators has an order, and a set has none.
-    is_set = isinstance(plain.get("accelerators"), dict)
-    return Alternatives(trees, not plain.get(ORDERED) and bool(plain.get(ANY_OF) or is_set))
+    return Alternatives(trees, prefers_room=not dig(resources.plain(), ORDERED))
 
 
 def _listed(tree: Node, path: KeyPath) -> list[Node]:

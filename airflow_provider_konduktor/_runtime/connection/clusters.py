@@ -21,6 +21,9 @@ class Clusters:
     """A context manager that opens each session on first use.
 
     A cluster's address is the id of a connection, or `<id>@<context>`. None is the address of the task's own.
+
+    Attributes:
+        down: The addresses of the clusters that did not answer when they were last asked.
     """
 
     def __init__(self, connector: Connector) -> None:
@@ -28,6 +31,7 @@ class Clusters:
         self.retry_timeout = (
             timings.api_retry_timeout if connector.retry_timeout is None else connector.retry_timeout
         )
+        self.down: set[str | None] = set()
         self._connector = connector
         self._stack = ExitStack()
         self._settings: dict[str, Settings] = {}
@@ -100,6 +104,7 @@ class Clusters:
         async def probe(client: Client) -> None:
             await client.request("GET", "/version", retry_timeout=0)
 
+        self.down.add(self.unless_own(address))
         try:
             session = self.session(address)
             session.call(Client.context)  # This runs any credentials plugin, which may take longer.
@@ -108,6 +113,7 @@ class Clusters:
             return str(error)
         except TimeoutError:
             return f"Its API server did not answer within {timings.cluster_probe_timeout:g} s."
+        self.down.discard(self.unless_own(address))
         return None
 
 

@@ -79,7 +79,8 @@ async def read_forward(client: Client, kind: str, ref: JobRef, default_namespace
     if forward is None or (ref.uid and forward.uid not in (None, ref.uid)):
         return None
     is_meant = ref.namespace in (forward.namespace, forward.metadata["namespace"]) or ref.uid
-    return forward if is_meant and not await exists(client, kind, ref) else None
+    here = replace(ref, namespace=forward.metadata["namespace"])
+    return forward if is_meant and not await exists(client, kind, here) else None
 
 
 def locate(clusters: Clusters, kind: str, ref: JobRef) -> Place:

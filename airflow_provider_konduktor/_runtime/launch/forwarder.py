@@ -77,11 +77,13 @@ class Forwarder:
         )
 
     def _try(self, record: SubmissionRecord, change: Callable[[], bool]) -> bool | None:
-        if not (problem := self._clusters.outage()):
+        # A brief fault is waited out, but a cluster that was down a moment ago must not delay each step.
+        if not (None in self._clusters.down and (problem := self._clusters.outage())):
             try:
                 return change()
             except (ClusterError, TimeoutError) as error:
-                problem = str(error)
+                problem = str(error) or "It does not answer."
+                self._clusters.down.add(None)
         if record.connection and record.uid:
             advice = f"Give sensors and commands the connection {record.connection}."
             self._log.warning(

@@ -157,7 +157,7 @@ class Launcher:
         where = f", with {entries.entry}" if entries else ""
         self._log.info("Created JobSet %s/%s%s.", namespace, record.name, where)
         self._settings.on_created(self.record)
-        if record.connection and not record.handover:
+        if record.connection:
             self.forwarder.remove_stale(record)
 
     def settle(self, ref: JobRef) -> None:

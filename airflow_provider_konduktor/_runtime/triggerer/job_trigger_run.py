@@ -57,6 +57,9 @@ class JobTriggerRun(TriggerRun[Outcome]):
             return replace(outcome, request=outcome.request | {"position": saved.position.to_json()})
         return outcome
 
+    def _task_defers_again(self, outcome: Outcome) -> bool:
+        return bool(outcome.request)
+
     def _uid(self, position: LogPosition) -> str | None:
         return self._options.uid or position.progress.uid
 

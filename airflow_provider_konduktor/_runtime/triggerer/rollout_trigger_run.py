@@ -28,6 +28,10 @@ class RolloutTriggerRun(TriggerRun[outcome.RolloutOutcome]):
         options = RolloutMonitorOptions(owns, until_gone, position=position, known_forward=place.forward)
         return RolloutMonitor(cluster, self._ref(place.ref.namespace), options)
 
+    def _task_defers_again(self, ended: outcome.RolloutOutcome) -> bool:
+        has_waited_for_another_run = not (self._options.owns or self._may_be_elsewhere)
+        return has_waited_for_another_run or bool(ended.failure and ended.failure.reason == outcome.NO_ROOM)
+
     @property
     def _may_be_elsewhere(self) -> bool:
         return not (self._options.rollout or self._options.until_gone)

@@ -74,6 +74,9 @@ class TriggerRun(ABC, Generic[OutcomeT]):
     @abstractmethod
     def _monitor(self, cluster: Cluster, place: Place, position: LogPosition) -> Monitor[OutcomeT]: ...
 
+    @abstractmethod
+    def _task_defers_again(self, outcome: OutcomeT) -> bool: ...
+
     def _uid(self, position: LogPosition) -> str | None:
         return None
 
@@ -108,6 +111,8 @@ class TriggerRun(ABC, Generic[OutcomeT]):
             if handler and handler.was_cleared:
                 # No task waits for an event, so Airflow would start the trigger again and erase its log.
                 await asyncio.Future()
+            if ti and self._task_defers_again(outcome) and log_truncation.keep(ti):
+                self._has_printed = False
         except asyncio.CancelledError as cancellation:
             self._cancelled_by_airflow = not is_shutdown(cancellation)
             raise

@@ -5,14 +5,23 @@ envs:
   AUDIT: {{ dag_run.conf.audit }}
 resources:
   image_id: busybox:1.37
+{% if dag_run.conf.route %}
+  # The first entry never gets a node, and the provider cannot know that, because of the autoscaler.
+  ordered:
+    - {cpus: 4000+, connection: "{{ dag_run.conf.route[0] }}"}
+    - {connection: "{{ dag_run.conf.route[1] }}"}
+{% endif %}
   job_config:
+    fallback_seconds: 10
     checkpoint_seconds: 4
 {% if dag_run.conf.ending == "hangs" %}
     stall_seconds: 20
 {% endif %}
+config:
+  kubernetes: {autoscaler: generic}
 run: |
   cd $KONDUKTOR_CHECKPOINT_DIR
-  run=$(printf '%03d-%03d' $_KONDUKTOR_SEQUENCE $RESTART_ATTEMPT)
+  run=$(printf '%03d-%03d' $_KONDUKTOR_SEQUENCE $((RESTART_ATTEMPT + _KONDUKTOR_REPLACEMENTS)))
   until { cat state copy 2>/dev/null || true; } | rclone -q rcat $AUDIT/$run-$RANK-$_KONDUKTOR_POD 2>/dev/null; do sleep 1; done
   for n in $(seq 150); do
     echo line $n
