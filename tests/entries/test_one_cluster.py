@@ -43,7 +43,7 @@ def test_the_largest_entry_fails_the_task_and_is_the_one_that_a_retry_takes(worl
 
 def test_more_memory_uses_up_no_restart_of_a_job_with_several_ranks(world):
     run = f"""
-        if [ $KONDUKTOR_RESOURCES_ENTRY = 1 ]; then [ $RANK = 0 ] || {USES_MEMORY}; sleep 9999; fi
+        if [ $KONDUKTOR_RESOURCES_ENTRY = 1 ]; then [ $RANK = 0 ] || exec {USES_MEMORY}; sleep 9999; fi
         {HOLD}
     """
     job = OnWorker(world, task(run, ordered=SIZES, num_nodes=2, job_config={"max_restarts": 2}))
