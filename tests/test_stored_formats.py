@@ -18,7 +18,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
 from airflow_provider_konduktor._core.jobs.status.run_history import RunHistory
 from airflow_provider_konduktor._core.jobs.watch.finished import short_uid
-from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.entries import Entries
@@ -261,7 +261,7 @@ def test_the_annotations_of_a_job_that_is_being_moved_load_with_missing_or_unkno
 
 def test_the_entries_of_a_jobs_resources_and_the_record_of_its_cluster_load():
     entry = {
-        "entry": 1,
+        "number": 1,
         "accelerators": "H100:8",
         "cpus": "4",
         "memory": "16Gi",
@@ -269,21 +269,22 @@ def test_the_entries_of_a_jobs_resources_and_the_record_of_its_cluster_load():
         "use_spot": None,
     }
     entry |= {"queue": None, "connection": "west@b", "memory_size": 17179869184, "has_autoscaler": False}
-    stored = {"all": [entry], "current": 0, "seconds": 600, "prefers_room": True, "since": 5.5}
-    stored |= {"out_of_memory": 8, "refused": [0], "later": 1}
+    stored = {"all": [entry], "current": 0, "fallback_seconds": 600, "prefers_room": True, "since": 5.5}
+    stored |= {"out_of_memory": 8, "refused": [0], "waited": [0], "later": 1}
     entries = Entries.of({"metadata": {"annotations": {OURS + "entries": json.dumps(stored)}}})
     assert (entries.entry.connection, entries.out_of_memory, entries.refused) == ("west@b", 8, (0,))
-    forward = {
+    location = {
         "kind": "JobSet",
         "name": "a",
         "connection": "west",
         "namespace": "ml",
         "uid": "u",
+        "owner": "o",
         "moving_since": 0,
     }
-    name = "konduktor-forward-" + hashlib.sha256(b"JobSet/a").hexdigest()[:16]
-    service = {"metadata": {"name": name, "annotations": {OURS + "forward": json.dumps(forward)}}}
-    assert Forward.of(service) == Forward("JobSet", "a", "west", "ml", "u")
+    name = "konduktor-location-" + hashlib.sha256(b"JobSet/a").hexdigest()[:16]
+    service = {"metadata": {"name": name, "annotations": {OURS + "location": json.dumps(location)}}}
+    assert Location.of(service) == Location("JobSet", "a", "west", "ml", "u", "o")
 
 
 def test_a_trigger_for_a_job_with_no_choice_of_resources_has_only_the_arguments_of_version_1():

@@ -129,7 +129,9 @@ class Timings:
     # --- Entries of a task's resources ---
     # How long a cluster may take to answer at all, before its entries are skipped.
     cluster_probe_timeout: float = 3
-    # How long it may then take to say what room it has.
+    # How long a launch waits for the list of nodes, if it needs that only for a warning.
+    node_list_for_warning: float = 5
+    # How long a cluster that answers may take to say what room it has.
     room_read_timeout: float = 60
     # How long a monitor that may not move a job waits for one that may, before it reports a failure.
     fallback_reaction: float = 120
@@ -138,11 +140,11 @@ class Timings:
     # How long a deferrable task stays on its worker to see a move through, which saves it a deferral.
     move_on_worker: float = 15
     # How often a job or a server is looked for that is between two clusters.
-    forward_poll_interval: float = 1
+    location_poll_interval: float = 1
     # How often a sensor checks whether the Deployment that it waits for has appeared in another cluster.
     absent_server_poll_interval: float = 15
     # How long a launcher tries to record where its job is, in a cluster that has just answered.
-    forward_write_timeout: float = 15
+    location_write_timeout: float = 15
 
     # --- Stopping a job ---
     # How long we wait for deleted pods beyond their grace period.

@@ -23,15 +23,17 @@ class SubmissionRecord:
         outcome: The outcome of a job that has completed. It is saved before the JobSet is deleted.
         queue_timeout: The default for the operator's argument. A try that adopts the job reads no task file.
         lineage: The name under which the job's checkpoints are kept, if that is not its own name.
-        reported: Whether the job's failure has been counted in the metrics.
+        reported: Whether the job's failure has been counted in the metrics. For a server, whether its
+            rollout has given way to the next entry.
         sequence: How many jobs the task instance has had before this one.
         node_failures: The failures of this job and of earlier ones that point at a node.
         connection: The address of the cluster that the job is in, or None for the task's own connection.
-        clusters: How many clusters the entries of the task's resources name, or 0 if there is no choice.
+        cluster_count: How many clusters the entries of the task's resources name, or 0 if there is no choice.
         out_of_memory: The most memory with which a job of this task instance has run out of it.
         handover: What the next JobSet carries over, while the job is between two clusters. `uid` is set for
             as long as the record names the cluster that the job is leaving.
-        has_ended: Whether a job with several entries is known to have ended or to have been stopped.
+        ended_at: When a job with several clusters was seen to end, or was stopped. Its pods are gone
+            `grace_seconds` later.
         tried: The indexes of the entries that a server has had in this try.
     """
 
@@ -47,10 +49,11 @@ class SubmissionRecord:
     sequence: int = 0
     node_failures: list[dict[str, str]] = field(default_factory=list)
     connection: str | None = None
-    clusters: int = 0
+    cluster_count: int = 0
     out_of_memory: int | None = None
     handover: dict[str, Any] | None = None
-    has_ended: bool = False
+    ended_at: float | None = None
+    grace_seconds: int = 0
     tried: list[int] = field(default_factory=list)
 
     @classmethod

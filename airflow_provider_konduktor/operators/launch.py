@@ -94,7 +94,7 @@ class KonduktorLaunchOperator(SpecOperator):
             queue_timeout=run.queue_timeout,
             startup_timeout=self.startup_timeout,
             owns_job=True,
-            home=run.home,
+            task_connection=run.task_connection,
             until_scheduled=not self.wait_for_completion,
         )
         self._defer_to(trigger, context, self._time_left(context), run.position)

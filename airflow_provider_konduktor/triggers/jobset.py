@@ -25,8 +25,8 @@ class JobSetTrigger(FollowingTrigger):
         startup_timeout: Report a StartupError if the ranks take longer than this to start.
         min_seconds: The shortest time from the trigger's start to its event.
         owns_job: If true, stop the job when a timeout passes, or when a user ends or clears the task.
-        home: Only `KonduktorLaunchOperator` sets this, for a job with several entries of resources. It has
-            the task's own connection and namespace. The trigger then also fires when the job needs that task.
+        task_connection: The task's own connection and namespace. Only `KonduktorLaunchOperator` sets this,
+            for a job with several entries of resources. The trigger then also fires when the job needs that task.
         until_scheduled: If true, fire as soon as the job has its nodes.
     """
 
@@ -45,7 +45,7 @@ class JobSetTrigger(FollowingTrigger):
         startup_timeout: arguments.Seconds = None,
         min_seconds: float = 0,
         owns_job: bool = False,
-        home: dict[str, str | None] | None = None,
+        task_connection: dict[str, str | None] | None = None,
         until_scheduled: bool = False,
     ) -> None:
         super().__init__(name, namespace, konduktor_conn_id, min_seconds, owns_job)
@@ -54,14 +54,14 @@ class JobSetTrigger(FollowingTrigger):
         self.queue_timeout = arguments.check_seconds("queue_timeout", queue_timeout)
         self.startup_timeout = arguments.check_seconds("startup_timeout", startup_timeout)
         self.owns_job = owns_job
-        self.home = home
+        self.task_connection = task_connection
         self.until_scheduled = until_scheduled
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         classpath, stored = super().serialize()
         # These are left out unless they are set, so that a triggerer which is upgraded last can run the rest.
         return classpath, stored | {
-            name: value for name in ("home", "until_scheduled") if (value := getattr(self, name))
+            name: value for name in ("task_connection", "until_scheduled") if (value := getattr(self, name))
         }
 
     def _new_run(self) -> JobTriggerRun:

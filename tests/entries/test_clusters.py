@@ -6,13 +6,14 @@ import signal
 import pytest
 
 from airflow_provider_konduktor import ClusterError, JobFailed, KonduktorHook, QueueTimeout, SpecError
-from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor.links import LinkTarget
 from sandbox.waiting import wait_until
 from tests.entries.ways import (
     REPORT,
+    USES_MEMORY,
     Deferred,
     FromCommandLine,
     OnWorker,
@@ -120,7 +121,12 @@ def test_a_create_that_got_no_answer_keeps_the_task_in_that_cluster(world, monke
 
 def test_a_retry_leaves_a_cluster_that_is_down_once_its_job_there_has_failed(world):
     run = f"[ $KONDUKTOR_RESOURCES_ENTRY = 2 ] || exit 7\n{REPORT}"
-    launch = Launch("proxied", task(run, ordered=ENTRIES[::-1]), namespace=world.home.namespace, retries=1)
+    launch = Launch(
+        "proxied",
+        task(run, ordered=ENTRIES[::-1], job_config={"grace_seconds": 2}),
+        namespace=world.home.namespace,
+        retries=1,
+    )
     with pytest.raises(JobFailed):
         launch.begin().result()
     world.west_proxy.refuse = lambda request: True
@@ -147,10 +153,10 @@ def test_a_job_that_is_deleted_between_two_clusters_does_not_start(world):
     )
     job = OnWorker(world, moving(world, HOLD))
     wait_until(lambda: proxy.held, "the create in the other cluster")
-    [forward] = map(
-        forwarding.Forward.of, world.home.get("services", "--selector=airflow-provider-konduktor/forward")
+    [location] = map(
+        locations.Location.of, world.home.get("services", "--selector=airflow-provider-konduktor/location")
     )
-    world.hook.delete(forward.name, namespace=world.home.namespace)
+    world.hook.delete(location.name, namespace=world.home.namespace)
     proxy.release(proxy.held[0])
     assert "was deleted before it was seen to finish" in job.error()
     wait_until_nothing_is_left(world)
@@ -177,7 +183,55 @@ def test_the_hook_finds_a_job_in_a_cluster_that_has_another_namespace(world, con
     wait_until_nothing_is_left(world)
 
 
-def test_a_record_with_another_uid_does_not_lead_to_the_job(world):
+def test_a_job_whose_launcher_died_just_after_creating_it_can_be_deleted(world, monkeypatch):
+    launch = Launch("proxied", moving(world, HOLD), namespace=world.home.namespace, retries=1)
+    crash_once(monkeypatch, "submit", "after")
+    with pytest.raises(Crash):
+        launch.begin().result()
+    world.hook.delete(*world.west.names("jobsets"), namespace=world.home.namespace)
+    wait_until_nothing_is_left(world)
+
+
+def test_a_job_stays_in_its_cluster_if_its_entries_change_just_before_it_moves(world, monkeypatch):
+    launch = Launch("proxied", moving(world), namespace=world.home.namespace, retries=1)
+    crash_once(monkeypatch, "write", "before")
+    with pytest.raises(Crash):
+        launch.begin().result()
+    [first] = world.home.get("jobsets")
+    launch.arguments["spec"]["resources"]["cpus"] = "lots"
+    assert "resources.cpus" in launch.begin().wait_for("stays in its cluster")
+    world.home.request("DELETE", "pods", "holder-node-1", gracePeriodSeconds=0)
+    summary = launch.result()
+    assert (summary["uid"], summary["result"]["entry"]) == (first["metadata"]["uid"], 1)
+    wait_until_nothing_is_left(world)
+
+
+def test_more_memory_in_another_cluster_is_taken_after_a_brief_outage_of_it(world):
+    proxy, entries = world.west_proxy, [{"memory": 0.125}, {"memory": 0.5, "connection": "west"}]
+    proxy.refuse = lambda request: len(proxy.requests) < 3
+    assert (
+        OnWorker(world, task(f"{USES_MEMORY} && {REPORT}", ordered=entries)).summary()["result"]["entry"] == 2
+    )
+
+
+def test_a_job_that_returns_to_its_own_cluster_survives_a_lost_reply(world):
+    hold_gpus(world.west, "sandbox")
+    proxy = world.home_proxy
+
+    def is_first_delete(request):
+        return (
+            request.method == "DELETE"
+            and "konduktor-location" in request.path
+            and proxy.requests.count(("DELETE", request.path_qs)) == 1
+        )
+
+    proxy.lose_reply = is_first_delete
+    job = OnWorker(world, task(REPORT, ordered=ENTRIES[::-1], job_config={"fallback_seconds": 3}))
+    assert job.summary()["result"]["node"] == "node-1"
+    wait_until_nothing_is_left(world)
+
+
+def test_a_service_with_another_uid_does_not_lead_to_the_job(world):
     ref = world.hook.launch(task(HOLD, ordered=ENTRIES[::-1]), namespace=world.home.namespace)
     [service] = world.home.get("services")
     forged = {

@@ -113,6 +113,21 @@ def test_a_queue_that_is_missing_or_too_small_is_skipped_at_once(world):
     assert "more than the whole quota" in job.lines("Skipping entry 2")[0]
 
 
+def test_a_job_with_a_priority_keeps_its_place_in_a_full_queue_that_all_its_entries_share(world):
+    with fresh_queue(world.home) as queue:
+        keys = queue.keys(urgent=True)
+        first = world.hook.launch(
+            task("sleep 9999", **keys, job_config={"grace_seconds": 1}), namespace=world.home.namespace
+        )
+        wait_until(queue.admitted, "the queue to be full")
+        entries = [{"use_spot": True}, {"use_spot": False}]
+        job = OnWorker(world, task(REPORT, ordered=entries, job_config={"fallback_seconds": 2}, **keys))
+        job.wait_for("so it waits where it is")
+        assert not job.lines("It goes on with")
+        world.hook.delete(first.name, namespace=first.namespace)
+        assert job.summary()["state"] == "Completed"
+
+
 def test_with_no_right_to_read_quotas_kueues_refusal_moves_the_job_at_once(world, connection):
     conn_id = connection(kube_config_path=str(Account(world.home, "plain", "jobs").kubeconfig))
     with fresh_queue(world.home) as queue:

@@ -15,6 +15,8 @@ from airflow_provider_konduktor._core.manifests import conventions
 from airflow_provider_konduktor._core.manifests.entries import Entries, Entry
 from airflow_provider_konduktor._core.plan.fit import Fit, Room
 from airflow_provider_konduktor._core.plan.ranking import choose
+from airflow_provider_konduktor._runtime.connection.clusters import Clusters
+from airflow_provider_konduktor._runtime.connection.session import Connector
 from tests.support.jobs import pod_of, task
 from tests.support.training import Launch
 
@@ -58,6 +60,37 @@ def test_the_choice_follows_order_room_and_the_place_in_a_queue(fits, prefers_ro
 )
 def test_the_list_starts_again_without_the_entries_that_are_ruled_out(keys, usable):
     assert entries(16, 32, 8, 64, **keys).usable() == usable
+
+
+def test_a_place_in_a_queue_is_given_up_only_once_for_an_entry_whose_room_is_unknown():
+    def index(waited, waiting):
+        return choose(
+            entries(1, 1, waited=waited), [1], lambda _: Fit(Room.UNKNOWN, waiting=waiting), 0
+        ).index
+
+    assert (index((0,), 50), index((0, 1), 50), index((0, 1), 0)) == (1, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "policy"),
+    [
+        ("service_account", "connection", "service_account"),
+        ("copy", "connection", "connection"),
+        ("connection", "copy", "connection"),
+    ],
+)
+def test_another_cluster_gets_the_tasks_bucket_and_no_more_keys_than_either_connection_allows(
+    connection, own, other, policy
+):
+    conn_id = connection(bucket="s3://own", storage_conn_id="keys", pod_credentials=own)
+    settings = Clusters(Connector.of(conn_id)).settings(
+        connection(bucket="s3://theirs", pod_credentials=other)
+    )
+    assert (str(settings.layers().bucket), settings.storage_conn_id, settings.pod_credentials) == (
+        "s3://own",
+        "keys",
+        policy,
+    )
 
 
 def moved(first, second, replacement):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from airflow_provider_konduktor._core.jobs.status.replacements import Predecessors, Replacement
-from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.manifests.identity import JOB_UID_LABEL, PREFIX, REPLACEMENT_ANNOTATION
 
@@ -96,9 +96,9 @@ def delete_ended_jobsets(home, west, run_id):
     for kube, jobset in ((each, item) for each in (home, west) for item in each.get("jobsets")):
         if _run_id(jobset) == run_id and jobset.get("status", {}).get("terminalState"):
             kube("delete", "jobset", name := jobset["metadata"]["name"], "--ignore-not-found", "--wait=false")
-            for forward in filter(None, map(Forward.of, home.get("services"))):
-                if forward.name == name and kube is west:
-                    home("delete", "service", forward.metadata["name"], "--ignore-not-found")
+            for location in filter(None, map(Location.of, home.get("services"))):
+                if location.name == name and kube is west:
+                    home("delete", "service", location.metadata["name"], "--ignore-not-found")
 
 
 def terminating(kube):

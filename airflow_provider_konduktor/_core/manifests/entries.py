@@ -19,16 +19,16 @@ from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 
 @dataclass(frozen=True)
 class Entry:
-    """What each pod of one entry asks for. `describe` shows all but the last two attributes to users.
+    """What each pod of one entry asks for.
 
     Attributes:
-        entry: Its position in the list, from 1.
+        number: Its position in the list, from 1.
         connection: The id of its cluster's connection. A context other than the connection's follows an @.
         memory_size: The bytes that a pod may use, by which the entries are compared after an OOM kill.
         has_autoscaler: Whether the cluster's configuration names a node autoscaler.
     """
 
-    entry: int
+    number: int
     accelerators: str | None
     cpus: str | None
     memory: str | None
@@ -62,9 +62,9 @@ class Entry:
         )
 
     def describe(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in asdict(self).items() if key not in ("memory_size", "has_autoscaler")
-        }
+        """Return what the XCom `resources` and the pod's variables show."""
+        keys = ("accelerators", "cpus", "memory", "image_id", "use_spot", "queue", "connection")
+        return {"entry": self.number} | {key: getattr(self, key) for key in keys}
 
     def __str__(self) -> str:
         parts = (
@@ -76,7 +76,7 @@ class Entry:
             f"image {self.image_id}",
             self.connection and f"connection {self.connection}",
         )
-        return f"entry {self.entry} ({', '.join(filter(None, parts))})"
+        return f"entry {self.number} ({', '.join(filter(None, parts))})"
 
 
 @dataclass(frozen=True)
@@ -85,20 +85,21 @@ class Entries:
 
     Attributes:
         current: The index of the entry that the object has.
-        seconds: The task's `fallback_seconds`.
         prefers_room: Whether an entry that has room goes before an earlier one that has none.
         since: When the job took this entry, or last found that no other was better.
         out_of_memory: The largest `memory_size` that has run out of memory, in any try.
         refused: The indexes of the entries that their cluster has said it will never start.
+        waited: The indexes of the entries with which the job has waited for `fallback_seconds`.
     """
 
     all: tuple[Entry, ...]
     current: int = 0
-    seconds: int = 600
+    fallback_seconds: int = 600
     prefers_room: bool = False
     since: float = 0
     out_of_memory: int | None = None
     refused: tuple[int, ...] = ()
+    waited: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, item: Object) -> "Entries | None":
@@ -137,7 +138,7 @@ def mark(item: Object, entries: Entries) -> None:
     """Store the entries on a manifest, and tell the task's container which of them it runs on."""
     entry = entries.entry
     item["metadata"]["annotations"] |= entries.as_annotation()
-    added = {"KONDUKTOR_RESOURCES_ENTRY": entry.entry, "KONDUKTOR_RESOURCES": json.dumps(entry.describe())}
+    added = {"KONDUKTOR_RESOURCES_ENTRY": entry.number, "KONDUKTOR_RESOURCES": json.dumps(entry.describe())}
     variables.prepend_env(conventions.pod_specs(item)[0]["containers"][0], added)
 
 

@@ -31,7 +31,7 @@ PREDECESSORS_ANNOTATION = PREFIX + "predecessors"
 # This holds JSON with the entries of a task file's resources, and which of them the JobSet or Deployment has.
 ENTRIES_ANNOTATION = PREFIX + "entries"
 # This label marks a Service that says which other cluster a job or a server is in, in this annotation.
-FORWARD_KEY = PREFIX + "forward"
+LOCATION_KEY = PREFIX + "location"
 # On a JobSet that replaces another, and on its pods, this holds the UID of the job's first JobSet.
 JOB_UID_LABEL = PREFIX + "job-uid"
 # On the pods of such a JobSet, this holds how many JobSets came before it.

@@ -4,10 +4,9 @@ Each of those may be unreadable, and an autoscaler, a preemption or a cohort may
 show. An entry is called full or impossible only if none of that applies.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 from airflow_provider_konduktor._core.kube.client import Client
@@ -46,12 +45,12 @@ class Fit:
 
     Attributes:
         reason: A sentence for the log, if it has none.
-        waiting: If its queue is full, how many jobs are waiting there.
+        waiting: How many other jobs are waiting in its queue, unless that is known to have quota for it.
     """
 
     room: Room
     reason: str = ""
-    waiting: float = math.inf
+    waiting: int | None = None
 
 
 async def read_fits(
@@ -71,13 +70,10 @@ async def read_fits(
     for entry, item in items.items():
         demand = Demand.of(item)
         may_grow = entry.has_autoscaler or any(node.is_in_cloud for node in inventory.nodes or ())
-        known = (
-            _fit_on_nodes(demand, inventory.nodes or [], in_use, is_complete, may_grow),
-            await _fit_in_queue(client, namespace, demand, inventory, demand.queue == waits_in),
-        )
-        fits[entry] = max(
-            filter(None, known), key=lambda fit: (fit.room, -fit.waiting), default=Fit(Room.UNKNOWN)
-        )
+        on_nodes = _fit_on_nodes(demand, inventory.nodes or [], in_use, is_complete, may_grow)
+        in_queue = await _fit_in_queue(client, namespace, demand, inventory, demand.queue == waits_in)
+        worst = max(filter(None, (in_queue, on_nodes)), key=lambda fit: fit.room, default=Fit(Room.UNKNOWN))
+        fits[entry] = replace(worst, waiting=in_queue.waiting if in_queue else None)
     return fits
 
 
@@ -185,22 +181,22 @@ async def _fit_in_queue(
         return Fit(Room.NEVER, f"There is no LocalQueue {namespace}/{demand.queue}.")
     waiting = max(local.get("status", {}).get("pendingWorkloads", 0) - is_own, 0)
     full = Fit(Room.FULL, f"The queue {demand.queue} has no free quota for it.", waiting)
-    # In the job's own queue, the jobs that wait may all be waiting for what it asks for now.
-    by_waiting_jobs = full if waiting and not (is_own or demand.may_preempt) else Fit(Room.UNKNOWN)
+    unknown = Fit(Room.UNKNOWN, waiting=waiting)
     shared = None
     with ignore_status(403):
         shared = await client.find("ClusterQueue", "", local["spec"]["clusterQueue"])
     if shared is None:
-        return by_waiting_jobs
+        # Jobs that wait are then the only sign. In the job's own queue, all may want what it asks for now.
+        return full if waiting and not (is_own or demand.may_preempt) else unknown
     is_blocked = waiting and shared["spec"].get("queueingStrategy") == "StrictFIFO"
     reserved = shared.get("status", {}).get("flavorsReservation") or []
     if not is_blocked and _has_quota(demand, shared, inventory, reserved):
         return Fit(Room.FREE)
-    if shared["spec"].get("cohortName") or shared["spec"].get("cohort"):
-        return by_waiting_jobs
-    if not _has_quota(demand, shared, inventory, []):
+    may_borrow = shared["spec"].get("cohortName") or shared["spec"].get("cohort")
+    if not (may_borrow or _has_quota(demand, shared, inventory, [])):
         return Fit(Room.NEVER, f"It asks for more than the whole quota of the queue {demand.queue}.")
-    return Fit(Room.UNKNOWN) if demand.may_preempt else full
+    # A priority that has not got the job into its own queue will not get it in with another entry.
+    return unknown if (demand.may_preempt and not is_own) or (may_borrow and not waiting) else full
 
 
 def _has_quota(demand: Demand, queue: Object, inventory: Inventory, reservations: list[Object]) -> bool:

@@ -85,7 +85,7 @@ class Plan:
             Entry.of(number, loaded, items[-1], own_connection) for number, (loaded, items) in pairs
         )
         seconds = self.loaded.task.resources.job_config.fallback_seconds
-        return Entries(described, seconds=seconds, prefers_room=self.loaded.prefers_room)
+        return Entries(described, fallback_seconds=seconds, prefers_room=self.loaded.prefers_room)
 
     def preview(self, namespace: str) -> RenderedObjects:
         """Return the objects for display. With several entries, all are checked, and the first is shown."""

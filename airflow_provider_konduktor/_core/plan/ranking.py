@@ -23,8 +23,7 @@ def choose(
 ) -> Choice:
     """Return the first candidate that can fit, or under `any_of` the first of those with the most room.
 
-    A job that has a place in a queue, with `jobs_ahead` of it, leaves that for a full entry only if fewer
-    jobs are waiting there.
+    `jobs_ahead` is set for a job that has a place in a queue.
     """
     possible: list[tuple[Room, int]] = []
     skipped = []
@@ -32,12 +31,18 @@ def choose(
         fit, entry = fit_of(index), entries.all[index]
         if fit.room >= Room.NEVER:
             skipped.append(f"Skipping {entry}. {fit.reason}")
-        elif fit.room is Room.FULL and jobs_ahead is not None and fit.waiting >= jobs_ahead:
-            skipped.append(
-                f"Skipping {entry}, which is no better than the job's place in its queue. {fit.reason}"
-            )
+        elif jobs_ahead is not None and _is_no_better(fit, jobs_ahead, index in entries.waited):
+            text = f"Skipping {entry}, which is no better than the job's place in its queue. {fit.reason}"
+            skipped.append(text.strip())
         elif fit.room is Room.FREE or not entries.prefers_room:
             return Choice(index, skipped)
         else:
             possible.append((fit.room, index))
     return Choice(min(possible, key=lambda pair: pair[0])[1] if possible else None, skipped)
+
+
+def _is_no_better(fit: Fit, jobs_ahead: int, has_waited: bool) -> bool:
+    """Return whether an entry is not worth a place in a queue. One whose room is unknown is worth one try."""
+    if fit.room is Room.FULL:
+        return fit.waiting is None or fit.waiting >= jobs_ahead
+    return fit.room is Room.UNKNOWN and has_waited and (fit.waiting or 0) > jobs_ahead

@@ -11,10 +11,12 @@ from airflow_provider_konduktor._core.manifests.servers.deployment import manife
 from airflow_provider_konduktor._core.plan.job import Plan
 from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedTask
 
+ROLLOUT_ID_LENGTH = 10
+
 
 def rollout_id(token: str) -> str:
     """Return the ID of the rollout that is submitted with this token."""
-    return owner_of(token)[:10]
+    return owner_of(token)[:ROLLOUT_ID_LENGTH]
 
 
 def rollout_prefix(name: str, rollout: str) -> str:

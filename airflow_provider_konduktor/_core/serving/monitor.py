@@ -7,8 +7,8 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from airflow_provider_konduktor._core.kube import forwarding
-from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.kube import locations
+from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.monitor.log_streams import LogStreams
@@ -40,7 +40,7 @@ class RolloutMonitorOptions:
         until_gone: Wait only until a Deployment or a Service that is being deleted is gone.
         seconds: How long to follow. After that the events end with no outcome. 0 reconciles once.
         position: Where an earlier monitor stopped.
-        known_forward: A record that the caller has found to be stale. Any other that puts a missing
+        known_location: A record that the caller has found to be stale. Any other that puts a missing
             Deployment in another cluster ends the wait, as if it had been deleted.
     """
 
@@ -48,7 +48,7 @@ class RolloutMonitorOptions:
     until_gone: bool = False
     seconds: float | None = None
     position: LogPosition = field(default_factory=LogPosition)
-    known_forward: Forward | None = None
+    known_location: Location | None = None
 
 
 class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
@@ -88,8 +88,8 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             self.wake_by(time.time() + timings.absent_server_poll_interval)
 
     async def _is_in_another_cluster(self) -> bool:
-        forward = await forwarding.read(self.cluster, [self._ref.namespace], "Deployment", self._ref.name)
-        return bool(forward and forward.uid and forward != self._options.known_forward)
+        location = await locations.read(self.cluster, [self._ref.namespace], "Deployment", self._ref.name)
+        return bool(location and location.uid and location != self._options.known_location)
 
     async def _reconcile_deployment(self, state: DeploymentState) -> None:
         rollout, rollout_id = state.history.in_progress, self._ref.rollout

@@ -1,8 +1,10 @@
 """Match a namespace's jobs with their tasks, and delete those whose tasks have ended."""
 
+from itertools import groupby
+
 from airflow_provider_konduktor._airflow import task_state
 from airflow_provider_konduktor._core.jobs.actions import orphans
-from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, label_value
 from airflow_provider_konduktor._runtime.connection import places
 from airflow_provider_konduktor._runtime.connection.clusters import Clusters
@@ -24,35 +26,39 @@ def clean_up(task: TaskHandle, namespace: str | None, dry_run: bool) -> dict[str
     selector = f"{INSTALLATION_LABEL}={label_value(installation)}"
     with Clusters(Connector.of(task.conn_id)) as clusters:
         namespace = clusters.session().namespace(namespace)
-        forwards = clusters.session().call(forwarding.list_all, namespace, selector)
-        others = {
-            (each.connection, each.namespace)
-            for each in forwards
-            if each.kind == places.JOBSET and each.connection
-        }
+        stored = clusters.session().call(locations.list_all, namespace, selector)
         _clean_namespace(task, clusters.session(), namespace, installation, dry_run, done)
         outages = []
-        for address, other_namespace in sorted(others):
-            if outage := clusters.outage(address):
+        for (address, other_namespace), group in groupby(sorted(stored, key=_place), _place):
+            there = list(group)
+            if outage := clusters.outage(address or None):
+                names = ", ".join(each.metadata["name"] for each in there[:10])
+                advice = f"If that cluster is gone for good, delete the Services {names}."
                 outages.append(
-                    f"Jobs were launched into the cluster of {address}, which cannot be read. {outage}"
+                    f"The cluster of {address} has jobs from here, and cannot be read. {outage} {advice}"
                 )
-            else:
+                continue
+            if address:
                 _clean_namespace(
                     task, clusters.session(address), other_namespace, installation, dry_run, done
                 )
-        for forward in (
-            places.delete_stale_forwards(clusters, namespace, selector, dry_run) if forwards else ()
-        ):
-            done["removed"].append(name := f"Service {forward.metadata['name']}")
-            task.log.info(
-                "%s the %s, because %s is gone.", "Would remove" if dry_run else "Removed", name, forward.name
-            )
+            for stale in (each for each in there if places.delete_if_stale(clusters, each, dry_run)):
+                done["removed"].append(name := f"Service {stale.metadata['name']}")
+                task.log.info(
+                    "%s the %s, because %s is gone.",
+                    "Would remove" if dry_run else "Removed",
+                    name,
+                    stale.name,
+                )
     if outages:
         raise ClusterError(" ".join(outages))
     if not any(done.values()):
         task.log.info("Nothing was left behind.")
     return done
+
+
+def _place(location: locations.Location) -> tuple[str, str]:
+    return location.connection or "", location.namespace
 
 
 def _clean_namespace(

@@ -7,6 +7,7 @@ from typing import Self
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.spec.layers import Defaults
 from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.connection.clouds.base import COPY, FROM_CONNECTION, SERVICE_ACCOUNT
 from airflow_provider_konduktor._runtime.connection.session import Connector, Session, open_session
 from airflow_provider_konduktor._runtime.connection.settings import (
     Settings,
@@ -56,11 +57,11 @@ class Clusters:
         for session in self._sessions.values():
             session.ignore_sigterm()
 
-    def unless_own(self, address: str | None) -> str | None:
+    def normalize(self, address: str | None) -> str | None:
         return None if address == self.own_id else address
 
     def session(self, address: str | None = None) -> Session:
-        if (address := self.unless_own(address)) not in self._sessions:
+        if (address := self.normalize(address)) not in self._sessions:
             retry_timeout = self._connector.retry_timeout
             opened = (
                 open_session(self.settings(address), None, retry_timeout)
@@ -76,7 +77,7 @@ class Clusters:
 
     def settings(self, address: str | None = None) -> Settings:
         own = self._connector.settings
-        if not (address := self.unless_own(address)):
+        if not (address := self.normalize(address)):
             return own
         if address not in self._settings:
             conn_id, context = split_address(address)
@@ -94,7 +95,7 @@ class Clusters:
         try:
             if context and context != self.session(address).call(Client.context):
                 address = f"{split_address(address)[0] or ''}@{context}"
-            return self.unless_own(address), self.settings(address).defaults
+            return self.normalize(address), self.settings(address).defaults
         except ClusterError as error:
             raise ValueError(str(error)) from None
 
@@ -104,7 +105,7 @@ class Clusters:
         async def probe(client: Client) -> None:
             await client.request("GET", "/version", retry_timeout=0)
 
-        self.down.add(self.unless_own(address))
+        self.down.add(self.normalize(address))
         try:
             session = self.session(address)
             session.call(Client.context)  # This runs any credentials plugin, which may take longer.
@@ -113,7 +114,7 @@ class Clusters:
             return str(error)
         except TimeoutError:
             return f"Its API server did not answer within {timings.cluster_probe_timeout:g} s."
-        self.down.discard(self.unless_own(address))
+        self.down.discard(self.normalize(address))
         return None
 
 
@@ -122,5 +123,11 @@ def _with_bucket_of(own: Settings, other: Settings) -> Settings:
     if not (bucket := own.layers().bucket):
         return other
     has_its_own_access = other.storage_conn_id and other.layers().bucket == bucket
-    storage = other.storage_conn_id if has_its_own_access else own.storage_conn_id or other.storage_conn_id
-    return replace(other, defaults=replace(other.defaults, bucket=bucket), storage_conn_id=storage)
+    other = replace(other, defaults=replace(other.defaults, bucket=bucket))
+    if has_its_own_access or (other.storage_conn_id and not own.storage_conn_id):
+        return other
+    # Keys that the task's own connection keeps from its pods must not reach those of another cluster.
+    policy = min(
+        own.pod_credentials, other.pod_credentials, key=(SERVICE_ACCOUNT, FROM_CONNECTION, COPY).index
+    )
+    return replace(other, storage_conn_id=own.storage_conn_id, pod_credentials=policy)

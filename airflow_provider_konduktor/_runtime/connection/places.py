@@ -12,13 +12,16 @@ from airflow_provider_konduktor._core.jobs.actions import replace as replacing
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
 from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
-from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.logger import Logger
+from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import SUFFIX, name_prefix
+from airflow_provider_konduktor._core.plan.server import ROLLOUT_ID_LENGTH
 from airflow_provider_konduktor._core.serving.delete import delete_server
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.monitor import RolloutMonitorOptions
 from airflow_provider_konduktor._core.serving.outcome import RolloutOutcome, RolloutRef
 from airflow_provider_konduktor._core.timings import timings
@@ -33,23 +36,19 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Place:
-    """Where to look for an object. `forward` is its record, even if the object is not where that says."""
+    """Where to look for an object. `location` is what is stored, even if that is out of date."""
 
     connection: str | None
     ref: JobRef
-    forward: Forward | None = None
+    location: Location | None = None
 
     @classmethod
-    def of(cls, forward: Forward) -> "Place":
-        return cls(forward.connection, JobRef(forward.name, forward.namespace, forward.uid), forward)
+    def of(cls, location: Location) -> "Place":
+        return cls(location.connection, JobRef(location.name, location.namespace, location.uid), location)
 
     @property
     def is_moving(self) -> bool:
-        return bool(self.forward and self.forward.is_moving)
-
-    def settled(self) -> "Place":
-        """Return this place, for an object that has been seen there."""
-        return replace(self, forward=self.forward and replace(self.forward, moving_since=0))
+        return bool(self.location and self.location.is_moving)
 
     @property
     def rollout_ref(self) -> RolloutRef:
@@ -63,37 +62,51 @@ async def exists(client: Client, kind: str, ref: JobRef) -> bool:
     return ref.matches(item) and not is_terminating(item)
 
 
+async def find_at(client: Client, location: Location) -> Place | None:
+    """Return the object's place if it is in this cluster, which is the one that `location` names."""
+    ref = JobRef(location.name, location.namespace, location.uid)
+    if not location.uid:  # Its launcher is creating it, or has died since.
+        item = await client.find(location.kind, ref.namespace, ref.name)
+        if not (item and _has_owner(item, location.owner)):
+            return None
+        ref = JobRef.of(item)
+    is_there = await exists(client, location.kind, ref)
+    return Place(location.connection, ref, replace(location, moving_since=0)) if is_there else None
+
+
+def _has_owner(item: Object, owner: str) -> bool:
+    if not (history := RolloutHistory.of(item)):
+        return lookup.is_owned_by(item, owner)
+    rollouts = {version.id for version in (history.good, history.new) if version} | {history.claimed_by}
+    return owner[:ROLLOUT_ID_LENGTH] in rollouts
+
+
 async def has_moved_to(client: Client, kind: str, place: Place) -> bool:
-    """Return whether an object that was seen to be deleted is at this place. Only a job comes back home."""
+    """Return whether an object that was seen to be deleted is at this place. Only a job returns."""
     return bool(place.connection or (kind == JOBSET and place.ref.uid)) and await exists(
         client, kind, place.ref
     )
 
 
-async def read_forward(client: Client, kind: str, ref: JobRef, default_namespace: str) -> Forward | None:
-    """Return the record of an object that is not in this cluster.
+async def read_location(client: Client, kind: str, ref: JobRef, default_namespace: str) -> Location | None:
+    """Return the location of an object that is not in this cluster.
 
     `ref` may have the namespace that the object has in its own cluster.
     """
-    forward = await forwarding.read(client, (ref.namespace, default_namespace), kind, ref.name)
-    if forward is None or (ref.uid and forward.uid not in (None, ref.uid)):
+    location = await locations.read(client, (ref.namespace, default_namespace), kind, ref.name)
+    if location is None or (ref.uid and location.uid not in (None, ref.uid)):
         return None
-    is_meant = ref.namespace in (forward.namespace, forward.metadata["namespace"]) or ref.uid
-    here = replace(ref, namespace=forward.metadata["namespace"])
-    return forward if is_meant and not await exists(client, kind, here) else None
+    is_meant = ref.namespace in (location.namespace, location.metadata["namespace"]) or ref.uid
+    here = replace(ref, namespace=location.metadata["namespace"])
+    return location if is_meant and not await exists(client, kind, here) else None
 
 
 def locate(clusters: Clusters, kind: str, ref: JobRef) -> Place:
     """Return where the object is. If it is nowhere, that is the connection's own cluster."""
     own = clusters.session()
-    forward = own.call(read_forward, kind, ref, own.namespace(None))
-    if (
-        forward
-        and forward.uid
-        and clusters.session(forward.connection).call(exists, kind, Place.of(forward).ref)
-    ):
-        return Place.of(forward).settled()
-    return Place(None, ref, forward)
+    location = own.call(read_location, kind, ref, own.namespace(None))
+    found = location and clusters.session(location.connection).call(find_at, location)
+    return found or Place(None, ref, location)
 
 
 def locate_settled(clusters: Clusters, kind: str, ref: JobRef) -> Place:
@@ -102,7 +115,7 @@ def locate_settled(clusters: Clusters, kind: str, ref: JobRef) -> Place:
     while (place := locate(clusters, kind, ref)).is_moving:
         if time.monotonic() >= give_up_at:
             raise ClusterError(f"{ref.name} is on its way to another cluster. Try again in a moment.")
-        clusters.session().sleep(timings.forward_poll_interval)
+        clusters.session().sleep(timings.location_poll_interval)
     return place
 
 
@@ -110,10 +123,12 @@ def locate_logs(clusters: Clusters, ref: JobRef) -> Place:
     """Return where a job ran last, even if it is gone. Its name may be a task file's, for its latest job."""
     own, names = clusters.session(), name_prefix(ref.name) + SUFFIX
     place = locate_settled(clusters, JOBSET, ref)
-    if place.forward and place.forward.uid:
-        return Place.of(place.forward)
-    forwards = [] if ref.uid else own.call(forwarding.list_all, ref.namespace)
-    named = [each for each in forwards if each.kind == JOBSET and each.uid and re.fullmatch(names, each.name)]
+    if place.connection:
+        return place
+    if place.location and place.location.uid:
+        return Place.of(place.location)
+    stored = [] if ref.uid else own.call(locations.list_all, ref.namespace)
+    named = [each for each in stored if each.kind == JOBSET and each.uid and re.fullmatch(names, each.name)]
     if not named:
         return place
     states = own.call(lookup.list_states, ref.namespace, "")
@@ -129,19 +144,19 @@ def read_elsewhere(
 ) -> list[T]:
     """Return what `read` finds for each of the namespace's jobs or servers that is in another cluster."""
     found, outages = [], dict[str | None, str | None]()
-    for forward in clusters.session().call(forwarding.list_all, namespace):
-        if forward.kind != kind or not (forward.uid and forward.connection):
+    for location in clusters.session().call(locations.list_all, namespace):
+        if location.kind != kind or not (location.uid and location.connection):
             continue
-        if forward.connection not in outages:
-            outages[forward.connection] = clusters.outage(forward.connection)
-        if outage := outages[forward.connection]:
+        if location.connection not in outages:
+            outages[location.connection] = clusters.outage(location.connection)
+        if outage := outages[location.connection]:
             log.warning(
                 "%s is in the cluster of %s, which cannot be read. %s",
-                forward.name,
-                forward.connection,
+                location.name,
+                location.connection,
                 outage,
             )
-        elif item := read(clusters.session(forward.connection), Place.of(forward)):
+        elif item := read(clusters.session(location.connection), Place.of(location)):
             found.append(item)
     return found
 
@@ -162,7 +177,7 @@ def list_jobs(clusters: Clusters, namespace: str, selector: str, log: Logger) ->
 def delete(clusters: Clusters, kind: str, ref: JobRef) -> bool:
     """Delete a job or a server wherever it is, wait until its pods are gone, and return whether it existed.
 
-    A launcher that is moving a job deletes the job itself when it finds the record gone.
+    A launcher that is moving a job deletes the job itself when it finds the location gone.
     """
     own, existed = clusters.session(), False
     place = locate(clusters, kind, ref)
@@ -172,10 +187,10 @@ def delete(clusters: Clusters, kind: str, ref: JobRef) -> bool:
             existed |= session.call(stop.delete_and_wait, place.ref)
         else:
             existed |= session.call(delete_server, place.rollout_ref)
-        if place.forward and own.call(forwarding.delete_if_unchanged, place.forward):
+        if place.location and own.call(locations.delete_if_unchanged, place.location):
             return existed or place.is_moving
-        had_forward, place = place.forward, locate(clusters, kind, ref)
-        if not (had_forward or place.forward):
+        had_location, place = place.location, locate(clusters, kind, ref)
+        if not (had_location or place.location):
             return existed
 
 
@@ -207,7 +222,7 @@ def follow_server(
 ) -> RolloutOutcome | None:
     def follow(place: Place, seconds: float | None) -> RolloutOutcome | None:
         on_place(place)
-        changed = replace(options, seconds=seconds, known_forward=place.forward)
+        changed = replace(options, seconds=seconds, known_location=place.location)
         return clusters.session(place.connection).follow_rollout(place.rollout_ref, changed, on_event)
 
     return _follow(clusters, DEPLOYMENT, ref, options.seconds, follow)
@@ -227,7 +242,7 @@ def _follow(
         if place.is_moving:
             if not left:
                 return None
-            clusters.session().sleep(min(timings.forward_poll_interval, left))
+            clusters.session().sleep(min(timings.location_poll_interval, left))
             continue
         if outcome and not clusters.session(place.connection).call(has_moved_to, kind, place):
             return outcome
@@ -238,24 +253,10 @@ def _follow(
             ref = replace(ref, uid=outcome.job.uid)
 
 
-def delete_stale_forwards(
-    clusters: Clusters, namespace: str, selector: str, dry_run: bool = False
-) -> list[Forward]:
-    """Delete and return the records whose objects are gone, unless a log store still needs them."""
-    own, stale = clusters.session(), []
-    forwards = own.call(forwarding.list_all, namespace, selector)
-    answering = {
-        address for address in {each.connection for each in forwards} if not clusters.outage(address)
-    }
-    for forward in forwards:
-        if forward.is_moving or forward.connection not in answering:
-            continue
-        session = clusters.session(forward.connection)
-        has_logs = (
-            session.settings.log_store and time.time() < forward.created_at + timings.log_store_lookback
-        )
-        if (has_logs and forward.kind == JOBSET) or session.call(exists, forward.kind, Place.of(forward).ref):
-            continue
-        if dry_run or own.call(forwarding.delete_if_unchanged, forward):
-            stale.append(forward)
-    return stale
+def delete_if_stale(clusters: Clusters, location: Location, dry_run: bool = False) -> bool:
+    """Delete a Service whose object is gone, unless a log store needs it, and return whether it was stale."""
+    session = clusters.session(location.connection)
+    has_logs = session.settings.log_store and time.time() < location.created_at + timings.log_store_lookback
+    if location.is_moving or (has_logs and location.kind == JOBSET) or session.call(find_at, location):
+        return False
+    return dry_run or clusters.session().call(locations.delete_if_unchanged, location)

@@ -10,7 +10,8 @@ from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOption
 from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.plan.job import Plan, new_token
 from airflow_provider_konduktor._runtime.connection.clusters import Clusters
-from airflow_provider_konduktor._runtime.launch.launcher import Launcher, LaunchSettings
+from airflow_provider_konduktor._runtime.launch.builder import LaunchSettings
+from airflow_provider_konduktor._runtime.launch.launcher import Launcher
 from airflow_provider_konduktor._runtime.reporting import event_logger
 from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 
@@ -31,12 +32,12 @@ class DirectLauncher(Launcher):
 
     @property
     def timeouts(self) -> Timeouts:
-        return Timeouts(self.plan.layers.queue_timeout if self.plan.entries else None)
+        return Timeouts(self.builder.plan.layers.queue_timeout if self.builder.plan.entries else None)
 
     def create(self) -> None:
         token = new_token()
-        record = SubmissionRecord(token, self.plan.identity(token, "").name, "", 0)
-        self.submit(record, self.prepare(record))
+        record = SubmissionRecord(token, self.builder.plan.identity(token, "").name, "", 0)
+        self.submit(record, self.builder.prepare(record))
 
     def wait_for_a_cluster(self) -> None:
         """If the entries name several clusters, wait until one has given the job its nodes.
@@ -44,7 +45,7 @@ class DirectLauncher(Launcher):
         Nothing else could move the job between them. If this raises, the job is stopped, since the caller
         would not know its name.
         """
-        if self.record.clusters < 2:
+        if self.record.cluster_count < 2:
             return
         options = JobMonitorOptions(timeouts=self.timeouts, recovers=True, until=has_its_nodes)
         try:
@@ -60,4 +61,4 @@ class DirectLauncher(Launcher):
         self.session.call(stop.delete, record.ref)
         if record.uid is None:
             self.session.call(delete_unowned_dependents, record.ref, record.owner)
-        self.forwarder.remove(record)
+        self.location_writer.remove(record)

@@ -3,7 +3,7 @@
 A job that changes cluster keeps its name and its uid. The record is saved before each step, and names the
 only cluster in which the job can have a JobSet:
 
-    1. The monitor has stopped the job's pods. Save the handover.
+    1. The monitor has stopped the job's pods. Save the handover, and build the next objects.
     2. Delete the JobSet. If its cluster does not answer, the job stays there.
     3. Save the next cluster, with no uid. From now on, a later try may create the job only in that cluster.
     4. Create the job there, and save its uid.
@@ -11,10 +11,8 @@ only cluster in which the job can have a JobSet:
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any, Protocol
 
 from airflow_provider_konduktor._core.conversions import from_json
@@ -23,26 +21,22 @@ from airflow_provider_konduktor._core.jobs.actions import stop
 from airflow_provider_konduktor._core.jobs.actions.submit import submit
 from airflow_provider_konduktor._core.jobs.recovery import fallback
 from airflow_provider_konduktor._core.jobs.recovery.handover import Handover
-from airflow_provider_konduktor._core.jobs.status.fallback import Need, jobs_ahead
+from airflow_provider_konduktor._core.jobs.status.fallback import Need, Why
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef, Outcome
-from airflow_provider_konduktor._core.jobs.status.state import JobState
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitorOptions
 from airflow_provider_konduktor._core.logger import Logger
-from airflow_provider_konduktor._core.manifests.conventions import JOBSET_NAME_LABEL, Object, variables
-from airflow_provider_konduktor._core.manifests.entries import Entries
-from airflow_provider_konduktor._core.manifests.files import COMMIT
-from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.plan.fit import Fit, Room
-from airflow_provider_konduktor._core.plan.job import Plan
-from airflow_provider_konduktor._core.plan.ranking import Choice, choose
+from airflow_provider_konduktor._core.manifests.conventions import (
+    pod_specs,
+)
+from airflow_provider_konduktor._core.plan.fit import Room
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.clusters import Clusters
 from airflow_provider_konduktor._runtime.connection.places import JOBSET
 from airflow_provider_konduktor._runtime.connection.session import Interrupted, OnEvent, Session
-from airflow_provider_konduktor._runtime.launch.chooser import Chooser
-from airflow_provider_konduktor._runtime.launch.forwarder import Forwarder
-from airflow_provider_konduktor._runtime.prepare.build import objects_to_submit
+from airflow_provider_konduktor._runtime.launch.builder import Builder, LaunchSettings, Target
+from airflow_provider_konduktor._runtime.launch.location_writer import LocationWriter
 from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
-from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
+from airflow_provider_konduktor.exceptions import KonduktorError
 
 
 class RecordStore(Protocol):
@@ -51,47 +45,16 @@ class RecordStore(Protocol):
     def save(self, record: SubmissionRecord) -> None: ...
 
 
-@dataclass(frozen=True)
-class LaunchSettings:
-    """The caller's arguments.
-
-    Attributes:
-        read_plan: Reads the task file. A try that adopts a job calls it only when it has to.
-        on_created: Is called whenever the job has been created in a cluster.
-    """
-
-    read_plan: Callable[[], Plan]
-    namespace: str | None
-    storage_conn_id: str | None
-    origin: Mapping[str, str] = field(default_factory=dict)
-    detached: bool = False
-    on_created: Callable[[SubmissionRecord], None] = lambda _: None
-
-
-@dataclass(frozen=True)
-class Target:
-    """The objects to create in the cluster at the address `connection`, with the JobSet last."""
-
-    connection: str | None
-    objects: list[Object]
-    entries: Entries | None
-
-
 class Launcher:
     """Launches the job that `store` has the record of."""
 
     def __init__(self, clusters: Clusters, settings: LaunchSettings, store: RecordStore, log: Logger) -> None:
-        self.forwarder = Forwarder(clusters, JOBSET, settings.namespace, log)
+        self.location_writer = LocationWriter(clusters, JOBSET, settings.namespace, log)
+        self.builder = Builder(clusters, settings, log)
         self._clusters = clusters
         self._settings = settings
         self._store = store
         self._log = log
-        # What was prepared before the job was told to stop, by the entry's index.
-        self._prepared: dict[int, Target] = {}
-
-    @cached_property
-    def plan(self) -> Plan:
-        return self._settings.read_plan()
 
     @property
     def record(self) -> SubmissionRecord:
@@ -103,53 +66,19 @@ class Launcher:
         """Return the session to the cluster that the job is in."""
         return self._clusters.session(self.record.connection)
 
-    def has_place_for(self, record: SubmissionRecord) -> bool:
-        """Return whether the task still allows the cluster and the namespace that the record names."""
-        addresses = {entry.cluster for entry in self.plan.entries} or {None}
-        return record.connection in addresses and self._namespace(record.connection) == record.namespace
-
-    def prepare(self, record: SubmissionRecord, must_stay: bool = False) -> Target:
-        """Choose an entry, in the record's cluster if the job `must_stay`, and build the job's objects."""
-        handover = from_json(Handover, record.handover) if record.handover else None
-        if handover:
-            self._keep_commit(handover.variables)
-        entries = self._described and replace(self._described, out_of_memory=record.out_of_memory)
-        if entries and handover and handover.entries.all == entries.all:
-            entries = handover.entries
-        target = self._prepared.pop(handover.entries.current, None) if handover else None
-        if not target or self._clusters.outage(target.connection):
-            target = self.build(record, entries and self._choose(record, entries, must_stay))
-        if handover:
-            handover.apply(target.objects[-1])
-        return target
-
-    def build(
-        self, record: SubmissionRecord, entries: Entries | None, namespace: str | None = None
-    ) -> Target:
-        """Return the job's objects with the current one of `entries`."""
-        address = self._clusters.unless_own(entries.entry.connection) if entries else None
-        session, storage = self._clusters.session(address), self._settings.storage_conn_id
-        plan = self.plan.with_installation(session.settings.installation())
-        entries = entries and replace(entries, since=time.time())
-        identity = self._identity(record, namespace or self._namespace(address))
-        objects = objects_to_submit(session, plan, identity, storage, self._log, entries)
-        return Target(address, objects, entries)
-
-    def rebuild(self, jobset: Object) -> list[Object]:
-        """Return the objects of a running job again, from the task file as it is now."""
-        self._keep_commit(dict(variables(jobset)))
-        entries, namespace = Entries.of(jobset), jobset["metadata"]["namespace"]
-        if entries:
-            self._check_unchanged(entries)
-        return self.build(self.record, entries, namespace).objects
-
     def submit(self, record: SubmissionRecord, target: Target) -> None:
         namespace, entries = target.objects[-1]["metadata"]["namespace"], target.entries
         record = replace(record, connection=target.connection, namespace=namespace, uid=None)
-        record = replace(record, clusters=len({entry.connection for entry in entries.all}) if entries else 0)
+        record = replace(
+            record, cluster_count=len({entry.connection for entry in entries.all}) if entries else 0
+        )
+        if record.cluster_count > 1:
+            record = replace(
+                record, grace_seconds=pod_specs(target.objects[-1])[0]["terminationGracePeriodSeconds"]
+            )
         self._store.save(record)
         if record.connection or record.handover:
-            self.forwarder.begin(record)
+            self.location_writer.begin(record)
         if record.handover:
             last_uid = from_json(Handover, record.handover).predecessors.last_uid
             self.session.call(replacing.wait_for_garbage_collection, record.ref, last_uid)
@@ -158,13 +87,13 @@ class Launcher:
         self._log.info("Created JobSet %s/%s%s.", namespace, record.name, where)
         self._settings.on_created(self.record)
         if record.connection:
-            self.forwarder.remove_stale(record)
+            self.location_writer.remove_stale(record)
 
     def settle(self, ref: JobRef) -> None:
         """Record that the job's JobSet exists in the record's cluster."""
         record = self.record
         settled = replace(record, uid=ref.uid, handover=None)
-        if (record.connection or record.handover) and not self.forwarder.end(settled):
+        if (record.connection or record.handover) and not self.location_writer.end(settled):
             self.session.call(stop.delete, ref)
         self._store.save(settled)
 
@@ -190,92 +119,49 @@ class Launcher:
     def move(self, is_retry: bool = False) -> None:
         """Take a job whose pods have stopped to the cluster of its next entry."""
         record = self.record
-        self.forwarder.begin(record)
+        if (target := self._target_of_move(record)) is None:
+            self.location_writer.end(replace(record, handover=None))
+            self._store.save(replace(record, handover=None))
+            return
+        self.location_writer.begin(record)
         if self.session.call(stop.delete, record.ref) or is_retry:
-            self.submit(record, self.prepare(record))
+            self.submit(record, target)
         else:  # Someone has deleted the job, which its monitor will report.
-            self.forwarder.remove(record)
+            self.location_writer.remove(record)
             self._store.save(replace(record, handover=None))
 
-    def _choose(self, record: SubmissionRecord, entries: Entries, must_stay: bool) -> Entries:
-        candidates = entries.usable()
-        if must_stay:
-            here = [
-                index for index, entry in enumerate(self.plan.entries) if entry.cluster == record.connection
-            ]
-            candidates = [index for index in candidates if index in here] or here
-        elif len(candidates) < len(entries.all) and not record.handover:
-            self._log.info("The entries with as little memory as an earlier try ran out of are left out.")
-        return replace(entries, current=self._chooser(entries, record).first(candidates, self._log))
+    def _target_of_move(self, record: SubmissionRecord) -> Target | None:
+        """Build the next objects while the JobSet still exists, or have the job stay and return None."""
+        try:
+            self.builder.check_unchanged(from_json(Handover, record.handover).entries)
+            return self.builder.prepare(record)
+        except Interrupted:
+            raise
+        except KonduktorError as error:
+            if not self.session.call(fallback.stay_in_cluster, record.ref):
+                return self.builder.prepare(record)  # An earlier try has already deleted the JobSet.
+            self._log.warning("%s stays in its cluster. %s", record.name, error)
+            return None
 
     def _choose_next(self, need: Need) -> None:
         """Choose among the entries of all clusters, and store the choice on the JobSet."""
-        entries, session = need.entries, self.session
-        if entries.out_of_memory != self.record.out_of_memory:
-            self._store.save(replace(self.record, out_of_memory=entries.out_of_memory))
-        if (state := session.call(fallback.state_with_need, self.record.ref, need)) is None:
+        session, give_up_at = self.session, time.monotonic() + self._clusters.retry_timeout
+        if need.entries.out_of_memory != self.record.out_of_memory:
+            self._store.save(replace(self.record, out_of_memory=need.entries.out_of_memory))
+        while state := session.call(fallback.state_with_need, self.record.ref, need):
+            fits = session.call(fallback.fits_in_cluster, state, need)
+            choice = self.builder.choose_next(self.record, state, need, fits)
+            # A job that only waits is looked at again anyway. Any other would fail for a brief outage.
+            may_yet_answer = any(fit.room is Room.UNREACHABLE for fit in fits.values())
+            if (
+                choice.index is None
+                and may_yet_answer
+                and need.why is not Why.WAITED
+                and time.monotonic() < give_up_at
+            ):
+                session.sleep(timings.cluster_probe_timeout)
+                continue
+            if session.call(fallback.store_choice, self.record.ref, need, choice):
+                for text in fallback.describe_choice(need, choice):
+                    self._log.info("%s", text)
             return
-        fits = session.call(fallback.fits_in_cluster, state, need)
-        choice = self._choose_among_clusters(state, need, fits)
-        if session.call(fallback.store_choice, self.record.ref, need, choice):
-            for text in fallback.describe_choice(need, choice):
-                self._log.info("%s", text)
-
-    def _choose_among_clusters(self, state: JobState, need: Need, fits: dict[int, Fit]) -> Choice:
-        """Choose an entry, given the `fits` of those in the job's own cluster.
-
-        The job gives up its place only for a cluster that is known to accept it, so its objects are built
-        first. Any error skips the entry, since the job can go on without it.
-        """
-        entries, chooser = need.entries, cache(lambda: self._chooser(need.entries, self.record))
-
-        def fit_of(index: int) -> Fit:
-            if index not in fits:
-                with _skipping_on_error(fits, index):
-                    self._check_unchanged(entries)
-                    fits[index] = chooser().fit(index)
-            return fits[index]
-
-        while True:
-            choice = choose(entries, need.candidates, fit_of, jobs_ahead(state))
-            if (index := choice.index) is None or entries.is_in_same_cluster(index):
-                return choice
-            with _skipping_on_error(fits, index):
-                self._keep_commit(dict(variables(state.jobset)))
-                self._prepared = {index: self.build(self.record, replace(entries, current=index))}
-                return choice
-
-    def _check_unchanged(self, entries: Entries) -> None:
-        if not (self._described and self._described.all == entries.all):
-            raise SpecError("The task's resources have changed since the job was launched.")
-
-    @cached_property
-    def _described(self) -> Entries | None:
-        return self.plan.describe_entries(self._clusters.own_id) if self.plan.entries else None
-
-    def _chooser(self, entries: Entries, record: SubmissionRecord) -> Chooser:
-        return Chooser(
-            self._clusters, self.plan, entries, self._settings.namespace, (JOBSET_NAME_LABEL, record.name)
-        )
-
-    def _keep_commit(self, job_variables: Mapping[str, str]) -> None:
-        if self.plan.local_files:
-            self.plan.local_files.prepare_resend(job_variables.get(COMMIT))
-
-    def _namespace(self, address: str | None) -> str:
-        return self._clusters.session(address).namespace(self._settings.namespace or self.plan.namespace)
-
-    def _identity(self, record: SubmissionRecord, namespace: str) -> Identity:
-        identity = self.plan.identity(record.token, namespace, self._settings.origin)
-        identity = replace(identity, name=record.name, detached=self._settings.detached)
-        return replace(identity, continues=record.lineage, sequence=record.sequence)
-
-
-@contextmanager
-def _skipping_on_error(fits: dict[int, Fit], index: int) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted:
-        raise
-    except KonduktorError as error:
-        fits[index] = Fit(Room.NEVER, str(error))

@@ -36,8 +36,8 @@ def choose_target(
     ref = JobRef(plan.name, clusters.session().namespace(namespace or plan.namespace))
     place = places.locate(clusters, places.DEPLOYMENT, ref)
     addresses = [entry.cluster for entry in plan.entries] or [None]
-    if place.forward and place.is_moving and place.forward.connection in addresses:
-        place = places.Place.of(place.forward)  # Another run, or an earlier try, may be creating it there.
+    if place.location and place.is_moving and place.location.connection in addresses:
+        place = places.Place.of(place.location)  # Another run, or an earlier try, may be creating it there.
     state = (
         clusters.session(place.connection).call(lookup.read_state, place.rollout_ref)
         if plan.entries
@@ -66,7 +66,7 @@ def choose_target(
     others = (
         index
         for index in candidates
-        if index != entries.current and (may_leave or entries.is_in_same_cluster(index))
+        if index not in (entries.current, *tried) and (may_leave or entries.is_in_same_cluster(index))
     )
     falls_back = any(chooser.fit(index).room < Room.NEVER for index in others)
     return ServerTarget(addresses[entries.current], entries, falls_back)
@@ -80,7 +80,7 @@ def _kept_entry(state: DeploymentState, entries: Entries, allowed: list[int]) ->
 
     def shape(entry: Entry) -> Entry:
         # A new version usually has a new image.
-        return replace(entry, entry=0, image_id="")
+        return replace(entry, number=0, image_id="")
 
     same = [index for index in allowed if shape(entries.all[index]) == shape(running.entry)]
     return running.current if running.current in same else next(iter(same), None)

@@ -1,5 +1,6 @@
 """Build a plan's final objects for one cluster, and log the choices that were made."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +23,7 @@ from airflow_provider_konduktor._core.plan.node_inventory import read_inventory,
 from airflow_provider_konduktor._core.serving.lookup import has_aibrix
 from airflow_provider_konduktor._core.serving.request import DesiredObjects
 from airflow_provider_konduktor._core.spec.loaded import LoadedTask
+from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Session
 from airflow_provider_konduktor._runtime.prepare.inputs import resolve_inputs
 from airflow_provider_konduktor.exceptions import ClusterError, SpecError
@@ -78,7 +80,7 @@ def _with_other_entries(
             session.call(submit.create, jobsets[index], True)
         except SpecError as error:
             raise plan.entries[index].error(
-                "resources", f"is refused, as {entries.all[index]}. {error}"
+                "resources", f"has an entry that the API server refuses: {entries.all[index]}. {error}"
             ) from None
         except ClusterError:
             if is_current:  # A quota that refuses another entry now may have room when its turn comes.
@@ -128,9 +130,12 @@ def _inputs_and_nodes(
 def _warn_if_no_node_suits(session: Session, rendered: RenderedObjects, inventory: Inventory | None) -> None:
     """Add a warning, and no error, because an autoscaler may add a new kind of node."""
     item = rendered.objects[-1]
-    if inventory or any(map(pod_requests, pod_specs(item))):
-        nodes = inventory.nodes if inventory else session.call(read_nodes)
-        rendered.warnings += too_large_warnings(item, nodes) + no_spot_warnings(item, nodes) if nodes else []
+    nodes = inventory.nodes if inventory else None
+    if not inventory and any(map(pod_requests, pod_specs(item))):
+        with suppress(ClusterError, TimeoutError):
+            nodes = session.call(read_nodes, seconds=timings.node_list_for_warning)
+    if nodes:
+        rendered.warnings += too_large_warnings(item, nodes) + no_spot_warnings(item, nodes)
 
 
 def log_notes(rendered: RenderedObjects, log: Logger) -> None:

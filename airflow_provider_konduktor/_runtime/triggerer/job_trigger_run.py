@@ -17,7 +17,7 @@ from airflow_provider_konduktor._core.jobs.status.outcome import (
     Outcome,
 )
 from airflow_provider_konduktor._core.jobs.watch.monitor import JobMonitor, JobMonitorOptions
-from airflow_provider_konduktor._core.kube import forwarding
+from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.monitor.events import LogPosition
 from airflow_provider_konduktor._core.timings import timings
@@ -35,7 +35,7 @@ class JobTriggerOptions(TriggerOptions):
     log_ranks: LogRanks
     queue_timeout: float | None
     startup_timeout: float | None
-    home: dict[str, str | None] | None
+    task_connection: dict[str, str | None] | None
     until_scheduled: bool
 
 
@@ -73,7 +73,7 @@ class JobTriggerRun(TriggerRun[Outcome]):
             position=position,
             owns=options.owns,
             recovers=True,
-            is_launcher=bool(options.home),
+            is_launcher=bool(options.task_connection),
             until=has_its_nodes if options.until_scheduled else None,
         )
         return JobMonitor(cluster, place.ref, monitor_options)
@@ -90,19 +90,19 @@ class JobTriggerRun(TriggerRun[Outcome]):
         self._log.info("Stopped %s, because %s.", ref.name, reason)
         if self._ti:
             emit_metrics(self._ti, await stop.read_usage(cluster, stopped), STOPPED)
-        await self._delete_forward()
+        await self._delete_location()
         streamed = chosen_ranks(self._options.log_ranks)
         return await lookup.unstreamed_last_lines(cluster, stopped, streamed)
 
-    async def _delete_forward(self) -> None:
+    async def _delete_location(self) -> None:
         """Delete the record of where a stopped job was. `KonduktorCleanupOperator` deletes the rest."""
-        home, own = self._options.home, self._options.konduktor_conn_id
-        if not home or home["connection"] == own or self._settings[own].log_store:
+        task_connection, own = self._options.task_connection, self._options.konduktor_conn_id
+        if not task_connection or task_connection["connection"] == own or self._settings[own].log_store:
             return
         with suppress(KonduktorError, TimeoutError):
             async with (
-                asyncio.timeout(timings.forward_write_timeout),
-                self._connect(home["connection"]) as (cluster, settings),
+                asyncio.timeout(timings.location_write_timeout),
+                self._connect(task_connection["connection"]) as (cluster, settings),
             ):
-                namespace = await settings.namespace_for(cluster, home["namespace"])
-                await forwarding.delete(cluster, namespace, places.JOBSET, self._options.name)
+                namespace = await settings.namespace_for(cluster, task_connection["namespace"])
+                await locations.delete(cluster, namespace, places.JOBSET, self._options.name)

@@ -25,7 +25,7 @@ class RolloutTriggerRun(TriggerRun[outcome.RolloutOutcome]):
 
     def _monitor(self, cluster: Cluster, place: places.Place, position: LogPosition) -> RolloutMonitor:
         owns, until_gone = self._options.owns, self._options.until_gone
-        options = RolloutMonitorOptions(owns, until_gone, position=position, known_forward=place.forward)
+        options = RolloutMonitorOptions(owns, until_gone, position=position, known_location=place.location)
         return RolloutMonitor(cluster, self._ref(place.ref.namespace), options)
 
     def _task_defers_again(self, ended: outcome.RolloutOutcome) -> bool:

@@ -168,7 +168,7 @@ class TriggerRun(ABC, Generic[OutcomeT]):
         while True:
             place = await self._locate(self._uid(saved.position))
             if place.is_moving:
-                await asyncio.sleep(timings.forward_poll_interval)
+                await asyncio.sleep(timings.location_poll_interval)
                 continue
             async with self._connect(place.connection or options.konduktor_conn_id) as (cluster, _):
                 if outcome and not await places.has_moved_to(cluster, self._kind, place):
@@ -178,18 +178,18 @@ class TriggerRun(ABC, Generic[OutcomeT]):
                 return outcome
 
     async def _locate(self, uid: str | None) -> Place:
-        options, forward = self._options, None
+        options, location = self._options, None
         async with self._connect(options.konduktor_conn_id) as (cluster, settings):
             ref = JobRef(options.name, await settings.namespace_for(cluster, options.namespace), uid)
             if self._may_be_elsewhere:
-                forward = await places.read_forward(
+                location = await places.read_location(
                     cluster, self._kind, ref, await settings.namespace_for(cluster, None)
                 )
-        if forward and forward.uid:
-            async with self._connect(forward.connection or options.konduktor_conn_id) as (cluster, _):
-                if await places.exists(cluster, self._kind, Place.of(forward).ref):
-                    return Place.of(forward).settled()
-        return Place(None, ref, forward)
+        if location:
+            async with self._connect(location.connection or options.konduktor_conn_id) as (cluster, _):
+                if found := await places.find_at(cluster, location):
+                    return found
+        return Place(None, ref, location)
 
     async def _print_events(self, monitor: Monitor[OutcomeT], saved: SavedPosition) -> OutcomeT:
         async with aclosing(monitor.events()) as events:

@@ -65,9 +65,10 @@ class Adoption:
 
     def submit_or_adopt(self) -> None:
         record, was_cleared = self._submission.record, self._submission.was_cleared
-        # A job that may be running keeps the task in its cluster, however long that cluster is down.
-        if record is None or (record.has_ended and self._clusters.outage(record.connection)):
+        if record is None:
             return self._submit()
+        if self._can_leave_unchecked(record):
+            return self._submit(unchecked=record)
         if record.handover and record.uid and not was_cleared:
             self._log.info("An earlier try was moving %s to another cluster.", record.name)
             return self._launcher.move(is_retry=True)
@@ -92,6 +93,17 @@ class Adoption:
             self._session.call(dependents.delete_unowned_dependents, record.ref, record.owner)
         return self._submit(lost_pods=lost_pods)
 
+    def _can_leave_unchecked(self, record: SubmissionRecord) -> bool:
+        """Return whether the last job's cluster is down, and that job is known to have no pods any more.
+
+        A job that may be running keeps the task in its cluster, however long that cluster is down.
+        """
+        if not (record.ended_at and self._clusters.outage(record.connection)):
+            return False
+        self._log.info("The cluster of %s does not answer. That job has ended.", record.name)
+        self._clusters.session().sleep(record.ended_at + record.grace_seconds - time.time())
+        return bool(self._clusters.outage(record.connection))
+
     def _report_failure(self, record: SubmissionRecord, state: JobState) -> None:
         self._log.info("From an earlier try: %s", diagnose(state, state.restarts, {}).summary)
         if not record.reported:
@@ -109,7 +121,7 @@ class Adoption:
             emit_metrics(self._context["ti"], self._session.call(stop.read_usage, stopped), STOPPED)
         elif state:
             self._session.call(stop.delete, state.ref)
-        self._launcher.forwarder.remove(record)
+        self._launcher.location_writer.remove(record)
         if state or stopped:
             self._log.info(
                 "Stopping %s, from an earlier try, and waiting until its pods are gone.", record.name
@@ -138,7 +150,7 @@ class Adoption:
         """
         names = ", ".join(sorted(missing))
         try:
-            objects = self._launcher.rebuild(jobset)
+            objects = self._launcher.builder.rebuild(record, jobset)
             if unavailable := self._session.call(repair, jobset, objects, missing):
                 raise SpecError(f"The task file no longer gives {', '.join(sorted(unavailable))}.")
         except Interrupted:
@@ -148,23 +160,30 @@ class Adoption:
         else:
             self._log.info("The job had lost %s. Made again from the task file as it is now.", names)
 
-    def _submit(self, unfinished: SubmissionRecord | None = None, lost_pods: Sequence[Object] = ()) -> None:
+    def _submit(
+        self,
+        unfinished: SubmissionRecord | None = None,
+        lost_pods: Sequence[Object] = (),
+        unchecked: SubmissionRecord | None = None,
+    ) -> None:
         launcher = self._launcher
-        if unfinished and not launcher.has_place_for(unfinished):
+        if unfinished and not launcher.builder.has_place_for(unfinished):
             self._session.call(dependents.delete_unowned_dependents, unfinished.ref, unfinished.owner)
-            launcher.forwarder.remove(unfinished)
+            launcher.location_writer.remove(unfinished)
             unfinished = None
         record = unfinished or self._new_record()
-        target = launcher.prepare(record, must_stay=bool(unfinished))
+        target = launcher.builder.prepare(record, must_stay=bool(unfinished))
         jobset = target.objects[-1]
+        if unchecked and unchecked.connection == target.connection:  # Its cluster is back.
+            lost_pods = self._wait_for_pods(unchecked)
         failures = self._avoid_nodes(self._clusters.session(target.connection), jobset, lost_pods)
         if lost_pods and unfenced_storage(jobset):
             self._wait_for_lost_pods(jobset, lost_pods)
-        record = replace(record, queue_timeout=launcher.plan.layers.queue_timeout)
+        record = replace(record, queue_timeout=launcher.builder.plan.layers.queue_timeout)
         launcher.submit(replace(record, node_failures=[asdict(each) for each in failures]), target)
 
     def _new_record(self) -> SubmissionRecord:
-        plan, last, token = self._launcher.plan, self._submission.record, new_token()
+        plan, last, token = self._launcher.builder.plan, self._submission.record, new_token()
         return SubmissionRecord(
             token,
             plan.identity(token, "").name,

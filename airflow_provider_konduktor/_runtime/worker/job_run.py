@@ -1,5 +1,6 @@
 """Run one try of a launch task: create or adopt its job, wait for the job, and clean up."""
 
+import time
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +21,8 @@ from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import LogRanks, chosen_ranks
 from airflow_provider_konduktor._runtime.connection.lost_result import with_result_from_bucket
 from airflow_provider_konduktor._runtime.connection.session import Interrupted
-from airflow_provider_konduktor._runtime.launch.launcher import Launcher, LaunchSettings
+from airflow_provider_konduktor._runtime.launch.builder import LaunchSettings
+from airflow_provider_konduktor._runtime.launch.launcher import Launcher
 from airflow_provider_konduktor._runtime.metrics import STOPPED, emit_metrics
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
 from airflow_provider_konduktor._runtime.prepare.plan import origin_of, plan_run
@@ -70,13 +72,13 @@ class JobRun(TaskRun):
     @property
     def must_wait(self) -> bool:
         """Return whether the task follows its job. Even a detached job needs it to change cluster."""
-        return self._options.wait_for_completion or self.record.clusters > 1
+        return self._options.wait_for_completion or self.record.cluster_count > 1
 
     @property
-    def home(self) -> dict[str, str | None] | None:
+    def task_connection(self) -> dict[str, str | None] | None:
         """Return the trigger's argument of this name."""
         own = {"connection": self._options.konduktor_conn_id, "namespace": self._options.namespace}
-        return own if self.record.clusters else None
+        return own if self.record.cluster_count else None
 
     @cached_property
     def _launcher(self) -> Launcher:
@@ -135,7 +137,7 @@ class JobRun(TaskRun):
         if outcome and outcome.failure and outcome.job.state not in (states.COMPLETED, states.FAILED):
             return self.finish(outcome)
         self._has_ended = True
-        state = self._session.call(lookup.get_state, self.record.ref) if self.record.clusters else None
+        state = self._session.call(lookup.get_state, self.record.ref) if self.record.cluster_count else None
         return asdict(self.record.ref) | (
             {"resources": state.entries.entry.describe()} if state and state.entries else {}
         )
@@ -159,8 +161,8 @@ class JobRun(TaskRun):
         """Record the outcome and clean up the job, then return its summary or raise its error."""
         outcome = with_result_from_bucket(self._session, outcome, self._log, self._options.storage_conn_id)
         job, failure, record = outcome.job, outcome.failure, self._submission.record
-        if record and record.clusters and job.state in states.FINAL_STATES:
-            self._submission.save(record := replace(record, has_ended=True))
+        if record and record.cluster_count > 1 and job.state in states.FINAL_STATES:
+            self._submission.save(record := replace(record, ended_at=time.time()))
         if job.state in (states.COMPLETED, states.FAILED, states.DELETED) and not self.outcome:
             emit_metrics(self._context["ti"], job, job.state)
         if record and (job.state == states.FAILED or outcome.node_failures):
@@ -178,7 +180,7 @@ class JobRun(TaskRun):
         elif outcome.gave_up:
             self._stop(outcome.reason_to_stop, None if outcome.stalled else self._streamed)
         elif record and outcome.was_deleted:
-            self._launcher.forwarder.remove(record)
+            self._launcher.location_writer.remove(record)
         return report_outcome(self._log, self._context, outcome, self._resumed)
 
     def _abandon(self, error: BaseException) -> None:
@@ -211,12 +213,14 @@ class JobRun(TaskRun):
             emit_metrics(self._context["ti"], self._session.call(stop.read_usage, stopped), STOPPED)
         if record.uid is None:
             self._delete_unowned(record)
-        if record.clusters:
+        if record.cluster_count > 1 or record.connection:
             if stopped or not self._session.call(lookup.find_jobset, record.ref):
-                self._launcher.forwarder.remove(record)
+                self._launcher.location_writer.remove(record)
             # Airflow refuses the writes of a try that it has ended.
             with suppress(Exception):
-                self._submission.save(replace(record, handover=None, has_ended=bool(record.uid)))
+                self._submission.save(
+                    replace(record, handover=None, ended_at=time.time() if record.uid else None)
+                )
         if stopped and streamed is not None:
             timeout = timings.last_lines_after_stop
             with suppress(KonduktorError, TimeoutError):
@@ -239,6 +243,6 @@ class JobRun(TaskRun):
         try:
             self._session.call(stop.delete, job.ref, seconds=timings.finished_job_delete_timeout)
             if self._submission.record:
-                self._launcher.forwarder.remove(self._submission.record)
+                self._launcher.location_writer.remove(self._submission.record)
         except (KonduktorError, TimeoutError) as error:  # This must not hide the job's own outcome.
             self._log.warning("JobSet %s was not deleted, and goes when its TTL ends. %s", name, error)

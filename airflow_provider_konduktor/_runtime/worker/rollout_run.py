@@ -26,7 +26,7 @@ from airflow_provider_konduktor._core.serving.preconditions import precheck
 from airflow_provider_konduktor._core.serving.request import RolloutRequest, StartResult, StartStatus
 from airflow_provider_konduktor._core.serving.start import start_rollout
 from airflow_provider_konduktor._core.spec.loaded import LoadedTask
-from airflow_provider_konduktor._runtime.launch.forwarder import Forwarder
+from airflow_provider_konduktor._runtime.launch.location_writer import LocationWriter
 from airflow_provider_konduktor._runtime.launch.servers import choose_target
 from airflow_provider_konduktor._runtime.prepare.build import objects_to_serve
 from airflow_provider_konduktor._runtime.prepare.options import SpecOptions
@@ -70,8 +70,8 @@ class RolloutRun(TaskRun):
         self._options = options
 
     @cached_property
-    def _forwarder(self) -> Forwarder:
-        return Forwarder(self._clusters, "Deployment", self._options.namespace, self._log)
+    def _location_writer(self) -> LocationWriter:
+        return LocationWriter(self._clusters, "Deployment", self._options.namespace, self._log)
 
     @property
     def _own_ref(self) -> RolloutRef | None:
@@ -122,25 +122,27 @@ class RolloutRun(TaskRun):
         if self._own_ref and outcome.rollout == self._own_ref.rollout:
             return self._finish_or_fall_back(outcome)
         self._report_other_rollout(outcome)
-        return self.deploy()
+        record = self._submission.record
+        return self.deploy(record.tried if record and record.reported else ())
 
     def _finish_or_fall_back(self, outcome: RolloutOutcome) -> dict[str, Any] | PendingWait:
         record, failure = self._submission.record, outcome.failure
         if failure and not failure.is_wait_error:
-            self._update_forward()
+            self._update_location()
         if not (record and failure and failure.reason == NO_ROOM):
             return self._finish(outcome)
         self._log.info("%s", failure.summary)
+        self._submission.save(replace(record, reported=True))
         return self.deploy(record.tried)
 
-    def _update_forward(self) -> None:
+    def _update_location(self) -> None:
         """If the rollout is in another cluster, record in the task's own whether the server exists there."""
         if not ((record := self._submission.record) and record.connection):
             return
         if live := self._session.call(Client.find, "Deployment", record.namespace, record.name):
-            self._forwarder.end(replace(record, uid=live["metadata"]["uid"]))
+            self._location_writer.end(replace(record, uid=live["metadata"]["uid"]))
         else:
-            self._forwarder.remove(record)
+            self._location_writer.remove(record)
 
     def recover_outcome(self, error: Exception) -> dict[str, Any]:
         """Report a rollout that has succeeded although its deferral failed or timed out.
@@ -176,7 +178,7 @@ class RolloutRun(TaskRun):
             self._cancel(ref, task_state.CLEARED)
         elif is_in_progress or (result and not result.failure):
             self._log.info("Adopting the rollout of %s/%s, from an earlier try.", ref.namespace, ref.name)
-            self._update_forward()
+            self._update_location()
             return ref
         return None
 
@@ -194,7 +196,9 @@ class RolloutRun(TaskRun):
         falls_back = target.falls_back and options.wait_for_completion
         policy = RolloutPolicy(
             timeout=options.startup_timeout,
-            queue_timeout=entries.seconds if entries and falls_back else plan.layers.own.queue_timeout,
+            queue_timeout=entries.fallback_seconds
+            if entries and falls_back
+            else plan.layers.own.queue_timeout,
             rollback=options.rollback,
             take_over=options.take_over,
             by=f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}",
@@ -214,9 +218,9 @@ class RolloutRun(TaskRun):
             )
             self._submission.save(replace(record, tried=[*tried, entries.current] if entries else []))
             if target.connection and not session.call(Client.find, "Deployment", ref.namespace, ref.name):
-                self._forwarder.begin(record)
+                self._location_writer.begin(record)
             result = session.call(start_rollout, request, desired)
-            self._update_forward()
+            self._update_location()
         if earlier:  # Until this point, a request of the earlier try could still have taken effect.
             earlier[0].call(finish.delete_unused_objects, earlier[1])
         return target.connection, request, result
@@ -249,7 +253,7 @@ class RolloutRun(TaskRun):
         if message := self._session.call(finish.cancel, ref, reason):
             self._log.info("%s", message)
         self._session.call(finish.clean_up_after_cancel, ref)
-        self._update_forward()
+        self._update_location()
 
     def _history(self, ref: RolloutRef) -> RolloutHistory:
         state = self._session.call(lookup.read_state, ref)

@@ -58,9 +58,14 @@ class Rights:
     is_launcher: bool = False
 
     def cover(self, jobset: Object) -> bool:
-        labels = jobset["metadata"].get("labels", {})
-        has_no_owner = identity.DETACHED_LABEL in labels or identity.PREFIX + "task-id" not in labels
-        return identity.OWNER_LABEL in labels and (self.owns or (self.recovers and has_no_owner))
+        is_ours = identity.OWNER_LABEL in jobset["metadata"].get("labels", {})
+        return is_ours and (self.owns or (self.recovers and not has_owning_task(jobset)))
+
+
+def has_owning_task(jobset: Object) -> bool:
+    """Return whether an Airflow task launched the job in order to wait for it."""
+    labels = jobset["metadata"].get("labels", {})
+    return identity.PREFIX + "task-id" in labels and identity.DETACHED_LABEL not in labels
 
 
 class Recovery:
@@ -174,7 +179,9 @@ class Recovery:
         if self._queue_timeout and now >= (lacks_nodes_since(state) or now) + self._queue_timeout:
             return False
         if now < (
-            due_at := max(need.due_at, self._chose_at.get((need.jobset_uid, need.why), 0) + entries.seconds)
+            due_at := max(
+                need.due_at, self._chose_at.get((need.jobset_uid, need.why), 0) + entries.fallback_seconds
+            )
         ):
             self._fallback_at = due_at
             return False

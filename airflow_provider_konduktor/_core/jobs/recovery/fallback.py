@@ -18,11 +18,12 @@ from airflow_provider_konduktor._core.jobs.status.fallback import Need, Why, job
 from airflow_provider_konduktor._core.jobs.status.kueue import JOB_UID_LABEL, QueuePositions, may_be_queued
 from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, JobRef
 from airflow_provider_konduktor._core.jobs.status.replacements import Replacement
-from airflow_provider_konduktor._core.jobs.status.state import JobState
+from airflow_provider_konduktor._core.jobs.status.state import PENDING, JobState
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.manifests import conventions, identity
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.entries import Entries
 from airflow_provider_konduktor._core.plan.fit import Fit, Room, read_fits
 from airflow_provider_konduktor._core.plan.node_inventory import read_inventory
 from airflow_provider_konduktor._core.plan.ranking import Choice
@@ -77,10 +78,16 @@ async def state_with_need(client: Client, ref: JobRef, need: Need) -> JobState |
     planned = state.replacement or state.draining
     if state.is_gone or state.phase == COMPLETED or (planned and planned.entries):
         return None
-    # The pod that ran out of memory may be gone by now, and so may the Event that showed a refusal.
-    if need.why is Why.WAITED and not ((fresh := need_of(state)) and fresh.due_at <= time.time()):
-        return None
-    return state
+    # The pod that ran out of memory may be gone by now, and this has not read the Events about refused pods.
+    cannot_be_checked = need.why is Why.OUT_OF_MEMORY or (
+        need.why is Why.NEVER_STARTS and state.phase == PENDING and not state.ranks
+    )
+    fresh = need_of(state)
+    return (
+        state
+        if cannot_be_checked or (fresh and fresh.why is need.why and fresh.due_at <= time.time())
+        else None
+    )
 
 
 async def store_choice(client: Client, ref: JobRef, need: Need, choice: Choice) -> bool:
@@ -99,6 +106,22 @@ async def store_choice(client: Client, ref: JobRef, need: Need, choice: Choice) 
     return False
 
 
+async def stay_in_cluster(client: Client, ref: JobRef) -> bool:
+    """Cancel a job's change of cluster, and return whether it still has a JobSet."""
+    if (jobset := await find_jobset(client, ref)) is None:
+        return False
+    planned, now = Replacement.of(jobset), Entries.of(jobset)
+    if planned and planned.entries and now:
+        cause = f"The job starts again with {now.entry}."
+        planned = replace(planned, cause=cause, entries=replace(planned.entries, current=now.current))
+        patch = {
+            "uid": jobset["metadata"]["uid"],
+            "annotations": {identity.REPLACEMENT_ANNOTATION: json.dumps(asdict(planned))},
+        }
+        await client.patch("JobSet", ref.namespace, ref.name, {"metadata": patch})
+    return True
+
+
 def describe_choice(need: Need, choice: Choice) -> list[str]:
     """Return the sentences for the log. A replacement's own cause says which entry the job goes on with."""
     if choice.index is not None:
@@ -106,7 +129,7 @@ def describe_choice(need: Need, choice: Choice) -> list[str]:
     then = {
         Why.WAITED: "No other entry is better, so it waits where it is.",
         Why.NEVER_STARTS: "No other entry can start either.",
-        Why.OUT_OF_MEMORY: "There is no entry with more memory to go on with.",
+        Why.OUT_OF_MEMORY: "No entry with more memory can be used.",
     }
     return [*choice.skipped, f"{need.cause} {then[need.why]}"]
 

@@ -166,6 +166,9 @@ def _for_refusal(state: JobState, entries: Entries) -> Need | None:
 def _for_wait(state: JobState, entries: Entries) -> Need | None:
     if (since := lacks_nodes_since(state)) is None:
         return None
-    limit = f"fallback_seconds ({duration(entries.seconds)})"
+    limit = f"fallback_seconds ({duration(entries.fallback_seconds)})"
     cause = f"The job has not got its nodes within {limit} with {entries.entry}."
-    return Need(Why.WAITED, cause, state.jobset_uid, entries, max(since, entries.since) + entries.seconds)
+    entries = replace(entries, waited=tuple(sorted({*entries.waited, entries.current})))
+    return Need(
+        Why.WAITED, cause, state.jobset_uid, entries, max(since, entries.since) + entries.fallback_seconds
+    )

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from airflow_provider_konduktor._core.jobs.cache import JobCache
-from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights
+from airflow_provider_konduktor._core.jobs.recovery.controller import Recovery, Rights, has_owning_task
 from airflow_provider_konduktor._core.jobs.status.deadlines import Timeouts, next_deadline
 from airflow_provider_konduktor._core.jobs.status.failure import diagnose
 from airflow_provider_konduktor._core.jobs.status.fallback import may_go_on
@@ -164,7 +164,9 @@ class JobMonitor(Monitor[Outcome]):
             return False
         stamp, now = state.end_condition.get("lastTransitionTime"), time.time()
         since = parse_time(stamp) if stamp else self.first_seen.since(f"needs {state.jobset_uid}", True, now)
-        if now >= (until := (since or now) + timings.fallback_reaction):
+        # A task that owns the job may have to wait for a worker first.
+        limit = timings.handover_timeout if has_owning_task(state.jobset) else timings.fallback_reaction
+        if now >= (until := (since or now) + limit):
             return False
         self.reporter.report_facts(
             {"needs": "It cannot go on with this entry of resources, and may get another."}

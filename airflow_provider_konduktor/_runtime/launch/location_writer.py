@@ -1,13 +1,15 @@
-"""Keep the record that tells sensors and commands which other cluster a job or a server is in."""
+"""Keep the Service that tells sensors and commands which other cluster a job or a server is in."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from airflow_provider_konduktor._core.kube import forwarding
-from airflow_provider_konduktor._core.kube.forwarding import Forward
+from airflow_provider_konduktor._core.kube import locations
+from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.logger import Logger
 from airflow_provider_konduktor._core.manifests.identity import INSTALLATION_LABEL, label_value
+from airflow_provider_konduktor._core.spec.config import TTL_SECONDS
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection import places
 from airflow_provider_konduktor._runtime.connection.clusters import Clusters
@@ -16,8 +18,8 @@ from airflow_provider_konduktor._runtime.submission_record import SubmissionReco
 from airflow_provider_konduktor.exceptions import ClusterError
 
 
-class Forwarder:
-    """Writes one object's record in the task's own cluster. If that is down, the task goes on without."""
+class LocationWriter:
+    """Writes one object's Service in the task's own cluster. If that is down, the task goes on without."""
 
     def __init__(self, clusters: Clusters, kind: str, namespace: str | None, log: Logger) -> None:
         self._clusters = clusters
@@ -28,52 +30,68 @@ class Forwarder:
 
     def begin(self, record: SubmissionRecord) -> None:
         """Record that the object is about to be created or deleted in the cluster of `record`."""
-        forward = self._forward(record, time.time())
+        location = self._location(record, time.time())
         if self._is_moving:
-            self._try(record, partial(self._update, forward))
+            self._try(record, partial(self._update, location))
         else:
-            self._is_moving = bool(self._try(record, partial(self._write, forward)))
+            self._is_moving = bool(self._try(record, partial(self._write, location)))
 
     def end(self, record: SubmissionRecord) -> bool:
         """Record that the object is in the cluster of `record`. Return False if it was stopped on its way."""
         was_moving, self._is_moving = self._is_moving, False
-        change = partial(self._update if was_moving else self._write, self._forward(record, 0))
-        exists = self._try(record, change if record.connection else partial(self._delete, record.name))
-        return not (was_moving and exists is False)
+        # A patch can be repeated after a lost reply, and a delete could not tell that from a stop.
+        exists = self._try(
+            record, partial(self._update if was_moving else self._write, self._location(record, 0))
+        )
+        if exists and not record.connection:
+            self._try(record, partial(self._delete, record.name))
+        return exists is not False
 
     def remove(self, record: SubmissionRecord) -> None:
-        """Delete the record of an object that is gone, unless it leads to the job's logs in a log store."""
+        """Delete the Service of an object that is gone, unless it leads to the job's logs in a log store."""
         leads_to_logs = self._kind == places.JOBSET and self._clusters.settings(record.connection).log_store
         if record.handover or (record.connection and not (leads_to_logs and record.uid)):
             self._try(record, partial(self._delete, record.name))
 
     def remove_stale(self, record: SubmissionRecord) -> None:
-        """Delete the records of earlier jobs whose JobSets were kept, and have since reached their TTL."""
+        """Delete the Services of earlier jobs in the same cluster whose JobSets have reached their TTL."""
+        if None in self._clusters.down:
+            return
         selector = ",".join(f"{key}={value}" for key, value in _labels().items())
-        self._try(
-            record, lambda: bool(places.delete_stale_forwards(self._clusters, self._namespace, selector))
-        )
+        own, seconds = self._clusters.session(), timings.location_write_timeout
+        with suppress(ClusterError, TimeoutError):
+            for each in own.call(locations.list_all, self._namespace, selector, seconds=seconds):
+                if each.connection == record.connection and time.time() > each.created_at + TTL_SECONDS:
+                    places.delete_if_stale(self._clusters, each)
 
     @property
     def _namespace(self) -> str:
         return self._clusters.session().namespace(self._explicit_namespace)
 
-    def _forward(self, record: SubmissionRecord, moving_since: float) -> Forward:
-        return Forward(self._kind, record.name, record.connection, record.namespace, record.uid, moving_since)
+    def _location(self, record: SubmissionRecord, moving_since: float) -> Location:
+        return Location(
+            self._kind,
+            record.name,
+            record.connection,
+            record.namespace,
+            record.uid,
+            record.owner,
+            moving_since,
+        )
 
-    def _write(self, forward: Forward) -> bool:
-        seconds = timings.forward_write_timeout
-        self._clusters.session().call(forwarding.write, self._namespace, forward, _labels(), seconds=seconds)
+    def _write(self, location: Location) -> bool:
+        seconds = timings.location_write_timeout
+        self._clusters.session().call(locations.write, self._namespace, location, _labels(), seconds=seconds)
         return True
 
-    def _update(self, forward: Forward) -> bool:
-        seconds = timings.forward_write_timeout
-        return self._clusters.session().call(forwarding.update, self._namespace, forward, seconds=seconds)
+    def _update(self, location: Location) -> bool:
+        seconds = timings.location_write_timeout
+        return self._clusters.session().call(locations.update, self._namespace, location, seconds=seconds)
 
     def _delete(self, name: str) -> bool:
-        seconds = timings.forward_write_timeout
+        seconds = timings.location_write_timeout
         return self._clusters.session().call(
-            forwarding.delete, self._namespace, self._kind, name, seconds=seconds
+            locations.delete, self._namespace, self._kind, name, seconds=seconds
         )
 
     def _try(self, record: SubmissionRecord, change: Callable[[], bool]) -> bool | None:
