@@ -26,7 +26,7 @@ class JobSetTrigger(FollowingTrigger):
         min_seconds: The shortest time from the trigger's start to its event.
         owns_job: If true, stop the job when a timeout passes, or when a user ends or clears the task.
         task_connection: The task's own connection and namespace. Only `KonduktorLaunchOperator` sets this,
-            for a job with several entries of resources. The trigger then also fires when the job needs that task.
+            for a job with several entries. The trigger then also fires when the job needs the task.
         until_scheduled: If true, fire as soon as the job has its nodes.
     """
 

@@ -5,7 +5,14 @@ import signal
 
 import pytest
 
-from airflow_provider_konduktor import ClusterError, JobFailed, KonduktorHook, QueueTimeout, SpecError
+from airflow_provider_konduktor import (
+    ClusterError,
+    JobFailed,
+    JobSetFinishedTrigger,
+    KonduktorHook,
+    QueueTimeout,
+    SpecError,
+)
 from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.session import Session
@@ -21,6 +28,7 @@ from tests.entries.ways import (
     task,
     wait_until_nothing_is_left,
 )
+from tests.support.finished_trigger import Store, running, with_store
 from tests.support.jobs import HOLD, Pods
 from tests.support.proxy import status
 from tests.support.training import Launch
@@ -337,6 +345,18 @@ def test_cleanup_stops_an_orphan_in_the_other_cluster(world):
     cleanup = world.airflow.start("cleanup", world.home).task("cleanup")
     assert (cleanup.wait(), cleanup.xcoms()["stopped"]) == ("success", [name])
     wait_until_nothing_is_left(world)
+
+
+def test_the_finished_trigger_reports_a_job_that_left_only_once_it_has_returned_and_ended(world):
+    trigger = JobSetFinishedTrigger("*", world.home.namespace, "proxied", states=["Completed", "Deleted"])
+    hold_gpus(world.west, "sandbox")
+    with running(with_store(trigger, store := Store())) as next_event:
+        wait_until(lambda: store, "its first list")
+        job = OnWorker(world, moving(world, seconds=4), on_finish_action="keep")
+        job.wait_for("Its resources are entry 2")
+        world.home.request("DELETE", "pods", "holder-node-1", gracePeriodSeconds=0)
+        event = next_event()
+        assert (event["state"], event["uid"]) == ("Completed", job.summary()["uid"])
 
 
 def both_contexts(world):

@@ -43,6 +43,7 @@ def test_the_log_is_live_and_the_result_comes_back_by_xcom(airflow, kube, mode):
         "result": RESULT,
         "output_uri": None,
         "checkpoint_uri": None,
+        "resources": None,
     }
     kube.wait_until_empty()
 
