@@ -241,7 +241,7 @@ def test_a_job_keeps_its_secrets_when_its_retried_create_is_refused(
 
 
 def test_an_object_that_is_not_ours_is_never_touched(hook, kube, monkeypatch):
-    monkeypatch.setattr("airflow_provider_konduktor.hooks.konduktor.new_token", lambda: "fixed")
+    monkeypatch.setattr("airflow_provider_konduktor._runtime.launch.direct.new_token", lambda: "fixed")
     kube("create", "secret", "generic", "job-a4c9737956-scripts", "--from-literal=theirs=1")
     before = kube.get("secrets")
     with pytest.raises(ClusterError, match="exists, and it is not this task's"):

@@ -36,7 +36,7 @@ def test_no_rank_runs_before_rank_0_has_set_up(launch):
 
 def test_the_barrier_needs_no_dns_name_of_a_pod(hook, kube, monkeypatch):
     """The pods never get DNS names here, because a real DNS may cache a missing name for 30 s."""
-    monkeypatch.setattr("airflow_provider_konduktor.hooks.konduktor.new_token", lambda: "fixed")
+    monkeypatch.setattr("airflow_provider_konduktor._runtime.launch.direct.new_token", lambda: "fixed")
     name = "job-a4c9737956"
     # The JobSet controller keeps an existing Service of the same name, and this one selects none of its pods.
     kube("create", "service", "clusterip", name, "--clusterip=None")
