@@ -42,8 +42,8 @@ handle_saver() {
     own=$requests/$caller
     [ -p "$own.wake" ] || mkfifo "$own.wake"
     exec 4<>"$own.wake"
-    # A request from before this connection has already failed.
-    read -r answered _ <"$own.new"
+    # A request from before this connection fails. Rank 0 may not have seen yet that the rank was not connected.
+    read -r answered _ <"$own.new" && echo "$answered failed the process that saves has only just connected" >"$own.reply"
     echo $$ >"$own.connected"
     while { read -r -t 20 _ <&4; read -r handler <"$own.connected"; } && [ "$handler" = $$ ]; do
         if ! read -r request step <"$own.new" || [ "$request" = "$answered" ]; then
