@@ -54,7 +54,7 @@ def test_a_task_file_that_crashes_konduktors_launcher_is_rendered():
         "user-queue",
     )
     assert variables(jobset)["KONDUKTOR_ACCELERATOR_TYPE"] == "H100"
-    assert [each.get("value") for each in pod_of(jobset)["tolerations"]] == [None, "h100-8", "h200-8"]
+    assert [each.get("value") for each in pod_of(jobset)["tolerations"]] == [None, "h100-8"]
 
 
 def test_skypilots_keys_are_translated():
