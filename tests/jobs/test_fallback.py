@@ -1,5 +1,6 @@
 """Tests which entry of its resources a job goes on with, and what it carries over to that entry."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -143,3 +144,16 @@ def test_a_job_goes_on_after_a_wait_and_after_an_oom_kill(hook, kube):
     assert (summary["resources"]["entry"], summary["restarts"]) == (3, 1)
     assert launch.lines("within fallback_seconds (3s) with entry 1")
     kube.wait_until_empty()
+
+
+def test_an_interrupt_cancels_what_is_left_on_a_sessions_event_loop(connection):
+    left = []
+
+    def interrupted():
+        with Clusters(Connector.of(connection())) as clusters:
+            left.append(clusters.session()._portal.start_task_soon(asyncio.sleep, 30))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert left[0].cancelled()

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.spec.layers import Defaults
@@ -42,9 +42,10 @@ class Clusters:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: Any) -> None:
         self._sessions = {}
-        self._stack.close()
+        # Only after an error does a session cancel the work that an interrupt has left on its event loop.
+        self._stack.__exit__(*error)
 
     def interrupt(self) -> None:
         """Do what `Session.interrupt` does, for the sessions that are opened later too."""
