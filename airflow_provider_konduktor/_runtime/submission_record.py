@@ -24,7 +24,7 @@ class SubmissionRecord:
         queue_timeout: The default for the operator's argument. A try that adopts the job reads no task file.
         lineage: The name under which the job's checkpoints are kept, if that is not its own name.
         reported: Whether the job's failure has been counted in the metrics. For a server, whether its
-            rollout has given way to the next entry.
+            rollout got no nodes, so that the next entry is tried.
         sequence: How many jobs the task instance has had before this one.
         node_failures: The failures of this job and of earlier ones that point at a node.
         connection: The address of the cluster that the job is in, or None for the task's own connection.

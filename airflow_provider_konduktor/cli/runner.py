@@ -5,7 +5,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -22,7 +22,7 @@ from airflow_provider_konduktor._core.kube.errors import NotFound
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.arguments import DEFAULT_CONN_ID
 from airflow_provider_konduktor._runtime.connection.clusters import Clusters
-from airflow_provider_konduktor._runtime.connection.session import Connector, Session
+from airflow_provider_konduktor._runtime.connection.session import Connector
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.cli.console import Console
 from airflow_provider_konduktor.exceptions import ClusterError, KonduktorError, SpecError
@@ -123,9 +123,6 @@ class Command:
     def require_an_answer(self) -> None:
         with self.connector.open() as (session, _):
             session.call(lambda client: client.request("GET", "/version", retry_timeout=0))
-
-    def session(self) -> AbstractContextManager[tuple[Session, str]]:
-        return self.hook.connector.open(self.args.namespace)
 
     @contextmanager
     def clusters(self) -> Iterator[tuple[Clusters, str]]:

@@ -27,7 +27,7 @@ class Location:
         connection: None means the cluster that has this location.
         uid: That of the job or the Deployment, once it is known. Only an object with this UID is acted on, so
             whoever may write Services here cannot point Airflow at someone else's object in another cluster.
-        owner: A hash of the launch's token, which stands in for `uid` until then.
+        owner: A hash of the launch's token, which identifies the object until `uid` is known.
         moving_since: If set, the object is being deleted or created there.
         metadata: That of the location's Service, once it has been read.
     """

@@ -30,7 +30,7 @@ UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Room(IntEnum):
-    """How an entry stands, from best to worst."""
+    """Says whether an entry has room. The values go from best to worst."""
 
     FREE = auto()
     UNKNOWN = auto()

@@ -82,7 +82,10 @@ def _has_owner(item: Object, owner: str) -> bool:
 
 
 async def has_moved_to(client: Client, kind: str, place: Place) -> bool:
-    """Return whether an object that was seen to be deleted is at this place. Only a job returns."""
+    """Return whether an object that was seen to be deleted is at this place.
+
+    A job may move back to the task's own cluster, and a server never does.
+    """
     return bool(place.connection or (kind == JOBSET and place.ref.uid)) and await exists(
         client, kind, place.ref
     )
@@ -114,7 +117,7 @@ def locate_settled(clusters: Clusters, kind: str, ref: JobRef) -> Place:
     give_up_at = time.monotonic() + clusters.retry_timeout
     while (place := locate(clusters, kind, ref)).is_moving:
         if time.monotonic() >= give_up_at:
-            raise ClusterError(f"{ref.name} is on its way to another cluster. Try again in a moment.")
+            raise ClusterError(f"{ref.name} is moving to another cluster. Try again in a moment.")
         clusters.session().sleep(timings.location_poll_interval)
     return place
 

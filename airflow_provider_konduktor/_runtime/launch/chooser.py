@@ -17,7 +17,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 class Chooser:
     """Makes one choice. It asks a cluster only when the choice reaches one of that cluster's entries.
 
-    The pods that have `own_label` are the job's or the server's own, and so are no obstacle.
+    The pods that have `own_label` are the job's or the server's own, so their room counts as free.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ from airflow_provider_konduktor.exceptions import ClusterError
 
 
 class LocationWriter:
-    """Writes one object's Service in the task's own cluster. If that is down, the task goes on without."""
+    """Writes one object's Service in the task's own cluster. If that is down, none is written."""
 
     def __init__(self, clusters: Clusters, kind: str, namespace: str | None, log: Logger) -> None:
         self._clusters = clusters
@@ -37,7 +37,7 @@ class LocationWriter:
             self._is_moving = bool(self._try(record, partial(self._write, location)))
 
     def end(self, record: SubmissionRecord) -> bool:
-        """Record that the object is in the cluster of `record`. Return False if it was stopped on its way."""
+        """Record that the object is in the cluster of `record`. Return False if it was stopped meanwhile."""
         was_moving, self._is_moving = self._is_moving, False
         # A patch can be repeated after a lost reply, and a delete could not tell that from a stop.
         exists = self._try(

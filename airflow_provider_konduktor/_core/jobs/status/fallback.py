@@ -23,7 +23,7 @@ class Why(StrEnum):
 
 @dataclass(frozen=True)
 class Need:
-    """The reason for a JobSet to give way to one with another entry.
+    """The reason to replace a JobSet with one that has another entry.
 
     Attributes:
         cause: Sentences for the task's log.
