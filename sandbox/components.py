@@ -4,13 +4,20 @@ import json
 from pathlib import Path
 
 from sandbox import controllers, images, programs
-from sandbox.isolation import NODE_ADDRESS, SERVICE_RANGE, Host
+from sandbox.certificates import FRONT_PROXY
+from sandbox.isolation import DOMAIN, NODE_ADDRESS, SERVICE_RANGE, Host
 from sandbox.layout import Layout
 
 API_PORT = 6443
 JOBSET_PORT = 9443
 KUEUE_PORT = 9444
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+QUICK_AUTOSCALING = (
+    "--horizontal-pod-autoscaler-sync-period=2s",
+    "--horizontal-pod-autoscaler-downscale-stabilization=5s",
+    "--horizontal-pod-autoscaler-cpu-initialization-period=1s",
+    "--horizontal-pod-autoscaler-initial-readiness-delay=1s",
+)
 
 
 def health_port(webhook_port: int) -> int:
@@ -24,6 +31,7 @@ class Components:
     def __init__(self, layout: Layout, host: Host) -> None:
         self.host = host
         self.node_grace = layout.settings.node_grace_seconds
+        self.quick_autoscaling = layout.settings.quick_autoscaling
         self.run = layout.run
         self.kubeconfig = f"--kubeconfig={self.run}/kubeconfig"
 
@@ -56,6 +64,14 @@ class Components:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
+            # Extension API servers, such as metrics-server, learn from these who made a request.
+            f"--proxy-client-cert-file={self.run}/{FRONT_PROXY}.crt",
+            f"--proxy-client-key-file={self.run}/{FRONT_PROXY}.key",
+            f"--requestheader-client-ca-file={self.run}/ca.crt",
+            f"--requestheader-allowed-names={FRONT_PROXY}",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         ]
 
     def controller_manager(self) -> list[str]:
@@ -69,6 +85,7 @@ class Components:
             f"--service-account-private-key-file={self.run}/tls.key",
             f"--flex-volume-plugin-dir={self.run}/volume-plugins",
             *(sooner if self.node_grace else ()),
+            *(QUICK_AUTOSCALING if self.quick_autoscaling else ()),
         ]
 
     def scheduler(self) -> list[str]:
@@ -149,6 +166,15 @@ class Components:
                     ttl 30
                 }}
                 cache 30
+            }}
+            {DOMAIN}:53 {{
+                bind {NODE_ADDRESS}
+                template IN A {{
+                    answer "{{{{ .Name }}}} 30 IN A {NODE_ADDRESS}"
+                }}
+                template IN ANY {{
+                    rcode NOERROR
+                }}
             }}
         """
         return ["coredns", f"-conf={self._write('Corefile', config)}"]

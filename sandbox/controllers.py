@@ -3,9 +3,11 @@
 JobSet and Kueue are built in one Go module, so that they share their compiled dependencies.
 """
 
+import json
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from sandbox import conda
@@ -77,6 +79,32 @@ def victoria_logs() -> Path:
     return _programs("victoria-logs", VICTORIA_LOGS, toolchain="go1.27.3")
 
 
+def from_module(name: str, module: str, *commands: str, crds: str = "", upgrades: Sequence[str] = ()) -> Path:
+    """Return a cached folder with the programs that are built from the folders `commands` of a Go module.
+
+    The manifests in the module's folder `crds` are copied to `crds`. `upgrades` are dependencies to take in
+    another version than the module asks for. `go install` can do neither, and refuses a module that replaces
+    any of its dependencies.
+    """
+
+    def build(folder: Path) -> None:
+        workspace = folder / "go"
+        workspace.mkdir()
+        # Without this, Go would use the go.mod of any folder above the cache.
+        (workspace / "go.mod").write_text("module download\n")
+        source = Path(json.loads(_go(workspace, "mod", "download", "-modcacherw", "-json", module))["Dir"])
+        if upgrades:
+            _go(workspace, "get", "-modcacherw", *upgrades, cwd=source)
+        if commands:
+            packages = (f"./{command}" for command in commands)
+            _go(workspace, "build", "-mod=mod", *QUICK, "-o", folder, *packages, cwd=source)
+        if crds:
+            shutil.copytree(source / crds, folder / "crds", ignore=shutil.ignore_patterns("kustomization.*"))
+        shutil.rmtree(workspace)
+
+    return cached(name, (module, commands, crds, *upgrades), f"Building {name}", build)
+
+
 def _programs(name: str, packages: list[str], toolchain: str = "local") -> Path:
     """Return a cached folder with the binaries that `go install` builds from `packages`."""
 
@@ -106,7 +134,7 @@ def _install(package: str, source: Path, folder: Path, workspace: Path) -> None:
     shutil.copytree(source / "config" / "components", folder / "components")
 
 
-def _go(workspace: Path, *arguments: str | Path, toolchain: str = "local") -> None:
+def _go(workspace: Path, *arguments: str | Path, toolchain: str = "local", cwd: Path | None = None) -> str:
     env = {key: value for key, value in os.environ.items() if key != "GOROOT"} | {
         "GOPATH": str(workspace / "path"),
         "GOBIN": str(workspace / "bin"),
@@ -117,4 +145,5 @@ def _go(workspace: Path, *arguments: str | Path, toolchain: str = "local") -> No
         "CGO_ENABLED": "0",
         "GOGC": "400",  # The compiler spends much of a cold build collecting garbage.
     }
-    run(conda.programs("go", "go-nocgo==1.26.3") / "bin" / "go", "-C", workspace, *arguments, env=env)
+    go = conda.programs("go", "go-nocgo==1.26.3") / "bin" / "go"
+    return run(go, "-C", cwd or workspace, *arguments, env=env)

@@ -14,6 +14,8 @@ NODE_ADDRESS = "10.200.0.1"
 POD_RANGE = "10.244.0.0/16"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
+# Every name under this domain leads to the gateway.
+DOMAIN = "models.test"
 # The other nodes and their pods have addresses in these ranges.
 WORKER_RANGES = ("10.201.0.0/16", "10.245.0.0/16")
 

@@ -18,6 +18,9 @@ from sandbox import buckets, cgroups
 from sandbox.layout import Layout
 from sandbox.support import NAMESPACES
 
+# The host reaches the API server, the log store, Prometheus, the gateway's two ports and the buckets.
+LISTENERS = 5 + buckets.LISTENERS
+
 
 def clean_up(layout: Layout) -> None:
     """Remove the files and the cgroup that outlive the node's namespaces.
@@ -54,9 +57,7 @@ def main(checkout: str, lock_fd: str, lifetime: str) -> None:
     try:
         layout.run.mkdir()
         cgroups.create(layout.name)
-        listeners = [
-            socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2 + buckets.LISTENERS)
-        ]
+        listeners = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(LISTENERS)]
         fds = [listener.fileno() for listener in listeners]
         node = [sys.executable, "-m", "sandbox.node", checkout, ",".join(map(str, fds))]
         subprocess.run(["unshare", *NAMESPACES, *node], stdin=read_fd, pass_fds=fds)

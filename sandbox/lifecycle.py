@@ -12,7 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sandbox import SandboxError, busybox, controllers, images, keeper, programs
+from sandbox import (
+    SandboxError,
+    aibrix,
+    busybox,
+    controllers,
+    gateway,
+    images,
+    keda,
+    keeper,
+    metrics_apis,
+    programs,
+)
 from sandbox.cache import progress, run_in_parallel
 from sandbox.layout import PROJECT, Layout, Settings
 from sandbox.waiting import wait_until
@@ -26,6 +37,13 @@ ADDONS = {
     "gcs": controllers.fake_gcs_server,
     "logs": controllers.victoria_logs,
 }
+# These take many minutes to build, so `make up` leaves them out. Only tests of serving ask for them.
+SERVING_ADDONS: dict[str, Callable[[], object]] = {
+    "gateway": gateway.install,
+    "metrics": metrics_apis.metrics_server,
+    "keda": keda.install,
+    "aibrix": aibrix.aibrix,
+}
 
 
 def install(tags: Sequence[str], *other_steps: Callable[[], object]) -> None:
@@ -36,7 +54,12 @@ def install(tags: Sequence[str], *other_steps: Callable[[], object]) -> None:
 
 @contextmanager
 def running(
-    layout: Layout, tags: Sequence[str] = ALL_IMAGES, *, keep: bool = False, node_grace: int | None = None
+    layout: Layout,
+    tags: Sequence[str] = ALL_IMAGES,
+    *,
+    keep: bool = False,
+    node_grace: int | None = None,
+    quick_autoscaling: bool = False,
 ) -> Iterator[None]:
     """Make sure that a sandbox is running for the duration of the block.
 
@@ -44,8 +67,9 @@ def running(
     """
     install(tags)
     _remove_abandoned_nodes(layout)
+    settings = Settings(tags, node_grace, quick_autoscaling)
     with _locked(layout) as lock:
-        process = _start_keeper(layout, lock, Settings(tags, node_grace), keep) if lock else None
+        process = _start_keeper(layout, lock, settings, keep) if lock else None
     if process is None:
         wait_until(layout.ready.exists, "the sandbox that another command is starting", seconds=600)
         yield
@@ -67,7 +91,7 @@ def add(layout: Layout, *addons: str) -> None:
 
     Once added, Kueue manages only the JobSets that name a queue.
     """
-    run_in_parallel([ADDONS[addon] for addon in addons])
+    run_in_parallel([(ADDONS | SERVING_ADDONS)[addon] for addon in addons])
     for addon in addons:
         layout.request_file(addon).touch()
 

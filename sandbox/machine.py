@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sandbox import busybox, images, programs
@@ -52,6 +52,16 @@ class Machine:
 
     def wait_for_url(self, what: str, url: str) -> None:
         self.wait_for(what, busybox.program(), "wget", "-qO-", url)
+
+    def create(self, *objects: Mapping[str, object]) -> None:
+        items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        run("kubectl", "create", "--validate=false", "-f-", env=self.env, stdin=items)
+
+    def create_crds(self, folder: Path) -> None:
+        run("kubectl", "create", "--validate=false", f"--filename={folder}", env=self.env)
+        self.wait_for(
+            f"the APIs of {folder}", "kubectl", "wait", "crds", "--all", "--for=condition=Established"
+        )
 
     def fail(self, name: str) -> None:
         """Show the end of the log of the program `name`, and exit."""

@@ -11,13 +11,26 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sandbox import buckets, certificates, controllers, isolation, log_store, relay
+from sandbox import (
+    aibrix,
+    buckets,
+    certificates,
+    controllers,
+    gateway,
+    isolation,
+    keda,
+    log_store,
+    metrics_apis,
+    relay,
+)
 from sandbox.cache import run
 from sandbox.components import API_PORT, JOBSET_PORT, KUEUE_PORT, health_port
 from sandbox.layout import Layout
@@ -135,11 +148,15 @@ class Node(Machine):
 
     def serve(self) -> None:
         """Reap orphans, as process 1 must, and start add-ons on request, until a cluster program exits."""
-        addons = {
+        addons: dict[str, Callable[[], None]] = {
             "s3": self.install_s3,
             "gcs": self.install_gcs,
             "kueue": self.install_kueue,
             "logs": self.install_logs,
+            "gateway": partial(gateway.start, self),
+            "metrics": partial(metrics_apis.start_metrics_server, self),
+            "keda": partial(keda.start, self),
+            "aibrix": partial(aibrix.start, self),
         }
         while True:
             pid = self.reap(os.WNOHANG)
@@ -159,7 +176,7 @@ def _exit_with_keeper() -> None:
 def main(checkout: str, listener_fds: str) -> None:
     threading.Thread(target=_exit_with_keeper, daemon=True).start()
     layout = Layout(Path(checkout))
-    listener, log_listener, *bucket_listeners = (
+    listener, log_listener, prometheus_listener, https_listener, http_listener, *bucket_listeners = (
         socket.socket(fileno=int(fd)) for fd in listener_fds.split(",")
     )
     isolation.isolate_files(layout, isolation.first_node(layout))
@@ -171,6 +188,8 @@ def main(checkout: str, listener_fds: str) -> None:
     relay.start(listener, API_PORT)
     buckets.open_ports(layout, bucket_listeners)
     log_store.open_port(layout, log_listener)
+    keda.open_port(layout, prometheus_listener)
+    gateway.open_ports(layout, [https_listener, http_listener])
     node = Node(layout)
     node.boot()
     layout.ready.touch()
