@@ -28,8 +28,8 @@ from sandbox.cache import progress, run_in_parallel
 from sandbox.layout import PROJECT, Layout, Settings
 from sandbox.waiting import wait_until
 
-# Only tests that have a cluster of their own use the image with the training frameworks.
-ALL_IMAGES = tuple(tag for tag in images.RECIPES if tag != images.TRAINERS)
+# Only tests that have a cluster of their own use the images with the training frameworks and with vLLM.
+ALL_IMAGES = tuple(tag for tag in images.RECIPES if tag not in (images.TRAINERS, images.VLLM))
 # These are the optional services, which the demo does not need, and the function that installs each.
 ADDONS = {
     "kueue": controllers.kueue,

@@ -12,6 +12,19 @@ from tests.support.several_nodes import SeveralNodes
 
 IMAGES = (images.PAUSE, "busybox:1.37", "busybox:1.37-musl", "python:3.12-slim")
 
+# With these, vLLM serves `models.chat()` in little memory, and needs no compiler.
+VLLM_FLAGS = "--dtype float32 --max-model-len 256 --enforce-eager --kv-cache-memory-bytes 100000000"
+
+
+def request_rate(namespace, route, seconds=10):
+    """Return the PromQL for an HTTPRoute's requests per second, including those that found no pod.
+
+    Traefik creates a counter at the first request, so `rate` alone would miss that request.
+    """
+    counter = f'traefik_router_requests_total{{router=~"httproute-{namespace}-{route}-gw-.*"}}'
+    new = f"({counter} unless {counter} offset {seconds}s) / {seconds}"
+    return f"sum({new} or rate({counter}[{seconds}s])) or vector(0)"
+
 
 class ServingCluster(SeveralNodes):
     """The first node runs the control plane and the add-ons, and is cordoned. Pods run on `workers`."""
