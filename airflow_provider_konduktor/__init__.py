@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .operators.jobset import JobSetResumeOperator as JobSetResumeOperator
     from .operators.jobset import JobSetSuspendOperator as JobSetSuspendOperator
     from .operators.launch import KonduktorLaunchOperator as KonduktorLaunchOperator
+    from .operators.release import KonduktorPromoteOperator as KonduktorPromoteOperator
+    from .operators.release import KonduktorRollbackOperator as KonduktorRollbackOperator
     from .operators.secret import KonduktorSecretOperator as KonduktorSecretOperator
     from .operators.serve import KonduktorServeDeleteOperator as KonduktorServeDeleteOperator
     from .operators.serve import KonduktorServeOperator as KonduktorServeOperator
@@ -67,6 +69,7 @@ else:
         ],
         "operators.launch": ["KonduktorLaunchOperator"],
         "operators.secret": ["KonduktorSecretOperator"],
+        "operators.release": ["KonduktorPromoteOperator", "KonduktorRollbackOperator"],
         "operators.serve": ["KonduktorServeDeleteOperator", "KonduktorServeOperator"],
         "pipeline": ["konduktor_pipeline"],
         "sensors.deployment": ["DeploymentSensor"],

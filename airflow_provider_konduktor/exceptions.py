@@ -97,7 +97,7 @@ class OutputsNotSaved(JobFailed, AirflowFailException):
 
 
 class RolloutFailed(KonduktorError):
-    """A new version of a server failed to become ready.
+    """A new version of a server failed to become ready or to stay so, or cannot be promoted.
 
     Attributes:
         summary: The cause, and which version is serving, in one line.

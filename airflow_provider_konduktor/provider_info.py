@@ -135,7 +135,12 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Train models on Kubernetes with Konduktor task files and JobSets.",
         "hooks": modules("hooks.konduktor", "hooks.storage"),
         "operators": modules(
-            "operators.launch", "operators.jobset", "operators.cluster", "operators.secret", "operators.serve"
+            "operators.launch",
+            "operators.jobset",
+            "operators.cluster",
+            "operators.secret",
+            "operators.serve",
+            "operators.release",
         ),
         "sensors": modules("sensors.jobset", "sensors.deployment"),
         "triggers": modules("triggers.jobset", "triggers.finished", "triggers.deployment"),

@@ -161,6 +161,18 @@ class Timings:
     container_wait_timeout: float = 90
     # How long a Recreate rollout waits for its first new pod while old pods are on lost nodes.
     new_pods_timeout: float = 30
+    # How long a gateway or KEDA may take to accept an object, before the rollout fails.
+    acceptance_timeout: float = 300
+    # How often that object is read meanwhile.
+    acceptance_poll_interval: float = 0.5
+    # How long a canary's pods stay after its weight is removed, if the gateway does not confirm the change.
+    route_change_timeout: float = 120
+    # A container that has crashed twice counts as up only if it stays up for this long.
+    crash_loop_run: float = 120
+    # A gateway has learnt of a pod this long after it became ready.
+    endpoints_lag: int = 3
+    # How often a ReplicaSet is made to try again while a quota refuses its pods.
+    quota_retry_interval: float = 10
     # When the log first repeats that a rollout is still waiting.
     first_rollout_reminder: float = 300
 

@@ -168,7 +168,7 @@ def push_and_raise(context: Context, report: Mapping[str, Any], error: Exception
 def server_summary(served: DeploymentSummary) -> dict[str, Any]:
     """Return the part of a Deployment's summary that a task returns."""
     keys = ("name", "namespace", "endpoint", "revision", "replicas", "metadata", "resources")
-    return {key: getattr(served, key) for key in keys}
+    return {key: getattr(served, key) for key in keys} | {"canary": None}
 
 
 def _can_name_xcom(key: str) -> bool:

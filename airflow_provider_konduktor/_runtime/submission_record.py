@@ -35,6 +35,7 @@ class SubmissionRecord:
         ended_at: When a job with several clusters was seen to end, or was stopped. Its pods are gone
             `grace_seconds` later.
         tried: The indexes of the entries that a server has had in this try.
+        stable: For a canary, whose Deployment `name` is, the name of the server.
     """
 
     token: str
@@ -55,6 +56,7 @@ class SubmissionRecord:
     ended_at: float | None = None
     grace_seconds: int = 0
     tried: list[int] = field(default_factory=list)
+    stable: str | None = None
 
     @classmethod
     def load(cls, context: Context) -> "SubmissionRecord | None":

@@ -64,9 +64,18 @@ def commands() -> list[CLICommand]:
     job = _flag("job", JOB_HELP, nargs="?")
     selector = _flag("-l --selector", "Only the jobs with these labels, such as team=vision.", default="")
     server = _flag("server", "Its name.", nargs="?")
+    one_server = _flag("server", "Its name.")
     servers = _flag("names", "Servers.", nargs="+", metavar="name")
     serve = (
         _command("status", "servers.status", "List the servers, or show one.", server),
+        _command("history", "servers.history", "List the versions that a server keeps.", one_server),
+        _command(
+            "rollback",
+            "servers.roll_back",
+            "Abort a server's canary or rollout, or else go back one version.",
+            one_server,
+            _flag("--to", "The revision to go to.", type=non_negative, metavar="REVISION"),
+        ),
         _command("down", "servers.down", "Delete servers.", servers),
     )
     files = _flag("files", "Task files or manifests.", nargs="+", metavar="file")
@@ -110,6 +119,6 @@ def commands() -> list[CLICommand]:
         _command("stop", "jobs.stop", "Suspend jobs.", names),
         _command("start", "jobs.start", "Resume suspended jobs.", names),
         _command("down", "jobs.down", "Delete jobs.", names),
-        GroupCommand("serve", "Look at or delete servers.", serve),
+        GroupCommand("serve", "Look at, roll back or delete servers.", serve),
     )
     return [GroupCommand("konduktor", "Run and look after jobs on Kubernetes", actions, epilog=EXIT_CODES)]

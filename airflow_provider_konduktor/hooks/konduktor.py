@@ -18,6 +18,11 @@ from airflow_provider_konduktor._core.kube.credentials import load_configuration
 from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_gpus
 from airflow_provider_konduktor._core.serving.lookup import read_summary
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
+from airflow_provider_konduktor._core.serving.versions import (
+    ServerVersion,
+    list_versions,
+    read_serving_version,
+)
 from airflow_provider_konduktor._core.spec.source import Spec
 from airflow_provider_konduktor._runtime import arguments
 from airflow_provider_konduktor._runtime.admin import log_download
@@ -251,3 +256,15 @@ class KonduktorHook(BaseHook):
         with self._open(name, namespace) as (clusters, ref):
             place = places.locate(clusters, places.DEPLOYMENT, ref)
             return clusters.session(place.connection).call(read_summary, place.rollout_ref)
+
+    def get_serving_version(self, name: str, *, namespace: str | None = None) -> ServerVersion | None:
+        """Return a server's stable version with its `metadata` and `envs`, or None if none has served."""
+        with self._open(name, namespace) as (clusters, ref):
+            place = places.locate(clusters, places.DEPLOYMENT, ref)
+            return clusters.session(place.connection).call(read_serving_version, place.rollout_ref)
+
+    def list_versions(self, name: str, *, namespace: str | None = None) -> list[ServerVersion]:
+        """Return the version that serves, and then those that a rollback can go to."""
+        with self._open(name, namespace) as (clusters, ref):
+            place = places.locate(clusters, places.DEPLOYMENT, ref)
+            return clusters.session(place.connection).call(list_versions, place.rollout_ref)

@@ -127,6 +127,13 @@ class FollowingOperator(ReportingOperator):
         """Return the task's value, or raise, after its trigger has crashed or timed out."""
         raise error
 
+    def _time_left(self, context: Context) -> timedelta | None:
+        """Return what is left of execution_timeout, which Airflow does not apply to a deferral by itself."""
+        if not self.execution_timeout:
+            return None
+        left: timedelta = context["ti"].start_date + self.execution_timeout - datetime.now(UTC)
+        return left
+
 
 class SpecOperator(FollowingOperator, CustomRendering):
     """An operator that takes a task file or a manifest.
@@ -208,10 +215,3 @@ class SpecOperator(FollowingOperator, CustomRendering):
         finally:
             for name, value in values.items():
                 setattr(self, name, value)
-
-    def _time_left(self, context: Context) -> timedelta | None:
-        """Return what is left of execution_timeout, which Airflow does not apply to a deferral by itself."""
-        if not self.execution_timeout:
-            return None
-        left: timedelta = context["ti"].start_date + self.execution_timeout - datetime.now(UTC)
-        return left

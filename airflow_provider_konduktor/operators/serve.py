@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow_provider_konduktor._runtime.arguments import check_name
+from airflow_provider_konduktor._runtime.arguments import (
+    check_count,
+    check_margins,
+    check_name,
+    check_watch_seconds,
+)
 from airflow_provider_konduktor.operators.base import DEFER_OR_RETRY, ClusterOperator, SpecOperator
+from airflow_provider_konduktor.operators.rollout import RolloutOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
 
-    from airflow_provider_konduktor._runtime.worker.rollout_run import PendingWait, RolloutRun
+    from airflow_provider_konduktor._runtime.worker.rollout_run import RolloutRun
 
 
-class KonduktorServeOperator(SpecOperator):
-    """Roll out a task file that has `serving`, or a Deployment manifest, and wait for its new pods.
+class KonduktorServeOperator(SpecOperator, RolloutOperator):
+    """Roll out a task file that has `serving`, or a Deployment manifest, and watch its new pods.
 
     A version that fails is rolled back. If another run is rolling out the same name, this one waits for it.
     The arguments `envs`, `overrides`, `secret_envs`, `konduktor_conn_id`, `namespace` and `storage_conn_id`
-    are those of `KonduktorLaunchOperator`. See docs/guides/serving.md.
+    are those of `KonduktorLaunchOperator`. See docs/guides/serving.md and releases.md.
 
     Args:
         spec: The task file or manifest, in any form that `KonduktorLaunchOperator` takes.
@@ -31,14 +38,21 @@ class KonduktorServeOperator(SpecOperator):
         metadata: A small dict that is stored with the version, such as the model's score. Templated.
         only_if_better: Keys of `metadata` to compare with the running version's, such as
             `{"accuracy": "higher"}`. The task is skipped unless the new version is better.
+        min_margin: The least gain that `only_if_better` counts: one number, or one for each key.
+        compare_with: Fresh scores of the serving model, which `only_if_better` uses in place of the stored
+            ones. Templated.
+        watch_seconds: How long each new pod must stay ready. One that does not fails the version.
+        canary: A percentage from 1 to 99. The new version then runs beside the stable one with that share of
+            the requests, until `KonduktorPromoteOperator` or `KonduktorRollbackOperator` ends that.
+        canary_replicas: The number of the canary's pods. By default it follows from `canary`.
         take_over: If true, update a Deployment or Service of this name even if another DAG or another tool
             created it.
     """
 
-    template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace", "metadata")
+    template_fields: Sequence[str] = ("spec", "envs", "overrides", "namespace", "metadata", "compare_with")
     template_fields_renderers = {"envs": "json", "overrides": "json", "metadata": "json"}  # noqa: RUF012
     serves = True
-    custom_fields = (*SpecOperator.custom_fields, "metadata")
+    custom_fields = (*SpecOperator.custom_fields, "metadata", "compare_with")
 
     def __init__(
         self,
@@ -46,6 +60,11 @@ class KonduktorServeOperator(SpecOperator):
         rollback: bool = True,
         metadata: Mapping[str, Any] | str | XComArg | None = None,
         only_if_better: Mapping[str, Literal["higher", "lower"]] | None = None,
+        min_margin: float | Mapping[str, float] = 0,
+        compare_with: Mapping[str, Any] | str | XComArg | None = None,
+        watch_seconds: float | timedelta = 60,
+        canary: int | None = None,
+        canary_replicas: int | None = None,
         take_over: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -62,7 +81,20 @@ class KonduktorServeOperator(SpecOperator):
         if keys is not None and "{" not in str(keys) and (missing := goals.keys() - keys):
             key = missing.pop()
             raise ValueError(f"only_if_better compares {key!r}, and metadata has only the keys {keys}.")
+        if compare_with is not None and not goals:
+            raise ValueError("compare_with needs only_if_better, which says what to compare.")
+        if canary is None and canary_replicas is not None:
+            raise ValueError("canary_replicas needs canary, the percentage of the requests.")
+        if canary is not None and not self.wait_for_completion:
+            raise ValueError(
+                "canary needs wait_for_completion=True, since the task gives the canary its traffic."
+            )
         self.rollback = rollback
+        self.min_margin = check_margins(min_margin, goals)
+        self.compare_with = compare_with
+        self.watch_seconds = check_watch_seconds(watch_seconds)
+        self.canary = check_count("canary", canary, 99)
+        self.canary_replicas = check_count("canary_replicas", canary_replicas, 1024)
         self.metadata = metadata
         self.only_if_better = only_if_better
         self.take_over = take_over
@@ -73,37 +105,14 @@ class KonduktorServeOperator(SpecOperator):
         with self._run(context) as run:
             return self._return_or_defer(context, run.deploy())
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        with self._run(context) as run:
-            return self._return_or_defer(context, run.resume(event))
-
-    def _after_failed_deferral(self, context: Context, error: Exception) -> dict[str, Any]:
-        with self._run(context) as run:
-            return run.recover_outcome(error)
-
     def _run(self, context: Context) -> RolloutRun:
-        from airflow_provider_konduktor._runtime.worker.rollout_run import RolloutRun, ServeOptions
+        from airflow_provider_konduktor._runtime.worker.serve_run import ServeOptions, ServeRun
 
-        return RolloutRun(self._options(ServeOptions), self._task(context))
-
-    def _return_or_defer(self, context: Context, result: dict[str, Any] | PendingWait) -> dict[str, Any]:
-        from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
-
-        if isinstance(result, dict):
-            return result
-        trigger = DeploymentTrigger(
-            result.ref.name,
-            result.ref.namespace,
-            result.connection or self.konduktor_conn_id,
-            rollout=result.ref.rollout,
-            owns_rollout=result.is_own,
-            until_gone=result.ref.rollout is None,
-        )
-        return self._defer_to(trigger, context, self._time_left(context), result.position)
+        return ServeRun(self._options(ServeOptions), self._task(context))
 
 
 class KonduktorServeDeleteOperator(ClusterOperator):
-    """Delete a server with its Service, autoscaler and Secrets, and wait until its pods are gone.
+    """Delete a server with its canary and all its other objects, and wait until its pods are gone.
 
     The task also succeeds if the server does not exist, so it can be used as a teardown.
 

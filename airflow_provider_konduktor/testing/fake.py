@@ -14,7 +14,9 @@ from airflow_provider_konduktor._core.jobs.status.outcome import COMPLETED, Fail
 from airflow_provider_konduktor._core.kube.credentials import Credentials
 from airflow_provider_konduktor._core.manifests.checkpoints import checkpoint_uri
 from airflow_provider_konduktor._core.manifests.identity import OUTPUT_ANNOTATION
+from airflow_provider_konduktor._core.manifests.servers.canary import canary_name
 from airflow_provider_konduktor._core.plan.job import new_token
+from airflow_provider_konduktor._core.plan.server import rollout_id
 from airflow_provider_konduktor._core.serving.only_if_better import validate_metadata
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._runtime import reporting
@@ -24,6 +26,7 @@ from airflow_provider_konduktor.exceptions import ClusterError, JobFailed
 from airflow_provider_konduktor.operators.base import SpecOperator
 from airflow_provider_konduktor.operators.jobset import JobSetDeleteOperator
 from airflow_provider_konduktor.operators.launch import KonduktorLaunchOperator
+from airflow_provider_konduktor.operators.release import KonduktorPromoteOperator, KonduktorRollbackOperator
 from airflow_provider_konduktor.operators.serve import KonduktorServeDeleteOperator, KonduktorServeOperator
 from airflow_provider_konduktor.sensors.jobset import JobSetSensor
 from airflow_provider_konduktor.testing.rendered import Rendered
@@ -46,13 +49,16 @@ def fake_cluster(results: Mapping[str, Any] | None = None) -> Iterator[dict[str,
     methods = {
         KonduktorLaunchOperator: fake.launch,
         KonduktorServeOperator: fake.serve,
+        **dict.fromkeys((KonduktorPromoteOperator, KonduktorRollbackOperator), fake.release),
         JobSetSensor: fake.wait,
         **dict.fromkeys((JobSetDeleteOperator, KonduktorServeDeleteOperator), lambda *_: None),
     }
     with ExitStack() as stack:
         for kind, execute in methods.items():
             stack.enter_context(patch.object(kind, "execute", _as_method(execute)))
-        refusal = ClusterError("fake_cluster() fakes only launches, servers, deletes and JobSetSensor.")
+        refusal = ClusterError(
+            "fake_cluster() fakes only launches, servers, their releases, deletes and JobSetSensor."
+        )
         stack.enter_context(patch.object(Credentials, "get", side_effect=refusal))
         yield fake.rendered
     if fake.unused:
@@ -69,6 +75,7 @@ class _FakeCluster:
         self.rendered: dict[str, Rendered] = {}
         self.unused = set(results)
         self._results = results
+        self._servers: dict[str, dict[str, Any]] = {}
         self._detached: dict[str, tuple[JobSummary, Rendered | None, Any]] = {}
 
     def launch(self, operator: KonduktorLaunchOperator, context: Context) -> Any:
@@ -102,8 +109,21 @@ class _FakeCluster:
         endpoint = f"http://{name}.{namespace}.svc:{ports[0]}" if ports else None
         metadata = validate_metadata(operator.metadata, operator.only_if_better or {})
         summary = DeploymentSummary(name, namespace, endpoint, 1, rendered.num_nodes, metadata)
-        served = reporting.server_summary(summary)
+        served = self._servers[name] = reporting.server_summary(summary)
+        if operator.canary and ports:
+            served = served | {"endpoint": f"http://{canary_name(name)}.{namespace}.svc:{ports[0]}"}
+            served |= {"canary": rollout_id(new_token()), "revision": None}
         reporting.update_outlet_events(context, served)
+        return served
+
+    def release(
+        self, operator: KonduktorPromoteOperator | KonduktorRollbackOperator, context: Context
+    ) -> Any:
+        if isinstance(result := self._result(context, None), BaseException):
+            raise result
+        name = str(operator.name)
+        unknown = reporting.server_summary(DeploymentSummary(name, operator.namespace or "default"))
+        reporting.update_outlet_events(context, served := self._servers.get(name, unknown))
         return served
 
     def _render(self, operator: SpecOperator, context: Context) -> tuple[Rendered, bool]:

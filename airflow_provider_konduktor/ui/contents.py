@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from airflow_provider_konduktor._core.nodes.gpu_capacity import GpuCount, count_
 from airflow_provider_konduktor._core.pods.log_tail import read_last_lines
 from airflow_provider_konduktor._core.serving.lookup import Description, describe, describe_servers
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
+from airflow_provider_konduktor._core.serving.versions import ServerVersion, versions_of
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor._runtime.connection.settings import Settings
 from airflow_provider_konduktor.exceptions import ClusterError
@@ -88,7 +90,12 @@ def servers(viewer: Viewer, targets: list[Target], words: str = "", name: str | 
             dag_id = viewer.origin(state.deployment).get("dag-id")
             names = (state.name, state.namespace, dag_id or "")
             if viewer.may_see(state.deployment, target) and _matches(words, names):
-                visible[state.name, state.deployment["metadata"]["uid"]] = Server(state, summary, dag_id)
+                versions = [
+                    _as_seen_by(viewer, version) for version in versions_of(state) if not state.stable_ref
+                ]
+                visible[state.name, state.deployment["metadata"]["uid"]] = Server(
+                    state, summary, dag_id, versions
+                )
     return {"servers": [visible[key] for key in sorted(visible)], "problems": _error_messages(viewer, errors)}
 
 
@@ -121,6 +128,12 @@ def _snapshots(
         if snapshot.outage:
             errors[target] = ClusterError(f"This is what was last seen. {snapshot.outage}")
     return snapshots, _error_messages(viewer, errors)
+
+
+def _as_seen_by(viewer: Viewer, version: ServerVersion) -> ServerVersion:
+    """Hide the run of a version that another DAG made, if the user may not read that DAG."""
+    is_hidden = version.dag_id and not viewer.may_read_dag(version.dag_id, False)
+    return replace(version, dag_id=None, run_id=None, metadata={}) if is_hidden else version
 
 
 def _log(target: Target, rank: Rank | None) -> tuple[list[str] | None, str]:

@@ -1,11 +1,12 @@
 """Present a Deployment for the pages' templates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import gpus_of, pod_specs
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary
 from airflow_provider_konduktor._core.serving.state import DeploymentState
+from airflow_provider_konduktor._core.serving.versions import ServerVersion
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Server:
     state: DeploymentState
     summary: DeploymentSummary
     dag_id: str | None
+    versions: list[ServerVersion] = field(default_factory=list)
 
     @property
     def status(self) -> str:

@@ -25,4 +25,4 @@ with DAG("entries_sensor"):
     JobSetSensor(task_id="sense", name="{{ dag_run.conf.name }}", deferrable=True, log_ranks=[0], **WHERE)
 
 with DAG("entries_server"):
-    KonduktorServeOperator(**JOB)
+    KonduktorServeOperator(watch_seconds=0, **JOB)

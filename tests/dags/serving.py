@@ -16,6 +16,7 @@ SERVER = {
     "metadata": {"version": "{{ dag_run.conf.version }}"},
     # The tests deploy a first version themselves, under another DAG's id.
     "take_over": True,
+    "watch_seconds": 0,
     **WHERE,
 }
 

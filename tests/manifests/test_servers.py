@@ -3,12 +3,14 @@
 import json
 
 import pytest
+import yaml
 
 from airflow_provider_konduktor import KonduktorServeOperator, SpecError, render
+from airflow_provider_konduktor._core.manifests.servers.canary import replica_count
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
-from tests.support.servers import SERVE, server
+from tests.support.servers import SERVE, manifest, server
 
 SCALED = {"min_replicas": 1, "max_replicas": 4}
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -106,6 +108,59 @@ def test_the_real_api_server_accepts_each_autoscaler(sandbox, caplog, serving, k
 def test_with_an_external_autoscaler_no_replica_count_or_hpa_is_rendered():
     found = objects(serving={"min_replicas": 2, "autoscaler": "external"})
     assert ("HorizontalPodAutoscaler" in found, "replicas" in found["Deployment"]["spec"]) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("serving", "has_budget"),
+    [({}, False), ({"min_replicas": 2}, True), (SCALED, True), ({"autoscaler": "external"}, True)],
+)
+def test_a_server_that_may_have_several_replicas_gets_a_disruption_budget(serving, has_budget):
+    found = objects(serving=serving)
+    assert ("PodDisruptionBudget" in found) is has_budget
+    assert found["Deployment"]["spec"]["template"] == objects()["Deployment"]["spec"]["template"]
+
+
+def test_a_users_own_rule_for_spreading_is_kept():
+    rule = {"topologyKey": "zone", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}
+    found = objects(**pod_config(topologySpreadConstraints=[rule]))
+    assert found["Deployment"]["spec"]["template"]["spec"]["topologySpreadConstraints"] == [rule]
+
+
+def test_a_route_takes_hostnames_as_people_type_them():
+    route = {
+        "gateway": "edge/public",
+        "hostnames": ["Chat.Example.com.", "chat.example.com", "*.example.org"],
+    }
+    assert objects(serving={"route": route | {"listener": "https"}})["HTTPRoute"]["spec"] == {
+        "parentRefs": [{"name": "public", "namespace": "edge", "sectionName": "https"}],
+        "hostnames": ["chat.example.com", "*.example.org"],
+        "rules": [{"backendRefs": [{"name": "web", "port": 8000, "weight": 100}]}],
+    }
+
+
+def test_a_manifests_route_keeps_text_that_looks_like_a_number_as_text():
+    match = {"headers": [{"name": "version", "value": "2"}]}
+    spec = {"rules": [{"matches": [match], "backendRefs": [{"name": "web", "port": 80, "weight": 5}]}]}
+    route = {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": {"name": "a"}}
+    assert render(yaml.safe_dump_all([route | {"spec": spec}, manifest("one")]))[0]["spec"] == spec
+
+
+@pytest.mark.parametrize(
+    ("percent", "stable", "is_routed", "count"),
+    [
+        (10, 9, False, 1),
+        (10, 2, False, 1),
+        (25, 12, False, 4),
+        (90, 4, False, 4),
+        (10, 0, False, 1),
+        (10, 1, True, 1),
+        (10, 3, True, 2),
+        (10, 41, True, 5),
+        (10, 0, True, 1),
+    ],
+)
+def test_a_canarys_pods_follow_from_its_share(percent, stable, is_routed, count):
+    assert replica_count(percent, stable, is_routed) == count
 
 
 def test_a_server_joins_only_a_queue_that_its_own_file_names(connection, capsys):

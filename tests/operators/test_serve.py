@@ -134,6 +134,7 @@ def test_deferred_runs_roll_out_one_at_a_time_across_a_triggerer_crash(fault_air
         "replicas": 1,
         "metadata": {"version": "first"},
         "resources": None,
+        "canary": None,
     }
     assert first.outlet_events() == [first.xcoms()["return_value"]]
     error = second.error()

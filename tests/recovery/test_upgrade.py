@@ -1,37 +1,24 @@
 """Tests the loss of a node under a job that the released version launched."""
 
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
 
-from sandbox.layout import PROJECT
 from sandbox.waiting import wait_until
+from tests.support.released import run_as_released
 from tests.support.training import HANG, REPORT, live_pods, node_of, on_whole_nodes
 
 pytestmark = pytest.mark.slow
-
-RELEASED = "b268599"
-LAUNCH = """
-import json, os, sys
-import airflow_provider_konduktor as provider
-assert provider.__file__.startswith(os.getcwd())
-provider.KonduktorHook(sys.argv[1]).launch(json.load(sys.stdin))
-"""
 
 
 @pytest.fixture
 def launch_as_released(conn_id, kube, tmp_path):
     """Return a function that launches a spec with the released code, and returns the job's name."""
-    archive = subprocess.check_output(["git", "archive", RELEASED, "airflow_provider_konduktor"], cwd=PROJECT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tmp_path, check=True)
 
     def launch(spec):
-        command = [sys.executable, "-c", LAUNCH, conn_id]
-        subprocess.run(command, input=json.dumps(spec), text=True, cwd=tmp_path, check=True)
+        run_as_released(tmp_path, "provider.KonduktorHook(given[0]).launch(given[1])", [conn_id, spec])
         [name] = kube.names("jobsets")
         return name
 

@@ -78,6 +78,7 @@ def test_a_takeover_needs_take_over_and_can_be_rolled_back(site):
         "replicas": 1,
         "metadata": {},
         "resources": None,
+        "canary": None,
     }
     theirs, versions = site.pod_names(), site.versions()
     for attempt in (lambda: site.deploy("ours"), site.delete):

@@ -28,6 +28,7 @@ def test_a_client_sees_no_failure_through_a_good_rollout_and_bad_ones(site):
         "replicas": 2,
         "metadata": {"accuracy": 0.8},
         "resources": None,
+        "canary": None,
     }
     with site.client(first["endpoint"]) as answers:
         assert site.deploy("good 2", serving=serving, metadata={"accuracy": 0.9})["revision"] == 2

@@ -3,23 +3,34 @@
 import pytest
 import yaml
 
-from airflow_provider_konduktor import KonduktorLaunchOperator, KonduktorServeOperator, SpecError, render
+from airflow_provider_konduktor import (
+    KonduktorLaunchOperator,
+    KonduktorPromoteOperator,
+    KonduktorServeOperator,
+    SpecError,
+    render,
+)
 from airflow_provider_konduktor._core.serving.only_if_better import (
-    compare,
-    comparison_warnings,
+    Comparison,
+    validate_fresh_scores,
     validate_metadata,
 )
 from tests.support.jobs import driver_and_workers, task
-from tests.support.servers import manifest, server, service
+from tests.support.servers import BETTER, manifest, server, service
 
 HEAD = "name: web\nrun: serve\nresources: {image_id: a}\n"
 RANGE = "min_replicas: 1, max_replicas: 2"
+HOURS = "schedule: {start: '0 8 * * *', end: '0 18 * * *'}"
+ZERO = f"min_replicas: 0, {HOURS}"
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("serving: {min_replicas: 0}", "4: serving.min_replicas is 0, but nothing here holds a request"),
+        (
+            "serving: {min_replicas: 0}",
+            "4: serving.min_replicas is 0, so something has to start the first pod",
+        ),
         ("serving: {min_replicas: 3, max_replicas: 2}", "4: serving.max_replicas is below min_replicas (3)"),
         ("serving: {}\nnum_nodes: 2", "5: num_nodes is 2, but a Deployment's pods start and stop one by one"),
         ("serving: {ports: [1, 2]}", "4: serving.ports must be the one port"),
@@ -29,6 +40,33 @@ RANGE = "min_replicas: 1, max_replicas: 2"
         ("serving: {smoke: {body: a}}", "4: serving.smoke.path is required."),
         (f"serving: {{{RANGE}, metric: queue}}", "4: serving.target is required. Give the mean of queue"),
         (f"serving: {{{RANGE}, target: 0.7}}", '4: serving.target is "0.7". Give a whole percentage'),
+        (f"serving: {{{HOURS}}}", "4: serving.schedule cannot change a fixed count."),
+        (
+            f"serving: {{{RANGE}, {HOURS}}}",
+            "4: serving.schedule.min_replicas is 1. Give a number above min_replicas (1)",
+        ),
+        (f"serving: {{{ZERO}, autoscaler: hpa}}", "4: serving.autoscaler is hpa, and schedule needs KEDA."),
+        (f"serving: {{{ZERO}, metric: queue, target: 1}}", "4: serving.metric must be cpu or memory"),
+        (
+            f"serving: {{{ZERO.replace('0 8 * * *', '8am')}}}",
+            '4: serving.schedule.start is "8am". Give a cron',
+        ),
+        (f"serving: {{{ZERO.replace('18', '8')}}}", "4: serving.schedule.end is the same as start."),
+        (
+            f"serving: {{{ZERO.replace('end', 'timezone: Europe/Berlim, end')}}}",
+            '4: serving.schedule.timezone is "Europe/Berlim". Give an IANA time zone, such as Europe/Berlin',
+        ),
+        (
+            "serving: {min_replicas: 0, request_rate: {prometheus: 'http://a:b@c', query: q, target: 1}}",
+            "4: serving.request_rate.prometheus holds a login",
+        ),
+        ("serving: {route: {gateway: public}}", "4: serving.route.hostnames is required."),
+        ("serving: {route: {gateway: a/b/c, hostnames: a.test}}", '4: serving.route.gateway is "a/b/c".'),
+        (
+            "serving: {route: {gateway: a, hostnames: ['https://a.test']}}",
+            '4: serving.route.hostnames has "https://a.test". Give a DNS name with no scheme or port',
+        ),
+        ("serving: {route: {gateway: a, hostnames: 10.0.0.1}}", '4: serving.route.hostnames has "10.0.0.1".'),
         ("serving: {}\nservice: {}", "5: service is SkyPilot's word for serving."),
         ("service: {replica_policy: {min_replicas: 0}}", "4: service.replica_policy.min_replicas is 0"),
         (
@@ -100,7 +138,18 @@ service:
     ("change", "message"),
     [
         (lambda documents: documents.append(manifest("two")), "a spec holds one Deployment"),
-        (lambda documents: documents.append({"kind": "ConfigMap"}), "Create any other object beforehand"),
+        (lambda documents: documents.append({"kind": "Secret"}), "Create any other object beforehand"),
+        (lambda documents: documents[1].pop("spec"), "spec is required"),
+        (lambda documents: documents[1].update(data={"a": "b"}), "data is not a field of a Service"),
+        (lambda documents: documents[1].update(kind="ConfigMap"), "spec is not a field of a ConfigMap"),
+        (
+            lambda documents: documents[1].update(
+                apiVersion="policy/v1",
+                kind="PodDisruptionBudget",
+                spec={"selector": {"matchLabels": {"app": "wbe"}}},
+            ),
+            "spec.selector selects none of the Deployment's pods",
+        ),
         (lambda documents: documents[0].update(kind="deployment"), 'kind is "deployment". A spec is'),
         (
             lambda documents: documents.append(documents.pop(0) | {"kind": "StatefulSet"}),
@@ -137,8 +186,55 @@ def test_a_mistake_in_a_manifest_is_refused(error, change, message):
 )
 def test_a_version_is_better_if_one_score_is_better_and_none_is_worse(new, is_better):
     goals = {"accuracy": "higher", "loss": "lower"}
-    assert compare(dict(zip(goals, new, strict=True)), {"accuracy": 0.8, "loss": 5}, goals)[0] is is_better
-    assert compare(dict(zip(goals, new, strict=True)), {}, goals)[0]
+    scores = dict(zip(goals, new, strict=True))
+    assert Comparison(goals).compare(scores, {"accuracy": 0.8, "loss": 5})[0] is is_better
+
+
+@pytest.mark.parametrize(("new", "is_better"), [(0.929, False), (0.93, True), ("0.94", True), (0.9, False)])
+def test_a_gain_counts_from_exactly_the_margin(new, is_better):
+    assert Comparison({"a": "higher"}, {"a": 0.01}).compare({"a": new}, {"a": 0.92})[0] is is_better
+
+
+def test_a_fresh_score_replaces_the_stored_one_unless_it_may_be_another_versions():
+    rule = Comparison({"accuracy": "higher", "loss": "lower"}, fresh={"accuracy": "0.7", "loss": 1})
+    stored = {"accuracy": 0.9, "loss": 2}
+    assert rule.scores_to_beat(stored, may_be_stale=False) == {"accuracy": "0.7", "loss": 1}
+    assert rule.scores_to_beat(stored, may_be_stale=True) == {"accuracy": 0.9, "loss": 1}
+
+
+def test_a_fresh_score_must_be_a_number_or_none():
+    goals = {"accuracy": "higher"}
+    for nothing in (None, {}, {"accuracy": None}, {"accuracy": "None"}):
+        assert validate_fresh_scores(nothing, goals) == {}
+    for wrong in (0.9, {"accuracy": "high"}, {"accuracy": ""}, {"acuracy": 0.9}):
+        with pytest.raises(SpecError, match="compare_with"):
+            validate_fresh_scores(wrong, goals)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        *(
+            ({"canary": each}, "canary must be a whole number from 1 to 99")
+            for each in (0, 100, 0.1, True, "10")
+        ),
+        ({"canary": 10, "wait_for_completion": False}, "canary needs wait_for_completion=True"),
+        ({"canary_replicas": 1}, "canary_replicas needs canary"),
+        *(({"watch_seconds": each}, "watch_seconds must be seconds") for each in (-1, None, "60")),
+        ({"min_margin": 0.01}, "only_if_better compares only the keys"),
+        (BETTER | {"metadata": {"accuracy": 1}, "min_margin": {"loss": 1}}, "compares only the keys"),
+        (BETTER | {"metadata": {"accuracy": 1}, "min_margin": -1}, "min_margin must be a number from 0 up"),
+        ({"compare_with": {"accuracy": 1}}, "compare_with needs only_if_better"),
+    ],
+)
+def test_a_wrong_argument_is_refused_as_the_dag_is_parsed(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        KonduktorServeOperator(task_id="t", spec="a.yaml", **arguments)
+
+
+def test_a_version_is_watched_for_a_minute_by_default():
+    assert KonduktorServeOperator(task_id="t", spec="a.yaml").watch_seconds == 60
+    assert KonduktorPromoteOperator(task_id="t", name="web").watch_seconds == 60
 
 
 @pytest.mark.parametrize(
@@ -171,10 +267,9 @@ def test_a_goal_is_checked_as_the_dag_is_parsed():
 
 def test_a_score_that_is_dropped_or_cannot_be_compared_gets_a_warning():
     goals = {"accuracy": "higher"}
-    assert not [*comparison_warnings({"accuracy": 1}, {"accuracy": 0.8, "note": "text"}, goals)]
-    assert "metadata lacks accuracy" in next(comparison_warnings({}, {"accuracy": 0.8}, {}))
-    assert "accuracy is not compared" in next(comparison_warnings({"accuracy": 0.1}, {}, goals))
-    assert compare({"accuracy": 0.1}, {}, goals) == (True, "")
+    assert not [*Comparison(goals).warnings({"accuracy": 1}, {"accuracy": 0.8, "note": "text"})]
+    assert "metadata lacks accuracy" in next(Comparison().warnings({}, {"accuracy": 0.8}))
+    assert "accuracy is not compared" in next(Comparison(goals).warnings({"accuracy": 0.1}, {}))
 
 
 def test_a_service_that_targets_an_unknown_port_gets_a_warning(caplog):

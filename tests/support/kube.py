@@ -23,6 +23,11 @@ ROOTS = {
     "jobs": "/apis/batch/v1",
     "horizontalpodautoscalers": "/apis/autoscaling/v2",
     **dict.fromkeys(("deployments", "replicasets"), "/apis/apps/v1"),
+    "poddisruptionbudgets": "/apis/policy/v1",
+    "ingresses": "/apis/networking.k8s.io/v1",
+    "httproutes": "/apis/gateway.networking.k8s.io/v1",
+    "scaledobjects": "/apis/keda.sh/v1alpha1",
+    "configmaps": "/api/v1",
     "workloads": "/apis/kueue.x-k8s.io/v1beta2",
     **dict.fromkeys(
         ("persistentvolumeclaims", "events", "pods", "secrets", "services", "serviceaccounts"), "/api/v1"

@@ -4,14 +4,18 @@ import threading
 import uuid
 from concurrent.futures import Future
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from airflow.sdk import DAG
 
 from airflow_provider_konduktor import (
     DeploymentSensor,
     KonduktorHook,
+    KonduktorPromoteOperator,
+    KonduktorRollbackOperator,
     KonduktorServeDeleteOperator,
     KonduktorServeOperator,
     RolloutFailed,
@@ -22,6 +26,8 @@ from tests.support.jobs import HOLD, task
 SERVE = 'mkdir -p /tmp/www; echo "$VERSION" >/tmp/www/index.html; exec busybox httpd -f -p 8000 -h /tmp/www'
 CRASH = "echo 'no such model'; exit 3"
 HELD = f"echo loading; {HOLD}; {SERVE}"
+# The server runs until the test creates /dev/shm/crash, and from then on crashes at each start.
+FRAGILE = f"({SERVE}) & until [ -e /dev/shm/crash ]; do sleep 0.1; done; echo 'weights are corrupt'; exit 7"
 # A pod that requests this many CPUs fits on no node.
 TOO_MANY_CPUS = "4000+"
 BETTER = {"only_if_better": {"accuracy": "higher"}}
@@ -64,11 +70,23 @@ class Task:
     kind = KonduktorServeOperator
 
     def __init__(self, conn_id, spec, dag_id="retrain", retries=0, **arguments):
-        self.arguments = {"spec": spec, "konduktor_conn_id": conn_id, "deferrable": False} | arguments
+        # Most tests are not about the watch, which would add a minute to each rollout.
+        self.arguments = {"konduktor_conn_id": conn_id, "deferrable": False} | self.defaults(spec) | arguments
+        self.upstream = None
+        self.dag_run = SimpleNamespace(run_after=datetime.now(UTC))
         self.log, self.xcoms = [], {}
         ids = {"dag_id": dag_id, "task_id": "serve", "run_id": uuid.uuid4().hex, "map_index": -1, "id": 1}
         self.ti = SimpleNamespace(**ids, try_number=0, max_tries=retries, xcom_push=self.xcoms.__setitem__)
         self.store = Store()
+
+    def defaults(self, spec):
+        return {"spec": spec, "watch_seconds": 0}
+
+    def then(self, kind, **arguments):
+        """Return a task of that kind that is downstream of this one, in the same DAG run."""
+        task = kind(self.arguments["konduktor_conn_id"], dag_id=self.ti.dag_id, **arguments)
+        task.ti.run_id, task.upstream = self.ti.run_id, self
+        return task
 
     def run(self):
         self.ti.try_number += 1
@@ -79,8 +97,12 @@ class Task:
         class Logged(self.kind):
             log = Mock(info=write, warning=write, error=write)
 
-        self.operator = Logged(task_id="serve", **self.arguments)
-        return self.operator.execute({"ti": self.ti, "task": self.operator, "task_state_store": self.store})
+        self.operator = self.build(Logged)
+        context = {"ti": self.ti, "task": self.operator, "task_state_store": self.store}
+        return self.operator.execute(context | {"dag_run": self.dag_run})
+
+    def build(self, kind):
+        return kind(task_id="serve", **self.arguments)
 
     def start(self):
         future = Future()
@@ -103,6 +125,33 @@ class Task:
         return wait_until(
             lambda: next((each for each in self.log if part in each), None), f"{part!r} in {self.log}"
         )
+
+
+class ReleaseTask(Task):
+    def __init__(self, conn_id, dag_id="operations", is_teardown=False, **arguments):
+        super().__init__(conn_id, None, dag_id, **arguments)
+        self.is_teardown = is_teardown
+
+    def build(self, kind):
+        dag = DAG(self.ti.dag_id)
+        operator = kind(task_id="release", dag=dag, **self.arguments)
+        if self.upstream:
+            KonduktorServeOperator(task_id="serve", dag=dag, **self.upstream.arguments) >> operator
+        return operator.as_teardown() if self.is_teardown else operator
+
+
+class Promote(ReleaseTask):
+    kind = KonduktorPromoteOperator
+
+    def defaults(self, spec):
+        return {"name": "web", "watch_seconds": 0}
+
+
+class Rollback(ReleaseTask):
+    kind = KonduktorRollbackOperator
+
+    def defaults(self, spec):
+        return {"name": "web"}
 
 
 class Site:
@@ -134,6 +183,21 @@ class Site:
 
     def pod_names(self):
         return sorted(each["metadata"]["name"] for each in self.pods())
+
+    def pods_of(self, version):
+        """Return the names of the ready pods that serve that version."""
+        return sorted(
+            pod["metadata"]["name"]
+            for pod in self.pods()
+            if {"name": "VERSION", "value": version} in pod["spec"]["containers"][0]["env"]
+            and any(each["ready"] for each in pod["status"].get("containerStatuses", ()))
+        )
+
+    def history(self):
+        return [(each.revision, each.state) for each in self.hook.list_versions("web")]
+
+    def roll_back(self, **arguments):
+        return Rollback(self.conn_id, **arguments).run()
 
     def versions(self):
         """Return the generation or the resourceVersion of each object, so that a test can detect a write."""
@@ -169,6 +233,11 @@ class Site:
 
     def delete(self):
         KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=self.conn_id).execute({})
+
+    def answers(self, url, count=30):
+        """Return the distinct answers to `count` requests to `url`."""
+        loop = f"for i in $(busybox seq {count}); do busybox wget -qO- {url} || echo FAILED; done"
+        return set(self.shell(self.pod_names()[-1], loop).splitlines())
 
     def wait_for_answer(self, text, url="http://127.0.0.1:8000"):
         """Wait until a request to `url` returns `text` in every pod that is not being deleted."""

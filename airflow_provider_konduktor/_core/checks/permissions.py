@@ -16,10 +16,14 @@ from airflow_provider_konduktor._core.manifests.identity import label_value
 
 RBAC = files("airflow_provider_konduktor") / "rbac"
 KUEUE = "kueue.x-k8s.io"
-# A Role may lack the rules for these API groups. Each value says what the group's rules are needed for.
-OPTIONAL_GROUPS = {
-    KUEUE: "follow a job through a Kueue queue",
-    "batch": "keep every finished item of a work queue that loses a node",
+# A Role may lack the rules for these resources. Each value says what the rule is needed for.
+OPTIONAL_RESOURCES = {
+    **dict.fromkeys(("workloads", "localqueues"), "follow a job through a Kueue queue"),
+    "jobs": "keep every finished item of a work queue that loses a node",
+    "poddisruptionbudgets": "keep a server up during a drain",
+    **dict.fromkeys(("httproutes", "gateways"), "give a server a route"),
+    "scaledobjects": "scale a server with KEDA",
+    **dict.fromkeys(("configmaps", "ingresses"), "deploy a manifest's ConfigMaps and Ingress"),
 }
 
 
@@ -68,9 +72,10 @@ async def _check_role(client: Client, reviewer: AccessReviewer, file: str, queue
         by_resource[permission.resource].append(permission.verb)
     listed = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in by_resource.items())
     status = FAILED if file == "jobs" else OFF
-    groups = {permission.group for permission in missing}
-    if file == "jobs" and groups <= OPTIONAL_GROUPS.keys() and not (queued and KUEUE in groups):
-        status, purpose = WARNING, " and to ".join(OPTIONAL_GROUPS[group] for group in sorted(groups))
+    needs_kueue = queued and any(permission.group == KUEUE for permission in missing)
+    if file in ("jobs", "serving") and by_resource.keys() <= OPTIONAL_RESOURCES.keys() and not needs_kueue:
+        purposes = dict.fromkeys(OPTIONAL_RESOURCES[resource] for resource in by_resource)
+        status, purpose = WARNING, " and to ".join(purposes)
     return Check(name, status, f"To {purpose}, it lacks the right to {listed}.", reviewer.remedy(file))
 
 

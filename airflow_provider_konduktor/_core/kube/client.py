@@ -15,7 +15,7 @@ from airflow_provider_konduktor._core.kube.credentials import Credentials, Crede
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status, response_error, retrying
 from airflow_provider_konduktor._core.kube.masks import Mask
-from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, JOBSET_API, Object
+from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, JOBSET_API, KEDA_API, Object
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
@@ -26,7 +26,11 @@ API_PATHS = {
     "HorizontalPodAutoscaler": "/apis/autoscaling/v2",
     "PodAutoscaler": f"/apis/{AIBRIX_API}",
     **dict.fromkeys(("Deployment", "ReplicaSet"), "/apis/apps/v1"),
-    **dict.fromkeys(("Event", "Node", "Pod", "Secret", "Service"), "/api/v1"),
+    "ScaledObject": f"/apis/{KEDA_API}",
+    "PodDisruptionBudget": "/apis/policy/v1",
+    "Ingress": "/apis/networking.k8s.io/v1",
+    **dict.fromkeys(("Gateway", "HTTPRoute"), "/apis/gateway.networking.k8s.io/v1"),
+    **dict.fromkeys(("ConfigMap", "Event", "Node", "Pod", "Secret", "Service"), "/api/v1"),
 }
 # Kueue's releases serve different API versions, so the server is asked for these kinds' preferred version.
 DISCOVERED_GROUPS = dict.fromkeys(

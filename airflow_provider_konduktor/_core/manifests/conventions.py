@@ -14,6 +14,7 @@ RESTART_CODE, GIVE_UP_CODE = resources.RESTART_CODE, resources.GIVE_UP_CODE
 # containerd reports this exit code for a container that was running when its node went down.
 REBOOT_CODE = 255
 JOBSET_API = manifest.JOBSET_API
+KEDA_API = "keda.sh/v1alpha1"
 AIBRIX_API = "autoscaling.aibrix.ai/v1alpha1"
 
 HOME = "/konduktor"

@@ -45,6 +45,10 @@ SERVER_LABEL = PREFIX + "server"
 ROLLOUT_ANNOTATION = PREFIX + "rollout"
 # On a server's pod, this holds the prefix of its Secrets' names, which changes with their content.
 SECRETS_ANNOTATION = PREFIX + "secrets"
+# On a canary's Deployment and pods, this holds the name of the stable Deployment.
+CANARY_LABEL = PREFIX + "canary-of"
+# This marks a PodDisruptionBudget or an HTTPRoute that the provider wrote, and not the user.
+GENERATED_ANNOTATION = PREFIX + "generated"
 # On a Job that probes a node, and on its pod, this holds the probe's purpose.
 PROBE_LABEL = PREFIX + "probe"
 # On a node, this holds JSON with the faults for which the node was tainted.

@@ -1,28 +1,34 @@
 """Delete a server and its dependents, and wait until its pods are gone."""
 
+from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.pool import Cluster
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL
+from airflow_provider_konduktor._core.manifests.servers.canary import canary_name
 from airflow_provider_konduktor._core.monitor.pod_cache import wait_for_pods
-from airflow_provider_konduktor._core.serving import dependents
+from airflow_provider_konduktor._core.serving import canary_traffic, dependents, lookup
 from airflow_provider_konduktor._core.serving.cache import DeploymentCache, deployments_of
-from airflow_provider_konduktor._core.serving.history import RolloutHistory, secret_names
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
-from airflow_provider_konduktor._core.serving.state import HASH_LABEL
+from airflow_provider_konduktor._core.serving.state import HASH_LABEL, DeploymentState
+from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 
 async def delete_server(cluster: Cluster, ref: RolloutRef) -> bool:
     """Delete the server and return whether it existed. Raise SpecError if this provider did not create it."""
     if live := await cluster.find("Deployment", ref.namespace, ref.name):
-        history = RolloutHistory.of(live)
-        if not (history and dependents.is_ours(live, live)):
+        state = DeploymentState(live)
+        if not (RolloutHistory.of(live) and dependents.is_ours(live, live)):
             name = f"{ref.namespace}/{ref.name}"
             raise SpecError(f"The Deployment {name} was not made by this provider, so it is left as it is.")
-        await cluster.delete("Deployment", ref.namespace, ref.name, live["metadata"]["uid"], "Background")
-        # The garbage collector would delete the dependents too, but only after the task has ended.
-        existing = await dependents.find_existing(cluster, ref.namespace, history.objects)
-        await dependents.converge(cluster, live, [], existing)
-        await dependents.delete_secrets(cluster, ref.namespace, secret_names(history.objects) + history.trash)
+        if stable := state.stable_ref:
+            if record := (await lookup.read_history(cluster, stable)).open_canary:
+                await canary_traffic.abort(cluster, stable, record.id, "its Deployment was deleted")
+            await canary_traffic.remove_weight(cluster, stable)
+        await _delete_with_dependents(cluster, live)
+        if state.history.canaries and await find_canary(cluster, ref):
+            await delete_server(cluster, RolloutRef(canary_name(ref.name), ref.namespace))
     pods, _ = await cluster.list("Pod", ref.namespace, HASH_LABEL)
     # Another run may deploy under the same name meanwhile, so the wait is for these pods only.
     if specs := {pod["metadata"]["uid"]: pod["spec"] for pod in pods if ref.name in deployments_of(pod)}:
@@ -32,3 +38,28 @@ async def delete_server(cluster: Cluster, ref: RolloutRef) -> bool:
 
         await wait_for_pods(DeploymentCache(cluster, ref), specs.values(), "deleted", remaining)
     return live is not None
+
+
+async def find_canary(client: Client, stable: RolloutRef) -> Object | None:
+    """Return the Deployment of the server's canary. Another Deployment may have that name."""
+    live = await client.find("Deployment", stable.namespace, canary_name(stable.name))
+    return live if dig(live, "metadata", "labels", CANARY_LABEL) == stable.name else None
+
+
+async def remove_ended_canary(client: Client, stable: RolloutRef) -> None:
+    """Take the traffic from a canary that was promoted or aborted, and then delete it."""
+    live = await find_canary(client, stable)
+    if live and canary_traffic.is_open(live, await lookup.read_history(client, stable)):
+        return
+    await canary_traffic.remove_weight(client, stable)
+    if live:
+        await _delete_with_dependents(client, live)
+
+
+async def _delete_with_dependents(client: Client, live: Object) -> None:
+    state = DeploymentState(live)
+    # The garbage collector would delete the dependents too, but only after the task has ended.
+    existing = await dependents.find_existing(client, state.namespace, state.history.objects)
+    await client.delete("Deployment", state.namespace, state.name, live["metadata"]["uid"], "Background")
+    await dependents.converge(client, live, [], existing)
+    await dependents.delete_secrets(client, state.namespace, state.history.secrets.union(state.history.trash))

@@ -1,4 +1,4 @@
-"""Manage a server's Secrets, Services and autoscaler. The Deployment owns each of them from its creation."""
+"""Manage a server's objects other than its Deployment, which owns each of them from its creation."""
 
 import asyncio
 import base64
@@ -25,6 +25,7 @@ ROLLBACK_KEY = "packet.json.z"
 # No object has this resourceVersion, so an apply with it can only create.
 CREATE_ONLY_VERSION = "1"
 TAKE_OVER_HINT = "It is left as it is. Choose another name, or pass take_over=True once."
+CONTROLLERS = {"HTTPRoute": "the Gateway API's CRDs, and a gateway", "ScaledObject": "KEDA"}
 ByKey = dict[ObjectKey, Object]
 
 
@@ -36,11 +37,14 @@ class RollbackData:
 
     Attributes:
         stems: Maps a digest of the content of the version's Secrets to the prefix of their names.
-        others: The version's Services and autoscaler.
+        others: The version's objects other than its Deployment and Secrets.
         before: The Deployment as it was while the last good version served.
         count: The number of replicas, or None if an autoscaler sets it.
-        placements: Maps a digest of the pod template without its node affinity to that affinity.
+        placements: Maps a digest of the pod without its node affinity to that affinity.
         managers: The managedFields of a Deployment that is being taken over.
+        after_watch: The values to restore of the Deployment's fields that are raised during the rollout.
+        release: The objects other than Secrets that roll this version out again, with the Deployment last.
+            A canary has those of the stable server. Any other version gets them when it is replaced.
     """
 
     stems: dict[str, str]
@@ -49,6 +53,8 @@ class RollbackData:
     count: int | None
     placements: dict[str, Object | None] = field(default_factory=dict)
     managers: list[Object] = field(default_factory=list)
+    after_watch: dict[str, int] = field(default_factory=dict)
+    release: list[Object] = field(default_factory=list)
 
     @property
     def data(self) -> dict[str, str]:
@@ -108,6 +114,8 @@ async def apply(client: Client, item: Object, dry_run: bool = False) -> Object:
     try:
         return await client.apply(item, dry_run)
     except ApiError as error:
+        if error.status == 404 and (controller := CONTROLLERS.get(item["kind"])):
+            raise SpecError(f"The cluster has no {item['kind']} API. Install {controller}.") from None
         # An admission webhook chooses its own status code, so its denial is recognized by the text.
         if error.is_invalid or "denied the request" in str(error):
             raise rejection(f"the {' '.join(object_key(item))}", error) from None

@@ -9,7 +9,7 @@ from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.error_redaction import redacted
 from airflow_provider_konduktor._core.kube.log_masking import mask_for
-from airflow_provider_konduktor._core.kube.objects import condition
+from airflow_provider_konduktor._core.kube.objects import condition, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.monitor.first_seen import FirstSeen
 from airflow_provider_konduktor._core.pods import wait_reasons, warning_events
@@ -18,11 +18,14 @@ from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, WaitRea
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.outcome import NO_ROOM
 from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
+from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError
 
 NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist")
 NO_CAPACITY = re.compile(r"Insufficient|free ports")
+# The kubelet marks a pod as unready within this many seconds of its container's exit.
+EXIT_LAG = 5
 CRASH_LOOP = "CrashLoopBackOff"
 SURGE_HINT = (
     " The old pods hold their resources until the new ones are ready. If the cluster has no spare capacity, "
@@ -60,6 +63,18 @@ class Diagnosis:
         live = sum(not (pod.is_deleted or pod.has_ended) for pod in map(Replica, self._state.pods))
         return live > max(self._state.replicas, len(self._state.new_pods))
 
+    def _room_hint(self) -> str:
+        if self._state.stable_ref:
+            return " A canary needs room beside the stable pods."
+        if not self._is_surging():
+            return ""
+        has_room_for_one = any(replica.node for replica in self._state.new_pods)
+        return (
+            " It takes the place of an old pod once a new one has stayed ready."
+            if has_room_for_one
+            else SURGE_HINT
+        )
+
     def wait_reasons(self) -> Iterator[WaitReason]:
         """Yield every reason why the rollout has not finished."""
         if self._state.deployment["spec"].get("paused") and not self._state.history.claimed_by:
@@ -74,7 +89,7 @@ class Diagnosis:
         for reason in wait_reasons.pod_wait_reasons(replica, self._warnings, subject, self._redact):
             is_full = reason.code is WaitCode.UNSCHEDULABLE and NO_CAPACITY.search(reason.message)
             if is_full or reason.code is WaitCode.SCHEDULING_GATED:
-                yield replace(reason, message=reason.message + SURGE_HINT) if self._is_surging() else reason
+                yield replace(reason, message=reason.message + self._room_hint())
             elif reason.reason != CRASH_LOOP:  # The restart below says why the container crashed.
                 yield reason
         for status in replica.containers:
@@ -100,6 +115,8 @@ class Diagnosis:
     def next_fault(self, rollout: Rollout | None, first_seen: FirstSeen, now: float) -> Fault | None:
         """Return the first fault that is due, or else the one that will be due soonest."""
         faults = [*self._pod_faults(first_seen, now), *self._timeout_faults(rollout)]
+        if rollout and not self._state.has_served:
+            faults += [*self._watch_faults(rollout), *self._no_node_faults(rollout, first_seen, now)]
         return min(faults, key=lambda fault: max(fault.at, now), default=None)
 
     def _pod_faults(self, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
@@ -123,6 +140,24 @@ class Diagnosis:
             cause = f"the pod {replica.name} on node {replica.node} {self._describe_crash(replica, status)}"
             cause += f" It has ended {status['restartCount'] + 1} times."
             yield Fault(0, reason, cause, replica, status["name"])
+
+    def _watch_faults(self, rollout: Rollout) -> Iterator[Fault]:
+        """Yield a fault for each pod of this rollout that was ready and has stopped being so."""
+        for replica in self._state.new_pods if rollout.terms.watch_seconds else ():
+            if replica.created_at < rollout.started_at or not replica.stopped_being_ready:
+                continue
+            subject = f"the pod {replica.name} on node {replica.node} was ready, and then"
+            ready_until = parse_time(condition(replica.item, "ContainersReady")["lastTransitionTime"])
+            ended = [each for each in replica.item["status"]["containerStatuses"] if last_terminated(each)]
+            # A container that ended while the pod was loading is not what made it unready.
+            if status := next((each for each in ended if _ended_at(each) >= ready_until - EXIT_LAG), None):
+                reason = "OOMKilled" if last_terminated(status).get("reason") == "OOMKilled" else "Crashed"
+                yield Fault(
+                    0, reason, f"{subject} {self._describe_crash(replica, status)}", replica, status["name"]
+                )
+            else:
+                cause = f"{subject} stopped being ready. {self._probe_failure(replica)}"
+                yield Fault(0, "NotReady", cause.strip(), replica)
 
     def _describe_crash(self, replica: Replica, status: Object) -> str:
         """Return how a container last ended, in words that follow the pod's name."""
@@ -156,9 +191,19 @@ class Diagnosis:
                 at += timings.container_wait_timeout
             cause = f"its pods were not ready within startup_timeout ({duration(limit)})."
             yield Fault(at, "Timeout", f"{cause} {self.describe_wait()}", first)
+
+    def _no_node_faults(self, rollout: Rollout, first_seen: FirstSeen, now: float) -> Iterator[Fault]:
+        state = self._state
+        placed = sum(bool(replica.node) for replica in state.new_pods)
+        since = rollout.started_at
+        if placed and rollout.replaces:
+            # The other new pods get their room as old pods stop, so only a standstill counts.
+            is_stopping = any(Replica(pod).is_deleted for pod in state.pods)
+            is_moving = is_stopping or placed > (dig(state.new_set, "status", "availableReplicas") or 0)
+            since = first_seen.since("standstill", not is_moving, now) or math.inf
         for replica in self._unready:
             if not replica.node:
-                at = max(replica.created_at, rollout.started_at) + (rollout.terms.queue_timeout or math.inf)
+                at = max(replica.created_at, since) + (rollout.terms.queue_timeout or math.inf)
                 reason, key = (
                     (NO_ROOM, "fallback_seconds")
                     if rollout.terms.falls_back
@@ -196,6 +241,11 @@ async def masked_warnings(client: Client, state: DeploymentState, warnings: Iter
                 message = "Its message is not shown, since the pod's secrets could not be read to hide them."
             masked.append(event | {"message": message})
     return masked
+
+
+def _ended_at(status: Object) -> float:
+    finished = last_terminated(status).get("finishedAt")
+    return parse_time(finished) if finished else math.inf
 
 
 def _as_clause(reason: WaitReason) -> str:

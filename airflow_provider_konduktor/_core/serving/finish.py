@@ -9,39 +9,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from airflow_provider_konduktor._core.kube.client import Client
-from airflow_provider_konduktor._core.kube.errors import ApiError
+from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.serving import dependents, takeover
+from airflow_provider_konduktor._core.manifests.identity import ROLLOUT_ANNOTATION
+from airflow_provider_konduktor._core.manifests.merge import merged
+from airflow_provider_konduktor._core.serving import acceptance, canary_traffic, dependents, takeover
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
+from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.dependents import RollbackData, object_key, without_secrets
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutHistory, RolloutResult, Version
 from airflow_provider_konduktor._core.serving.lookup import read_state
 from airflow_provider_konduktor._core.serving.outcome import RolloutFailure, RolloutRef
 from airflow_provider_konduktor._core.serving.state import DeploymentState, template_digest
+from airflow_provider_konduktor._core.serving.store import replace_history, reread_deployment, write_history
+from airflow_provider_konduktor._core.serving.succession import with_promoted
+from airflow_provider_konduktor._core.spec.deployment import CONFIG_MAP
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 NOT_ROLLED_BACK = "was not rolled back, or not in full. The next run that deploys it will finish that."
-
-
-async def reread_deployment(client: Client, state: DeploymentState) -> Object:
-    """Return the live Deployment, or raise a 409 if it was replaced or its history differs from `state`'s.
-
-    The controller updates the status so often that a write under the resourceVersion in `state` would seldom
-    succeed. Only a change to the history means that the caller has to start again.
-    """
-    live = await client.find("Deployment", state.namespace, state.name)
-    is_same = live and live["metadata"]["uid"] == state.deployment["metadata"]["uid"]
-    if live and is_same and DeploymentState(live).history.annotation == state.history.annotation:
-        return live
-    raise ApiError(f"The Deployment {state.name} keeps changing.", 409)
-
-
-async def _write_history(client: Client, live: Object, history: RolloutHistory, **spec: int) -> None:
-    """Store the history, and any fields of `spec`, unless the Deployment has changed since `live`."""
-    metadata = live["metadata"]
-    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": history.annotation}}
-    await client.patch("Deployment", metadata["namespace"], metadata["name"], patch | {"spec": spec})
 
 
 @retry_on_conflict
@@ -56,11 +42,11 @@ async def record_template(client: Client, ref: RolloutRef) -> None:
     new = history.in_progress
     if new and new.id == ref.rollout and not new.template:
         new.template = template_digest(live)
-        await _write_history(client, live, history)
+        await write_history(client, live, history)
 
 
 async def converge(client: Client, state: DeploymentState, desired: list[Object], take_over: bool) -> None:
-    """Make the server's Services and autoscaler match `desired`."""
+    """Make the server's objects, other than its Deployment and Secrets, match `desired`."""
     keys = {*state.history.objects, *map(object_key, desired)}
     existing = await dependents.find_existing(client, state.namespace, keys)
     # The history is checked after those reads, so a monitor that stalls here cannot undo a later run's apply.
@@ -75,7 +61,13 @@ async def converge_early(client: Client, ref: RolloutRef) -> None:
     if not (state and (new := _in_progress(state, ref))):
         return
     if rollback := await dependents.read_rollback_data(client, state.deployment, new):
-        await converge(client, state, rollback.others, new.terms.take_over)
+        good = await dependents.read_rollback_data(client, state.deployment, state.history.good)
+        # The old pods still need their ConfigMaps.
+        in_use = {
+            object_key(item): item for item in (good.others if good else ()) if item["kind"] == CONFIG_MAP
+        }
+        desired = in_use | {object_key(item): item for item in rollback.others}
+        await converge(client, state, list(desired.values()), new.terms.take_over)
 
 
 @retry_on_conflict
@@ -83,25 +75,52 @@ async def promote(client: Client, ref: RolloutRef) -> bool:
     """Make the new version the good one if it has served, and return whether this call did so.
 
     The Services and the autoscaler are updated only here, so that a bad version never changes them.
+    Raises NotAccepted for as long as a gateway or KEDA has not accepted a change.
     """
     state = await read_state(client, ref)
     if not (state and (new := _in_progress(state, ref))) or not state.has_served or state.was_edited:
         return False
-    objects = set(new.objects)
+    objects, history = set(new.objects), state.history
     spec = {}
     if rollback := await dependents.read_rollback_data(client, state.deployment, new):
+        good = await dependents.read_rollback_data(client, state.deployment, history.good)
         await converge(client, state, rollback.others, new.terms.take_over)
+        # An object that has not changed is not this version's fault, and must not hold up a rollback.
+        await acceptance.check(
+            client, [item for item in rollback.others if not (good and item in good.others)]
+        )
+        await keep_for_rollback(client, state, history.good, rollback.before)
         objects -= without_secrets(objects)
         objects.update(map(object_key, rollback.others))
+        spec = dict(rollback.after_watch)
         # The previous version's autoscaler ran until this point, and may have changed the count.
-        if rollback.count is not None and state.history.has_autoscaler:
-            spec = {"replicas": rollback.count}
+        if rollback.count is not None and (
+            history.has_autoscaler or history.scaled_object or not rollback.count
+        ):
+            spec["replicas"] = rollback.count
+    if route := await canary_traffic.add_weight(client, state):
+        await acceptance.check(client, [route])
+    now, has_same_pods = time.time(), new.replaces == template_digest(state.deployment)
     result = RolloutResult(
-        id=new.id, at=time.time(), revision=state.revision, metadata=new.metadata, timeout=new.terms.timeout
+        id=new.id, at=now, revision=state.revision, metadata=new.metadata, timeout=new.terms.timeout
     )
-    history = state.history.after(result, Version(id=new.id, metadata=new.metadata, objects=sorted(objects)))
-    await _write_history(client, await reread_deployment(client, state), history, **spec)
+    history = with_promoted(history, new, objects, state.revision, has_same_pods, now).after(result)
+    await replace_history(client, state, history, **spec)
     return True
+
+
+async def keep_for_rollback(
+    client: Client, state: DeploymentState, version: Version | None, deployment: Object | None
+) -> None:
+    """Store with a version that is being replaced its last Deployment, with any fix that was made by hand."""
+    data = await dependents.read_rollback_data(client, state.deployment, version)
+    if version and version.id and data and deployment and not state.stable_ref:
+        kept = merged(deployment, {"metadata": {"annotations": {ROLLOUT_ANNOTATION: None}}})
+        patch = {"data": replace(data, release=[*data.others, kept]).data}
+        with ignore_status(404):
+            await client.patch(
+                "Secret", state.namespace, dependents.rollback_secret_name(state.name, version.id), patch
+            )
 
 
 @retry_on_conflict
@@ -114,15 +133,20 @@ async def fail_rollout(client: Client, ref: RolloutRef, failure: RolloutFailure)
     if not (state and (new := _in_progress(state, ref))):
         return None
     rollback = await dependents.read_rollback_data(client, state.deployment, new)
+    if stable := state.stable_ref:
+        await canary_traffic.abort(client, stable, new.id, f"its rollout failed ({failure.reason})")
+        await canary_traffic.remove_weight(client, stable)
     if reason := _reason_not_to_roll_back(state, new, rollback):
         failure = replace(failure, summary=f"{failure.summary} {reason}")
-        history = state.history.after(_failed_result(new, failure), state.history.good, new)
-        await _write_history(client, await reread_deployment(client, state), history)
+        history = state.history.after(_failed_result(new, failure), new=new)
+        await replace_history(client, state, history)
         return failure
     if rollback and rollback.before:
-        return await _roll_back(client, state, new, rollback, failure)
+        return await roll_back(client, state, state.history, rollback, failure)
     await _delete_first_version(client, state)
     removed = "No version had served before it, so its Deployment is removed."
+    if stable:
+        removed = f"The canary is removed, and {stable.name} goes on serving."
     return replace(failure, summary=f"{failure.summary} {removed}", rolled_back=True)
 
 
@@ -131,12 +155,14 @@ async def finalize(client: Client, ref: RolloutRef) -> None:
     """Clean up once the rollout has a result, whichever run wrote it.
 
     This deletes the Secrets that no version needs. After a rollback, it also restores the good version's
-    Services and autoscaler.
+    Services and autoscaler. After the promotion of a canary, it deletes the canary.
     """
     if not (state := await read_state(client, ref)):
         return
     history = state.history
     await delete_secrets_not_in_use(client, state, history.trash)
+    if history.canaries:
+        await remove_ended_canary(client, ref)
     latest = history.verdicts[0] if history.verdicts and not history.new else None
     if latest and latest.id == ref.rollout and latest.rolled_back and history.good:
         rollback = await dependents.read_rollback_data(client, state.deployment, history.good)
@@ -174,8 +200,7 @@ async def delete_unused_objects(client: Client, ref: RolloutRef) -> None:
         return
     if state.history.claimed_by == ref.rollout:
         await _delete_first_version(client, state)
-    names = dependents.possible_secrets(ref.name, ref.rollout)
-    unused = [name for name in names if ("Secret", name) not in state.history.objects]
+    unused = sorted({*dependents.possible_secrets(ref.name, ref.rollout)} - state.history.secrets)
     await delete_secrets_not_in_use(client, state, unused)
 
 
@@ -216,11 +241,17 @@ def _failed_result(new: Rollout, failure: RolloutFailure) -> RolloutResult:
     )
 
 
-async def _roll_back(
-    client: Client, state: DeploymentState, new: Rollout, rollback: RollbackData, failure: RolloutFailure
+async def roll_back(
+    client: Client,
+    state: DeploymentState,
+    history: RolloutHistory,
+    rollback: RollbackData,
+    failure: RolloutFailure,
 ) -> RolloutFailure:
-    """Apply the stored copy of the Deployment, together with a history that records the failure."""
+    """Apply the stored copy of the Deployment, together with `history` and a record of the failure."""
     assert rollback.before is not None
+    assert history.new is not None
+    new = history.new
     before, good = rollback.before, state.history.good or Version()
     # The failed version's Services stay listed, so that `finalize` finds and deletes any that it added.
     good = good.model_copy(update={"objects": sorted({*good.objects, *without_secrets(new.objects)})})
@@ -228,7 +259,7 @@ async def _roll_back(
     serves = "goes on serving" if has_old_pods else "serves again once its pods are ready"
     summary = f"{failure.summary} It is rolled back, and the previous version {serves}."
     failure = replace(failure, summary=summary, rolled_back=True)
-    history = state.history.after(_failed_result(new, failure), good)
+    history = history.after(_failed_result(new, failure), good=good)
     live = await reread_deployment(client, state)
     spec = before["spec"] | ({"replicas": live["spec"]["replicas"]} if rollback.count is None else {})
     # If failed pods have taken the old pods' resources, a rollback by surge would wait for those forever.

@@ -5,16 +5,19 @@ field names are stored in the cluster, and every later release must still be abl
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import ROLLOUT_ANNOTATION
+from airflow_provider_konduktor._core.manifests.servers.autoscalers import SCALED_OBJECT
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import ClusterError
 
 MAX_RESULTS = 10
+# The serving version is one of these.
+MAX_VERSIONS = 5
 # An object is identified by its kind and its name.
 ObjectKey = tuple[str, str]
 
@@ -31,6 +34,8 @@ class RolloutPolicy(BaseModel):
         queue_timeout: The task file's `provision_timeout`.
         falls_back: Whether `queue_timeout` is `fallback_seconds`, because another entry is left to try.
         by: The task and the run that started the rollout, as text for another run's log.
+        watch_seconds: How long each new pod must stay ready.
+        needs_pod: Whether KEDA is kept from scaling the server to 0, so that the rollout tests a pod.
     """
 
     timeout: float | None = None
@@ -39,6 +44,16 @@ class RolloutPolicy(BaseModel):
     take_over: bool = False
     by: str = ""
     falls_back: bool = False
+    watch_seconds: int = 0
+    needs_pod: bool = False
+
+
+class DagRun(BaseModel):
+    dag_id: str
+    run_id: str
+
+    def __str__(self) -> str:
+        return f"the run {self.run_id} of {self.dag_id}"
 
 
 class Version(BaseModel):
@@ -46,12 +61,28 @@ class Version(BaseModel):
 
     Attributes:
         id: The id of its rollout, or None for the Deployment as it was before a takeover.
-        objects: Every Secret, Service and autoscaler that may exist for this version.
+        objects: Every object that may exist for this version, other than the Deployment.
+        fingerprint: A digest of the pod template that does not depend on Secrets or on the cluster's nodes.
+        revisions: Each revision under which it has been promoted, oldest first.
+        released_at: When it was first promoted.
+        serving_since: When it was last promoted.
+        rolled_back_at: When a user went back from it to an older version.
     """
 
     id: str | None = None
     metadata: dict[str, Any] = {}
     objects: list[ObjectKey] = []
+    made_by: DagRun | None = None
+    fingerprint: str = ""
+    revisions: list[int] = []
+    released_at: float = 0
+    serving_since: float = 0
+    rolled_back_at: float = 0
+
+    @property
+    def with_only_secrets(self) -> "Version":
+        """Return the version as it is kept once it no longer serves."""
+        return self.model_copy(update={"objects": [key for key in self.objects if key[0] == "Secret"]})
 
 
 class Rollout(Version):
@@ -60,6 +91,9 @@ class Rollout(Version):
     Attributes:
         template: A digest of its pod template, as the API server stored it.
         replaces: A digest of the pod template to roll back to.
+        restores: The id of the earlier version that this one is a copy of.
+        promotes: The id of the canary that this one is a copy of.
+        retried_at: When its ReplicaSet was last made to try again to create pods.
     """
 
     id: str
@@ -67,6 +101,29 @@ class Rollout(Version):
     started_at: float = 0
     template: str | None = None
     replaces: str | None = None
+    restores: str | None = None
+    promotes: str | None = None
+    retried_at: float = 0
+
+
+class Canary(BaseModel):
+    """Records a canary on the stable Deployment, which decides whether the canary may run or be promoted.
+
+    Attributes:
+        id: The id of the rollout of the canary's own Deployment.
+        state: "unneeded" stands for a run that asked for a canary, and had no new version to compare.
+        cause: Why it was aborted, in words that follow "because".
+        is_by_user: Whether a rollback aborted it, so that a retry must not start it again.
+        takes_over: The task's `take_over`, which applies when the canary is promoted.
+    """
+
+    id: str
+    made_by: DagRun | None = None
+    percent: int = 0
+    state: Literal["open", "promoted", "aborted", "unneeded"] = "open"
+    cause: str = ""
+    is_by_user: bool = False
+    takes_over: bool = False
 
 
 class RolloutResult(BaseModel):
@@ -91,6 +148,9 @@ class RolloutHistory(BaseModel):
         verdicts: The latest results, newest first, for a task that resumes after other runs have deployed.
         trash: Secrets that no version needs. Their names are never used again, so any run may delete them.
         claimed_by: The rollout that created the placeholder, until that rollout has started.
+        earlier: The versions that served before `good`, latest first. Their Secrets are kept.
+        rejected: The versions that a user has rolled back, latest first, for longer than `earlier` has them.
+        canaries: The latest canaries, newest first. At most one is open.
     """
 
     good: Version | None = None
@@ -98,6 +158,9 @@ class RolloutHistory(BaseModel):
     verdicts: list[RolloutResult] = []
     trash: list[str] = []
     claimed_by: str | None = None
+    earlier: list[Version] = []
+    rejected: list[Version] = []
+    canaries: list[Canary] = []
 
     @classmethod
     def of(cls, deployment: Object) -> "RolloutHistory | None":
@@ -126,16 +189,52 @@ class RolloutHistory(BaseModel):
         return {key for version in (self.good, self.new) if version for key in version.objects}
 
     @property
+    def secrets(self) -> set[str]:
+        """Return the Secrets that some version needs."""
+        return set(secret_names([*self.objects, *(key for each in self.earlier for key in each.objects)]))
+
+    @property
     def has_autoscaler(self) -> bool:
+        """Return whether an autoscaler of ours sets the count, and never to 0."""
         return any(kind.endswith("Autoscaler") for kind, _ in self.objects)
+
+    @property
+    def scaled_object(self) -> str | None:
+        return next((name for kind, name in self.objects if kind == SCALED_OBJECT), None)
+
+    @property
+    def open_canary(self) -> Canary | None:
+        return next((canary for canary in self.canaries if canary.state == "open"), None)
+
+    def canary(self, rollout: str | None) -> Canary | None:
+        return next((canary for canary in self.canaries if canary.id == rollout), None)
+
+    def with_canary(self, canary: Canary) -> "RolloutHistory":
+        others = (each for each in self.canaries if each.id != canary.id)
+        # The open one comes first, so that it is never dropped.
+        canaries = sorted([canary, *others], key=lambda each: each.state != "open")
+        return self.model_copy(update={"canaries": canaries[:MAX_RESULTS]})
+
+    def with_canary_aborted(self, cause: str, is_by_user: bool = False) -> "RolloutHistory":
+        if not (canary := self.open_canary):
+            return self
+        ended = {"state": "aborted", "cause": cause, "is_by_user": is_by_user}
+        return self.with_canary(canary.model_copy(update=ended))
+
+    def with_rejected(self, version: Version, now: float) -> "RolloutHistory":
+        kept = version.model_dump(include={"id", "metadata", "made_by", "fingerprint"})
+        rejected = [Version(**kept, rolled_back_at=now), *self.rejected]
+        return self.model_copy(update={"rejected": rejected[:MAX_RESULTS]})
 
     def result_of(self, rollout: str | None) -> RolloutResult | None:
         return next((result for result in self.verdicts if result.id == rollout), None)
 
-    def after(
-        self, result: RolloutResult, good: Version | None, new: Rollout | None = None
-    ) -> "RolloutHistory":
-        """Return the history after a rollout has ended, with the Secrets that it drops added to `trash`."""
-        history = RolloutHistory(good=good, new=new, verdicts=[result, *self.verdicts][:MAX_RESULTS])
-        history.trash = sorted({*self.trash, *secret_names(self.objects - history.objects)})
+    def changed(self, **fields: Any) -> "RolloutHistory":
+        """Return a copy with these fields, and with the Secrets that it drops added to `trash`."""
+        history = self.model_copy(update=fields)
+        history.trash = sorted({*history.trash, *(self.secrets - history.secrets)})
         return history
+
+    def after(self, result: RolloutResult, **fields: Any) -> "RolloutHistory":
+        """Return the history after a rollout has ended. `new` is None unless it is given."""
+        return self.changed(**{"new": None} | fields, verdicts=[result, *self.verdicts][:MAX_RESULTS])

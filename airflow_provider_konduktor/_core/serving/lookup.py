@@ -1,16 +1,15 @@
-"""Read a Deployment's state, and the address of its Service, from the API server."""
-
-from dataclasses import dataclass
+"""Read a Deployment's state, and its address, from the API server."""
 
 from airflow_provider_konduktor._core.kube.client import API_PATHS, Client
 from airflow_provider_konduktor._core.kube.errors import ApiError
 from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests.conventions import Object
-from airflow_provider_konduktor._core.manifests.identity import SERVER_LABEL
+from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL, SERVER_LABEL
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import POD_AUTOSCALER
+from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
-from airflow_provider_konduktor._core.serving.service_check import selects
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, is_owned
+from airflow_provider_konduktor._core.serving.state import DeploymentState, is_owned
 from airflow_provider_konduktor._core.spec.tree import dig
 
 SELECTOR_SYNTAX = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}"}
@@ -26,7 +25,15 @@ async def read_state(
     selector = _selector_text(deployment["spec"]["selector"])
     replica_sets, _ = await client.list("ReplicaSet", ref.namespace, selector, retry_timeout)
     pods, _ = await client.list("Pod", ref.namespace, selector, retry_timeout)
+    # The stable Deployment's selector may match the pods of its canary.
+    pods = [pod for pod in pods if dig(pod, "metadata", "labels", CANARY_LABEL) != ref.name]
     return DeploymentState(deployment, [item for item in replica_sets if is_owned(item, deployment)], pods)
+
+
+async def read_history(client: Client, ref: RolloutRef) -> RolloutHistory:
+    """Return the Deployment's history, which is empty if there is no such Deployment."""
+    deployment = await client.find("Deployment", ref.namespace, ref.name)
+    return DeploymentState(deployment).history if deployment else RolloutHistory()
 
 
 async def terminating_objects(
@@ -48,54 +55,6 @@ def _selector_text(selector: Object) -> str:
         syntax = SELECTOR_SYNTAX.get(expression["operator"], "!{key}")
         terms.append(syntax.format(key=expression["key"], values=",".join(expression.get("values", ()))))
     return ",".join(terms)
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A server's URL if it has one, or else the name of a Service whose load balancer has no address yet."""
-
-    url: str | None = None
-    pending_service: str | None = None
-
-
-async def find_endpoint(
-    client: Client, state: DeploymentState, retry_timeout: float | None = None
-) -> Endpoint:
-    """Return the endpoint of the Service with the Deployment's name, or of another that selects its pods.
-
-    A headless Service is used only if there is no other.
-    """
-
-    def reaches_pods(service: Object | None) -> bool:
-        return bool(selects(service, state.deployment["spec"]["template"]) and dig(service, "spec", "ports"))
-
-    def is_headless(service: Object | None) -> bool:
-        return bool(dig(service, "spec", "clusterIP") == "None")
-
-    service = await client.find("Service", state.namespace, state.name, retry_timeout)
-    if not reaches_pods(service) or is_headless(service):
-        services, _ = await client.list("Service", state.namespace, retry_timeout=retry_timeout)
-        service = min(filter(reaches_pods, services), key=is_headless, default=None)
-    return _endpoint_of(service, state) if service else Endpoint()
-
-
-def _endpoint_of(service: Object, state: DeploymentState) -> Endpoint:
-    name, spec = service["metadata"]["name"], service["spec"]
-    named = (port for port in spec["ports"] if port.get("name") in ("serve", "http", "https"))
-    port = next(named, spec["ports"][0])
-    host, number = f"{name}.{state.namespace}.svc", port["port"]
-    if spec["type"] == "LoadBalancer":
-        ingress = dig(service, "status", "loadBalancer", "ingress", 0) or {}
-        if not (host := ingress.get("hostname") or ingress.get("ip") or ""):
-            return Endpoint(pending_service=name)
-    elif spec["type"] == "NodePort":
-        node_addresses = (pod["status"]["hostIP"] for pod in state.pods if Replica(pod).ready_at)
-        if not (host := next(node_addresses, "")):
-            return Endpoint()
-        number = port["nodePort"]
-    scheme = "https" if "https" in (port.get("name"), port.get("appProtocol")) else "http"
-    host = f"[{host}]" if ":" in host else host
-    return Endpoint(f"{scheme}://{host}:{number}")
 
 
 async def describe(client: Client, ref: RolloutRef) -> Description | None:

@@ -7,6 +7,7 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
+from airflow_provider_konduktor._core.conversions import duration
 from airflow_provider_konduktor._core.kube import locations
 from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.pool import Cluster
@@ -17,9 +18,11 @@ from airflow_provider_konduktor._core.monitor.lost_nodes import LostNodeDetector
 from airflow_provider_konduktor._core.monitor.reporter import Reporter
 from airflow_provider_konduktor._core.pods.log_tail import read_last_lines
 from airflow_provider_konduktor._core.pods.wait_reasons import messages_by_key
-from airflow_provider_konduktor._core.serving import finish, lookup, outcome
+from airflow_provider_konduktor._core.serving import canary_traffic, finish, lookup, outcome, unblock
+from airflow_provider_konduktor._core.serving.acceptance import NotAccepted
 from airflow_provider_konduktor._core.serving.cache import SERVICES, DeploymentCache
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis, Fault, masked_warnings
+from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutResult
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutFailure, RolloutRef
 from airflow_provider_konduktor._core.serving.recreate import pass_lost_pods
@@ -99,6 +102,8 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             self._end_as_lost("Replaced", f"{state.name} was replaced, and has no record of this rollout.")
         elif rollout and rollout_id and state.was_edited:
             await self._fail(state, Fault(0, "Replaced", "its template is not the one that was applied."))
+        elif rollout and rollout_id and (cause := await self._why_canary_ended(state, rollout)):
+            await self._fail(state, Fault(0, "Aborted", f"it was aborted, because {cause}"))
         elif not (state.has_served if rollout_id else state.rolled_out):
             await self._check_progress(state, rollout)
         elif rollout_id:
@@ -106,6 +111,14 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             await self._promote(state)
         else:
             await self._await_address(state, state.summary(), math.inf)
+
+    async def _why_canary_ended(self, state: DeploymentState, rollout: Rollout) -> str | None:
+        if not (stable := state.stable_ref):
+            return None
+        record = (await lookup.read_history(self.cluster, stable)).canary(rollout.id)
+        if record is None:
+            return f"{stable.name} was deleted"
+        return None if record.state == "open" else record.cause
 
     async def _check_progress(self, state: DeploymentState, rollout: Rollout | None) -> None:
         """Fail the rollout if a fault is due, and otherwise report what it waits for."""
@@ -125,15 +138,45 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
         if self._ref.rollout:
             facts |= await pass_lost_pods(self.cluster, self._ref, state, self._lost_nodes)
             self.wake_by(self._lost_nodes.wake_at)
+        if self._ref.rollout and rollout:
+            facts |= await self._advance(state, rollout, now)
+        if rollout and rollout.terms.watch_seconds and state.new_ready:
+            watch = duration(state.deployment["spec"].get("minReadySeconds", 0))
+            facts["watch"] = f"Each new pod is watched until it has stayed ready for {watch}."
         self.reporter.uid = rollout.id if rollout else state.deployment["metadata"]["uid"]
         self.reporter.report_facts(facts | messages_by_key(diagnosis.wait_reasons()))
         since = rollout.started_at if rollout else self.first_seen.since("waiting", True, now)
         self.reporter.remind(since, now, diagnosis.describe_wait)
         self.wake_by(self.reporter.reminder.at, fault.at if fault else math.inf)
 
+    async def _advance(self, state: DeploymentState, rollout: Rollout, now: float) -> dict[str, str]:
+        """Make the writes that a rollout in progress needs, and return facts for the log."""
+        facts = {}
+        await unblock.hold_one_pod(self.cluster, state, rollout)
+        if await unblock.make_room_for_promotion(self.cluster, state, rollout):
+            facts["room"] = (
+                "There is no room for a new pod beside the canary, so the canary's pods are stopped."
+            )
+        if state.stable_ref and state.new_pods and state.new_ready >= state.replicas:
+            at = max(pod.ready_at or 0 for pod in state.new_pods) + timings.endpoints_lag
+            if now < at:
+                self.wake_by(at)
+            else:
+                await canary_traffic.add_weight(self.cluster, state)
+        self.wake_by(await unblock.retry_refused_pods(self.cluster, state, rollout, now))
+        return facts
+
     async def _promote(self, state: DeploymentState) -> None:
         try:
             await finish.promote(self.cluster, self._ref)
+        except NotAccepted as error:
+            now = time.time()
+            since = self.first_seen.since("acceptance", True, now) or now
+            if error.is_final or now >= since + timings.acceptance_timeout:
+                await self._fail(state, Fault(0, "NotAccepted", str(error)))
+            else:
+                self.reporter.report_facts({str(error): f"Its pods are ready. {error} Waiting for that."})
+                self.wake_by(now + timings.acceptance_poll_interval)
         except SpecError as error:
             await self._fail(state, Fault(0, "Refused", str(error)))
         else:
@@ -191,8 +234,18 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             await self._await_address(state, summary, result.at + (result.timeout or math.inf))
 
     async def _await_address(self, state: DeploymentState, summary: DeploymentSummary, until: float) -> None:
-        endpoint = await lookup.find_endpoint(self.cluster, state, math.inf)
-        if not (service := endpoint.pending_service):
+        endpoint = await find_endpoint(self.cluster, state, math.inf)
+        if endpoint.pending_route:
+            now = time.time()
+            since = self.first_seen.since("route", True, now) or now
+            if now >= since + timings.acceptance_timeout:
+                self._end(
+                    summary, RolloutFailure(f"{state.name} serves. {endpoint.pending_route}", "NoAddress")
+                )
+            else:
+                self.reporter.report_facts({"route": f"{endpoint.pending_route} Waiting for that."})
+                self.wake_by(now + timings.acceptance_poll_interval)
+        elif not (service := endpoint.pending_service):
             self._end(replace(summary, endpoint=endpoint.url))
         elif time.time() >= until:
             cause = f"{state.name} serves, but its Service got no address within startup_timeout."

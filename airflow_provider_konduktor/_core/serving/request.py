@@ -7,15 +7,16 @@ from typing import Any
 
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import Identity
-from airflow_provider_konduktor._core.serving.history import RolloutPolicy
+from airflow_provider_konduktor._core.serving.history import DagRun, RolloutPolicy
+from airflow_provider_konduktor._core.serving.only_if_better import Comparison
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
-from airflow_provider_konduktor._core.serving.state import digest
+from airflow_provider_konduktor._core.serving.state import digest, template_digest
 
 
 class StartStatus(enum.Enum):
     """Says whether a rollout has started, and why not."""
 
-    STARTED, UNCHANGED, NO_BETTER, BLOCKED = range(4)
+    STARTED, UNCHANGED, SKIPPED, BLOCKED = range(4)
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,12 @@ class StartResult:
 
     Attributes:
         note: A sentence for the task's log.
-        rollout: With BLOCKED, the id of the rollout to wait for, or None to wait for a deletion.
+        wait_for: With BLOCKED, the rollout to wait for. If it has no id, the wait is for a deletion.
     """
 
     status: StartStatus
     note: str = ""
-    rollout: str | None = None
+    wait_for: RolloutRef | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -39,16 +40,40 @@ class RolloutRequest:
 
     Attributes:
         ref: The Deployment, and the id that the rollout will have.
-        goals: The operator's `only_if_better`.
+        comparison: The operator's `only_if_better`, with its margins and fresh scores.
         keeps_selector: Whether to keep an existing Deployment's selector, and give its labels to the pods.
+        made_by: The DAG run that made the version.
+        run_after: When that run was first due, which a Clear does not change.
+        earlier_try: The id of the rollout that an earlier try of the task made.
+        was_cleared: Whether the task has been cleared since that try.
+        is_followed: Whether the caller will follow the rollout to its end.
+        is_canary: Whether `ref` names the Deployment of a canary.
+        wants_canary: Whether the rollout may start only if a canary would have nothing to run beside.
+        restores: The id of the earlier version that the objects are a copy of.
+        promotes: The id of the canary that the objects are a copy of.
+        expects: The id of the version that must still be the good one.
     """
 
     ref: RolloutRef
     identity: Identity
     policy: RolloutPolicy = field(default_factory=RolloutPolicy)
     metadata: dict[str, Any] = field(default_factory=dict)
-    goals: Mapping[str, str] = field(default_factory=dict)
+    comparison: Comparison = field(default_factory=Comparison)
     keeps_selector: bool = True
+    made_by: DagRun | None = None
+    run_after: float = 0
+    earlier_try: str | None = None
+    was_cleared: bool = False
+    is_followed: bool = True
+    is_canary: bool = False
+    wants_canary: bool = False
+    restores: str | None = None
+    promotes: str | None = None
+    expects: str | None = None
+
+    @property
+    def is_copy(self) -> bool:
+        return bool(self.restores or self.promotes)
 
 
 @dataclass(frozen=True)
@@ -57,20 +82,26 @@ class DesiredObjects:
 
     Attributes:
         objects: Returns the objects, with the Deployment last.
-        unplaced: Returns the same, but rendered with no knowledge of the cluster's nodes.
-        shared: The shared Secrets that the objects refer to, by name.
+        secrets_digest: A digest of the content of all the server's Secrets. It would let a weak password be
+            guessed, so it must be stored only in a Secret.
+        fingerprint: The value for `Version.fingerprint`.
+        release: For a canary, returns the objects of the stable server.
     """
 
     objects: Callable[[str], list[Object]]
-    unplaced: Callable[[str], list[Object]]
-    shared: Mapping[str, Object]
+    secrets_digest: str
+    fingerprint: str
+    release: Callable[[str], list[Object]] | None = None
 
-    @property
-    def secrets_digest(self) -> str:
-        """Return a digest of the content of all the server's Secrets.
-
-        The digest would let a weak password be guessed, so it must be stored only in a Secret.
-        """
-        secrets = (item for item in self.objects("any") if item["kind"] == "Secret")
+    @classmethod
+    def of(
+        cls,
+        objects: Callable[[str], list[Object]],
+        unplaced: Callable[[str], list[Object]],
+        shared: Mapping[str, Object],
+    ) -> "DesiredObjects":
+        """`unplaced` renders with no knowledge of the nodes. `shared` has the shared Secrets, by name."""
+        secrets = (item for item in objects("any") if item["kind"] == "Secret")
         own = [[secret.get("data"), secret.get("stringData")] for secret in secrets]
-        return digest([own, {name: secret.get("data") for name, secret in self.shared.items()}])
+        content = digest([own, {name: secret.get("data") for name, secret in shared.items()}])
+        return cls(objects, content, template_digest(unplaced("any")[-1]))

@@ -5,28 +5,33 @@ Deployment's resourceVersion. The steps before it only check the spec and create
 crash at any point has either started the rollout or left the serving version untouched.
 """
 
-from collections.abc import Iterator
+import time
+from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL
-from airflow_provider_konduktor._core.serving import dependents, finish, lookup, service_check, takeover
+from airflow_provider_konduktor._core.manifests.servers.autoscalers import AUTOSCALERS
+from airflow_provider_konduktor._core.serving import dependents, finish, lookup, takeover, validation
+from airflow_provider_konduktor._core.serving.applied_spec import adapt_to_live, after_watch, is_tried_at_zero
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
+from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.dependents import ByKey, RollbackData, apply_over, object_key
+from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
 from airflow_provider_konduktor._core.serving.history import ObjectKey, Rollout, RolloutHistory, Version
-from airflow_provider_konduktor._core.serving.only_if_better import compare, comparison_warnings
-from airflow_provider_konduktor._core.serving.preconditions import blocking_reason
+from airflow_provider_konduktor._core.serving.preconditions import blocking_reason, comparison
 from airflow_provider_konduktor._core.serving.request import (
     DesiredObjects,
     RolloutRequest,
     StartResult,
     StartStatus,
 )
-from airflow_provider_konduktor._core.serving.state import DeploymentState, snapshot, template_digest
-from airflow_provider_konduktor._core.spec.tree import dig
-from airflow_provider_konduktor.exceptions import KonduktorError
+from airflow_provider_konduktor._core.serving.state import DeploymentState, digest, snapshot, template_digest
+from airflow_provider_konduktor._core.serving.store import reread_deployment
+from airflow_provider_konduktor._core.serving.succession import with_promoted, with_release_facts
+from airflow_provider_konduktor._core.spec.deployment import CONFIG_MAP
+from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 
 
 async def start_rollout(client: Client, request: RolloutRequest, desired: DesiredObjects) -> StartResult:
@@ -40,11 +45,13 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
         state = await lookup.read_state(client, ref)
         if state and _has_started(state.history, ref.rollout):  # The reply to an earlier apply was lost.
             return StartResult(StartStatus.STARTED)
-        if blocked := await blocking_reason(client, state, request):
+        if blocked := await blocking_reason(client, state, request, desired.fingerprint):
             if may_have_written:
                 await finish.delete_unused_objects(client, ref)
             return blocked
         may_have_written = True
+        if not state and request.is_copy:
+            raise SpecError(f"The Deployment {ref.namespace}/{ref.name} has been deleted.")
         state = state or await _create_placeholder(client, request, desired)
         return await _RolloutStart(client, request, desired, state).run()
 
@@ -52,6 +59,17 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
     if result.status is StartStatus.STARTED:
         await finish.record_template(client, ref)
     return result
+
+
+async def changes_pods(
+    client: Client, request: RolloutRequest, desired: DesiredObjects, state: DeploymentState
+) -> bool:
+    """Return whether the rollout would start new pods. Raise SpecError if the cluster would refuse it."""
+    return _changes_pods(await _RolloutStart(client, request, desired, state).check(), state)
+
+
+def _changes_pods(checked: "_Checked", state: DeploymentState) -> bool:
+    return template_digest(checked.dry_run) != template_digest(state.deployment)
 
 
 def _has_started(history: RolloutHistory, rollout: str | None) -> bool:
@@ -69,6 +87,22 @@ async def _create_placeholder(
     return DeploymentState(await apply_over(client, deployment, None))
 
 
+@dataclass(frozen=True)
+class _Checked:
+    """A version's objects, which the cluster has accepted in a dry run."""
+
+    stem: str
+    deployment: Object
+    secrets: list[Object]
+    others: list[Object]
+    existing: ByKey
+    dry_run: Object
+    placements: Object
+    warnings: list[str]
+    good_data: RollbackData | None
+    new_data: RollbackData | None
+
+
 class _RolloutStart:
     """Tries once to start a rollout from `state`. It fails with a 409 if another run gets there first."""
 
@@ -82,68 +116,90 @@ class _RolloutStart:
         self._is_foreign = not takeover.dag_of(state.deployment)
         self._managers = takeover.managers_of(state.deployment) if self._is_foreign else []
 
-    async def run(self) -> StartResult:
+    async def check(self) -> _Checked:
+        """Render and check everything, without a write."""
         client, request, state, history = self._client, self._request, self._state, self._state.history
         good_data = await dependents.read_rollback_data(client, state.deployment, history.good)
         new_data = await dependents.read_rollback_data(client, state.deployment, history.new)
-
         # Secrets with unchanged content keep their names, so that the pod template does not change.
-        digest = self._desired.secrets_digest
         stems = (good_data.stems if good_data else {}) | (new_data.stems if new_data else {})
-        stem = stems.get(digest, request.identity.name)
+        stem = stems.get(self._desired.secrets_digest, request.identity.name)
         *objects, deployment = self._desired.objects(stem)
-        placements = self._keep_affinity(deployment, stem, good_data)
+        placements = self._keep_affinity(deployment, good_data)
         secrets = [item for item in objects if item["kind"] == "Secret"]
         others = [item for item in objects if item["kind"] != "Secret"]
-
-        # Check everything before the first write.
-        existing = await self._validate(others)
-        warnings = list(self._service_warnings(existing, others, deployment))
-        warnings += comparison_warnings(request.metadata, state.metadata, request.goals)
+        template = adapt_to_live(deployment, state.deployment, history, request)["spec"]["template"]
+        others, warnings = await validation.without_needless_budget(client, state, others, template)
+        existing = await validation.validate(client, state, others, request.policy.take_over)
+        warnings += validation.service_warnings(state, existing, others, template)
+        if (history.good or self._is_foreign) and not request.is_copy:
+            warnings += request.comparison.warnings(request.metadata, state.metadata)
         dry_run = await self._apply(deployment, history, dry_run=True)
+        return _Checked(
+            stem, deployment, secrets, others, existing, dry_run, placements, warnings, good_data, new_data
+        )
 
+    async def run(self) -> StartResult:
+        client, request, state, history = self._client, self._request, self._state, self._state.history
+        checked = await self.check()
+        others, good_data = checked.others, checked.good_data
+        if request.wants_canary and history.good and _changes_pods(checked, state):
+            note = f"Another run has just deployed {state.name}, so this version needs a canary."
+            return StartResult(StartStatus.BLOCKED, note, replace(request.ref, rollout=None))
         in_use = await finish.delete_secrets_not_in_use(client, state, history.trash)
-        for secret in secrets:
+        for secret in checked.secrets:
             await dependents.apply(client, dependents.owned_by(secret, state.deployment))
-        if good_data and good_data.others == others and await self._is_unchanged(dry_run):
-            await finish.converge(client, state, others, request.policy.take_over)
+        if good_data and good_data.others == others and await self._is_unchanged(checked.dry_run):
+            if not history.open_canary:  # This would take the canary's weight out of the route.
+                await finish.converge(client, state, others, request.policy.take_over)
             note = f"{state.name} already matches the spec, so nothing changes."
-            return StartResult(StartStatus.UNCHANGED, note)
+            return StartResult(StartStatus.UNCHANGED, note, warnings=checked.warnings)
 
         # Store what any run needs in order to promote or roll back this version, and then apply it.
-        good, before = self._last_good(new_data)
-        replicas = deployment["spec"].get("replicas")
-        rollback = RollbackData({digest: stem}, others, before, replicas, placements, self._managers)
-        stored = await self._store(rollback)
+        history, before = self._with_last_good(checked.new_data)
+        if state.new_serves and history.new and checked.new_data:
+            await finish.keep_for_rollback(client, state, state.history.good, checked.new_data.before)
+        stored = await self._store(self._rollback_data(checked, before))
         now = parse_time(stored["metadata"]["creationTimestamp"])
-        after = self._next_history(good, before, set(map(object_key, [stored, *objects])), now)
+        objects = set(map(object_key, [stored, *checked.secrets, *others]))
+        after = self._next_history(history, before, objects, now)
         after.trash = sorted({*after.trash, *in_use})
-        for item in others:  # A new Service is created early, since the pods may need it to get ready.
-            if item["kind"] == "Service" and object_key(item) not in existing:
+        for item in others:  # These are created early, since the pods may need them to get ready.
+            if item["kind"] in ("Service", CONFIG_MAP) and object_key(item) not in checked.existing:
                 await apply_over(client, dependents.owned_by(item, state.deployment), None)
-        await self._apply(deployment, after)
+        await self._apply(checked.deployment, after)
         await finish.delete_secrets_not_in_use(client, state, after.trash)
-        _, figures = compare(request.metadata, state.metadata, request.goals)
-        note = f"The new version is better: {figures}." if figures else ""
-        return StartResult(StartStatus.STARTED, note, warnings=warnings if good else [])
+        if after.canaries:
+            await remove_ended_canary(client, request.ref)
+        return StartResult(StartStatus.STARTED, comparison(state, request)[1], warnings=checked.warnings)
 
-    def _service_warnings(self, existing: ByKey, others: list[Object], deployment: Object) -> Iterator[str]:
-        live = self._state.deployment
-        template = self._adapt_to_live(deployment, live, RolloutHistory())["spec"]["template"]
-        if not self._state.count("readyReplicas"):
-            return
-        for item in others:
-            if item["kind"] == "Service" and (service := existing.get(object_key(item))):
-                yield from service_check.check(service, item, live["spec"]["template"], template)
+    def _rollback_data(self, checked: _Checked, before: Object | None) -> RollbackData:
+        deployment, desired, history = checked.deployment, self._desired, self._state.history
+        count = deployment["spec"].get("replicas")
+        has_scaler = any(item["kind"] in AUTOSCALERS for item in checked.others)
+        is_idle = is_tried_at_zero(deployment, self._state.deployment, self._request)
+        if is_idle and not (has_scaler or history.claimed_by):
+            count = 0  # The pod was started only for the test, and no autoscaler of ours would stop it.
+        release = desired.release(checked.stem) if desired.release else []
+        return RollbackData(
+            {desired.secrets_digest: checked.stem},
+            checked.others,
+            before,
+            count,
+            checked.placements,
+            self._managers,
+            after_watch(deployment),
+            [item for item in release if item["kind"] != "Secret"],
+        )
 
-    def _keep_affinity(self, deployment: Object, stem: str, good: RollbackData | None) -> Object:
+    def _keep_affinity(self, deployment: Object, good: RollbackData | None) -> Object:
         """Give `deployment` the serving version's affinity if the pod is otherwise the same.
 
         The affinity is computed from the cluster's current nodes, and serving pods must not restart because
         those have changed. Returns the value for `RollbackData.placements`.
         """
         pod = deployment["spec"]["template"]["spec"]
-        key = template_digest(self._desired.unplaced(stem)[-1])
+        key = digest([self._desired.fingerprint, self._desired.secrets_digest])
         # The pods are counted, since the status lags behind every write, even one to an annotation.
         if good and key in good.placements and self._state.new_ready >= self._state.replicas:
             pod.pop("affinity", None)
@@ -151,61 +207,66 @@ class _RolloutStart:
                 pod["affinity"] = good.placements[key]
         return {key: pod.get("affinity")}
 
-    async def _validate(self, others: list[Object]) -> ByKey:
-        """Dry-run the Services and the autoscaler, and return those that already exist.
-
-        They are applied only once the pods are ready, which would be late to learn that they are invalid.
-        """
-        live, namespace = self._state.deployment, self._state.namespace
-        existing = await dependents.find_existing(self._client, namespace, map(object_key, others))
-        dependents.check_names_are_free(live, others, existing, self._request.policy.take_over)
-        for item in others:
-            if object_key(item) not in existing or dependents.is_ours(existing[object_key(item)], live):
-                await dependents.apply(self._client, item, dry_run=True)
-        return existing
-
     async def _is_unchanged(self, dry_run: Object) -> bool:
         """Return whether the apply would change nothing, and the server is up and has its address."""
         state, history = self._state, self._state.history
-        if history.new or not (history.good and history.good.metadata == self._request.metadata):
+        if (
+            self._request.is_copy
+            or history.new
+            or not (history.good and history.good.metadata == self._request.metadata)
+        ):
             return False
         if snapshot(dry_run) != snapshot(state.deployment) or (state.replicas and not state.new_ready):
             return False
-        return not (await lookup.find_endpoint(self._client, state)).pending_service
+        endpoint = await find_endpoint(self._client, state)
+        return not (endpoint.pending_service or endpoint.pending_route)
 
-    def _last_good(self, unfinished: RollbackData | None) -> tuple[Version | None, Object | None]:
-        """Return the last good version, and the Deployment to roll back to.
+    def _with_last_good(self, unfinished: RollbackData | None) -> tuple[RolloutHistory, Object | None]:
+        """Return the history with the last good version as `good`, and the Deployment to roll back to.
 
         A version that failed and was not rolled back may have recovered, and then counts as good.
         """
-        state, history = self._state, self._state.history
+        state, history = self._state, self._state.history.model_copy(update={"trash": []})
         if history.claimed_by:
-            return None, None
+            return history, None
+        history.good = with_release_facts(history)
         if history.new and unfinished and not (state.rolled_out or state.new_serves):
-            good, before = history.good, unfinished.before
+            before = unfinished.before
         else:
-            good, before = history.good or Version(), snapshot(state.deployment)
+            before = snapshot(state.deployment)
+            before["spec"] = before["spec"] | (unfinished.after_watch if unfinished else {})
+            history.good = history.good or Version()
+        objects = history.objects
         if history.new and state.new_serves:
-            good = Version(id=history.new.id, metadata=history.new.metadata)
-        return good and good.model_copy(update={"objects": sorted(history.objects)}), before
+            objects = {*history.new.objects, *dependents.without_secrets(objects)}
+            history = with_promoted(history, history.new, objects, state.revision, False, time.time())
+        history.good = history.good and history.good.model_copy(update={"objects": sorted(objects)})
+        return history, before
 
     def _next_history(
-        self, good: Version | None, before: Object | None, objects: set[ObjectKey], now: float
+        self, history: RolloutHistory, before: Object | None, objects: set[ObjectKey], now: float
     ) -> RolloutHistory:
-        request, history = self._request, self._state.history
+        request = self._request
         assert request.ref.rollout is not None
         # With no good version to list them, the objects of a failed first version would be forgotten.
-        leftovers = set() if good else history.objects - objects
+        leftovers = set() if history.good else dependents.without_secrets(history.objects)
         new = Rollout(
             id=request.ref.rollout,
             metadata=request.metadata,
-            objects=sorted(objects | dependents.without_secrets(leftovers)),
-            terms=request.policy,
+            objects=sorted(objects | leftovers),
+            made_by=request.made_by,
+            fingerprint=self._desired.fingerprint,
+            terms=request.policy.model_copy(
+                update={"needs_pod": request.is_followed and bool(history.scaled_object)}
+            ),
             started_at=now,
             replaces=template_digest(before) if before else None,
+            restores=request.restores,
+            promotes=request.promotes,
         )
-        trash = sorted(name for kind, name in leftovers if kind == "Secret")
-        return RolloutHistory(good=good, new=new, verdicts=history.verdicts, trash=trash)
+        if not request.promotes:
+            history = history.with_canary_aborted(f"{request.policy.by} deployed another version")
+        return history.changed(new=new, claimed_by=None)
 
     async def _store(self, rollback: RollbackData) -> Object:
         """Create the Secret that holds the rollback data, and return it."""
@@ -216,48 +277,16 @@ class _RolloutStart:
 
     async def _apply(self, deployment: Object, history: RolloutHistory, dry_run: bool = False) -> Object:
         client = self._client
-        live = await finish.reread_deployment(client, self._state)
+        live = await reread_deployment(client, self._state)
         if not self._is_foreign:
-            return await apply_over(client, self._adapt_to_live(deployment, live, history), live, dry_run)
+            return await apply_over(
+                client, adapt_to_live(deployment, live, history, self._request), live, dry_run
+            )
         if dry_run:
             return live  # A dry run would merge our fields with its current manager's, which may be invalid.
         live = await takeover.take_fields(client, "Deployment", live)
         try:
-            return await apply_over(client, self._adapt_to_live(deployment, live, history), live)
+            return await apply_over(client, adapt_to_live(deployment, live, history, self._request), live)
         except KonduktorError:
             await takeover.restore_managers(client, live, self._managers)
             raise
-
-    def _adapt_to_live(self, deployment: Object, live: Object, history: RolloutHistory) -> Object:
-        """Return `deployment` with the history, and with the live replica count and selector where needed.
-
-        The apply is made under the resourceVersion of `live`, so the copied count cannot be stale.
-        """
-        patch = _defaulted_fields(deployment["spec"])
-        if "replicas" not in deployment["spec"]:
-            # An HPA never scales up from 0, so a placeholder or a server with our autoscaler gets its
-            # minimum. Any other server may be at 0 on purpose, as under KEDA.
-            labels = deployment["metadata"]["labels"]
-            needs_minimum = self._state.history.claimed_by or history.has_autoscaler
-            patch["replicas"] = live["spec"]["replicas"]
-            if needs_minimum and not patch["replicas"]:
-                patch["replicas"] = int(labels.get(MIN_REPLICAS_LABEL, 1))
-        if self._request.keeps_selector:
-            selector = live["spec"]["selector"]
-            patch = merged(patch, {"template": {"metadata": {"labels": selector.get("matchLabels", {})}}})
-            deployment = deployment | {"spec": deployment["spec"] | {"selector": selector}}
-        return merged(deployment, {"metadata": {"annotations": history.annotation}, "spec": patch})
-
-
-def _defaulted_fields(spec: Object) -> Object:
-    """Return a patch that sets two fields which the API server would otherwise fill in.
-
-    An apply removes only the fields that we wrote. If the server wrote these, they would outlive the spec
-    that caused them, and would keep the old service account or conflict with the strategy Recreate.
-    """
-    patch: Object = {}
-    if account := dig(spec, "template", "spec", "serviceAccountName"):
-        patch["template"] = {"spec": {"serviceAccount": account}}
-    if dig(spec, "strategy", "type") != "Recreate" and not dig(spec, "strategy", "rollingUpdate"):
-        patch["strategy"] = {"rollingUpdate": {"maxSurge": "25%"}}
-    return patch

@@ -1,4 +1,4 @@
-"""This module validates a user's Deployment manifest, and the Services and autoscalers in the same file."""
+"""This module validates a user's Deployment manifest, and the other objects in the same file."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -13,17 +13,22 @@ from airflow_provider_konduktor._core.spec.server_rules import name_problem
 from airflow_provider_konduktor._core.spec.tree import dig
 
 DEPLOYMENT, SERVICE, HPA = "Deployment", "Service", "HorizontalPodAutoscaler"
-# For each kind, this gives its apiVersion and the type of its spec.
+CONFIG_MAP, ROUTE, BUDGET = "ConfigMap", "HTTPRoute", "PodDisruptionBudget"
+# For each kind, this gives its apiVersion and the type of its spec. A ConfigMap has no spec.
 KINDS = {
     DEPLOYMENT: ("apps/v1", "V1DeploymentSpec"),
     SERVICE: ("v1", "V1ServiceSpec"),
     HPA: ("autoscaling/v2", "V2HorizontalPodAutoscalerSpec"),
+    BUDGET: ("policy/v1", "V1PodDisruptionBudgetSpec"),
+    "Ingress": ("networking.k8s.io/v1", "V1IngressSpec"),
+    ROUTE: ("gateway.networking.k8s.io/v1", "HTTPRouteSpec"),
+    CONFIG_MAP: ("v1", "V1ConfigMap"),
 }
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 class Document(Section):
-    """A Deployment, Service or HorizontalPodAutoscaler from the user's file.
+    """One object from the user's file.
 
     `envs` is not a Kubernetes field. It holds the variables from the operator's `envs` argument.
     """
@@ -31,7 +36,10 @@ class Document(Section):
     api_version: str = Field(alias="apiVersion")
     kind: str
     metadata: Annotated[dict[str, Any], BeforeValidator(lambda value: coerce(value, "V1ObjectMeta"))]
-    spec: dict[str, Any]
+    spec: dict[str, Any] = {}
+    data: Any = None
+    binary_data: Any = Field(None, alias="binaryData")
+    immutable: Any = None
     envs: Variables = {}
     # The output of `kubectl get` has a status, so the field is accepted.
     status: Any = None
@@ -40,11 +48,31 @@ class Document(Section):
     def name(self) -> str:
         return str(self.metadata["name"])
 
+    @property
+    def content(self) -> dict[str, Any]:
+        """Return the object's fields other than apiVersion, kind, metadata and status."""
+        if self.kind != CONFIG_MAP:
+            return {"spec": self.spec}
+        return dict(coerce(self._config_map_fields, KINDS[CONFIG_MAP][1]))
+
+    @property
+    def _config_map_fields(self) -> dict[str, Any]:
+        given = {"data": self.data, "binaryData": self.binary_data, "immutable": self.immutable}
+        return {key: value for key, value in given.items() if value is not None}
+
     @model_validator(mode="after")
     def _validate(self) -> Self:
         api, spec_type = KINDS[self.kind]
         if self.api_version != api:
             raise Problems([(("apiVersion",), f'is "{self.api_version}". Give {api}.')])
+        has_spec = "spec" in self.model_fields_set
+        if self.kind == CONFIG_MAP:
+            Problems.raise_any([(("spec",), "is not a field of a ConfigMap. Use data.")] if has_spec else ())
+            coerce(self._config_map_fields, spec_type)
+            Problems.raise_any(self._problems())
+            return self
+        Problems.raise_any(((key,), f"is not a field of a {self.kind}.") for key in self._config_map_fields)
+        Problems.raise_any(() if has_spec else [(("spec",), "is required.")])
         try:
             spec = coerce(self.spec, spec_type)
         except Problems as error:
@@ -57,7 +85,7 @@ class Document(Section):
     def _problems(self) -> Iterator[Issue]:
         if not self.metadata.get("name"):
             yield ("metadata", "name"), "is required, since each run updates the object of that name."
-        elif self.kind != HPA and (problem := name_problem(self.name)):
+        elif self.kind in (DEPLOYMENT, SERVICE) and (problem := name_problem(self.name)):
             yield ("metadata", "name"), problem
         if self.kind != DEPLOYMENT and self.envs:
             yield ("envs",), f"is not a field of a {self.kind}."
@@ -75,7 +103,7 @@ class Document(Section):
             yield ("spec", "strategy"), "is Recreate, so nothing serves until the new pods are ready."
 
     def problems_with(self, deployment: "Document") -> Iterator[Issue]:
-        """Yield an error for each way in which this Service or autoscaler does not match the Deployment."""
+        """Yield an error for each way in which this object does not match the Deployment."""
         if self.metadata.get("namespace") not in (None, deployment.metadata.get("namespace")):
             yield ("metadata", "namespace"), "must be the Deployment's. Make them the same, or remove it."
         if self.kind == HPA and dig(self.spec, "scaleTargetRef", "name") != deployment.name:
@@ -83,6 +111,8 @@ class Document(Section):
                 ("spec", "scaleTargetRef", "name"),
                 f"must be {deployment.name}, the Deployment in this file.",
             )
+        if self.kind == BUDGET and not matches(self.spec.get("selector"), deployment.spec["template"]):
+            yield ("spec", "selector"), "selects none of the Deployment's pods. Match their labels."
         if self.kind == SERVICE and (selector := self.spec.get("selector")):
             template = deployment.spec["template"]
             for key, value in selector.items():
@@ -107,6 +137,22 @@ def _unknown_ports(service: Document, template: Any, port_type: type, text: str)
         key = "targetPort" if "targetPort" in port else "port"
         if isinstance(port.get(key), port_type) and port[key] not in known_ports(template):
             yield ("spec", "ports", index, key), text
+
+
+def matches(selector: dict[str, Any] | None, template: dict[str, Any]) -> bool:
+    """Return whether a label selector selects the pods of this template."""
+    labels = dig(template, "metadata", "labels") or {}
+
+    def holds(term: dict[str, Any]) -> bool:
+        key, operator = term.get("key"), term.get("operator")
+        found = labels.get(key) in term.get("values", ()) if operator in ("In", "NotIn") else key in labels
+        return found == (operator in ("In", "Exists"))
+
+    return (
+        selector is not None
+        and selector.get("matchLabels", {}).items() <= labels.items()
+        and all(map(holds, selector.get("matchExpressions", ())))
+    )
 
 
 def known_ports(template: dict[str, Any]) -> dict[str | int, int]:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 from airflow_provider_konduktor._core.spec.text import as_text
 
 # Linux refuses to start a program with a longer NAME=value.
+MAX_REPLICAS = 1024
 MAX_VARIABLE_BYTES = 131_071
 MAX_SECONDS = 10**9
 MAX_PORTS = 1000

@@ -1,6 +1,6 @@
 """This module decides whether a file is a task, a JobSet or a Deployment, and which operator may run it."""
 
-from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS
+from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, KINDS
 from airflow_provider_konduktor._core.spec.problems import format_issue
 from airflow_provider_konduktor._core.spec.tree import Node, dig
 from airflow_provider_konduktor.exceptions import SpecError
@@ -20,9 +20,10 @@ def main_document(documents: list[Node]) -> tuple[Node, list[Node]]:
         companions = [each for each in documents if each is not deployment]
         for each in companions:
             if kind_of(each) not in KINDS.keys() - {DEPLOYMENT}:
+                allowed = ", ".join(kind for kind in KINDS if kind != DEPLOYMENT)
                 raise SpecError(
-                    f"{each.location}: a spec holds one Deployment, and beside it only a Service or a {HPA}. "
-                    "Create any other object beforehand."
+                    f"{each.location}: a spec holds one Deployment, and beside it only these kinds: "
+                    f"{allowed}. Create any other object beforehand."
                 )
         return deployment, companions
     tree, *others = documents

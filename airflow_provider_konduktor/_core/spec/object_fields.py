@@ -49,6 +49,11 @@ JOBSET = {
     "JobSetClaimPolicy": {"templates": "list[V1PersistentVolumeClaim]", "retentionPolicy": "JobSetRetention"},
     "JobSetRetention": {"whenDeleted": "str"},
 }
+# Every other scalar in an HTTPRoute is text.
+ROUTE_NON_TEXT = {
+    *("port", "weight", "statusCode", "percent", "numerator", "denominator"),
+    *("maxAge", "allowCredentials", "attempts", "codes"),
+}
 PROVIDER_TYPES = {
     "Metadata": {"labels": LABELS, "annotations": ANNOTATIONS},
     "PodConfig": {"metadata": "Metadata", "spec": "V1PodSpec"},

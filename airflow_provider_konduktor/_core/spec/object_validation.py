@@ -172,12 +172,24 @@ def _guess_type(value: Any) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def _route_value(value: Any, key: str = "spec") -> Any:
+    """Convert an HTTPRoute's spec, for which the client has no model. The API server checks its fields."""
+    if isinstance(value, dict):
+        return {name: _route_value(each, name) for name, each in value.items() if each is not None}
+    if key == "spec":
+        raise ValueError("must be a map of keys and values")
+    if isinstance(value, list):
+        return [_route_value(each, key) for each in value]
+    return _guess_type(value) if key in object_fields.ROUTE_NON_TEXT else _text(value)
+
+
 SCALARS: dict[str, Callable[[Any], Any]] = {
     "str": _text,
     "datetime": _text,
     "int": _integer,
     "bool": lambda value: fields.boolean(_text(value)),
     "object": _guess_type,
+    "HTTPRouteSpec": _route_value,
     object_fields.EXPANDED: _expanded,
     object_fields.QUANTITY: _quantity,
 }

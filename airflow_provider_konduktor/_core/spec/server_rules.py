@@ -13,6 +13,8 @@ from airflow_provider_konduktor._core.spec.tree import KeyPath
 
 JOB_CONFIG = ("resources", "job_config")
 JOB_ONLY_KEYS = {"autostop", "job_recovery"}
+# KEDA uses "keda-hpa-<name>-keda" as the value of a label.
+MAX_KEDA_NAME = 49
 FOR_JOBS = "is ignored: it is for jobs, and a server is restarted for as long as it is deployed."
 
 
@@ -52,8 +54,11 @@ def problems(task: Task, server: Serving) -> Iterator[Issue]:
     port = vllm.port_in(task.run)
     if port and port != task.port:
         yield ("run",), f"starts vLLM on port {port}, and the file serves {task.port}. Make them the same."
+    if server.uses_keda and len(task.name) > MAX_KEDA_NAME:
+        yield ("name",), f"is too long for KEDA, which adds to it. Use up to {MAX_KEDA_NAME} characters."
     if server.needs_autoscaler:
-        yield from _target_problems(server, by_aibrix=vllm.is_vllm(task.run) and server.autoscaler == "auto")
+        by_aibrix = vllm.is_vllm(task.run) and server.autoscaler == "auto" and not server.uses_keda
+        yield from _target_problems(server, by_aibrix)
 
 
 def _target_problems(server: Serving, by_aibrix: bool) -> Iterator[Issue]:

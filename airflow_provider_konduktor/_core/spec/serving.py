@@ -8,27 +8,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor._core.spec import fields
-from airflow_provider_konduktor._core.spec.fields import accepts, whole_number
+from airflow_provider_konduktor._core.spec.fields import MAX_REPLICAS, accepts, whole_number
+from airflow_provider_konduktor._core.spec.keda import RequestRate, Schedule, Target
 from airflow_provider_konduktor._core.spec.resources import Seconds
+from airflow_provider_konduktor._core.spec.route import Route
 from airflow_provider_konduktor._core.spec.sections import Issue, Problems, Section
 from airflow_provider_konduktor._core.spec.text import as_text
 
-MAX_REPLICAS = 1024
 DEFAULT_PORT = 8000
 # A HorizontalPodAutoscaler needs no metrics adapter for these. Their target is a percentage of the pods'
 # requests.
 RESOURCE_METRICS = ("cpu", "memory")
 JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d{1,17})?([eE][+-]?\d{1,2})?", re.A)
 WEEK_SECONDS = 7 * 24 * 3600
-
-
-def _replicas(value: object) -> int:
-    if str(value) == "0":
-        raise ValueError(
-            "is 0, but nothing here holds a request while a first replica starts, so the server would never "
-            "wake. Give 1 or more. With autoscaler: external, KEDA or the like may then scale it to 0"
-        )
-    return fields.number(value, 1, MAX_REPLICAS)
 
 
 def _port(value: object) -> int:
@@ -81,12 +73,6 @@ def _metric(value: object) -> str:
     return name.lower() if name.lower() in RESOURCE_METRICS else name
 
 
-def _target(value: object) -> str:
-    if not (re.fullmatch(r"\d{1,9}(\.\d{1,3})?", text := fields.text(value), re.A) and float(text) > 0):
-        raise ValueError(f'is "{text}". Give a number above 0, such as 70 or 0.5')
-    return text
-
-
 def _one_of(*choices: str) -> BeforeValidator:
     """Return a validator that accepts these words in any case, and normalizes their case."""
 
@@ -99,7 +85,7 @@ def _one_of(*choices: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-Replicas = Annotated[int, BeforeValidator(_replicas), accepts("integer", "string")]
+Replicas = Annotated[int, whole_number(1, MAX_REPLICAS)]
 Port = Annotated[int, BeforeValidator(_port), accepts("integer", "string", "array")]
 Delay = Annotated[int, whole_number(0, WEEK_SECONDS)]
 Timeout = Annotated[int, whole_number(1, WEEK_SECONDS)]
@@ -133,7 +119,9 @@ class Smoke(Section):
 
 
 class Serving(Section):
-    min_replicas: Replicas | None = Field(None, description="By default max_replicas, or else 1.")
+    min_replicas: Annotated[int, whole_number(0, MAX_REPLICAS)] | None = Field(
+        None, description="By default max_replicas, or else 1. 0 needs schedule or request_rate."
+    )
     max_replicas: Replicas | None = Field(None, description="If above min_replicas, it is autoscaled.")
     ports: Port | None = Field(None, description="The one port that it serves on. By default 8000.")
     probe: Probe = Field(default_factory=Probe, description="How to tell that a pod is ready, and alive.")
@@ -154,27 +142,51 @@ class Serving(Section):
         "auto", description="hpa never uses AIBrix. external leaves scaling to a tool such as KEDA."
     )
     metric: Annotated[str, BeforeValidator(_metric)] | None = Field(None, description="What to scale on.")
-    target: Annotated[str, BeforeValidator(_target), accepts("number", "string")] | None = Field(
+    target: Target | None = Field(
         None, description="The metric's target average. For cpu and memory, a percentage of the request."
     )
+    schedule: Schedule | None = Field(None, description="The hours in which KEDA keeps pods up.")
+    request_rate: RequestRate | None = Field(None, description="The gateway's metric that KEDA scales on.")
+    idle_seconds: Timeout = Field(300, description="How long KEDA waits before it stops the last pod.")
+    route: Route | None = Field(None, description="Gives the server an address at a Gateway.")
 
     @property
     def min_count(self) -> int:
-        return self.min_replicas or self.max_replicas or 1
+        return (self.max_replicas or 1) if self.min_replicas is None else self.min_replicas
 
     @property
     def max_count(self) -> int:
-        return self.max_replicas or self.min_count
+        return self.max_replicas or self.min_count or 1
 
     @property
     def needs_autoscaler(self) -> bool:
         return self.max_count > self.min_count and self.autoscaler != "external"
 
+    @property
+    def uses_keda(self) -> bool:
+        return bool(self.schedule or self.request_rate)
+
     @model_validator(mode="after")
-    def _check_replica_range(self) -> Self:
+    def _check_scaling(self) -> Self:
         if self.max_count < self.min_count:
             raise Problems([(("max_replicas",), f"is below min_replicas ({self.min_count}).")])
+        if not self.min_count and self.needs_autoscaler and not self.uses_keda:
+            text = "is 0, so something has to start the first pod. Add schedule or request_rate."
+            raise Problems([(("min_replicas",), text)])
+        Problems.raise_any(self._keda_problems() if self.uses_keda else ())
         return self
+
+    def _keda_problems(self) -> Iterator[Issue]:
+        key = "schedule" if self.schedule else "request_rate"
+        if self.autoscaler != "auto":
+            yield ("autoscaler",), f"is {self.autoscaler}, and {key} needs KEDA. Remove one of them."
+        elif not self.needs_autoscaler:
+            yield (key,), "cannot change a fixed count. Set min_replicas below max_replicas."
+        elif self.schedule and not self.min_count < self.schedule.min_replicas <= self.max_count:
+            allowed = f"above min_replicas ({self.min_count}), up to max_replicas ({self.max_count})"
+            yield ("schedule", "min_replicas"), f"is {self.schedule.min_replicas}. Give a number {allowed}."
+        if self.metric and self.metric not in RESOURCE_METRICS:
+            yield ("metric",), f"must be cpu or memory beside {key}."
 
     def own_warnings(self) -> Iterator[Issue]:
         is_external = self.autoscaler == "external"
@@ -182,5 +194,15 @@ class Serving(Section):
         for key in ("metric", "target"):
             if getattr(self, key) and not self.needs_autoscaler:
                 yield (key,), f"is ignored: {cause}."
-        if is_external and self.max_count > self.min_count:
+        if "idle_seconds" in self.model_fields_set and (self.min_count or is_external):
+            yield ("idle_seconds",), "is ignored: it is for a server that KEDA scales to 0."
+        if self.uses_keda and self.target and not self.metric:
+            yield ("target",), "is ignored without metric."
+        is_only_scheduled = self.schedule and not (self.metric or self.request_rate)
+        if self.schedule and is_only_scheduled and self.schedule.min_replicas < self.max_count:
+            yield (
+                ("max_replicas",),
+                "is never reached. Add request_rate or metric, or raise schedule.min_replicas.",
+            )
+        if is_external and self.max_count > max(self.min_count, 1):
             yield ("max_replicas",), "is ignored: autoscaler is external, so set the limit there."

@@ -1,15 +1,27 @@
 """These models describe SkyPilot's `service`, and translate it to the equivalent `serving`."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from airflow_provider_konduktor._core.spec import serving
 from airflow_provider_konduktor._core.spec.sections import Issue, Problems, Section
 from airflow_provider_konduktor._core.spec.serving import Body, Headers, Port, Replicas, Timeout, UrlPath
 
 NO_BALANCER = "a Kubernetes Service spreads the requests"
+
+
+def _not_zero(value: object) -> object:
+    if str(value) == "0":
+        raise ValueError(
+            "is 0, but no load balancer of SkyPilot's is here to start a first replica. Give 1 or more, or "
+            "use serving with min_replicas: 0, and schedule or request_rate"
+        )
+    return value
+
+
+AtLeastOne = Annotated[Replicas, BeforeValidator(_not_zero)]
 
 
 class ReadinessProbe(Section):
@@ -36,7 +48,7 @@ class ReadinessProbe(Section):
 
 class ReplicaPolicy(Section):
     ignored = (
-        {"target_qps_per_replica": "Kubernetes does not count requests. Use serving, with metric and target"}
+        {"target_qps_per_replica": "Kubernetes does not count requests. Use serving, with request_rate"}
         | dict.fromkeys(
             ("upscale_delay_seconds", "downscale_delay_seconds", "num_overprovision"),
             "it tunes SkyPilot's own autoscaler",
@@ -47,7 +59,7 @@ class ReplicaPolicy(Section):
         )
     )
 
-    min_replicas: Replicas
+    min_replicas: AtLeastOne
     max_replicas: Replicas | None = None
 
     @model_validator(mode="after")
@@ -66,7 +78,7 @@ class SkyService(Section):
     refused = {"tls": "needs SkyPilot's load balancer. End TLS at an Ingress or a Gateway, and remove it"}
 
     readiness_probe: ReadinessProbe = Field(default_factory=ReadinessProbe)
-    replicas: Replicas | None = None
+    replicas: AtLeastOne | None = None
     replica_policy: ReplicaPolicy | None = None
     ports: Port | None = Field(None, description="By default the one under resources.ports.")
     port: Port | None = Field(None, description="The older spelling of ports.")

@@ -111,7 +111,7 @@ def objects_to_serve(
             mark(items[-1], entries)
         return items
 
-    return DesiredObjects(partial(objects, inventory), partial(objects, None), inputs.found)
+    return DesiredObjects.of(partial(objects, inventory), partial(objects, None), inputs.found)
 
 
 def _inputs_and_nodes(

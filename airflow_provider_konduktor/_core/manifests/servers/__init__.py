@@ -1,1 +1,1 @@
-"""This package renders a server's objects: its Deployment, Service and autoscaler."""
+"""This package renders a server's objects: its Deployment, and all that the Deployment owns."""

@@ -1,13 +1,16 @@
-"""This module renders a server's HorizontalPodAutoscaler, or AIBrix's PodAutoscaler for vLLM."""
+"""This module renders a server's HorizontalPodAutoscaler, KEDA's ScaledObject or AIBrix's PodAutoscaler."""
 
-from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, Object
+from airflow_provider_konduktor._core.manifests.conventions import AIBRIX_API, KEDA_API, Object
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
 from airflow_provider_konduktor._core.spec import vllm
 from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS
 from airflow_provider_konduktor._core.spec.serving import RESOURCE_METRICS, Serving
 from airflow_provider_konduktor._core.spec.task import Task
 
-POD_AUTOSCALER = "PodAutoscaler"
+POD_AUTOSCALER, SCALED_OBJECT = "PodAutoscaler", "ScaledObject"
+AUTOSCALERS = (HPA, POD_AUTOSCALER, SCALED_OBJECT)
+# Requests fail while a server is at 0, so KEDA checks its triggers more often than its default of 30 s.
+KEDA_POLLING_SECONDS = 5
 # This metric is the share of the KV cache in use. Older releases of vLLM call it gpu_cache_usage_perc.
 VLLM_METRIC, VLLM_TARGET = "kv_cache_usage_perc", "0.5"
 DEFAULT_UTILIZATION = 50
@@ -19,6 +22,7 @@ def can_use_aibrix(task: Task) -> bool:
     return bool(
         server
         and server.needs_autoscaler
+        and not server.uses_keda
         and server.autoscaler == "auto"
         and server.metric not in RESOURCE_METRICS
         and vllm.is_vllm(task.run)
@@ -29,6 +33,9 @@ def autoscaler(
     task: Task, server: Serving, pod: Object, has_aibrix: bool, rendered: RenderedObjects
 ) -> Object:
     """Return the autoscaler, under the name that Konduktor's command line looks for when it deletes one."""
+    if server.uses_keda:
+        rendered.warnings += _warnings(task, pod, server.metric) if server.metric else []
+        return _scaled_object(task.name, server)
     spec = {
         "scaleTargetRef": {"apiVersion": KINDS[DEPLOYMENT][0], "kind": DEPLOYMENT, "name": task.name},
         "minReplicas": server.min_count,
@@ -55,6 +62,32 @@ def autoscaler(
     spec["metrics"] = [_metric(metric or "cpu", target)]
     rendered.warnings += _warnings(task, pod, metric or "cpu")
     return {"apiVersion": KINDS[HPA][0], "kind": HPA, "metadata": {"name": f"{task.name}-hpa"}, "spec": spec}
+
+
+def _scaled_object(name: str, server: Serving) -> Object:
+    triggers: list[Object] = []
+    if schedule := server.schedule:
+        times = {"start": schedule.start, "end": schedule.end, "timezone": schedule.timezone}
+        triggers.append({"type": "cron", "metadata": times | {"desiredReplicas": str(schedule.min_replicas)}})
+    if rate := server.request_rate:
+        source = {"serverAddress": rate.prometheus, "query": rate.query, "threshold": rate.target}
+        triggers.append({"type": "prometheus", "metadata": source})
+        if rate.authentication:
+            source["authModes"] = "bearer"
+            triggers[-1]["authenticationRef"] = {"name": rate.authentication}
+    if server.metric:
+        target = {"value": server.target or str(DEFAULT_UTILIZATION)}
+        triggers.append({"type": server.metric, "metricType": "Utilization", "metadata": target})
+    spec = {
+        "scaleTargetRef": {"name": name},
+        "minReplicaCount": server.min_count,
+        "maxReplicaCount": server.max_count,
+        "triggers": triggers,
+    }
+    if not server.min_count:
+        idle = dict.fromkeys(("cooldownPeriod", "initialCooldownPeriod"), server.idle_seconds)
+        spec |= idle | {"pollingInterval": KEDA_POLLING_SECONDS}
+    return {"apiVersion": KEDA_API, "kind": SCALED_OBJECT, "metadata": {"name": f"{name}-keda"}, "spec": spec}
 
 
 def _metric(name: str, target: str | None) -> Object:

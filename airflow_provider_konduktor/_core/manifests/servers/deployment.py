@@ -7,7 +7,12 @@ import copy
 
 from airflow_provider_konduktor._core.manifests import metadata, objects
 from airflow_provider_konduktor._core.manifests.conventions import QUEUE_LABEL, Object, containers
-from airflow_provider_konduktor._core.manifests.identity import SECRETS_ANNOTATION, SERVER_LABEL, Identity
+from airflow_provider_konduktor._core.manifests.identity import (
+    GENERATED_ANNOTATION,
+    SECRETS_ANNOTATION,
+    SERVER_LABEL,
+    Identity,
+)
 from airflow_provider_konduktor._core.manifests.inputs import InstallationSettings, ResolvedInputs
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.objects import RenderedObjects
@@ -16,11 +21,17 @@ from airflow_provider_konduktor._core.manifests.placement.inventory import Inven
 from airflow_provider_konduktor._core.manifests.pod import pod_spec
 from airflow_provider_konduktor._core.manifests.secrets import secret_variables_part
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import autoscaler
+from airflow_provider_konduktor._core.manifests.servers.availability import (
+    disruption_budget,
+    spread_over_nodes,
+)
+from airflow_provider_konduktor._core.manifests.servers.config_maps import rename_by_content
 from airflow_provider_konduktor._core.manifests.servers.probes import PORT_NAME, configure_server
+from airflow_provider_konduktor._core.manifests.servers.routes import http_route
 from airflow_provider_konduktor._core.manifests.servers.smoke import add_smoke_request
 from airflow_provider_konduktor._core.manifests.variables import prepend_env
 from airflow_provider_konduktor._core.spec import vllm
-from airflow_provider_konduktor._core.spec.deployment import DEPLOYMENT, HPA, KINDS, SERVICE, Document
+from airflow_provider_konduktor._core.spec.deployment import BUDGET, DEPLOYMENT, HPA, KINDS, SERVICE, Document
 from airflow_provider_konduktor._core.spec.fields import TIME_LIMIT_KEYS
 from airflow_provider_konduktor._core.spec.loaded import Loaded, LoadedDeployment, LoadedTask
 from airflow_provider_konduktor._core.spec.serving import Serving
@@ -29,7 +40,8 @@ REVISION = "deployment.kubernetes.io/revision"
 # This label holds the replica count to start with, for a Deployment that sets none.
 MIN_REPLICAS_LABEL = "trainy.ai/original-min-replicas"
 STRATEGIES = {
-    "surge": {"maxSurge": "25%", "maxUnavailable": 0},
+    # All new pods are created at once, so that every old pod stays for as long as the cluster has room.
+    "surge": {"maxSurge": "100%", "maxUnavailable": 0},
     "replace": {"maxSurge": 0, "maxUnavailable": 1},
 }
 # The progress deadline allows this long for scheduling and the image pull. Missing the deadline only sets a
@@ -64,6 +76,7 @@ def task_objects(
     pod_metadata |= {key: _without_time_limit(pod_metadata[key]) for key in metadata.EMPTY}
     pod_metadata["labels"] = metadata.without_own_keys(pod_metadata["labels"]) | selector
     pod_metadata["annotations"][SECRETS_ANNOTATION] = identity.name
+    spread_over_nodes(pod, {"matchLabels": selector})
     fixed_replicas = server.autoscaler != "external" and not server.needs_autoscaler
     spec = ({"replicas": server.min_count} if fixed_replicas else {}) | {
         "selector": {"matchLabels": selector},
@@ -86,6 +99,10 @@ def task_objects(
     others = [_object(SERVICE, task.name, service, labels=labels, annotations=server.service_annotations)]
     if server.needs_autoscaler:
         others.append(autoscaler(task, server, pod, inputs.has_aibrix, rendered))
+    if server.max_count > 1 or server.autoscaler == "external":
+        others.append(disruption_budget(task.name, {"matchLabels": selector}))
+    if server.route:
+        others.append(http_route(task.name, task.port, server.route))
     if server.rollout == "replace" and server.min_count == 1:
         rendered.notes.append("With rollout: replace and one replica, nothing serves while a new pod starts.")
     secrets = objects.value_secrets(loaded, identity, deployment, part, inputs)
@@ -111,6 +128,12 @@ def manifest_objects(loaded: LoadedDeployment, identity: Identity, inputs: Resol
     for scaler in (each for each in others if each["kind"] == HPA):
         deployment["spec"].pop("replicas", None)
         own[MIN_REPLICAS_LABEL] = str(scaler["spec"].get("minReplicas", 1))
+    spec = deployment["spec"]
+    spread_over_nodes(template["spec"], spec["selector"])
+    rename_by_content(others, deployment)
+    # A Deployment that sets no count is scaled by something else, and so may have several pods.
+    if spec.get("replicas", 2) > 1 and not any(each["kind"] == BUDGET for each in others):
+        others.append(disruption_budget(loaded.deployment.name, spec["selector"]))
     for each in (*others, deployment):
         each["metadata"]["labels"] = own | each["metadata"]["labels"]
     labelled = _with_metadata(loaded, identity, [*others, objects.validated(loaded, deployment)])
@@ -164,9 +187,10 @@ def _object(kind: str, name: str, spec: Object, **meta: dict[str, str]) -> Objec
 def _from_document(document: Document) -> Object:
     """Return a manifest's object, without the fields that `kubectl get` adds."""
     meta = {key: dict(document.metadata.get(key, {})) for key in metadata.EMPTY}
-    for key in (metadata.LAST_APPLIED, REVISION):
+    for key in (metadata.LAST_APPLIED, REVISION, GENERATED_ANNOTATION):
         meta["annotations"].pop(key, None)
-    return _object(document.kind, document.name, copy.deepcopy(document.spec), **meta)
+    head = {"apiVersion": document.api_version, "kind": document.kind}
+    return head | {"metadata": {"name": document.name, **meta}} | copy.deepcopy(document.content)
 
 
 def _with_metadata(loaded: Loaded, identity: Identity, items: list[Object]) -> list[Object]:
@@ -176,4 +200,6 @@ def _with_metadata(loaded: Loaded, identity: Identity, items: list[Object]) -> l
     for item in items:
         meta = merged(inherited, item["metadata"])
         item["metadata"] = metadata.with_identity(meta, identity, item["metadata"]["name"])
+        if GENERATED_ANNOTATION in meta.get("annotations", ()):
+            item["metadata"]["annotations"][GENERATED_ANNOTATION] = "true"
     return items
