@@ -22,19 +22,22 @@ from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.entries import Entries
-from airflow_provider_konduktor._core.manifests.identity import Identity
+from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL, Identity
 from airflow_provider_konduktor._core.manifests.probe import Probe
+from airflow_provider_konduktor._core.manifests.servers.canary import canary_name
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Progress
 from airflow_provider_konduktor._core.nodes.kernel import digest
 from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
 from airflow_provider_konduktor._core.plan.server import rollout_id
 from airflow_provider_konduktor._core.serving.dependents import read_rollback_data
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
+from airflow_provider_konduktor._core.serving.rollback import Choice
 from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.triggerer.finished_stream import (
     AssetReportedJobs,
     FinishedJobsOptions,
 )
+from airflow_provider_konduktor._runtime.worker.release_runs import CHOICE_KEY
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.jobs import task
@@ -141,14 +144,56 @@ def test_a_rollout_history_and_its_rollback_data_load_with_missing_or_unknown_ke
     }
     packed = base64.b64encode(zlib.compress(json.dumps(rollback_data | {"later": 1}).encode()))
     client = Mock(find=AsyncMock(return_value={"data": {"packet.json.z": packed}}))
-    assert asdict(asyncio.run(read_rollback_data(client, deployment, history.new))) == rollback_data
+    assert asdict(asyncio.run(read_rollback_data(client, deployment, history.new))) == rollback_data | {
+        "after_watch": {},
+        "release": [],
+    }
     client.find.assert_awaited_once_with("Secret", "ml", "web-b-rollout")
+
+
+def test_a_servers_kept_versions_canaries_and_rollback_choice_load():
+    version = {
+        "id": "a",
+        "made_by": {"dag_id": "retrain", "run_id": "monday"},
+        "fingerprint": "f",
+        "revisions": [1, 3],
+        "released_at": 1,
+        "serving_since": 2,
+        "rolled_back_at": 3,
+    }
+    canary = {
+        "id": "c",
+        "percent": 10,
+        "state": "aborted",
+        "cause": "x",
+        "is_by_user": True,
+        "takes_over": True,
+    }
+    terms = {"watch_seconds": 60, "needs_pod": True}
+    stored = {
+        "new": {"id": "b", "terms": terms, "restores": "a", "promotes": "c", "retried_at": 4},
+        "earlier": [version],
+        "rejected": [version],
+        "canaries": [canary],
+    }
+    history = RolloutHistory.of({"metadata": {"annotations": {OURS + "rollout": json.dumps(stored)}}})
+    assert json.loads(history.annotation[OURS + "rollout"]) == stored
+    assert (CHOICE_KEY, asdict(Choice("canary", "c"))) == (
+        "konduktor.rollback",
+        {"kind": "canary", "id": "c"},
+    )
+    assert (canary_name("web"), CANARY_LABEL) == ("web-canary", OURS + "canary-of")
 
 
 def test_a_servers_names_selector_and_serialized_trigger_do_not_change():
     *dependents, deployment = render(server(serving={"min_replicas": 1, "max_replicas": 2}))
     stem = deployment["spec"]["template"]["metadata"]["annotations"][OURS + "secrets"]
-    assert [each["metadata"]["name"] for each in dependents] == [f"{stem}-scripts", "web", "web-hpa"]
+    assert [each["metadata"]["name"] for each in dependents] == [
+        f"{stem}-scripts",
+        "web",
+        "web-hpa",
+        "web-pdb",
+    ]
     assert deployment["spec"]["selector"] == {"matchLabels": {OURS + "server": "web"}}
     assert rollout_id("token") == "df9b5d8efb"
     stored = {

@@ -27,7 +27,8 @@ def rendered(monkeypatch):
 
 EXAMPLES = PROJECT / "example_dags"
 NAMES = [
-    str(each.relative_to(EXAMPLES)) for each in (*EXAMPLES.glob("*.py"), *EXAMPLES.glob("trainers/*.py"))
+    str(each.relative_to(EXAMPLES))
+    for each in (*EXAMPLES.glob("*.py"), *EXAMPLES.glob("trainers/*.py"), *EXAMPLES.glob("release/*.py"))
 ]
 
 

@@ -27,6 +27,7 @@ def test_a_slow_controller_does_not_fail_a_rollout_whose_pods_were_ready_in_time
     then = "1970-01-01T00:00:00Z"
     pod = {
         "metadata": {"name": "p", "creationTimestamp": then, "ownerReferences": [{"uid": "set"}]},
+        "spec": {"nodeName": "node"},
         "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": then}]},
     }
     state = DeploymentState(deployment, [replica_set], [pod])

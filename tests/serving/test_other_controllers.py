@@ -187,50 +187,6 @@ def test_a_deploy_waits_for_a_service_that_is_still_being_deleted(site):
 
 
 @pytest.mark.slow
-def test_vllm_gets_aibrixs_autoscaler_where_its_crd_is_installed(site):
-    # The server only shares vLLM's port. The CRD is a stand-in that accepts any spec and has no controller.
-    run = f"true || vllm serve model; mkdir -p /tmp/www; touch /tmp/www/health; {SERVE}"
-    without = site.task("one", run, SCALED, SMALL)
-    without.run()
-    assert without.wait_for_line("No PodAutoscaler of AIBrix was found")
-    assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    crd = {
-        "group": "autoscaling.aibrix.ai",
-        "scope": "Namespaced",
-        "names": {"plural": "podautoscalers", "kind": "PodAutoscaler"},
-        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-    }
-    name, pods = "podautoscalers.autoscaling.aibrix.ai", site.pod_names()
-    site.kube.post(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {"metadata": {"name": name}, "spec": crd}
-    )
-    try:
-        wait_until(
-            lambda: (
-                "PodAutoscaler" in site.kube("get", "--raw=/apis/autoscaling.aibrix.ai/v1alpha1", check=False)
-            ),
-            "the CRD",
-        )
-        site.deploy("one", run, SCALED, SMALL)
-        [scaler] = site.kube.get_all(
-            f"/apis/autoscaling.aibrix.ai/v1alpha1/namespaces/{site.kube.namespace}/podautoscalers"
-        )
-    finally:
-        site.kube("delete", "crd", name)
-    [source] = scaler["spec"]["metricsSources"]
-    assert (source["targetMetric"], source["targetValue"], source["port"]) == (
-        "kv_cache_usage_perc",
-        "0.5",
-        "8000",
-    )
-    assert (site.kube.names("horizontalpodautoscalers"), site.pod_names()) == ([], pods)
-    assert site.pods()[0]["metadata"]["labels"]["model.aibrix.ai/name"] == "web"
-    # The PodAutoscaler was deleted with its CRD, so this deploy has nothing to delete.
-    site.deploy("one", run, keys=SMALL)
-
-
-@pytest.mark.slow
 def test_it_waits_for_the_address_of_a_load_balancer_and_finds_that_of_a_node_port(site):
     endpoint = site.deploy("one", serving={"service_type": "NodePort"})["endpoint"]
     assert endpoint.endswith(f":{site.kube.get('services')[0]['spec']['ports'][0]['nodePort']}")

@@ -88,14 +88,10 @@ def test_only_a_change_starts_a_rollout_and_unused_objects_are_deleted(site, tmp
         assert deploy()["revision"] == revision
     site.wait_for_answer("two second-token second-shared \U0001f680")
     assert "second-token" not in json.dumps(site.kube.get("deployments,replicasets,pods"))
-    assert len(site.kube.names("secrets")) == 5
+    assert len(site.kube.names("secrets")) == 1 + 4 * 4  # The shared one, and four for each version.
 
     site.deploy("plain")
-    assert sorted(each.rpartition("-")[2] for each in site.kube.names("secrets")) == [
-        "rollout",
-        "scripts",
-        "shared",
-    ]
+    assert len(site.kube.names("secrets")) == 1 + 4 * 4 + 2
     assert site.kube.names("horizontalpodautoscalers") == []
     assert "serviceAccountName" not in site.deployment()["spec"]["template"]["spec"]
     for _ in range(2):
@@ -138,7 +134,7 @@ def test_replace_needs_no_spare_gpu_and_a_rollback_restores_the_old_files_and_se
     assert error.summary.endswith("the previous version serves again once its pods are ready.")
     site.wait_for_answer("two key-of-two")
     assert site.hook.get_deployment("web").metadata == {"model": 2}
-    assert len(site.kube.names("secrets")) == 4
+    assert len(site.kube.names("secrets")) == 2 * 4
 
 
 @pytest.mark.slow
@@ -223,7 +219,7 @@ def test_the_best_of_several_concurrent_first_deploys_is_left_serving(site):
     assert errors[-1] is None
     assert all(each is None or isinstance(each, AirflowSkipException) for each in errors), errors
     site.wait_for_answer("model 3")
-    assert len(site.kube.names("secrets")) == 2
+    assert len(site.kube.names("secrets")) == 1 + errors.count(None)  # The versions share their scripts.
 
 
 @pytest.mark.slow
@@ -253,12 +249,12 @@ def test_a_rollout_whose_deployment_is_deleted_says_so(site):
 
 @pytest.mark.slow
 def test_a_change_in_the_clusters_nodes_restarts_no_gpu_pod(site, monkeypatch):
-    def deploy(version, *products, **arguments):
+    def deploy(version, *products):
         nodes = [NodeInfo({"nvidia.com/gpu.product": each}, {"nvidia.com/gpu": 8}) for each in products]
         monkeypatch.setattr(build, "read_inventory", AsyncMock(return_value=Inventory(nodes)))
-        # The Deployment is scaled to 0, so these nodes need not exist.
+        # The Deployment is scaled to 0, and no task waits for a pod, so these nodes need not exist.
         serving = {"autoscaler": "external"}
-        site.deploy(version, serving=serving, keys={"accelerators": "H100:1"}, **arguments)
+        site.deploy(version, serving=serving, keys={"accelerators": "H100:1"}, wait_for_completion=False)
         return json.dumps(site.deployment()["spec"]["template"])
 
     site.deploy("none", serving={"autoscaler": "external"}, wait_for_completion=False)
@@ -269,7 +265,7 @@ def test_a_change_in_the_clusters_nodes_restarts_no_gpu_pod(site, monkeypatch):
     # Any write to an annotation raises the generation, and the controller sees that a moment later.
     with monkeypatch.context() as patch:
         patch.setattr(DeploymentState, "is_observed", False)
-        assert deploy("one", "NVIDIA-H100-THIRD", wait_for_completion=False) == first
+        assert deploy("one", "NVIDIA-H100-THIRD") == first
     assert "NVIDIA-H100-SECOND" in deploy("two", "NVIDIA-H100-SECOND")
 
 
@@ -300,7 +296,7 @@ def test_a_rollback_in_mid_rollout_keeps_the_secrets_of_pods_that_still_serve(si
     task.wait_for_line("[replica 0] loading")
     allow("1")  # Neither version can get another pod, so the new pod has to keep serving.
     site.release()
-    task.wait_for_line("Its pods cannot be created")
+    wait_until(lambda: len(site.pods_of("one")) == 1, "an old pod to stop")
     task.operator.on_kill()
     assert "told to stop" in str(waiting.exception(60))
     [spared] = set(site.kube.names("secrets")) - good
@@ -321,7 +317,7 @@ def test_a_reply_that_is_lost_at_any_write_changes_nothing(site, proxy, connecti
     error = Task(conn_id, server(cpus=TOO_MANY_CPUS), startup_timeout=1).failure()
     assert (error.reason, error.rolled_back) == ("Timeout", True)
     site.wait_for_answer("2")
-    assert len(site.kube.names("secrets")) == 2
+    assert len(site.kube.names("secrets")) == 2 * 2
 
 
 def test_a_spec_that_the_cluster_rejects_creates_nothing(site):

@@ -34,8 +34,8 @@ def test_a_version_that_has_served_is_promoted_although_its_pod_is_loading_again
     site.kube("delete", "pod", *site.pod_names())
     wait_until(lambda: not site.hook.get_deployment("web").ready_replicas, "the pod to be missed")
     assert not site.sense(mode="reschedule").is_done
-    with pytest.raises(AirflowSkipException, match=r"0\.5 against 0\.9"):
-        site.deploy("worse", metadata={"accuracy": 0.5}, **BETTER)
+    site.task("bad", keys={"cpus": TOO_MANY_CPUS}, startup_timeout=1).failure()
+    assert site.hook.get_deployment("web").metadata == {"accuracy": 0.9}
     site.release()
     site.wait_for_answer("best")
 
@@ -83,7 +83,7 @@ def test_a_retry_finishes_the_work_of_an_interrupted_try(site, abort_try):
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
     worse = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    abort_try(worse, start._RolloutStart, "_last_good")
+    abort_try(worse, start._RolloutStart, "_with_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):

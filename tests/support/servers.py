@@ -231,8 +231,8 @@ class Site:
         task = Task(None, None)
         return sensor.poke({"ti": task.ti, "task": sensor, "task_state_store": task.store})
 
-    def delete(self):
-        KonduktorServeDeleteOperator(task_id="delete", name="web", konduktor_conn_id=self.conn_id).execute({})
+    def delete(self, name="web"):
+        KonduktorServeDeleteOperator(task_id="delete", name=name, konduktor_conn_id=self.conn_id).execute({})
 
     def answers(self, url, count=30):
         """Return the distinct answers to `count` requests to `url`."""

@@ -12,9 +12,6 @@ from tests.support.several_nodes import SeveralNodes
 
 IMAGES = (images.PAUSE, "busybox:1.37", "busybox:1.37-musl", "python:3.12-slim")
 
-# With these, vLLM serves `models.chat()` in little memory, and needs no compiler.
-VLLM_FLAGS = "--dtype float32 --max-model-len 256 --enforce-eager --kv-cache-memory-bytes 100000000"
-
 
 def request_rate(namespace, route, seconds=10):
     """Return the PromQL for an HTTPRoute's requests per second, including those that found no pod.
@@ -43,13 +40,6 @@ class ServingCluster(SeveralNodes):
         tls = ssl.create_default_context(cafile=self.layout.run / "ca.crt")
         options = {"base_url": f"{scheme}://{hostname}", "timeout": 30, "trust_env": False} | options
         return httpx.Client(transport=_ThroughRelay(port, tls), **options)
-
-    def query(self, promql):
-        """Return Prometheus's result for an instant query: a list of series with `metric` and `value`."""
-        url = f"{keda.prometheus_host_url(self.layout)}/api/v1/query"
-        response = httpx.get(url, params={"query": promql}, trust_env=False)
-        assert response.is_success, response.text
-        return response.json()["data"]["result"]
 
 
 class _ThroughRelay(httpx.HTTPTransport):
