@@ -23,7 +23,7 @@ ON_THE_SANDBOX = (
     "triggerer",
     "event_loop",
 )
-ON_THEIR_OWN_CLUSTER = ("node_loss", "fallback")
+ON_THEIR_OWN_CLUSTER = ("node_loss", "fallback", "release")
 NAMES = (*WITHOUT_A_CLUSTER, *ON_THEIR_OWN_CLUSTER, *ON_THE_SANDBOX)
 
 

@@ -1,10 +1,9 @@
 """Run KEDA, and a Prometheus that scrapes the gateway for it."""
 
 import json
-import socket
 from pathlib import Path
 
-from sandbox import conda, controllers, gateway, metrics_apis, relay
+from sandbox import conda, controllers, gateway, metrics_apis
 from sandbox.isolation import NODE_ADDRESS
 from sandbox.layout import Layout
 from sandbox.machine import Machine
@@ -30,16 +29,6 @@ def prometheus() -> Path:
 def install() -> None:
     prometheus()
     keda()
-
-
-def open_port(layout: Layout, listener: socket.socket) -> None:
-    """Relay `listener`, which is on the host's loopback, to Prometheus. This runs inside the node."""
-    relay.start(listener, PROMETHEUS_PORT)
-    (layout.run / "prometheus-url").write_text(f"http://127.0.0.1:{listener.getsockname()[1]}")
-
-
-def prometheus_host_url(layout: Layout) -> str:
-    return (layout.run / "prometheus-url").read_text()
 
 
 def start(node: Machine) -> None:

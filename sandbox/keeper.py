@@ -18,8 +18,8 @@ from sandbox import buckets, cgroups
 from sandbox.layout import Layout
 from sandbox.support import NAMESPACES
 
-# The host reaches the API server, the log store, Prometheus, the gateway's two ports and the buckets.
-LISTENERS = 5 + buckets.LISTENERS
+# The host reaches the API server, the log store, the gateway's two ports and the buckets.
+LISTENERS = 4 + buckets.LISTENERS
 
 
 def clean_up(layout: Layout) -> None:

@@ -176,7 +176,7 @@ def _exit_with_keeper() -> None:
 def main(checkout: str, listener_fds: str) -> None:
     threading.Thread(target=_exit_with_keeper, daemon=True).start()
     layout = Layout(Path(checkout))
-    listener, log_listener, prometheus_listener, https_listener, http_listener, *bucket_listeners = (
+    listener, log_listener, https_listener, http_listener, *bucket_listeners = (
         socket.socket(fileno=int(fd)) for fd in listener_fds.split(",")
     )
     isolation.isolate_files(layout, isolation.first_node(layout))
@@ -188,7 +188,6 @@ def main(checkout: str, listener_fds: str) -> None:
     relay.start(listener, API_PORT)
     buckets.open_ports(layout, bucket_listeners)
     log_store.open_port(layout, log_listener)
-    keda.open_port(layout, prometheus_listener)
     gateway.open_ports(layout, [https_listener, http_listener])
     node = Node(layout)
     node.boot()

@@ -31,13 +31,11 @@ from airflow_provider_konduktor._core.nodes.taints import gpus_of, has_our_taint
 from airflow_provider_konduktor._core.plan.server import rollout_id
 from airflow_provider_konduktor._core.serving.dependents import read_rollback_data
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
-from airflow_provider_konduktor._core.serving.rollback import Choice
 from airflow_provider_konduktor._runtime.submission_record import SubmissionRecord
 from airflow_provider_konduktor._runtime.triggerer.finished_stream import (
     AssetReportedJobs,
     FinishedJobsOptions,
 )
-from airflow_provider_konduktor._runtime.worker.release_runs import CHOICE_KEY
 from airflow_provider_konduktor.links import KONDUKTOR_KEY, LinkTarget
 from airflow_provider_konduktor.triggers.deployment import DeploymentTrigger
 from tests.support.jobs import task
@@ -151,7 +149,7 @@ def test_a_rollout_history_and_its_rollback_data_load_with_missing_or_unknown_ke
     client.find.assert_awaited_once_with("Secret", "ml", "web-b-rollout")
 
 
-def test_a_servers_kept_versions_canaries_and_rollback_choice_load():
+def test_a_servers_kept_versions_and_canaries_load():
     version = {
         "id": "a",
         "made_by": {"dag_id": "retrain", "run_id": "monday"},
@@ -160,13 +158,16 @@ def test_a_servers_kept_versions_canaries_and_rollback_choice_load():
         "released_at": 1,
         "serving_since": 2,
         "rolled_back_at": 3,
+        "rolled_back_by": "task",
     }
     canary = {
         "id": "c",
         "percent": 10,
         "state": "aborted",
         "cause": "x",
-        "is_by_user": True,
+        "rolled_back_by": "task",
+        "rolled_back_at": 1,
+        "promoted_as": "b",
         "takes_over": True,
     }
     terms = {"watch_seconds": 60, "needs_pod": True}
@@ -175,13 +176,10 @@ def test_a_servers_kept_versions_canaries_and_rollback_choice_load():
         "earlier": [version],
         "rejected": [version],
         "canaries": [canary],
+        "preparing": ["d"],
     }
     history = RolloutHistory.of({"metadata": {"annotations": {OURS + "rollout": json.dumps(stored)}}})
     assert json.loads(history.annotation[OURS + "rollout"]) == stored
-    assert (CHOICE_KEY, asdict(Choice("canary", "c"))) == (
-        "konduktor.rollback",
-        {"kind": "canary", "id": "c"},
-    )
     assert (canary_name("web"), CANARY_LABEL) == ("web-canary", OURS + "canary-of")
 
 

@@ -50,6 +50,13 @@ def test_a_server_and_a_function():
     assert rendered["serve"].envs["MODEL"].startswith("s3://fake-bucket/outputs/line-")
     assert rendered["ask"].envs["ENDPOINT"] == "http://line.default.svc:8000"
     assert fit.xcom_pull("fit", key="slope") == 3
+
+def test_a_canary():
+    with fake_cluster({"train": {"loss": 0.1}}) as rendered:
+        tasks = states(DagBag().dags["release_a_model"].test(mark_success_pattern="approve"))
+    assert rendered["judge"].envs["ENDPOINT"] == "http://chat-canary.default.svc:8000"
+    assert tasks["promote", -1].xcom_pull("promote", key="endpoint") == "http://chat.default.svc:8000"
+    assert tasks["abort", -1].state == "success"
 """
 
 
@@ -103,10 +110,14 @@ def test_the_tests_in_the_guide_and_tests_of_the_example_dags_pass(tmp_path):
     shutil.copytree(PROJECT / "example_dags/tasks", dags / "tasks", dirs_exist_ok=True)
     for name in ("sweep", "launch_then_sense", "retrain_and_serve", "train_a_function"):
         shutil.copy(PROJECT / f"example_dags/{name}.py", dags)
+    shutil.copytree(
+        PROJECT / "example_dags/release", dags / "release", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    shutil.copy(PROJECT / "example_dags/.airflowignore", dags)
     documented = filter(is_test, blocks("writing-dags", "python"))
     (tmp_path / "test_theirs.py").write_text("\n".join([*documented, THEIRS]))
     airflow_home.migrate(own := airflow_home.variables(tmp_path / "home", dags, {}))
     command = [airflow_home.BIN / "pytest", "-q", "--tb=short", "test_theirs.py"]
     variables = airflow_home.environment(own | {"PYTEST_ADDOPTS": ""})
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert (done.returncode, "5 passed" in done.stdout) == (0, True), done.stdout[-8000:]
+    assert (done.returncode, "6 passed" in done.stdout) == (0, True), done.stdout[-8000:]

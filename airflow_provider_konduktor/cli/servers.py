@@ -70,7 +70,7 @@ def roll_back(command: Command) -> int:
     with command.clusters() as (clusters, namespace):
         place = places.locate(clusters, places.DEPLOYMENT, JobRef(args.server, namespace))
         session, server, token = clusters.session(place.connection), place.rollout_ref, new_token()
-        choice = session.call(rollback.choose, server, None, False) if args.to is None else None
+        choice = session.call(rollback.choose, server, rollback.Scope()) if args.to is None else None
         policy = RolloutPolicy(timeout=STARTUP_TIMEOUT, by="`airflow konduktor serve rollback`")
 
         def follow(ref: RolloutRef, is_own: bool) -> None:

@@ -56,6 +56,8 @@ class KonduktorPromoteOperator(_ReleaseOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.canary = canary
+        # After rendering, the None of a serve task that needed no canary looks like the default.
+        self.names_canary = canary is not None
         self.watch_seconds = check_watch_seconds(watch_seconds)
 
     def _run(self, context: Context) -> RolloutRun:

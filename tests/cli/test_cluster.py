@@ -53,3 +53,28 @@ def test_servers_are_listed_and_deleted(cli, kube, site):
     assert cli("serve", "down", "web").out == "web is deleted, and its pods are gone.\n"
     assert kube.names("deployments,pods,services") == []
     assert f"There is no Deployment {kube.namespace}/web." in cli("serve", "status", "web", code=4).err
+
+
+@pytest.mark.slow
+def test_a_servers_history_is_listed_and_rolled_back(cli, kube, site):
+    cli.connect(kube)
+    for command in ("history", "rollback"):
+        assert f"There is no Deployment {kube.namespace}/web." in cli("serve", command, "web", code=4).err
+    (first := site.task("one", metadata={"n": 1})).run()
+    assert "web has no earlier good version" in cli("serve", "rollback", "web", code=2).err
+    site.deploy("two")
+    site.deploy("three", canary=10)
+    heading, serving, kept = cli("serve", "history", "web").rows
+    assert heading == ["REVISION", "STATE", "RELEASED", "DAG", "RUN", "METADATA"]
+    assert (serving[:2], kept[:2], kept[3:5]) == (
+        ["2", "serving"],
+        ["1", "kept"],
+        ["retrain", first.ti.run_id],
+    )
+
+    assert "The canary of web is aborted" in cli("serve", "rollback", "web").err
+    assert cli("serve", "rollback", "web").out == "web is at revision 3, and 1 of 1 pods are ready.\n"
+    site.wait_for_answer("one")
+    assert "The revisions that it keeps are: 2, 3." in cli("serve", "rollback", "web", "--to=9", code=2).err
+    cli("serve", "rollback", "web", "--to=2")
+    site.wait_for_answer("two")

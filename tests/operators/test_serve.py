@@ -84,9 +84,10 @@ def test_a_rollback_is_logged_though_sigkill_follows_it_and_the_next_run_cleans_
 
 
 def test_a_worker_killed_at_any_write_leaves_one_rollout_and_no_orphans(proxied, each_site):
-    # These writes are the placeholder Deployment, a Secret, the rollout's start, and its result.
+    # These writes are the placeholder Deployment, the note that it prepares, a Secret, the rollout's start,
+    # and its result.
     points, targets, counts = (
-        [("deployments", 1), ("secrets", 2), ("deployments", 2), ("deployments", 4)],
+        [("deployments", 1), ("deployments", 2), ("secrets", 2), ("deployments", 3), ("deployments", 5)],
         {},
         {},
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_konduktor import ClusterError
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from sandbox.waiting import wait_until
 from tests.support.airflow_server import ENDED, running_airflow
@@ -87,6 +88,7 @@ def test_a_task_that_is_cut_off_after_each_write_in_turn_is_finished_by_its_retr
     assert_one_stable_version(site, "1")
     run_with_cuts(Rollback(site.conn_id))
     assert_one_stable_version(site, "0")
+    assert set(site.kube.names("secrets")) == RolloutHistory.of(site.deployment()).secrets
 
 
 @pytest.mark.parametrize("step", ["canary", "promote"])

@@ -1,9 +1,13 @@
 """Tests routes, canaries and drains under steady load through a real gateway."""
 
+import threading
+
 import pytest
 import yaml
 
 from airflow_provider_konduktor import SpecError
+from airflow_provider_konduktor._core.serving import canary_traffic
+from airflow_provider_konduktor._core.serving.acceptance import NotAccepted
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.load import backends, hostname_of, route_for, steady_load
@@ -76,6 +80,27 @@ def test_deleting_a_canary_gives_its_share_back_and_a_run_that_changes_nothing_l
     site.delete("web-canary")
     assert backends(kube) == {"web": 100}
     assert Promote(site.conn_id).failure().reason == "NoCanary"
+
+
+def test_a_promoted_canary_is_deleted_only_after_the_gateway_has_confirmed_its_routes_change(
+    site, kube, monkeypatch
+):
+    serving = {"route": route_for(kube)}
+    site.deploy("one", serving=serving)
+    (task := site.task("two", serving=serving, canary=20)).run()
+    asked, confirmed, real = threading.Event(), threading.Event(), canary_traffic.route_problem
+
+    def slow_gateway(route):
+        asked.set()
+        return real(route) if confirmed.is_set() else NotAccepted("not yet")
+
+    monkeypatch.setattr(canary_traffic, "route_problem", slow_gateway)
+    promoting = task.then(Promote).start()
+    assert asked.wait(120)
+    assert (backends(kube), kube.names("deployments")) == ({"web": 100}, ["web", "web-canary"])
+    confirmed.set()
+    promoting.result(120)
+    assert kube.names("deployments") == ["web"]
 
 
 def test_a_route_that_the_gateway_refuses_is_rolled_back(cluster, site, kube):

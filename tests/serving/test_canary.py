@@ -5,6 +5,7 @@ import yaml
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import SpecError
+from airflow_provider_konduktor._runtime.worker.rollout_run import RolloutRun
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import CRASH, FRAGILE, HELD, SERVE, Promote, Rollback, Task, manifest, service
@@ -192,3 +193,45 @@ def test_a_canary_never_takes_the_name_of_another_server(site):
         site.deploy("two", keys={"name": "a" * 57}, canary=10)
     Rollback(site.conn_id, is_teardown=True).run()
     assert site.pod_names() == pods
+
+
+@pytest.mark.slow
+def test_a_rollback_undoes_a_promotion_that_has_served_with_nobody_following_it(site, monkeypatch):
+    site.deploy("one")
+    (task := site.task("two", canary=10)).run()
+    with monkeypatch.context() as patch:
+        patch.setattr(RolloutRun, "_follow", lambda *arguments: {})
+        task.then(Promote).run()
+    wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the promotion")
+    site.roll_back()
+    wait_until(lambda: site.pod_names() == site.pods_of("one") != [], "the rollback")
+
+
+@pytest.mark.slow
+def test_a_promotion_whose_pods_crash_aborts_the_canary(site):
+    site.deploy("one")
+    pods = site.pod_names()
+    (task := site.task("two", FRAGILE, canary=10)).run()
+    promoting = (promote := task.then(Promote, watch_seconds=300)).start()
+    promote.wait_for_line("1 of 1 new pods are ready.")
+    [pod] = (name for name in site.pods_of("two") if "canary" not in name)
+    site.shell(pod, "sleep 1; touch /dev/shm/crash")
+    assert promoting.exception(120).reason == "Crashed"
+    wait_until(lambda: site.pod_names() == pods, "the rollback")
+    wait_for_no_canary(site)
+
+
+@pytest.mark.slow
+def test_a_canary_that_was_not_the_judged_one_is_never_promoted(site):
+    site.deploy("one")
+    of_a_run_without_canary = Promote(site.conn_id, canary="None")
+    assert of_a_run_without_canary.run()["revision"] == 1
+    (task := site.task("two", canary=10)).run()
+    with pytest.raises(SpecError, match="canary is None, and web has a canary"):
+        of_a_run_without_canary.run()
+
+    # The run is cleared, with the stable version's spec.
+    task.arguments["envs"], task.ti.max_tries = {"VERSION": "one"}, 1
+    assert task.run()["canary"] is None
+    assert task.then(Promote).run()["revision"] == 1
+    wait_for_no_canary(site)

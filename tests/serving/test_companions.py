@@ -36,6 +36,8 @@ def test_the_released_role_can_deploy_release_a_canary_and_go_back(kube, connect
     site = Site(kube, connection(kube_config_path=str(account.kubeconfig), namespace=kube.namespace))
     (task := site.task("one", serving=TWO)).run()
     assert "apply the provider's serving.yaml again" in task.wait_for_line("gets no PodDisruptionBudget")
+    [check] = (each for each in site.hook.check() if each.name == "may-serve")
+    assert (check.status, check.detail.startswith("To keep a server up during a drain")) == ("warning", True)
     (task := site.task("two", serving=TWO, canary=10)).run()
     task.then(Promote).run()
     Rollback(site.conn_id).run()

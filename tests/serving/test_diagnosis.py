@@ -8,7 +8,8 @@ from airflow_provider_konduktor._core.pods.wait_reasons import container_waits
 from airflow_provider_konduktor._core.serving import service_check
 from airflow_provider_konduktor._core.serving.diagnosis import Diagnosis
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutHistory, RolloutPolicy
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, template_digest
+from airflow_provider_konduktor._core.serving.replica import Replica
+from airflow_provider_konduktor._core.serving.state import DeploymentState, template_digest
 from tests.support.servers import manifest, service
 
 
@@ -90,3 +91,36 @@ def test_the_output_of_a_failed_post_start_hook_is_not_shown():
     assert container_waits(Replica(pod)) == [
         ("PostStartHookError", "`kubectl describe pod` shows what the hook printed.")
     ]
+
+
+@pytest.mark.parametrize(
+    ("restarts", "ran_until", "now", "is_up"),
+    [
+        (2, "00:00:08", 70, False),
+        (2, "00:00:08", 180, True),
+        (1, "00:00:08", 70, True),
+        (9, "00:10:00", 70, True),
+    ],
+)
+def test_a_pod_between_two_crashes_of_a_loop_is_not_up(restarts, ran_until, now, is_up):
+    last_run = {"startedAt": "1970-01-01T00:00:00Z", "finishedAt": f"1970-01-01T{ran_until}Z"}
+    status = {"restartCount": restarts, "state": {"running": {}}, "lastState": {"terminated": last_run}}
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": "1970-01-01T00:01:00Z"}
+    pod = {"metadata": {}, "status": {"conditions": [ready], "containerStatuses": [status]}}
+    assert Replica(pod).is_up(now) is is_up
+
+
+@pytest.mark.parametrize(
+    ("containers_ready", "since", "has_stopped"),
+    [("False", "00:00:00", False), ("False", "00:00:30", True), ("True", "00:00:20", False)],
+    ids=["loading", "failing its probe", "on a lost node"],
+)
+def test_only_a_pod_whose_containers_were_ready_has_stopped_being_ready(containers_ready, since, has_stopped):
+    conditions = [
+        {"type": "Ready", "status": "False", "lastTransitionTime": "1970-01-01T00:00:40Z"},
+        {"type": "ContainersReady", "status": containers_ready, "lastTransitionTime": f"1970-01-01T{since}Z"},
+    ]
+    statuses = [{"state": {"running": {"startedAt": "1970-01-01T00:00:05Z"}}}]
+    spec = manifest("one")["spec"]["template"]["spec"]
+    pod = {"spec": spec, "status": {"conditions": conditions, "containerStatuses": statuses}}
+    assert Replica(pod).stopped_being_ready is has_stopped

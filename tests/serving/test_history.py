@@ -58,6 +58,15 @@ def test_five_versions_are_kept_and_each_can_be_restored(site):
     pods = site.pod_names()
     site.roll_back(to=3)
     assert site.pod_names() == pods
+    assert site.history() == [
+        (7, "serving"),
+        (6, "rolled back"),
+        (5, "rolled back"),
+        (4, "rolled back"),
+        (2, "kept"),
+    ]
+    site.deploy("v8")
+    assert site.roll_back()["metadata"] == {"n": 3}
     assert site.roll_back()["metadata"] == {"n": 2}
     with pytest.raises(SpecError, match="has no earlier good version"):
         site.roll_back()
@@ -108,6 +117,21 @@ def test_a_rollback_downstream_of_a_serve_task_undoes_only_that_runs_version(sit
     second.arguments["envs"], second.ti.max_tries = {"VERSION": "retrained"}, 1
     second.run()
     site.wait_for_answer("retrained")
+    second.arguments["envs"], second.ti.max_tries = {"VERSION": "retrained again"}, 2
+    second.run()
+    for _ in range(2):
+        second.then(Rollback).run()
+        site.wait_for_answer("retrained")
+
+
+@pytest.mark.slow
+def test_a_rollback_of_a_version_that_nobody_followed_waits_for_the_restored_pods(site):
+    site.deploy("one")
+    site.deploy("two", wait_for_completion=False)
+    wait_until(lambda: site.hook.get_deployment("web").rolled_out, "the rollout")
+    site.roll_back()
+    assert site.pod_names() == site.pods_of("one") != []
+    assert site.history() == [(3, "serving"), (2, "rolled back")]
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ def test_a_retry_finishes_the_work_of_an_interrupted_try(site, abort_try):
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]
 
     worse = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
-    abort_try(worse, start._RolloutStart, "_with_last_good")
+    abort_try(worse, start, "with_last_good")
     site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
     with pytest.raises(AirflowSkipException):

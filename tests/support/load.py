@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from airflow_provider_konduktor._core.serving.dependents import possible_secrets
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from sandbox.waiting import wait_until
 
@@ -95,7 +96,9 @@ def assert_one_stable_version(site, version):
     assert history.good.metadata == {"version": version}
     assert backends(site.kube) == {"web": 100}
     kept = sorted(history.secrets)
+    # The next rollout deletes these, and a task that was killed may not have.
+    later = {*history.trash, *(name for each in history.preparing for name in possible_secrets("web", each))}
     # The garbage collector deletes what a task that was killed had not deleted yet.
     wait_until(lambda: site.kube.names("services") == ["web"], "the canary's Service to go")
-    wait_until(lambda: set(site.kube.names("secrets")) <= {*kept, *history.trash}, "other Secrets to go")
+    wait_until(lambda: set(site.kube.names("secrets")) <= {*kept, *later}, "other Secrets to go")
     assert set(kept) <= set(site.kube.names("secrets"))

@@ -207,13 +207,24 @@ def test_a_server_shows_on_its_page_and_its_tasks_tab(airflow, site):
     shown = f"web {site.kube.namespace} Serving 1 of 1 1 0 "
     for path, query in (("servers", {"q": site.kube.namespace}), ("task", ids_of(task))):
         text = Viewer(airflow, "serve_worker").wait_for(shown, path, **query)
-        assert text.endswith(f"http://web.{site.kube.namespace}.svc:8000 version: <new> serve_worker")
+        assert f"http://web.{site.kube.namespace}.svc:8000 version: <new> serve_worker Serving 1 " in text
+        assert text.endswith(f"version: <new> {task.run.run_id}")
     assert site.kube.namespace not in Viewer(airflow, "other").get("servers").text
     with stored_connection(airflow, site.kube):
         Viewer(airflow).wait_for(site.kube.namespace, "gpus")  # Wait until the connection is a target.
         assert f"{site.kube.namespace}: " not in Viewer(airflow).wait_for(
             shown, "servers", q=site.kube.namespace
         )
+
+
+@pytest.mark.slow
+def test_the_page_lists_a_servers_versions_and_hides_the_runs_of_other_dags(airflow, site):
+    (hidden := site.task("one", metadata={"model": "theirs"})).run()
+    task = airflow.start("serve_worker", site.kube, run=SERVE, version="ours").task("serve")
+    assert task.wait() == "success"
+    text = Viewer(airflow, "serve_worker").wait_for("Kept 1", "servers", q=site.kube.namespace)
+    assert f"version: ours {task.run.run_id} Kept 1" in text
+    assert ("theirs" in text, hidden.ti.run_id in text) == (False, False)
 
 
 @pytest.mark.parametrize("role", [None, "cluster-usage"])

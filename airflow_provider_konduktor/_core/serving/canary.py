@@ -25,7 +25,7 @@ from airflow_provider_konduktor._core.serving import (
 )
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
 from airflow_provider_konduktor._core.serving.delete import find_canary, remove_ended_canary
-from airflow_provider_konduktor._core.serving.endpoints import find_service
+from airflow_provider_konduktor._core.serving.endpoints import find_cluster_url, find_service
 from airflow_provider_konduktor._core.serving.history import Canary, DagRun, RolloutPolicy
 from airflow_provider_konduktor._core.serving.only_if_better import Comparison
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
@@ -38,7 +38,7 @@ from airflow_provider_konduktor._core.serving.request import (
 from airflow_provider_konduktor._core.serving.service_check import selects
 from airflow_provider_konduktor._core.serving.start import changes_pods, start_rollout
 from airflow_provider_konduktor._core.serving.state import DeploymentState
-from airflow_provider_konduktor._core.serving.store import replace_history, write_history
+from airflow_provider_konduktor._core.serving.store import replace_history
 from airflow_provider_konduktor._core.spec.server_rules import name_problem
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import RolloutFailed, SpecError
@@ -74,13 +74,16 @@ async def is_needed(client: Client, request: RolloutRequest, desired: DesiredObj
 
 
 @retry_on_conflict
-async def record_unneeded(client: Client, ref: RolloutRef, made_by: DagRun | None) -> None:
-    """Record that this run has no canary for a good reason, so that its promotion succeeds."""
-    if ref.rollout and (live := await client.find("Deployment", ref.namespace, ref.name)):
-        history = DeploymentState(live).history
-        await write_history(
-            client, live, history.with_canary(Canary(id=ref.rollout, made_by=made_by, state="unneeded"))
-        )
+async def record_unneeded(client: Client, ref: RolloutRef, made_by: DagRun | None) -> str | None:
+    """Record that this run has no canary for a good reason, so that its promotion succeeds.
+
+    Returns the URL for the run's judge, which is inside the cluster as a canary's would be.
+    """
+    if not (ref.rollout and (state := await lookup.read_state(client, ref))):
+        return None
+    record = Canary(id=ref.rollout, made_by=made_by, state="unneeded")
+    await replace_history(client, state, state.history.with_canary(record))
+    return await find_cluster_url(client, state)
 
 
 async def start_canary(
@@ -155,6 +158,16 @@ async def true_share(client: Client, ref: RolloutRef) -> tuple[float, str]:
     return round(
         100 * canary.replicas / max(total, 1), 1
     ), f"since it has {canary.replicas} of the Service's {total} pods"
+
+
+async def promote_none(client: Client, server: RolloutRef) -> StartResult:
+    """Do nothing for a serve task that needed no canary. Any canary that is open is not the judged one."""
+    if record := (await lookup.read_history(client, server)).open_canary:
+        raise SpecError(
+            f"canary is None, and {server.name} has a canary from {record.made_by}, which is left as it is. "
+            f"To promote that one, pass its id {record.id}, or leave the argument out."
+        )
+    return StartResult(StartStatus.UNCHANGED, f"canary is None, so {server.name} has none to promote.")
 
 
 async def start_promotion(

@@ -56,11 +56,12 @@ async def add_weight(client: Client, canary: DeploymentState) -> Object | None:
 @retry_on_conflict
 async def remove_weight(client: Client, stable: RolloutRef, even_if_open: bool = False) -> None:
     """Send all requests to the stable version, and wait until the gateway confirms that."""
-    if not ((route := await find_route(client, stable)) and weight_of(route)):
+    if not (route := await find_route(client, stable)):
         return
     if not even_if_open and await running_canary(client, stable):
         return
-    changed: Object | None = await _set_backends(client, route, None)
+    # A promotion or an earlier try may have removed the weight, and the gateway may not know that yet.
+    changed: Object | None = await _set_backends(client, route, None) if weight_of(route) else route
     give_up_at = time.monotonic() + timings.route_change_timeout
     while (
         changed
@@ -70,6 +71,14 @@ async def remove_weight(client: Client, stable: RolloutRef, even_if_open: bool =
     ):
         await asyncio.sleep(timings.acceptance_poll_interval)
         changed = await client.find(ROUTE, stable.namespace, stable.name)
+
+
+def with_live_weights(desired: list[Object], live: Object | None) -> list[Object]:
+    """Return `desired` with the canary's weight, if the route that `serving.route` has made has one now."""
+    if not (live and dig(live, "metadata", "annotations", GENERATED_ANNOTATION) and weight_of(live)):
+        return desired
+    rules = {"rules": live["spec"]["rules"]}
+    return [item | {"spec": item["spec"] | rules} if item["kind"] == ROUTE else item for item in desired]
 
 
 async def running_canary(client: Client, stable: RolloutRef) -> bool:
@@ -85,13 +94,13 @@ def is_open(canary: Object, stable: RolloutHistory) -> bool:
 
 @retry_on_conflict
 async def abort(
-    client: Client, stable: RolloutRef, canary: str, cause: str, is_by_user: bool = False
+    client: Client, stable: RolloutRef, canary: str, cause: str, rolled_back_by: str = ""
 ) -> None:
     """Record that the canary is aborted, if it is still open. After this, no run can start to promote it."""
     if live := await client.find(DEPLOYMENT, stable.namespace, stable.name):
         history = DeploymentState(live).history
         if history.open_canary and history.open_canary.id == canary:
-            await write_history(client, live, history.with_canary_aborted(cause, is_by_user))
+            await write_history(client, live, history.with_canary_aborted(cause, rolled_back_by))
 
 
 async def _set_backends(client: Client, route: Object, canary: Object | None) -> Object:

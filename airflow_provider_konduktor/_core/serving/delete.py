@@ -51,7 +51,9 @@ async def remove_ended_canary(client: Client, stable: RolloutRef) -> None:
     live = await find_canary(client, stable)
     if live and canary_traffic.is_open(live, await lookup.read_history(client, stable)):
         return
-    await canary_traffic.remove_weight(client, stable)
+    route = await canary_traffic.find_route(client, stable)
+    if live or (route and canary_traffic.weight_of(route)):
+        await canary_traffic.remove_weight(client, stable)
     if live:
         await _delete_with_dependents(client, live)
 

@@ -17,7 +17,8 @@ from airflow_provider_konduktor._core.pods.failure import FailedPod, describe_fa
 from airflow_provider_konduktor._core.pods.wait_reasons import WaitCode, WaitReason, key_of
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.outcome import NO_ROOM
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, last_terminated
+from airflow_provider_konduktor._core.serving.replica import Replica, last_terminated
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import ClusterError

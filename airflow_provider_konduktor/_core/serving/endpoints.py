@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.manifests.conventions import Object
+from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.serving.acceptance import route_problem
+from airflow_provider_konduktor._core.serving.replica import Replica
 from airflow_provider_konduktor._core.serving.service_check import selects
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 from airflow_provider_konduktor._core.spec.deployment import ROUTE
 from airflow_provider_konduktor._core.spec.tree import dig
 
@@ -41,6 +43,12 @@ async def find_endpoint(
                 return Endpoint(url)
     service = await find_service(client, state, retry_timeout)
     return _endpoint_of(service, state) if service else Endpoint()
+
+
+async def find_cluster_url(client: Client, state: DeploymentState) -> str | None:
+    """Return the URL of the server's Service inside the cluster, whatever other address it has."""
+    service = await find_service(client, state)
+    return _endpoint_of(merged(service, {"spec": {"type": "ClusterIP"}}), state).url if service else None
 
 
 async def _route_url(client: Client, route: Object, retry_timeout: float | None) -> str | None:

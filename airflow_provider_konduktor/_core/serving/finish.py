@@ -23,7 +23,7 @@ from airflow_provider_konduktor._core.serving.outcome import RolloutFailure, Rol
 from airflow_provider_konduktor._core.serving.state import DeploymentState, template_digest
 from airflow_provider_konduktor._core.serving.store import replace_history, reread_deployment, write_history
 from airflow_provider_konduktor._core.serving.succession import with_promoted
-from airflow_provider_konduktor._core.spec.deployment import CONFIG_MAP
+from airflow_provider_konduktor._core.spec.deployment import CONFIG_MAP, ROUTE
 from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
@@ -51,6 +51,8 @@ async def converge(client: Client, state: DeploymentState, desired: list[Object]
     existing = await dependents.find_existing(client, state.namespace, keys)
     # The history is checked after those reads, so a monitor that stalls here cannot undo a later run's apply.
     await reread_deployment(client, state)
+    if state.history.open_canary and not state.history.new:
+        desired = canary_traffic.with_live_weights(desired, existing.get((ROUTE, state.name)))
     await dependents.converge(client, state.deployment, desired, existing, take_over)
 
 
@@ -142,7 +144,11 @@ async def fail_rollout(client: Client, ref: RolloutRef, failure: RolloutFailure)
         await replace_history(client, state, history)
         return failure
     if rollback and rollback.before:
-        return await roll_back(client, state, state.history, rollback, failure)
+        history = state.history
+        # A promotion that was only cut short may be tried again, and keeps its canary until then.
+        if new.promotes and failure.reason not in ("Cancelled", "Timeout"):
+            history = history.with_canary_aborted(f"its promotion failed ({failure.reason})")
+        return await roll_back(client, state, history, rollback, failure)
     await _delete_first_version(client, state)
     removed = "No version had served before it, so its Deployment is removed."
     if stable:

@@ -4,6 +4,7 @@ The annotation changes only under the Deployment's resourceVersion, so it is als
 field names are stored in the cluster, and every later release must still be able to read them.
 """
 
+import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -67,6 +68,7 @@ class Version(BaseModel):
         released_at: When it was first promoted.
         serving_since: When it was last promoted.
         rolled_back_at: When a user went back from it to an older version.
+        rolled_back_by: The task or the command that did so.
     """
 
     id: str | None = None
@@ -78,6 +80,7 @@ class Version(BaseModel):
     released_at: float = 0
     serving_since: float = 0
     rolled_back_at: float = 0
+    rolled_back_by: str = ""
 
     @property
     def with_only_secrets(self) -> "Version":
@@ -113,7 +116,8 @@ class Canary(BaseModel):
         id: The id of the rollout of the canary's own Deployment.
         state: "unneeded" stands for a run that asked for a canary, and had no new version to compare.
         cause: Why it was aborted, in words that follow "because".
-        is_by_user: Whether a rollback aborted it, so that a retry must not start it again.
+        rolled_back_by: The task or the command that aborted it, if a rollback did, and `rolled_back_at` when.
+        promoted_as: The id of the rollout that promoted it.
         takes_over: The task's `take_over`, which applies when the canary is promoted.
     """
 
@@ -122,7 +126,9 @@ class Canary(BaseModel):
     percent: int = 0
     state: Literal["open", "promoted", "aborted", "unneeded"] = "open"
     cause: str = ""
-    is_by_user: bool = False
+    rolled_back_by: str = ""
+    rolled_back_at: float = 0
+    promoted_as: str | None = None
     takes_over: bool = False
 
 
@@ -151,6 +157,8 @@ class RolloutHistory(BaseModel):
         earlier: The versions that served before `good`, latest first. Their Secrets are kept.
         rejected: The versions that a user has rolled back, latest first, for longer than `earlier` has them.
         canaries: The latest canaries, newest first. At most one is open.
+        preparing: The rollouts that may have created Secrets, and have not started. The next rollout to start
+            deletes those Secrets, since a task that was killed never would.
     """
 
     good: Version | None = None
@@ -161,6 +169,7 @@ class RolloutHistory(BaseModel):
     earlier: list[Version] = []
     rejected: list[Version] = []
     canaries: list[Canary] = []
+    preparing: list[str] = []
 
     @classmethod
     def of(cls, deployment: Object) -> "RolloutHistory | None":
@@ -215,15 +224,20 @@ class RolloutHistory(BaseModel):
         canaries = sorted([canary, *others], key=lambda each: each.state != "open")
         return self.model_copy(update={"canaries": canaries[:MAX_RESULTS]})
 
-    def with_canary_aborted(self, cause: str, is_by_user: bool = False) -> "RolloutHistory":
+    def with_canary_aborted(self, cause: str, rolled_back_by: str = "") -> "RolloutHistory":
         if not (canary := self.open_canary):
             return self
-        ended = {"state": "aborted", "cause": cause, "is_by_user": is_by_user}
+        ended: dict[str, Any] = {"state": "aborted", "cause": cause}
+        if rolled_back_by:
+            ended |= {"rolled_back_by": rolled_back_by, "rolled_back_at": time.time()}
         return self.with_canary(canary.model_copy(update=ended))
 
-    def with_rejected(self, version: Version, now: float) -> "RolloutHistory":
+    def with_rejected(self, version: Version, now: float, by: str) -> "RolloutHistory":
         kept = version.model_dump(include={"id", "metadata", "made_by", "fingerprint"})
-        rejected = [Version(**kept, rolled_back_at=now), *self.rejected]
+        rejected = [
+            Version(**kept, rolled_back_at=now, rolled_back_by=by),
+            *(each for each in self.rejected if each.id != version.id),
+        ]
         return self.model_copy(update={"rejected": rejected[:MAX_RESULTS]})
 
     def result_of(self, rollout: str | None) -> RolloutResult | None:

@@ -26,7 +26,8 @@ from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
 from airflow_provider_konduktor._core.serving.history import Rollout, RolloutResult
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutFailure, RolloutRef
 from airflow_provider_konduktor._core.serving.recreate import pass_lost_pods
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica
+from airflow_provider_konduktor._core.serving.replica import Replica
+from airflow_provider_konduktor._core.serving.state import DeploymentState
 from airflow_provider_konduktor._core.timings import timings
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 

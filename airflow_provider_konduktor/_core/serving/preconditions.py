@@ -98,7 +98,7 @@ def _describe_rollback(
     if request.is_copy:
         return None
     canary = state.history.canary(request.earlier_try)
-    if canary and canary.state == "aborted" and canary.is_by_user and not request.was_cleared:
+    if canary and canary.rolled_back_by and not request.was_cleared:
         return f"this task's canary was aborted, because {canary.cause}. Clear the task to start it again."
     if any(_is_same(version, request, fingerprint) for version in state.history.rejected):
         return (

@@ -15,7 +15,8 @@ from airflow_provider_konduktor._core.manifests.shared_storage import unfenced_s
 from airflow_provider_konduktor._core.monitor.lost_nodes import LostNodeDetector
 from airflow_provider_konduktor._core.serving import dependents, lookup
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
-from airflow_provider_konduktor._core.serving.state import DeploymentState, Replica, snapshot
+from airflow_provider_konduktor._core.serving.replica import Replica
+from airflow_provider_konduktor._core.serving.state import DeploymentState, snapshot
 from airflow_provider_konduktor._core.timings import timings
 
 RECREATE = {"type": "Recreate"}

@@ -1,9 +1,9 @@
 """Go back on a user's request: abort a canary, end a rollout, or roll out an earlier version.
 
-Choosing and acting are separate steps. A task stores its choice in between, so that a retry or a Clear cannot
-go back a second time.
+The history records which task has undone what, so that a retry or a Clear does not go back a second time.
 """
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,7 +22,14 @@ from airflow_provider_konduktor._core.serving import (
 )
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
 from airflow_provider_konduktor._core.serving.delete import find_canary, remove_ended_canary
-from airflow_provider_konduktor._core.serving.history import DagRun, RolloutHistory, RolloutPolicy, Version
+from airflow_provider_konduktor._core.serving.history import (
+    Canary,
+    DagRun,
+    Rollout,
+    RolloutHistory,
+    RolloutPolicy,
+    Version,
+)
 from airflow_provider_konduktor._core.serving.outcome import RolloutFailure, RolloutRef
 from airflow_provider_konduktor._core.serving.request import RolloutRequest, StartResult, StartStatus
 from airflow_provider_konduktor._core.serving.start import start_rollout
@@ -32,72 +39,107 @@ from airflow_provider_konduktor.exceptions import SpecError
 
 
 @dataclass(frozen=True)
+class Scope:
+    """Limits what a rollback may undo.
+
+    Attributes:
+        task: The `RolloutPolicy.by` of a task instance, which undoes only one release.
+        run: The DAG run that must have made the release.
+        canary_only: Whether only a canary that has not been promoted counts.
+    """
+
+    task: str | None = None
+    run: DagRun | None = None
+    canary_only: bool = False
+
+
+@dataclass(frozen=True)
 class Choice:
-    """What a rollback undoes, and its id. A task stores these fields."""
+    """What a rollback undoes. A canary that has just been promoted is undone only if `follows_promotion`."""
 
     kind: Literal["canary", "version"]
     id: str
+    follows_promotion: bool = True
 
 
-async def choose(client: Client, ref: RolloutRef, run: DagRun | None, canary_only: bool) -> Choice | None:
-    """Return the latest release of the server. With `run`, only a release of that run counts."""
-    if not (state := await lookup.read_state(client, ref)) and (canary_only or run):
+async def choose(client: Client, ref: RolloutRef, scope: Scope) -> Choice | None:
+    """Return the latest release within the scope, or the one that the task has already undone."""
+    if not (state := await lookup.read_state(client, ref)) and (scope.canary_only or scope.run):
         return None
     history = _ours(state, ref).history
+    releases: list[Canary | Version] = [*history.canaries, *history.rejected]
+    undone = (each for each in releases if each.rolled_back_by == scope.task)
+    last = max(undone, key=lambda each: each.rolled_back_at, default=None)
+    # After a Clear, the task's own run may have released again.
+    since = (last.rolled_back_at if scope.run else math.inf) if last else 0
     canary = history.open_canary
     if not canary and (live := await find_canary(client, ref)):  # An abort may have been cut off.
-        own = DeploymentState(live).history.good
-        canary = next(
-            (each for each in history.canaries if own and each.id == own.id and each.is_by_user), None
-        )
-    if canary and run in (None, canary.made_by):
-        return Choice("canary", canary.id)
+        record = history.canary(own.id if (own := DeploymentState(live).history.good) else None)
+        canary = record if record and record.rolled_back_by else None
+    if canary and scope.run in (None, canary.made_by) and since < math.inf:
+        return Choice("canary", canary.id, not scope.canary_only)
     # A rollback that is in progress is waited for, and is not undone by a second one.
     version = history.new if history.new and not history.new.restores else history.good
-    if canary_only or not (version and version.id) or run not in (None, version.made_by):
+    if version and version.id and not scope.canary_only and scope.run in (None, version.made_by):
+        began = version.started_at if isinstance(version, Rollout) else version.released_at
+        if began >= since:
+            return Choice("version", version.id)
+    if not (last and last.id):
         return None
-    return Choice("version", version.id)
+    return Choice("canary" if isinstance(last, Canary) else "version", last.id, not scope.canary_only)
 
 
 async def start_rollback(
     client: Client, ref: RolloutRef, token: str, policy: RolloutPolicy, choice: Choice | None, to: int | None
 ) -> StartResult:
     """Undo `choice` if it is still the latest release, or else go to the revision `to`."""
-    if to is not None:
-        return await _go_to(client, ref, token, policy, to)
-    if choice is None:
+    if choice is None and to is None:
         await remove_ended_canary(client, ref)
         return _done(f"{ref.name} has nothing for this rollback to undo.")
+    await _finish_served_rollout(client, ref)
+    if choice is None:
+        assert to is not None
+        return await _go_to(client, ref, token, policy, to)
+    version = choice.id
     if choice.kind == "canary":
-        return await _abort_canary(client, ref, policy, choice.id)
-    if note := await _end_rollout(client, replace(ref, rollout=choice.id), policy.by):
+        if not (promoted := await _abort_canary(client, ref, policy.by, choice.id)):
+            return _done(f"The canary of {ref.name} is aborted, and the stable version gets all requests.")
+        if not choice.follows_promotion:
+            return _done(f"The canary of {ref.name} has been promoted, so there is none to abort.")
+        version = promoted
+    if note := await _end_rollout(client, replace(ref, rollout=version), policy.by):
         return _done(note)
     state = _ours(await lookup.read_state(client, ref), ref)
-    if not (state.history.good and state.history.good.id == choice.id):
+    if not (state.history.good and state.history.good.id == version):
         return _done(f"The version of {ref.name} that was to be rolled back no longer serves.")
     if not (target := previous_good(state.history)):
         raise SpecError(
             f"{ref.name} has no earlier good version to go back to. {_describe_revisions(state.history)}"
         )
-    return await _restore(client, state, token, policy, target, expects=choice.id)
+    return await _restore(client, state, token, policy, target, expects=version)
 
 
-async def _abort_canary(client: Client, ref: RolloutRef, policy: RolloutPolicy, canary: str) -> StartResult:
-    history = await lookup.read_history(client, ref)
-    if history.in_progress and history.in_progress.promotes == canary:
-        with suppress(SpecError):  # A promotion whose pods all serve is finished, as a cancelled task's is.
-            await finish.promote(client, promotion := replace(ref, rollout=history.in_progress.id))
-            await finish.finalize(client, promotion)
-    await canary_traffic.abort(client, ref, canary, f"{policy.by} rolled it back", is_by_user=True)
+async def _finish_served_rollout(client: Client, ref: RolloutRef) -> None:
+    """Promote a version that has served with nobody following it.
+
+    Its predecessor's pods are gone, so going back has to be a rollout that is followed.
+    """
+    if new := (await lookup.read_history(client, ref)).in_progress:
+        with suppress(SpecError):
+            if await finish.promote(client, rollout := replace(ref, rollout=new.id)):
+                await finish.finalize(client, rollout)
+
+
+async def _abort_canary(client: Client, ref: RolloutRef, by: str, canary: str) -> str | None:
+    """Abort the canary and its promotion. If it is too late for that, return the id of the promotion."""
+    await canary_traffic.abort(client, ref, canary, f"{by} rolled it back", by)
     await remove_ended_canary(client, ref)
     # No promotion can start after the abort, so this finds any that had.
     history = await lookup.read_history(client, ref)
     if history.new and history.new.promotes == canary:
-        await _end_rollout(client, replace(ref, rollout=history.new.id), policy.by)
+        await _end_rollout(client, replace(ref, rollout=history.new.id), by)
     record = (await lookup.read_history(client, ref)).canary(canary)
-    if record and record.state == "promoted":
-        return _done(f"The canary of {ref.name} has been promoted, so there is none to abort.")
-    return _done(f"The canary of {ref.name} is aborted, and the stable version gets all requests.")
+    return record.promoted_as if record else None
 
 
 async def _go_to(client: Client, ref: RolloutRef, token: str, policy: RolloutPolicy, to: int) -> StartResult:
@@ -107,8 +149,7 @@ async def _go_to(client: Client, ref: RolloutRef, token: str, policy: RolloutPol
     if not (target := next((each for each in versions if to in each.revisions), None)):
         raise SpecError(f"{ref.name} has no revision {to}. {_describe_revisions(history)}")
     if history.open_canary:
-        await canary_traffic.abort(client, ref, history.open_canary.id, f"{policy.by} rolled it back", True)
-        await remove_ended_canary(client, ref)
+        await _abort_canary(client, ref, policy.by, history.open_canary.id)
     if history.new and history.new.restores != target.id and history.good:
         await _end_rollout(client, replace(ref, rollout=history.new.id), policy.by)
     if history.good and target.id == history.good.id:
@@ -131,7 +172,9 @@ async def _end_rollout(client: Client, ref: RolloutRef, by: str) -> str | None:
             raise SpecError(f"{ref.name} has no earlier good version to go back to.")
         # A canary's run may start it again, which needs a Clear and another approval.
         history = (
-            state.history if new.promotes or new.restores else state.history.with_rejected(new, time.time())
+            state.history
+            if new.promotes or new.restores
+            else state.history.with_rejected(new, time.time(), by)
         )
         failure = RolloutFailure(f"The rollout of {ref.name} was ended by {by}.", "Aborted")
         return (await finish.roll_back(client, state, history, data, failure)).summary

@@ -5,7 +5,8 @@ Deployment's resourceVersion. The steps before it only check the spec and create
 crash at any point has either started the rollout or left the serving version untouched.
 """
 
-import time
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from airflow_provider_konduktor._core.kube.client import Client
@@ -13,13 +14,20 @@ from airflow_provider_konduktor._core.kube.objects import parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import AUTOSCALERS
-from airflow_provider_konduktor._core.serving import dependents, finish, lookup, takeover, validation
+from airflow_provider_konduktor._core.serving import (
+    canary_traffic,
+    dependents,
+    finish,
+    lookup,
+    takeover,
+    validation,
+)
 from airflow_provider_konduktor._core.serving.applied_spec import adapt_to_live, after_watch, is_tried_at_zero
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
 from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.dependents import ByKey, RollbackData, apply_over, object_key
 from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
-from airflow_provider_konduktor._core.serving.history import ObjectKey, Rollout, RolloutHistory, Version
+from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.preconditions import blocking_reason, comparison
 from airflow_provider_konduktor._core.serving.request import (
     DesiredObjects,
@@ -28,8 +36,8 @@ from airflow_provider_konduktor._core.serving.request import (
     StartStatus,
 )
 from airflow_provider_konduktor._core.serving.state import DeploymentState, digest, snapshot, template_digest
-from airflow_provider_konduktor._core.serving.store import reread_deployment
-from airflow_provider_konduktor._core.serving.succession import with_promoted, with_release_facts
+from airflow_provider_konduktor._core.serving.store import replace_history, reread_deployment
+from airflow_provider_konduktor._core.serving.succession import with_last_good, with_started
 from airflow_provider_konduktor._core.spec.deployment import CONFIG_MAP
 from airflow_provider_konduktor.exceptions import KonduktorError, SpecError
 
@@ -38,6 +46,7 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
     """Start the rollout, or return why it was not started."""
     ref = request.ref
     may_have_written = False
+    prepared = asyncio.Event()
 
     @retry_on_conflict
     async def attempt() -> StartResult:
@@ -49,11 +58,16 @@ async def start_rollout(client: Client, request: RolloutRequest, desired: Desire
             if may_have_written:
                 await finish.delete_unused_objects(client, ref)
             return blocked
+        if state and prepared.is_set() and ref.rollout not in state.history.preparing:
+            # The other rollout has put the names of this one's Secrets in the trash, so a new id is needed.
+            await finish.delete_unused_objects(client, ref)
+            note = f"Another run has just changed {ref.name}. Starting again."
+            return StartResult(StartStatus.BLOCKED, note, replace(ref, rollout=None))
         may_have_written = True
         if not state and request.is_copy:
             raise SpecError(f"The Deployment {ref.namespace}/{ref.name} has been deleted.")
         state = state or await _create_placeholder(client, request, desired)
-        return await _RolloutStart(client, request, desired, state).run()
+        return await _RolloutStart(client, request, desired, state).run(prepared.set)
 
     result = await attempt()
     if result.status is StartStatus.STARTED:
@@ -139,7 +153,7 @@ class _RolloutStart:
             stem, deployment, secrets, others, existing, dry_run, placements, warnings, good_data, new_data
         )
 
-    async def run(self) -> StartResult:
+    async def run(self, on_prepared: Callable[[], None]) -> StartResult:
         client, request, state, history = self._client, self._request, self._state, self._state.history
         checked = await self.check()
         others, good_data = checked.others, checked.good_data
@@ -147,22 +161,21 @@ class _RolloutStart:
             note = f"Another run has just deployed {state.name}, so this version needs a canary."
             return StartResult(StartStatus.BLOCKED, note, replace(request.ref, rollout=None))
         in_use = await finish.delete_secrets_not_in_use(client, state, history.trash)
-        for secret in checked.secrets:
-            await dependents.apply(client, dependents.owned_by(secret, state.deployment))
         if good_data and good_data.others == others and await self._is_unchanged(checked.dry_run):
-            if not history.open_canary:  # This would take the canary's weight out of the route.
-                await finish.converge(client, state, others, request.policy.take_over)
-            note = f"{state.name} already matches the spec, so nothing changes."
-            return StartResult(StartStatus.UNCHANGED, note, warnings=checked.warnings)
+            return await self._leave_unchanged(checked)
+        if not self._is_foreign and request.ref.rollout:
+            state = await self._record_as_preparing(request.ref.rollout)
+            on_prepared()
+        await self._apply_secrets(checked)
 
         # Store what any run needs in order to promote or roll back this version, and then apply it.
-        history, before = self._with_last_good(checked.new_data)
+        history, before = with_last_good(state, checked.new_data)
         if state.new_serves and history.new and checked.new_data:
             await finish.keep_for_rollback(client, state, state.history.good, checked.new_data.before)
         stored = await self._store(self._rollback_data(checked, before))
         now = parse_time(stored["metadata"]["creationTimestamp"])
         objects = set(map(object_key, [stored, *checked.secrets, *others]))
-        after = self._next_history(history, before, objects, now)
+        after = with_started(request, self._desired.fingerprint, history, before, objects, now)
         after.trash = sorted({*after.trash, *in_use})
         for item in others:  # These are created early, since the pods may need them to get ready.
             if item["kind"] in ("Service", CONFIG_MAP) and object_key(item) not in checked.existing:
@@ -172,6 +185,32 @@ class _RolloutStart:
         if after.canaries:
             await remove_ended_canary(client, request.ref)
         return StartResult(StartStatus.STARTED, comparison(state, request)[1], warnings=checked.warnings)
+
+    async def _apply_secrets(self, checked: _Checked) -> None:
+        for secret in checked.secrets:
+            await dependents.apply(self._client, dependents.owned_by(secret, self._state.deployment))
+
+    async def _leave_unchanged(self, checked: _Checked) -> StartResult:
+        """Restore any object that was deleted or edited, and start no rollout."""
+        client, request, state = self._client, self._request, self._state
+        await self._apply_secrets(checked)
+        await finish.converge(client, state, checked.others, request.policy.take_over)
+        warnings = list(checked.warnings)
+        if (canary := state.history.open_canary) and canary.made_by == request.made_by:
+            # The run's later tasks will judge the stable version, and must not promote this canary.
+            await canary_traffic.abort(client, request.ref, canary.id, "its run went back to the stable spec")
+            await remove_ended_canary(client, request.ref)
+        elif canary:
+            warnings.append(f"The canary of {canary.made_by} goes on serving. A rollback aborts it.")
+        note = f"{state.name} already matches the spec, so nothing changes."
+        return StartResult(StartStatus.UNCHANGED, note, warnings=warnings)
+
+    async def _record_as_preparing(self, rollout: str) -> DeploymentState:
+        state, history = self._state, self._state.history
+        if rollout not in history.preparing:
+            history = history.model_copy(update={"preparing": [*history.preparing, rollout]})
+            self._state = replace(state, deployment=await replace_history(self._client, state, history))
+        return self._state
 
     def _rollback_data(self, checked: _Checked, before: Object | None) -> RollbackData:
         deployment, desired, history = checked.deployment, self._desired, self._state.history
@@ -220,53 +259,6 @@ class _RolloutStart:
             return False
         endpoint = await find_endpoint(self._client, state)
         return not (endpoint.pending_service or endpoint.pending_route)
-
-    def _with_last_good(self, unfinished: RollbackData | None) -> tuple[RolloutHistory, Object | None]:
-        """Return the history with the last good version as `good`, and the Deployment to roll back to.
-
-        A version that failed and was not rolled back may have recovered, and then counts as good.
-        """
-        state, history = self._state, self._state.history.model_copy(update={"trash": []})
-        if history.claimed_by:
-            return history, None
-        history.good = with_release_facts(history)
-        if history.new and unfinished and not (state.rolled_out or state.new_serves):
-            before = unfinished.before
-        else:
-            before = snapshot(state.deployment)
-            before["spec"] = before["spec"] | (unfinished.after_watch if unfinished else {})
-            history.good = history.good or Version()
-        objects = history.objects
-        if history.new and state.new_serves:
-            objects = {*history.new.objects, *dependents.without_secrets(objects)}
-            history = with_promoted(history, history.new, objects, state.revision, False, time.time())
-        history.good = history.good and history.good.model_copy(update={"objects": sorted(objects)})
-        return history, before
-
-    def _next_history(
-        self, history: RolloutHistory, before: Object | None, objects: set[ObjectKey], now: float
-    ) -> RolloutHistory:
-        request = self._request
-        assert request.ref.rollout is not None
-        # With no good version to list them, the objects of a failed first version would be forgotten.
-        leftovers = set() if history.good else dependents.without_secrets(history.objects)
-        new = Rollout(
-            id=request.ref.rollout,
-            metadata=request.metadata,
-            objects=sorted(objects | leftovers),
-            made_by=request.made_by,
-            fingerprint=self._desired.fingerprint,
-            terms=request.policy.model_copy(
-                update={"needs_pod": request.is_followed and bool(history.scaled_object)}
-            ),
-            started_at=now,
-            replaces=template_digest(before) if before else None,
-            restores=request.restores,
-            promotes=request.promotes,
-        )
-        if not request.promotes:
-            history = history.with_canary_aborted(f"{request.policy.by} deployed another version")
-        return history.changed(new=new, claimed_by=None)
 
     async def _store(self, rollback: RollbackData) -> Object:
         """Create the Secret that holds the rollback data, and return it."""

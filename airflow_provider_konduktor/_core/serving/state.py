@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,14 @@ from typing import Any
 from airflow_provider_konduktor._core.kube.objects import condition, is_terminating, parse_time
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.entries import Entries
-from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL, SECRETS_ANNOTATION
+from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL
 from airflow_provider_konduktor._core.manifests.servers.deployment import REVISION
-from airflow_provider_konduktor._core.pods.pod import Pod
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
+from airflow_provider_konduktor._core.serving.replica import Replica
 from airflow_provider_konduktor._core.spec.tree import dig
-from airflow_provider_konduktor._core.timings import timings
 
 HASH_LABEL = "pod-template-hash"
-READY_PROBES = {"startupProbe", "readinessProbe"}
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
@@ -58,71 +55,6 @@ def is_owned(item: Object, owner: Object) -> bool:
 def _revision(item: Object) -> int | None:
     text = dig(item, "metadata", "annotations", REVISION)
     return int(text) if text and text.isdigit() else None
-
-
-class Replica(Pod):
-    """A pod of a Deployment. Its containers are restarted, so their exit status soon moves to lastState."""
-
-    noun = "replica"
-
-    @property
-    def secret_prefix(self) -> str:
-        return dig(self.item, "metadata", "annotations", SECRETS_ANNOTATION) or ""
-
-    @property
-    def main_terminated(self) -> Object:
-        statuses = (status for status in self.containers if status["name"] == self.main_container)
-        return next(map(last_terminated, statuses), {})
-
-    @property
-    def ready_at(self) -> float | None:
-        ready = condition(self.item, "Ready")
-        return parse_time(ready["lastTransitionTime"]) if ready.get("status") == "True" else None
-
-    @property
-    def stopped_being_ready(self) -> bool:
-        """Return whether the pod's containers were ready, and have crashed or failed a probe since.
-
-        The condition Ready would also count a node that has stopped answering.
-        """
-        probed = {each["name"] for each in self.item["spec"]["containers"] if each.keys() & READY_PROBES}
-        statuses = dig(self.item, "status", "containerStatuses") or ()
-        if not probed:  # The pod is ready as soon as it starts, so it may never be seen unready.
-            return any(map(last_terminated, statuses))
-        # A pod that has never been ready still has the time from before its containers started.
-        runs = (
-            run for each in statuses for key in ("state", "lastState") for run in each.get(key, {}).values()
-        )
-        starts = [parse_time(run["startedAt"]) for run in runs if run.get("startedAt")]
-        first_start = min(filter(lambda at: at > 0, starts), default=math.inf)
-        ready = condition(self.item, "ContainersReady")
-        return ready.get("status") == "False" and parse_time(ready["lastTransitionTime"]) > first_start
-
-    @property
-    def crash_loops(self) -> list[Object]:
-        """Return the status of each container that is down after a restart. One crash may be bad luck."""
-        spec = self.item["spec"]
-        sidecars = (container for container in spec.get("initContainers", ()) if "restartPolicy" in container)
-        # For these containers, even an exit code of 0 is a crash.
-        long_running = {container["name"] for container in (*sidecars, *spec["containers"])}
-        crashed = []
-        for status in self.containers:
-            is_down = status.get("restartCount") and "running" not in status["state"]
-            terminated = is_down and last_terminated(status)
-            if terminated and (terminated.get("exitCode") or status["name"] in long_running):
-                crashed.append(status)
-        return crashed
-
-
-def last_terminated(status: Object) -> Object:
-    """Return a container's most recent terminated state, or {}."""
-    return status["state"].get("terminated") or dig(status, "lastState", "terminated") or {}
-
-
-def _run_seconds(terminated: Object) -> float:
-    if not (terminated.get("startedAt") and terminated.get("finishedAt")):
-        return math.inf
-    return parse_time(terminated["finishedAt"]) - parse_time(terminated["startedAt"])
 
 
 @dataclass(frozen=True)
@@ -190,19 +122,8 @@ class DeploymentState:
         return sum(pod.ready_at is not None for pod in self.new_pods)
 
     def is_down(self, now: float) -> bool:
-        """Return whether the server should have pods, and has none that is ready.
-
-        A pod in a crash loop may be ready for a moment after each restart, which does not count.
-        """
-
-        def is_up(pod: Replica) -> bool:
-            if pod.is_deleted or pod.ready_at is None:
-                return False
-            ends = (last_terminated(each) for each in pod.containers if each.get("restartCount", 0) > 1)
-            has_looped = any(_run_seconds(end) < timings.crash_loop_run for end in ends)
-            return not has_looped or now - pod.ready_at >= timings.crash_loop_run
-
-        return bool(self.replicas) and not any(map(is_up, map(Replica, self.pods)))
+        """Return whether the server should have pods, and has none that is up."""
+        return bool(self.replicas) and not any(Replica(pod).is_up(now) for pod in self.pods)
 
     @property
     def is_observed(self) -> bool:

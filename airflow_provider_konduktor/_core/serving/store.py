@@ -20,15 +20,15 @@ async def reread_deployment(client: Client, state: DeploymentState) -> Object:
     raise ApiError(f"The Deployment {state.name} keeps changing.", 409)
 
 
-async def write_history(client: Client, live: Object, history: RolloutHistory, **spec: int) -> None:
+async def write_history(client: Client, live: Object, history: RolloutHistory, **spec: int) -> Object:
     """Store the history, and any fields of `spec`, unless the Deployment has changed since `live`."""
     metadata = live["metadata"]
     patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": history.annotation}}
-    await client.patch("Deployment", metadata["namespace"], metadata["name"], patch | {"spec": spec})
+    return await client.patch("Deployment", metadata["namespace"], metadata["name"], patch | {"spec": spec})
 
 
 async def replace_history(
     client: Client, state: DeploymentState, history: RolloutHistory, **spec: int
-) -> None:
+) -> Object:
     """Do what `write_history` does, unless the stored history differs from `state`'s."""
-    await write_history(client, await reread_deployment(client, state), history, **spec)
+    return await write_history(client, await reread_deployment(client, state), history, **spec)

@@ -5,9 +5,6 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import NEVER_EXPIRE  # type: ignore[attr-defined]
-
-from airflow_provider_konduktor._core.conversions import known_keys
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from airflow_provider_konduktor._core.plan.job import new_token
 from airflow_provider_konduktor._core.serving import canary, rollback
@@ -20,8 +17,6 @@ from airflow_provider_konduktor._runtime.submission_record import SubmissionReco
 from airflow_provider_konduktor._runtime.task import TaskHandle
 from airflow_provider_konduktor._runtime.worker.rollout_run import Attempt, RolloutRun
 from airflow_provider_konduktor.exceptions import RolloutFailed
-
-CHOICE_KEY = "konduktor.rollback"
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,7 @@ class ReleaseOptions:
 @dataclass(frozen=True)
 class PromoteOptions(ReleaseOptions):
     canary: str | None
+    names_canary: bool
     watch_seconds: int
 
 
@@ -79,6 +75,8 @@ class PromoteRun(_ReleaseRun):
         # A template renders the None of a run that needed no canary as text.
         named = None if str(options.canary) == "None" else str(options.canary)
         wanted = named or (self._dag_run if options.follows_serve_task else None)
+        if options.names_canary and not wanted:
+            return Attempt(address, server, self._session.call(canary.promote_none, server))
         try:
             return Attempt(
                 address, server, self._session.call(canary.start_promotion, server, token, policy, wanted)
@@ -98,21 +96,16 @@ class RollbackRun(_ReleaseRun):
         options = self._options
         to = check_revision(options.to)
         address, server, token = self._record_new_rollout(options)
-        choice = self._choose(server) if to is None else None
+        scope = rollback.Scope(
+            self._by, self._dag_run if options.follows_serve_task else None, options.canary_only
+        )
+        choice = self._session.call(rollback.choose, server, scope) if to is None else None
+        if scope.run and not (choice or scope.canary_only) and to is None:
+            self._log.warning(
+                "The latest release of %s is not from this DAG run, and a task downstream of a serve task "
+                "undoes no other. To go back all the same, pass to=.",
+                server.name,
+            )
         policy = RolloutPolicy(timeout=options.startup_timeout, by=self._by)
         result = self._session.call(rollback.start_rollback, server, token, policy, choice, to)
         return Attempt(address, server, result)
-
-    def _choose(self, server: RolloutRef) -> rollback.Choice | None:
-        """Return what to undo. A later try must not undo the version that an earlier try has gone back to."""
-        options, store = self._options, self._context["task_state_store"]
-        run = self._dag_run if options.follows_serve_task else None
-        if run or options.canary_only:
-            # After a Clear, the run may have released again. Any choice within these limits is safe.
-            return self._session.call(rollback.choose, server, run, options.canary_only)
-        stored: Any = store.get(CHOICE_KEY)
-        if stored:
-            return rollback.Choice(**known_keys(rollback.Choice, stored))
-        if choice := self._session.call(rollback.choose, server, None, False):
-            store.set(CHOICE_KEY, asdict(choice), retention=NEVER_EXPIRE)
-        return choice

@@ -80,7 +80,8 @@ class RolloutRun(TaskRun):
     @property
     def _by(self) -> str:
         ti = self._context["ti"]
-        return f"{ti.dag_id}.{ti.task_id} in the run {ti.run_id}"
+        index = "" if ti.map_index in (None, -1) else f"[{ti.map_index}]"
+        return f"{ti.dag_id}.{ti.task_id}{index} in the run {ti.run_id}"
 
     def deploy(self, tried: Sequence[int] = ()) -> dict[str, Any] | PendingWait:
         """Return the task's value, or the wait that a trigger has to go on with.

@@ -150,7 +150,8 @@ class ServeRun(RolloutRun):
         if record and ref and record.stable and not (outcome.failure and not outcome.was_deleted):
             return self._finish_canary(outcome, replace(ref, name=record.stable))
         if ref and self._options.canary and not outcome.failure:
-            self._session.call(canary.record_unneeded, ref, self._dag_run)
+            endpoint = self._session.call(canary.record_unneeded, ref, self._dag_run)
+            outcome = replace(outcome, deployment=replace(outcome.deployment, endpoint=endpoint))
         return super()._finish(outcome)
 
     def _finish_canary(self, outcome: RolloutOutcome, stable: RolloutRef) -> dict[str, Any]:
