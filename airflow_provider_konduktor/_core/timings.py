@@ -169,6 +169,8 @@ class Timings:
     route_change_timeout: float = 120
     # A container that has crashed twice counts as up only if it stays up for this long.
     crash_loop_run: float = 120
+    # The kubelet can report a pod that has just become ready as unready again, for less than this.
+    readiness_flap: float = 4
     # A gateway has learnt of a pod this long after it became ready.
     endpoints_lag: int = 3
     # How often a ReplicaSet is made to try again while a quota refuses its pods.

@@ -24,3 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/log, secrets]
     verbs: [get]
+  # Without this rule, a server that has a route is shown with the address of its Service.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, gateways]
+    verbs: [get]

@@ -138,6 +138,23 @@ def test_a_route_takes_hostnames_as_people_type_them():
     }
 
 
+def test_a_config_map_is_text_and_every_reference_follows_its_name():
+    text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cfg}\nbinaryData: {x: aGk=}\ndata:\n  port: 80\n  none:\n"
+    deployment = manifest("one")
+    pod = deployment["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "a", "projected": {"sources": [{"configMap": {"name": "cfg"}}]}}]
+    pod["containers"][0] |= {
+        "envFrom": [{"configMapRef": {"name": "cfg"}}, {"configMapRef": {"name": "theirs"}}],
+        "env": [{"name": "PORT", "valueFrom": {"configMapKeyRef": {"name": "cfg", "key": "port"}}}],
+    }
+    config_map, *_, rendered = render(f"{text}---\n{yaml.safe_dump(deployment)}")
+    assert (config_map["data"], config_map["binaryData"]) == ({"port": "80", "none": ""}, {"x": "aGk="})
+    assert json.dumps(rendered).count(config_map["metadata"]["name"]) == 3
+    assert '"cfg"' not in json.dumps(rendered)
+    changed, *_ = render(f"{text.replace('80', '81')}---\n{yaml.safe_dump(deployment)}")
+    assert changed["metadata"]["name"] != config_map["metadata"]["name"]
+
+
 def test_a_manifests_route_keeps_text_that_looks_like_a_number_as_text():
     match = {"headers": [{"name": "version", "value": "2"}]}
     spec = {"rules": [{"matches": [match], "backendRefs": [{"name": "web", "port": 80, "weight": 5}]}]}

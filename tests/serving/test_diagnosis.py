@@ -124,3 +124,24 @@ def test_only_a_pod_whose_containers_were_ready_has_stopped_being_ready(containe
     spec = manifest("one")["spec"]["template"]["spec"]
     pod = {"spec": spec, "status": {"conditions": conditions, "containerStatuses": statuses}}
     assert Replica(pod).stopped_being_ready is has_stopped
+
+
+def test_a_pod_that_is_unready_for_a_moment_does_not_fail_the_watch():
+    rollout, deployment = Rollout(id="a", terms=RolloutPolicy(watch_seconds=60)), manifest("one")
+    deployment["metadata"] |= {"generation": 1, "annotations": RolloutHistory(new=rollout).annotation}
+    replica_set = {"metadata": {"uid": "set"}, "spec": deployment["spec"]}
+    start, flap = "1970-01-01T00:00:05Z", "1970-01-01T00:00:30Z"
+    status = {
+        "conditions": [{"type": "ContainersReady", "status": "False", "lastTransitionTime": flap}],
+        "containerStatuses": [{"name": "theirs", "state": {"running": {"startedAt": start}}}],
+    }
+    metadata = {"name": "p", "uid": "p", "creationTimestamp": start, "ownerReferences": [{"uid": "set"}]}
+    pod = {
+        "metadata": metadata,
+        "spec": deployment["spec"]["template"]["spec"] | {"nodeName": "n"},
+        "status": status,
+    }
+    fault = Diagnosis(DeploymentState(deployment, [replica_set], [pod]), []).next_fault(
+        rollout, FirstSeen(), 30
+    )
+    assert (fault.reason, fault.at) == ("NotReady", 34)

@@ -27,17 +27,23 @@ async def delete_server(cluster: Cluster, ref: RolloutRef) -> bool:
                 await canary_traffic.abort(cluster, stable, record.id, "its Deployment was deleted")
             await canary_traffic.remove_weight(cluster, stable)
         await _delete_with_dependents(cluster, live)
-        if state.history.canaries and await find_canary(cluster, ref):
-            await delete_server(cluster, RolloutRef(canary_name(ref.name), ref.namespace))
+        if state.history.canaries and (canary := await find_canary(cluster, ref)):
+            await _delete_with_dependents(cluster, canary)
     pods, _ = await cluster.list("Pod", ref.namespace, HASH_LABEL)
+    await _wait_until_gone(cluster, ref, [pod for pod in pods if ref.name in deployments_of(pod)])
+    canary_pods = [pod for pod in pods if pod["metadata"]["labels"].get(CANARY_LABEL) == ref.name]
+    await _wait_until_gone(cluster, RolloutRef(canary_name(ref.name), ref.namespace), canary_pods)
+    return live is not None
+
+
+async def _wait_until_gone(cluster: Cluster, ref: RolloutRef, pods: list[Object]) -> None:
     # Another run may deploy under the same name meanwhile, so the wait is for these pods only.
-    if specs := {pod["metadata"]["uid"]: pod["spec"] for pod in pods if ref.name in deployments_of(pod)}:
+    if specs := {pod["metadata"]["uid"]: pod["spec"] for pod in pods}:
 
         def remaining(cache: DeploymentCache) -> list[Object]:
             return [pod for uid, pod in cache.pods_by_uid.items() if uid in specs]
 
         await wait_for_pods(DeploymentCache(cluster, ref), specs.values(), "deleted", remaining)
-    return live is not None
 
 
 async def find_canary(client: Client, stable: RolloutRef) -> Object | None:

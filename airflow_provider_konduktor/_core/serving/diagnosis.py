@@ -158,7 +158,7 @@ class Diagnosis:
                 )
             else:
                 cause = f"{subject} stopped being ready. {self._probe_failure(replica)}"
-                yield Fault(0, "NotReady", cause.strip(), replica)
+                yield Fault(ready_until + timings.readiness_flap, "NotReady", cause.strip(), replica)
 
     def _describe_crash(self, replica: Replica, status: Object) -> str:
         """Return how a container last ended, in words that follow the pod's name."""

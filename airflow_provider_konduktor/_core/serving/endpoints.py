@@ -36,7 +36,10 @@ async def find_endpoint(
 ) -> Endpoint:
     """Return the endpoint of the server's route, or else that of its Service."""
     for name in sorted(name for kind, name in state.history.objects if kind == ROUTE):
-        if route := await client.find(ROUTE, state.namespace, name, retry_timeout):
+        route = None
+        with ignore_status(403):  # A reader, such as the page, may have an older Role than the deployer.
+            route = await client.find(ROUTE, state.namespace, name, retry_timeout)
+        if route:
             if problem := route_problem(route):
                 return Endpoint(pending_route=str(problem))
             if url := await _route_url(client, route, retry_timeout):

@@ -49,6 +49,8 @@ class Replica(Pod):
         statuses = dig(self.item, "status", "containerStatuses") or ()
         if not probed:  # The pod is ready as soon as it starts, so it may never be seen unready.
             return any(map(last_terminated, statuses))
+        if any(each.get("started") is False and not last_terminated(each) for each in statuses):
+            return False
         # A pod that has never been ready still has the time from before its containers started.
         runs = (
             run for each in statuses for key in ("state", "lastState") for run in each.get(key, {}).values()

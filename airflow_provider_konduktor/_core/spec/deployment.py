@@ -57,7 +57,10 @@ class Document(Section):
 
     @property
     def _config_map_fields(self) -> dict[str, Any]:
-        given = {"data": self.data, "binaryData": self.binary_data, "immutable": self.immutable}
+        data = self.data
+        if isinstance(data, dict):  # The API server stores a key that has no value as empty text.
+            data = {key: "" if value is None else value for key, value in data.items()}
+        given = {"data": data, "binaryData": self.binary_data, "immutable": self.immutable}
         return {key: value for key, value in given.items() if value is not None}
 
     @model_validator(mode="after")

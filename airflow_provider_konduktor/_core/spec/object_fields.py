@@ -64,6 +64,7 @@ STRICTER_TYPES = {
     "V1ObjectMeta": PROVIDER_TYPES["Metadata"],
     "V1PodSpec": {"nodeSelector": LABELS},
     "V1Container": {"command": f"list[{EXPANDED}]", "args": f"list[{EXPANDED}]"},
+    "V1ConfigMap": {"binaryData": "dict[str, str]"},
     "V1EnvVar": {"value": EXPANDED},
     "V1LabelSelector": {"matchLabels": LABELS},
     "V1EmptyDirVolumeSource": {"sizeLimit": QUANTITY},
