@@ -8,6 +8,7 @@ import yaml
 from airflow_provider_konduktor import KonduktorServeOperator, SpecError, render
 from airflow_provider_konduktor._core.manifests.servers.canary import replica_count
 from airflow_provider_konduktor._core.timings import timings
+from airflow_provider_konduktor._runtime.prepare.dry_run import abridge
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
 from tests.support.servers import SERVE, manifest, server
@@ -139,7 +140,8 @@ def test_a_route_takes_hostnames_as_people_type_them():
 
 
 def test_a_config_map_is_text_and_every_reference_follows_its_name():
-    text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cfg}\nbinaryData: {x: aGk=}\ndata:\n  port: 80\n  none:\n"
+    text = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cfg}\n"
+    text += "binaryData: {x: aGk=}\ndata:\n  port: 80\n  none:\n"
     deployment = manifest("one")
     pod = deployment["spec"]["template"]["spec"]
     pod["volumes"] = [{"name": "a", "projected": {"sources": [{"configMap": {"name": "cfg"}}]}}]
@@ -151,6 +153,7 @@ def test_a_config_map_is_text_and_every_reference_follows_its_name():
     assert (config_map["data"], config_map["binaryData"]) == ({"port": "80", "none": ""}, {"x": "aGk="})
     assert json.dumps(rendered).count(config_map["metadata"]["name"]) == 3
     assert '"cfg"' not in json.dumps(rendered)
+    assert abridge(config_map)["data"]["port"] == "80"
     changed, *_ = render(f"{text.replace('80', '81')}---\n{yaml.safe_dump(deployment)}")
     assert changed["metadata"]["name"] != config_map["metadata"]["name"]
 

@@ -77,7 +77,7 @@ def abort_try(monkeypatch):
 
 def test_a_retry_finishes_the_work_of_an_interrupted_try(site, abort_try):
     arguments = {"serving": {"min_replicas": 1, "max_replicas": 2}, "keys": {"cpus": "10m+"}, "retries": 1}
-    detached = site.task("one", **arguments, wait_for_completion=False)
+    detached = site.task("one", **arguments, metadata={"accuracy": 0.1}, wait_for_completion=False)
     abort_try(detached, finish, "converge_early")
     detached.run()
     assert site.kube.names("horizontalpodautoscalers") == ["web-hpa"]

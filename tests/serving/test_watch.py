@@ -29,7 +29,8 @@ def test_a_version_that_goes_bad_once_it_is_ready_is_rolled_back_and_no_old_pod_
 ):
     site.deploy("good", serving=TWO, metadata={"accuracy": 0.8})
     old = site.pod_names()
-    task = site.task("bad", FRAGILE, TWO, QUICK_PROBE, watch_seconds=300, metadata={"accuracy": 0.99})
+    keys = QUICK_PROBE if reason == "NotReady" else {}
+    task = site.task("bad", FRAGILE, TWO, keys, watch_seconds=300, metadata={"accuracy": 0.99})
     waiting = task.start()
     task.wait_for_line("2 of 2 new pods are ready.")
     assert task.wait_for_line("is watched until it has stayed ready for 5m00s")

@@ -154,7 +154,7 @@ def current_dates() -> dict[str, Any]:
 
 def abridge(item: dict[str, Any]) -> dict[str, Any]:
     """Hide our own scripts and any packed or secret data in an object, which would bury the rest."""
-    for section in ("data", "stringData"):
+    for section in ("data", "stringData") if item["kind"] == "Secret" else ():
         for key in item.get(section, ()):
             if section == "data" or key not in ("setup.sh", "run.sh", "files", "mounts"):
                 item[section][key] = "(not shown)"
