@@ -8,7 +8,8 @@ from sandbox import airflow_home
 from sandbox.layout import PROJECT
 from tests.support.examples import dags_test
 
-pytestmark = pytest.mark.slow
+# Two of the runs watch their version for a minute.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def test_it_serves_a_new_model_only_if_it_is_better_and_the_server_predicts_correctly(
