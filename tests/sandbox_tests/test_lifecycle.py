@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from sandbox import cgroups, isolation, lifecycle, log_store
+from sandbox import cgroups, gateway, isolation, lifecycle, log_store
 from sandbox.buckets import Buckets
 from sandbox.layout import PROJECT, Layout
 from sandbox.waiting import wait_until
@@ -118,6 +118,7 @@ def test_the_sandbox_has_no_route_out_and_listens_only_on_the_hosts_loopback(san
     api, stores = urlsplit(sandbox.config()["clusters"][0]["cluster"]["server"]), Buckets.of(Layout())
     logs = urlsplit(log_store.url(Layout()))
     ports = (api.port, stores.s3_port, stores.gcs_port, stores.token_port, logs.port)
+    ports += tuple(gateway.host_port(Layout(), listener) for listener in gateway.PORTS)
     assert listening == {("127.0.0.1", port) for port in ports}
 
 

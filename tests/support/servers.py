@@ -70,7 +70,6 @@ class Task:
     kind = KonduktorServeOperator
 
     def __init__(self, conn_id, spec, dag_id="retrain", retries=0, **arguments):
-        # Most tests are not about the watch, which would add a minute to each rollout.
         self.arguments = {"konduktor_conn_id": conn_id, "deferrable": False} | self.defaults(spec) | arguments
         self.upstream = None
         self.dag_run = SimpleNamespace(run_after=datetime.now(UTC))
@@ -80,7 +79,8 @@ class Task:
         self.store = Store()
 
     def defaults(self, spec):
-        return {"spec": spec, "watch_seconds": 0}
+        # Most tests are not about the watch, which would add a minute to each rollout.
+        return {"spec": spec} | ({"watch_seconds": 0} if self.kind is KonduktorServeOperator else {})
 
     def then(self, kind, **arguments):
         """Return a task of that kind that is downstream of this one, in the same DAG run."""
