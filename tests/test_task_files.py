@@ -136,7 +136,13 @@ def test_the_schema_accepts_the_servers_in_the_docs(validator, addition):
 
 @pytest.mark.parametrize("addition", SERVER_ADDITIONS)
 def test_the_real_api_server_accepts_the_servers_in_the_docs(sandbox, addition):
-    assert all(map(sandbox.accepts, render(SERVER, overrides=addition)))
+    # This cluster has no CRDs for these two kinds, so tests/releases checks them.
+    items = [
+        each
+        for each in render(SERVER, overrides=addition)
+        if each["kind"] not in ("HTTPRoute", "ScaledObject")
+    ]
+    assert all(map(sandbox.accepts, items))
 
 
 def test_the_docs_name_every_key():

@@ -5,11 +5,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
+from airflow_provider_konduktor import render
 from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.load import hostname_of, route_for, steady_load
 from tests.support.servers import BETTER, CRASH, SERVE
 from tests.support.serving_cluster import request_rate
+from tests.test_task_files import SERVER, SERVER_ADDITIONS
 
 # The first run builds the controllers.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -51,6 +53,13 @@ def test_the_hpa_adds_pods_under_load_and_removes_them_afterwards(cluster, site,
     wait_for_replicas(site, 1)
     events = [each["message"] for each in kube.get("events") if each["reason"] == "SuccessfulRescale"]
     assert any("cpu resource utilization (percentage of request) above target" in each for each in events)
+
+
+def test_the_real_crds_accept_the_routes_and_scaled_objects_in_the_docs(cluster, kube):
+    cluster.add("keda")
+    items = [each for addition in SERVER_ADDITIONS for each in render(SERVER, overrides=addition)]
+    assert {"HTTPRoute", "ScaledObject"} <= {each["kind"] for each in items}
+    assert all(map(kube.accepts, items))
 
 
 def test_a_request_gets_503_at_zero_and_starts_a_pod(cluster, site, kube):

@@ -84,8 +84,14 @@ def test_a_retry_finishes_the_work_of_an_interrupted_try(site, abort_try):
 
     worse = site.task("two", f"true; {HELD}", **arguments, metadata={"accuracy": 0.5}, **BETTER)
     abort_try(worse, start, "with_last_good")
-    site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 3
+    worse.arguments["compare_with"] = {"accuracy": 0.9}
     with pytest.raises(AirflowSkipException):
         worse.run()
+    assert len(site.kube.names("secrets")) == 2
+
+    # If no retry comes, the next rollout deletes what the try has left.
+    abort_try(site.task("three", f"true; {HELD}", **arguments), start, "with_last_good")
+    assert len(site.kube.names("secrets")) == 3
+    site.deploy("one", **arguments, metadata={"accuracy": 0.9})
     assert len(site.kube.names("secrets")) == 2
