@@ -75,7 +75,7 @@ async def is_needed(client: Client, request: RolloutRequest, desired: DesiredObj
 
 @retry_on_conflict
 async def record_unneeded(client: Client, ref: RolloutRef, made_by: DagRun | None) -> str | None:
-    """Record that this run has no canary for a good reason, so that its promotion succeeds.
+    """Record that this run had no stable version or no new pods, so that its promote task succeeds.
 
     Returns the URL for the run's judge, which is inside the cluster as a canary's would be.
     """
@@ -155,9 +155,8 @@ async def true_share(client: Client, ref: RolloutRef) -> tuple[float, str]:
     if not (stable and canary and selects(service, canary.deployment["spec"]["template"])):
         return 0, f"since the Service of {ref.name} does not select its pods"
     total = canary.replicas + stable.count("readyReplicas")
-    return round(
-        100 * canary.replicas / max(total, 1), 1
-    ), f"since it has {canary.replicas} of the Service's {total} pods"
+    share = round(100 * canary.replicas / max(total, 1), 1)
+    return share, f"since it has {canary.replicas} of the Service's {total} pods"
 
 
 async def promote_none(client: Client, server: RolloutRef) -> StartResult:

@@ -40,7 +40,7 @@ def weight_of(route: Object) -> int:
 
 @retry_on_conflict
 async def add_weight(client: Client, canary: DeploymentState) -> Object | None:
-    """Send its percentage to the canary that is rolling out, and return the route, if there is one."""
+    """Give the canary its weight in the server's route, and return that route, or None if it has none."""
     if not (
         (stable := canary.stable_ref) and canary.history.new and (route := await find_route(client, stable))
     ):

@@ -145,8 +145,7 @@ async def _abort_canary(client: Client, ref: RolloutRef, by: str, canary: str) -
 async def _go_to(client: Client, ref: RolloutRef, token: str, policy: RolloutPolicy, to: int) -> StartResult:
     state = _ours(await lookup.read_state(client, ref), ref)
     history = state.history
-    versions = filter(None, (with_release_facts(history), *history.earlier))
-    if not (target := next((each for each in versions if to in each.revisions), None)):
+    if not (target := next((each for each in _kept_versions(history) if to in each.revisions), None)):
         raise SpecError(f"{ref.name} has no revision {to}. {_describe_revisions(history)}")
     if history.open_canary:
         await _abort_canary(client, ref, policy.by, history.open_canary.id)
@@ -215,9 +214,12 @@ def _ours(state: DeploymentState | None, ref: RolloutRef) -> DeploymentState:
     return state
 
 
+def _kept_versions(history: RolloutHistory) -> list[Version]:
+    return list(filter(None, (with_release_facts(history), *history.earlier)))
+
+
 def _describe_revisions(history: RolloutHistory) -> str:
-    versions = filter(None, (with_release_facts(history), *history.earlier))
-    numbers = sorted(each.revisions[-1] for each in versions if each.revisions)
+    numbers = sorted(each.revisions[-1] for each in _kept_versions(history) if each.revisions)
     return f"The revisions that it keeps are: {', '.join(map(str, numbers)) or 'none'}."
 
 
