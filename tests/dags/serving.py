@@ -5,9 +5,16 @@ A run's conf gives the namespace, the version and the command.
 
 from datetime import timedelta
 
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Asset, task
 
-from airflow_provider_konduktor import DeploymentSensor, KonduktorServeDeleteOperator, KonduktorServeOperator
+from airflow_provider_konduktor import (
+    DeploymentSensor,
+    KonduktorPromoteOperator,
+    KonduktorRollbackOperator,
+    KonduktorServeDeleteOperator,
+    KonduktorServeOperator,
+)
 
 WHERE = {"konduktor_conn_id": "proxied", "namespace": "{{ dag_run.conf.namespace }}"}
 SERVER = {
@@ -41,3 +48,13 @@ with DAG("serve_for_a_while"):
     )
     delete = KonduktorServeDeleteOperator(task_id="delete", name="web", **WHERE)
     serve >> sense >> use() >> delete.as_teardown(setups=serve)
+
+with DAG("release"):
+    canary = KonduktorServeOperator(canary=50, **SERVER)
+    approve = ApprovalOperator(task_id="approve", subject="Promote it?")
+    promote = KonduktorPromoteOperator(task_id="promote", name="web", watch_seconds=600, **WHERE)
+    abort = KonduktorRollbackOperator(task_id="abort", name="web", **WHERE)
+    canary >> approve >> promote >> abort.as_teardown()
+
+with DAG("go_back"):
+    KonduktorRollbackOperator(task_id="rollback", name="web", **WHERE)

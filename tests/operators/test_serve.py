@@ -69,6 +69,46 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
 
 
 @pytest.mark.slow
+def test_the_teardown_aborts_a_canary_that_is_rejected_or_whose_promotion_is_marked_failed(
+    proxied, each_site
+):
+    def scenario(site, answer):
+        site.deploy("good")
+        pods = site.pod_names()
+        run = proxied.start("release", site.kube, version="new", run=SERVE)
+        assert run.task("serve").wait() == "success"
+        run.task("approve").answer(answer)
+        if answer == "Approve":
+            run.task("promote").wait_for("deferred")
+            wait_until(lambda: len(site.pods_of("new")) == 2, "the promotion's pod")
+            run.task("promote").mark("failed")
+        assert run.task("abort").wait() == "success"
+        assert run.task("promote").record()["state"] == ("failed" if answer == "Approve" else "skipped")
+        wait_until(lambda: site.pod_names() == pods, "only the stable pod")
+        assert site.kube.names("deployments") == ["web"]
+
+    proxied.wait_for_triggerers()
+    each_site(scenario, ["Reject", "Approve"])
+
+
+@pytest.mark.slow
+def test_a_deferred_rollback_that_is_marked_failed_leaves_the_serving_version(proxied, site):
+    first = site.task("old", HELD).start()
+    site.release()
+    first.result(120)
+    site.deploy("new")
+    pods = site.pod_names()
+    proxied.wait_for_triggerers()
+    task = proxied.start("go_back", site.kube).task("rollback")
+    task.wait_for("deferred")
+    task.wait_for_line("[replica 0] loading")
+    task.mark("failed")
+    task.wait_for_line("The rollout of web was ended, because the task was marked failed.")
+    wait_until(lambda: site.pod_names() == pods, "the restored pod to stop")
+    assert [state for _, state in site.history()] == ["serving", "kept"]
+
+
+@pytest.mark.slow
 def test_a_rollback_is_logged_though_sigkill_follows_it_and_the_next_run_cleans_up(proxied, site):
     site.deploy("good")
     pods, secrets = site.pod_names(), site.kube.names("secrets")

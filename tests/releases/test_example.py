@@ -26,9 +26,8 @@ def ask(client):
 def wait_for_approval(run):
     """Wait until the run asks for approval, and return a function that gives it."""
     task = run.task("approve")
-    path = f"/dags/{run.dag_id}/dagRuns/{run.run_id}/taskInstances/approve/-1/hitlDetails"
     task.wait_for("awaiting_input", "deferred", seconds=1200, every=2)
-    return lambda: run.airflow.api("PATCH", path, {"chosen_options": ["Approve"], "params_input": {}})
+    return lambda: task.answer("Approve")
 
 
 def test_a_retrained_model_is_judged_approved_promoted_and_rolled_back_with_no_failed_request(

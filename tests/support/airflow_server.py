@@ -325,6 +325,12 @@ class Task:
     def mark(self, state):
         self._api("PATCH", self._own_path, {"new_state": state})
 
+    def answer(self, option):
+        """Wait until this task asks for approval, and choose the option."""
+        self.wait_for("awaiting_input", "deferred")
+        body = {"chosen_options": [option], "params_input": {}}
+        self._api("PATCH", f"{self._path}/{self._map_index}/hitlDetails", body)
+
     def wait_for_line(self, start, attempt=1):
         def found():
             return next((line for line in self.log(attempt) if line.startswith(start)), None)
