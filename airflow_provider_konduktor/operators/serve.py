@@ -102,8 +102,7 @@ class KonduktorServeOperator(SpecOperator, RolloutOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         if self.wait_for_completion and not (self.deferrable or self.retries):
             self.log.warning(f"If this worker is lost, nothing will roll back. {DEFER_OR_RETRY}")
-        with self._run(context) as run:
-            return self._return_or_defer(context, run.deploy())
+        return super().execute(context)
 
     def _run(self, context: Context) -> RolloutRun:
         from airflow_provider_konduktor._runtime.worker.serve_run import ServeOptions, ServeRun

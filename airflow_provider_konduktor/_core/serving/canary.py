@@ -24,7 +24,7 @@ from airflow_provider_konduktor._core.serving import (
     takeover,
 )
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
-from airflow_provider_konduktor._core.serving.delete import find_canary, remove_ended_canary
+from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.endpoints import find_cluster_url, find_service
 from airflow_provider_konduktor._core.serving.history import Canary, DagRun, RolloutPolicy
 from airflow_provider_konduktor._core.serving.only_if_better import Comparison
@@ -184,9 +184,9 @@ async def start_promotion(
     if record.state != "open":
         await remove_ended_canary(client, server)
         return preconditions.ended_canary(server.name, history, record.id)
-    canary = (
-        await lookup.read_state(client, canary_ref(server)) if await find_canary(client, server) else None
-    )
+    canary = await lookup.read_state(client, canary_ref(server))
+    if canary and not canary.stable_ref:  # Another Deployment has the canary's name.
+        canary = None
     if waiting := await preconditions.reason_to_wait(client, canary_ref(server), canary):
         return waiting
     if not (canary and (version := canary.history.good) and version.id == record.id):

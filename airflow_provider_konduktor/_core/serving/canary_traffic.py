@@ -14,7 +14,6 @@ from airflow_provider_konduktor._core.manifests.servers.canary import canary_nam
 from airflow_provider_konduktor._core.serving import lookup
 from airflow_provider_konduktor._core.serving.acceptance import route_problem
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
-from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import DeploymentState
 from airflow_provider_konduktor._core.serving.store import write_history
@@ -58,7 +57,7 @@ async def remove_weight(client: Client, stable: RolloutRef, even_if_open: bool =
     """Send all requests to the stable version, and wait until the gateway confirms that."""
     if not (route := await find_route(client, stable)):
         return
-    if not even_if_open and await running_canary(client, stable):
+    if not even_if_open and await is_open(client, stable, await lookup.find_canary(client, stable)):
         return
     # A promotion or an earlier try may have removed the weight, and the gateway may not know that yet.
     changed: Object | None = await _set_backends(client, route, None) if weight_of(route) else route
@@ -81,15 +80,12 @@ def with_live_weights(desired: list[Object], live: Object | None) -> list[Object
     return [item | {"spec": item["spec"] | rules} if item["kind"] == ROUTE else item for item in desired]
 
 
-async def running_canary(client: Client, stable: RolloutRef) -> bool:
-    """Return whether the canary's Deployment belongs to the canary that is open."""
-    live = await client.find(DEPLOYMENT, stable.namespace, canary_name(stable.name))
-    return bool(live and is_open(live, await lookup.read_history(client, stable)))
-
-
-def is_open(canary: Object, stable: RolloutHistory) -> bool:
-    record, own = stable.open_canary, DeploymentState(canary).history
-    return bool(record and record.id in {own.claimed_by, *(each.id for each in (own.good, own.new) if each)})
+async def is_open(client: Client, stable: RolloutRef, canary: Object | None) -> bool:
+    """Return whether the Deployment `canary` belongs to the server's open canary."""
+    if not (canary and (record := (await lookup.read_history(client, stable)).open_canary)):
+        return False
+    own = DeploymentState(canary).history
+    return record.id in {own.claimed_by, *(each.id for each in (own.good, own.new) if each)}
 
 
 @retry_on_conflict

@@ -11,7 +11,6 @@ from airflow_provider_konduktor._core.serving.cache import DeploymentCache, depl
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import HASH_LABEL, DeploymentState
-from airflow_provider_konduktor._core.spec.tree import dig
 from airflow_provider_konduktor.exceptions import SpecError
 
 
@@ -27,7 +26,7 @@ async def delete_server(cluster: Cluster, ref: RolloutRef) -> bool:
                 await canary_traffic.abort(cluster, stable, record.id, "its Deployment was deleted")
             await canary_traffic.remove_weight(cluster, stable)
         await _delete_with_dependents(cluster, live)
-        if state.history.canaries and (canary := await find_canary(cluster, ref)):
+        if state.history.canaries and (canary := await lookup.find_canary(cluster, ref)):
             await _delete_with_dependents(cluster, canary)
     pods, _ = await cluster.list("Pod", ref.namespace, HASH_LABEL)
     await _wait_until_gone(cluster, ref, [pod for pod in pods if ref.name in deployments_of(pod)])
@@ -46,16 +45,10 @@ async def _wait_until_gone(cluster: Cluster, ref: RolloutRef, pods: list[Object]
         await wait_for_pods(DeploymentCache(cluster, ref), specs.values(), "deleted", remaining)
 
 
-async def find_canary(client: Client, stable: RolloutRef) -> Object | None:
-    """Return the Deployment of the server's canary. Another Deployment may have that name."""
-    live = await client.find("Deployment", stable.namespace, canary_name(stable.name))
-    return live if dig(live, "metadata", "labels", CANARY_LABEL) == stable.name else None
-
-
 async def remove_ended_canary(client: Client, stable: RolloutRef) -> None:
     """Take the traffic from a canary that was promoted or aborted, and then delete it."""
-    live = await find_canary(client, stable)
-    if live and canary_traffic.is_open(live, await lookup.read_history(client, stable)):
+    live = await lookup.find_canary(client, stable)
+    if await canary_traffic.is_open(client, stable, live):
         return
     route = await canary_traffic.find_route(client, stable)
     if live or (route and canary_traffic.weight_of(route)):

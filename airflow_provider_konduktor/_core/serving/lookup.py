@@ -6,6 +6,7 @@ from airflow_provider_konduktor._core.kube.objects import is_terminating
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL, SERVER_LABEL
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import POD_AUTOSCALER
+from airflow_provider_konduktor._core.manifests.servers.canary import canary_name
 from airflow_provider_konduktor._core.serving.endpoints import find_endpoint
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.outcome import DeploymentSummary, RolloutRef
@@ -87,3 +88,9 @@ async def has_aibrix(client: Client) -> bool:
             raise
         return False
     return any(resource["kind"] == POD_AUTOSCALER for resource in api["resources"])
+
+
+async def find_canary(client: Client, stable: RolloutRef) -> Object | None:
+    """Return the Deployment of the server's canary. Another Deployment may have that name."""
+    live = await client.find("Deployment", stable.namespace, canary_name(stable.name))
+    return live if dig(live, "metadata", "labels", CANARY_LABEL) == stable.name else None

@@ -3,7 +3,6 @@
 The history records which task has undone what, so that a retry or a Clear does not go back a second time.
 """
 
-import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from airflow_provider_konduktor._core.serving import (
     takeover,
 )
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
-from airflow_provider_konduktor._core.serving.delete import find_canary, remove_ended_canary
+from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.history import (
     Canary,
     DagRun,
@@ -68,25 +67,39 @@ async def choose(client: Client, ref: RolloutRef, scope: Scope) -> Choice | None
         return None
     history = _ours(state, ref).history
     releases: list[Canary | Version] = [*history.canaries, *history.rejected]
-    undone = (each for each in releases if each.rolled_back_by == scope.task)
-    last = max(undone, key=lambda each: each.rolled_back_at, default=None)
-    # After a Clear, the task's own run may have released again.
-    since = (last.rolled_back_at if scope.run else math.inf) if last else 0
-    canary = history.open_canary
-    if not canary and (live := await find_canary(client, ref)):  # An abort may have been cut off.
-        record = history.canary(own.id if (own := DeploymentState(live).history.good) else None)
-        canary = record if record and record.rolled_back_by else None
-    if canary and scope.run in (None, canary.made_by) and since < math.inf:
-        return Choice("canary", canary.id, not scope.canary_only)
+    undone = [each for each in releases if each.rolled_back_by == scope.task]
+    last_undone = max(undone, key=lambda each: each.rolled_back_at, default=None)
+    release = last_undone
+    # A task undoes only one release, unless its own run has released again after a Clear.
+    if scope.run or not last_undone:
+        since = last_undone.rolled_back_at if last_undone else 0
+        canary = await _canary_to_abort(client, ref, history)
+        if canary and scope.run in (None, canary.made_by):
+            release = canary
+        elif not scope.canary_only:
+            release = _version_to_undo(history, scope.run, since) or last_undone
+    if not (release and release.id):
+        return None
+    return Choice("canary" if isinstance(release, Canary) else "version", release.id, not scope.canary_only)
+
+
+async def _canary_to_abort(client: Client, ref: RolloutRef, history: RolloutHistory) -> Canary | None:
+    """Return the open canary, or one whose abort was cut off before its Deployment was deleted."""
+    if history.open_canary or not (live := await lookup.find_canary(client, ref)):
+        return history.open_canary
+    version = DeploymentState(live).history.good
+    record = history.canary(version.id if version else None)
+    return record if record and record.rolled_back_by else None
+
+
+def _version_to_undo(history: RolloutHistory, run: DagRun | None, since: float) -> Version | None:
+    """Return the latest version, unless it is older than `since` or another run than `run` made it."""
     # A rollback that is in progress is waited for, and is not undone by a second one.
     version = history.new if history.new and not history.new.restores else history.good
-    if version and version.id and not scope.canary_only and scope.run in (None, version.made_by):
-        began = version.started_at if isinstance(version, Rollout) else version.released_at
-        if began >= since:
-            return Choice("version", version.id)
-    if not (last and last.id):
+    if not (version and version.id and run in (None, version.made_by)):
         return None
-    return Choice("canary" if isinstance(last, Canary) else "version", last.id, not scope.canary_only)
+    began = version.started_at if isinstance(version, Rollout) else version.released_at
+    return version if began >= since else None
 
 
 async def start_rollback(
