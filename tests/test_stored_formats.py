@@ -22,7 +22,11 @@ from airflow_provider_konduktor._core.kube.locations import Location
 from airflow_provider_konduktor._core.kube.pod_logs import Cursor
 from airflow_provider_konduktor._core.manifests.avoided_nodes import AvoidedNodes
 from airflow_provider_konduktor._core.manifests.entries import Entries
-from airflow_provider_konduktor._core.manifests.identity import CANARY_LABEL, Identity
+from airflow_provider_konduktor._core.manifests.identity import (
+    CANARY_LABEL,
+    TEMPORARY_STRATEGY_ANNOTATION,
+    Identity,
+)
 from airflow_provider_konduktor._core.manifests.probe import Probe
 from airflow_provider_konduktor._core.manifests.servers.canary import canary_name
 from airflow_provider_konduktor._core.monitor.events import LogPosition, Progress
@@ -181,6 +185,7 @@ def test_a_servers_kept_versions_and_canaries_load():
     history = RolloutHistory.of({"metadata": {"annotations": {OURS + "rollout": json.dumps(stored)}}})
     assert json.loads(history.annotation[OURS + "rollout"]) == stored
     assert (canary_name("web"), CANARY_LABEL) == ("web-canary", OURS + "canary-of")
+    assert TEMPORARY_STRATEGY_ANNOTATION == OURS + "temporary-strategy"
 
 
 def test_a_servers_names_selector_and_serialized_trigger_do_not_change():

@@ -175,6 +175,8 @@ class Timings:
     endpoints_lag: int = 3
     # How often a ReplicaSet is made to try again while a quota refuses its pods.
     quota_retry_interval: float = 10
+    # How long a manifest with no strategy keeps all its old pods while no new pod gets a node.
+    room_timeout: float = 30
     # When the log first repeats that a rollout is still waiting.
     first_rollout_reminder: float = 300
 

@@ -4,9 +4,10 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_konduktor import SpecError
+from airflow_provider_konduktor._core.timings import timings
 from sandbox.waiting import wait_until
 from tests.support.jobs import pod_config
-from tests.support.servers import BETTER, FRAGILE, SERVE
+from tests.support.servers import BETTER, FRAGILE, SERVE, Task, manifest
 
 QUICK_PROBE = pod_config(containers=[{"readinessProbe": {"periodSeconds": 1, "failureThreshold": 1}}])
 TWO = {"min_replicas": 2, "probe": "/index.html"}
@@ -73,6 +74,38 @@ def test_with_room_for_one_more_pod_the_old_pods_stop_one_by_one(site):
         site.deploy("two", serving={"min_replicas": 3}, keys=keys, watch_seconds=4, startup_timeout=60)
     assert min(each["object"]["status"]["readyReplicas"] for each in changes) == 3
     assert len(site.pods_of("two")) == 3
+
+
+def four_replicas(site, version, watch_seconds=0, **spec):
+    deployment = manifest(version)
+    deployment["spec"] |= {"replicas": 4} | spec
+    return Task(site.conn_id, deployment, watch_seconds=watch_seconds, startup_timeout=120)
+
+
+def test_a_manifest_with_no_strategy_keeps_its_old_pods_and_then_has_the_default_again(site):
+    four_replicas(site, "one").run()
+    with site.kube.history("deployments") as changes:
+        four_replicas(site, "two", 3).run()
+    assert min(each["object"]["status"]["availableReplicas"] for each in changes) == 4
+    strategy = site.deployment()["spec"]["strategy"]
+    assert strategy["rollingUpdate"] == {"maxSurge": "25%", "maxUnavailable": "25%"}
+    versions = site.versions()
+    four_replicas(site, "two", 3).run()
+    assert site.versions() == versions
+    four_replicas(site, "two", strategy={"type": "Recreate"}).run()
+    assert site.deployment()["spec"]["strategy"] == {"type": "Recreate"}
+
+
+@pytest.mark.slow
+def test_a_manifest_with_no_strategy_still_rolls_out_where_there_is_no_room(site, monkeypatch):
+    monkeypatch.setattr(timings, "room_timeout", 3)
+    four_replicas(site, "one").run()
+    site.kube("create", "quota", "q", "--hard=pods=4")
+    wait_until(lambda: site.kube.get("resourcequotas")[0]["status"].get("used"), "the quota")
+    with site.kube.history("deployments") as changes:
+        four_replicas(site, "two", 1).run()
+    assert min(each["object"]["status"]["readyReplicas"] for each in changes) == 3
+    assert len(site.pods_of("two")) == 4
 
 
 def test_only_if_better_needs_a_score_to_beat_and_ignores_a_server_that_is_down(site):

@@ -49,6 +49,8 @@ SECRETS_ANNOTATION = PREFIX + "secrets"
 CANARY_LABEL = PREFIX + "canary-of"
 # This marks a PodDisruptionBudget or an HTTPRoute that the provider wrote, and not the user.
 GENERATED_ANNOTATION = PREFIX + "generated"
+# This marks a Deployment whose manifest has no strategy, while a rollout has given it one.
+TEMPORARY_STRATEGY_ANNOTATION = PREFIX + "temporary-strategy"
 # On a Job that probes a node, and on its pod, this holds the probe's purpose.
 PROBE_LABEL = PREFIX + "probe"
 # On a node, this holds JSON with the faults for which the node was tainted.

@@ -3,6 +3,7 @@
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.merge import merged
 from airflow_provider_konduktor._core.manifests.servers.deployment import MIN_REPLICAS_LABEL
+from airflow_provider_konduktor._core.serving import temporary_strategy
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._core.serving.request import RolloutRequest
 from airflow_provider_konduktor._core.serving.state import DeploymentState
@@ -45,7 +46,12 @@ def adapt_to_live(
         selector = live["spec"]["selector"]
         patch = merged(patch, {"template": {"metadata": {"labels": selector.get("matchLabels", {})}}})
         deployment = deployment | {"spec": deployment["spec"] | {"selector": selector}}
-    return merged(deployment, {"metadata": {"annotations": history.annotation}, "spec": patch})
+    adapted = merged(deployment, {"metadata": {"annotations": history.annotation}, "spec": patch})
+    # Only a monitor can undo the temporary strategy in a full cluster.
+    is_watched = rollout and rollout.terms.watch_seconds and request.is_followed
+    if is_watched and live["spec"]["replicas"] and temporary_strategy.has_no_strategy(deployment["spec"]):
+        return temporary_strategy.add(adapted)
+    return adapted
 
 
 def _defaulted_fields(spec: Object) -> Object:
@@ -57,6 +63,6 @@ def _defaulted_fields(spec: Object) -> Object:
     patch: Object = {}
     if account := dig(spec, "template", "spec", "serviceAccountName"):
         patch["template"] = {"spec": {"serviceAccount": account}}
-    if dig(spec, "strategy", "type") != "Recreate" and not dig(spec, "strategy", "rollingUpdate"):
+    if temporary_strategy.has_no_strategy(spec):
         patch["strategy"] = {"rollingUpdate": {"maxSurge": "25%"}}
     return patch

@@ -13,7 +13,13 @@ from airflow_provider_konduktor._core.kube.errors import ApiError, ignore_status
 from airflow_provider_konduktor._core.manifests.conventions import Object
 from airflow_provider_konduktor._core.manifests.identity import ROLLOUT_ANNOTATION
 from airflow_provider_konduktor._core.manifests.merge import merged
-from airflow_provider_konduktor._core.serving import acceptance, canary_traffic, dependents, takeover
+from airflow_provider_konduktor._core.serving import (
+    acceptance,
+    canary_traffic,
+    dependents,
+    takeover,
+    temporary_strategy,
+)
 from airflow_provider_konduktor._core.serving.conflicts import retry_on_conflict
 from airflow_provider_konduktor._core.serving.delete import remove_ended_canary
 from airflow_provider_konduktor._core.serving.dependents import RollbackData, object_key, without_secrets
@@ -160,13 +166,15 @@ async def fail_rollout(client: Client, ref: RolloutRef, failure: RolloutFailure)
 async def finalize(client: Client, ref: RolloutRef) -> None:
     """Clean up once the rollout has a result, whichever run wrote it.
 
-    This deletes the Secrets that no version needs. After a rollback, it also restores the good version's
-    Services and autoscaler. After the promotion of a canary, it deletes the canary.
+    This deletes the Secrets that no version needs, and removes a temporary strategy. After a rollback, it
+    also restores the good version's Services and autoscaler. After a promotion, it deletes the canary.
     """
     if not (state := await read_state(client, ref)):
         return
     history = state.history
     await delete_secrets_not_in_use(client, state, history.trash)
+    if not history.new and temporary_strategy.is_set(state):
+        await temporary_strategy.remove(client, state)
     if history.canaries:
         await remove_ended_canary(client, ref)
     latest = history.verdicts[0] if history.verdicts and not history.new else None

@@ -158,6 +158,8 @@ class RolloutMonitor(Monitor[outcome.RolloutOutcome]):
             facts["room"] = (
                 "There is no room for a new pod beside the canary, so the canary's pods are stopped."
             )
+        else:
+            self.wake_by(await unblock.make_room_among_old_pods(self.cluster, state, rollout, now))
         if state.stable_ref and state.new_pods and state.new_ready >= state.replicas:
             at = max(pod.ready_at or 0 for pod in state.new_pods) + timings.endpoints_lag
             if now < at:

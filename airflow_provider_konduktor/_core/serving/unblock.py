@@ -1,4 +1,4 @@
-"""Let a rollout's pods start where KEDA, a quota or the server's own canary would keep them from it."""
+"""Let a rollout's pods start where KEDA, a quota, the canary or the old pods would keep them from it."""
 
 import math
 
@@ -6,8 +6,7 @@ from airflow_provider_konduktor._core.kube.client import Client
 from airflow_provider_konduktor._core.kube.errors import ignore_status
 from airflow_provider_konduktor._core.kube.objects import condition
 from airflow_provider_konduktor._core.manifests.servers.autoscalers import SCALED_OBJECT
-from airflow_provider_konduktor._core.serving import canary_traffic
-from airflow_provider_konduktor._core.serving.delete import find_canary
+from airflow_provider_konduktor._core.serving import canary_traffic, lookup, temporary_strategy
 from airflow_provider_konduktor._core.serving.history import Rollout
 from airflow_provider_konduktor._core.serving.outcome import RolloutRef
 from airflow_provider_konduktor._core.serving.state import DeploymentState
@@ -49,7 +48,7 @@ async def make_room_for_promotion(client: Client, state: DeploymentState, rollou
     if not rollout.promotes or any(pod.node for pod in state.new_pods):
         return False
     stable = RolloutRef(state.name, state.namespace)
-    if not (canary := await find_canary(client, stable)):
+    if not (canary := await lookup.find_canary(client, stable)):
         return False
     if not canary["spec"]["replicas"]:
         return True
@@ -61,6 +60,19 @@ async def make_room_for_promotion(client: Client, state: DeploymentState, rollou
         patch = {"metadata": {"uid": canary["metadata"]["uid"]}, "spec": {"replicas": 0}}
         await client.patch("Deployment", state.namespace, canary["metadata"]["name"], patch)
     return True
+
+
+async def make_room_among_old_pods(
+    client: Client, state: DeploymentState, rollout: Rollout, now: float
+) -> float:
+    """Remove a temporary strategy if no new pod gets a node under it. Return when to call again."""
+    if not temporary_strategy.is_set(state) or any(pod.node for pod in state.new_pods):
+        return math.inf
+    if now < (due := rollout.started_at + timings.room_timeout):
+        return due
+    with ignore_status(409):  # The Deployment has changed, which also wakes the monitor.
+        await temporary_strategy.remove(client, state)
+    return math.inf
 
 
 def _is_refused(state: DeploymentState) -> bool:
