@@ -5,6 +5,7 @@ SEED ?= 1
 PORT ?= 8080
 BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/_core/manifests/scripts
+VLLM_TEST := tests/releases/test_example.py
 INSTALLED := .venv/.installed
 # Little of what is installed is ever imported, so each module is compiled when it first is, and kept.
 unexport PYTHONDONTWRITEBYTECODE
@@ -23,8 +24,10 @@ ui: $(INSTALLED) ## Run the sandbox and an Airflow with the example DAGs on 127.
 test: lint ## Run lint and the tests that are not marked slow, as CI does.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 -m "not slow"
 
+# vLLM takes every core, and tests that run beside it miss their timeouts.
 test-full: lint ## Run lint and the tests, including the slow ones.
-	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 --ignore=$(VLLM_TEST)
+	$(BIN)/pytest $(VLLM_TEST)
 
 unit: lint ## Run lint and the tests that need no cluster and no root.
 	$(BIN)/pytest -m "not sandbox and not slow"
