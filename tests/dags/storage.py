@@ -17,7 +17,7 @@ secrets:
 envs: {CODE: "{{ dag_run.conf.code }}"}
 run: |
   set -x
-  env | grep -e canary -e SECRET_ACCESS
+  env | grep -e hushed -e SECRET_ACCESS
   printf %s "$FROM_VARIABLE" | base64
   echo "$FROM_VARIABLE $FROM_CONNECTION $FROM_SECRET $SHARED $WRITTEN" | sha256sum
   until [ -e /konduktor/output/go ]; do sleep 1; done 2>/dev/null

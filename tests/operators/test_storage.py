@@ -41,12 +41,12 @@ def test_a_job_resumes_from_its_checkpoint_across_retries_and_clears_until_it_su
 def test_a_marked_secret_appears_nowhere_but_in_its_secret(airflow, sandbox, s3):
     """The job prints every secret and puts one in its result, so that each has a chance to leak."""
     for key in ("plain", "shared"):
-        airflow.api("POST", "/variables", {"key": key, "value": f"canary-{key}"})
-    extra = json.dumps({"note": "canary-connection"})
+        airflow.api("POST", "/variables", {"key": key, "value": f"hushed-{key}"})
+    extra = json.dumps({"note": "hushed-connection"})
     airflow.api("POST", "/connections", {"connection_id": "db", "conn_type": "generic", "extra": extra})
-    values = [f"canary-{each}" for each in ("plain", "connection", "theirs", "shared", "written")]
+    values = [f"hushed-{each}" for each in ("plain", "connection", "theirs", "shared", "written")]
     digest = hashlib.sha256(f"{' '.join(values)}\n".encode()).hexdigest()
-    forms = ("canary-", base64.b64encode(b"canary-plain").decode(), s3.buckets.secrets["writer"])
+    forms = ("hushed-", base64.b64encode(b"hushed-plain").decode(), s3.buckets.secrets["writer"])
 
     def assert_clean(text):
         assert not [line[:400] for line in str(text).splitlines() if any(form in line for form in forms)]
@@ -60,14 +60,14 @@ def test_a_marked_secret_appears_nowhere_but_in_its_secret(airflow, sandbox, s3)
 
     def scenario(kube, case):
         mode, ending = case
-        kube("create", "secret", "generic", "theirs", "--from-literal=key=canary-theirs")
+        kube("create", "secret", "generic", "theirs", "--from-literal=key=hushed-theirs")
         task = airflow.start(
-            f"secrets_{mode}", kube, start="canary", code=3 if ending == "fails" else 0
+            f"secrets_{mode}", kube, start="hushed", code=3 if ending == "fails" else 0
         ).task()
         task.wait_for_line(f"[rank 0] {digest}")
         Pods(kube).wait_for_line(f"{digest}  -", 1)
-        assert "FROM_SECRET=canary-theirs" in Pods(kube).log(0)
-        assert not [line for line in Pods(kube).log(0) if "canary-registry" in line]
+        assert "FROM_SECRET=hushed-theirs" in Pods(kube).log(0)
+        assert not [line for line in Pods(kube).log(0) if "hushed-registry" in line]
         assert_clean(tables())
         if ending == "is stopped":
             task.mark("failed")
