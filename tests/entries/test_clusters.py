@@ -331,7 +331,7 @@ def test_a_task_that_is_marked_failed_stops_its_job_in_the_other_cluster(world, 
     job = Deferred(world, moving(world, f"echo training; {HOLD}"), dag_id)
     job.wait_for("[rank 0] training")
     if dag_id == "entries_deferred":
-        job.task.triggerer()
+        job.task.wait_for_a_trigger_to_start()
     job.task.mark("failed")
     wait_until_nothing_is_left(world)
 

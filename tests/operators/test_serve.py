@@ -36,6 +36,8 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
         task = start(proxied, dag_id, site)
         if how != "late":
             task.wait_for_line("[replica 0] loading")
+            if dag_id == "serve_deferred":  # The worker may have printed that line.
+                task.wait_for_a_trigger_to_start()
             task.mark("failed") if how == "marked" else task.clear()
         message = f"The rollout of web was ended, because {reasons[how]}."
         # After a Clear, the trigger and the next try race to roll back, so either log may have the line.
@@ -69,6 +71,24 @@ def test_ending_a_task_rolls_its_version_back(proxied, each_site):
 
 
 @pytest.mark.slow
+def test_a_task_that_is_ended_while_it_checks_its_rollout_before_it_defers_rolls_back(proxied, site):
+    site.deploy("good")
+    pods, proxy = site.pod_names(), proxied.proxy
+
+    def is_the_check(request):
+        has_started = any(method == "PATCH" and "/secrets/" in path for method, path in proxy.succeeded)
+        return has_started and request.path.endswith("/pods") and not proxy.held
+
+    proxy.hold = lambda request: is_the_check(request) and "before"
+    task = start(proxied, "serve_deferred", site)
+    [request] = wait_until(lambda: proxy.held, "the worker to list the pods", 300)
+    task.mark("failed")
+    proxy.release(request)
+    task.wait_for_line("The rollout of web was ended, because the task was marked failed.")
+    wait_until(lambda: site.pod_names() == pods, "the rollback")
+
+
+@pytest.mark.slow
 def test_the_teardown_aborts_a_canary_that_is_rejected_or_whose_promotion_is_marked_failed(
     proxied, each_site
 ):
@@ -79,7 +99,7 @@ def test_the_teardown_aborts_a_canary_that_is_rejected_or_whose_promotion_is_mar
         assert run.task("serve").wait() == "success"
         run.task("approve").answer(answer)
         if answer == "Approve":
-            run.task("promote").wait_for("deferred")
+            run.task("promote").wait_for_a_trigger_to_start()
             wait_until(lambda: len(site.pods_of("new")) == 2, "the promotion's pod")
             run.task("promote").mark("failed")
         assert run.task("abort").wait() == "success"
@@ -100,8 +120,7 @@ def test_a_deferred_rollback_that_is_marked_failed_leaves_the_serving_version(pr
     pods = site.pod_names()
     proxied.wait_for_triggerers()
     task = proxied.start("go_back", site.kube).task("rollback")
-    task.wait_for("deferred")
-    task.wait_for_line("[replica 0] loading")
+    task.wait_for_a_trigger_to_start()
     task.mark("failed")
     task.wait_for_line("The rollout of web was ended, because the task was marked failed.")
     wait_until(lambda: site.pod_names() == pods, "the restored pod to stop")

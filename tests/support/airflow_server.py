@@ -328,6 +328,10 @@ class Task:
     def answer(self, option):
         """Wait until this task asks for approval, and choose the option."""
         self.wait_for("awaiting_input", "deferred")
+        # Airflow 3.3 fails a task that resumes before the scheduler has heard that its worker exited.
+        heard = f"Finished: dag_id={self.run.dag_id}, task_id={self._task_id}, run_id={self.run.run_id},"
+        output = self.run.airflow.scheduler.output
+        wait_until(lambda: heard in output.read_text(errors="replace"), "the worker's exit", 300, every=0.5)
         body = {"chosen_options": [option], "params_input": {}}
         self._api("PATCH", f"{self._path}/{self._map_index}/hitlDetails", body)
 
@@ -340,6 +344,10 @@ class Task:
         except SandboxError as error:
             error.add_note("\n".join(line[:300] for line in self.log(attempt)[-40:]))
             raise
+
+    def wait_for_a_trigger_to_start(self):
+        """Wait until a trigger runs. A task that is ended before that has nothing left to stop its work."""
+        self.wait_for_line(f"trigger {self.run.dag_id}/")
 
     def wait_for_a_trigger_to_end(self):
         """Wait until Airflow logs that a trigger of this run has completed.

@@ -122,7 +122,10 @@ class RolloutRun(TaskRun):
 
     def _follow(self, address: str | None, ref: RolloutRef) -> dict[str, Any] | PendingWait:
         outcome = self._wait(address, ref, is_own=True)
-        return outcome if isinstance(outcome, PendingWait) else self._conclude(outcome)
+        if not isinstance(outcome, PendingWait):
+            return self._conclude(outcome)
+        self._fail_if_ended_from_outside()  # The check of the rollout takes seconds.
+        return outcome
 
     def resume(self, event: dict[str, Any]) -> dict[str, Any] | PendingWait:
         outcome = RolloutOutcome.from_json(event)
