@@ -3,6 +3,7 @@
 import pytest
 
 from sandbox.waiting import wait_until
+from tests.support.proxy import is_watch
 from tests.support.servers import CRASH, HELD, SERVE, Site
 
 
@@ -76,12 +77,13 @@ def test_a_task_that_is_ended_while_it_checks_its_rollout_before_it_defers_rolls
     pods, proxy = site.pod_names(), proxied.proxy
 
     def is_the_check(request):
-        has_started = any(method == "PATCH" and "/secrets/" in path for method, path in proxy.succeeded)
-        return has_started and request.path.endswith("/pods") and not proxy.held
+        # Only the monitor watches, and it starts after the task has first asked Airflow for its state.
+        has_monitor = any(site.kube.namespace in path and "watch=" in path for _, path in proxy.requests)
+        return has_monitor and not is_watch(request) and not proxy.held
 
     proxy.hold = lambda request: is_the_check(request) and "before"
     task = start(proxied, "serve_deferred", site)
-    [request] = wait_until(lambda: proxy.held, "the worker to list the pods", 300)
+    [request] = wait_until(lambda: proxy.held, "a request of the monitor", 300)
     task.mark("failed")
     proxy.release(request)
     task.wait_for_line("The rollout of web was ended, because the task was marked failed.")
