@@ -124,7 +124,8 @@ class RolloutRun(TaskRun):
         outcome = self._wait(address, ref, is_own=True)
         if not isinstance(outcome, PendingWait):
             return self._conclude(outcome)
-        self._fail_if_ended_from_outside()  # The check of the rollout takes seconds.
+        # A person may have ended the task during the seconds that `_wait` took.
+        self._fail_if_ended_from_outside()
         return outcome
 
     def resume(self, event: dict[str, Any]) -> dict[str, Any] | PendingWait:
