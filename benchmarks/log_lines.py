@@ -8,7 +8,7 @@ from benchmarks import stage
 from benchmarks.deferrals import defer
 from benchmarks.figures import Figure
 from benchmarks.probes import Stalls
-from tests.support.airflow_server import Task
+from tests.support.airflow_runs import Task
 
 LINES = 1_000_000
 RUNS = 3

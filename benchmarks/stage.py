@@ -9,7 +9,8 @@ from pathlib import Path
 from airflow_provider_konduktor._core.jobs.status.outcome import JobRef
 from sandbox import airflow_home, lifecycle
 from sandbox.layout import PROJECT, Layout
-from tests.support.airflow_server import Airflow, Task, running_airflow
+from tests.support.airflow_runs import Task
+from tests.support.airflow_server import Airflow, running_airflow
 from tests.support.kube import Kube
 
 DAGS = Path(__file__).parent / "dags"

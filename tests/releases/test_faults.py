@@ -13,7 +13,8 @@ from airflow_provider_konduktor import ClusterError
 from airflow_provider_konduktor._core.serving.history import RolloutHistory
 from airflow_provider_konduktor._runtime.worker import stop_policy
 from sandbox.waiting import wait_until
-from tests.support.airflow_server import ENDED, running_airflow
+from tests.support.airflow_runs import ENDED
+from tests.support.airflow_server import running_airflow
 from tests.support.load import assert_one_stable_version, hostname_of, route_for, steady_load
 from tests.support.proxy import running_proxy, status
 from tests.support.servers import Promote, Rollback, Site

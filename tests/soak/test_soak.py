@@ -20,7 +20,8 @@ from sandbox.waiting import wait_until
 from tests.soak import verdicts
 from tests.soak.chaos import AirflowChaos
 from tests.soak.cluster_faults import NodeChaos, PodChaos
-from tests.support.airflow_server import Task, running_airflow
+from tests.support.airflow_runs import Task
+from tests.support.airflow_server import running_airflow
 from tests.support.buckets import Outage, S3Prefix
 from tests.support.numbered_lines import LineCounts
 from tests.support.proxy import running_proxy
