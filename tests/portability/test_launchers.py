@@ -143,6 +143,17 @@ def test_conda_activates_an_environment_that_setup_made_in_run_and_in_its_script
     assert result_of(**spec, num_nodes=1) == ["mine", "mine"]
 
 
+def test_the_workers_of_a_ray_that_python_starts_get_one_thread_each(result_of):
+    script = """
+import os, ray
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=10**8)
+threads = ray.get(ray.remote(lambda: os.environ["OMP_NUM_THREADS"]).remote())
+open(os.environ["KONDUKTOR_OUTPUT_DIR"] + "/result.json", "w").write(threads)
+"""
+    six_cpus = pod_config(containers=[{"resources": {"requests": {"cpu": "10m"}, "limits": {"cpu": 6}}}])
+    assert result_of("python train.py", script, num_nodes=1, **six_cpus) == 1
+
+
 def test_libraries_use_the_pods_cpus_and_not_the_nodes(result_of):
     script = """
 import json, os, joblib, numpy, threadpoolctl, torch

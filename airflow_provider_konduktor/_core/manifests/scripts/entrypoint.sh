@@ -222,6 +222,7 @@ if _k_in_gang; then
     _k_run_barrier
 fi
 
+_k_leave_threads_to_ray
 _k_export_for_run
 _k_before_run
 _k_step=run

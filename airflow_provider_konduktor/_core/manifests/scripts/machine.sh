@@ -70,11 +70,19 @@ _k_limit_threads() {
     if [ "$_KONDUKTOR_PROCESSES" != 0 ]; then
         _k_threads=$((_KONDUKTOR_CPUS / _KONDUKTOR_PROCESSES))
         [ "$_k_threads" -gt 0 ] || _k_threads=1
-        export OMP_NUM_THREADS="${OMP_NUM_THREADS:-$_k_threads}"
+        [ -n "$OMP_NUM_THREADS" ] || { export OMP_NUM_THREADS="$_k_threads" && _k_set_threads=1; }
     fi
     for _k_name in PYTHON_CPU_COUNT LOKY_MAX_CPU_COUNT RAYON_NUM_THREADS POLARS_MAX_THREADS PJRT_NPROC GOMAXPROCS MAX_JOBS; do
         eval "export $_k_name=\"\${$_k_name:-$_KONDUKTOR_CPUS}\""
     done
+}
+
+# Ray limits each worker's threads only if OMP_NUM_THREADS is unset, and Python code may start Ray. This runs after
+# setup, which may fetch that code.
+_k_leave_threads_to_ray() {
+    [ -n "$_k_set_threads" ] && [ "$_KONDUKTOR_PROCESSES" = 1 ] || return 0
+    ! _k_tool grep -qsE 'import ray([^[:alnum:]_]|$)|from ray(\.[[:alnum:]_.]+)? import' \
+        "$_k_home/job/function.json" ./*.py ./*/*.py 2>/dev/null || unset OMP_NUM_THREADS
 }
 
 # Fails if the pod requested GPUs and has none. Most trainers would go on with the CPU.
