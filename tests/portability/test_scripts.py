@@ -110,6 +110,22 @@ def test_thread_counts_follow_the_pods_cpus(launch, keys, run, expected):
     assert job.log(0) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("code", "envs", "expected"),
+    [
+        ("import ray", {}, "unset"),
+        ("from ray.train import torch", {}, "unset"),
+        ("import raylib  # from ray tracing", {}, "1"),
+        ("import ray", {"OMP_NUM_THREADS": 1}, "1"),
+    ],
+)
+def test_threads_are_left_to_ray_if_code_that_setup_fetched_imports_it(launch, code, envs, expected):
+    setup = 'mkdir repo; echo "$CODE" > repo/train.py'
+    job = launch("echo ${OMP_NUM_THREADS-unset}", setup=setup, cpus="0.05+", envs={"CODE": code} | envs)
+    job.wait()
+    assert job.log(0) == [expected]
+
+
 def test_each_item_of_a_work_queue_is_one_of_skypilots_jobs(launch):
     job = launch("echo $SKYPILOT_JOB_RANK/$SKYPILOT_NUM_JOBS", job_config={"completions": 2})
     job.wait()
@@ -167,6 +183,7 @@ def test_a_launcher_in_an_image_without_sshd_gets_a_warning_and_the_job_goes_on(
         ('for ip in $SKYPILOT_NODE_IPS; do ssh "$ip" hostname; done', {}, True),
         ("bash launch.sh", {"workdir": "deepspeed -H hosts train.py"}, True),
         ("bash launch.sh", {"workdir": "torchrun train.py"}, False),
+        ("bash launch.sh", {"workdir": "pip install torch \\\n deepspeed\ntorchrun train.py"}, False),
         ("torchrun train.py --deepspeed configs/deepspeed/zero3.json", {}, False),
         ("pip install deepspeed \\\n torch; torchrun train.py", {}, False),
         ("/usr/sbin/sshd -p 2222; mpirun -H a,b ./train", {}, False),

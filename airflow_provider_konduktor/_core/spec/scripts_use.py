@@ -29,7 +29,12 @@ def uses_ssh(task: Task) -> bool:
     if task.gang_size == 1:
         return False
     logs_in = re.search(r"\b(ssh|scp|rsync)\s", task.run) and re.search(r"NODE_(HOST_)?IPS", task.run)
-    return bool(logs_in or SSH_LAUNCHER.search(re.sub(r"\binstall\b[^\n;&|]*", "", task.run)))
+    return bool(logs_in) or runs_ssh_launcher(task.run)
+
+
+def runs_ssh_launcher(script: str) -> bool:
+    """Return whether a shell script names such a launcher, other than as a package to install."""
+    return bool(SSH_LAUNCHER.search(re.sub(r"\binstall\b(\\\n|[^\n;&|])*", "", script)))
 
 
 def starts_sshd_on(task: Task, port: int) -> bool:

@@ -6,7 +6,6 @@ part that is already in the bucket need not be uploaded again.
 
 import hashlib
 import os
-import re
 import stat
 import tarfile
 import zlib
@@ -55,9 +54,9 @@ class LocalSource:
         code = (path for path, size in self.sizes.items() if path.suffix in CODE and size <= READ_BYTES)
         return any(text.encode() in path.read_bytes() for path in code)
 
-    def has_in_shell_scripts(self, pattern: re.Pattern[str]) -> bool:
+    def shell_scripts(self) -> Iterator[str]:
         scripts = (path for path, size in self.sizes.items() if path.suffix == ".sh" and size <= READ_BYTES)
-        return any(pattern.search(path.read_text("utf-8", "replace")) for path in scripts)
+        return (path.read_text("utf-8", "replace") for path in scripts)
 
     def packed(self, limit: int) -> Archive | None:
         """Return the gzipped tar, or None if it is larger than `limit` bytes.

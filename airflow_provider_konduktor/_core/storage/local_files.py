@@ -17,7 +17,7 @@ from airflow_provider_konduktor._core.spec.buckets import BucketUrl
 from airflow_provider_konduktor._core.spec.files import Mount, Repository
 from airflow_provider_konduktor._core.spec.loaded import LoadedTask
 from airflow_provider_konduktor._core.spec.problems import Findings
-from airflow_provider_konduktor._core.spec.scripts_use import SSH_LAUNCHER
+from airflow_provider_konduktor._core.spec.scripts_use import runs_ssh_launcher
 from airflow_provider_konduktor._core.spec.volumes import CHECKPOINT_VARIABLE
 from airflow_provider_konduktor._core.storage import copying, git
 from airflow_provider_konduktor._core.storage.archive import OWN_PARTS_BYTES, LocalSource
@@ -129,7 +129,7 @@ class LocalFiles:
         if mount.key == ("workdir",) and self._loaded.layers.bucket:
             self._names_checkpoint_folder = source.has_in_code(CHECKPOINT_VARIABLE)
         if mount.key == ("workdir",) and self._loaded.task.gang_size > 1:
-            self._names_ssh_launcher = source.has_in_shell_scripts(SSH_LAUNCHER)
+            self._names_ssh_launcher = any(map(runs_ssh_launcher, source.shell_scripts()))
         if (folder := source.folder) is None:
             # A mounted entry may be a file only as one item in a list of sources.
             is_alone = sum(other.key == mount.key for other in self._loaded.mounts) == 1
