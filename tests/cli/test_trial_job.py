@@ -83,3 +83,11 @@ def test_pods_that_get_no_node_are_named(check):
     report = check("--gpus=none", "--timeout=3", config=pod_config(nodeSelector={"pool": "none"}), code=1)
     assert statuses(report) == "failed off off off off off"
     assert "didn't match Pod's node affinity/selector" in report["start"]["detail"]
+
+
+def test_pods_that_have_nodes_and_do_not_start_fail_the_stage_after_that(check):
+    endless = {"name": "endless", "image": "busybox:1.37", "command": ["sleep", "600"]}
+    config = pod_config(initContainers=[endless])
+    report = check("--gpus=none", "--timeout=20", config=config, code=1)
+    assert statuses(report) == "ok failed off off off off"
+    assert "did not start on every rank" in report["image"]["detail"]

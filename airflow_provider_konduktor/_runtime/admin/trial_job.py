@@ -1,5 +1,6 @@
 """Run a small job of two ranks, and report what only a pod can find out."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -169,6 +170,11 @@ def _stage_of(failure: Failure) -> str:
         if STEPS[step] in failure.summary:
             return stage
     if any(word in failure.summary for word in ("ErrImage", "InvalidImageName", "runAsNonRoot and image")):
+        return IMAGE
+    # The pods have nodes, and the kubelet has reported no error yet, as during a slow pull.
+    if "startup_timeout" in failure.summary and not re.search(
+        "has no node|cannot be created", failure.summary
+    ):
         return IMAGE
     has_run = failure.kind == "JobFailed" and any(line.startswith("node ") for line in failure.last_lines)
     return BUCKET_READ if has_run else START
