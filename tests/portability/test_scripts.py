@@ -114,6 +114,8 @@ def test_thread_counts_follow_the_pods_cpus(launch, keys, run, expected):
     ("code", "envs", "expected"),
     [
         ("import ray", {}, "unset"),
+        ("import numpy as np, os, ray", {}, "unset"),
+        ("import os, array", {}, "1"),
         ("from ray.train import torch", {}, "unset"),
         ("import raylib  # from ray tracing", {}, "1"),
         ("import ray", {"OMP_NUM_THREADS": 1}, "1"),

@@ -81,7 +81,7 @@ _k_limit_threads() {
 # setup, which may fetch that code.
 _k_leave_threads_to_ray() {
     [ -n "$_k_set_threads" ] && [ "$_KONDUKTOR_PROCESSES" = 1 ] || return 0
-    ! _k_tool grep -qsE 'import ray([^[:alnum:]_]|$)|from ray(\.[[:alnum:]_.]+)? import' \
+    ! _k_tool grep -qsE 'import ([[:alnum:]_. ]+, *)*ray([^[:alnum:]_]|$)|from ray(\.[[:alnum:]_.]+)? import' \
         "$_k_home/job/function.json" ./*.py ./*/*.py 2>/dev/null || unset OMP_NUM_THREADS
 }
 
