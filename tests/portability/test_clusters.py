@@ -1,6 +1,5 @@
 """Tests pods under what real clusters demand: Pod Security, assigned users, and their ways to give GPUs."""
 
-import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -230,19 +229,21 @@ def test_rclone_signs_as_the_s3_endpoints_provider_expects(endpoint, provider):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("code", "is_waited_for"), [(None, True), (503, True), (403, False)])
-def test_a_pod_waits_for_gkes_metadata_server_unless_that_refuses_it(code, is_waited_for):
+def test_a_pod_waits_for_gkes_metadata_server_unless_that_refuses_it(tmp_path, code, is_waited_for):
     class Metadata(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(code)
 
     with HTTPServer(("127.0.0.1", 0), Metadata) as server, reserved_port() as closed:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {"GCE_METADATA_HOST": f"127.0.0.1:{server.server_port if code else closed}", "HOME": os.devnull}
+        address = f"127.0.0.1:{server.server_port if code else closed}"
+        env = {"GCE_METADATA_HOST": address, "HOME": str(tmp_path)}
         flags = "--retries=1", "--low-level-retries=1", f"--gcs-endpoint=http://127.0.0.1:{closed}/"
         done = subprocess.run(
             [rclone(), *flags, "lsf", ":gcs,env_auth:b"], env=env, capture_output=True, text=True
         )
         server.shutdown()
     message = [line for line in done.stderr.splitlines() if "Failed to" in line][-1]
+    assert (f"Received {code}" if code else address) in message
     script = f'{read_script("outage.sh")}\nis_outage "$1"'
     assert (subprocess.run(["sh", "-c", script, "sh", message]).returncode == 0) == is_waited_for, message
