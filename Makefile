@@ -5,7 +5,7 @@ SEED ?= 1
 PORT ?= 8080
 BIN := .venv/bin
 SCRIPTS := airflow_provider_konduktor/_core/manifests/scripts
-VLLM_TEST := tests/releases/test_example.py
+RUN_ALONE := tests/portability/test_launchers.py tests/releases/test_example.py
 OTHER_JOBSETS := 0.10.1 0.13.0
 JOB_TESTS := tests/jobs tests/manifests tests/recovery/test_lost_nodes.py tests/recovery/test_queues_and_manifests.py
 INSTALLED := .venv/.installed
@@ -26,10 +26,11 @@ ui: $(INSTALLED) ## Run the sandbox and an Airflow with the example DAGs on 127.
 test: lint ## Run lint and the tests that are not marked slow, as CI does.
 	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 -m "not slow"
 
-# vLLM takes every core, and tests that run beside it miss their timeouts.
+# vLLM takes every core, and tests that run beside it miss their timeouts. Ray gives a node a fixed 30 s to start,
+# which it can miss beside other tests.
 test-full: lint ## Run lint and the tests, including the slow ones.
-	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 --ignore=$(VLLM_TEST)
-	$(BIN)/pytest $(VLLM_TEST)
+	$(BIN)/pytest --numprocesses=auto --dist=loadgroup --durations=15 $(addprefix --ignore=,$(RUN_ALONE))
+	$(BIN)/pytest $(RUN_ALONE)
 
 test-jobsets: $(INSTALLED) ## Run the tests of jobs on the oldest and the newest JobSet.
 	for version in $(OTHER_JOBSETS); do \
